@@ -1,0 +1,86 @@
+"""Scaled dot-product attention: causal, masked, grouped-query, and a single decode step."""
+
+import math
+
+from opdiff import Case, Library, Value, Variant, inputs
+from opdiff.cases._attention import CLASSES, attend, padding_bias, some_keys
+from opdiff.inputs import ABSENT, Operand, tensor
+from opdiff.references import attention as reference
+
+
+def variant(
+    name: str,
+    queries: int,
+    keys: int,
+    kv_heads: int = 4,
+    mask: Operand = ABSENT,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Variant:
+    q, kv = tensor(2, 4, queries, 16), tensor(2, kv_heads, keys, 16)
+    return Variant(name, q=q, k=kv, v=kv, mask=mask, is_causal=is_causal, scale=scale)
+
+
+attention = Case(
+    "attention",
+    reference.attention,
+    [
+        variant("causal", 19, 19, is_causal=True),
+        variant("masked", 9, 19, mask=tensor(2, 1, 9, 19, fill=some_keys, dtype="bool")).on(
+            *CLASSES, inputs.normal.but("empty-rows", mask=lambda draw: some_keys(draw, empty_rows=2))
+        ),
+        variant("grouped-query", 9, 9, kv_heads=2, is_causal=True, scale=0.1),
+        variant("decode", 1, 259, kv_heads=1),
+        variant("additive-mask", 9, 19, mask=tensor(2, 1, 9, 19, fill=padding_bias)).full(),
+        variant("causal-wide", 5, 19, is_causal=True).full(),
+        variant("long", 3, 2053).full(),
+    ],
+    CLASSES,
+)
+
+
+@attention.torch
+def in_torch(torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None) -> Value:
+    grouped = q.shape[1] != k.shape[1]
+    return torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, mask, 0, is_causal, scale=scale, enable_gqa=grouped
+    )
+
+
+@attention.onnx
+def in_onnx(op: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None) -> Value:
+    return op.Attention(q, k, v, mask, is_causal=is_causal, scale=scale)
+
+
+attention.tensorflow(attend)
+
+
+@attention.fault
+def scale_not_rooted(torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, **_: object) -> Value:
+    return in_torch(torch, q, k, v, mask, is_causal, 1 / q.shape[-1])
+
+
+@attention.fault
+def causal_mask_off_by_one(
+    torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None
+) -> Value:
+    one_ahead = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(1)
+    return in_torch(torch, q, k, v, one_ahead if is_causal else mask, False, scale)
+
+
+@attention.fault
+def key_heads_tiled(torch: Library, q: Value, k: Value, v: Value, mask: Value, **attributes: Value) -> Value:
+    k, v = (t.repeat(1, q.shape[1] // t.shape[1], 1, 1) for t in (k, v))
+    return in_torch(torch, q, k, v, mask, **attributes)
+
+
+@attention.fault
+def last_key_dropped(torch: Library, q: Value, k: Value, v: Value, mask: Value, **attributes: Value) -> Value:
+    return in_torch(torch, q, k[:, :, :-1], v[:, :, :-1], None if mask is None else mask[..., :-1], **attributes)
+
+
+@attention.fault
+def mask_too_weak(torch: Library, q: Value, k: Value, v: Value, mask: Value, **attributes: Value) -> Value:
+    if mask is not None:
+        mask = torch.where(mask, 0.0, -math.inf).double() if mask.dtype == torch.bool else mask
+    return in_torch(torch, q, k, v, None if mask is None else mask.clamp(min=-10), **attributes)

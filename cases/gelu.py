@@ -1,0 +1,44 @@
+"""GELU in its exact (erf) and tanh forms."""
+
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff.cases._shared import elementwise
+from opdiff.inputs import tensor
+from opdiff.references import activations
+
+gelu = Case(
+    "gelu",
+    activations.gelu,
+    [*elementwise(), Variant("12x12x96x96", x=tensor(12, 12, 96, 96)).on(inputs.normal).only(*dtypes.FLOATS).full()],
+    inputs.EVERY_FLOAT,
+    approximate={"erf": "none", "tanh": "tanh"},
+)
+
+
+@gelu.torch
+def in_torch(torch: Library, x: Value, approximate: str) -> Value:
+    return torch.nn.functional.gelu(x, approximate=approximate)
+
+
+@gelu.onnx
+def in_onnx(op: Library, x: Value, approximate: str) -> Value:
+    return op.Gelu(x, approximate=approximate)
+
+
+@gelu.tensorflow
+def in_tensorflow(tf: Library, x: Value, approximate: str) -> Value:
+    return tf.nn.gelu(x, approximate=approximate == "tanh")
+
+
+@gelu.fault
+def the_other_form(torch: Library, x: Value, approximate: str) -> Value:
+    return torch.nn.functional.gelu(x, approximate="none" if approximate == "tanh" else "tanh")
+
+
+@gelu.fault
+def sigmoid_shortcut(torch: Library, x: Value, approximate: str) -> Value:
+    return x * torch.sigmoid(1.702 * x)
+
+
+@gelu.fault
+def sign_dropped(torch: Library, x: Value, approximate: str) -> Value:
+    return torch.nn.functional.gelu(x.abs(), approximate=approximate)

@@ -1,0 +1,49 @@
+"""Matrix multiplication, with broadcast batches."""
+
+from opdiff import Case, Library, Value, Variant, inputs
+from opdiff.cases._shared import rounded, running_sum
+from opdiff.inputs import constant, tensor
+from opdiff.references import linear
+
+matmul = Case(
+    "matmul",
+    linear.matmul,
+    [
+        Variant("odd", a=tensor(7, 67), b=tensor(67, 19)),
+        Variant("long", a=tensor(3, 4099), b=constant(4099, 5)),
+        Variant("broadcast", a=tensor(2, 1, 9, 9), b=tensor(3, 9, 9)).full(),
+        Variant("one-row", a=tensor(1, 257), b=tensor(257, 33)).full(),
+        Variant("outer", a=tensor(17, 1), b=tensor(1, 17)).full(),
+        Variant("empty-sum", a=tensor(3, 0), b=tensor(0, 5)).on(inputs.normal).full(),
+    ],
+    (
+        inputs.normal,
+        inputs.tiny,
+        inputs.zeros,
+        inputs.cancelling.but(b=inputs.gaussian(0.01, mean=1.0)),
+        inputs.InputClass("positive", inputs.uniform(0, 1)),
+        *(one.first_only() for one in (inputs.offset, inputs.wide, inputs.large)),
+        *inputs.SPECIAL,
+    ),
+)
+
+matmul.torch(lambda torch, a, b: torch.matmul(a, b))
+matmul.onnx(lambda op, a, b: op.MatMul(a, b))
+matmul.tensorflow(lambda tf, a, b: tf.matmul(a, b))
+
+
+@matmul.fault
+def last_term_dropped(torch: Library, a: Value, b: Value) -> Value:
+    return a[..., :-1] @ b[..., :-1, :]
+
+
+@matmul.fault
+def half_accumulator(torch: Library, a: Value, b: Value, dtype: str) -> Value:
+    return running_sum(torch, a.unsqueeze(-1) * b.unsqueeze(-3), -2, dtype)
+
+
+@matmul.fault
+def inputs_cut_to_ten_bits(torch: Library, a: Value, b: Value) -> Value:
+    """What TF32 does to a float32 product."""
+    a, b = (torch.ldexp(rounded(torch, m, "float16"), e) for m, e in map(torch.frexp, (a, b)))
+    return a @ b

@@ -1,0 +1,52 @@
+"""Root-mean-square normalization over the last axis."""
+
+from opdiff import Case, Library, Value, Variant, inputs
+from opdiff.cases._shared import in_float32, rounded
+from opdiff.inputs import constant, tensor
+from opdiff.references import norms
+
+rms_norm = Case(
+    "rms_norm",
+    norms.rms_norm,
+    [
+        Variant("rows", x=tensor(2, 5, 67), weight=constant(67), eps=1e-6),
+        Variant("hidden", x=tensor(4, 4096), weight=constant(4096), eps=1e-5),
+        Variant("one", x=tensor(5, 1), weight=constant(1), eps=1e-6).full(),
+    ],
+    (*inputs.ORDINARY, inputs.large, inputs.zeros, inputs.subnormal, *inputs.SPECIAL),
+)
+
+
+@rms_norm.torch
+def in_torch(torch: Library, x: Value, weight: Value, eps: float) -> Value:
+    return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)
+
+
+@rms_norm.onnx
+def in_onnx(op: Library, x: Value, weight: Value, eps: float) -> Value:
+    return op.RMSNormalization(x, weight, epsilon=eps)
+
+
+@rms_norm.tensorflow
+def in_tensorflow(tf: Library, x: Value, weight: Value, eps: float) -> Value:
+    return in_float32(tf, lambda x, w: x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + eps) * w, x, weight)
+
+
+@rms_norm.fault
+def wrong_epsilon(torch: Library, x: Value, weight: Value, eps: float) -> Value:
+    return in_torch(torch, x, weight, 1e-6 if eps == 1e-5 else 1e-5)
+
+
+@rms_norm.fault
+def mean_subtracted(torch: Library, x: Value, weight: Value, eps: float) -> Value:
+    return in_torch(torch, x - x.mean(-1, keepdim=True), weight, eps)
+
+
+@rms_norm.fault
+def squares_in_float16(torch: Library, x: Value, weight: Value, eps: float) -> Value:
+    return x * torch.rsqrt(rounded(torch, x * x, "float16").mean(-1, keepdim=True) + eps) * weight
+
+
+@rms_norm.fault
+def one_added_to_the_weight(torch: Library, x: Value, weight: Value, eps: float) -> Value:
+    return in_torch(torch, x, 1 + weight, eps)

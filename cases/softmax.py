@@ -1,0 +1,57 @@
+"""Softmax along one axis."""
+
+from opdiff import Case, Library, Value, Variant, inputs
+from opdiff.cases._shared import rounded, running_sum
+from opdiff.inputs import tensor
+from opdiff.references import softmaxes
+
+softmax = Case(
+    "softmax",
+    softmaxes.softmax,
+    [
+        Variant("rows", x=tensor(7, 67), dim=-1),
+        Variant("middle-axis", x=tensor(3, 17, 5), dim=1),
+        Variant("vocabulary", x=tensor(2, 32003), dim=-1).on(inputs.normal, inputs.tiny, inputs.wide).full(),
+        Variant("one", x=tensor(5, 1), dim=-1).full(),
+        Variant("empty", x=tensor(0, 5), dim=-1).on(inputs.normal).full(),
+    ],
+    (*inputs.EVERY_FLOAT, inputs.negative),
+)
+
+
+@softmax.torch
+def in_torch(torch: Library, x: Value, dim: int) -> Value:
+    return torch.softmax(x, dim)
+
+
+@softmax.onnx
+def in_onnx(op: Library, x: Value, dim: int) -> Value:
+    return op.Softmax(x, axis=dim)
+
+
+@softmax.tensorflow
+def in_tensorflow(tf: Library, x: Value, dim: int) -> Value:
+    return tf.nn.softmax(x, axis=dim)
+
+
+@softmax.fault
+def maximum_not_subtracted(torch: Library, x: Value, dim: int) -> Value:
+    powers = rounded(torch, x.exp(), "float32")
+    return powers / powers.sum(dim, keepdim=True)
+
+
+@softmax.fault
+def always_the_last_axis(torch: Library, x: Value, dim: int) -> Value:
+    return torch.softmax(x, -1)
+
+
+@softmax.fault
+def last_term_not_summed(torch: Library, x: Value, dim: int) -> Value:
+    y = torch.softmax(x, dim)
+    return y / (1 - y.narrow(dim, -1, 1))
+
+
+@softmax.fault
+def half_accumulator(torch: Library, x: Value, dim: int, dtype: str) -> Value:
+    powers = (x - x.amax(dim, keepdim=True)).exp()
+    return powers / running_sum(torch, powers, dim, dtype).unsqueeze(dim)

@@ -1,0 +1,37 @@
+"""Differential numerics tests for inference backends: is this difference rounding or a bug, and where?"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import inputs
+    from .api import assert_close, check
+    from .catalog.case import Case, Library, Value, Variant
+    from .catalog.exact import Exact, Leeway
+    from .worker.backend import Backend
+
+__version__ = "0.1.0"
+__all__ = ["Backend", "Case", "Exact", "Leeway", "Library", "Value", "Variant", "assert_close", "check", "inputs"]
+
+# Loaded on first use, so that `opdiff --help`, the pytest plugin and the workers import only what they need.
+_HOMES = {
+    "assert_close": ".api",
+    "check": ".api",
+    "Case": ".catalog.case",
+    "Library": ".catalog.case",
+    "Value": ".catalog.case",
+    "Variant": ".catalog.case",
+    "Exact": ".catalog.exact",
+    "Leeway": ".catalog.exact",
+    "Backend": ".worker.backend",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "inputs":
+        return import_module(".inputs", __name__)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""`python -m opdiff`."""
+
+from .cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,216 @@
+"""What users call from their own tests: `assert_close` and `check`."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
+from .backends.torch import from_torch, to_torch
+from .catalog.exact import Exact
+from .config import project
+from .config import tolerances as tolerance_files
+from .config.tolerances import Tolerance, Tolerances
+from .errors import UsageError
+from .judging.assessment import assess
+from .judging.judge import Judge
+from .judging.outputs import Comparison, Context, Finding, compare_one
+from .judging.result import Result
+from .planning.plan import Check, classes_of, graphs_of
+from .planning.problem import Problem
+from .planning.settings import Settings
+from .planning.targets import Target
+from .planning.validation import USER_KERNEL
+from .reports import failures
+from .reports.run import Run, printable
+from .running.outcome import Failure, Outcome
+from .running.runner import Sample, Trial
+from .verdicts import Symptom, Verdict
+from .worker import modules
+from .worker.backend import Backend
+from .worker.wire import Array, Tensor
+
+_LARGEST_GUESSED_SCALE = 4.0
+
+
+def _array(tensor: Any) -> Array:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(tensor, torch.Tensor):
+        return dtypes.from_wire(from_torch(tensor))
+    array = np.asarray(tensor)
+    if not (array.dtype.kind in "biu" or array.dtype.name in dtypes.ALL_FLOATS):
+        raise TypeError(f"cannot compare a {type(tensor).__name__} of dtype {array.dtype}")
+    return array
+
+
+@lru_cache(maxsize=8)
+def _loaded(stamped: tuple[tuple[Path, bytes], ...]) -> Tolerances:
+    return tolerance_files.load(path for path, _ in stamped)
+
+
+def _tolerances(named: str | Path | None) -> Tolerances:
+    paths = project.layers("tolerances", [Path(named)] if named else [])
+    return _loaded(tuple((path, path.read_bytes() if path.is_file() else b"") for path in paths))
+
+
+def _guessed_scale(expected: Array) -> Array:
+    """Without the op, the terms behind a value are unknown: take the value itself, or the tensor's typical one.
+
+    The cap keeps large neighbours from excusing an error in a small element.
+    """
+    sizes = np.where(np.isfinite(expected), np.abs(expected), 0.0)
+    typical = np.quantile(sizes, 0.75, method="lower") if sizes.size else 0.0
+    return np.asarray(np.maximum(sizes, min(typical, _LARGEST_GUESSED_SCALE)))
+
+
+def _is_group(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and any(getattr(item, "ndim", 0) or _is_group(item) for item in value)
+
+
+def _compare(actual: Any, expected: Any, scale: Any, context: Context, path: str = "") -> list[Comparison]:
+    label = f"{path}: " if path else ""
+    if isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        keys: Sequence[Any] = list(expected)
+        problem = f"outputs {list(actual)}, expected {keys}" if actual.keys() != expected.keys() else ""
+    elif _is_group(actual) or _is_group(expected):
+        keys = range(len(expected))
+        problem = f"{len(actual)} outputs, expected {len(expected)}" if len(actual) != len(expected) else ""
+    else:
+        got, wanted = _array(actual), _array(expected)
+        both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
+        is_wider = both_float and wanted.dtype.itemsize > got.dtype.itemsize
+        untyped = not hasattr(expected, "dtype") and got.dtype.kind != "b" and wanted.dtype.kind == "i"
+        dtype = got.dtype.name if is_wider or untyped else wanted.dtype.name
+        value = dtypes.widen(wanted)
+        sizes = _guessed_scale(value) if scale is None else np.abs(dtypes.widen(_array(scale)))
+        if not np.isfinite(sizes).all():
+            raise UsageError("scale must be finite")
+        return [compare_one(got, Exact(value, sizes, dtype=dtype), context, label)]
+    if problem:
+        return [Comparison(label, Finding(Symptom.OUTPUTS, problem))]
+    return [found for key in keys for found in _compare(actual[key], expected[key], scale, context, f"{path}[{key!r}]")]
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    scale: Any = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    stol: float | None = None,
+    tolerances: str | Path | None = None,
+) -> None:
+    """Raises AssertionError unless `actual` is `expected` up to the rounding of `actual`'s dtype.
+
+    Takes numpy, torch and TensorFlow tensors, or lists and dictionaries of them. `expected` may have a wider float
+    dtype. `scale` is the size of the terms that were added up, for sums that cancel. Any of `atol`, `rtol` and `stol`
+    replaces the dtype's whole row in tolerances.yaml, and those left out are 0.
+    """
+    __tracebackhide__ = True
+    given = {"atol": atol, "rtol": rtol, "stol": stol}
+    for name, value in given.items():
+        if value is not None and not (math.isfinite(value) and value >= 0):
+            raise UsageError(f"{name} must be finite and not negative, but is {value}")
+    table = _tolerances(tolerances)
+
+    def tolerance_for(dtype: str) -> Tolerance:
+        if all(value is None for value in given.values()):
+            return table.find(None, None, dtype)
+        return Tolerance(atol or 0.0, rtol or 0.0, stol or 0.0, "the call's arguments")
+
+    found = assess(_compare(actual, expected, scale, Context("", tolerance_for)), tolerance_for, "expected")
+    if found.symptoms:
+        lines = [*found.lines, *([f"tolerance  {found.tolerance}"] if found.tolerance else [])]
+        raise AssertionError(printable("\n  ".join(["the tensors differ by more than rounding", *lines])))
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `check` found. It is true if it passed, and prints as a diagnosis."""
+
+    checks: list[Result]
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.checks if result.fails]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checks) and not self.failures
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        parts = [f"{len(self.checks) - len(self.failures)} of {len(self.checks)} checks passed"]
+        for result, facts in failures.grouped(Run(self.checks, {})):
+            parts.append("\n  ".join([failures.headline(result), *failures.details(result, None, facts)]))
+        return "\n".join(parts)
+
+
+class _UserKernel(Backend):
+    """Stands for the user's function, which runs in their process: it may be a closure, or under a debugger."""
+
+    name = USER_KERNEL
+    format = "torch"
+
+
+def _call(kernel: Callable[..., Any], sample: Sample) -> Outcome:
+    arrays = sample.problem.operands(sample.inputs)
+    operands = [None if array is None else to_torch(Tensor.of(array)) for array in arrays]
+    try:
+        returned = kernel(*operands, **sample.problem.variant.attributes)
+        outputs = returned if isinstance(returned, (tuple, list)) else [returned]
+        return Outcome([_array(output).copy() for output in outputs])
+    except Exception as error:  # the user's kernel can raise anything
+        return Outcome(failure=Failure(Verdict.ERROR, modules.describe(error)))
+
+
+def check(
+    op: str,
+    kernel: Callable[..., Any],
+    dtype: Any = "float32",
+    *,
+    suite: str = "quick",
+    seed: int = 0,
+    where: Mapping[str, Any] | None = None,
+    tolerances: str | Path | None = None,
+) -> Report:
+    """Runs a torch function through every variant and input class of an op's case.
+
+    `kernel` gets the tensors by position and the attributes by keyword; `opdiff list OP` shows them. `dtype` is one
+    dtype or a list. `where={"approximate": "tanh"}` keeps the variants with those attribute values.
+    """
+    if suite not in ("quick", "full"):
+        raise UsageError(f"suite must be 'quick' or 'full', not {suite!r}")
+    settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
+    case = settings.catalog.case(op)
+    names = [dtypes.parse(one) for one in (dtype if isinstance(dtype, (list, tuple)) else [dtype])]
+    graphs = [
+        (variant, name)
+        for variant, name in graphs_of(case, suite == "full", names)
+        if all(key in variant.attributes and variant.attributes[key] == value for key, value in (where or {}).items())
+        # What torch cannot express is not asked of a torch function, unless torch has no such op at all.
+        and (case.builder("torch", variant) or not case.torch.builders)
+    ]
+    for name in set(names) - {name for _, name in graphs}:
+        raise UsageError(
+            f"{op} has no {suite} variant in {name}{f' where {where}' if where else ''}; see opdiff list {op}"
+        )
+    judge, target, results = Judge(settings.tolerances), Target(USER_KERNEL, _UserKernel), []
+    for variant, name in graphs:
+        problem = Problem(case, variant, name)
+        for input_class in classes_of(variant, name):
+            sample = Sample(problem, problem.inputs(input_class, seed))
+            results.append(
+                judge(Trial(Check(case, variant, input_class, name, target, seed), sample, _call(kernel, sample)))
+            )
+    return Report(results)

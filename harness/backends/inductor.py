@@ -1,0 +1,64 @@
+"""PyTorch compiled by torch.compile's default compiler."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..worker.backend import Model, Node, Program, Unavailable
+from ..worker.wire import Tensor
+from .torch import Eager, Torch, to_torch
+
+
+class Compiled(Eager):
+    def __init__(self, eager: Eager) -> None:
+        import torch
+
+        torch.compiler.reset()
+        # fullgraph: a graph break would run part of the op in eager mode and pass it off as compiled.
+        super().__init__(torch.compile(eager.function, fullgraph=True, dynamic=False), eager.dtype)
+        self.eager = eager
+        self.code: list[str] | None = None
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        from torch._inductor.graph import GraphLowering
+
+        if self.code is not None:
+            return super().run(inputs)
+        self.code = []
+        GraphLowering.save_output_code = self.code.append
+        try:
+            return super().run(inputs)
+        finally:
+            GraphLowering.save_output_code = None
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        code = "\n".join(self.code or [])
+        given = next((node for node in self.eager.nodes(inputs) if node.precision), Node("", "", "cpu"))
+        # Generated kernels load half types into float; library calls get the tensors as they are.
+        widened = "float32" if given.precision in ("float16", "bfloat16") else given.precision
+        generated = re.findall(r"^(\w+) = async_compile\.", code, re.MULTILINE)
+        called = re.findall(r"^[^#\n]*\b(?:extern_kernels|torch\.ops\.\w+)\.(\w+)[\w.]*\(", code, re.MULTILINE)
+        return [replace(given, name=name, op="generated", precision=widened) for name in generated] + [
+            replace(given, name=name, op="library") for name in called
+        ]
+
+
+class Inductor(Torch):
+    name = "inductor"
+    install = "pip install torch, and a C++ compiler (apt install g++)"
+    environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    memory_gb = 3.0
+    slow = True
+    rank = 20
+
+    def __init__(self) -> None:
+        super().__init__()
+        if not any(shutil.which(compiler) for compiler in (os.environ.get("CXX", "g++"), "clang++")):
+            raise Unavailable("no C++ compiler on the PATH")
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        return Compiled(Eager(model.bind(self.torch, to_torch), model.dtype))

@@ -1,0 +1,89 @@
+"""OpenVINO on its CPU device, from the ONNX graph."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..worker import wire
+from ..worker.backend import Backend, Model, Node, Program, unsupported_if
+from ..worker.wire import Tensor
+
+_FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_BITS = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+_MOVES = {"Const", "Convert", "Input", "Output", "Reorder", "Reshape", "Transpose"}
+# These report the type that they load, and compute in the precision that the model was compiled for.
+_VECTORIZED = {"Eltwise", "Subgraph"}
+_NO_KERNEL = r"No conversion rule found for|[Uu]nsupported (data|element|input) type|Unsupported operation of type"
+
+
+class Request(Program):
+    def __init__(self, ov: Any, compiled: Any, names: list[str]) -> None:
+        self.ov = ov
+        self.compiled = compiled
+        self.names = names
+        self.request = compiled.create_infer_request()
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        by_name = dict(zip(self.names, inputs))
+        for port in self.compiled.inputs:
+            (name,) = port.get_names() & by_name.keys()
+            array = by_name[name].array
+            tensor = self.ov.Tensor(port.get_element_type(), self.ov.Shape(array.shape))
+            if array.size:
+                tensor.data[...] = array.view(tensor.data.dtype)
+            self.request.set_tensor(port, tensor)
+        self.request.infer()
+        return [_tensor(self.request.get_output_tensor(index)) for index in range(len(self.compiled.outputs))]
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        device = ",".join(self.compiled.get_property("EXECUTION_DEVICES")).lower()
+        nodes = []
+        for op in self.compiled.get_runtime_model().get_ordered_ops():
+            info = op.get_rt_info()
+            kind = info["layerType"].astype(str)
+            if kind not in _MOVES:
+                precision = _FLOATS.get(info["runtimePrecision"].astype(str), "")
+                if kind in _VECTORIZED and precision in ("float16", "bfloat16"):
+                    precision = _FLOATS[self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
+                nodes.append(Node(op.get_friendly_name(), kind, device, precision))
+        return nodes
+
+
+def _tensor(tensor: Any) -> Tensor:
+    name = _BITS.get(tensor.element_type.get_type_name())
+    if name is None:
+        return Tensor.of(np.array(tensor.data))
+    return Tensor(name, np.array(tensor.data).view(wire.BITS[name]))
+
+
+class OpenVino(Backend):
+    name = "openvino"
+    format = "onnx"
+    install = "pip install openvino"
+    distributions = ("openvino",)
+    flushes_subnormals = True
+    rank = 40
+
+    def __init__(self) -> None:
+        # Importing OpenVINO sends a usage event unless this import fails, which selects its built-in stub.
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        import openvino
+
+        self.ov = openvino
+        self.core = openvino.Core()
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        if model.dtype == "float64":
+            with unsupported_if("."):
+                # The CPU device would run the model in float32 without a word; asked for float64, it refuses.
+                self.ov.Core().set_property("CPU", {"INFERENCE_PRECISION_HINT": "f64"})
+        with unsupported_if(_NO_KERNEL):
+            # The default hint is bfloat16 on CPUs that have it, also for a float32 model.
+            compiled = self.core.compile_model(
+                self.core.read_model(model.data), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+            )
+        return Request(self.ov, compiled, [spec.name for spec in model.inputs])

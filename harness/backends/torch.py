@@ -1,0 +1,94 @@
+"""PyTorch in eager mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..worker import wire
+from ..worker.backend import Backend, Model, Node, Program, narrowest_float, unsupported_if
+from ..worker.wire import Tensor
+
+# Ops that only move data: their dtype says nothing about the precision of the arithmetic.
+_MOVES = {"_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def to_torch(tensor: Tensor) -> Any:
+    import torch
+
+    # A copy, so that a kernel that works in place cannot change what the reference sees.
+    return torch.from_numpy(tensor.array.copy()).view(getattr(torch, tensor.dtype))
+
+
+def from_torch(tensor: Any) -> Tensor:
+    import torch
+
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"an output is a {type(tensor).__name__}, not a torch tensor")
+    name = dtype_name(tensor)
+    return Tensor(name, tensor.detach().cpu().view(getattr(torch, wire.storage(name))).numpy())
+
+
+def no_kernel(dtype: str) -> str:
+    """How torch says that it has no kernel for the dtype under test. A builder's own cast to another is an error."""
+    names = {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double"}
+    names |= {"int8": "Char", "uint8": "Byte", "int16": "Short", "int32": "Int", "int64": "Long"}
+    return rf"not implemented for '{names.get(dtype, dtype)}'"
+
+
+class Eager(Program):
+    def __init__(self, function: Callable[..., tuple[Any, ...]], dtype: str) -> None:
+        self.function = function
+        self.dtype = dtype
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with unsupported_if(no_kernel(self.dtype)):
+            return [from_torch(output) for output in self.function(*map(to_torch, inputs))]
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        import torch
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        nodes: list[Node] = []
+
+        class Recorder(TorchDispatchMode):
+            def __init__(self) -> None:
+                super().__init__()
+
+            @classmethod
+            def _should_skip_dynamo(cls) -> bool:
+                return False  # or the first op imports the compiler, which takes seconds
+
+            def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+                op = func.overloadpacket.__name__
+                if tensors and not func.is_view and op not in _MOVES:
+                    precision = narrowest_float([dtype_name(tensor) for tensor in tensors])
+                    nodes.append(Node(str(func), op, tensors[0].device.type, precision))
+                return func(*args, **(kwargs or {}))
+
+        tensors = [to_torch(tensor) for tensor in inputs]
+        with Recorder():
+            self.function(*tensors)
+        return nodes
+
+
+class Torch(Backend):
+    name = "torch"
+    format = "torch"
+    install = "pip install torch"
+    distributions = ("torch",)
+    rank = 10
+
+    def __init__(self) -> None:
+        import torch
+
+        torch.set_grad_enabled(False)
+        self.torch = torch
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        return Eager(model.bind(self.torch, to_torch), model.dtype)

@@ -1,0 +1,55 @@
+"""TensorFlow functions compiled by XLA."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..worker.backend import Model, Node, Program, unsupported_if
+from ..worker.wire import Tensor
+from .tensorflow import Function, TensorFlow
+
+_FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_INSTRUCTION = re.compile(r"%(\S+) = (\w+)\[\S* ([\w-]+)\(")
+_MOVES = {
+    "bitcast",
+    "broadcast",
+    "call",
+    "concatenate",
+    "constant",
+    "convert",
+    "copy",
+    "dynamic-slice",
+    "fusion",
+    "gather",
+}
+_MOVES |= {"dynamic-update-slice", "get-tuple-element", "pad", "parameter", "reshape", "select", "slice", "transpose"}
+
+
+class Compiled(Function):
+    def __init__(self, tf: Any, model: Model) -> None:
+        super().__init__(tf, model)
+        self.compiled = self.call = self.traced(jit_compile=True)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with unsupported_if(r"Detected unsupported operations when trying to compile"):
+            return super().run(inputs)
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        # The optimized module costs a second compilation, and XLA changes the type of half precision alone.
+        stage = "optimized_hlo" if self.model.dtype in ("float16", "bfloat16") else "hlo"
+        text = self.compiled.experimental_get_compiler_ir(*map(self.to_tf, inputs))(stage=stage)
+        return [
+            Node(name, op, "cpu", _FLOATS.get(dtype, ""))
+            for name, dtype, op in _INSTRUCTION.findall(text)
+            if op not in _MOVES
+        ]
+
+
+class Xla(TensorFlow):
+    name = "xla"
+    rank = 60
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        return Compiled(self.tf, model)

@@ -1,0 +1,1 @@
+"""What there is to check: cases, what their references return, and how cases and backends are found."""

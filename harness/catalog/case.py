@@ -1,0 +1,186 @@
+"""A case: one op's reference, the variants to build, and a builder for each format."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias, TypeVar, overload
+
+from .. import dtypes as dtype_names
+from .. import inputs
+from ..errors import UsageError, unknown
+from ..inputs import InputClass, Operand
+
+Library: TypeAlias = Any
+"""What a builder is handed first: torch, tf, or the ONNX op builder."""
+Value: TypeAlias = Any
+"""A tensor of that library."""
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+
+def _checked_name(kind: str, name: str) -> str:
+    # Names become parts of check ids, which are typed into shells, globs and pytest's -k.
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise UsageError(f"the {kind} name {name!r} may hold only letters, digits, '_' and '-'")
+    return name
+
+
+class Variant:
+    """One graph to build. Keywords that are operands go to builders by position, and the others by keyword."""
+
+    def __init__(self, name: str, /, **arguments: Any) -> None:
+        self.name = _checked_name("variant", name)
+        self.operands = {key: value for key, value in arguments.items() if isinstance(value, Operand)}
+        self.attributes = {key: value for key, value in arguments.items() if key not in self.operands}
+        self.classes: tuple[InputClass, ...] = ()
+        self.dtypes: tuple[str, ...] = ()
+        self.quick = True
+
+    def _with(self, **changes: Any) -> Variant:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def full(self) -> Variant:
+        """Leave this variant out of the quick suite."""
+        return self._with(quick=False)
+
+    def on(self, *classes: InputClass) -> Variant:
+        """Run it on these input classes instead of the case's."""
+        return self._with(classes=classes)
+
+    def only(self, *dtypes: str) -> Variant:
+        """Build it in these dtypes instead of the case's."""
+        return self._with(dtypes=tuple(map(dtype_names.parse, dtypes)))
+
+
+@dataclass(frozen=True)
+class Builder:
+    function: Function
+    limits: Mapping[str, Any]
+
+    def covers(self, variant: Variant) -> bool:
+        def allows(limit: Any, value: Any) -> bool:
+            return bool(
+                limit(value) if callable(limit) else value in limit if isinstance(limit, list) else value == limit
+            )
+
+        return all(allows(limit, variant.attributes.get(name)) for name, limit in self.limits.items())
+
+
+class Format:
+    """Registers a case's builders for one format: `@case.onnx`, or `@case.onnx(mode="linear")` for some variants."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self.builders: list[Builder] = []
+
+    @overload
+    def __call__(self, function: F, /, **limits: Any) -> F: ...
+    @overload
+    def __call__(self, /, **limits: Any) -> Callable[[F], F]: ...
+    def __call__(self, function: Function | None = None, /, **limits: Any) -> Any:
+        attributes = {name for variant in self._case.variants for name in variant.attributes}
+        for name in limits.keys() - attributes:
+            raise unknown("attribute", name, sorted(attributes), self._case.name)
+
+        def register(function: F) -> F:
+            self.builders.append(Builder(function, limits))
+            return function
+
+        return register(function) if function else register
+
+
+class Case:
+    """An op. Each further keyword lists an attribute's values, or maps names to them, and multiplies the variants."""
+
+    def __init__(
+        self,
+        name: str,
+        reference: Function,
+        variants: Iterable[Variant],
+        classes: Sequence[InputClass] = inputs.ORDINARY,
+        dtypes: Sequence[str] = dtype_names.FLOATS,
+        **attributes: Sequence[Any] | Mapping[str, Any],
+    ) -> None:
+        self.name = _checked_name("case", name)
+        self.reference = reference
+        self.variants = [
+            variant._with(
+                classes=variant.classes or tuple(classes),
+                dtypes=variant.dtypes or tuple(map(dtype_names.parse, dtypes)),
+            )
+            for variant in _multiplied(list(variants), attributes)
+        ]
+        _refuse_twins(f"{name} has two variants", [variant.name for variant in self.variants])
+        for variant in self.variants:
+            names = [_checked_name("input class", input_class.name) for input_class in variant.classes]
+            _refuse_twins(f"{name}/{variant.name} has two input classes", names)
+        self.formats: dict[str, Format] = {}
+        self.torch = self.format("torch")
+        self.onnx = self.format("onnx")
+        self.tensorflow = self.format("tensorflow")
+        self.faults: dict[str, Function] = {}
+        # Set when the case is found, so that a worker can load the same one.
+        self.source = ""
+        self.summary = ""
+
+    @property
+    def dtypes(self) -> list[str]:
+        return list(dict.fromkeys(dtype for variant in self.variants for dtype in variant.dtypes))
+
+    def format(self, name: str) -> Format:
+        return self.formats.setdefault(name, Format(self))
+
+    def builder(self, format_name: str, variant: Variant) -> Function | None:
+        """The first builder that covers the variant."""
+        builders = self.formats[format_name].builders if format_name in self.formats else []
+        return next((builder.function for builder in builders if builder.covers(variant)), None)
+
+    def variant(self, name: str) -> Variant:
+        for variant in self.variants:
+            if variant.name == name:
+                return variant
+        raise unknown(f"variant of {self.name}", name, [variant.name for variant in self.variants])
+
+    def fault(self, function: F) -> F:
+        """Register a mistake that people make in this op, as a torch builder. It gets float64 tensors."""
+        self.faults[function.__name__] = function
+        return function
+
+
+def _refuse_twins(what: str, names: list[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"{what} named {name!r}")
+
+
+def _multiplied(variants: list[Variant], grid: Mapping[str, Sequence[Any] | Mapping[str, Any]]) -> list[Variant]:
+    axes = [
+        list(values.items()) if isinstance(values, Mapping) else [(re.sub(r"\W", "_", str(v)), v) for v in values]
+        for values in grid.values()
+    ]
+    return [
+        variant._with(
+            name="-".join([*(label for label, _ in choice), variant.name]),
+            attributes={**variant.attributes, **{key: value for key, (_, value) in zip(grid, choice)}},
+        )
+        for choice in itertools.product(*axes)
+        for variant in variants
+    ]
+
+
+@cache
+def _wants_dtype(function: Function) -> bool:
+    return "dtype" in inspect.signature(function).parameters
+
+
+def keywords_for(function: Function, variant: Variant, dtype: str) -> Mapping[str, Any]:
+    """The variant's attributes, and the name of the dtype under test if the function has a `dtype` parameter."""
+    return {**variant.attributes, "dtype": dtype} if _wants_dtype(function) else variant.attributes

@@ -1,0 +1,75 @@
+"""Finds cases and backends: the bundled ones, those of installed packages, and those in a project's folders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import iter_modules
+
+from ..casefiles import is_case_file
+from ..errors import UsageError, unknown
+from ..worker import modules
+from ..worker.backend import Backend
+from .case import Case
+
+
+@dataclass
+class Catalog:
+    cases: dict[str, Case] = field(default_factory=dict)
+    backends: dict[str, type[Backend]] = field(default_factory=dict)
+
+    def case(self, name: str, where: str = "") -> Case:
+        if name not in self.cases:
+            raise unknown("op", name, self.cases, where)
+        return self.cases[name]
+
+    def add(self, source: str) -> list[Case]:
+        """Take in what a module or file defines, and return its cases. A later definition replaces an earlier one."""
+        try:
+            module = modules.load(source)
+        except Exception as error:  # a user's module can raise anything
+            raise UsageError(f"cannot load {source}: {modules.describe(error)}") from error
+        cases = []
+        for value in vars(module).values():
+            if isinstance(value, Case):
+                if not value.source:
+                    value.source, value.summary = source, (module.__doc__ or "").strip().partition("\n")[0]
+                self.cases[value.name] = value
+                cases.append(value)
+            elif isinstance(value, type) and issubclass(value, Backend) and "name" in vars(value):
+                self.backends[value.name] = value
+        return cases
+
+
+def source_of(path: Path) -> str:
+    """A bundled case is known by its module's name, and any other by its path."""
+    bundled = Path(import_module("opdiff.cases").__path__[0], path.name)
+    return f"opdiff.cases.{path.stem}" if bundled.resolve() == path.resolve() else str(path.resolve())
+
+
+def _modules_in(name: str) -> Iterator[str]:
+    try:
+        package = import_module(name)
+    except Exception as error:  # another package's entry point can raise anything
+        raise UsageError(f"cannot load {name}: {modules.describe(error)}") from error
+    yield name
+    for found in iter_modules(getattr(package, "__path__", [])):
+        if not found.name.startswith("_"):
+            yield f"{name}.{found.name}"
+
+
+def discover(folders: Iterable[Path] = ()) -> Catalog:
+    catalog = Catalog()
+    for package in ("opdiff.cases", "opdiff.backends", *(point.module for point in entry_points(group="opdiff"))):
+        for name in _modules_in(package):
+            catalog.add(name)
+    for folder in folders:
+        for path in sorted(folder.rglob("*.py")):
+            if is_case_file(path):
+                catalog.add(source_of(path))
+    catalog.cases = dict(sorted(catalog.cases.items()))
+    catalog.backends = dict(sorted(catalog.backends.items(), key=lambda item: (item[1].rank, item[0])))
+    return catalog

@@ -1,0 +1,59 @@
+"""What a reference returns: the exact value, the scale of its rounding error, and what the formats leave open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..worker.wire import Array
+
+INDEX = "index"
+"""As an output's dtype: int32 or int64, since formats differ and both are right."""
+
+FLUSH_TO_ZERO = "flush-to-zero"
+"""A convention, like a format's name: that of backends which read subnormal inputs as zero."""
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """Another right answer for the elements in `where`: `value`, or anything at all if that is None.
+
+    It holds under the named formats only, or everywhere if `under` is empty.
+    """
+
+    where: Any
+    value: Any = None
+    under: tuple[str, ...] = ()
+    scale: Any = 0.0
+
+
+@dataclass(frozen=True)
+class Implied:
+    """What a selection implies in numbers, beside what they should be. The ordinary rule then judges the two."""
+
+    what: str
+    got: Array
+    exact: Array
+    scale: Array
+
+
+Review = Callable[[Array, str], str | Implied | None]
+"""Judges a selection by meaning, given the answer and the format: an objection, numbers to compare, or None."""
+
+
+@dataclass(frozen=True)
+class Exact:
+    """One output in float64 or int64.
+
+    `scale` is the size of the terms that the op adds up. `stored` is the size of the intermediates that the op's
+    definition rounds to the dtype, as they reach the output: each costs as much as rounding a result of that size.
+    `dtype` is the output's, where it is not the one under test. With a `review`, `value` is one right answer.
+    """
+
+    value: Any
+    scale: Any = 0.0
+    stored: Any = 0.0
+    dtype: str | None = None
+    leeway: tuple[Leeway, ...] = ()
+    review: Review | None = None

@@ -1,0 +1,108 @@
+"""The commands and their options. It imports nothing heavy, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import __version__
+from ..errors import UsageError, unknown
+
+_EXIT_STATUS = "exit status: 0 nothing wrong, 1 something found, 2 bad usage or input, 3 nothing could be judged"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            raise unknown(action.dest, value, action.choices)
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+
+
+def _many(parser: argparse.ArgumentParser, *flags: str, **details: Any) -> None:
+    parser.add_argument(*flags, action="append", default=[], **details)
+
+
+def _project(parser: argparse.ArgumentParser) -> None:
+    _many(parser, "--cases", type=Path, metavar="DIR", help="a folder of more cases and backends")
+
+
+def _selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ops", nargs="*", metavar="OP", help="an op, a glob, or a check id or its start (default: all)")
+    _many(parser, "-b", "--backend", help="name or name:key=value,...; repeatable (default: every CPU backend)")
+    _many(parser, "-d", "--dtype", help="float32, float16, bfloat16, ...; repeatable (default: all)")
+    parser.add_argument("--suite", choices=("quick", "full"), default="quick", help="default: quick")
+    _project(parser)
+
+
+def _judging(parser: argparse.ArgumentParser) -> None:
+    _many(parser, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
+    _many(parser, "--known-issues", type=Path, metavar="FILE", help="layer this file over known-issues.yaml")
+    parser.add_argument("--no-known-issues", action="store_true", help="let known issues fail the run")
+
+
+def _limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--timeout", type=_positive, default=120.0, metavar="S", help="for a build or a run (120)")
+    parser.add_argument("--memory-limit", type=_positive, metavar="GB", help="how far a check may grow its worker")
+
+
+def _reports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every result as JSON")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write JUnit XML")
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    about = "Is this difference rounding or a bug, and where?"
+    parser = _Parser(prog="opdiff", description=about, epilog=_EXIT_STATUS, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"opdiff {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False)
+        added.set_defaults(module=module or name)
+        return added
+
+    run = command("run", "run op cases on backends and judge them against a float64 reference")
+    _selection(run)
+    run.add_argument("--against", metavar="BACKEND", help="compare with this backend instead of the reference")
+    _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
+    run.add_argument("--seed", type=int, default=0, metavar="N", help="draw other inputs (default: 0)")
+    for group in (_judging, _limits, _reports):
+        group(run)
+
+    listing = command("list", "show the ops and backends, or an op's variants", "listing")
+    _selection(listing)
+    listing.add_argument("--checks", action="store_true", help="print the id of each selected check")
+
+    _project(command("doctor", "show each backend's version, or why it cannot run and how to install it"))
+    return parser, dict(commands.choices)
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser, commands = _parsers()
+    if not argv:
+        parser.print_help()
+        raise SystemExit(2)
+    if argv[0] in commands:
+        parser, argv = commands[argv[0]], argv[1:]
+        arguments, extra = parser.parse_known_intermixed_args(argv)
+    else:
+        arguments, extra = parser.parse_known_args(argv)
+    for word in extra:
+        if word.startswith("-"):
+            raise unknown("option", word.partition("=")[0], parser._option_string_actions)
+        parser.error(f"unexpected argument {word!r}")
+    return arguments

@@ -1,0 +1,90 @@
+"""What several commands do with their arguments."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..planning.settings import Settings
+from ..reports import json_file, junit, terminal
+from ..reports.files import check_writable
+from ..reports.run import Run
+from ..running.process import Limits
+
+_WRITERS = {"json": json_file.write, "junit": junit.write}
+
+
+def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
+    given = vars(arguments)
+    return Settings(
+        **{
+            "backends": given.get("backend", ()),
+            "dtypes": given.get("dtype", ()),
+            "suite": given.get("suite", "quick"),
+            "seeds": (given.get("seed", 0),),
+            "against": given.get("against"),
+            "require": given.get("require", ()),
+            "tolerance_files": given.get("tolerances", ()),
+            "known_issue_files": given.get("known_issues", ()),
+            "use_known_issues": not given.get("no_known_issues"),
+            "case_folders": given.get("cases", ()),
+            **fixed,
+        }
+    )
+
+
+def limits_from(arguments: Namespace) -> Limits:
+    return Limits(arguments.timeout, arguments.memory_limit)
+
+
+def check_reports(arguments: Namespace) -> None:
+    for name in _WRITERS:
+        if path := getattr(arguments, name, None):
+            check_writable(path)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C and SIGTERM until the block ends."""
+    held: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(stop, lambda number, frame: held.append(number)) for stop in stops]
+    try:
+        yield
+    finally:
+        for stop, handler in zip(stops, handlers):
+            signal.signal(stop, handler)
+    if held:
+        raise KeyboardInterrupt
+
+
+def finish(run: Run, arguments: Namespace) -> int:
+    """Writes the files first, so that no closed pipe can lose them."""
+    try:
+        with uninterrupted():
+            for name, write in _WRITERS.items():
+                if path := getattr(arguments, name, None):
+                    write(run, path)
+    finally:
+        terminal.show(run, terminal.console())
+    return run.exit_status
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[str], None]]:
+    """A bar on the terminal, and nothing in a log. Call what it yields after each step, with that step's name."""
+    if not sys.stderr.isatty():
+        yield lambda name: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    name_column = bars.TextColumn("{task.description}", markup=False)
+    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), name_column)
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=total)
+        yield lambda name: bar.update(task, advance=1, description=name)

@@ -1,0 +1,1 @@
+"""The files that users edit: tolerances and known issues, and where a project keeps them."""

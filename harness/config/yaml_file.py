@@ -1,0 +1,122 @@
+"""Reads YAML so that every complaint can name its file and line."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from ..errors import UsageError, unknown
+
+MAX_BYTES = 1 << 20
+BUNDLED = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Item:
+    """A value in a YAML file."""
+
+    value: Any
+    file: str
+    line: int
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def refuse(self, problem: str) -> UsageError:
+        return UsageError(f"{self.where}: {problem}")
+
+    def mapping(self, keys: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, Item]:
+        pairs = CommentedMap() if self.value is None else self.value
+        if not isinstance(pairs, CommentedMap):
+            raise self.refuse(f"expected 'key: value' pairs, found {_kind(self.value)}")
+        items = {}
+        for key, value in pairs.items():
+            place = (pairs.lc.data or {}).get(key)  # a key merged in from an anchor has none
+            item = Item(value, self.file, place[0] + 1 if place else self.line)
+            if keys is not None and key not in keys:
+                raise unknown("key", key, keys, item.where)
+            items[str(key)] = item
+        for key in required:
+            if key not in items:
+                raise self.refuse(f"{key!r} is missing")
+        return items
+
+    def sequence(self) -> list[Item]:
+        values = CommentedSeq() if self.value is None else self.value
+        if not isinstance(values, CommentedSeq):
+            raise self.refuse(f"expected a list, found {_kind(self.value)}; start each entry with '- '")
+        return [Item(value, self.file, values.lc.item(i)[0] + 1) for i, value in enumerate(values)]
+
+    def text(self) -> str:
+        if self.value is None or isinstance(self.value, (dict, list)):
+            raise self.refuse(f"expected text, found {_kind(self.value)}")
+        return str(self.value).strip()
+
+    def texts(self) -> tuple[str, ...]:
+        """One text, or a list of at least one."""
+        if isinstance(self.value, list) and not self.value:
+            raise self.refuse("the list is empty")
+        return tuple(item.text() for item in (self.sequence() if isinstance(self.value, list) else [self]))
+
+    def amount(self, name: str) -> float:
+        """A finite number that is not negative."""
+        try:
+            number = float(self.text())
+        except ValueError:
+            raise self.refuse(f"{name} must be a number such as 1e-5, not {_kind(self.value)}") from None
+        if not math.isfinite(number) or number < 0:
+            raise self.refuse(f"{name} must be finite and not negative, but is {self.value}")
+        return number
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, (dict, list)):
+        return "'key: value' pairs" if isinstance(value, dict) else "a list"
+    return "nothing" if value is None else repr(value)
+
+
+def shown(path: Path) -> str:
+    """A short name for the file that holds no home folder where that can be helped."""
+    real = path.resolve()
+    if real == (BUNDLED / path.name).resolve() and not real.is_relative_to(Path.cwd().resolve() / path.name):
+        return f"bundled {path.name}"
+    return min(os.path.relpath(real), str(real), key=len)
+
+
+def read(path: Path) -> Item:
+    name = shown(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Item(YAML().load(data), name, 1)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "; quote a glob that starts with '*'" if "alias" in f"{error.context} {error.problem}" else ""
+        raise UsageError(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise UsageError(f"{name}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def read_document(path: Path, keys: Collection[str]) -> dict[str, Item]:
+    """A configuration file's sections. Each may say `format: 1`."""
+    sections = read(path).mapping([*keys, "format"])
+    version = sections.pop("format", None)
+    if version is not None and version.value != 1:
+        raise version.refuse(f"this opdiff reads format 1, not {version.value!r}; upgrade opdiff")
+    return sections

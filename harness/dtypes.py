@@ -1,0 +1,85 @@
+"""Dtype names, their common spellings, and the limits of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .errors import unknown
+from .worker.wire import Array, Tensor
+
+HALVES = ("float16", "bfloat16")
+FLOATS = ("float32", *HALVES)
+ALL_FLOATS = (*FLOATS, "float64")
+INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
+NAMES = (*ALL_FLOATS, *INTEGERS, "bool")
+
+_SPELLINGS = {
+    **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
+    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
+    "bf16": "bfloat16",
+    **dict.fromkeys(("fp64", "f64", "double"), "float64"),
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    "u8": "uint8",
+    "long": "int64",
+}
+
+
+def parse(dtype: Any, where: str = "") -> str:
+    """The name of a dtype given as text in any common spelling, or as a numpy, torch or TensorFlow dtype."""
+    text = str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).strip().lower().removeprefix("torch.")
+    name = _SPELLINGS.get(text, text)
+    if name not in NAMES:
+        raise unknown("dtype", dtype, NAMES, where)
+    return name
+
+
+def is_float(name: str) -> bool:
+    return "float" in name
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+@dataclass(frozen=True)
+class FloatLimits:
+    eps: float
+    smallest_normal: float
+    smallest_subnormal: float
+    max: float
+
+
+@cache
+def limits(name: str) -> FloatLimits:
+    info = ml_dtypes.finfo(numpy_dtype(name))
+    return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
+
+
+def cast(values: Any, name: str) -> Array:
+    """Round to the dtype; a float that is too large becomes infinite and an integer wraps."""
+    with np.errstate(all="ignore"):
+        return np.asarray(values).astype(numpy_dtype(name))
+
+
+def widen(values: Array) -> Array:
+    """Without loss, as float64 or int64."""
+    if values.dtype.name in ("bool", "uint64"):
+        return values
+    return cast(values, "float64" if is_float(values.dtype.name) else "int64")
+
+
+def ulp(exact: Array, name: str) -> Array:
+    """The spacing of the dtype's values at each exact value."""
+    info = limits(name)
+    _, exponent = np.frexp(np.clip(np.abs(exact), info.smallest_normal, info.max))
+    return np.asarray(np.ldexp(info.eps / 2, exponent))
+
+
+def from_wire(tensor: Tensor) -> Array:
+    return tensor.array.view(numpy_dtype(tensor.dtype))

@@ -1,0 +1,23 @@
+"""Errors in what the user gave us. The command line prints them and exits with 2."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Bad usage or input; the message names the cause."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:
+    """The error for a misspelt name, with the nearest valid one."""
+    names = list(valid)
+    by_lower = {candidate.lower(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.0 if len(names) > 12 else 0.4)
+    message = f"{where + ': ' if where else ''}unknown {kind} {name!r}"
+    if nearest:
+        message += f"; did you mean {by_lower[nearest[0]]!r}?"
+    if len(names) <= 12:
+        message += f" (valid: {', '.join(names) or 'none'})"
+    return UsageError(message)

@@ -1,0 +1,31 @@
+"""This machine, as far as results depend on it."""
+
+from __future__ import annotations
+
+import platform
+from functools import cache
+from pathlib import Path
+
+CPU_FEATURES = (
+    *("x86_64", "aarch64", "avx", "avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16"),
+    *("amx_bf16", "amx_int8", "amx_fp16", "asimdhp", "asimddp", "i8mm", "bf16", "sve"),
+)
+
+
+@cache
+def _cpuinfo() -> dict[str, str]:
+    path = Path("/proc/cpuinfo")
+    first = path.read_text().partition("\n\n")[0] if path.exists() else ""
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+
+
+def cpu_name() -> str:
+    return _cpuinfo().get("model name") or platform.processor() or platform.machine()
+
+
+@cache
+def cpu_features() -> tuple[str, ...]:
+    """The architecture and the vector units by which runtimes choose their kernels."""
+    flags = {*_cpuinfo().get("flags", "").split(), *_cpuinfo().get("Features", "").split()}
+    flags.add(platform.machine().replace("arm64", "aarch64"))
+    return tuple(feature for feature in CPU_FEATURES if feature in flags)

@@ -1,0 +1,1 @@
+"""Holds what a backend returned against the exact value, and states the verdict."""

@@ -1,0 +1,117 @@
+"""Everything that comes before a tolerance: the count, dtype and shape of the outputs, and selections by meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..catalog.exact import INDEX, Exact, Implied
+from ..config.tolerances import Tolerance
+from ..verdicts import Symptom
+from ..worker.wire import Array
+from .elements import Errors, measure
+
+ToleranceFor = Callable[[str], Tolerance]
+"""The tolerance for an output of the given dtype."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    symptom: Symptom
+    message: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One output: what is plainly wrong with it, or else its errors. `what` names them if they are not its values."""
+
+    label: str
+    finding: Finding | None = None
+    errors: Errors | None = None
+    what: str = ""
+
+    def passes(self, tolerance_for: ToleranceFor) -> bool:
+        if self.errors is None:
+            return self.finding is None
+        return bool((self.errors.used(tolerance_for(self.errors.dtype)) <= 1).all())
+
+
+@dataclass(frozen=True)
+class Context:
+    dtype: str
+    """The one under test."""
+    tolerance_for: ToleranceFor
+    conventions: Sequence[str] = ()
+    """The format first."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+def compare(outputs: Sequence[Array], expected: Sequence[Exact], context: Context) -> list[Comparison]:
+    if len(outputs) != len(expected):
+        kind = "missing" if len(outputs) < len(expected) else "extra"
+        message = f"{len(outputs)} outputs, expected {len(expected)}: {abs(len(outputs) - len(expected))} {kind}"
+        return [Comparison("", Finding(Symptom.OUTPUTS, message))]
+    return [
+        compare_one(got, exact, context, f"output {index}: " if len(expected) > 1 else "")
+        for index, (got, exact) in enumerate(zip(outputs, expected))
+    ]
+
+
+def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> Comparison:
+    allowed: Collection[str | None] = ("int32", "int64") if exact.dtype == INDEX else (exact.dtype,)
+    if got.dtype.name not in allowed:
+        message = f"dtype {got.dtype.name}, expected {' or '.join(map(str, allowed))}"
+        return Comparison(label, Finding(Symptom.DTYPE, message))
+    compared = _values(got, exact, context, label)
+    if got.shape == exact.value.shape or compared.passes(context.tolerance_for):
+        return compared
+    padding = _padding(got, exact, context)
+    return Comparison(label, padding) if padding else compared
+
+
+def _values(got: Array, exact: Exact, context: Context, label: str) -> Comparison:
+    if exact.review is not None and got.ndim == exact.value.ndim:
+        review = exact.review(dtypes.widen(got), context.conventions[0] if context.conventions else "")
+        if isinstance(review, Implied):
+            dtype = context.dtype if dtypes.is_float(context.dtype) else "float64"
+            error = np.abs(np.where(review.got == review.exact, 0.0, review.got - review.exact))
+            error = np.where(np.isnan(error), np.inf, error)
+            errors = Errors(dtype, review.got, review.exact, error, review.scale, np.zeros(error.shape))
+            return Comparison(label, errors=errors, what=review.what)
+        return Comparison(label, Finding(Symptom.SELECTION, review) if review else None)
+    if got.shape != exact.value.shape:
+        return Comparison(label, Finding(Symptom.SHAPE, f"shape {got.shape}, expected {exact.value.shape}"))
+    return Comparison(label, errors=measure(got, exact, context.conventions))
+
+
+def _padding(got: Array, exact: Exact, context: Context) -> Finding | None:
+    """A right answer followed by one repeated value."""
+    shape = exact.value.shape
+    if got.ndim != len(shape) or got.shape[1:] != shape[1:] or not got.size:
+        return None
+    filler = got.flat[-1]
+    differs = np.flatnonzero((got != filler).reshape(len(got), -1).any(axis=1))
+    shortest = int(differs[-1]) + 1 if differs.size else 0
+    # A selection may rightly be shorter or longer than the reference's, and may itself end in the filler.
+    for kept in dict.fromkeys((shape[0], shortest, shortest + 1)):
+        if shortest <= kept < len(got) and _values(got[:kept], exact, context, "").passes(context.tolerance_for):
+            name = next(
+                (key for key, value in context.attributes.items() if type(value) is int and value == len(got)), ""
+            )
+            target = f" to {name}" if name else ""
+            unit = "values" if got.ndim == 1 else "rows"
+            filling = "zeros" if filler == 0 else str(filler)
+            message = (
+                f"shape {got.shape}, expected {shape}: the first {kept} {unit} are right and the other "
+                f"{len(got) - kept} are {filling}, so the output is padded with {filling}{target}"
+            )
+            return Finding(Symptom.PADDED, message)
+    if exact.review is not None and len(got) > shortest + 1:  # no selection repeats itself, so the tail is padding
+        before = _values(got[:shortest], exact, context, "").finding
+        if before:
+            return Finding(before.symptom, f"{before.message}; the output is also padded from index {shortest} on")
+    return None

@@ -1,0 +1,82 @@
+"""Runs a case's reference in float64 and gives its outputs as numpy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..catalog.case import keywords_for
+from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway
+from ..worker.wire import Array
+from .problem import Problem, Tensors
+
+
+def widened(operands: Sequence[Array | None]) -> list[Any]:
+    """As float64 or int64 torch tensors, each a copy."""
+    import torch
+
+    return [None if array is None else torch.from_numpy(np.array(dtypes.widen(array))) for array in operands]
+
+
+def expected(problem: Problem, inputs: Tensors) -> list[Exact]:
+    operands = problem.operands(inputs)
+    outputs = _reference(problem, operands)
+    flushed = [_flushed(array) for array in operands]
+    if all(after is before for after, before in zip(flushed, operands)):
+        return outputs
+    return [_or_flushed(exact, other) for exact, other in zip(outputs, _reference(problem, flushed))]
+
+
+def _reference(problem: Problem, operands: Sequence[Array | None]) -> list[Exact]:
+    reference = problem.case.reference
+    returned = reference(*widened(operands), **keywords_for(reference, problem.variant, problem.dtype))
+    outputs = returned if isinstance(returned, (tuple, list)) else [returned]
+    return [as_numpy(output if isinstance(output, Exact) else Exact(output), problem.dtype) for output in outputs]
+
+
+def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
+    """With its dtype settled, and with its scales as arrays of the value's shape."""
+    value = np.asarray(exact.value)
+    if value.dtype.name not in ("float64", "int64", "bool"):
+        raise TypeError(f"a reference must return float64, int64 or bool, not {value.dtype.name}")
+    same_kind = (value.dtype.kind == "f") == dtypes.is_float(dtype_under_test) and value.dtype.kind != "b"
+    dtype = exact.dtype or (
+        dtype_under_test if same_kind else {"i": INDEX, "f": "float32", "b": "bool"}[value.dtype.kind]
+    )
+
+    def size(amounts: Any) -> Array:
+        # A scale that is not finite, such as inf * 0 in a masked row, must not excuse everything.
+        array = np.abs(np.asarray(amounts, np.float64))
+        return np.broadcast_to(np.where(np.isfinite(array), array, 0.0), value.shape)
+
+    leeway = [
+        Leeway(where, None if one.value is None else np.asarray(one.value), one.under, size(one.scale))
+        for one in exact.leeway
+        if (where := np.broadcast_to(np.asarray(one.where), value.shape)).any()
+    ]
+    if dtype in dtypes.INTEGERS:
+        wrapped = dtypes.widen(dtypes.cast(value, dtype))
+        if (overflows := wrapped != value).any():
+            leeway.append(Leeway(overflows, under=("onnx",)))  # ONNX does not define integer overflow
+        value = wrapped
+    return Exact(value, size(exact.scale), size(exact.stored), dtype, tuple(leeway), exact.review)
+
+
+def _flushed(array: Array | None) -> Array | None:
+    # Half-precision subnormals are normal numbers in the float32 registers that the CPU's flush mode acts on.
+    if array is None or array.dtype.name not in ("float32", "bfloat16", "float64"):
+        return array
+    values = dtypes.widen(array)
+    subnormal = (values != 0) & (np.abs(values) < dtypes.limits(array.dtype.name).smallest_normal)
+    return np.where(subnormal, np.copysign(0.0, values), values) if subnormal.any() else array
+
+
+def _or_flushed(exact: Exact, flushed: Exact) -> Exact:
+    if exact.value.shape != flushed.value.shape:
+        return exact
+    other = Leeway(exact.value != flushed.value, flushed.value, (FLUSH_TO_ZERO,), flushed.scale)
+    return replace(exact, leeway=(*exact.leeway, other))

@@ -1,0 +1,70 @@
+"""Expands cases, dtypes, backends and seeds into checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ..catalog.case import Case, Variant
+from ..inputs import InputClass
+from .targets import Target
+
+
+@dataclass(frozen=True)
+class Check:
+    case: Case
+    variant: Variant
+    input_class: InputClass
+    dtype: str
+    target: Target
+    seed: int = 0
+
+    @property
+    def inputs_name(self) -> str:
+        return inputs_name(self.variant, self.input_class)
+
+    @property
+    def id(self) -> str:
+        return f"{self.case.name}/{self.inputs_name}/{self.dtype}/{self.target.label}"
+
+
+def inputs_name(variant: Variant, input_class: InputClass) -> str:
+    return variant.name if input_class.name == variant.name else f"{variant.name}.{input_class.name}"
+
+
+def classes_of(variant: Variant, dtype: str) -> list[InputClass]:
+    return [input_class for input_class in variant.classes if dtype in input_class.dtypes]
+
+
+def graphs_of(case: Case, full: bool, dtypes: Sequence[str] = ()) -> Iterator[tuple[Variant, str]]:
+    """Each variant of the suite in each of its dtypes."""
+    for variant in case.variants:
+        for dtype in variant.dtypes if full or variant.quick else ():
+            if (not dtypes or dtype in dtypes) and classes_of(variant, dtype):
+                yield variant, dtype
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: Sequence[Target]
+    dtypes: Sequence[str] = ()
+    full: bool = False
+    seeds: Sequence[int] = (0,)
+    against: Target | None = None
+
+    def checks(self, cases: Iterable[Case]) -> Iterator[Check]:
+        """In an order that lets each backend build a graph once for all of its inputs."""
+        for case in cases:
+            for variant, dtype in graphs_of(case, self.full, self.dtypes):
+                if self.against and case.builder(self.against.format, variant) is None:
+                    continue
+                for target in self.targets:
+                    if target != self.against and self._builds(target, case, variant, dtype):
+                        for seed in self.seeds:
+                            for input_class in classes_of(variant, dtype):
+                                yield Check(case, variant, input_class, dtype, target, seed)
+
+    def _builds(self, target: Target, case: Case, variant: Variant, dtype: str) -> bool:
+        # A slow backend takes the full suite's extra variants in one dtype, unless the user names dtypes.
+        thinned = target.backend.slow and not self.dtypes and not variant.quick and dtype != variant.dtypes[0]
+        return not thinned and case.builder(target.format, variant) is not None

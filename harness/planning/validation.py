@@ -1,0 +1,72 @@
+"""Holds the names in configuration files against the catalogue."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .. import dtypes
+from ..catalog.discovery import Catalog
+from ..config import patterns
+from ..config.known_issues import KnownIssue
+from ..config.tolerances import Entry, Tolerances
+from ..errors import UsageError
+from . import targets
+
+USER_KERNEL = "user"
+"""The backend in the ids of `opdiff.check`."""
+
+
+def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
+    """Refuses a misspelt op, backend or option, and spells each backend as its label does."""
+
+    def backend(written: str, entry: Entry) -> str:
+        if patterns.is_glob(written) or written == USER_KERNEL:
+            return written
+        target = targets.parse(written, catalog, entry.where)
+        if written.count("=") > len(target.chosen):
+            raise UsageError(f"{entry.where}: {written} names a default; give {target.name}, then override the others")
+        return target.label
+
+    for entry in tolerances.entries:
+        for op in entry.op:
+            if not patterns.is_glob(op):
+                catalog.case(op, entry.where)
+    return Tolerances(replace(e, backend=tuple(backend(name, e) for name in e.backend)) for e in tolerances.entries)
+
+
+def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
+    """A note for each override that no check of the whole catalogue can match."""
+
+    def is_used(entry: Entry) -> bool:
+        names = replace(entry, backend=tuple(pattern.partition(":")[0] for pattern in entry.backend))
+        labels = [(name, backend.format) for name, backend in catalog.backends.items()] + [(USER_KERNEL, None)]
+        return any(
+            names.matches(case.name, name, dtype)
+            for case in catalog.cases.values()
+            for name, format_name in labels
+            if format_name is None or (format_name in case.formats and case.formats[format_name].builders)
+            for dtype in case.dtypes
+            if dtypes.is_float(dtype)
+        )
+
+    return [
+        f"{entry.where}: this override matches no check"
+        for entry in tolerances.entries
+        if entry.is_override and not is_used(entry)
+    ]
+
+
+def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
+    for issue in issues:
+        for pattern in issue.checks:
+            op, _, dtype, backend = pattern.split("/", 3)
+            for name in patterns.alternatives(op):
+                if not patterns.is_glob(name):
+                    catalog.case(name, issue.where)
+            for name in patterns.alternatives(dtype):
+                if not patterns.is_glob(name) and dtypes.parse(name, issue.where) != name:
+                    raise UsageError(f"{issue.where}: check ids spell {name} as {dtypes.parse(name)}")
+            for name in patterns.alternatives(backend):
+                if not patterns.is_glob(name):
+                    targets.parse(name, catalog, issue.where)

@@ -1,0 +1,80 @@
+"""The hooks that pytest loads in every project. They import nothing of the engine until a case file turns up."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..casefiles import is_case_file
+
+VERDICT = "opdiff_verdict"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    # Prefixed, since pytest refuses to start when a project's own conftest.py has an option of the same name.
+    add = parser.getgroup("opdiff").addoption
+    add("--opdiff-backend", action="append", default=[], metavar="BACKEND", help="repeatable (default: every CPU one)")
+    add("--opdiff-dtype", action="append", default=[], metavar="DTYPE", help="repeatable (default: all)")
+    add("--opdiff-suite", choices=("quick", "full"), default="quick")
+    add("--opdiff-seed", type=int, default=0, metavar="N")
+    add("--opdiff-against", metavar="BACKEND", help="compare with this backend instead of the reference")
+    add("--opdiff-require", action="append", default=[], metavar="BACKEND", help="fail if it cannot run here")
+    add("--opdiff-tolerances", action="append", default=[], type=Path, metavar="FILE")
+    add("--opdiff-known-issues", action="append", default=[], type=Path, metavar="FILE")
+    add("--opdiff-no-known-issues", action="store_true", help="let known issues fail")
+    add("--opdiff-timeout", type=float, default=120.0, metavar="S", help="for one build or run")
+    add("--opdiff-memory-limit", type=float, metavar="GB", help="how far a check may grow its worker")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Tally(), "opdiff-tally")
+
+
+def cases_folder(path: Path, root: Path) -> Path | None:
+    """The folder named `cases` that holds the file; those above the project do not count."""
+    return next((folder for folder in path.parents if folder.name == "cases" and folder not in root.parents), None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collect_file(
+    file_path: Path, parent: pytest.Collector
+) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+    collected = yield
+    folder = cases_folder(file_path, parent.config.rootpath)
+    if folder is None or not is_case_file(file_path):
+        return collected
+    from .items import CaseFile
+
+    # A file named on the command line would be imported as a test module as well.
+    return [*(c for c in collected if type(c) is not pytest.Module), CaseFile.from_parent(parent, path=file_path)]
+
+
+class Tally:
+    """Keeps a run in which no check was judged from being green. It reads reports, so it works under xdist too."""
+
+    def __init__(self) -> None:
+        self.verdicts: set[object] = set()
+        self.notes: dict[object, None] = {}
+        self.covered: dict[object, bool] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.verdicts |= {value for name, value in report.user_properties if name == VERDICT}
+        self.notes |= dict.fromkeys(getattr(report, "opdiff_notes", ()))
+        for stale_note, fails in getattr(report, "opdiff_covered", {}).items():
+            self.covered[stale_note] = self.covered.get(stale_note, False) or fails
+
+    @property
+    def nothing_judged(self) -> bool:
+        return bool(self.verdicts) and self.verdicts <= {"unsupported", "unavailable"}
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.nothing_judged and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for note in (*self.notes, *(note for note, fails in self.covered.items() if not fails)):
+            terminalreporter.write_line(f"opdiff: {note}", yellow=True)
+        if self.nothing_judged:
+            terminalreporter.write_line("opdiff: no check could be judged; see opdiff doctor", red=True)

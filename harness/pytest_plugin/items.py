@@ -1,0 +1,114 @@
+"""A case file and its checks as pytest nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..catalog.discovery import source_of
+from ..errors import UsageError
+from ..judging.judge import Judge
+from ..planning.plan import Check
+from ..planning.settings import Settings
+from ..reports import failures
+from ..reports.run import printable
+from ..running.process import Limits
+from ..running.runner import Runner
+from .hooks import VERDICT, cases_folder
+
+
+class Engine:
+    """What the checks of one pytest process share."""
+
+    def __init__(self, config: pytest.Config, folder: Path) -> None:
+        option = config.option
+        self.settings = settings = Settings(
+            backends=option.opdiff_backend,
+            dtypes=option.opdiff_dtype,
+            suite=option.opdiff_suite,
+            seeds=(option.opdiff_seed,),
+            against=option.opdiff_against,
+            require=option.opdiff_require,
+            tolerance_files=option.opdiff_tolerances,
+            known_issue_files=option.opdiff_known_issues,
+            use_known_issues=not option.opdiff_no_known_issues,
+            root=folder.parent,
+        )
+        self.judge = Judge(settings.tolerances, settings.known_issues, [target.name for target in settings.required])
+        self.notes = settings.notes()
+        self.runner = Runner(Limits(option.opdiff_timeout, option.opdiff_memory_limit), settings.plan.against)
+        config.add_cleanup(self.runner.close)
+
+
+class Engines:
+    """One for each project that has a `cases` folder in this run."""
+
+    def __init__(self) -> None:
+        self.by_folder: dict[Path, Engine] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CheckItem) and report.when == "call":
+            vars(report).update(opdiff_notes=item.engine.notes, opdiff_covered=item.covered)
+        return report
+
+
+def _engine(config: pytest.Config, path: Path) -> Engine:
+    engines = config.pluginmanager.get_plugin("opdiff-engines")
+    if not isinstance(engines, Engines):
+        engines = Engines()
+        config.pluginmanager.register(engines, "opdiff-engines")
+    folder = cases_folder(path, config.rootpath)
+    assert folder is not None
+    if folder not in engines.by_folder:
+        engines.by_folder[folder] = Engine(config, folder)
+    return engines.by_folder[folder]
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            engine = _engine(self.config, self.path)
+        except UsageError as error:
+            # Said once: the same typo would otherwise be reported for every file.
+            first = not self.session.shouldstop
+            self.session.shouldstop = f"opdiff: {printable(str(error))}"
+            if first:
+                raise self.CollectError(self.session.shouldstop) from None
+            return
+        cases = engine.settings.catalog.add(source_of(self.path))
+        for check in engine.settings.plan.checks(cases):
+            yield CheckItem.from_parent(self, name=check.id, check=check, engine=engine)
+
+
+class CheckItem(pytest.Item):
+    def __init__(self, *, check: Check, engine: Engine, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.check = check
+        self.engine = engine
+        self.covered: dict[str, bool] = {}
+
+    def runtest(self) -> None:
+        engine = self.engine
+        for reason in engine.runner.missing(engine.settings.required):
+            pytest.fail(printable(reason), pytrace=False)
+        result = engine.judge(engine.runner.trial(self.check))
+        self.covered = engine.judge.covering(result)
+        self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
+        self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]
+        if result.fails:
+            pytest.fail(failures.describe(result, engine.settings.rerun_options()), pytrace=False)
+        if result.known_issue:
+            pytest.xfail(printable(f"known issue {result.known_issue}"))
+        if result.verdict.skipped:
+            raise pytest.skip.Exception(printable(f"{result.verdict}: {result.message}"), _use_item_location=True)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return str(excinfo.value) if isinstance(excinfo.value, pytest.fail.Exception) else super().repr_failure(excinfo)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

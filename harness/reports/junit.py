@@ -1,0 +1,36 @@
+"""A run as JUnit XML, for CI servers."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ..verdicts import Verdict
+from . import failures
+from .files import replacing
+from .run import INTERRUPTED, NOTHING_JUDGED, Run, printable
+
+
+def write(run: Run, path: Path) -> None:
+    suite = Element("testsuite", name="opdiff")
+    for result in run.checks:
+        case = SubElement(suite, "testcase", classname=result.op, name=printable(result.id), time=str(result.seconds))
+        message = printable(f"{result.verdict}: {result.message}")
+        if result.fails:
+            tag = "failure" if result.verdict in (Verdict.MISMATCH, Verdict.FALLBACK) else "error"
+            SubElement(case, tag, type=result.verdict, message=message).text = failures.describe(result, run.rerun)
+        elif result.verdict is not Verdict.PASS:
+            known = printable(f"known issue {result.known_issue}: ") if result.known_issue else ""
+            SubElement(case, "skipped", message=known + message)
+    # A server that reads only this file must not show a cut or empty run as green.
+    about_run = {INTERRUPTED: ["the run was interrupted"], NOTHING_JUDGED: ["nothing was judged"]}
+    for problem in [*run.missing, *about_run.get(run.exit_status, [])]:
+        SubElement(SubElement(suite, "testcase", classname="opdiff", name="run"), "error", message=printable(problem))
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    root = Element("testsuites")
+    root.append(suite)
+    indent(root)
+    with replacing(path) as file:
+        file.write('<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, encoding="unicode") + "\n")

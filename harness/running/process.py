@@ -1,0 +1,200 @@
+"""A worker process as the parent sees it: started, asked under a deadline and a memory limit, and ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from ..verdicts import Verdict
+from ..worker import modules, wire
+from ..worker.backend import Runtime
+from ..worker.wire import Header, Tensor
+from .outcome import Failure
+
+GB = 1 << 30
+_POLL_MS = 20
+_LOG_BYTES = 1 << 16
+_START_SECONDS = 300.0
+_START_MEMORY = 8 * GB
+_QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE"}  # idle workers must not spin on the cores that others need
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 120.0
+    """For one build or one run."""
+    memory_gb: float | None = None
+    """How far one build and its runs may grow a worker; None leaves it to the backend and the size of the tensors."""
+
+
+class Worker:
+    def __init__(self, runtime: type[Runtime], limits: Limits) -> None:
+        self.runtime = runtime
+        self.limits = limits
+        self.versions: dict[str, str] = {}
+        self._scratch = tempfile.mkdtemp(prefix="opdiff-")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "opdiff.worker.serve"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+            env={**_QUIET_THREADS, **runtime.environment, **os.environ, "OPDIFF_SCRATCH": self._scratch},
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the whole group
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
+        os.set_blocking(self._requests, False)
+        self._usage = psutil.Process(self._process.pid)
+        self._log = bytearray()
+        self._drainer = threading.Thread(target=self._drain, daemon=True)
+        self._drainer.start()
+        self._deadline = self._next_look = 0.0
+        self._baseline, self._allowed = 0, _START_MEMORY
+        self._fresh_size = 0
+        self._ending = threading.Lock()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def bloated(self) -> bool:
+        """Compilers keep what they built; past this, a fresh worker is cheaper than the memory."""
+        return self._resident() > self._fresh_size + self.runtime.memory_gb * GB / 2
+
+    @property
+    def log(self) -> str:
+        """The end of what it printed since the last build began."""
+        return self._log.decode(errors="replace")
+
+    def start(self) -> None:
+        request = {"do": "start", "source": modules.source_of(self.runtime), "class": self.runtime.__name__}
+        self.versions = self._ask(request, (), _START_SECONDS, greet=True)[0]["versions"]
+        self._fresh_size = self._resident()
+
+    def begin_build(self, tensor_bytes: int) -> None:
+        self._log.clear()
+        self._baseline = self._resident()
+        gigabytes = self.limits.memory_gb
+        self._allowed = int(gigabytes * GB if gigabytes else self.runtime.memory_gb * GB + 32 * tensor_bytes)
+
+    def ask(self, request: Header, tensors: Sequence[Tensor] = ()) -> tuple[Header, list[Tensor]]:
+        return self._ask(request, tensors, self.limits.seconds)
+
+    def _ask(
+        self, request: Header, tensors: Sequence[Tensor], seconds: float, greet: bool = False
+    ) -> tuple[Header, list[Tensor]]:
+        step = request["do"]
+        self._deadline = time.monotonic() + seconds
+        self._next_look = time.monotonic() + _POLL_MS / 1000
+        try:
+            if greet:
+                self._skip_to_greeting()
+            wire.send(self._write, request, tensors)
+            reply, outputs = wire.receive(self._read_into)
+        except (EOFError, BrokenPipeError):
+            raise Failure(Verdict.CRASH, f"the worker {self._death()} during the {step}{self._last_words()}") from None
+        except TimeoutError:
+            self.kill()
+            raise Failure(Verdict.TIMEOUT, f"the {step} did not finish within {seconds:g} s") from None
+        except MemoryError:
+            self.kill()
+            message = f"ran out of memory: the {step} took more than the {self._allowed / GB:.2g} GB allowed"
+            raise Failure(Verdict.CRASH, message) from None
+        except (ValueError, KeyError, TypeError) as error:
+            self.kill()
+            raise Failure(Verdict.CRASH, f"the worker's reply to the {step} is garbled: {error}") from None
+        if "failure" in reply:
+            raise Failure(Verdict(reply["failure"]), reply["message"])
+        return reply, outputs
+
+    def _skip_to_greeting(self) -> None:
+        seen, byte = b"", bytearray(1)
+        while seen != wire.GREETING:
+            if not self._read_into(memoryview(byte)):
+                raise EOFError
+            seen = (seen + byte)[-len(wire.GREETING) :]
+
+    def _write(self, view: memoryview) -> int:
+        self._wait(self._requests, select.POLLOUT)
+        try:
+            return os.write(self._requests, view)
+        except BlockingIOError:
+            return 0
+
+    def _read_into(self, view: memoryview) -> int:
+        self._wait(self._replies, select.POLLIN)
+        return os.readv(self._replies, [view])
+
+    def _wait(self, descriptor: int, event: int) -> None:
+        watch = select.poll()
+        watch.register(descriptor, event)
+        while not watch.poll(_POLL_MS):
+            now = time.monotonic()
+            if not self.alive:  # a child of the worker may still hold the pipe open
+                raise EOFError
+            if now > self._deadline:
+                raise TimeoutError
+            with_children = now > self._next_look + 0.5  # finding them reads every process's entry
+            if with_children:
+                self._next_look = now
+            if self._resident(with_children) > self._baseline + self._allowed:
+                raise MemoryError
+
+    def _resident(self, with_children: bool = False) -> int:
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            total = self._usage.memory_info().rss
+            for child in self._usage.children(recursive=True) if with_children else ():
+                usage = child.memory_info()
+                total += usage.rss - getattr(usage, "shared", 0)
+        return total
+
+    def _drain(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as stream:
+            while chunk := stream.read(_LOG_BYTES):
+                self._log += chunk
+                del self._log[:-_LOG_BYTES]
+
+    def _death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        self.kill()
+        code = self._process.returncode
+        return f"exited with status {code}" if code >= 0 else f"died of {signal.strsignal(-code)} (signal {-code})"
+
+    def _last_words(self) -> str:
+        self._drainer.join(1)
+        before_stack = self.log.partition("Fatal Python error")[0].strip().splitlines()
+        return f"; it last printed: {before_stack[-1][-300:]}" if before_stack else ""
+
+    def kill(self) -> None:
+        """Ends the worker and whatever it started. Any thread may call it."""
+        with self._ending:
+            if self._scratch:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+                shutil.rmtree(self._scratch, ignore_errors=True)
+                self._scratch = ""
+
+    def close(self) -> None:
+        """Kills it and frees its pipes; only for the thread that asks it."""
+        self.kill()
+        for stream in (self._process.stdin, self._process.stdout):
+            assert stream
+            stream.close()

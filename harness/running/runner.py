@@ -1,0 +1,199 @@
+"""Feeds checks to the backends, all at once and ahead of the judge, and hands the outcomes back in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..catalog.exact import Exact
+from ..planning.expected import expected
+from ..planning.plan import Check
+from ..planning.problem import Problem, Tensors
+from ..planning.targets import Target
+from ..verdicts import Verdict
+from ..worker import modules
+from ..worker.backend import Unsupported
+from ..worker.wire import Tensor
+from .outcome import Failure, Outcome
+from .process import Limits
+from .session import Blueprint, Session
+
+_AHEAD_CHECKS = 3000
+_AHEAD_BYTES = 128 << 20
+
+
+@dataclass(eq=False)
+class Sample:
+    """One set of inputs. Every backend shares it, and so its reference runs once."""
+
+    problem: Problem
+    inputs: Tensors
+
+    @cached_property
+    def expected(self) -> list[Exact]:
+        return expected(self.problem, self.inputs)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A check that has run. `baseline` is the outcome on the backend that it is compared with, if any."""
+
+    check: Check
+    sample: Sample
+    outcome: Outcome
+    baseline: tuple[Target, Outcome] | None = None
+
+
+def blueprint_of(problem: Problem, format_name: str) -> Blueprint | Failure:
+    try:
+        if format_name == "onnx":
+            return Blueprint(problem.dtype, problem.specs, [Tensor.of_bytes(problem.onnx)])
+        builder = [problem.case.source, problem.case.name, problem.variant.name, format_name]
+        constants = [Tensor.of(array) for array in problem.constants.values()]
+        fields = {"builder": builder, "constants": list(problem.constants)}
+        return Blueprint(problem.dtype, problem.specs, constants, fields)
+    except Unsupported as error:
+        return Failure(Verdict.UNSUPPORTED, str(error))
+    except Exception as error:  # a case's code can raise anything
+        return Failure(Verdict.ERROR, f"the case's {format_name} builder failed: {modules.describe(error)}")
+
+
+class _Graph:
+    """What the checks of one variant and dtype share."""
+
+    def __init__(self, check: Check) -> None:
+        self.problem = Problem(check.case, check.variant, check.dtype)
+        self.blueprints: dict[str, Blueprint | Failure] = {}
+        self.samples: dict[tuple[str, int], Sample] = {}
+        self.baselines: dict[Sample, Future[Outcome]] = {}
+
+    def holds(self, check: Check) -> bool:
+        return check.variant is self.problem.variant and check.dtype == self.problem.dtype
+
+    def sample(self, check: Check) -> Sample:
+        key = (check.input_class.name, check.seed)
+        if key not in self.samples:
+            sample = Sample(self.problem, self.problem.inputs(check.input_class, check.seed))
+            if sum(map(_size, self.samples.values())) > _AHEAD_BYTES:
+                return sample  # too large to keep for the next backend
+            self.samples[key] = sample
+        return self.samples[key]
+
+    def blueprint(self, format_name: str) -> Blueprint | Failure:
+        if format_name not in self.blueprints:
+            self.blueprints[format_name] = blueprint_of(self.problem, format_name)
+        return self.blueprints[format_name]
+
+
+def _size(sample: Sample) -> int:
+    return 24 * sum(array.size for array in sample.inputs.values())  # with its exact value and scale
+
+
+@dataclass(frozen=True)
+class _Started:
+    check: Check
+    sample: Sample
+    outcome: Future[Outcome]
+    baseline: tuple[Target, Future[Outcome]] | None
+
+    @property
+    def done(self) -> bool:
+        return self.outcome.done() and (self.baseline is None or self.baseline[1].done())
+
+    def wait(self) -> Trial:
+        baseline = (self.baseline[0], self.baseline[1].result()) if self.baseline else None
+        return Trial(self.check, self.sample, self.outcome.result(), baseline)
+
+
+class Runner:
+    """Each backend has a session and a thread that waits on it. Use it in a `with` block, which ends the workers."""
+
+    def __init__(self, limits: Limits | None = None, against: Target | None = None) -> None:
+        self.limits = limits or Limits()
+        self.against = against
+        self._lanes: dict[tuple[str, bool], tuple[Session, ThreadPoolExecutor]] = {}
+        self._graph: _Graph | None = None
+        self._pending: deque[_Started] = deque()
+
+    def __enter__(self) -> Runner:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for session, thread in self._lanes.values():
+            thread.shutdown(wait=False, cancel_futures=True)
+            session.cancel()
+        for session, thread in self._lanes.values():
+            thread.shutdown()
+            session.close()
+        self._lanes.clear()
+
+    def _lane(self, target: Target) -> tuple[Session, ThreadPoolExecutor]:
+        key = (target.name, target == self.against)
+        if key not in self._lanes:
+            self._lanes[key] = (Session(target, self.limits), ThreadPoolExecutor(1, target.name))
+        return self._lanes[key]
+
+    def probe(self, target: Target) -> Future[Outcome]:
+        """Starts the backend in the background."""
+        session, thread = self._lane(target)
+        return thread.submit(session.probe)
+
+    def missing(self, required: Iterable[Target]) -> list[str]:
+        """Why each of these backends that cannot run cannot, whether or not a check uses it."""
+        failures = [(target, self.probe(target).result().failure) for target in required]
+        return [
+            f"{target.name} is required and cannot run: {failure.message}" for target, failure in failures if failure
+        ]
+
+    def _submit(self, target: Target, graph: _Graph, sample: Sample) -> Future[Outcome]:
+        session, thread = self._lane(target)
+        return thread.submit(session.run, target, graph.blueprint(target.format), list(sample.inputs.values()))
+
+    def _start(self, check: Check) -> _Started:
+        if self._graph is None or not self._graph.holds(check):
+            self._graph = _Graph(check)
+        graph = self._graph
+        try:
+            sample = graph.sample(check)
+        except Exception as error:  # a case's code can raise anything
+            failed: Future[Outcome] = Future()
+            message = f"the case's inputs could not be made: {modules.describe(error)}"
+            failed.set_result(Outcome(failure=Failure(Verdict.ERROR, message)))
+            return _Started(check, Sample(graph.problem, {}), failed, None)
+        baseline = None
+        if self.against:
+            future = graph.baselines.get(sample) or self._submit(self.against, graph, sample)
+            if sample in graph.samples.values():
+                graph.baselines[sample] = future
+            baseline = (self.against, future)
+        return _Started(check, sample, self._submit(check.target, graph, sample), baseline)
+
+    def trial(self, check: Check) -> Trial:
+        return self._start(check).wait()
+
+    def trials(self, checks: Iterable[Check]) -> Iterator[Trial]:
+        """A trial counts as pending until the caller asks for the next one."""
+        pending = self._pending
+        held = 0
+        for check in checks:
+            pending.append(self._start(check))
+            held += _size(pending[-1].sample)
+            while pending and (len(pending) > _AHEAD_CHECKS or held > _AHEAD_BYTES or pending[0].done):
+                yield pending[0].wait()
+                held -= _size(pending.popleft().sample)
+        while pending:
+            yield pending[0].wait()
+            pending.popleft()
+
+    def stop(self) -> list[Trial]:
+        """Ends the workers, and returns the pending trials that had already run."""
+        finished = [started.wait() for started in self._pending if started.done]
+        self._pending.clear()
+        self.close()
+        return finished

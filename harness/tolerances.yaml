@@ -1,0 +1,1 @@
+../tolerances.yaml

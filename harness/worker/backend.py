@@ -1,0 +1,158 @@
+"""The interface of a backend. The parent reads its class attributes; only a worker makes an instance."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any, ClassVar
+
+from .wire import Tensor
+
+
+class Unavailable(Exception):
+    """The backend cannot run here: no such device, or a runtime that does not load."""
+
+
+class Unsupported(Exception):
+    """The runtime says that it has no such op or dtype. Raise it only with the runtime's own words."""
+
+
+@contextmanager
+def unsupported_if(pattern: str) -> Iterator[None]:
+    """Turns an error that matches into `Unsupported`, with the line that matched; any other stays an error."""
+    try:
+        yield
+    except Exception as error:
+        for line in str(error).splitlines():
+            if re.search(pattern, line):
+                raise Unsupported(line.rpartition(": error: ")[2].strip()) from error
+        raise
+
+
+def scratch() -> str:
+    """A folder for temporary files. The parent removes it with the worker, also after a crash."""
+    return os.environ.get("OPDIFF_SCRATCH") or tempfile.gettempdir()
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An input of a model."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """What to build: `data` in the ONNX format or after a converter, and a Python builder in the other formats."""
+
+    dtype: str
+    inputs: Sequence[Spec]
+    data: bytes = b""
+    builder: Callable[..., Any] | None = None
+    operands: Sequence[Spec | Tensor | None] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def bind(self, library: Any, convert: Callable[[Tensor], Any]) -> Callable[..., tuple[Any, ...]]:
+        """The builder as a function of the inputs alone, with the constants converted once."""
+        builder = self.builder
+        assert builder is not None
+        fixed = [convert(operand) if isinstance(operand, Tensor) else None for operand in self.operands]
+        is_input = [isinstance(operand, Spec) for operand in self.operands]
+        attributes = dict(self.attributes)
+
+        def function(*inputs: Any) -> tuple[Any, ...]:
+            feed = iter(inputs)
+            outputs = builder(library, *[next(feed) if fed else c for fed, c in zip(is_input, fixed)], **attributes)
+            return tuple(outputs) if isinstance(outputs, (tuple, list)) else (outputs,)
+
+        return function
+
+
+@dataclass(frozen=True)
+class Node:
+    """One node as it really ran. `precision` is the float type that its kernel was given, if it does arithmetic."""
+
+    name: str
+    op: str
+    device: str
+    precision: str = ""
+    fallback: bool = False
+
+
+_WIDEST_FIRST = ("float64", "float32", "float16", "bfloat16")
+
+
+def narrowest_float(dtypes: Sequence[str]) -> str:
+    return next((name for name in reversed(_WIDEST_FIRST) if name in dtypes), "")
+
+
+class Program:
+    """A built model."""
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        raise NotImplementedError
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        """What really ran. Asked once, after the first run, with that run's inputs."""
+        return []
+
+
+class Runtime:
+    """Something that lives in a worker. Its constructor imports the runtime."""
+
+    distributions: ClassVar[tuple[str, ...]] = ()
+    """The packages whose versions each result records."""
+    environment: ClassVar[Mapping[str, str]] = {}
+    """Set before the worker starts."""
+    memory_gb: ClassVar[float] = 1.0
+    """How far one build and its runs may grow the worker, beyond what the tensors account for."""
+
+    def versions(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name in self.distributions:
+            for distribution in metadata.distributions(name=name):
+                found.setdefault(name, distribution.version)
+        return found
+
+
+class Converter(Runtime):
+    """Turns a builder into the bytes that a backend loads, in a worker of its own."""
+
+    def convert(self, model: Model, options: Mapping[str, str]) -> bytes:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Option:
+    """A backend option. Without `choices` it takes any text."""
+
+    default: str
+    choices: tuple[str, ...] = ()
+    help: str = ""
+
+
+class Backend(Runtime):
+    name: ClassVar[str]
+    format: ClassVar[str]
+    install: ClassVar[str] = ""
+    """The command that installs the runtime."""
+    options: ClassVar[Mapping[str, Option]] = {}
+    by_default: ClassVar[tuple[str, ...]] = ("",)
+    """The option sets that run when the user names no backend; none for a backend that needs special hardware."""
+    slow: ClassVar[bool] = False
+    """Builds take seconds: it is not part of the quick suite unless it is named."""
+    flushes_subnormals: ClassVar[bool] = False
+    """The runtime runs with the CPU's denormals-are-zero mode on."""
+    converter: ClassVar[type[Converter] | None] = None
+    rank: ClassVar[int] = 100
+    """Its place in listings."""
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        raise NotImplementedError

@@ -1,0 +1,118 @@
+"""A worker's life: load one runtime, then answer the parent's requests until it goes away."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import select
+import signal
+import threading
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from . import modules, wire
+from .backend import Model, Program, Spec, Unavailable, Unsupported
+from .wire import Header, Tensor
+
+Reply = tuple[Header, Sequence[Tensor]]
+
+
+class Server:
+    """One method for each kind of request."""
+
+    def __init__(self) -> None:
+        self.runtime: Any = None
+        self.program: Program | None = None
+        self.described = False
+
+    def start(self, request: Header, tensors: list[Tensor]) -> Reply:
+        runtime_class = getattr(modules.load(request["source"]), request["class"])
+        try:
+            self.runtime = runtime_class()
+        except ModuleNotFoundError as error:
+            raise Unavailable(f"{error.name or error} is not installed") from error
+        except (ImportError, OSError) as error:
+            raise Unavailable(f"the runtime does not load: {error}") from error
+        return {"versions": self.runtime.versions()}, ()
+
+    def convert(self, request: Header, tensors: list[Tensor]) -> Reply:
+        return {}, [Tensor.of_bytes(self.runtime.convert(_model(request, tensors), request["options"]))]
+
+    def build(self, request: Header, tensors: list[Tensor]) -> Reply:
+        self.program, self.described = None, False
+        self.program = self.runtime.build(_model(request, tensors), request["options"])
+        return {}, ()
+
+    def run(self, request: Header, tensors: list[Tensor]) -> Reply:
+        assert self.program is not None
+        outputs = self.program.run(tensors)
+        if not all(isinstance(output, Tensor) for output in outputs):
+            raise TypeError("Program.run must return a list of Tensor")
+        if self.described:
+            return {}, outputs
+        nodes = [asdict(node) for node in self.program.nodes(tensors)]
+        self.described = True
+        return {"nodes": nodes}, outputs
+
+
+def _model(request: Header, tensors: list[Tensor]) -> Model:
+    specs = {name: Spec(name, dtype, tuple(shape)) for name, dtype, shape in request["inputs"]}
+    model = Model(request["dtype"], list(specs.values()))
+    if "builder" not in request:
+        return replace(model, data=tensors[0].array.tobytes())
+
+    # Only the formats that are Python functions need opdiff's cases in the worker.
+    from ..catalog.case import Case, keywords_for
+
+    source, op, variant_name, format_name = request["builder"]
+    case = next(c for c in vars(modules.load(source)).values() if isinstance(c, Case) and c.name == op)
+    variant = case.variant(variant_name)
+    builder = case.builder(format_name, variant)
+    assert builder is not None
+    given: dict[str, Spec | Tensor] = {**specs, **dict(zip(request["constants"], tensors))}
+    operands = [given.get(name) for name in variant.operands]
+    return replace(model, builder=builder, operands=operands, attributes=keywords_for(builder, variant, model.dtype))
+
+
+def _die_with_parent(requests: int) -> None:
+    """A worker that hangs never reads the end of its requests, so a thread watches for it."""
+    watch = select.poll()
+    watch.register(requests, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+    watch.poll()
+    if os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # and its compilers with it
+    os._exit(1)
+
+
+def main() -> None:
+    # Native code prints to descriptor 1 and may read 0, so the messages move to descriptors of their own.
+    requests, replies = open(os.dup(0), "rb", buffering=0), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable(all_threads=False)
+    threading.Thread(target=_die_with_parent, args=(requests.fileno(),), daemon=True).start()
+    replies.write(wire.GREETING)
+    server = Server()
+    while True:
+        try:
+            request, tensors = wire.receive(requests.readinto)
+        except EOFError:
+            os._exit(0)
+        try:
+            reply, outputs = getattr(server, request["do"])(request, tensors)
+        except Unavailable as error:
+            reply, outputs = {"failure": "unavailable", "message": str(error)}, ()
+        except Unsupported as error:
+            reply, outputs = {"failure": "unsupported", "message": str(error)}, ()
+        except MemoryError as error:
+            reply, outputs = {"failure": "crash", "message": f"ran out of memory: {modules.describe(error)}"}, ()
+        except Exception as error:  # the worker's border
+            traceback.print_exc()
+            reply, outputs = {"failure": "error", "message": modules.describe(error)}, ()
+        wire.send(replies.write, reply, outputs)
+
+
+if __name__ == "__main__":
+    main()

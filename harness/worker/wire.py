@@ -1,0 +1,79 @@
+"""Messages between the parent and a worker: a JSON header, then raw tensor buffers. Nothing is pickled."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+Header: TypeAlias = dict[str, Any]
+
+GREETING = b"\n\x00opdiff worker 1\x00\n"
+"""Starts the worker's stream. Whatever comes before it, such as a login banner, is not ours."""
+
+_LENGTH = struct.Struct("<I")
+_MAX_HEADER = 256 << 20
+# Plain numpy has no such dtypes, so they travel as their bits.
+BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+_PLAIN = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))}
+_PLAIN |= {"float16", "float32", "float64"}
+
+
+def storage(dtype: str) -> str:
+    """The numpy dtype that holds a tensor of this dtype."""
+    if dtype not in _PLAIN and dtype not in BITS:
+        raise ValueError(f"a tensor of dtype {dtype} cannot be sent")
+    return BITS.get(dtype, dtype)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dtype: str
+    array: Array
+
+    @classmethod
+    def of(cls, values: Any) -> Tensor:
+        array = np.asarray(values)
+        name = array.dtype.name
+        return cls(name, array.view(storage(name)))
+
+    @classmethod
+    def of_bytes(cls, data: bytes) -> Tensor:
+        return cls("uint8", np.frombuffer(data, np.uint8))
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def send(write: Callable[[memoryview], int | None], header: Header, tensors: Sequence[Tensor] = ()) -> None:
+    text = json.dumps({**header, "tensors": [[tensor.dtype, tensor.array.shape] for tensor in tensors]}).encode()
+    for view in (memoryview(_LENGTH.pack(len(text)) + text), *(_bytes_of(tensor.array) for tensor in tensors)):
+        while view.nbytes:
+            view = view[write(view) or 0 :]
+
+
+def receive(read_into: Callable[[memoryview], int | None]) -> tuple[Header, list[Tensor]]:
+    """Raises EOFError when the stream ends, and ValueError when it does not hold a message."""
+
+    def read(shape: Any, dtype: str) -> Array:
+        array = np.empty(shape, dtype)
+        view = _bytes_of(array)
+        while view.nbytes:
+            count = read_into(view)
+            if not count:
+                raise EOFError
+            view = view[count:]
+        return array
+
+    (length,) = _LENGTH.unpack(read(_LENGTH.size, "uint8").data)
+    if length > _MAX_HEADER:
+        raise ValueError("the stream does not hold a message")
+    header = json.loads(read(length, "uint8").tobytes())
+    return header, [Tensor(dtype, read(shape, storage(dtype))) for dtype, shape in header.pop("tensors")]

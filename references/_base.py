@@ -1,0 +1,46 @@
+"""What all references share. torch loads on first use, so that importing a case imports no runtime."""
+
+from __future__ import annotations
+
+import math
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from opdiff import Leeway, dtypes
+
+__all__ = ["Tensor", "exp_underflow", "finite", "growth", "repeats", "torch"]
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+else:
+
+    class _Torch:
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("__"):
+                raise AttributeError(name)
+            return getattr(import_module("torch"), name)
+
+    torch, Tensor = _Torch(), Any
+
+
+def growth(terms: int) -> float:
+    """How the error of a sum grows with its length, beside its largest partial sum: roundings add up like a walk."""
+    return math.sqrt(terms) / 8
+
+
+def repeats(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """More growth for the terms that equal another: they all round the same way, so their errors add up in full."""
+    ends = tuple(range(-len(dims), 0))
+    rows = x.movedim(dims, ends).flatten(ends[0])
+    return (rows.sort().values.diff() == 0).sum(-1).reshape(x.sum(dims, keepdim=True).shape).double() / 128
+
+
+def finite(x: Tensor) -> Tensor:
+    """The magnitudes, with 0 for NaN and infinities, which would otherwise spread through a scale."""
+    return x.abs().nan_to_num(0.0, 0.0)
+
+
+def exp_underflow(power: Tensor, dtype: str) -> Leeway:
+    """Vector kernels compute exp as 2^n times a polynomial, and give 0 when 2^n is the last normal power or below."""
+    return Leeway(power < 2 * dtypes.limits("float64" if dtype == "float64" else "float32").smallest_normal, 0.0)

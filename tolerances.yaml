@@ -1,0 +1,39 @@
+# An element passes if  |got - exact| <= atol + rtol * |exact| + stol * scale.
+# docs/tolerances.md explains the rule. A failure is never cured by loosening a number: find its cause.
+
+dtypes:
+  # atol: results below the smallest normal number may be flushed; float16 keeps its subnormals, so one of those.
+  # rtol: one ulp of the dtype.
+  # stol: 16 ulps of the type that sums are accumulated in, which is float32 for the half types.
+  float32:  {atol: 1.2e-38, rtol: 1.2e-7, stol: 1.9e-6}
+  float16:  {atol: 6.0e-8, rtol: 9.8e-4, stol: 1.9e-6}
+  bfloat16: {atol: 1.2e-38, rtol: 7.8e-3, stol: 1.9e-6}
+  float64:  {atol: 2.3e-308, rtol: 2.3e-16, stol: 3.6e-15}
+
+# Later entries win. op, backend and dtype each take a name, a list or a glob.
+overrides:
+  - op: attention
+    backend: [onnxruntime, openvino]
+    dtype: float16
+    stol: 9.8e-4
+    reason: ONNX defines Attention's scale, scores and softmax in the input's type.
+  - op: attention
+    backend: openvino
+    dtype: bfloat16
+    stol: 2.0e-3
+    reason: OpenVINO rounds Attention's scale to bfloat16, as ONNX's definition does, and runs the rest in float32.
+  - op: [gelu, softmax]
+    backend: [tensorflow, xla, litert]
+    dtype: float16
+    stol: 9.8e-4
+    reason: TensorFlow makes these ops of several steps and rounds each to float16; XLA and LiteRT inherit the steps.
+  - op: [gelu, softmax]
+    backend: [tensorflow, xla]
+    dtype: bfloat16
+    stol: 7.8e-3
+    reason: The same steps, each rounded to bfloat16.
+  - op: softmax
+    backend: litert
+    dtype: float16
+    atol: 6.2e-5
+    reason: XNNPACK's float16 exp returns 0 below the smallest normal float16 (its denorm_cutoff).
