@@ -1,0 +1,81 @@
+"""The references against implementations that share no code with them."""
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+
+from opdiff.judging.judge import Judge
+from opdiff.planning.plan import Check, classes_of
+from opdiff.planning.settings import Settings
+from opdiff.references import activations, suppression
+from opdiff.running.runner import Runner
+
+SETTINGS = Settings(backends=["tensorflow"])
+TENSORFLOW = SETTINGS.plan.targets[0]
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner() as runner:
+        yield runner
+
+
+@pytest.mark.parametrize("op", ["gelu", "softmax", "layer_norm", "rms_norm", "matmul", "attention"])
+def test_tensorflows_kernels_agree(op, runner):
+    case = SETTINGS.catalog.cases[op]
+    dtype = "float32" if op == "gelu" else "float64"  # TensorFlow's gelu has float32 constants in every dtype
+    checks = [
+        Check(case, variant, input_class, dtype, TENSORFLOW)
+        for variant in case.variants
+        for input_class in classes_of(variant, dtype)
+    ]
+    results = list(map(Judge(SETTINGS.tolerances), runner.trials(checks)))
+    assert results
+    assert [(result.id, result.message) for result in results if result.verdict != "pass"] == []
+
+
+def test_nms_selects_what_tensorflow_selects(runner):
+    checks = Settings(backends=["tensorflow"], dtypes=["float32"], suite="full").select(["nms"])
+    assert len(checks) > 30
+    for trial in runner.trials(checks):
+        assert trial.outcome.outputs[0].tolist() == trial.sample.expected[0].value.tolist(), trial.check.id
+
+
+def tanh_gelu(x):
+    return x * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (x + mpmath.mpf("0.044715") * x**3))) / 2
+
+
+@pytest.mark.parametrize(("approximate", "exact"), [("none", lambda x: x * mpmath.ncdf(x)), ("tanh", tanh_gelu)])
+def test_gelu_is_exact_even_in_its_tail(approximate, exact):
+    x = np.concatenate([np.linspace(-12, 12, 97), [1e-30, -1e-30]])
+    with mpmath.workdps(120):
+        wanted = [float(exact(mpmath.mpf(value))) for value in x]
+    np.testing.assert_allclose(activations.gelu(torch.tensor(x), approximate).value, wanted, rtol=1e-12)
+
+
+BOXES = torch.tensor([[0, 0, 2, 2], [0, 0, 2, 2], [0, 0, 2, 1], [5, 5, 6, 6], [8, 8, 9, 9]], dtype=torch.float64)
+SCORES = torch.tensor([0.9, 0.9, 0.8, 0.7, 0.0], dtype=torch.float64)
+
+
+@pytest.mark.parametrize(
+    ("kept", "limit", "allowed"),
+    [
+        ([0, 2, 3], 5, True),
+        ([1, 2, 3], 5, True),  # the other of two equal scores
+        ([1, 2], 2, True),
+        ([0, 3], 2, False),  # passes over a better box
+        ([0, 2], 5, False),  # stops early
+        ([0, 3], 5, False),  # drops an overlap of exactly one half
+        ([0, 1, 2, 3], 5, False),
+        ([2, 0, 3], 5, False),
+        ([0, 2, 3, 4], 5, False),  # a score at the threshold
+        ([0, 2, 3, 3], 5, False),
+        ([0, 2, -2], 5, False),
+        ([0, 2, 3], 2, False),
+        ([], 5, False),
+    ],
+)
+def test_nms_is_judged_by_meaning(kept, limit, allowed):
+    review = suppression.nms(BOXES, SCORES, limit, 0.5, 0.0).review(np.array(kept, "int64"), "tensorflow")
+    assert (not isinstance(review, str) and (review.got == review.exact).all()) == allowed
