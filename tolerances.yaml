@@ -12,22 +12,33 @@ dtypes:
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob.
 overrides:
-  - op: attention
+  - op: [abs, cast, cast_pair, clip, floor, gather, hardmax, max, max_pool, min, neg, pad, reduce_max, reduce_min, relu,
+         round, top_k, where]
+    rtol: 0
+    reason: Tighter. These ops choose or round values and compute none, so one answer is right and a neighbour is not.
+
+  - op: [attention, attention_kv_cache]
     backend: [onnxruntime, openvino]
     dtype: float16
     stol: 9.8e-4
     reason: ONNX defines Attention's scale, scores and softmax in the input's type.
-  - op: attention
+  - op: [attention, attention_kv_cache]
     backend: openvino
     dtype: bfloat16
     stol: 2.0e-3
     reason: OpenVINO rounds Attention's scale to bfloat16, as ONNX's definition does, and runs the rest in float32.
-  - op: [gelu, softmax]
+  - op: attention
+    backend: onnxruntime
+    dtype: float64
+    stol: 1.2e-7
+    reason: ONNX defines Attention's scale, and its square root, in float32.
+
+  - op: &stepwise [acosh, asinh, atanh, elu, gelu, log_softmax, reduce_log_sum_exp, sigmoid, silu, softmax, softplus, swiglu]
     backend: [tensorflow, xla, litert]
     dtype: float16
     stol: 9.8e-4
     reason: TensorFlow makes these ops of several steps and rounds each to float16; XLA and LiteRT inherit the steps.
-  - op: [gelu, softmax]
+  - op: *stepwise
     backend: [tensorflow, xla]
     dtype: bfloat16
     stol: 7.8e-3
@@ -36,4 +47,15 @@ overrides:
     backend: litert
     dtype: float16
     atol: 6.2e-5
-    reason: XNNPACK's float16 exp returns 0 below the smallest normal float16 (its denorm_cutoff).
+    reason: XNNPACK's float16 exp returns 0 below the smallest normal float16.
+
+  - op: batch_norm
+    backend: openvino
+    dtype: float16
+    stol: 3.9e-3
+    reason: OpenVINO folds the statistics into one gain and one shift, and computes those in the model's type.
+  - op: batch_norm
+    backend: openvino
+    dtype: bfloat16
+    stol: 3.1e-2
+    reason: The same folding, in bfloat16.

@@ -28,6 +28,10 @@ def some_keys(draw: Draw, empty_rows: int = 0) -> Value:
     return mask
 
 
+def first_key_and_some(draw: Draw) -> Value:
+    return some_keys(draw) | (np.arange(draw.shape[-1]) == 0)
+
+
 def padding_bias(draw: Draw) -> Value:
     return np.where(some_keys(draw), draw.normal(), -math.inf)
 

@@ -7,13 +7,29 @@ from collections.abc import Callable
 from opdiff import Library, Value, Variant, dtypes, inputs
 from opdiff.inputs import tensor
 
+FLOATS_AND_INTEGERS = (*dtypes.ALL_FLOATS, "int8", "uint8", "int32", "int64")
+EVERY_CLASS = (*inputs.EVERY_FLOAT, *inputs.INTEGER)
+
 
 def elementwise() -> list[Variant]:
     """The shapes for an op on one tensor. 1041 elements leave a tail after any vector width."""
     return [
         Variant("3x347", x=tensor(3, 347)),
         Variant("every-value", x=tensor(2**16)).on(inputs.every_value).only(*dtypes.HALVES).full(),
+        Variant("one", x=tensor(1)).on(inputs.normal, inputs.wide).only("float32").full(),
+        Variant("empty", x=tensor(0, 3)).on(inputs.normal).only("float32").full(),
     ]
+
+
+def quick_first(*variants: Variant) -> list[Variant]:
+    """The first for the quick suite, and the others for the full one."""
+    return [variants[0], *(variant.full() for variant in variants[1:])]
+
+
+def channels_last(tf: Library, function: Callable[[Value], Value], x: Value) -> Value:
+    """Applies a TensorFlow op, whose CPU kernels want [batch, ..., channels], to [batch, channels, ...]."""
+    rank = len(x.shape)
+    return tf.transpose(function(tf.transpose(x, [0, *range(2, rank), 1])), [0, rank - 1, *range(1, rank - 1)])
 
 
 def in_float32(tf: Library, function: Callable[..., Value], *tensors: Value) -> Value:
@@ -36,3 +52,28 @@ def running_sum(torch: Library, terms: Value, dim: int, dtype: str) -> Value:
     for term in terms.unbind(dim):
         total = (total + term).to(narrow).double()
     return total
+
+
+def _near_steps(draw: inputs.Draw) -> Value:
+    """Whole and half numbers and their neighbours, up to where every value of the dtype is whole."""
+    eps = dtypes.limits(draw.dtype).eps
+    steps = (2 * draw.log_uniform(0.3, 4 / eps)).round() / 2
+    return steps * (1 + draw.rng.integers(-1, 2, draw.shape) * eps * 0.6)
+
+
+NEAR_STEPS = inputs.InputClass("near-steps", _near_steps)
+
+
+def with_changed(reference: Callable[..., Value], **changes: Value) -> Callable[..., Value]:
+    """A fault: the op, right but for some attributes."""
+
+    def fault(torch: Library, *tensors: Value, **attributes: Value) -> Value:
+        outputs = reference(*tensors, **{**attributes, **changes})
+        return [output.value for output in outputs] if isinstance(outputs, tuple) else outputs.value
+
+    return fault
+
+
+def overflowing(torch: Library, mean: Value, terms: int, dtype: str) -> Value:
+    """For faults: a mean whose sum was held in the dtype."""
+    return torch.where(rounded(torch, mean * terms, dtype).isinf(), mean * torch.inf, mean)

@@ -2,8 +2,8 @@
 
 import math
 
-from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._attention import CLASSES, attend, padding_bias, some_keys
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff.cases._attention import CLASSES, attend, first_key_and_some, padding_bias, some_keys
 from opdiff.inputs import ABSENT, Operand, tensor
 from opdiff.references import attention as reference
 
@@ -16,8 +16,9 @@ def variant(
     mask: Operand = ABSENT,
     is_causal: bool = False,
     scale: float | None = None,
+    dim: int = 24,
 ) -> Variant:
-    q, kv = tensor(2, 4, queries, 16), tensor(2, kv_heads, keys, 16)
+    q, kv = tensor(2, 4, queries, dim), tensor(2, kv_heads, keys, dim)
     return Variant(name, q=q, k=kv, v=kv, mask=mask, is_causal=is_causal, scale=scale)
 
 
@@ -30,12 +31,20 @@ attention = Case(
             *CLASSES, inputs.normal.but("empty-rows", mask=lambda draw: some_keys(draw, empty_rows=2))
         ),
         variant("grouped-query", 9, 9, kv_heads=2, is_causal=True, scale=0.1),
-        variant("decode", 1, 259, kv_heads=1),
+        variant("decode", 1, 259, kv_heads=1, dim=64),
         variant("additive-mask", 9, 19, mask=tensor(2, 1, 9, 19, fill=padding_bias)).full(),
         variant("causal-wide", 5, 19, is_causal=True).full(),
+        # torch does not take a mask beside is_causal.
+        variant(
+            "causal-masked", 19, 19, mask=tensor(2, 1, 19, 19, fill=first_key_and_some, dtype="bool"), is_causal=True
+        )
+        .only("float32")
+        .without("torch")
+        .full(),
         variant("long", 3, 2053).full(),
     ],
     CLASSES,
+    dtypes.ALL_FLOATS,
 )
 
 
@@ -64,8 +73,9 @@ def scale_not_rooted(torch: Library, q: Value, k: Value, v: Value, mask: Value, 
 def causal_mask_off_by_one(
     torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None
 ) -> Value:
-    one_ahead = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(1)
-    return in_torch(torch, q, k, v, one_ahead if is_causal else mask, False, scale)
+    if is_causal:
+        mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(1) & (True if mask is None else mask)
+    return in_torch(torch, q, k, v, mask, False, scale)
 
 
 @attention.fault

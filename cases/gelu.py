@@ -10,6 +10,7 @@ gelu = Case(
     activations.gelu,
     [*elementwise(), Variant("12x12x96x96", x=tensor(12, 12, 96, 96)).on(inputs.normal).only(*dtypes.FLOATS).full()],
     inputs.EVERY_FLOAT,
+    dtypes.ALL_FLOATS,
     approximate={"erf": "none", "tanh": "tanh"},
 )
 

@@ -1,6 +1,6 @@
 """Layer normalization over the last axis."""
 
-from opdiff import Case, Library, Value, Variant, inputs
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._shared import in_float32, rounded
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
@@ -20,6 +20,7 @@ layer_norm = Case(
         variant("one", 5, 1, eps=1e-5).on(inputs.normal, inputs.tiny).full(),
     ],
     (*inputs.ORDINARY, inputs.large, inputs.zeros, inputs.subnormal, *inputs.SPECIAL),
+    dtypes.ALL_FLOATS,
 )
 
 

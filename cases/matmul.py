@@ -1,6 +1,6 @@
 """Matrix multiplication, with broadcast batches."""
 
-from opdiff import Case, Library, Value, Variant, inputs
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._shared import rounded, running_sum
 from opdiff.inputs import constant, tensor
 from opdiff.references import linear
@@ -9,7 +9,7 @@ matmul = Case(
     "matmul",
     linear.matmul,
     [
-        Variant("odd", a=tensor(7, 67), b=tensor(67, 19)),
+        Variant("batched", a=tensor(2, 7, 67), b=tensor(2, 67, 19)),
         Variant("long", a=tensor(3, 4099), b=constant(4099, 5)),
         Variant("broadcast", a=tensor(2, 1, 9, 9), b=tensor(3, 9, 9)).full(),
         Variant("one-row", a=tensor(1, 257), b=tensor(257, 33)).full(),
@@ -24,7 +24,10 @@ matmul = Case(
         inputs.InputClass("positive", inputs.uniform(0, 1)),
         *(one.first_only() for one in (inputs.offset, inputs.wide, inputs.large)),
         *inputs.SPECIAL,
+        inputs.small_integers,
+        inputs.past_2_31,
     ),
+    (*dtypes.ALL_FLOATS, "int32", "int64"),
 )
 
 matmul.torch(lambda torch, a, b: torch.matmul(a, b))

@@ -1,6 +1,7 @@
 """Root-mean-square normalization over the last axis."""
 
-from opdiff import Case, Library, Value, Variant, inputs
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff.cases._norms import stash_type
 from opdiff.cases._shared import in_float32, rounded
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
@@ -14,6 +15,7 @@ rms_norm = Case(
         Variant("one", x=tensor(5, 1), weight=constant(1), eps=1e-6).full(),
     ],
     (*inputs.ORDINARY, inputs.large, inputs.zeros, inputs.subnormal, *inputs.SPECIAL),
+    dtypes.ALL_FLOATS,
 )
 
 
@@ -24,7 +26,7 @@ def in_torch(torch: Library, x: Value, weight: Value, eps: float) -> Value:
 
 @rms_norm.onnx
 def in_onnx(op: Library, x: Value, weight: Value, eps: float) -> Value:
-    return op.RMSNormalization(x, weight, epsilon=eps)
+    return op.RMSNormalization(x, weight, epsilon=eps, stash_type=stash_type(x))
 
 
 @rms_norm.tensorflow

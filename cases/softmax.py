@@ -1,6 +1,6 @@
 """Softmax along one axis."""
 
-from opdiff import Case, Library, Value, Variant, inputs
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._shared import rounded, running_sum
 from opdiff.inputs import tensor
 from opdiff.references import softmaxes
@@ -16,6 +16,7 @@ softmax = Case(
         Variant("empty", x=tensor(0, 5), dim=-1).on(inputs.normal).full(),
     ],
     (*inputs.EVERY_FLOAT, inputs.negative),
+    dtypes.ALL_FLOATS,
 )
 
 

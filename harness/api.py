@@ -14,11 +14,12 @@ import numpy as np
 
 from . import dtypes
 from .backends.torch import from_torch, to_torch
+from .catalog.case import attributes_in
 from .catalog.exact import Exact
 from .config import project
 from .config import tolerances as tolerance_files
 from .config.tolerances import Tolerance, Tolerances
-from .errors import UsageError
+from .errors import UsageError, unknown
 from .judging.assessment import assess
 from .judging.judge import Judge
 from .judging.outputs import Comparison, Context, Finding, compare_one
@@ -43,7 +44,7 @@ _LARGEST_GUESSED_SCALE = 4.0
 def _array(tensor: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
-        return dtypes.from_wire(from_torch(tensor))
+        tensor = tensor.detach().numpy(force=True) if tensor.is_complex() else dtypes.from_wire(from_torch(tensor))
     array = np.asarray(tensor)
     if not (array.dtype.kind in "biu" or array.dtype.name in dtypes.ALL_FLOATS):
         raise TypeError(f"cannot compare a {type(tensor).__name__} of dtype {array.dtype}")
@@ -71,17 +72,25 @@ def _guessed_scale(expected: Array) -> Array:
 
 
 def _is_group(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and any(getattr(item, "ndim", 0) or _is_group(item) for item in value)
+    """A list of tensors, as opposed to a tensor written as a list of numbers."""
+    return isinstance(value, (list, tuple)) and any(
+        item is None or hasattr(item, "dtype") or isinstance(item, Mapping) or _is_group(item) for item in value
+    )
 
 
 def _compare(actual: Any, expected: Any, scale: Any, context: Context, path: str = "") -> list[Comparison]:
     label = f"{path}: " if path else ""
+    keys: Sequence[Any] = ()
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
-        keys: Sequence[Any] = list(expected)
+        keys = list(expected)
         problem = f"outputs {list(actual)}, expected {keys}" if actual.keys() != expected.keys() else ""
-    elif _is_group(actual) or _is_group(expected):
+    elif all(isinstance(side, (list, tuple)) for side in (actual, expected)) and any(
+        map(_is_group, (actual, expected))
+    ):
         keys = range(len(expected))
         problem = f"{len(actual)} outputs, expected {len(expected)}" if len(actual) != len(expected) else ""
+    elif any(side is None or isinstance(side, Mapping) or _is_group(side) for side in (actual, expected)):
+        problem = "" if actual is expected else f"a {type(actual).__name__}, expected a {type(expected).__name__}"
     else:
         got, wanted = _array(actual), _array(expected)
         both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
@@ -90,8 +99,9 @@ def _compare(actual: Any, expected: Any, scale: Any, context: Context, path: str
         dtype = got.dtype.name if is_wider or untyped else wanted.dtype.name
         value = dtypes.widen(wanted)
         sizes = _guessed_scale(value) if scale is None else np.abs(dtypes.widen(_array(scale)))
-        if not np.isfinite(sizes).all():
-            raise UsageError("scale must be finite")
+        fits = sizes.ndim <= value.ndim and all(n in (1, m) for n, m in zip(sizes.shape[::-1], value.shape[::-1]))
+        if not fits or not np.isfinite(sizes).all():
+            raise UsageError(f"scale must be finite, and broadcast to the shape {value.shape}")
         return [compare_one(got, Exact(value, sizes, dtype=dtype), context, label)]
     if problem:
         return [Comparison(label, Finding(Symptom.OUTPUTS, problem))]
@@ -137,6 +147,7 @@ class Report:
     """What `check` found. It is true if it passed, and prints as a diagnosis."""
 
     checks: list[Result]
+    notes: Sequence[str] = ()
 
     @property
     def failures(self) -> list[Result]:
@@ -153,7 +164,7 @@ class Report:
         parts = [f"{len(self.checks) - len(self.failures)} of {len(self.checks)} checks passed"]
         for result, facts in failures.grouped(Run(self.checks, {})):
             parts.append("\n  ".join([failures.headline(result), *failures.details(result, None, facts)]))
-        return "\n".join(parts)
+        return "\n".join([*parts, *self.notes])
 
 
 class _UserKernel(Backend):
@@ -167,7 +178,7 @@ def _call(kernel: Callable[..., Any], sample: Sample) -> Outcome:
     arrays = sample.problem.operands(sample.inputs)
     operands = [None if array is None else to_torch(Tensor.of(array)) for array in arrays]
     try:
-        returned = kernel(*operands, **sample.problem.variant.attributes)
+        returned = kernel(*operands, **attributes_in(sample.problem.variant, sample.problem.dtype))
         outputs = returned if isinstance(returned, (tuple, list)) else [returned]
         return Outcome([_array(output).copy() for output in outputs])
     except Exception as error:  # the user's kernel can raise anything
@@ -194,6 +205,12 @@ def check(
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
     case = settings.catalog.case(op)
     names = [dtypes.parse(one) for one in (dtype if isinstance(dtype, (list, tuple)) else [dtype])]
+    for key, value in (where or {}).items():
+        values = [variant.attributes[key] for variant in case.variants if key in variant.attributes]
+        if not values:
+            raise unknown(f"attribute of {op}", key, case.variants[0].attributes)
+        if value not in values:
+            raise unknown(f"value of {key}", value, dict.fromkeys(map(str, values)))
     graphs = [
         (variant, name)
         for variant, name in graphs_of(case, suite == "full", names)
@@ -213,4 +230,4 @@ def check(
             results.append(
                 judge(Trial(Check(case, variant, input_class, name, target, seed), sample, _call(kernel, sample)))
             )
-    return Report(results)
+    return Report(results, settings.notes())

@@ -77,7 +77,7 @@ def widen(values: Array) -> Array:
 def ulp(exact: Array, name: str) -> Array:
     """The spacing of the dtype's values at each exact value."""
     info = limits(name)
-    _, exponent = np.frexp(np.clip(np.abs(exact), info.smallest_normal, info.max))
+    _, exponent = np.frexp(np.fmin(np.fmax(np.abs(exact), info.smallest_normal), info.max))
     return np.asarray(np.ldexp(info.eps / 2, exponent))
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opdiff import Leeway, dtypes
 
-__all__ = ["Tensor", "exp_underflow", "finite", "growth", "repeats", "torch"]
+__all__ = ["Tensor", "exp_underflow", "finite", "growth", "repeats", "rounded", "smallest_normal", "torch"]
 
 if TYPE_CHECKING:
     import torch
@@ -31,6 +31,8 @@ def growth(terms: int) -> float:
 
 def repeats(x: Tensor, dims: tuple[int, ...]) -> Tensor:
     """More growth for the terms that equal another: they all round the same way, so their errors add up in full."""
+    if not dims:
+        return torch.zeros(())
     ends = tuple(range(-len(dims), 0))
     rows = x.movedim(dims, ends).flatten(ends[0])
     return (rows.sort().values.diff() == 0).sum(-1).reshape(x.sum(dims, keepdim=True).shape).double() / 128
@@ -44,3 +46,13 @@ def finite(x: Tensor) -> Tensor:
 def exp_underflow(power: Tensor, dtype: str) -> Leeway:
     """Vector kernels compute exp as 2^n times a polynomial, and give 0 when 2^n is the last normal power or below."""
     return Leeway(power < 2 * dtypes.limits("float64" if dtype == "float64" else "float32").smallest_normal, 0.0)
+
+
+def smallest_normal(dtype: str) -> float:
+    """Below it a rounding costs as much as at it, so it is the least that a stored intermediate counts for."""
+    return dtypes.limits(dtype).smallest_normal
+
+
+def rounded(x: Tensor, dtype: str) -> Tensor:
+    """The nearest value of the dtype, as float64 or int64."""
+    return torch.from_numpy(dtypes.widen(dtypes.cast(x.numpy(), dtype)))

@@ -34,3 +34,28 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: b
         # A row that sees no key is 0 in ONNX, 0 or (by its documented formula) NaN in torch, and open in TensorFlow.
         leeway=(Leeway(sees_nothing, math.nan, under=("torch",)), Leeway(sees_nothing, under=("tensorflow",))),
     )
+
+
+def attention_kv_cache(
+    q: Tensor, k: Tensor, v: Tensor, past_k: Tensor, past_v: Tensor, is_causal: bool
+) -> tuple[Exact, Exact, Exact]:
+    """The output and the grown cache. The new queries come after the cached keys, so they see all of those."""
+    k, v = torch.cat([past_k, k], 2), torch.cat([past_v, v], 2)
+    mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(past_k.shape[2]) if is_causal else None
+    return attention(q, k, v, mask, False, None), Exact(k), Exact(v)
+
+
+def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None, interleaved: bool) -> Exact:
+    """Turns pairs of x's first 2 * cos.shape[-1] features: neighbours if interleaved, else one from each half."""
+    cos, sin = ((table if positions is None else table[positions])[:, None] for table in (cos, sin))
+    width = 2 * cos.shape[-1]
+    a, b = (x[..., 0:width:2], x[..., 1:width:2]) if interleaved else x[..., :width].chunk(2, -1)
+
+    def joined(first: Tensor, second: Tensor, rest: Tensor) -> Tensor:
+        return torch.cat([torch.stack([first, second], -1 if interleaved else -2).flatten(-2), rest], -1)
+
+    y = joined(a * cos - b * sin, a * sin + b * cos, x[..., width:])
+    terms = joined(
+        finite(a * cos) + finite(b * sin), finite(a * sin) + finite(b * cos), torch.zeros_like(x[..., width:])
+    )
+    return Exact(y, terms / 8, stored=terms / 2)

@@ -17,3 +17,15 @@ def matmul(a: Tensor, b: Tensor) -> Exact:
     if not value.is_floating_point():
         return Exact(value)
     return Exact(value, dot_scale(finite(a) @ finite(b), value, a.shape[-1]))
+
+
+def gemm(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, trans_a: bool, trans_b: bool) -> Exact:
+    a, b = a.mT if trans_a else a, b.mT if trans_b else b
+    product = matmul(a, b)
+    y, scale = alpha * product.value, abs(alpha) * product.scale
+    if c is None:
+        return Exact(y, scale, stored=y / 2 * (alpha != 1))
+    # The sum may start from c, or be rounded before c is added.
+    return Exact(
+        y + beta * c, scale + (1 / 8 + growth(a.shape[-1])) * finite(beta * c), stored=y * (1 if alpha == 1 else 1.5)
+    )

@@ -6,10 +6,12 @@ import math
 
 from opdiff import Exact
 
-from ._base import Tensor, growth, repeats, torch
+from ._base import Tensor, finite, growth, repeats, smallest_normal, torch
 
 
-def standardized(x: Tensor, dims: tuple[int, ...], weight: Tensor, bias: Tensor | None, eps: float) -> Exact:
+def standardized(
+    x: Tensor, dims: tuple[int, ...], weight: Tensor, bias: Tensor | None, eps: float, dtype: str
+) -> Exact:
     """Zero mean and unit variance over `dims`, then the weight and the bias."""
     centred = x - x.mean(dims, keepdim=True)
     gain = weight * torch.rsqrt(centred.square().mean(dims, keepdim=True) + eps)
@@ -18,13 +20,39 @@ def standardized(x: Tensor, dims: tuple[int, ...], weight: Tensor, bias: Tensor 
     sums = (growth(terms) + repeats(x, dims)) * (x.mean(dims, keepdim=True).abs() + centred.abs())
     scale = (x.abs() + x.abs().mean(dims, keepdim=True) + sums) * gain.abs()
     # ONNX's definition, like most models' code, rounds the normalized value before it applies the weight.
-    return Exact(scaled if bias is None else scaled + bias, scale, stored=scaled)
+    return Exact(
+        scaled if bias is None else scaled + bias, scale, stored=scaled.abs() + smallest_normal(dtype) * weight.abs()
+    )
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Exact:
-    return standardized(x, (-1,), weight, bias, eps)
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: str) -> Exact:
+    return standardized(x, (-1,), weight, bias, eps, dtype)
 
 
-def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Exact:
+def rms_norm(x: Tensor, weight: Tensor, eps: float, dtype: str) -> Exact:
     y = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
-    return Exact(y, y * (1 + growth(x.shape[-1]) + repeats(x, (-1,))), stored=y / 2)
+    return Exact(
+        y,
+        y * (1 + growth(x.shape[-1]) + repeats(x, (-1,))),
+        stored=(y.abs() + smallest_normal(dtype) * weight.abs()) / 2,
+    )
+
+
+def _per_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
+    return [vector.reshape(-1, *[1] * (x.ndim - 2)) for vector in vectors]
+
+
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, dtype: str) -> Exact:
+    grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
+    exact = standardized(grouped, (2, 3), weight.reshape(groups, -1, 1), bias.reshape(groups, -1, 1), eps, dtype)
+    return Exact(*(part.reshape(x.shape) for part in (exact.value, exact.scale, exact.stored)))
+
+
+def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: str) -> Exact:
+    return group_norm(x, weight, bias, x.shape[1], eps, dtype)
+
+
+def batch_norm(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Exact:
+    """For inference, with the running statistics."""
+    gain, bias, mean = _per_channel(x, weight * torch.rsqrt(variance + eps), bias, mean)
+    return Exact((x - mean) * gain + bias, ((finite(x) + mean.abs()) * gain.abs() + bias.abs()) / 2)

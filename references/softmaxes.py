@@ -14,3 +14,11 @@ def softmax(x: Tensor, dim: int, dtype: str) -> Exact:
     # The rounding of x - max x is an absolute error in the exponent, and so a relative one in y.
     scale = y * (1 + finite(x - x.amax(dim, keepdim=True)) + growth(x.shape[dim]))
     return Exact(y, scale, leeway=(exp_underflow(y, dtype),))
+
+
+def log_softmax(x: Tensor, dim: int) -> Exact:
+    y = torch.log_softmax(x, dim)
+    if not x.numel():
+        return Exact(y)
+    # As x - logsumexp(x), it rounds at the size of x, however small the result.
+    return Exact(y, (finite(x) + finite(x.amax(dim, keepdim=True)) + finite(y)) / 8 + 1 + growth(x.shape[dim]))

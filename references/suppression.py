@@ -72,3 +72,38 @@ class Greedy:
 def nms(boxes: Tensor, scores: Tensor, max_output_size: int, iou_threshold: float, score_threshold: float) -> Exact:
     greedy = Greedy(iou(boxes).numpy(), scores.numpy(), max_output_size, iou_threshold, score_threshold)
     return Exact(greedy.select(), dtype=INDEX, review=greedy.review)
+
+
+def multiclass_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    max_per_class: int,
+    iou_threshold: float,
+    score_threshold: float,
+    center_point_box: bool,
+) -> Exact:
+    """Boxes [batch, box, 4] and scores [batch, class, box] give rows of (batch, class, box)."""
+    if center_point_box:
+        boxes = torch.cat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
+    overlaps = [iou(image).numpy() for image in boxes]
+    groups = {
+        (batch, label): Greedy(
+            overlaps[batch], scores[batch, label].numpy(), max_per_class, iou_threshold, score_threshold
+        )
+        for batch, label in np.ndindex(*scores.shape[:2])
+    }
+
+    def review(rows: Array, format_name: str) -> str | Implied:
+        if rows.shape[1] != 3 or not {(batch, label) for batch, label, _ in rows.tolist()} <= groups.keys():
+            return "the rows are not (batch, class, box) of these inputs"
+        reviews = []
+        for key, greedy in groups.items():
+            one = greedy.review(rows[(rows[:, :2] == key).all(1), 2], format_name)
+            if isinstance(one, str):
+                return f"batch {key[0]}, class {key[1]}: {one}"
+            reviews.append((one.got, one.exact, one.scale))
+        got, exact, scale = map(np.concatenate, zip(*reviews))
+        return Implied("overlaps that decided a box", got, exact, scale)
+
+    rows = [(*key, box) for key, greedy in groups.items() for box in greedy.select()]
+    return Exact(np.array(rows, np.int64).reshape(-1, 3), dtype=INDEX, review=review)

@@ -63,7 +63,7 @@ def test_the_other_form_of_gelu_and_a_lost_sign_fail(dtype):
 def test_where_keeps_the_variants_that_a_kernel_has():
     kernel = in_float64(lambda x, approximate: functional.gelu(x, approximate="tanh"))
     assert opdiff.check("gelu", kernel, torch.float16, where={"approximate": "tanh"}).passed
-    with pytest.raises(ValueError, match="no quick variant"):
+    with pytest.raises(ValueError, match="did you mean 'tanh'"):
         opdiff.check("gelu", kernel, where={"approximate": "tan"})
 
 
@@ -103,6 +103,9 @@ def test_assert_close_takes_rounding_and_nothing_more(dtype):
         (np.float32([math.nan]), np.float32([1])),
         (np.int64([2**53]), np.int64([2**53 + 1])),
         ([np.ones(2)], [np.ones(2), np.ones(2)]),
+        ((torch.tensor(2**53 + 1), torch.tensor(0.5)), (torch.tensor(2**53), torch.tensor(0.5))),
+        ({"a": np.ones(2)}, [np.ones(2)]),
+        ((np.ones(2), None), (np.ones(2), np.ones(2))),
         ({"a": np.ones(2)}, {"b": np.ones(2)}),
         ({"a": [np.ones(2)]}, {"a": [np.zeros(2)]}),
     ],
@@ -116,6 +119,7 @@ def test_assert_close_takes_tensors_as_they_come():
     x = torch.linspace(-1, 1, 12, requires_grad=True).reshape(3, 4)
     opdiff.assert_close(x.bfloat16().T, x.T)
     opdiff.assert_close(torch.tensor(1.5), 1.5)
+    opdiff.assert_close((x[0, 1].bfloat16(), x[0, 1].half(), None), (x[0, 1], x[0, 1], None))
     opdiff.assert_close(np.float32([1, 2]), [1, 2])
     opdiff.assert_close(np.zeros((0, 2), "float32"), np.zeros((0, 2)))
     with pytest.raises(AssertionError):
@@ -142,3 +146,18 @@ def test_assert_close_follows_the_projects_file_and_its_own_arguments(project):
         opdiff.assert_close(got, exact)
     with pytest.raises(ValueError, match="finite"):
         opdiff.assert_close(got, exact, atol=math.nan)
+
+
+def test_a_scale_taken_from_the_wrong_axis_and_a_dropped_batch_fail():
+    def by_heads(q, k, v, mask, is_causal, scale):
+        return attention(q, k, v, mask, is_causal, scale or 1 / q.shape[1])
+
+    assert not opdiff.check("attention", in_float64(by_heads))
+    assert not opdiff.check("matmul", in_float64(lambda a, b: a @ (b[0] if b.ndim == 3 else b)))
+
+
+def test_rms_norm_may_round_before_its_weight():
+    def kernel(x, weight, eps):
+        return weight * (x.double() * torch.rsqrt(x.double().square().mean(-1, keepdim=True) + eps)).to(x.dtype)
+
+    assert all(opdiff.check("rms_norm", kernel, "float16", seed=seed) for seed in range(5))

@@ -66,6 +66,9 @@ def test_against_compares_two_backends_and_not_the_reference(cli, double_case):
     assert (ran.status, ran.verdicts) == (1, {"mismatch"})
     padded = cli("run", "nms/six-boxes/float32/litert", "--against", "tensorflow", "--no-known-issues")
     assert "padded with zeros" in padded.out
+    assert "litert is wrong and tensorflow is right" in padded.out
+    swapped = cli("run", "nms/six-boxes/float32/tensorflow", "--against", "litert")
+    assert (swapped.status, "1 checks against litert" in swapped.out) == (0, True)
 
 
 BUILDER_BUGS = {

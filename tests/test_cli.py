@@ -75,6 +75,12 @@ def test_a_run_in_which_nothing_ran_is_not_green(cli, project, double_case, tmp_
     assert (ran.status, ran.verdicts) == (3, {"unavailable"})
     assert ElementTree.parse(tmp_path / "out.xml").find("testsuite").get("errors") == "1"
     assert cli("run", "double", "-b", "torch").status == 3
+    partly = cli("run", "double", "nms", "-b", "onnxruntime", "-b", "torch", "-d", "f32,int8").out
+    assert ("nothing ran for int8" in partly, "nothing ran for torch" in partly, "for nms" in partly) == (
+        True,
+        True,
+        False,
+    )
     assert cli("run", "double", "-b", "absent", "-b", "onnxruntime").status == 0
     required = cli("run", "double", "-b", "onnxruntime", "--require", "absent")
     assert required.status == 1

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from opdiff.catalog.case import keywords_for
 from opdiff.judging.judge import Judge
 from opdiff.planning.plan import Check, classes_of
 from opdiff.planning.settings import Settings
@@ -79,3 +80,36 @@ SCORES = torch.tensor([0.9, 0.9, 0.8, 0.7, 0.0], dtype=torch.float64)
 def test_nms_is_judged_by_meaning(kept, limit, allowed):
     review = suppression.nms(BOXES, SCORES, limit, 0.5, 0.0).review(np.array(kept, "int64"), "tensorflow")
     assert (not isinstance(review, str) and (review.got == review.exact).all()) == allowed
+
+
+def softplus(x):
+    return mpmath.log1p(mpmath.exp(x))
+
+
+def sigmoid(x):
+    return 1 / (1 + mpmath.exp(-x))
+
+
+SCALAR = {
+    **{
+        name: getattr(mpmath, name)
+        for name in ("acosh", "asinh", "atanh", "cos", "erf", "exp", "log", "sin", "sqrt", "tanh")
+    },
+    "elu": lambda x: x if x > 0 else mpmath.expm1(x),
+    "mish": lambda x: x * mpmath.tanh(softplus(x)),
+    "reciprocal": lambda x: 1 / x,
+    "sigmoid": sigmoid,
+    "silu": lambda x: x * sigmoid(x),
+    "softplus": softplus,
+}
+
+
+@pytest.mark.parametrize("op", SCALAR)
+def test_scalar_functions_agree_with_mpmath(op):
+    magnitudes = np.concatenate([np.geomspace(1e-30, 300, 60), 1 + np.geomspace(1e-7, 0.5, 9), [1e30] * (op != "exp")])
+    x = np.concatenate([magnitudes, -magnitudes])
+    with mpmath.workdps(80):
+        exact = [SCALAR[op](mpmath.mpf(value)) for value in x]
+    case = SETTINGS.catalog.cases[op]
+    got = case.reference(torch.tensor(x), **keywords_for(case.reference, case.variants[0], "float64")).value
+    np.testing.assert_allclose(got, [np.nan if y.imag else float(y.real) for y in exact], rtol=1e-14)

@@ -17,7 +17,7 @@ class Compiled(Eager):
     def __init__(self, eager: Eager) -> None:
         import torch
 
-        torch.compiler.reset()
+        torch.compiler.reset()  # or it stops compiling after a few variants of one function
         # fullgraph: a graph break would run part of the op in eager mode and pass it off as compiled.
         super().__init__(torch.compile(eager.function, fullgraph=True, dynamic=False), eager.dtype)
         self.eager = eager

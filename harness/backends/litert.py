@@ -18,7 +18,7 @@ _CANNOT_CONVERT = (
     r"|op (operand|result) #\d+ must be"
 )
 _NO_KERNEL = (
-    r"(?i)not (currently |yet )?supported|unsupported|only .*supported|Didn't find op for builtin opcode"
+    r"(?i)not (currently |yet )?supported|unsupported|only (.*supported|supports)|Didn't find op for builtin opcode"
     r"|->type [!=]= kTfLite"  # a kernel's assertion on its input's type
 )
 
@@ -51,7 +51,8 @@ class Interpreter(Program):
             self.interpreter.set_tensor(details["index"], tensor.array)
         with unsupported_if(_NO_KERNEL):
             self.interpreter.invoke()
-        return [self._output(details) for details in self.interpreter.get_output_details()]
+        with unsupported_if("Invalid data-type for array"):  # it cannot hand out a bfloat16 tensor
+            return [self._output(details) for details in self.interpreter.get_output_details()]
 
     def _output(self, details: Mapping[str, Any]) -> Tensor:
         if not details["shape"].all():  # get_tensor refuses an empty one
@@ -59,15 +60,17 @@ class Interpreter(Program):
         return Tensor.of(self.interpreter.get_tensor(details["index"]))
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        dtypes = {details["index"]: details["dtype"].__name__ for details in self.interpreter.get_tensor_details()}
-        ops = self.interpreter._get_ops_details()
+        try:
+            ops = self.interpreter._get_ops_details()
+        except ValueError:  # it cannot describe a bfloat16 tensor
+            return []
         delegated = _delegated(ops)
         return [
             Node(
                 f"{op['op_name']}_{op['index']}",
                 op["op_name"],
                 "xnnpack" if op["index"] in delegated else "cpu",
-                narrowest_float([dtypes.get(index, "") for index in op["inputs"]]),
+                narrowest_float([dtype.__name__ for dtype in op["operand_types"] if dtype]),
             )
             for op in ops
             if op["op_name"] not in _MOVES

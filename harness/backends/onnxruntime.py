@@ -15,7 +15,10 @@ from ..worker import wire
 from ..worker.backend import Backend, Model, Node, Option, Program, narrowest_float, scratch, unsupported_if
 from ..worker.wire import Tensor
 
-_NO_KERNEL = r": NOT_IMPLEMENTED :|Unsupported model IR version|is under development and support for this is limited"
+_NO_KERNEL = (
+    r": NOT_IMPLEMENTED :|Unsupported model IR version|is under development and support for this is limited"
+    r"|Status Message: .*(not supported|does not support)"
+)
 _ONNX_TYPES = {"bfloat16": 16, "float8_e4m3fn": 17, "float8_e5m2": 19}
 _NAMES = {"float": "float32", "double": "float64", "float8e4m3fn": "float8_e4m3fn", "float8e5m2": "float8_e5m2"}
 _MOVES = {"Cast", "CastLike", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..worker import wire
-from ..worker.backend import Backend, Model, Node, Program, unsupported_if
+from ..worker.backend import Backend, Model, Node, Program, Unsupported, unsupported_if
 from ..worker.wire import Tensor
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
@@ -17,7 +17,10 @@ _BITS = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 _MOVES = {"Const", "Convert", "Input", "Output", "Reorder", "Reshape", "Transpose"}
 # These report the type that they load, and compute in the precision that the model was compiled for.
 _VECTORIZED = {"Eltwise", "Subgraph"}
-_NO_KERNEL = r"No conversion rule found for|[Uu]nsupported (data|element|input) type|Unsupported operation of type"
+_NO_KERNEL = (
+    r"No conversion rule found for|[Uu]nsupported (data|element|input) type"
+    r"|Unsupported (operation of type|padding mode)"
+)
 
 
 class Request(Program):
@@ -65,7 +68,6 @@ class OpenVino(Backend):
     format = "onnx"
     install = "pip install openvino"
     distributions = ("openvino",)
-    flushes_subnormals = True
     rank = 40
 
     def __init__(self) -> None:
@@ -75,12 +77,11 @@ class OpenVino(Backend):
 
         self.ov = openvino
         self.core = openvino.Core()
+        self.capabilities = self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
-        if model.dtype == "float64":
-            with unsupported_if("."):
-                # The CPU device would run the model in float32 without a word; asked for float64, it refuses.
-                self.ov.Core().set_property("CPU", {"INFERENCE_PRECISION_HINT": "f64"})
+        if model.dtype == "float64" and "FP64" not in self.capabilities:
+            raise Unsupported(f"the CPU device has {', '.join(self.capabilities)}, and would run float64 as float32")
         with unsupported_if(_NO_KERNEL):
             # The default hint is bfloat16 on CPUs that have it, also for a float32 model.
             compiled = self.core.compile_model(

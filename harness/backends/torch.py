@@ -56,9 +56,6 @@ class Eager(Program):
         nodes: list[Node] = []
 
         class Recorder(TorchDispatchMode):
-            def __init__(self) -> None:
-                super().__init__()
-
             @classmethod
             def _should_skip_dynamo(cls) -> bool:
                 return False  # or the first op imports the compiler, which takes seconds
@@ -72,7 +69,7 @@ class Eager(Program):
                 return func(*args, **(kwargs or {}))
 
         tensors = [to_torch(tensor) for tensor in inputs]
-        with Recorder():
+        with Recorder():  # type: ignore[no-untyped-call]
             self.function(*tensors)
         return nodes
 

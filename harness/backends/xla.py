@@ -33,7 +33,7 @@ class Compiled(Function):
         self.compiled = self.call = self.traced(jit_compile=True)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        with unsupported_if(r"Detected unsupported operations when trying to compile"):
+        with unsupported_if(r"Detected unsupported operations when trying to compile|XLA does not support"):
             return super().run(inputs)
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:

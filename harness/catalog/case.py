@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, overload
 
+import numpy as np
+
 from .. import dtypes as dtype_names
 from .. import inputs
 from ..errors import UsageError, unknown
@@ -41,6 +43,7 @@ class Variant:
         self.classes: tuple[InputClass, ...] = ()
         self.dtypes: tuple[str, ...] = ()
         self.quick = True
+        self.lacking: tuple[str, ...] = ()
 
     def _with(self, **changes: Any) -> Variant:
         changed = copy.copy(self)
@@ -54,6 +57,10 @@ class Variant:
     def on(self, *classes: InputClass) -> Variant:
         """Run it on these input classes instead of the case's."""
         return self._with(classes=classes)
+
+    def without(self, *formats: str) -> Variant:
+        """Leave it out of formats that cannot express it."""
+        return self._with(lacking=formats)
 
     def only(self, *dtypes: str) -> Variant:
         """Build it in these dtypes instead of the case's."""
@@ -140,7 +147,9 @@ class Case:
 
     def builder(self, format_name: str, variant: Variant) -> Function | None:
         """The first builder that covers the variant."""
-        builders = self.formats[format_name].builders if format_name in self.formats else []
+        if format_name not in self.formats or format_name in variant.lacking:
+            return None
+        builders = self.formats[format_name].builders
         return next((builder.function for builder in builders if builder.covers(variant)), None)
 
     def variant(self, name: str) -> Variant:
@@ -181,6 +190,14 @@ def _wants_dtype(function: Function) -> bool:
     return "dtype" in inspect.signature(function).parameters
 
 
+def attributes_in(variant: Variant, dtype: str) -> Mapping[str, Any]:
+    """ONNX and TensorFlow store a float attribute as float32. Only float64 can tell, so there it is rounded first."""
+    if dtype != "float64":
+        return variant.attributes
+    return {key: float(np.float32(v)) if isinstance(v, float) else v for key, v in variant.attributes.items()}
+
+
 def keywords_for(function: Function, variant: Variant, dtype: str) -> Mapping[str, Any]:
     """The variant's attributes, and the name of the dtype under test if the function has a `dtype` parameter."""
-    return {**variant.attributes, "dtype": dtype} if _wants_dtype(function) else variant.attributes
+    attributes = attributes_in(variant, dtype)
+    return {**attributes, "dtype": dtype} if _wants_dtype(function) else attributes

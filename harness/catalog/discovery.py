@@ -20,6 +20,12 @@ from .case import Case
 class Catalog:
     cases: dict[str, Case] = field(default_factory=dict)
     backends: dict[str, type[Backend]] = field(default_factory=dict)
+    elsewhere: set[str] = field(default_factory=set)
+    """Ops and backends that a saved run names. Configuration may name them too, though their code is not here."""
+
+    def check_op(self, name: str, where: str = "") -> None:
+        if name not in self.elsewhere:
+            self.case(name, where)
 
     def case(self, name: str, where: str = "") -> Case:
         if name not in self.cases:

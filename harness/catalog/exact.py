@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..worker.wire import Array
 
 INDEX = "index"
@@ -36,6 +38,7 @@ class Implied:
     got: Array
     exact: Array
     scale: Array
+    stored: Array | None = None
 
 
 Review = Callable[[Array, str], str | Implied | None]
@@ -57,3 +60,9 @@ class Exact:
     dtype: str | None = None
     leeway: tuple[Leeway, ...] = ()
     review: Review | None = None
+
+
+def sizes(amounts: Any) -> Array:
+    """As magnitudes. One that is not finite, such as inf * 0 in a masked row, must not excuse everything: it is 0."""
+    array = np.abs(np.asarray(amounts, np.float64))
+    return np.where(np.isfinite(array), array, 0.0)

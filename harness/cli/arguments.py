@@ -32,6 +32,18 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 1000:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 1000, not {text!r}")
+    return int(text)
+
+
+def _headroom(text: str) -> float:
+    if _positive(text) < 1:
+        raise argparse.ArgumentTypeError("it is a factor, so it must be at least 1")
+    return float(text)
+
+
 def _many(parser: argparse.ArgumentParser, *flags: str, **details: Any) -> None:
     parser.add_argument(*flags, action="append", default=[], **details)
 
@@ -40,11 +52,11 @@ def _project(parser: argparse.ArgumentParser) -> None:
     _many(parser, "--cases", type=Path, metavar="DIR", help="a folder of more cases and backends")
 
 
-def _selection(parser: argparse.ArgumentParser) -> None:
+def _selection(parser: argparse.ArgumentParser, suite: str = "quick", backends: str = "every CPU backend") -> None:
     parser.add_argument("ops", nargs="*", metavar="OP", help="an op, a glob, or a check id or its start (default: all)")
-    _many(parser, "-b", "--backend", help="name or name:key=value,...; repeatable (default: every CPU backend)")
+    _many(parser, "-b", "--backend", help=f"name or name:key=value,...; repeatable (default: {backends})")
     _many(parser, "-d", "--dtype", help="float32, float16, bfloat16, ...; repeatable (default: all)")
-    parser.add_argument("--suite", choices=("quick", "full"), default="quick", help="default: quick")
+    parser.add_argument("--suite", choices=("quick", "full"), default=suite, help=f"default: {suite}")
     _project(parser)
 
 
@@ -82,6 +94,27 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run.add_argument("--seed", type=int, default=0, metavar="N", help="draw other inputs (default: 0)")
     for group in (_judging, _limits, _reports):
         group(run)
+
+    judge = command("judge", "judge a saved run again under today's tolerances and known issues; needs no backend")
+    judge.add_argument("run", type=Path, metavar="RUN.json")
+    for group in (_project, _judging, _reports):
+        group(judge)
+
+    audit = command("audit", "score the tolerances: seeded faults caught, false alarms, and checks that test nothing")
+    _selection(audit, "full", "torch and onnxruntime")
+    audit.add_argument("--seeds", type=_count, default=3, metavar="N", help="fresh seeds for the correct kernels (3)")
+    audit.add_argument("--min-caught", type=_positive, default=100, metavar="PERCENT", help="exit 1 below this (100)")
+
+    tune = command("tune", "propose the tightest tolerances that the measured errors allow")
+    _selection(tune, "full")
+    tune.add_argument("--seeds", type=_count, default=10, metavar="N", help="how many seeds to measure (10)")
+    _many(tune, "--from", dest="saved", type=Path, metavar="RUN.json", help="measure saved runs instead; repeatable")
+    tune.add_argument("--headroom", type=_headroom, default=2.0, metavar="X", help="over the worst error (2)")
+    tune.add_argument("--write", action="store_true", help="apply the proposals to your tolerances.yaml")
+    for measuring in (audit, tune):
+        _judging(measuring)
+        _limits(measuring)
+        measuring.add_argument("--json", type=Path, metavar="FILE", help="write the figures as JSON")
 
     listing = command("list", "show the ops and backends, or an op's variants", "listing")
     _selection(listing)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..judging.judge import Judge
 from ..planning.settings import Settings
 from ..reports import json_file, junit, terminal
 from ..reports.files import check_writable
@@ -35,6 +36,17 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
             **fixed,
         }
     )
+
+
+def judge_for_saved(arguments: Namespace, runs: Sequence[Run]) -> tuple[Settings, Judge]:
+    """This project's files, applied to the versions and the hardware on which the runs were made."""
+    settings = settings_from(arguments)
+    catalog = settings.catalog
+    names = {name for run in runs for result in run.checks for name in (result.op, result.backend.partition(":")[0])}
+    catalog.elsewhere = names - catalog.cases.keys() - catalog.backends.keys()
+    judge = Judge(settings.tolerances, settings.known_issues)
+    judge.cpu = runs[0].environment.get("cpu_features", ())
+    return settings, judge
 
 
 def limits_from(arguments: Namespace) -> Limits:

@@ -15,6 +15,7 @@ from .arguments import parse
 def main(argv: Sequence[str] | None = None) -> int:
     # CI servers cancel a job with SIGTERM; it should leave the results so far, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the workers' cores
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

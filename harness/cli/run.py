@@ -20,8 +20,9 @@ def main(arguments: Namespace) -> int:
     with Runner(common.limits_from(arguments), settings.plan.against) as runner:
         for target in {check.target.name: check.target for check in checks}.values():
             runner.probe(target)  # the runtimes load while this process loads its own libraries
-        judge = Judge(settings.tolerances, settings.known_issues, [target.name for target in settings.required])
-        run.notes += settings.notes()
+        required = [target.name for target in settings.required]
+        judge = Judge(settings.tolerances, settings.known_issues, required, keep_evidence=bool(arguments.json))
+        run.notes += [*settings.notes(), *settings.unmatched(arguments.ops, checks)]
         try:
             run.missing += runner.missing(settings.required)
             with common.uninterrupted():  # a library that is stopped halfway through its import stays broken
@@ -38,6 +39,4 @@ def main(arguments: Namespace) -> int:
                 for trial in runner.stop():
                     if trial.check.id not in last:
                         run.checks.append(judge(trial))
-    if not checks:
-        run.notes.append("no check has this op, backend and dtype; opdiff list shows what exists")
     return common.finish(run, arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -14,7 +15,7 @@ from ..errors import unknown
 from ..hardware import CPU_FEATURES
 from ..verdicts import Symptom, Verdict
 from . import patterns
-from .yaml_file import Item, read_document
+from .yaml_file import Item, read, sections_of
 
 _REQUIRED = ("name", "cause", "checks", "verdict", "versions")
 _OPTIONAL = ("symptoms", "message", "at_most", "cpu_has", "cpu_lacks", "input", "got", "right", "report")
@@ -35,6 +36,9 @@ class KnownIssue:
     example: Mapping[str, str]
     where: str
 
+    def names_op(self, op: str) -> bool:
+        return patterns.matches(tuple(pattern.partition("/")[0] for pattern in self.checks), op)
+
     def covers(self, check_id: str, versions: Mapping[str, str], cpu: Collection[str]) -> bool:
         """Whether it speaks of this check, with these versions, on this hardware."""
         return (
@@ -54,6 +58,7 @@ class KnownIssue:
         )
 
 
+@cache
 def _within(version: str, wanted: SpecifierSet) -> bool:
     try:
         return wanted.contains(Version(version), prereleases=True)
@@ -113,7 +118,7 @@ def load(paths: Iterable[Path]) -> list[KnownIssue]:
     """An entry in a later file replaces the one of the same name in an earlier file."""
     issues: dict[str, KnownIssue] = {}
     for path in paths:
-        sections = read_document(path, ("issues",))
+        sections = sections_of(read(path), ("issues",))
         in_file: dict[str, KnownIssue] = {}
         for item in sections["issues"].sequence() if "issues" in sections else []:
             issue = _issue(item)

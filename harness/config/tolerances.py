@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import dtypes
 from . import patterns
-from .yaml_file import Item, read_document
+from .yaml_file import Item, read, sections_of
 
 TERMS = ("atol", "rtol", "stol")
 _SELECTORS = ("op", "backend", "dtype")
@@ -111,8 +111,8 @@ def _override(item: Item) -> Entry:
     return Entry(_values(fields, item), item.where, dtype, op, backend, reason, is_override=True)
 
 
-def read_entries(path: Path) -> list[Entry]:
-    sections = read_document(path, ("dtypes", "overrides"))
+def entries_in(document: Item) -> list[Entry]:
+    sections = sections_of(document, ("dtypes", "overrides"))
     rows: dict[str, Entry] = {}
     for name, item in (sections["dtypes"].mapping() if "dtypes" in sections else {}).items():
         dtype = _float_dtype(name, item)
@@ -124,4 +124,4 @@ def read_entries(path: Path) -> list[Entry]:
 
 
 def load(paths: Iterable[Path]) -> Tolerances:
-    return Tolerances(entry for path in paths for entry in read_entries(path))
+    return Tolerances(entry for path in paths for entry in entries_in(read(path)))

@@ -102,6 +102,10 @@ def read(path: Path) -> Item:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    return parse(data, name)
+
+
+def parse(data: bytes, name: str) -> Item:
     try:
         with warnings.catch_warnings(action="ignore"):
             return Item(YAML().load(data), name, 1)
@@ -113,9 +117,9 @@ def read(path: Path) -> Item:
         raise UsageError(f"{name}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
 
 
-def read_document(path: Path, keys: Collection[str]) -> dict[str, Item]:
+def sections_of(document: Item, keys: Collection[str]) -> dict[str, Item]:
     """A configuration file's sections. Each may say `format: 1`."""
-    sections = read(path).mapping([*keys, "format"])
+    sections = document.mapping([*keys, "format"])
     version = sections.pop("format", None)
     if version is not None and version.value != 1:
         raise version.refuse(f"this opdiff reads format 1, not {version.value!r}; upgrade opdiff")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -36,7 +37,11 @@ class Assessment:
     mismatched: int = 0
     elements: int = 0
 
-    def note(self, symptom: Symptom, line: str) -> None:
+    firm: list[tuple[Symptom, str]] = field(default_factory=list)
+
+    def note(self, symptom: Symptom, line: str, firm: bool = True) -> None:
+        if firm:
+            self.firm.append((symptom, line))
         if symptom not in self.symptoms:
             self.symptoms.append(symptom)
         self.lines.append(line)
@@ -82,12 +87,12 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Errors, toleran
             f"{comparison.label}{int((used > 1).sum())} of {total} {noun} are outside the tolerance; "
             f"the worst {element(worst)}: off by {error.flat[worst]:.3g}, allowed {allowed:.3g}"
         )
-        assessment.note(Symptom.SELECTION if comparison.what else Symptom.VALUE, line)
+        assessment.note(Symptom.SELECTION if comparison.what else Symptom.VALUE, line, firm=False)
 
 
 def ulps(errors: Errors, error: Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.nan_to_num(error / dtypes.ulp(np.nan_to_num(errors.exact), errors.dtype))
+        return np.asarray(np.minimum(error / dtypes.ulp(errors.exact, errors.dtype), sys.float_info.max))
 
 
 def number(value: float, dtype: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,42 +10,73 @@ import numpy as np
 from .. import dtypes
 from ..catalog.exact import INDEX, Exact, Leeway
 from ..config.known_issues import KnownIssue
-from ..config.tolerances import Tolerance, Tolerances
+from ..config.tolerances import Tolerances
 from ..hardware import cpu_features
 from ..planning.targets import Target
-from ..running.outcome import Failure, Outcome
+from ..running.outcome import Failure
 from ..running.runner import Trial
-from ..verdicts import Verdict
+from ..verdicts import Symptom, Verdict
 from ..worker import modules
 from ..worker.wire import Array
 from .assessment import assess
-from .outputs import Comparison, Context, compare, compare_one
+from .evidence import Evidence, Witnesses, worst_points
+from .outputs import Comparison, Context, ToleranceFor, compare, compare_one
 from .result import Result
 
 
 class Judge:
     def __init__(
-        self, tolerances: Tolerances, known_issues: Sequence[KnownIssue] = (), required: Collection[str] = ()
+        self,
+        tolerances: Tolerances,
+        known_issues: Sequence[KnownIssue] = (),
+        required: Collection[str] = (),
+        keep_evidence: bool = False,
     ) -> None:
         self.tolerances = tolerances
         self.known_issues = known_issues
         self.required = required
+        self.keep_evidence = keep_evidence
         self.cpu: Collection[str] = cpu_features()
+        self._issues_by_op: dict[str, list[KnownIssue]] = {}
+
+    def tolerance_for(self, op: str, backend: str, *others: str) -> ToleranceFor:
+        """For one backend, or for a comparison between several."""
+        find = self.tolerances.find
+        return lambda dtype: sum((find(op, other, dtype) for other in others), find(op, backend, dtype))
 
     def context(self, trial: Trial, *targets: Target) -> Context:
         """For the check's own backend, or for a comparison between the given ones."""
         check = trial.check
-        first, *others = targets or (check.target,)
-
-        def tolerance_for(dtype: str) -> Tolerance:
-            tolerance = self.tolerances.find(check.case.name, first.label, dtype)
-            return sum((self.tolerances.find(check.case.name, other.label, dtype) for other in others), tolerance)
-
-        conventions = [name for target in (first, *others) for name in target.conventions]
+        targets = targets or (check.target,)
+        tolerance_for = self.tolerance_for(check.case.name, *(target.label for target in targets))
+        conventions = [name for target in targets for name in target.conventions]
         return Context(check.dtype, tolerance_for, conventions, check.variant.attributes)
 
+    def issues_covering(self, check_id: str, versions: Mapping[str, str]) -> list[KnownIssue]:
+        op = check_id.partition("/")[0]
+        if op not in self._issues_by_op:
+            self._issues_by_op[op] = [issue for issue in self.known_issues if issue.names_op(op)]
+        return [issue for issue in self._issues_by_op[op] if issue.covers(check_id, versions, self.cpu)]
+
     def __call__(self, trial: Trial) -> Result:
-        return self.with_known_issue(self.verdict(trial), trial.baseline[1] if trial.baseline else None)
+        result = self.verdict(trial)
+        if trial.baseline is None or not result.verdict.wrong:
+            return self.with_known_issue(result)
+        # The reference tells which of the two is off, and so whose known issue this may be.
+        other, outcome = trial.baseline
+        sides = [
+            self(replace(trial, baseline=None)),
+            self(Trial(replace(trial.check, target=other), trial.sample, outcome)),
+        ]
+        wrong = [side for side in sides if side.verdict.wrong]
+        known = wrong[0].known_issue if wrong and all(side.known_issue for side in wrong) else None
+        if result.verdict is not Verdict.MISMATCH:
+            return replace(result, known_issue=known)
+        states = " and ".join(f"{side.backend} is {'wrong' if side.verdict.wrong else 'right'}" for side in sides)
+        theirs = f": {sides[1].message.splitlines()[0]}" if sides[1].verdict.wrong else ""
+        return replace(
+            result, known_issue=known, message=f"{result.message}\nby the float64 reference, {states}{theirs}"
+        )
 
     def verdict(self, trial: Trial) -> Result:
         check, outcome = trial.check, trial.outcome
@@ -86,6 +117,7 @@ class Judge:
             max_ulps=found.max_ulps,
             mismatched=found.mismatched,
             elements=found.elements,
+            evidence=Evidence(tuple(found.firm), _witnesses(comparisons)) if self.keep_evidence else None,
         )
 
     def comparisons(self, trial: Trial, context: Context) -> list[Comparison]:
@@ -110,15 +142,9 @@ class Judge:
         ]
         return compare(outputs, standards, context)
 
-    def with_known_issue(self, result: Result, baseline: Outcome | None = None) -> Result:
-        if not result.verdict.wrong:
-            return result
-        sides = [(result.id, result.versions)]
-        if baseline and result.against:
-            sides.append((result.id.removesuffix(result.backend) + result.against, baseline.versions))
-        for issue in self.known_issues:
-            covered = any(issue.covers(check_id, versions, self.cpu) for check_id, versions in sides)
-            if covered and issue.explains(result.verdict, result.symptoms, result.message, result.used):
+    def with_known_issue(self, result: Result) -> Result:
+        for issue in self.issues_covering(result.id, result.versions) if result.verdict.wrong else ():
+            if issue.explains(result.verdict, result.symptoms, result.message, result.used):
                 return replace(result, known_issue=issue.name)
         return result
 
@@ -128,8 +154,7 @@ class Judge:
             return {}
         return {
             f"{issue.where}: the known issue {issue.name} is stale: its checks in this run pass": result.verdict.wrong
-            for issue in self.known_issues
-            if issue.covers(result.id, result.versions, self.cpu)
+            for issue in self.issues_covering(result.id, result.versions)
         }
 
     def stale(self, results: Iterable[Result]) -> list[str]:
@@ -138,6 +163,14 @@ class Judge:
             for note, fails in self.covering(result).items():
                 still_fails[note] = still_fails.get(note, False) or fails
         return [note for note, fails in still_fails.items() if not fails]
+
+
+def _witnesses(comparisons: Sequence[Comparison]) -> tuple[Witnesses, ...]:
+    return tuple(
+        Witnesses(c.errors.dtype, Symptom.SELECTION if c.what else Symptom.VALUE, worst_points(c.errors))
+        for c in comparisons
+        if c.errors is not None and dtypes.is_float(c.errors.dtype)
+    )
 
 
 def _baseline_failure(trial: Trial) -> Failure | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from ..catalog.exact import INDEX, Exact, Implied
+from ..catalog.exact import INDEX, Exact, Implied, sizes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom
 from ..worker.wire import Array
@@ -80,7 +80,8 @@ def _values(got: Array, exact: Exact, context: Context, label: str) -> Compariso
             dtype = context.dtype if dtypes.is_float(context.dtype) else "float64"
             error = np.abs(np.where(review.got == review.exact, 0.0, review.got - review.exact))
             error = np.where(np.isnan(error), np.inf, error)
-            errors = Errors(dtype, review.got, review.exact, error, review.scale, np.zeros(error.shape))
+            stored = np.zeros(error.shape) if review.stored is None else review.stored
+            errors = Errors(dtype, review.got, review.exact, error, *map(sizes, (review.scale, stored)))
             return Comparison(label, errors=errors, what=review.what)
         return Comparison(label, Finding(Symptom.SELECTION, review) if review else None)
     if got.shape != exact.value.shape:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from .. import dtypes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom, Verdict
+from .evidence import Evidence
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,8 @@ class Result:
     """The largest error as a share of its allowance."""
     max_error: float = 0.0
     max_ulps: float = 0.0
-    mismatched: int = 0
+    mismatched: int | None = 0
+    """None after a saved result is judged again under another tolerance."""
     elements: int = 0
     precision: str = ""
     """The float types that the kernels were given, joined by '+'; empty where that is not known."""
@@ -35,6 +37,7 @@ class Result:
     against: str | None = None
     required: bool = False
     seconds: float = 0.0
+    evidence: Evidence | None = None
 
     @property
     def fails(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import dtypes
 from ..catalog.case import keywords_for
-from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway
+from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway, sizes
 from ..worker.wire import Array
 from .problem import Problem, Tensors
 
@@ -49,9 +49,7 @@ def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
     )
 
     def size(amounts: Any) -> Array:
-        # A scale that is not finite, such as inf * 0 in a masked row, must not excuse everything.
-        array = np.abs(np.asarray(amounts, np.float64))
-        return np.broadcast_to(np.where(np.isfinite(array), array, 0.0), value.shape)
+        return np.broadcast_to(sizes(amounts), value.shape)
 
     leeway = [
         Leeway(where, None if one.value is None else np.asarray(one.value), one.under, size(one.scale))

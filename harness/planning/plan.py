@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from ..catalog.case import Case, Variant
 from ..inputs import InputClass
 from .targets import Target
+
+_QUICK_DTYPES = 3
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,18 @@ def classes_of(variant: Variant, dtype: str) -> list[InputClass]:
     return [input_class for input_class in variant.classes if dtype in input_class.dtypes]
 
 
+def in_quick_suite(variant: Variant, dtype: str) -> bool:
+    return variant.quick and dtype in variant.dtypes[:_QUICK_DTYPES]
+
+
 def graphs_of(case: Case, full: bool, dtypes: Sequence[str] = ()) -> Iterator[tuple[Variant, str]]:
-    """Each variant of the suite in each of its dtypes."""
+    """Each variant of the suite in each of its dtypes. A dtype that the user names runs in either suite."""
     for variant in case.variants:
-        for dtype in variant.dtypes if full or variant.quick else ():
-            if (not dtypes or dtype in dtypes) and classes_of(variant, dtype):
+        for dtype in variant.dtypes:
+            wanted = (
+                (dtype in dtypes and (full or variant.quick)) if dtypes else (full or in_quick_suite(variant, dtype))
+            )
+            if wanted and classes_of(variant, dtype):
                 yield variant, dtype
 
 
@@ -58,13 +68,12 @@ class Plan:
             for variant, dtype in graphs_of(case, self.full, self.dtypes):
                 if self.against and case.builder(self.against.format, variant) is None:
                     continue
-                for target in self.targets:
-                    if target != self.against and self._builds(target, case, variant, dtype):
-                        for seed in self.seeds:
-                            for input_class in classes_of(variant, dtype):
-                                yield Check(case, variant, input_class, dtype, target, seed)
+                targets = [t for t in self.targets if t != self.against and self._builds(t, case, variant, dtype)]
+                for seed, target, input_class in product(self.seeds, targets, classes_of(variant, dtype)):
+                    yield Check(case, variant, input_class, dtype, target, seed)
 
     def _builds(self, target: Target, case: Case, variant: Variant, dtype: str) -> bool:
-        # A slow backend takes the full suite's extra variants in one dtype, unless the user names dtypes.
-        thinned = target.backend.slow and not self.dtypes and not variant.quick and dtype != variant.dtypes[0]
+        # Beyond the quick suite's graphs, a slow backend takes each variant in one dtype, unless the user names dtypes.
+        extra = not in_quick_suite(variant, dtype) and dtype != variant.dtypes[-1 if variant.quick else 0]
+        thinned = target.backend.slow and not self.dtypes and extra
         return not thinned and case.builder(target.format, variant) is not None

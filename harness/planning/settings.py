@@ -90,6 +90,14 @@ class Settings:
         checks = [check for name in names for check in self._named(name.strip("/"))]
         return list({(check.id, check.seed): check for check in checks}.values())
 
+    def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
+        """A note for each op, dtype and backend that the user named and that no check has."""
+        idle = [name for name in names if not self._named(name.strip("/"))]
+        idle += sorted(set(self.plan.dtypes) - {check.dtype for check in checks})
+        used = {self.plan.against, *(check.target for check in checks)}
+        idle += [target.label for target in self.plan.targets if self.backends and target not in used]
+        return [f"nothing ran for {name}: no check has it with the other choices; see opdiff list" for name in idle]
+
     def _named(self, name: str) -> list[Check]:
         op, inputs, dtype, backend = [*name.split("/", 3), "", "", ""][:4]
         if not patterns.is_glob(op):

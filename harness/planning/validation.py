@@ -21,7 +21,7 @@ def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
     """Refuses a misspelt op, backend or option, and spells each backend as its label does."""
 
     def backend(written: str, entry: Entry) -> str:
-        if patterns.is_glob(written) or written == USER_KERNEL:
+        if patterns.is_glob(written) or written == USER_KERNEL or written.partition(":")[0] in catalog.elsewhere:
             return written
         target = targets.parse(written, catalog, entry.where)
         if written.count("=") > len(target.chosen):
@@ -31,7 +31,7 @@ def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
     for entry in tolerances.entries:
         for op in entry.op:
             if not patterns.is_glob(op):
-                catalog.case(op, entry.where)
+                catalog.check_op(op, entry.where)
     return Tolerances(replace(e, backend=tuple(backend(name, e) for name in e.backend)) for e in tolerances.entries)
 
 
@@ -39,6 +39,8 @@ def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
     """A note for each override that no check of the whole catalogue can match."""
 
     def is_used(entry: Entry) -> bool:
+        if any(patterns.matches((*entry.op, *entry.backend), name) for name in catalog.elsewhere):
+            return True
         names = replace(entry, backend=tuple(pattern.partition(":")[0] for pattern in entry.backend))
         labels = [(name, backend.format) for name, backend in catalog.backends.items()] + [(USER_KERNEL, None)]
         return any(
@@ -63,10 +65,10 @@ def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
             op, _, dtype, backend = pattern.split("/", 3)
             for name in patterns.alternatives(op):
                 if not patterns.is_glob(name):
-                    catalog.case(name, issue.where)
+                    catalog.check_op(name, issue.where)
             for name in patterns.alternatives(dtype):
                 if not patterns.is_glob(name) and dtypes.parse(name, issue.where) != name:
                     raise UsageError(f"{issue.where}: check ids spell {name} as {dtypes.parse(name)}")
             for name in patterns.alternatives(backend):
-                if not patterns.is_glob(name):
+                if not patterns.is_glob(name) and name.partition(":")[0] not in catalog.elsewhere:
                     targets.parse(name, catalog, issue.where)

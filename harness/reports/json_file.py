@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import codecs
 import json
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from ..errors import UsageError
 from .files import replacing
 from .run import Run
 
 FORMAT = 1
+
+
+class _Head(msgspec.Struct):
+    format: int
+    checks: msgspec.Raw = msgspec.Raw()
+
+    def __post_init__(self) -> None:
+        if self.format == FORMAT and not self.checks:
+            raise ValueError("it has no checks")
 
 
 def _plain(value: Any) -> dict[str, Any]:
@@ -28,3 +42,23 @@ def write(run: Run, path: Path) -> None:
         for index, result in enumerate(run.checks):
             file.write(("," if index else "") + "\n" + dumps(result))
         file.write("\n]}\n")
+
+
+def write_document(content: Mapping[str, Any], path: Path) -> None:
+    """For the commands whose results are not checks."""
+    with replacing(path) as file:
+        file.write(dumps({"format": FORMAT, **content}) + "\n")
+
+
+def read(path: Path) -> Run:
+    """Fields that this version does not know are left out, and those that the file lacks get their defaults."""
+    try:
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        version = msgspec.json.decode(data, type=_Head).format
+        if version != FORMAT:
+            raise UsageError(f"{path} is in format {version}, and this opdiff reads format {FORMAT}; upgrade opdiff")
+        return msgspec.json.decode(data, type=Run)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not a run that opdiff saved: {error}") from None

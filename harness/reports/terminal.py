@@ -60,13 +60,19 @@ def _cell(results: Sequence[Result]) -> Text:
     return text + Text("".join(f" ({_SHORT.get(name, name)})" for name in others), "cyan")
 
 
+def _header(title: str, backends: Sequence[str]) -> list[list[str | Text]]:
+    """Two rows: the backends' names over their options."""
+    names, _, options = zip(*(label.partition(":") for label in backends))
+    return [[title, *names], ["", *options]]
+
+
 def _matrix(out: Console, results: Sequence[Result]) -> None:
     cells: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         cells.setdefault((result.op, result.backend), []).append(result)
     ops = list(dict.fromkeys(op for op, _ in cells))
     backends = list(dict.fromkeys(backend for _, backend in cells))
-    rows: list[list[str | Text]] = [["", *(label.partition(":")[part] for label in backends)] for part in (0, 2)]
+    rows = _header("", backends)
     rows += [[op, *(_cell(cells.get((op, backend), [])) for backend in backends)] for op in ops]
     table(out, rows, header_rows=2)
     ran_in: dict[str, set[str]] = {}
@@ -78,6 +84,22 @@ def _matrix(out: Console, results: Sequence[Result]) -> None:
             f"({_SHORT.get(precision, precision)}): {' or '.join(sorted(asked))} checks that really ran in {precision}"
         )
         out.print(printable(line), style="cyan")
+
+
+def _ulps(out: Console, results: Sequence[Result]) -> None:
+    swept = {
+        (f"{r.op}/{r.id.split('/')[1]}/{r.dtype}", r.backend): r
+        for r in results
+        if "every-value" in r.id and r.elements
+    }
+    if swept:
+        backends = list(dict.fromkeys(backend for _, backend in swept))
+        rows = _header("worst error in ulps", backends)
+        for name in dict.fromkeys(name for name, _ in swept):
+            found = [swept.get((name, backend)) for backend in backends]
+            rows.append([name.replace(".every-value", ""), *(f"{r.max_ulps:.3g}" if r else "-" for r in found)])
+        out.print()
+        table(out, rows, header_rows=2)
 
 
 def _skips(out: Console, results: Sequence[Result]) -> None:
@@ -97,12 +119,14 @@ def summary(run: Run) -> str:
         state = "INTERRUPTED"
     else:
         state = "NOTHING JUDGED" if run.exit_status == NOTHING_JUDGED else "OK" if run.passed else "FAILED"
-    return f"{state}: {len(run.checks)} checks{': ' + parts if parts else ''}"
+    against = f" against {run.checks[0].against}" if run.checks and run.checks[0].against else ""
+    return f"{state}: {len(run.checks)} checks{against}{': ' + parts if parts else ''}"
 
 
 def show(run: Run, out: Console) -> None:
     if run.checks:
         _matrix(out, run.checks)
+    _ulps(out, run.checks)
     _skips(out, run.checks)
     groups = failures.grouped(run)
     for result, facts in groups[:_MOST_FAILURES]:

@@ -67,20 +67,20 @@ class _Graph:
     def __init__(self, check: Check) -> None:
         self.problem = Problem(check.case, check.variant, check.dtype)
         self.blueprints: dict[str, Blueprint | Failure] = {}
-        self.samples: dict[tuple[str, int], Sample] = {}
+        self.seed = check.seed
+        self.samples: dict[str, Sample] = {}
         self.baselines: dict[Sample, Future[Outcome]] = {}
 
     def holds(self, check: Check) -> bool:
         return check.variant is self.problem.variant and check.dtype == self.problem.dtype
 
     def sample(self, check: Check) -> Sample:
-        key = (check.input_class.name, check.seed)
-        if key not in self.samples:
-            sample = Sample(self.problem, self.problem.inputs(check.input_class, check.seed))
-            if sum(map(_size, self.samples.values())) > _AHEAD_BYTES:
-                return sample  # too large to keep for the next backend
-            self.samples[key] = sample
-        return self.samples[key]
+        if check.seed != self.seed:
+            self.seed, self.samples, self.baselines = check.seed, {}, {}
+        name = check.input_class.name
+        if name not in self.samples:
+            self.samples[name] = Sample(self.problem, self.problem.inputs(check.input_class, check.seed))
+        return self.samples[name]
 
     def blueprint(self, format_name: str) -> Blueprint | Failure:
         if format_name not in self.blueprints:
@@ -168,10 +168,9 @@ class Runner:
             return _Started(check, Sample(graph.problem, {}), failed, None)
         baseline = None
         if self.against:
-            future = graph.baselines.get(sample) or self._submit(self.against, graph, sample)
-            if sample in graph.samples.values():
-                graph.baselines[sample] = future
-            baseline = (self.against, future)
+            if sample not in graph.baselines:
+                graph.baselines[sample] = self._submit(self.against, graph, sample)
+            baseline = (self.against, graph.baselines[sample])
         return _Started(check, sample, self._submit(check.target, graph, sample), baseline)
 
     def trial(self, check: Check) -> Trial:

@@ -80,10 +80,10 @@ class Session:
         self._main = Slot(target.backend, limits)
         self._converter = Slot(target.backend.converter, limits) if target.backend.converter else None
         self._slots = [slot for slot in (self._main, self._converter) if slot]
-        self._built: tuple[Blueprint, Target] | None = None
-        self._build_failure: Failure | None = None
+        self._blueprint: Blueprint | None = None
+        self._builds: dict[str, Worker | Failure] = {}
         self._converted: tuple[Blueprint, Blueprint | Failure] | None = None
-        self._nodes: list[Node] = []
+        self._nodes: dict[str, list[Node]] = {}
 
     @property
     def versions(self) -> dict[str, str]:
@@ -100,7 +100,7 @@ class Session:
         return Outcome(versions=self.versions)
 
     def run(self, target: Target, blueprint: Blueprint | Failure, inputs: Sequence[Array]) -> Outcome:
-        if isinstance(blueprint, Failure) or self._built is None:
+        if isinstance(blueprint, Failure) or self._blueprint is None:
             probed = self.probe()  # a missing runtime comes before any word on the model
             if probed.failure:
                 return probed
@@ -108,30 +108,36 @@ class Session:
                 return Outcome(versions=self.versions, failure=blueprint)
         started = time.perf_counter()
         try:
-            reply, outputs = self._worker_with(target, blueprint).ask({"do": "run"}, [*map(Tensor.of, inputs)])
+            worker = self._worker_with(target, blueprint)
+            reply, outputs = worker.ask({"do": "run", "label": target.label}, [*map(Tensor.of, inputs)])
         except Failure as failure:
             bare = Failure(failure.verdict, failure.message)  # its traceback would keep the tensors alive
             return Outcome(versions=self.versions, failure=bare, seconds=time.perf_counter() - started)
         if "nodes" in reply:
-            self._nodes = [Node(**node) for node in reply["nodes"]]
+            self._nodes[target.label] = [Node(**node) for node in reply["nodes"]]
         arrays = [dtypes.from_wire(output) for output in outputs]
-        return Outcome(arrays, self._nodes, self.versions, seconds=time.perf_counter() - started)
+        return Outcome(arrays, self._nodes[target.label], self.versions, seconds=time.perf_counter() - started)
 
     def _worker_with(self, target: Target, blueprint: Blueprint) -> Worker:
-        if self._built == (blueprint, target):
-            if self._build_failure:
-                raise Failure(self._build_failure.verdict, self._build_failure.message)
-            if self._main.worker is not None and self._main.worker.alive:
-                return self._main.worker
-        self._built, self._build_failure = (blueprint, target), None
+        if blueprint is not self._blueprint:
+            self._blueprint, self._builds = blueprint, {}
+        built = self._builds.get(target.label)
+        if isinstance(built, Failure):
+            raise Failure(built.verdict, built.message)
+        if built is not None and built.alive:
+            return built
         try:
             loadable = self._convert(target, blueprint)
             worker = self._main.ready()
             worker.begin_build(loadable.tensor_bytes)
-            worker.ask(loadable.request("build", target.options), loadable.tensors)
+            keep = [label for label, holder in self._builds.items() if holder is worker]
+            worker.ask(
+                {**loadable.request("build", target.options), "label": target.label, "keep": keep}, loadable.tensors
+            )
         except Failure as failure:
-            self._build_failure = failure
+            self._builds[target.label] = failure
             raise
+        self._builds[target.label] = worker
         return worker
 
     def _convert(self, target: Target, blueprint: Blueprint) -> Blueprint:

@@ -24,8 +24,8 @@ class Server:
 
     def __init__(self) -> None:
         self.runtime: Any = None
-        self.program: Program | None = None
-        self.described = False
+        self.programs: dict[str, Program] = {}
+        self.described: set[str] = set()
 
     def start(self, request: Header, tensors: list[Tensor]) -> Reply:
         runtime_class = getattr(modules.load(request["source"]), request["class"])
@@ -41,19 +41,21 @@ class Server:
         return {}, [Tensor.of_bytes(self.runtime.convert(_model(request, tensors), request["options"]))]
 
     def build(self, request: Header, tensors: list[Tensor]) -> Reply:
-        self.program, self.described = None, False
-        self.program = self.runtime.build(_model(request, tensors), request["options"])
+        """One model may be built with several sets of options, each under its own label."""
+        self.programs = {label: self.programs[label] for label in request["keep"] if label in self.programs}
+        self.described &= self.programs.keys()
+        self.programs[request["label"]] = self.runtime.build(_model(request, tensors), request["options"])
         return {}, ()
 
     def run(self, request: Header, tensors: list[Tensor]) -> Reply:
-        assert self.program is not None
-        outputs = self.program.run(tensors)
+        program = self.programs[request["label"]]
+        outputs = program.run(tensors)
         if not all(isinstance(output, Tensor) for output in outputs):
             raise TypeError("Program.run must return a list of Tensor")
-        if self.described:
+        if request["label"] in self.described:
             return {}, outputs
-        nodes = [asdict(node) for node in self.program.nodes(tensors)]
-        self.described = True
+        nodes = [asdict(node) for node in program.nodes(tensors)]
+        self.described.add(request["label"])
         return {"nodes": nodes}, outputs
 
 

@@ -1,0 +1,24 @@
+"""The inverse hyperbolic tangent."""
+
+from opdiff import Case, dtypes, inputs
+from opdiff.cases._shared import (
+    elementwise,
+)
+from opdiff.inputs import InputClass
+from opdiff.references import scalar
+
+case = Case(
+    "atanh",
+    scalar.atanh,
+    elementwise(),
+    (*inputs.EVERY_FLOAT, InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))),
+    dtypes.ALL_FLOATS,
+)
+
+case.torch(lambda torch, x: torch.atanh(x))
+case.onnx(lambda op, x: op.Atanh(x))
+case.tensorflow(lambda tf, x: tf.atanh(x))
+
+case.faults.update(
+    input_clipped=lambda torch, x: x.clamp(-0.999, 0.999).atanh(),
+)

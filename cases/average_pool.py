@@ -1,0 +1,55 @@
+"""The mean of each window."""
+
+from opdiff import Case, Library, Value, dtypes, inputs
+from opdiff.cases._shared import (
+    channels_last,
+    overflowing,
+    quick_first,
+)
+from opdiff.cases._windows import CLASSES, in_tf, is_symmetric, onnx_padding, pooling, tf_padding
+from opdiff.references import (
+    windows,
+)
+
+case = Case(
+    "average_pool",
+    windows.average_pool,
+    quick_first(
+        pooling("valid", "VALID", count_include_pad=False),
+        pooling("same", "SAME_UPPER", count_include_pad=False).only("float32"),
+        pooling("padding-counted", [1, 1, 1, 1], count_include_pad=True).only(*dtypes.FLOATS),
+        pooling("padding-not-counted", [1, 1, 1, 1], count_include_pad=False).only("float32"),
+        pooling("asymmetric", [0, 2, 1, 0], count_include_pad=True).only("float32"),
+        pooling("ceil", [1, 1, 1, 1], ceil_mode=True, count_include_pad=True).only("float32"),
+        pooling("ceil-into-padding", [1, 1, 1, 1], kernel=2, ceil_mode=True, count_include_pad=False).only("float32"),
+        pooling("dilated", [1, 1, 1, 1], dilation=2, count_include_pad=False).only("float32"),
+        pooling("large", "VALID", kernel=10, stride=1, count_include_pad=False).only(*dtypes.FLOATS),
+    ),
+    (*CLASSES, inputs.large),
+    dtypes.ALL_FLOATS,
+)
+
+
+@case.torch(pads=lambda pads: pads == "VALID" or is_symmetric(pads), dilations=[[1, 1]])
+def in_torch(
+    torch: Library, x: Value, kernel: Value, strides: Value, pads: Value, dilations: Value, **modes: bool
+) -> Value:
+    return torch.nn.functional.avg_pool2d(x, kernel, strides, 0 if pads == "VALID" else pads[:2], **modes)
+
+
+case.onnx(lambda op, x, kernel, pads, **rest: op.AveragePool(x, kernel_shape=kernel, **onnx_padding(pads), **rest))
+
+
+@case.tensorflow(pads=in_tf)
+def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Value, **_: object) -> Value:
+    return channels_last(tf, lambda x: tf.nn.avg_pool2d(x, kernel, strides, tf_padding(pads)), x)
+
+
+case.faults.update(
+    the_other_divisor=lambda torch, x, count_include_pad, **window: (
+        windows.average_pool(x, count_include_pad=not count_include_pad, **window).value
+    ),
+    sum_overflows_the_dtype=lambda torch, x, dtype, **window: overflowing(
+        torch, windows.average_pool(x, **window).value, 9, dtype
+    ),
+)

@@ -1,0 +1,58 @@
+"""One step of beam search: the best continuations' scores, and their indices as beam * tokens + token."""
+
+import math
+
+import numpy as np
+
+from opdiff import Case, Library, Value, Variant, inputs
+from opdiff.cases._shared import (
+    in_float32,
+    quick_first,
+)
+from opdiff.inputs import InputClass, tensor
+from opdiff.references import (
+    selection,
+)
+
+case = Case(
+    "beam_search_step",
+    selection.beam_search_step,
+    quick_first(
+        Variant("small", logits=tensor(2, 4, 131), beam_scores=tensor(2, 4, fill=inputs.uniform(-3, 0)), beams=4),
+        Variant(
+            "vocabulary", logits=tensor(1, 3, 32003), beam_scores=tensor(1, 3, fill=inputs.uniform(-3, 0)), beams=6
+        ).only("float32"),
+    ),
+    (
+        *(inputs.normal, InputClass("peaked", inputs.gaussian(8)), inputs.minus_inf),
+        inputs.ties.but(beam_scores=inputs.given(0.0)),
+        inputs.normal.but("first-step", beam_scores=lambda draw: np.where(np.indices(draw.shape)[1], -math.inf, 0)),
+    ),
+)
+
+
+@case.torch
+def in_torch(torch: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
+    return (torch.log_softmax(logits, -1) + beam_scores[..., None]).flatten(1).topk(beams)
+
+
+@case.onnx
+def in_onnx(op: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
+    return op.TopK(op.Flatten(op.Add(op.LogSoftmax(logits), op.Unsqueeze(beam_scores, [2]))), [beams], outputs=2)
+
+
+@case.tensorflow
+def in_tensorflow(tf: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
+    totals = in_float32(tf, lambda logits, scores: tf.nn.log_softmax(logits) + scores[..., None], logits, beam_scores)
+    return tf.math.top_k(tf.reshape(totals, [logits.shape[0], -1]), beams)
+
+
+case.faults.update(
+    logits_not_normalized=lambda torch, logits, beam_scores, beams: (
+        (logits + beam_scores[..., None]).flatten(1).topk(beams)
+    ),
+    beam_lost_from_the_index=lambda torch, logits, *rest, beams: (
+        (y := in_torch(torch, logits, rest[0], beams))[0],
+        y[1] % logits.shape[-1],
+    ),
+)

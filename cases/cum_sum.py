@@ -1,0 +1,33 @@
+"""The running sum along an axis."""
+
+from opdiff import Case, Variant, dtypes, inputs
+from opdiff.cases._reductions import SUM_CLASSES
+from opdiff.cases._shared import (
+    quick_first,
+)
+from opdiff.inputs import tensor
+from opdiff.references import (
+    reductions,
+)
+
+case = Case(
+    "cum_sum",
+    reductions.cum_sum,
+    quick_first(
+        Variant("rows", x=tensor(7, 67), axis=-1, exclusive=False, reverse=False),
+        Variant("exclusive-reverse", x=tensor(3, 17, 5), axis=1, exclusive=True, reverse=True),
+        Variant("exclusive", x=tensor(17, 5), axis=0, exclusive=True, reverse=False).only("float32"),
+        Variant("long", x=tensor(4099), axis=0, exclusive=False, reverse=False).only(*dtypes.FLOATS),
+    ),
+    (*SUM_CLASSES, inputs.small_integers, inputs.past_2_24, inputs.past_2_31),
+    (*dtypes.ALL_FLOATS, "int32", "int64"),
+)
+
+case.torch(lambda torch, x, axis, **_: torch.cumsum(x, axis, dtype=x.dtype), exclusive=False, reverse=False)
+case.onnx(lambda op, x, axis, **direction: op.CumSum(x, axis, **direction))
+case.tensorflow(lambda tf, x, **attributes: tf.cumsum(x, **attributes))
+
+case.faults.update(
+    off_by_one=lambda torch, x, exclusive, **rest: reductions.cum_sum(x, exclusive=not exclusive, **rest).value,
+    direction_ignored=lambda torch, x, reverse, **rest: reductions.cum_sum(x, reverse=False, **rest).value,
+)

@@ -1,0 +1,20 @@
+"""x, or alpha * (exp(x) - 1) below zero."""
+
+from opdiff import Case, dtypes, inputs
+from opdiff.cases._shared import (
+    elementwise,
+)
+from opdiff.references import activations
+
+case = Case(
+    "elu", activations.elu, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS, alpha={"one": 1.0, "half": 0.5}
+)
+
+case.torch(lambda torch, x, alpha: torch.nn.functional.elu(x, alpha))
+case.onnx(lambda op, x, alpha: op.Elu(x, alpha=alpha))
+case.tensorflow(lambda tf, x, alpha: tf.nn.elu(x), alpha=1.0)
+
+case.faults.update(
+    alpha_ignored=lambda torch, x, alpha: torch.nn.functional.elu(x),
+    as_celu=lambda torch, x, alpha: torch.nn.functional.celu(x, alpha),
+)

@@ -1,0 +1,39 @@
+"""The slices of x at some indices along an axis."""
+
+from opdiff import Case, Variant, inputs
+from opdiff.cases._shared import (
+    FLOATS_AND_INTEGERS,
+    quick_first,
+)
+from opdiff.inputs import Operand, tensor
+from opdiff.references import (
+    indexing,
+)
+
+
+def indices(*shape: int, low: int = 0, dtype: str = "int64") -> Operand:
+    return tensor(*shape, fill=inputs.integers(low, 19), dtype=dtype)
+
+
+case = Case(
+    "gather",
+    indexing.gather,
+    quick_first(
+        Variant("embedding", x=tensor(19, 33), indices=indices(3, 11), axis=0),
+        Variant("negative", x=tensor(3, 19, 5), indices=indices(23, low=-19), axis=1).without("tensorflow"),
+        Variant("last-axis", x=tensor(19, 19), indices=indices(19, dtype="int32"), axis=-1).only("float32", "float16"),
+        Variant("scalar", x=tensor(19, 5), indices=indices(), axis=0).only("float32").without("torch"),
+        Variant("none", x=tensor(19, 5), indices=indices(0), axis=0).on(inputs.normal).only("float32"),
+    ),
+    (inputs.normal, inputs.huge, inputs.subnormal, *inputs.SPECIAL, *inputs.INTEGER),
+    FLOATS_AND_INTEGERS,
+)
+
+case.torch(lambda torch, x, indices, axis: x[(slice(None),) * (axis % x.ndim) + (indices,)])
+case.onnx(lambda op, x, indices, axis: op.Gather(x, indices, axis=axis))
+case.tensorflow(lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis))
+
+case.faults.update(
+    negative_indices_clipped=lambda torch, x, indices, axis: indexing.gather(x, indices.clamp(min=0), axis).value,
+    last_index_unreachable=lambda torch, x, indices, axis: indexing.gather(x, indices.clamp(max=17), axis).value,
+)

@@ -1,0 +1,68 @@
+"""alpha * a @ b + beta * c, where a and b may be transposed."""
+
+from opdiff import Case, Library, Value, Variant, dtypes
+from opdiff.cases._shared import (
+    quick_first,
+    with_changed,
+)
+from opdiff.cases._windows import CLASSES
+from opdiff.inputs import ABSENT, Operand, constant, tensor
+from opdiff.references import (
+    linear,
+)
+
+
+def variant(
+    name: str,
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    alpha: float = 1,
+    beta: float = 1,
+    trans_a: bool = False,
+    trans_b: bool = False,
+) -> Variant:
+    return Variant(name, a=a, b=b, c=c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
+
+
+case = Case(
+    "gemm",
+    linear.gemm,
+    quick_first(
+        variant("linear", tensor(7, 67), constant(19, 67), constant(19), trans_b=True),
+        variant("scaled", tensor(17, 17), tensor(17, 17), tensor(17, 1), alpha=0.5, beta=-2, trans_a=True),
+        variant("no-c", tensor(1, 259), tensor(259, 5), ABSENT, alpha=0.25).only("float32"),
+        variant("scalar-c", tensor(9, 9), constant(9, 9), constant(), beta=3).only("float32"),
+    ),
+    [input_class.first_only() for input_class in CLASSES],
+    dtypes.ALL_FLOATS,
+)
+
+
+@case.torch
+def in_torch(
+    torch: Library, a: Value, b: Value, c: Value, alpha: float, beta: float, trans_a: bool, trans_b: bool
+) -> Value:
+    return torch.addmm(
+        a.new_zeros(()) if c is None else c, a.T if trans_a else a, b.T if trans_b else b, beta=beta, alpha=alpha
+    )
+
+
+case.onnx(
+    lambda op, *tensors, trans_a, trans_b, **factors: op.Gemm(*tensors, transA=trans_a, transB=trans_b, **factors)
+)
+
+
+@case.tensorflow
+def in_tensorflow(
+    tf: Library, a: Value, b: Value, c: Value, alpha: float, beta: float, trans_a: bool, trans_b: bool
+) -> Value:
+    product = alpha * tf.matmul(a, b, trans_a, trans_b)
+    return product if c is None else product + beta * c
+
+
+case.faults.update(
+    beta_ignored=with_changed(linear.gemm, beta=1),
+    first_transpose_ignored=with_changed(linear.gemm, trans_a=False),
+    alpha_on_c_too=lambda torch, a, b, c, alpha, beta, **rest: linear.gemm(a, b, c, alpha, beta * alpha, **rest).value,
+)

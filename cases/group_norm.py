@@ -1,0 +1,38 @@
+"""Normalization over each group of channels."""
+
+from opdiff import Case, Variant, dtypes
+from opdiff.cases._norms import CLASSES, group_norm_steps, stash_type
+from opdiff.cases._shared import (
+    quick_first,
+    with_changed,
+)
+from opdiff.inputs import constant, tensor
+from opdiff.references import (
+    norms,
+)
+
+case = Case(
+    "group_norm",
+    norms.group_norm,
+    quick_first(
+        Variant("three-groups", x=tensor(2, 6, 5, 7), weight=constant(6), bias=constant(6), groups=3, eps=1e-5),
+        Variant("large", x=tensor(1, 8, 33, 33), weight=constant(8), bias=constant(8), groups=2, eps=1e-6).only(
+            *dtypes.FLOATS
+        ),
+    ),
+    CLASSES,
+    dtypes.ALL_FLOATS,
+)
+
+case.torch(lambda torch, x, weight, bias, groups, eps: torch.nn.functional.group_norm(x, groups, weight, bias, eps))
+case.onnx(
+    lambda op, *tensors, groups, eps: op.GroupNormalization(
+        *tensors, num_groups=groups, epsilon=eps, stash_type=stash_type(tensors[0])
+    )
+)
+case.tensorflow(group_norm_steps)
+
+case.faults.update(
+    wrong_epsilon=with_changed(norms.group_norm, eps=1e-3, dtype="float64"),
+    one_group=with_changed(norms.group_norm, groups=1, dtype="float64"),
+)

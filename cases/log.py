@@ -1,0 +1,25 @@
+"""The natural logarithm."""
+
+from opdiff import Case, dtypes, inputs
+from opdiff.cases._shared import (
+    elementwise,
+)
+from opdiff.inputs import InputClass
+from opdiff.references import scalar
+
+case = Case(
+    "log",
+    scalar.log,
+    elementwise(),
+    (*inputs.EVERY_FLOAT, InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))),
+    dtypes.ALL_FLOATS,
+)
+
+case.torch(lambda torch, x: torch.log(x))
+case.onnx(lambda op, x: op.Log(x))
+case.tensorflow(lambda tf, x: tf.math.log(x))
+
+case.faults.update(
+    epsilon_added=lambda torch, x: (x + 1e-7).log(),
+    sign_dropped=lambda torch, x: x.abs().log(),
+)

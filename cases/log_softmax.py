@@ -1,0 +1,32 @@
+"""The logarithm of softmax along one axis."""
+
+from opdiff import Case, Variant, dtypes, inputs
+from opdiff.cases._shared import (
+    quick_first,
+    rounded,
+)
+from opdiff.inputs import tensor
+from opdiff.references import (
+    softmaxes,
+)
+
+case = Case(
+    "log_softmax",
+    softmaxes.log_softmax,
+    quick_first(
+        Variant("rows", x=tensor(7, 67), dim=-1),
+        Variant("middle-axis", x=tensor(3, 17, 5), dim=1),
+        Variant("vocabulary", x=tensor(2, 32003), dim=-1).on(inputs.normal, inputs.wide).only(*dtypes.FLOATS),
+    ),
+    (*inputs.ORDINARY, inputs.large, inputs.ties, inputs.negative, inputs.nan, inputs.minus_inf),
+    dtypes.ALL_FLOATS,
+)
+
+case.torch(lambda torch, x, dim: torch.log_softmax(x, dim))
+case.onnx(lambda op, x, dim: op.LogSoftmax(x, axis=dim))
+case.tensorflow(lambda tf, x, dim: tf.nn.log_softmax(x, dim))
+
+case.faults.update(
+    log_of_a_rounded_softmax=lambda torch, x, dim, dtype: rounded(torch, x.softmax(dim), dtype).log(),
+    maximum_not_subtracted=lambda torch, x, dim: x - rounded(torch, x.exp(), "float32").sum(dim, True).log(),
+)

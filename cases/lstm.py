@@ -1,0 +1,72 @@
+"""A long short-term memory layer: every step's hidden state, then the last hidden and cell states."""
+
+from opdiff import Case, Library, Value, dtypes
+from opdiff.cases._recurrent import CLASSES, HIDDEN, by_direction, layer, torch_weights, unrolled
+from opdiff.cases._shared import (
+    in_float32,
+    quick_first,
+)
+from opdiff.references import (
+    recurrent,
+)
+
+case = Case(
+    "lstm",
+    recurrent.lstm,
+    quick_first(
+        layer("forward", 4, "hc"),
+        layer("bidirectional", 4, "hc", "bidirectional").only("float32").without("tensorflow"),
+        layer("reverse", 4, "hc", "reverse").only("float32").without("torch", "tensorflow"),
+        layer("ragged", 4, "hc", "bidirectional", ragged=True).only("float32").without("torch", "tensorflow"),
+    ),
+    CLASSES,
+    dtypes.ALL_FLOATS,
+)
+
+
+@case.torch
+def in_torch(
+    torch: Library, x: Value, w: Value, r: Value, bias: Value, lengths: None, h: Value, c: Value, direction: str
+) -> Value:
+    weights = torch_weights(torch, w, r, bias, order=(0, 2, 3, 1))
+    steps, h, c = torch.lstm(x, (h, c), weights, True, 1, 0.0, False, len(w) == 2, False)
+    return by_direction(steps), h, c
+
+
+case.onnx(lambda op, *tensors, direction: op.LSTM(*tensors, direction=direction, hidden_size=HIDDEN, outputs=3))
+
+
+@case.tensorflow
+def in_tensorflow(
+    tf: Library, x: Value, w: Value, r: Value, bias: Value, lengths: None, h: Value, c: Value, direction: str
+) -> Value:
+    def steps(x: Value, w: Value, r: Value, bias: Value, *start: Value) -> Value:
+        def cell(x: Value, h: Value, c: Value) -> Value:
+            sums = (
+                tf.matmul(x, w[0], transpose_b=True)
+                + tf.matmul(h, r[0], transpose_b=True)
+                + tf.add_n(tf.split(bias[0], 2))
+            )
+            i, o, f, g = tf.split(sums, 4, -1)
+            c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
+            return tf.sigmoid(o) * tf.tanh(c), c
+
+        return unrolled(tf, cell, x, *start)
+
+    return in_float32(tf, steps, x, w, r, bias, h, c)
+
+
+def _run(*tensors: Value, direction: str) -> Value:
+    x, w, r, bias, lengths, h, c = tensors
+    return [output.value for output in recurrent.lstm(x, w, r, bias, lengths, h, c, direction)]
+
+
+case.faults.update(
+    gates_in_another_order=lambda torch, x, w, r, *rest, direction: _run(
+        x, w.roll(HIDDEN, 1), r.roll(HIDDEN, 1), *rest, direction=direction
+    ),
+    second_bias_dropped=lambda torch, x, w, r, bias, *rest, direction: _run(
+        x, w, r, bias * (torch.arange(8 * HIDDEN) < 4 * HIDDEN), *rest, direction=direction
+    ),
+    initial_cell_ignored=lambda torch, *tensors, direction: _run(*tensors[:-1], 0 * tensors[-1], direction=direction),
+)

@@ -1,0 +1,38 @@
+"""A matrix product with a bias and an activation, which optimizers fuse, on squares that hide a wrong axis."""
+
+import math
+
+from opdiff import Library, Value, inputs
+from opdiff.cases._graphs import forms, graph_case, rewritten_as
+from opdiff.inputs import constant, tensor
+
+
+def graph(op: Library, x: Value, w: Value, row: Value, column: Value, form: str) -> Value:
+    if form == "transposed":
+        x = op.Transpose(x, perm=[1, 0])
+    y = op.MatMul(op.Mul(x, row) if form == "input-scaled" else x, w)
+    if form in ("scaled-by-column", "scaled-by-row", "divided"):
+        y = op.Div(y, 8.0) if form == "divided" else op.Mul(y, column if form == "scaled-by-column" else row)
+    if form == "activation-first":
+        return op.Add(op.Relu(y), row)
+    y = op.Sub(row, y) if form == "subtracted-from" else op.Add(y, column if form == "column-bias" else row)
+    if form == "gelu":
+        return op.Mul(op.Mul(y, op.Add(op.Erf(op.Div(y, math.sqrt(2))), 1.0)), 0.5)
+    return op.Clip(y, 0.0, 5.0) if form == "clipped-at-five" else op.Relu(y)
+
+
+NEAR_MISSES = ["column-bias", "subtracted-from", "activation-first", "clipped-at-five", "transposed", "divided"]
+NEAR_MISSES += ["input-scaled", "scaled-by-row", "scaled-by-column"]
+case = graph_case(
+    "matmul_bias_activation",
+    graph,
+    forms(
+        ["relu", "gelu"], NEAR_MISSES, x=tensor(17, 17), w=constant(17, 17), row=constant(17), column=constant(17, 1)
+    ),
+    (inputs.normal, inputs.tiny, inputs.wide),
+)
+
+case.faults.update(
+    near_miss_fused=rewritten_as(graph, "relu"),
+    bias_after_the_activation=rewritten_as(graph, "activation-first"),
+)

@@ -1,0 +1,61 @@
+"""The largest value in each window."""
+
+import math
+
+from opdiff import Case, Library, Value, dtypes, inputs
+from opdiff.cases._shared import (
+    channels_last,
+    quick_first,
+)
+from opdiff.cases._windows import is_symmetric, onnx_padding, pooling, tf_padding
+from opdiff.inputs import InputClass
+from opdiff.references import (
+    windows,
+)
+
+case = Case(
+    "max_pool",
+    windows.max_pool,
+    [
+        pooling("same", "SAME_UPPER").only("float32", "int8", "uint8"),
+        *quick_first(
+            pooling("padded", [1, 1, 1, 1]),
+            pooling("same-lower", "SAME_LOWER", kernel=2, stride=1).only("float32").without("tensorflow"),
+            pooling("dilated", [1, 1, 1, 1], dilation=2).only("float32", "float16").without("tensorflow"),
+            pooling("dilated-same", "SAME_UPPER", stride=1, dilation=2).only("float32").without("tensorflow"),
+            pooling("ceil", [0, 0, 0, 0], ceil_mode=True).only("float32").without("tensorflow"),
+            pooling("ceil-into-padding", [1, 1, 1, 1], kernel=2, ceil_mode=True).only("float32").without("tensorflow"),
+        ),
+    ],
+    (
+        inputs.normal,
+        inputs.negative,
+        inputs.huge,
+        *inputs.SPECIAL,
+        InputClass("only-minus-inf", inputs.given(-math.inf)),
+        inputs.full_range,
+    ),
+    dtypes.ALL_FLOATS,
+)
+
+
+@case.torch(pads=is_symmetric)
+def in_torch(
+    torch: Library, x: Value, kernel: Value, strides: Value, dilations: Value, pads: Value, ceil_mode: bool
+) -> Value:
+    return torch.nn.functional.max_pool2d(x, kernel, strides, pads[:2], dilations, ceil_mode)
+
+
+case.onnx(lambda op, x, kernel, pads, **rest: op.MaxPool(x, kernel_shape=kernel, **onnx_padding(pads), **rest))
+
+
+@case.tensorflow
+def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Value, **_: object) -> Value:
+    return channels_last(tf, lambda x: tf.nn.max_pool2d(x, kernel, strides, tf_padding(pads)), x)
+
+
+case.faults.update(
+    starts_from_zero=lambda torch, x, **window: windows.max_pool(x, **window).value.clamp(min=0),
+    ceil_mode_ignored=lambda torch, x, ceil_mode, **window: windows.max_pool(x, ceil_mode=False, **window).value,
+    dilation_ignored=lambda torch, x, dilations, **window: windows.max_pool(x, dilations=[1, 1], **window).value,
+)

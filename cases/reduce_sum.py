@@ -1,0 +1,22 @@
+"""The sum over some axes."""
+
+from opdiff import Case, dtypes, inputs
+from opdiff.cases._reductions import SUM_CLASSES, VARIANTS, half_sum, last_term_dropped
+from opdiff.references import reductions
+
+case = Case(
+    "reduce_sum",
+    reductions.reduce_sum,
+    VARIANTS,
+    (*SUM_CLASSES, inputs.small_integers, inputs.past_2_24, inputs.past_2_31),
+    (*dtypes.ALL_FLOATS, "int32", "int64"),
+)
+
+case.torch(lambda torch, x, axes, keepdims: torch.sum(x, axes, keepdims, dtype=x.dtype))
+case.onnx(lambda op, x, axes, keepdims: op.ReduceSum(x, axes, keepdims=keepdims))
+case.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_sum(x, axes, keepdims))
+
+case.faults.update(
+    last_term_dropped=last_term_dropped(reductions.reduce_sum),
+    half_accumulator=half_sum,
+)

@@ -1,0 +1,81 @@
+"""Rotary position embedding on [batch, heads, sequence, dim], from tables of cosines and sines."""
+
+import numpy as np
+
+from opdiff import Case, Library, Value, Variant, inputs
+from opdiff.cases._shared import (
+    quick_first,
+    with_changed,
+)
+from opdiff.inputs import Operand, constant, tensor
+from opdiff.references import (
+    attention,
+)
+
+
+def table(function: np.ufunc, pairs: int) -> Operand:
+    return constant(
+        512, pairs, fill=inputs.given(function(np.arange(512)[:, None] * 1e4 ** (-np.arange(pairs) / pairs)))
+    )
+
+
+def variant(name: str, pairs: int, interleaved: bool) -> Variant:
+    positions = tensor(2, 7, fill=inputs.integers(0, 512), dtype="int64")
+    return Variant(
+        name,
+        x=tensor(2, 3, 7, 24),
+        cos=table(np.cos, pairs),
+        sin=table(np.sin, pairs),
+        positions=positions,
+        interleaved=interleaved,
+    )
+
+
+case = Case(
+    "rotary_embedding",
+    attention.rotary_embedding,
+    quick_first(
+        variant("halves", 12, False), variant("interleaved", 12, True), variant("partial", 4, False).only("float32")
+    ),
+    (inputs.normal, inputs.offset, inputs.wide, inputs.large, inputs.nan),
+)
+
+
+def rotated(x: Value, cos: Value, sin: Value, interleaved: bool, library: Library) -> Value:
+    """In torch or TensorFlow, which spell these steps alike."""
+    pairs = cos.shape[-1]
+    a, b = (
+        (x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2])
+        if interleaved
+        else (x[..., :pairs], x[..., pairs : 2 * pairs])
+    )
+    turned = [a * cos - b * sin, a * sin + b * cos]
+    y = library.reshape(library.stack(turned, -1), [*x.shape[:-1], -1]) if interleaved else library.concat(turned, -1)
+    return library.concat([y, x[..., 2 * pairs :]], -1) if 2 * pairs < x.shape[-1] else y
+
+
+case.torch(
+    lambda torch, x, cos, sin, positions, interleaved: rotated(
+        x, cos[positions][:, None], sin[positions][:, None], interleaved, torch
+    )
+)
+case.onnx(
+    lambda op, x, cos, *rest, interleaved: op.RotaryEmbedding(
+        x, cos, *rest, interleaved=interleaved, rotary_embedding_dim=2 * cos.shape[-1]
+    )
+)
+case.tensorflow(
+    lambda tf, x, cos, sin, positions, interleaved: rotated(
+        x, tf.gather(cos, positions)[:, None], tf.gather(sin, positions)[:, None], interleaved, tf
+    )
+)
+
+case.faults.update(
+    always_in_halves=with_changed(attention.rotary_embedding, interleaved=False),
+    turned_backwards=lambda torch, x, cos, sin, positions, interleaved: (
+        attention.rotary_embedding(x, cos, -sin, positions, interleaved).value
+    ),
+    positions_in_bfloat16=lambda torch, x, cos, sin, positions, interleaved: (
+        attention.rotary_embedding(x, cos, sin, positions.bfloat16().long() % 512, interleaved).value
+    ),
+)

@@ -1,0 +1,18 @@
+"""The sine."""
+
+from opdiff import Case, dtypes, inputs
+from opdiff.cases._shared import (
+    elementwise,
+)
+from opdiff.references import scalar
+
+case = Case("sin", scalar.sin, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
+
+case.torch(lambda torch, x: torch.sin(x))
+case.onnx(lambda op, x: op.Sin(x))
+case.tensorflow(lambda tf, x: tf.sin(x))
+
+case.faults.update(
+    reduced_with_float32_pi=lambda torch, x: x.remainder(6.2831854820251465).sin(),
+    not_reduced=lambda torch, x: x.clamp(-torch.pi, torch.pi).sin(),
+)

@@ -1,0 +1,18 @@
+"""The square root."""
+
+from opdiff import Case, dtypes, inputs
+from opdiff.cases._shared import (
+    elementwise,
+)
+from opdiff.references import scalar
+
+case = Case("sqrt", scalar.sqrt, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
+
+case.torch(lambda torch, x: torch.sqrt(x))
+case.onnx(lambda op, x: op.Sqrt(x))
+case.tensorflow(lambda tf, x: tf.sqrt(x))
+
+case.faults.update(
+    x_times_rsqrt=lambda torch, x: x * x.rsqrt(),
+    negative_clipped=lambda torch, x: x.clamp(min=0).sqrt(),
+)

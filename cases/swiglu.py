@@ -1,0 +1,39 @@
+"""SiLU of the first half of the last axis, times the second half."""
+
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff.inputs import tensor
+from opdiff.references import (
+    activations,
+)
+
+case = Case(
+    "swiglu",
+    activations.swiglu,
+    [Variant("rows", x=tensor(7, 134))],
+    (*inputs.ORDINARY, inputs.zeros, inputs.nan),
+    dtypes.ALL_FLOATS,
+)
+
+
+@case.torch
+def in_torch(torch: Library, x: Value) -> Value:
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+@case.onnx
+def in_onnx(op: Library, x: Value) -> Value:
+    gate, up = op.Split(x, axis=-1, num_outputs=2, outputs=2)
+    return op.Mul(op.Mul(gate, op.Sigmoid(gate)), up)
+
+
+@case.tensorflow
+def in_tensorflow(tf: Library, x: Value) -> Value:
+    gate, up = tf.split(x, 2, -1)
+    return tf.nn.silu(gate) * up
+
+
+case.faults.update(
+    halves_swapped=lambda torch, x: in_torch(torch, x.roll(x.shape[-1] // 2, -1)),
+    gelu_as_the_gate=lambda torch, x: torch.nn.functional.gelu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
+)

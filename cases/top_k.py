@@ -1,0 +1,45 @@
+"""The k largest or smallest values along an axis, in order, and their indices. NaN is outside its domain."""
+
+from opdiff import Case, Variant, dtypes, inputs
+from opdiff.cases._shared import (
+    FLOATS_AND_INTEGERS,
+    quick_first,
+)
+from opdiff.inputs import tensor
+from opdiff.references import (
+    selection,
+)
+
+case = Case(
+    "top_k",
+    selection.top_k,
+    quick_first(
+        Variant("five", x=tensor(7, 67), k=5, axis=-1, largest=True),
+        Variant("smallest", x=tensor(3, 19, 5), k=3, axis=1, largest=False),
+        Variant("one", x=tensor(7, 67), k=1, axis=-1, largest=True).only("float32", "float16"),
+        Variant("all", x=tensor(3, 33), k=33, axis=-1, largest=True).only("float32"),
+        Variant("vocabulary", x=tensor(2, 32003), k=50, axis=-1, largest=True).only(*dtypes.FLOATS),
+    ),
+    (
+        inputs.normal,
+        inputs.offset,
+        inputs.huge,
+        inputs.zeros,
+        inputs.ties,
+        inputs.negative,
+        inputs.inf,
+        inputs.minus_inf,
+        *inputs.INTEGER,
+    ),
+    FLOATS_AND_INTEGERS,
+)
+
+case.torch(lambda torch, x, k, axis, largest: torch.topk(x, k, axis, largest))
+case.onnx(lambda op, x, k, axis, largest: op.TopK(x, [k], axis=axis, largest=largest, outputs=2))
+case.tensorflow(lambda tf, x, k, **_: tf.math.top_k(x, k), axis=-1, largest=True)
+
+case.faults.update(
+    by_magnitude=lambda torch, x, k, axis, largest: (x.gather(axis, i := x.abs().topk(k, axis, largest)[1]), i),
+    in_reverse_order=lambda torch, x, k, axis, largest: [y.flip(axis) for y in x.topk(k, axis, largest)],
+    indices_in_float16=lambda torch, x, k, axis, largest: ((y := x.topk(k, axis, largest))[0], y[1].half().long()),
+)

@@ -1,0 +1,106 @@
+"""`opdiff audit`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from ..judging.judge import Judge
+from ..reports import json_file, terminal
+from ..reports.run import FINE, FOUND, NOTHING_JUDGED, environment, printable
+from ..running.runner import Runner
+from ..tuning import rules
+from ..tuning.audit import Score, score_faults, score_trial
+from . import common
+
+_MOST_LISTED = 30
+
+
+def _totals(scores: Sequence[Score]) -> dict[str, dict[str, int]]:
+    counted = [fault for score in scores for fault in score.faults.values() if not fault.below_rounding]
+    return {
+        name: {
+            "faults": len(counted),
+            "caught": sum(name in fault.caught_by for fault in counted),
+            "correct_runs": sum(score.correct_runs for score in scores),
+            "false_alarms": sum(score.false_alarms[name] for score in scores),
+            "loose": sum(score.loose[name] for score in scores),
+        }
+        for name in rules.NAMES
+    }
+
+
+def _list(out: Console, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        out.print(f"{title} ({len(lines)})", style="bold")
+        for line in lines[:_MOST_LISTED]:
+            out.print(printable(f"  {line}"))
+        out.print("  ... the rest is in --json\n" if lines[_MOST_LISTED:] else "")
+
+
+def _show(out: Console, scores: Sequence[Score]) -> None:
+    dtypes = list(dict.fromkeys(score.dtype for score in scores))
+    cells: dict[str, dict[str, str]] = {}
+    for score in scores:
+        ours = _totals([score])[rules.OURS]
+        alarms = f", {ours['false_alarms']} false" if ours["false_alarms"] else ""
+        cells.setdefault(score.op, {})[score.dtype] = f"{ours['caught']}/{ours['faults']}{alarms}"
+    terminal.table(out, [["caught", *dtypes], *([op, *(row.get(d, "") for d in dtypes)] for op, row in cells.items())])
+    named = [(f"{score.op} {score.dtype}: {name}", fault) for score in scores for name, fault in score.faults.items()]
+    _list(out, "missed", [name for name, fault in named if fault.missed])
+    _list(out, "missed under an override", [f"{name} on {', '.join(f.missed_on)}" for name, f in named if f.missed_on])
+    below = [(score, [name for name, fault in score.faults.items() if fault.below_rounding]) for score in scores]
+    lines = [f"{score.op} {score.dtype}: {', '.join(names)}" for score, names in below if names]
+    _list(out, "below the dtype's rounding, so neither caught nor missed", lines)
+    loose = [f"{score.op}/{inputs}/{score.dtype}" for score in scores for inputs in score.loose_inputs]
+    _list(out, "so loose that an output of zeros passes", loose)
+    _list(
+        out,
+        "false alarms, or bugs not yet known",
+        [f"opdiff run {alarm}" for score in scores for alarm in score.alarms],
+    )
+    rows = [["rule", "faults caught", "false alarms", "loose checks"]]
+    for name, total in _totals(scores).items():
+        share = f" ({total['caught'] / total['faults']:.1%})" if total["faults"] else ""
+        caught, alarms = (
+            f"{total['caught']} of {total['faults']}{share}",
+            f"{total['false_alarms']} of {total['correct_runs']}",
+        )
+        rows.append([name, caught, alarms, str(total["loose"])])
+    terminal.table(out, rows)
+
+
+def main(arguments: Namespace) -> int:
+    settings = common.settings_from(
+        arguments, backends=arguments.backend or ["torch", "onnxruntime"], seeds=range(1, arguments.seeds + 1)
+    )
+    common.check_reports(arguments)
+    judge = Judge(settings.tolerances, settings.known_issues)
+    once = common.settings_from(arguments, backends=settings.backends).select(arguments.ops)
+    graphs = dict.fromkeys((check.case, check.dtype) for check in once)
+    labels = [target.label for target in settings.plan.targets]
+    scores: dict[tuple[str, str], Score] = {}
+    with common.progress(len(graphs) + len(once) * arguments.seeds) as advance:
+        for case, dtype in graphs:
+            scores[case.name, dtype] = score_faults(case, dtype, settings.plan.full, judge, labels)
+            advance(f"faults of {case.name}")
+        with Runner(common.limits_from(arguments)) as runner:
+            for trial in runner.trials(settings.select(arguments.ops)):
+                score_trial(scores[trial.check.case.name, trial.check.dtype], trial, judge)
+                advance(trial.check.case.name)
+    found = list(scores.values())
+    if arguments.json:
+        report = {"environment": environment(), "backends": labels, "seeds": arguments.seeds}
+        json_file.write_document({**report, "totals": _totals(found), "scores": found}, arguments.json)
+    out = terminal.console()
+    if not found:
+        out.print("no check has this op, backend and dtype; opdiff list shows what exists")
+        return NOTHING_JUDGED
+    _show(out, found)
+    ours = _totals(found)[rules.OURS]
+    out.print(f"correct kernels: {', '.join(labels)}, on {arguments.seeds} seeds, outside their known issues")
+    if ours["false_alarms"] or ours["caught"] < arguments.min_caught / 100 * ours["faults"]:
+        return FOUND
+    return FINE if ours["correct_runs"] else NOTHING_JUDGED

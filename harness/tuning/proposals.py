@@ -1,0 +1,149 @@
+"""From measured errors to the tightest tolerance that covers them, unless that would let a seeded fault through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from .. import dtypes
+from ..catalog.case import Case
+from ..config.tolerances import TERMS, Entry, Tolerance, Tolerances
+from ..judging.judge import Judge
+from ..judging.result import Result
+from ..verdicts import Verdict
+from ..worker.wire import Array
+from . import faults
+
+
+@dataclass
+class Measured:
+    """The errors of one op on one backend, in outputs of one dtype."""
+
+    op: str
+    backend: str
+    dtype: str
+    points: list[Array] = field(default_factory=list)
+    seeds: set[int] = field(default_factory=set)
+    under_test: set[str] = field(default_factory=set)
+    firm: str = ""
+    """A failure that no tolerance excuses."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    op: str
+    backend: str
+    dtype: str
+    values: Mapping[str, float]
+    """Empty if no change is proposed."""
+    reason: str
+    looks_like_a_bug: bool = False
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.values, "proposed", (self.dtype,), (self.op,), (self.backend,), self.reason, is_override=True)
+
+
+class Measurements:
+    def __init__(self, judge: Judge) -> None:
+        self.judge = judge
+        self.groups: dict[tuple[str, str, str], Measured] = {}
+
+    def _group(self, result: Result, dtype: str) -> Measured:
+        key = (result.op, result.backend, dtype)
+        return self.groups.setdefault(key, Measured(*key))
+
+    def add(self, result: Result) -> None:
+        """Leaves out what a known issue covers: a bug's errors must not set a tolerance."""
+        if result.verdict.skipped or result.against or self.judge.covering(result):
+            return
+        evidence = result.evidence
+        if (evidence and evidence.firm) or result.verdict not in (Verdict.PASS, Verdict.MISMATCH):
+            group = self._group(result, result.dtype)
+            group.firm = group.firm or f"{result.id}: {result.message.splitlines()[0]}"
+        for witnesses in evidence.witnesses if evidence else ():
+            group = self._group(result, witnesses.dtype)
+            group.points.append(np.array(witnesses.points).reshape(-1, 3))
+            group.seeds.add(result.seed)
+            group.under_test.add(result.dtype)
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.ceil(value / step) * step:.1e}")
+
+
+def tightest(points: Array, current: Tolerance, dtype: str, headroom: float) -> dict[str, float]:
+    """The terms to change. stol moves where it can, since atol and rtol stand for the dtype's own rounding."""
+    error, magnitude, scale = points.T
+    with np.errstate(all="ignore"):
+        own = current.atol + current.rtol * magnitude
+        over = error > own + current.stol * scale
+        if not over.any():
+            least = dtypes.limits("float64" if dtype == "float64" else "float32").eps  # one ulp of the accumulator
+            stol = _rounded_up(min(((headroom * error - own) / scale)[scale > 0].max(initial=least), 1.0))
+            return {"stol": stol} if (scale > 0).any() and stol <= 0.75 * current.stol else {}
+        excess = error - own
+        needs = {
+            "stol": (excess / scale)[over & (scale > 0)],
+            "rtol": (error / magnitude)[over & (scale == 0) & (magnitude > 0)],
+            "atol": error[over & (scale == 0) & (magnitude == 0)],
+        }
+        return {term: _rounded_up(min(headroom * need.max(), 1e300)) for term, need in needs.items() if need.size}
+
+
+@cache
+def _passing_faults(case: Case, dtype: str, output_dtype: str, tolerance: Tolerance) -> frozenset[str]:
+    """The faults that have an effect, and fail no check under this tolerance."""
+    caught: set[str] = set()
+    seen: set[str] = set()
+    for attempt in faults.attempts(case, dtype, True, lambda name: name not in caught):
+        relevant = [c for c in attempt.comparisons if c.errors is None or c.errors.dtype == output_dtype]
+        seen.add(attempt.fault)
+        if not all(comparison.passes(lambda _: tolerance) for comparison in relevant):
+            caught.add(attempt.fault)
+    return frozenset(seen - caught)
+
+
+def _propose(group: Measured, current: Tolerance, case: Case | None, headroom: float) -> Proposal | None:
+    def refusal(reason: str) -> Proposal:
+        return Proposal(group.op, group.backend, group.dtype, {}, reason, looks_like_a_bug=True)
+
+    if group.firm:
+        return refusal(f"no tolerance excuses {group.firm}")
+    values = tightest(np.concatenate(group.points), current, group.dtype, headroom)
+    if not values:
+        return None
+    needs = ", ".join(f"{term} {value:g}" for term, value in values.items())
+    if any(values.get(term, 0.0) > getattr(current, term) for term in TERMS):
+        if case is None:
+            return refusal(f"it needs {needs}, and without its case no seeded fault can be tried; pass --cases")
+        looser = replace(current, **values)  # type: ignore[arg-type]
+        through = sorted(
+            name
+            for dtype in group.under_test
+            for name in _passing_faults(case, dtype, group.dtype, looser)
+            - _passing_faults(case, dtype, group.dtype, current)
+        )
+        if through:
+            return refusal(
+                f"it needs {needs}, which would let these faults through: {', '.join(dict.fromkeys(through))}"
+            )
+    seeds = f"{len(group.seeds)} seed{'s' if len(group.seeds) > 1 else ''}"
+    return Proposal(group.op, group.backend, group.dtype, values, f"measured on {seeds}, with {headroom:g}x headroom")
+
+
+def propose(measurements: Measurements, cases: Mapping[str, Case], headroom: float) -> Iterator[Proposal]:
+    """A backend's name also matches it with options, so each proposal is in force when the next is weighed."""
+    tolerances = measurements.judge.tolerances
+    for key, group in sorted(measurements.groups.items()):
+        proposal = _propose(group, tolerances.find(*key), cases.get(group.op), headroom)
+        if proposal:
+            yield proposal
+            if proposal.values:
+                tolerances = Tolerances([*tolerances.entries, proposal.entry])

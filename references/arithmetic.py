@@ -1,0 +1,55 @@
+"""Elementwise ops on two tensors, which broadcast."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from opdiff import Exact, Leeway
+
+from ._base import Tensor, exp_underflow, finite, torch
+
+
+def add(a: Tensor, b: Tensor) -> Exact:
+    return Exact(a + b)
+
+
+def sub(a: Tensor, b: Tensor) -> Exact:
+    return Exact(a - b)
+
+
+def mul(a: Tensor, b: Tensor) -> Exact:
+    return Exact(a * b)
+
+
+def div(a: Tensor, b: Tensor) -> Exact:
+    """Integers truncate towards zero."""
+    if not a.is_floating_point():
+        return Exact(torch.div(a, b, rounding_mode="trunc"))
+    return Exact(a / b, a / b / 8, stored=a / b / 2)  # it may be a times the reciprocal of b
+
+
+def mod(a: Tensor, b: Tensor, fmod: bool) -> Exact:
+    """With `fmod` the result has the sign of a, as in C, and otherwise that of b, as in Python."""
+    with np.errstate(all="ignore"):  # torch's vector kernel gives NaN once a / b overflows
+        return Exact(torch.as_tensor((np.fmod if fmod else np.remainder)(a.numpy(), b.numpy())))
+
+
+def power(a: Tensor, b: Tensor, dtype: str) -> Exact:
+    if not a.is_floating_point():
+        return Exact((a**b).long())
+    y = a**b
+    # Runtimes turn the exponents 0.5 and -0.5 into roots, and IEEE 754 gives those other values at -inf and -0.
+    as_root = Leeway((b.abs() == 0.5) & ((a == -math.inf) | (a == 0)), a.sqrt() ** b.sign())
+    return Exact(y, y * (1 + finite(b * a.abs().log()) / 8), leeway=(as_root, exp_underflow(y.abs(), dtype)))
+
+
+def maximum(a: Tensor, b: Tensor) -> Exact:
+    y = torch.maximum(a, b)
+    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))
+
+
+def minimum(a: Tensor, b: Tensor) -> Exact:
+    y = torch.minimum(a, b)
+    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))

@@ -1,0 +1,401 @@
+"""Evaluates one ONNX node with the references, by translating its inputs and attributes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opdiff import Exact, dtypes
+
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    indexing,
+    linear,
+    norms,
+    quantization,
+    recurrent,
+    reductions,
+    resampling,
+    scalar,
+    selection,
+    softmaxes,
+    suppression,
+    windows,
+)
+from ._base import Tensor, torch
+
+
+class NotCovered(Exception):
+    """The references have no such op, or not with these attributes."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node with its inputs as float64, int64 or bool tensors. `types` are their dtypes in the model."""
+
+    op: str
+    inputs: Sequence[Tensor | None]
+    types: Sequence[str]
+    attributes: Mapping[str, Any]
+    opset: int
+    asked: set[str] = field(default_factory=set)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def dtype(self) -> str:
+        return self.types[0]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.asked.add(name)
+        return self.attributes.get(name, default)
+
+    def values(self, index: int, name: str, default: Any = None) -> Any:
+        """What newer opsets take as an input, and older ones as an attribute."""
+        attribute = self.get(name, default)
+        return attribute if self[index] is None else self[index].tolist()
+
+    def scalar(self, index: int, name: str, default: Any = None) -> Any:
+        attribute = self.get(name, default)
+        return attribute if self[index] is None else self[index].item()
+
+    def require(self, condition: object, what: str) -> None:
+        if not condition:
+            raise NotCovered(f"{self.op} with {what}")
+
+
+Outputs = Exact | Sequence[Exact]
+
+
+def type_name(element_type: int) -> str:
+    from onnx import helper
+
+    return helper.tensor_dtype_to_np_dtype(element_type).name
+
+
+def _reshaped(exact: Exact, change: Callable[[Tensor], Tensor]) -> Exact:
+    def each(part: Any) -> Any:
+        return None if part is None else change(torch.as_tensor(part).expand(exact.value.shape))
+
+    leeway = tuple(replace(one, where=each(one.where), value=each(one.value)) for one in exact.leeway)
+    return replace(exact, value=each(exact.value), scale=each(exact.scale), stored=each(exact.stored), leeway=leeway)
+
+
+def _reduction(reference: Callable[..., Exact], typed: bool = False) -> Callable[[Call], Outputs]:
+    def evaluate(c: Call) -> Exact:
+        axes, keepdims, no_op = c.values(1, "axes"), bool(c.get("keepdims", 1)), c.get("noop_with_empty_axes")
+        x = c[0]
+        if not axes and (no_op or not x.ndim):  # each element by itself
+            x, axes, keepdims = x[..., None], [-1], False
+        c.require(
+            x.is_floating_point() or reference not in (reductions.reduce_l2, reductions.reduce_log_sum_exp), "integers"
+        )
+        return reference(x, axes or list(range(x.ndim)), keepdims, *([c.dtype] if typed else []))
+
+    return evaluate
+
+
+def _along_axis(reference: Callable[[Tensor, int, str], Exact]) -> Callable[[Call], Outputs]:
+    def evaluate(c: Call) -> Exact:
+        if c.opset >= 13:
+            return reference(c[0], c.get("axis", -1), c.dtype)
+        flat = reference(c[0].flatten(c.get("axis", 1)), -1, c.dtype)  # older opsets join the axes from that one on
+        return _reshaped(flat, lambda part: part.reshape(c[0].shape))
+
+    return evaluate
+
+
+def _arg(reference: Callable[..., Exact]) -> Callable[[Call], Outputs]:
+    return lambda c: reference(c[0], c.get("axis", 0), bool(c.get("keepdims", 1)), bool(c.get("select_last_index")))
+
+
+def _folded(reference: Callable[[Tensor, Tensor], Exact]) -> Callable[[Call], Outputs]:
+    def evaluate(c: Call) -> Exact:
+        exact = Exact(c[0])
+        for index in range(1, len(c.inputs)):
+            exact = reference(exact.value, c[index])
+        return exact
+
+    return evaluate
+
+
+def _window(c: Call) -> dict[str, Any]:
+    rank, auto = c[0].ndim - 2, c.get("auto_pad", "NOTSET")
+    pads = c.get("pads", [0] * 2 * rank)
+    c.get("kernel_shape")
+    return {
+        "strides": c.get("strides", [1] * rank),
+        "dilations": c.get("dilations", [1] * rank),
+        "pads": pads if auto == "NOTSET" else auto,
+    }
+
+
+def _conv_transpose(c: Call) -> Exact:
+    window, extra = _window(c), c.get("output_padding", [0] * (c[0].ndim - 2))
+    if shape := c.get("output_shape"):
+        spans = zip(c[0].shape[2:], c[1].shape[2:], window["strides"], window["dilations"], extra, shape[-len(extra) :])
+        totals = [s * (n - 1) + more + (k - 1) * d + 1 - wanted for n, k, s, d, more, wanted in spans]
+        window["pads"] = windows.split([max(total, 0) for total in totals], window["pads"])
+        extra = [more - min(total, 0) for more, total in zip(extra, totals)]
+    return windows.conv_transpose(c[0], c[1], c[2], **window, group=c.get("group", 1), output_padding=extra)
+
+
+def _max_pool(c: Call) -> Exact:
+    c.get("storage_order")  # of the indices, an output that the references do not give
+    return windows.max_pool(c[0], c.get("kernel_shape"), **_window(c), ceil_mode=bool(c.get("ceil_mode")))
+
+
+def _average_pool(c: Call) -> Exact:
+    modes: dict[str, Any] = {name: bool(c.get(name)) for name in ("ceil_mode", "count_include_pad")}
+    return windows.average_pool(c[0], c.get("kernel_shape"), **_window(c), **modes)
+
+
+def _resize(c: Call) -> Exact:
+    x, transform = c[0], c.get("coordinate_transformation_mode", "half_pixel")
+    c.require(
+        c.opset >= 11 and not transform.startswith("tf_"), "a TensorFlow coordinate transform, or before opset 11"
+    )
+    c.require(x.is_floating_point() or c.get("mode", "nearest") == "nearest", "filtered integers")
+    axes = [axis % x.ndim for axis in c.get("axes", range(x.ndim))]
+    sizes, scales, policy = list(x.shape), [1.0] * x.ndim, c.get("keep_aspect_ratio_policy", "stretch")
+    given_sizes = c[3] is not None and c[3].numel()
+    factors = [size / x.shape[axis] for axis, size in zip(axes, c[3].tolist())] if given_sizes else c[2].tolist()
+    if given_sizes and policy != "stretch":
+        factors = [(min if policy == "not_larger" else max)(factors)] * len(axes)
+    for axis, factor in zip(axes, factors):
+        length = x.shape[axis] * factor
+        scales[axis], sizes[axis] = factor, math.floor(length + 0.5 if given_sizes else torch.tensor(length).float())
+    c.get("extrapolation_value")
+    filtering = c.get("cubic_coeff_a", -0.75), bool(c.get("antialias")), bool(c.get("exclude_outside"))
+    return resampling.resize(
+        x,
+        sizes,
+        c.get("mode", "nearest"),
+        transform,
+        c.get("nearest_mode", "round_prefer_floor"),
+        *filtering,
+        scales=scales,
+    )
+
+
+def _roi_align(c: Call) -> Exact:
+    size = [c.get("output_height", 1), c.get("output_width", 1)]
+    half_pixel = c.get("coordinate_transformation_mode", "half_pixel" if c.opset >= 16 else "") == "half_pixel"
+    sampling = c.get("mode", "avg"), c.get("sampling_ratio", 0), c.get("spatial_scale", 1.0)
+    return resampling.roi_align(c[0], c[1], c[2], size, *sampling, half_pixel)
+
+
+def _pad(c: Call) -> Exact:
+    x, given = c[0], c.values(1, "pads")
+    axes, pads = c.values(3, "axes", range(x.ndim)), [0] * 2 * x.ndim
+    for axis, start, end in zip(axes, given, given[len(axes) :]):
+        pads[axis % x.ndim], pads[axis % x.ndim + x.ndim] = start, end
+    return indexing.pad(x, pads, c.get("mode", "constant"), c.scalar(2, "value", 0))
+
+
+def _trailing_norm(c: Call, centred: bool) -> Exact:
+    x, axis, eps = c[0], c.get("axis", -1) % c[0].ndim, c.get("epsilon", 1e-5)
+    # The statistics are float32 by default, also in a float64 model.
+    c.require(c.get("stash_type", 1) == 11 or c.dtype != "float64", "float32 statistics of float64")
+    if centred:
+        return norms.standardized(x, tuple(range(axis, x.ndim)), c[1], c[2], eps, c.dtype)
+    exact = norms.rms_norm(x.flatten(axis), c[1].expand(x.shape).flatten(axis), eps, c.dtype)
+    return _reshaped(exact, lambda part: part.reshape(x.shape))
+
+
+def _group_norm(c: Call) -> Exact:
+    c.get("stash_type")
+    weight, bias = (t.repeat_interleave(c[0].shape[1] // len(t)) for t in (c[1], c[2]))  # by group before opset 21
+    return norms.group_norm(c[0], weight, bias, c.get("num_groups"), c.get("epsilon", 1e-5), c.dtype)
+
+
+def _batch_norm(c: Call) -> Exact:
+    c.get("momentum")
+    c.require(not c.get("training_mode") and c.get("spatial", 1), "training")
+    return norms.batch_norm(c[0], c[1], c[2], c[3], c[4], c.get("epsilon", 1e-5))
+
+
+def _split_heads(x: Tensor, heads: int) -> Tensor:
+    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).transpose(1, 2)
+
+
+def _heads_joined(exact: Exact, like: Tensor) -> Exact:
+    return exact if like.ndim == 4 else _reshaped(exact, lambda part: part.transpose(1, 2).flatten(2))
+
+
+def _attention(c: Call) -> Outputs:
+    c.get("softmax_precision"), c.get("qk_matmul_output_mode")  # the latter shapes an output that is not given
+    windowed = any(c.get(side, -1) >= 0 for side in ("left_window_size", "right_window_size"))
+    c.require(not c.get("softcap") and not windowed and c[6] is None, "a soft cap, a window or key lengths")
+    q, k, v = (_split_heads(c[i], c.get(f"{name}_num_heads")) for i, name in enumerate(("q", "kv", "kv")))
+    past = 0 if c[4] is None else c[4].shape[2]
+    k, v = (k, v) if c[4] is None else (torch.cat([c[4], k], 2), torch.cat([c[5], v], 2))
+    mask = torch.zeros(q.shape[2], k.shape[2], dtype=torch.float64)
+    if c[3] is not None:
+        bias = torch.where(c[3], 0.0, -math.inf) if c[3].dtype == torch.bool else c[3]
+        short = k.shape[2] - bias.shape[-1] if c.opset >= 24 else 0
+        mask = mask + torch.nn.functional.pad(bias, (0, short), value=-math.inf)
+    if c.get("is_causal"):
+        mask = mask + torch.full(mask.shape[-2:], -math.inf).triu(past + 1)
+    return _heads_joined(attention.attention(q, k, v, mask, False, c.get("scale")), c[0]), Exact(k), Exact(v)
+
+
+def _rotary_embedding(c: Call) -> Exact:
+    x = _split_heads(c[0], c.get("num_heads"))
+    pairs = (c.get("rotary_embedding_dim") or x.shape[-1]) // 2
+    return _heads_joined(
+        attention.rotary_embedding(x, c[1][..., :pairs], c[2][..., :pairs], c[3], bool(c.get("interleaved"))), c[0]
+    )
+
+
+def _recurrent(c: Call) -> Outputs:
+    batch_first, (sides, rows, hidden) = c.get("layout"), c[2].shape
+    c.get("hidden_size")
+    x = c[0].transpose(0, 1) if batch_first else c[0]
+    h, cell = (
+        x.new_zeros(sides, x.shape[1], hidden) if state is None else state.transpose(0, 1) if batch_first else state
+        for state in (c[5], c[6])
+    )
+    shared = (x, c[1], c[2], x.new_zeros(sides, 2 * rows) if c[3] is None else c[3], c[4], h)
+    if c.op == "LSTM":
+        steps, *states = recurrent.lstm(*shared, cell, c.get("direction", "forward"), c[7])
+    else:
+        steps, *states = recurrent.gru(*shared, c.get("direction", "forward"), bool(c.get("linear_before_reset")))
+    if not batch_first:
+        return steps, *states
+    return _reshaped(steps, lambda y: y.permute(2, 0, 1, 3)), *(
+        _reshaped(s, lambda y: y.transpose(0, 1)) for s in states
+    )
+
+
+def _quantize(c: Call) -> Exact:
+    named = c.get("output_dtype")
+    to = c.types[2] if c[2] is not None else type_name(named) if named else "uint8"
+    c.get("saturate"), c.get("precision")
+    c.require(to in ("int8", "uint8", "int16", "uint16") and dtypes.is_float(c.dtype), f"the types {c.dtype} and {to}")
+    zero_point = torch.zeros_like(c[1]) if c[2] is None else c[2]
+    return quantization.quantize_linear(
+        c[0], c[1], zero_point, c.get("axis", 1), c.get("block_size", 0), to, c.types[1]
+    )
+
+
+def _dequantize(c: Call) -> Exact:
+    to = type_name(named) if (named := c.get("output_dtype")) else c.types[1]
+    zero_point = torch.zeros_like(c[1]) if c[2] is None else c[2]
+    return quantization.dequantize_linear(c[0], c[1], zero_point, c.get("axis", 1), c.get("block_size", 0), to)
+
+
+def _cast(c: Call) -> Exact:
+    to = c.types[1] if c.op == "CastLike" else type_name(c.get("to"))
+    c.get("saturate"), c.get("round_mode")
+    c.require(to in (*dtypes.NAMES, "uint16", "uint32"), f"the type {to}")
+    return scalar.cast(c[0], to)
+
+
+def _nms(c: Call) -> Exact:
+    limits = c.scalar(2, "", 0), c.scalar(3, "", 0.0), c.scalar(4, "", -math.inf)
+    return suppression.multiclass_nms(c[0], c[1], *limits, bool(c.get("center_point_box")))
+
+
+def _top_k(c: Call) -> Outputs:
+    c.require(c.get("sorted", 1), "no order")
+    return selection.top_k(c[0], c.scalar(1, "k"), c.get("axis", -1), bool(c.get("largest", 1)))
+
+
+def _scatter_nd(c: Call) -> Exact:
+    c.require(c.get("reduction") != "mean", "a mean")
+    return indexing.scatter_nd(c[0], c[1], c[2], c.get("reduction", "none"))
+
+
+def _silu(c: Call) -> Exact:
+    c.require(c.get("alpha", 1.0) == 1, "an alpha")
+    return activations.silu(c[0]) if c.op == "Swish" else activations.swiglu(torch.cat([c[0], c[1]], -1), c.dtype)
+
+
+def _plain(reference: Callable[..., Exact]) -> Callable[[Call], Outputs]:
+    return lambda c: reference(*c.inputs)
+
+
+OPS: dict[str, Callable[[Call], Outputs]] = {
+    **{
+        op: _plain(getattr(scalar, op.lower()))
+        for op in ("Acosh", "Asinh", "Atanh", "Cos", "Erf", "Floor", "Log", "Neg", "Reciprocal", "Sin", "Sqrt", "Tanh")
+    },
+    **{op: _plain(getattr(activations, op.lower())) for op in ("Mish", "Relu", "Sigmoid", "Softplus")},
+    **{op: _plain(getattr(arithmetic, op.lower())) for op in ("Add", "Div", "Mul", "Sub")},
+    "Abs": _plain(scalar.absolute),
+    "ArgMax": _arg(selection.arg_max),
+    "ArgMin": _arg(selection.arg_min),
+    "Attention": _attention,
+    "AveragePool": _average_pool,
+    "BatchNormalization": _batch_norm,
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Clip": lambda c: scalar.clip(c[0], c.scalar(1, "min"), c.scalar(2, "max"), c.dtype),
+    "Conv": lambda c: windows.conv(c[0], c[1], c[2], **_window(c), group=c.get("group", 1)),
+    "ConvTranspose": _conv_transpose,
+    "CumSum": lambda c: reductions.cum_sum(c[0], c[1].item(), bool(c.get("exclusive")), bool(c.get("reverse"))),
+    "DequantizeLinear": _dequantize,
+    "Elu": lambda c: activations.elu(c[0], c.get("alpha", 1.0)),
+    "Exp": lambda c: scalar.exp(c[0], c.dtype),
+    "Gather": lambda c: indexing.gather(c[0], c[1], c.get("axis", 0)),
+    "Gelu": lambda c: activations.gelu(c[0], c.get("approximate", "none")),
+    "Gemm": lambda c: linear.gemm(
+        c[0], c[1], c[2], c.get("alpha", 1.0), c.get("beta", 1.0), c.get("transA"), c.get("transB")
+    ),
+    "GridSample": lambda c: resampling.grid_sample(
+        c[0], c[1], c.get("mode", "linear"), c.get("padding_mode", "zeros"), bool(c.get("align_corners"))
+    ),
+    "GroupNormalization": _group_norm,
+    "GRU": _recurrent,
+    "Hardmax": _along_axis(lambda x, axis, dtype: selection.hardmax(x, axis)),
+    "HardSwish": _plain(activations.hard_swish),
+    "InstanceNormalization": lambda c: norms.instance_norm(c[0], c[1], c[2], c.get("epsilon", 1e-5), c.dtype),
+    "LayerNormalization": lambda c: _trailing_norm(c, centred=True),
+    "LeakyRelu": lambda c: activations.leaky_relu(c[0], c.get("alpha", 0.009999999776482582)),
+    "LogSoftmax": _along_axis(lambda x, axis, dtype: softmaxes.log_softmax(x, axis)),
+    "LSTM": _recurrent,
+    "MatMul": _plain(linear.matmul),
+    "MatMulInteger": lambda c: quantization.matmul_integer(c[0], c[1], c[2], c[3]),
+    "Max": _folded(arithmetic.maximum),
+    "MaxPool": _max_pool,
+    "Min": _folded(arithmetic.minimum),
+    "Mod": lambda c: arithmetic.mod(c[0], c[1], bool(c.get("fmod"))),
+    "NonMaxSuppression": _nms,
+    "Pad": _pad,
+    "Pow": lambda c: arithmetic.power(c[0], c[1], c.dtype),
+    "QuantizeLinear": _quantize,
+    "ReduceL2": _reduction(reductions.reduce_l2),
+    "ReduceLogSumExp": _reduction(reductions.reduce_log_sum_exp),
+    "ReduceMax": _reduction(reductions.reduce_max, typed=True),
+    "ReduceMean": _reduction(reductions.reduce_mean),
+    "ReduceMin": _reduction(reductions.reduce_min, typed=True),
+    "ReduceProd": _reduction(reductions.reduce_prod),
+    "ReduceSum": _reduction(reductions.reduce_sum),
+    "Resize": _resize,
+    "RMSNormalization": lambda c: _trailing_norm(c, centred=False),
+    "RoiAlign": _roi_align,
+    "RotaryEmbedding": _rotary_embedding,
+    "Round": _plain(scalar.round_half_even),
+    "ScatterND": _scatter_nd,
+    "Softmax": _along_axis(softmaxes.softmax),
+    "SwiGLU": _silu,
+    "Swish": _silu,
+    "TopK": _top_k,
+    "Where": _plain(indexing.where),
+}
+
+
+def evaluate(call: Call) -> list[Exact]:
+    """The node's first outputs; the references leave out extras, such as a norm's statistics or a pool's indices."""
+    if call.op not in OPS:
+        raise NotCovered(call.op)
+    outputs = OPS[call.op](call)
+    unread = sorted(call.attributes.keys() - call.asked)
+    call.require(not unread, f"the attribute {', '.join(unread)}")
+    return [outputs] if isinstance(outputs, Exact) else list(outputs)

@@ -1,0 +1,144 @@
+"""The reference for a small graph, written with ONNX's op names: each node's error is carried to the output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opdiff import Exact
+
+from . import activations, indexing, linear, norms, reductions, scalar, windows
+from ._base import Tensor, finite, rounded, smallest_normal, torch
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A value with first-order bounds on its error, in the units of `Exact`. `fresh` until it has been rounded."""
+
+    value: Tensor
+    scale: Tensor
+    stored: Tensor
+    fresh: bool = True
+
+    @property
+    def shape(self) -> Sequence[int]:
+        return self.value.shape
+
+
+def _elementwise_ops() -> dict[str, Callable[..., Tensor]]:
+    names = {"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Pow": "pow", "Neg": "neg", "Abs": "abs"}
+    names |= {"Sqrt": "sqrt", "Reciprocal": "reciprocal", "Exp": "exp", "Log": "log", "Erf": "erf", "Tanh": "tanh"}
+    names |= {"Sigmoid": "sigmoid", "Relu": "relu", "Clip": "clamp"}
+    return {op: getattr(torch, name) for op, name in names.items()}
+
+
+class Propagation:
+    """Stands in for the ONNX builder's `op`."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+        self.opset = 0
+
+    def _read(self, x: Carried | Tensor | float) -> Carried:
+        """As the next node sees it: a node's output, or a literal, has been rounded to the dtype."""
+        if not isinstance(x, Carried):
+            value = torch.as_tensor(x, dtype=torch.float64)
+            inexact = not isinstance(x, torch.Tensor) and bool((rounded(value, self.dtype) != value).any())
+            x = Carried(value, torch.zeros_like(value), torch.zeros_like(value), fresh=inexact)
+        if not x.fresh:
+            return x
+        return replace(x, stored=x.stored + finite(x.value).clamp(min=smallest_normal(self.dtype)) / 2, fresh=False)
+
+    def __getattr__(self, op: str) -> Callable[..., Carried]:
+        function = _elementwise_ops()[op]
+
+        def node(*given: Any) -> Carried:
+            operands = [self._read(x) for x in given]
+            with torch.enable_grad():
+                leaves = [x.clone().requires_grad_() for x in torch.broadcast_tensors(*(x.value for x in operands))]
+                y = function(*leaves)
+                slopes = [finite(slope) for slope in torch.autograd.grad(y.sum(), leaves)]
+            y = y.detach()
+            if op in ("Relu", "Clip"):  # a value within its error of a bound may fall on either side
+                slopes[0] = torch.ones_like(y)
+            own = {"Sigmoid": activations.sigmoid, "Erf": scalar.erf, "Tanh": scalar.tanh, "Log": scalar.log}
+            scale = own[op](operands[0].value).scale if op in own else y if op in ("Exp", "Pow", "Sqrt") else y / 8
+            return Carried(
+                y,
+                finite(scale) + sum(slope * x.scale for slope, x in zip(slopes, operands)),
+                torch.zeros_like(y) + sum(slope * x.stored for slope, x in zip(slopes, operands)),
+            )
+
+        return node
+
+    def _linear(self, x: Any, exact_of: Callable[[Tensor], Exact], spread: Callable[[Tensor], Tensor]) -> Carried:
+        """For an op that is linear in x, with exact weights. `spread` applies their magnitudes."""
+        x = self._read(x)
+        exact = exact_of(x.value)
+        return Carried(exact.value, spread(x.scale) + exact.scale, spread(x.stored) + abs(exact.stored))
+
+    def ReduceMean(self, x: Any, axes: Sequence[int], keepdims: bool = True) -> Carried:
+        return self._linear(
+            x, lambda v: reductions.reduce_mean(v, axes, keepdims), lambda e: e.mean(tuple(axes), keepdims)
+        )
+
+    def Transpose(self, x: Any, perm: Sequence[int]) -> Carried:
+        return self._linear(x, lambda v: Exact(v.permute(*perm)), lambda e: e.permute(*perm))
+
+    def _weighted(
+        self, x: Any, weight: Tensor, apply: Callable[[Tensor, Tensor], Exact], bias: Tensor | float = 0.0
+    ) -> Carried:
+        """Optimizers fold the next factor into the weights and round those again: errors that add up like a walk."""
+
+        def exact_of(v: Tensor) -> Exact:
+            exact = apply(v, weight)
+            refolded = 1.5 * apply(finite(v).square(), weight.square()).value.sqrt()
+            return Exact(exact.value + bias, exact.scale + abs(bias), refolded + finite(exact.value) / 2)
+
+        return self._linear(x, exact_of, lambda e: apply(e, weight.abs()).value)
+
+    def MatMul(self, x: Any, weight: Tensor) -> Carried:
+        return self._weighted(x, weight, linear.matmul)
+
+    def Conv(self, x: Any, weight: Tensor, bias: Tensor | None, pads: Sequence[int], group: int) -> Carried:
+        shift = 0.0 if bias is None else bias[:, None, None]
+        return self._weighted(x, weight, lambda v, w: windows.conv(v, w, None, [1, 1], [1, 1], pads, group), shift)
+
+    def BatchNormalization(
+        self, x: Any, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor, epsilon: float
+    ) -> Carried:
+        def exact_of(v: Tensor) -> Exact:
+            exact = norms.batch_norm(v, weight, bias, mean, var, epsilon)
+            return replace(exact, stored=4 * exact.scale)  # folded into weights of the dtype
+
+        zero = torch.zeros_like(mean)
+        return self._linear(x, exact_of, lambda e: norms.batch_norm(e, weight.abs(), zero, zero, var, epsilon).value)
+
+    def Pad(self, x: Any, pads: Sequence[int], value: float) -> Carried:
+        padded = self._linear(
+            x, lambda v: indexing.pad(v, pads, "constant", value), lambda e: indexing.pad(e, pads, "constant", 0).value
+        )
+        return replace(padded, fresh=False)
+
+    def MaxPool(self, x: Any, kernel_shape: Sequence[int]) -> Carried:
+        def pool(v: Tensor) -> Exact:
+            return windows.max_pool(v, kernel_shape, [1, 1], [1, 1], "VALID", False)
+
+        return self._linear(x, pool, lambda e: pool(e).value)
+
+    def AveragePool(self, x: Any, kernel_shape: Sequence[int]) -> Carried:
+        def pool(v: Tensor) -> Exact:
+            return windows.average_pool(v, kernel_shape, [1, 1], [1, 1], "VALID", False, False)
+
+        return self._linear(x, pool, lambda e: pool(e).value)
+
+
+def of_graph(graph: Callable[..., Any]) -> Callable[..., tuple[Exact, ...]]:
+    """The reference for an ONNX builder that uses only the ops above."""
+
+    def reference(*operands: Tensor | None, dtype: str, **attributes: Any) -> tuple[Exact, ...]:
+        outputs = graph(Propagation(dtype), *operands, **attributes)
+        return tuple(Exact(y.value, y.scale, y.stored) for y in (outputs if isinstance(outputs, tuple) else [outputs]))
+
+    return reference

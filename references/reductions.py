@@ -1,0 +1,85 @@
+"""Reductions over some axes, and the running sum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdiff import Exact, Leeway, dtypes
+
+from ._base import Tensor, finite, growth, repeats, torch
+
+
+def _dims(x: Tensor, axes: Sequence[int]) -> tuple[tuple[int, ...], int]:
+    dims = tuple(axis % x.ndim for axis in axes)
+    return dims, math.prod(x.shape[dim] for dim in dims)
+
+
+def _growth(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    dims, terms = _dims(x, axes)
+    more = repeats(x, dims)
+    return growth(terms) + (more if keepdims else more.squeeze(dims))
+
+
+def reduce_sum(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    y = x.sum(tuple(axes), keepdims)
+    if not x.is_floating_point():
+        return Exact(y)
+    return Exact(y, finite(x).sum(tuple(axes), keepdims) / 8 + _growth(x, axes, keepdims) * finite(y))
+
+
+def reduce_mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    total, terms = reduce_sum(x, axes, keepdims), _dims(x, axes)[1]
+    if not x.is_floating_point():
+        y = torch.div(total.value, terms, rounding_mode="trunc")
+        return Exact(y, leeway=(Leeway(True, total.value // terms, under=("onnx",)),))  # it names no rounding
+    return Exact(total.value / terms, total.scale / terms, leeway=(Leeway(terms == 0, under=("onnx",)),))
+
+
+def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    with np.errstate(all="ignore"):
+        y = torch.as_tensor(np.prod(x.numpy(), tuple(axes), keepdims=keepdims))
+    return Exact(y, y * (1 + _growth(x, axes, keepdims)))
+
+
+def reduce_l2(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    y = x.square().sum(tuple(axes), keepdims).sqrt()
+    return Exact(y, y * (1 + _growth(x, axes, keepdims)) / 2)
+
+
+def reduce_log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    y = torch.logsumexp(x, tuple(axes), keepdims)
+    return Exact(y, finite(y) / 4 + 1 + _growth(x, axes, keepdims))
+
+
+def _extreme(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str, largest: bool) -> Exact:
+    if dtypes.is_float(dtype):
+        start: float = -math.inf if largest else math.inf
+    else:
+        start = (not largest) if dtype == "bool" else np.iinfo(dtype).min if largest else np.iinfo(dtype).max
+    y = torch.as_tensor((np.max if largest else np.min)(x.numpy(), tuple(axes), keepdims=keepdims, initial=start))
+    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))  # ONNX has no rule for NaN here
+
+
+def reduce_max(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> Exact:
+    return _extreme(x, axes, keepdims, dtype, largest=True)
+
+
+def reduce_min(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> Exact:
+    return _extreme(x, axes, keepdims, dtype, largest=False)
+
+
+def cum_sum(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Exact:
+    def running(terms: Tensor) -> Tensor:
+        sums = (terms.flip(axis) if reverse else terms).cumsum(axis)
+        if exclusive and sums.numel():
+            sums = sums.roll(1, axis).index_fill(axis, torch.tensor([0]), 0)
+        return sums.flip(axis) if reverse else sums
+
+    y = running(x)
+    if not x.is_floating_point():
+        return Exact(y)
+    # Each partial sum is rounded once, and those roundings add up like a walk.
+    return Exact(y, (running(finite(x)) + running(finite(y).square()).sqrt()) / 8 + finite(y) * repeats(x, (axis,)))

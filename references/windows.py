@@ -1,0 +1,139 @@
+"""Convolution and pooling on [batch, channels, ...], with ONNX's attributes. `pads` is every start, then every end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from opdiff import Exact, Leeway
+
+from ._base import Tensor, finite, growth, torch
+from .linear import dot_scale
+
+Pads = Sequence[int] | str
+"""Or SAME_UPPER, SAME_LOWER or VALID."""
+
+
+def split(totals: Sequence[int], mode: Pads) -> list[int]:
+    starts = [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
+    return [*starts, *(total - start for total, start in zip(totals, starts))]
+
+
+def _reaches(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
+    return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]
+
+
+def explicit_pads(
+    lengths: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads
+) -> list[int]:
+    if not isinstance(pads, str):
+        return list(pads)
+    totals = [
+        0 if pads == "VALID" else max((math.ceil(length / stride) - 1) * stride + reach - length, 0)
+        for length, stride, reach in zip(lengths, strides, _reaches(kernel, dilations))
+    ]
+    return split(totals, pads)
+
+
+def last_axis_first(pads: Sequence[int]) -> list[int]:
+    """In the order that torch's pad takes."""
+    rank = len(pads) // 2
+    return [pads[axis + side] for axis in reversed(range(rank)) for side in (0, rank)]
+
+
+def _biased(apply: Callable[[Tensor, Tensor], Tensor], x: Tensor, w: Tensor, bias: Tensor | None, terms: int) -> Exact:
+    y = apply(x, w)
+    scale = dot_scale(apply(finite(x), finite(w)), y, terms)
+    if bias is None:
+        return Exact(y, scale)
+    bias = bias.reshape(-1, *[1] * (x.ndim - 2))
+    # The sum may start from the bias, or be rounded before the bias is added.
+    return Exact(y + bias, scale + (1 / 8 + growth(terms)) * bias.abs(), stored=y)
+
+
+def conv(
+    x: Tensor, w: Tensor, bias: Tensor | None, strides: Sequence[int], dilations: Sequence[int], pads: Pads, group: int
+) -> Exact:
+    padding = last_axis_first(explicit_pads(x.shape[2:], w.shape[2:], strides, dilations, pads))
+    convolve = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
+
+    def apply(x: Tensor, w: Tensor) -> Tensor:
+        return torch.as_tensor(convolve(torch.nn.functional.pad(x, padding), w, None, strides, 0, dilations, group))
+
+    return _biased(apply, x, w, bias, w[0].numel())
+
+
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    group: int,
+    output_padding: Sequence[int],
+) -> Exact:
+    rank = x.ndim - 2
+    if isinstance(pads, str):  # the output is the input times the stride
+        reaches = _reaches(w.shape[2:], dilations)
+        totals = [0 if pads == "VALID" else extra + r - s for extra, r, s in zip(output_padding, reaches, strides)]
+        pads = split(totals, pads)
+    growing = [*(-start for start in pads[:rank]), *(extra - end for extra, end in zip(output_padding, pads[rank:]))]
+    convolve = getattr(torch.nn.functional, f"conv_transpose{rank}d")
+
+    def apply(x: Tensor, w: Tensor) -> Tensor:
+        return torch.nn.functional.pad(convolve(x, w, None, strides, 0, 0, group, dilations), last_axis_first(growing))
+
+    return _biased(apply, x, w, bias, w[:, 0].numel() // group)
+
+
+def _windows(
+    x: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    ceil_mode: bool,
+    padding: float,
+    overhang: float,
+) -> Tensor:
+    """Each output's inputs along a new last axis. `overhang` fills what `ceil_mode` reads beyond the padding."""
+    rank, lengths = len(kernel), x.shape[2:]
+    pads = explicit_pads(lengths, kernel, strides, dilations, pads)
+    x = torch.nn.functional.pad(x, last_axis_first(pads), value=padding)
+    for axis, (stride, reach) in enumerate(zip(strides, _reaches(kernel, dilations))):
+        padded = x.shape[2 + axis]
+        last = (math.ceil if ceil_mode else math.floor)((padded - reach) / stride)
+        if ceil_mode and last * stride >= lengths[axis] + pads[axis]:  # no window starts in the end's padding
+            last -= 1
+        extension = [0, 0] * (x.ndim - 3 - axis) + [0, last * stride + reach - padded]
+        x = torch.nn.functional.pad(x, extension, value=overhang).unfold(2 + axis, reach, stride)[
+            ..., :: dilations[axis]
+        ]
+    return x.flatten(2 + rank)
+
+
+def max_pool(
+    x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads, ceil_mode: bool
+) -> Exact:
+    lowest = -math.inf if x.is_floating_point() else -(2**53)
+    y = _windows(x, kernel, strides, dilations, pads, ceil_mode, lowest, lowest).amax(-1)
+    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx", "tensorflow")),))  # only torch has a rule for NaN here
+
+
+def average_pool(
+    x: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Exact:
+    terms = _windows(x, kernel, strides, dilations, pads, ceil_mode, 0.0, 0.0)
+    ones = torch.ones_like(x[:1, :1])
+    count = _windows(ones, kernel, strides, dilations, pads, ceil_mode, float(count_include_pad), 0.0).sum(-1)
+    y = terms.sum(-1) / count
+    # ONNX does not say whether ceil_mode's overhang counts as padding: its own test counts it, and most runtimes don't.
+    whole_window = Leeway(count_include_pad, terms.mean(-1), under=("onnx",))
+    return Exact(y, dot_scale(2 * finite(terms).sum(-1) / count, y, math.prod(kernel)), leeway=(whole_window,))

@@ -1,0 +1,87 @@
+"""The bundled cases as a whole."""
+
+import pytest
+
+from opdiff.judging.judge import Judge
+from opdiff.planning.plan import graphs_of
+from opdiff.planning.problem import Problem
+from opdiff.planning.settings import Settings
+from opdiff.running.outcome import Failure
+from opdiff.running.runner import blueprint_of
+from opdiff.tuning.audit import score_faults
+
+SETTINGS = Settings()
+CASES = SETTINGS.catalog.cases
+# docs/catalogue.md lists them.
+MISSED = {("erf", "float16", "tanh_approximation")}
+
+
+def test_the_quick_suite_touches_every_case():
+    assert {check.case.name for check in SETTINGS.select([])} == CASES.keys()
+    assert len(CASES) >= 70
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_every_graph_is_valid_onnx_or_has_a_dtype_that_onnx_lacks(op):
+    case = CASES[op]
+    built = [
+        blueprint_of(Problem(case, *graph), "onnx") for graph in graphs_of(case, True) if case.builder("onnx", graph[0])
+    ]
+    assert built
+    assert [one.message for one in built if isinstance(one, Failure) and one.verdict != "unsupported"] == []
+
+
+@pytest.mark.parametrize("op", CASES)
+def test_seeded_faults_are_caught(op):
+    case = CASES[op]
+    scores = [score_faults(case, dtype, True, Judge(SETTINGS.tolerances), []) for dtype in case.dtypes]
+    faults = [(score.dtype, name, fault) for score in scores for name, fault in score.faults.items()]
+    assert {(op, dtype, name) for dtype, name, fault in faults if fault.missed} <= MISSED
+    assert case.faults
+    assert {name for _, name, fault in faults if "opdiff" in fault.caught_by} >= case.faults.keys()
+
+
+# One of each kind of bug that the pinned runtimes are known to have, on any CPU.
+@pytest.mark.parametrize(
+    ("check", "symptom"),
+    [
+        ("decomposed_layer_norm/axes-dropped.normal/float32/onnxruntime", "value"),
+        ("reduce_log_sum_exp/rows.masked-negative/float32/onnxruntime", "inf"),
+        ("max_pool/dilated-same.normal/float32/onnxruntime", "shape"),
+        ("relu_clip/pattern.normal/float64/onnxruntime", None),
+        ("cast_pair/through-float16.huge/float32/openvino", "lost-inf"),
+        ("add/3x347.past-2e31/int64/openvino", "value"),
+        ("resize/cubic-antialias.normal/float32/openvino", "value"),
+    ],
+)
+def test_real_bugs_are_found_and_known(cli, check, symptom):
+    (result,) = cli("run", check).checks.values()
+    assert (result["verdict"], result["symptoms"]) == (("mismatch", [symptom]) if symptom else ("error", []))
+    assert result["known_issue"]
+
+
+def test_what_onnx_leaves_open_is_no_mismatch(cli):
+    checks = [
+        "clip/no-upper.inf/float32",
+        "reduce_max/rows.nan/float32",
+        "relu/3x347.nan/float32",
+        "sub/3x347.full-range/uint8",
+    ]
+    assert cli("run", *checks, "-b", "onnxruntime", "-b", "openvino", "--no-known-issues").verdicts == {"pass"}
+
+
+def test_verdicts_do_not_depend_on_the_order(cli):
+    ops = ["top_k", "conv", "hardmax", "exp"]
+    runs = [cli("run", *order, "-b", "onnxruntime", "-b", "openvino").checks for order in (ops, ops[::-1])]
+    first, second = ({key: (c["verdict"], c["used"], c["message"]) for key, c in run.items()} for run in runs)
+    assert first == second
+
+
+def test_the_full_suite_tries_every_half_value_and_reports_ulps(cli):
+    ran = cli("run", "sqrt/every-value", "-b", "torch")
+    assert [(check["dtype"], check["elements"]) for check in ran.checks.values()] == [
+        ("float16", 2**16),
+        ("bfloat16", 2**16),
+    ]
+    assert all(0.49 < check["max_ulps"] < 1 for check in ran.checks.values())
+    assert "worst error in ulps" in ran.out
