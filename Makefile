@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run full test lint install
+.PHONY: run full test lint install vendor gpu gpu-test layout
 
 run: install  ## the quick suite on every CPU backend
 	$(BIN)/opdiff run
@@ -13,13 +13,10 @@ full: install  ## every variant, and inductor
 test: install  ## opdiff's own tests
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# mypy cannot follow an editable install, so it reads a copy that is laid out like the wheel.
-lint: install
+lint: install layout  ## mypy cannot follow an editable install, so it reads the copy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/lint && mkdir -p build/lint
-	cp -RL harness build/lint/opdiff && cp -R cases references build/lint/opdiff
-	cd build/lint && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p opdiff
+	cd build/layout && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p opdiff
 
 install: $(VENV)/installed
 
@@ -28,3 +25,37 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
+
+# For the tests of the backends that need hardware: TensorRT-RTX, which builds engines on a CPU, the bindings of three
+# TensorRT versions, and an older ONNX Runtime in an environment of its own. NVIDIA's wheels are proprietary.
+VENDOR := $(VENV)/vendor
+INTO := $(BIN)/pip install -q --no-deps --only-binary :all: --target
+
+vendor: $(VENDOR)/installed
+
+$(VENDOR)/installed: | install
+	rm -rf $(VENDOR)
+	$(PYTHON) -m venv $(VENDOR)/old-onnxruntime
+	$(VENDOR)/old-onnxruntime/bin/pip install -q onnxruntime==1.23.2
+ifeq ($(shell uname -m),x86_64)
+	$(INTO) $(VENDOR)/rtx tensorrt-rtx-cu13-bindings==1.7.1.116 tensorrt-rtx-cu13-libs==1.7.1.116
+	for version in 10.7.0 10.16.1.11 11.4.0.106; do \
+		$(INTO) $(VENDOR)/tensorrt-$$version tensorrt-cu12-bindings==$$version || exit 1; done
+endif
+	touch $@
+
+# These two install nothing. They run this checkout in the Python that you have, with its CUDA build of torch.
+GPU_BACKENDS ?= torch-cuda,inductor-cuda,onnxruntime-cuda,onnxruntime-tensorrt,tensorrt,tensorrt-llm,tensorflow-gpu,xla-gpu
+GPU_REQUIRE ?= torch-cuda
+IN_PLACE := PYTHONPATH=$(abspath build/layout)$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON)
+
+gpu: layout  ## the quick suite on every GPU backend that is installed
+	$(IN_PLACE) -m opdiff run -b $(GPU_BACKENDS) --require $(GPU_REQUIRE) $(ARGS)
+
+gpu-test: layout  ## opdiff's own tests that need hardware
+	$(IN_PLACE) -m pytest --noconftest -m hardware -rs tests/test_hardware.py
+
+# A copy that is laid out like the wheel.
+layout:
+	rm -rf build/layout && mkdir -p build/layout
+	cp -RL harness build/layout/opdiff && cp -R cases references build/layout/opdiff

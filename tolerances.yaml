@@ -9,6 +9,11 @@ dtypes:
   float16:  {atol: 6.0e-8, rtol: 9.8e-4, stol: 1.9e-6}
   bfloat16: {atol: 1.2e-38, rtol: 7.8e-3, stol: 1.9e-6}
   float64:  {atol: 2.3e-308, rtol: 2.3e-16, stol: 3.6e-15}
+  # One step is a step of the output's grid plus what a step of every input and weight does to it. Rounding to the
+  # nearest costs up to half of that, and fixed-point rescaling and look-up tables cost the rest.
+  qint8:    {steps: 2}
+  qint16:   {steps: 2}
+  float8:   {steps: 2}
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob.
 overrides:
@@ -59,3 +64,26 @@ overrides:
     dtype: bfloat16
     stol: 3.1e-2
     reason: The same folding, in bfloat16.
+
+  - op: [gelu, softmax]
+    backend: litert
+    dtype: qint16
+    steps: 16
+    reason: LiteRT's 16-bit kernels interpolate in a table of 513 entries, and softmax's grid is fixed to [0, 1].
+
+  # These hold only with an option that asks for less precision. They follow from the formats, not from measurements.
+  - op: &products [attention*, conv*, gemm, gru, lstm, matmul, matmul_bias_activation]
+    backend: "*:tf32=on"
+    dtype: float32
+    stol: 7.8e-3
+    reason: TF32 cuts both factors to 11 bits, so a product is off by 2^-10, and the scale is an eighth of their sum.
+  - op: *products
+    backend: "*-cuda:reduced=on"
+    dtype: float16
+    stol: 3.9e-3
+    reason: cuBLAS may round the partial sums of a split product to float16.
+  - op: *products
+    backend: "*-cuda:reduced=on"
+    dtype: bfloat16
+    stol: 3.1e-2
+    reason: The same, in bfloat16.

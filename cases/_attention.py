@@ -9,6 +9,7 @@ import numpy as np
 from opdiff import Library, Value, inputs
 from opdiff.cases._shared import in_float32
 from opdiff.inputs import Draw, InputClass
+from opdiff.worker.backend import Unsupported
 
 CLASSES = (
     inputs.normal,
@@ -48,3 +49,39 @@ def attend(tf: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bo
         return tf.matmul(tf.nn.softmax(scores), v)
 
     return in_float32(tf, steps, q, k, v)
+
+
+def attend_in_tensorrt(
+    network: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None
+) -> Value:
+    trt = network.trt
+    if not hasattr(trt, "IAttention"):
+        raise Unsupported(f"TensorRT {trt.__version__} has no attention layer; it came in 10.14")
+    factor = network.constant(np.full((1, 1, 1, 1), q.shape[-1] ** -0.5 if scale is None else scale), "float32", like=q)
+    scaled = network.add_elementwise(q, factor, trt.ElementWiseOperation.PROD).get_output(0)  # the layer has no scale
+    if is_causal and mask is not None:  # nor both of these
+        visible = network.constant(np.tri(q.shape[2], k.shape[2])[None, None], "bool")
+        mask, is_causal = network.add_elementwise(mask, visible, trt.ElementWiseOperation.AND).get_output(0), False
+    layer = network.add_attention(scaled, k, v, trt.AttentionNormalizationOp.SOFTMAX, is_causal)
+    layer.decomposable = True  # or only what a fused kernel takes can be built
+    if mask is not None:
+        layer.mask = mask
+    return layer.get_output(0)
+
+
+def attend_in_tensorrt_llm(
+    functional: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None
+) -> Value:
+    """As its models do without the attention plugins: two products around a float32 softmax."""
+    if k.shape[1] != q.shape[1]:
+        k, v = (functional.repeat_interleave(t, q.shape[1] // t.shape[1], 1) for t in (k, v))
+    wide_q, wide_k = functional.cast(q, "float32"), functional.cast(k, "float32")
+    scores = functional.matmul(wide_q, wide_k, transb=True) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None and mask.dtype == q.dtype:
+        scores = scores + functional.cast(mask, "float32")
+    elif mask is not None:
+        scores = functional.where(mask, scores, -math.inf)
+    if is_causal:
+        ahead = np.where(np.tri(q.shape[2], k.shape[2]), 0, -math.inf)[None, None]
+        scores = scores + functional.constant(ahead.astype("float32"))
+    return functional.matmul(functional.cast(functional.softmax(scores, -1), q.dtype), v)

@@ -60,3 +60,10 @@ def last_term_dropped(reference: Callable[..., Exact]) -> Callable[..., Value]:
 
 def half_sum(torch: Library, x: Value, axes: list[int], keepdims: bool, dtype: str) -> Value:
     return running_sum(torch, x, axes[-1], dtype).unsqueeze(axes[-1]).sum(axes, keepdims)
+
+
+INDEX_IN_RANGE = "an index lies inside its axis"
+
+
+def index_in_range(y: Value, variant: Variant) -> Value:
+    return (y >= 0) & (y < variant.operands["x"].shape[variant.attributes["axis"]])

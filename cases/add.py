@@ -13,6 +13,8 @@ case.torch(lambda torch, a, b: a + b)
 case.onnx(lambda op, a, b: op.Add(a, b))
 case.tensorflow(lambda tf, a, b: a + b)
 
+case.quantize()
+
 case.faults.update(
     through_float32=lambda torch, a, b: through_float32(torch, a + b),
     broadcast_along_the_other_axis=lambda torch, a, b: a + (b[:, None] if b.ndim == 1 else b),

@@ -1,7 +1,7 @@
 """The index of the smallest value along an axis."""
 
 from opdiff import Case, inputs
-from opdiff.cases._reductions import ARG_VARIANTS, MASKED
+from opdiff.cases._reductions import ARG_VARIANTS, INDEX_IN_RANGE, MASKED, index_in_range
 from opdiff.cases._shared import (
     EVERY_CLASS,
     FLOATS_AND_INTEGERS,
@@ -19,6 +19,8 @@ case.tensorflow(
     ),
     select_last_index=False,
 )
+
+case.must_hold(INDEX_IN_RANGE, index_in_range)
 
 case.faults.update(
     the_other_end_wins_a_tie=lambda torch, x, axis, keepdims, select_last_index: (

@@ -3,7 +3,15 @@
 import math
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._attention import CLASSES, attend, first_key_and_some, padding_bias, some_keys
+from opdiff.cases._attention import (
+    CLASSES,
+    attend,
+    attend_in_tensorrt,
+    attend_in_tensorrt_llm,
+    first_key_and_some,
+    padding_bias,
+    some_keys,
+)
 from opdiff.inputs import ABSENT, Operand, tensor
 from opdiff.references import attention as reference
 
@@ -62,6 +70,8 @@ def in_onnx(op: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: b
 
 
 attention.tensorflow(attend)
+attention.tensorrt(attend_in_tensorrt)
+attention.tensorrt_llm(attend_in_tensorrt_llm)
 
 
 @attention.fault

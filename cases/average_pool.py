@@ -45,6 +45,8 @@ def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Va
     return channels_last(tf, lambda x: tf.nn.avg_pool2d(x, kernel, strides, tf_padding(pads)), x)
 
 
+case.quantize()
+
 case.faults.update(
     the_other_divisor=lambda torch, x, count_include_pad, **window: (
         windows.average_pool(x, count_include_pad=not count_include_pad, **window).value

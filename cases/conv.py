@@ -76,6 +76,8 @@ def in_tensorflow(
     return channels_last(tf, convolve, x)
 
 
+case.quantize("padded", "depthwise")
+
 case.faults.update(
     kernel_flipped=lambda torch, x, w, bias, **rest: windows.conv(x, w.flip(-1), bias, **rest).value,
     bias_dropped=lambda torch, x, w, bias, **rest: windows.conv(x, w, None, **rest).value,

@@ -68,6 +68,8 @@ def in_tensorflow(tf: Library, x: Value, w: Value, bias: Value, strides: list[in
     )
 
 
+case.quantize()
+
 case.faults.update(
     kernel_flipped=lambda torch, x, w, bias, **rest: windows.conv_transpose(x, w.flip(2, 3), bias, **rest).value,
     bias_dropped=lambda torch, x, w, bias, **rest: windows.conv_transpose(x, w, None, **rest).value,

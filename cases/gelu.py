@@ -30,6 +30,25 @@ def in_tensorflow(tf: Library, x: Value, approximate: str) -> Value:
     return tf.nn.gelu(x, approximate=approximate == "tanh")
 
 
+@gelu.tensorrt
+def in_tensorrt(network: Library, x: Value, approximate: str) -> Value:
+    kinds = network.trt.ActivationType
+    return network.add_activation(x, kinds.GELU_TANH if approximate == "tanh" else kinds.GELU_ERF).get_output(0)
+
+
+@gelu.tensorrt_llm(approximate="tanh")  # its only form
+def in_tensorrt_llm(functional: Library, x: Value, approximate: str) -> Value:
+    return functional.gelu(x)
+
+
+@gelu.tensorrt_llm_torch(approximate="tanh")  # it comes only with a gate
+def in_tensorrt_llm_torch(torch: Library, x: Value, approximate: str) -> Value:
+    return torch.ops.trtllm.flashinfer_gelu_tanh_and_mul(torch.cat([x, torch.ones_like(x)], -1))
+
+
+gelu.quantize("erf-3x347", "tanh-3x347")
+
+
 @gelu.fault
 def the_other_form(torch: Library, x: Value, approximate: str) -> Value:
     return torch.nn.functional.gelu(x, approximate="none" if approximate == "tanh" else "tanh")

@@ -61,6 +61,8 @@ def in_tensorflow(
     return product if c is None else product + beta * c
 
 
+case.quantize()
+
 case.faults.update(
     beta_ignored=with_changed(linear.gemm, beta=1),
     first_transpose_ignored=with_changed(linear.gemm, trans_a=False),

@@ -42,6 +42,19 @@ def in_tensorflow(tf: Library, x: Value, weight: Value, bias: Value, eps: float)
     return in_float32(tf, steps, x, weight, bias)
 
 
+@layer_norm.tensorrt
+def in_tensorrt(network: Library, x: Value, weight: Value, bias: Value, eps: float) -> Value:
+    rank = len(x.shape)
+    layer = network.add_normalization(x, network.with_rank(weight, rank), network.with_rank(bias, rank), 1 << rank - 1)
+    layer.epsilon = eps
+    return layer.get_output(0)
+
+
+layer_norm.tensorrt_llm(
+    lambda functional, x, weight, bias, eps: functional.layer_norm(x, x.shape[-1], weight, bias, eps)
+)
+
+
 @layer_norm.fault
 def wrong_epsilon(torch: Library, x: Value, weight: Value, bias: Value, eps: float) -> Value:
     return in_torch(torch, x, weight, bias, 1e-6 if eps == 1e-5 else 1e-5)

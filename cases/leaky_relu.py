@@ -19,6 +19,8 @@ case.torch(lambda torch, x, alpha: torch.nn.functional.leaky_relu(x, alpha))
 case.onnx(lambda op, x, alpha: op.LeakyRelu(x, alpha=alpha))
 case.tensorflow(lambda tf, x, alpha: tf.nn.leaky_relu(x, alpha))
 
+case.quantize()
+
 case.faults.update(
     default_alpha=lambda torch, x, alpha: torch.nn.functional.leaky_relu(x, 0.01),
     as_a_maximum=lambda torch, x, alpha: torch.maximum(x, alpha * x),

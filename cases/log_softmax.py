@@ -26,6 +26,7 @@ case.torch(lambda torch, x, dim: torch.log_softmax(x, dim))
 case.onnx(lambda op, x, dim: op.LogSoftmax(x, axis=dim))
 case.tensorflow(lambda tf, x, dim: tf.nn.log_softmax(x, dim))
 
+case.must_hold("log-probabilities are at most 0", lambda y, variant: y <= 0)
 case.faults.update(
     log_of_a_rounded_softmax=lambda torch, x, dim, dtype: rounded(torch, x.softmax(dim), dtype).log(),
     maximum_not_subtracted=lambda torch, x, dim: x - rounded(torch, x.exp(), "float32").sum(dim, True).log(),

@@ -35,6 +35,18 @@ matmul.onnx(lambda op, a, b: op.MatMul(a, b))
 matmul.tensorflow(lambda tf, a, b: tf.matmul(a, b))
 
 
+matmul.tensorrt_llm(lambda functional, a, b: functional.matmul(a, b))
+matmul.quantize("batched", "long")
+
+
+@matmul.tensorrt
+def in_tensorrt(network: Library, a: Value, b: Value) -> Value:
+    rank, plain = max(len(a.shape), len(b.shape)), network.trt.MatrixOperation.NONE
+    return network.add_matrix_multiply(network.with_rank(a, rank), plain, network.with_rank(b, rank), plain).get_output(
+        0
+    )
+
+
 @matmul.fault
 def last_term_dropped(torch: Library, a: Value, b: Value) -> Value:
     return a[..., :-1] @ b[..., :-1, :]

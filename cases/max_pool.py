@@ -54,6 +54,8 @@ def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Va
     return channels_last(tf, lambda x: tf.nn.max_pool2d(x, kernel, strides, tf_padding(pads)), x)
 
 
+case.quantize()
+
 case.faults.update(
     starts_from_zero=lambda torch, x, **window: windows.max_pool(x, **window).value.clamp(min=0),
     ceil_mode_ignored=lambda torch, x, ceil_mode, **window: windows.max_pool(x, ceil_mode=False, **window).value,

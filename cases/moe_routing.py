@@ -39,6 +39,7 @@ def in_tensorflow(tf: Library, logits: Value, experts_per_token: int, renormaliz
     return weights / tf.reduce_sum(weights, -1, keepdims=True) if renormalize else weights, experts
 
 
+case.must_hold("weights lie in [0, 1]", lambda y, variant: (y >= 0) & (y <= 1))
 case.faults.update(
     the_other_normalization=lambda torch, logits, experts_per_token, renormalize: in_torch(
         torch, logits, experts_per_token, not renormalize

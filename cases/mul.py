@@ -13,6 +13,8 @@ case.torch(lambda torch, a, b: a * b)
 case.onnx(lambda op, a, b: op.Mul(a, b))
 case.tensorflow(lambda tf, a, b: a * b)
 
+case.quantize()
+
 case.faults.update(
     through_float32=lambda torch, a, b: through_float32(torch, a * b),
     zero_times_anything_is_zero=lambda torch, a, b: torch.where((a == 0) | (b == 0), 0, a * b),

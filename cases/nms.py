@@ -50,6 +50,20 @@ def in_tensorflow(tf: Library, boxes: Value, scores: Value, **attributes: Value)
     return tf.image.non_max_suppression(boxes, scores, **attributes)
 
 
+@nms.tensorrt
+def in_tensorrt(
+    network: Library, boxes: Value, scores: Value, max_output_size: int, iou_threshold: float, score_threshold: float
+) -> Value:
+    batched = network.reshape(boxes, (1, *boxes.shape)), network.reshape(scores, (1, *scores.shape, 1))
+    layer = network.add_nms(batched[0], batched[1], network.constant(max_output_size, "int32"))
+    layer.set_input(3, network.constant(iou_threshold, "float32"))
+    layer.set_input(4, network.constant(score_threshold, "float32"))
+    return network.add_gather(layer.get_output(0), network.constant(2, "int32"), 1).get_output(0)
+
+
+nms.must_hold("an index is one of the boxes", lambda y, variant: (y >= 0) & (y < variant.operands["boxes"].shape[0]))
+
+
 def _selected(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
     return torch.as_tensor(suppression.nms(boxes, scores, **attributes).value)
 

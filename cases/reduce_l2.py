@@ -13,6 +13,7 @@ case.torch(lambda torch, x, axes, keepdims: torch.linalg.vector_norm(x, 2, axes,
 case.onnx(lambda op, x, axes, keepdims: op.ReduceL2(x, axes, keepdims=keepdims))
 case.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_euclidean_norm(x, axes, keepdims))
 
+case.must_hold("no value is negative", lambda y, variant: y >= 0)
 case.faults.update(
     last_term_dropped=last_term_dropped(reductions.reduce_l2),
     squares_in_float16=lambda torch, x, axes, keepdims: rounded(torch, x * x, "float16").sum(axes, keepdims).sqrt(),

@@ -13,6 +13,8 @@ case.torch(lambda torch, x, axes, keepdims: torch.mean(x, axes, keepdims))
 case.onnx(lambda op, x, axes, keepdims: op.ReduceMean(x, axes, keepdims=keepdims))
 case.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_mean(x, axes, keepdims))
 
+case.quantize()
+
 case.faults.update(
     last_term_dropped=last_term_dropped(reductions.reduce_mean),
     sum_overflows_the_dtype=lambda torch, x, axes, keepdims, dtype: overflowing(

@@ -13,6 +13,9 @@ case.torch(lambda torch, x: torch.relu(x))
 case.onnx(lambda op, x: op.Relu(x))
 case.tensorflow(lambda tf, x: tf.nn.relu(x))
 
+case.must_hold("no value is negative", lambda y, variant: y >= 0)
+case.quantize()
+
 case.faults.update(
     capped_at_six=lambda torch, x: x.clamp(0, 6),
     nan_becomes_zero=lambda torch, x: torch.where(x > 0, x, 0),

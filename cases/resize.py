@@ -89,6 +89,8 @@ def in_tensorflow(
     return tf.cast(channels_last(tf, resize, x), x.dtype)  # its filters always give float32
 
 
+case.quantize()
+
 case.faults.update(
     no_half_pixel_shift=with_changed(resampling.resize, transform="asymmetric"),
     antialias_ignored=with_changed(resampling.resize, antialias=False),

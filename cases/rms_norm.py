@@ -34,6 +34,12 @@ def in_tensorflow(tf: Library, x: Value, weight: Value, eps: float) -> Value:
     return in_float32(tf, lambda x, w: x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + eps) * w, x, weight)
 
 
+rms_norm.tensorrt_llm(lambda functional, x, weight, eps: functional.rms_norm(x, x.shape[-1], weight=weight, eps=eps))
+rms_norm.tensorrt_llm_torch(
+    lambda torch, x, weight, eps: torch.ops.trtllm.flashinfer_rmsnorm(x.flatten(0, -2), weight, eps).reshape(x.shape)
+)
+
+
 @rms_norm.fault
 def wrong_epsilon(torch: Library, x: Value, weight: Value, eps: float) -> Value:
     return in_torch(torch, x, weight, 1e-6 if eps == 1e-5 else 1e-5)

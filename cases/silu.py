@@ -13,6 +13,7 @@ case.torch(lambda torch, x: torch.nn.functional.silu(x))
 case.onnx(lambda op, x: op.Mul(x, op.Sigmoid(x)))
 case.tensorflow(lambda tf, x: tf.nn.silu(x))
 
+case.tensorrt_llm(lambda functional, x: functional.silu(x))
 case.faults.update(
     hard_swish=lambda torch, x: torch.nn.functional.hardswish(x),
     exp_overflows=lambda torch, x: x * rounded(torch, x.exp(), "float32") / (1 + rounded(torch, x.exp(), "float32")),

@@ -12,6 +12,7 @@ case.torch(lambda torch, x: torch.sin(x))
 case.onnx(lambda op, x: op.Sin(x))
 case.tensorflow(lambda tf, x: tf.sin(x))
 
+case.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
 case.faults.update(
     reduced_with_float32_pi=lambda torch, x: x.remainder(6.2831854820251465).sin(),
     not_reduced=lambda torch, x: x.clamp(-torch.pi, torch.pi).sin(),

@@ -35,6 +35,18 @@ def in_tensorflow(tf: Library, x: Value, dim: int) -> Value:
     return tf.nn.softmax(x, axis=dim)
 
 
+@softmax.tensorrt
+def in_tensorrt(network: Library, x: Value, dim: int) -> Value:
+    layer = network.add_softmax(x)
+    layer.axes = 1 << dim % len(x.shape)
+    return layer.get_output(0)
+
+
+softmax.tensorrt_llm(lambda functional, x, dim: functional.softmax(x, dim))
+softmax.must_hold("probabilities lie in [0, 1]", lambda y, variant: (y >= 0) & (y <= 1))
+softmax.quantize()
+
+
 @softmax.fault
 def maximum_not_subtracted(torch: Library, x: Value, dim: int) -> Value:
     powers = rounded(torch, x.exp(), "float32")

@@ -12,6 +12,7 @@ case.torch(lambda torch, x: torch.sqrt(x))
 case.onnx(lambda op, x: op.Sqrt(x))
 case.tensorflow(lambda tf, x: tf.sqrt(x))
 
+case.must_hold("no value is negative", lambda y, variant: y >= 0)
 case.faults.update(
     x_times_rsqrt=lambda torch, x: x * x.rsqrt(),
     negative_clipped=lambda torch, x: x.clamp(min=0).sqrt(),

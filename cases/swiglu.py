@@ -33,6 +33,14 @@ def in_tensorflow(tf: Library, x: Value) -> Value:
     return tf.nn.silu(gate) * up
 
 
+@case.tensorrt_llm
+def in_tensorrt_llm(functional: Library, x: Value) -> Value:
+    gate, up = functional.chunk(x, 2, -1)
+    return functional.swiglu(functional.concat([up, gate], 1))  # its gate is the second half
+
+
+case.tensorrt_llm_torch(lambda torch, x: torch.ops.trtllm.silu_and_mul(x))
+
 case.faults.update(
     halves_swapped=lambda torch, x: in_torch(torch, x.roll(x.shape[-1] // 2, -1)),
     gelu_as_the_gate=lambda torch, x: torch.nn.functional.gelu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],

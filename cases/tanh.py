@@ -13,6 +13,9 @@ case.torch(lambda torch, x: torch.tanh(x))
 case.onnx(lambda op, x: op.Tanh(x))
 case.tensorflow(lambda tf, x: tf.tanh(x))
 
+case.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
+case.quantize()
+
 case.faults.update(
     exp_overflows=lambda torch, x: (
         (rounded(torch, (2 * x).exp(), "float32") - 1) / (rounded(torch, (2 * x).exp(), "float32") + 1)

@@ -1,6 +1,7 @@
 """The k largest or smallest values along an axis, in order, and their indices. NaN is outside its domain."""
 
-from opdiff import Case, Variant, dtypes, inputs
+from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff.cases._reductions import INDEX_IN_RANGE, index_in_range
 from opdiff.cases._shared import (
     FLOATS_AND_INTEGERS,
     quick_first,
@@ -37,6 +38,19 @@ case = Case(
 case.torch(lambda torch, x, k, axis, largest: torch.topk(x, k, axis, largest))
 case.onnx(lambda op, x, k, axis, largest: op.TopK(x, [k], axis=axis, largest=largest, outputs=2))
 case.tensorflow(lambda tf, x, k, **_: tf.math.top_k(x, k), axis=-1, largest=True)
+
+case.tensorrt_llm(
+    lambda functional, x, k, axis, largest: functional.topk(x, k, axis % len(x.shape), largest, prefer_plugin=False)
+)
+case.must_hold(INDEX_IN_RANGE, index_in_range, output=1)
+
+
+@case.tensorrt
+def in_tensorrt(network: Library, x: Value, k: int, axis: int, largest: bool) -> Value:
+    order = network.trt.TopKOperation.MAX if largest else network.trt.TopKOperation.MIN
+    layer = network.add_topk(x, order, k, 1 << axis % len(x.shape))
+    return layer.get_output(0), layer.get_output(1)
+
 
 case.faults.update(
     by_magnitude=lambda torch, x, k, axis, largest: (x.gather(axis, i := x.abs().topk(k, axis, largest)[1]), i),

@@ -7,18 +7,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import inputs
-    from .api import assert_close, check
+    from .api import assert_close, check, run
     from .catalog.case import Case, Library, Value, Variant
     from .catalog.exact import Exact, Leeway
     from .worker.backend import Backend
 
 __version__ = "0.1.0"
-__all__ = ["Backend", "Case", "Exact", "Leeway", "Library", "Value", "Variant", "assert_close", "check", "inputs"]
+__all__ = [
+    "Backend",
+    "Case",
+    "Exact",
+    "Leeway",
+    "Library",
+    "Value",
+    "Variant",
+    "assert_close",
+    "check",
+    "inputs",
+    "run",
+]
 
 # Loaded on first use, so that `opdiff --help`, the pytest plugin and the workers import only what they need.
 _HOMES = {
     "assert_close": ".api",
     "check": ".api",
+    "run": ".api",
     "Case": ".catalog.case",
     "Library": ".catalog.case",
     "Value": ".catalog.case",

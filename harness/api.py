@@ -1,4 +1,4 @@
-"""What users call from their own tests: `assert_close` and `check`."""
+"""What users call from their own tests: `assert_close`, `check` and `run`."""
 
 from __future__ import annotations
 
@@ -24,18 +24,18 @@ from .judging.assessment import assess
 from .judging.judge import Judge
 from .judging.outputs import Comparison, Context, Finding, compare_one
 from .judging.result import Result
+from .planning.expected import problem_of
 from .planning.plan import Check, classes_of, graphs_of
-from .planning.problem import Problem
 from .planning.settings import Settings
 from .planning.targets import Target
 from .planning.validation import USER_KERNEL
-from .reports import failures
+from .reports import failures, terminal
 from .reports.run import Run, printable
 from .running.outcome import Failure, Outcome
-from .running.runner import Sample, Trial
+from .running.runner import Runner, Sample, Trial
 from .verdicts import Symptom, Verdict
 from .worker import modules
-from .worker.backend import Backend
+from .worker.backend import Backend, Node
 from .worker.wire import Array, Tensor
 
 _LARGEST_GUESSED_SCALE = 4.0
@@ -144,7 +144,7 @@ def assert_close(
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `check` found. It is true if it passed, and prints as a diagnosis."""
+    """What `check` or `run` found. It is true if it passed, and prints as a diagnosis."""
 
     checks: list[Result]
     notes: Sequence[str] = ()
@@ -154,14 +154,20 @@ class Report:
         return [result for result in self.checks if result.fails]
 
     @property
+    def judged(self) -> bool:
+        """Whether any check ran: a backend may be missing, or lack the op."""
+        return not all(result.verdict.skipped for result in self.checks)
+
+    @property
     def passed(self) -> bool:
-        return bool(self.checks) and not self.failures
+        return self.judged and not self.failures
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        parts = [f"{len(self.checks) - len(self.failures)} of {len(self.checks)} checks passed"]
+        parts = [terminal.summary(Run(self.checks, {}))]
+        parts += [] if self.judged else [printable(result.message) for result in self.checks[:1]]
         for result, facts in failures.grouped(Run(self.checks, {})):
             parts.append("\n  ".join([failures.headline(result), *failures.details(result, None, facts)]))
         return "\n".join([*parts, *self.notes])
@@ -174,15 +180,24 @@ class _UserKernel(Backend):
     format = "torch"
 
 
-def _call(kernel: Callable[..., Any], sample: Sample) -> Outcome:
+def _call(kernel: Callable[..., Any], sample: Sample, device: str) -> Outcome:
     arrays = sample.problem.operands(sample.inputs)
-    operands = [None if array is None else to_torch(Tensor.of(array)) for array in arrays]
+    operands = [None if array is None else to_torch(Tensor.of(array), device) for array in arrays]
     try:
         returned = kernel(*operands, **attributes_in(sample.problem.variant, sample.problem.dtype))
         outputs = returned if isinstance(returned, (tuple, list)) else [returned]
-        return Outcome([_array(output).copy() for output in outputs])
+        asked = device.partition(":")[0]
+        places = [getattr(getattr(output, "device", None), "type", "cpu") for output in outputs]
+        nodes = [Node(f"output {index}", "", place, fallback=place != asked) for index, place in enumerate(places)]
+        return Outcome([_array(output).copy() for output in outputs], nodes)
     except Exception as error:  # the user's kernel can raise anything
         return Outcome(failure=Failure(Verdict.ERROR, modules.describe(error)))
+
+
+def _suite(name: str) -> str:
+    if name not in ("quick", "full"):
+        raise unknown("suite", name, ("quick", "full"))
+    return name
 
 
 def check(
@@ -190,6 +205,7 @@ def check(
     kernel: Callable[..., Any],
     dtype: Any = "float32",
     *,
+    device: Any = "cpu",
     suite: str = "quick",
     seed: int = 0,
     where: Mapping[str, Any] | None = None,
@@ -198,10 +214,9 @@ def check(
     """Runs a torch function through every variant and input class of an op's case.
 
     `kernel` gets the tensors by position and the attributes by keyword; `opdiff list OP` shows them. `dtype` is one
-    dtype or a list. `where={"approximate": "tanh"}` keeps the variants with those attribute values.
+    dtype or a list. `where={"approximate": "tanh"}` keeps the variants with those attribute values. The tensors
+    are on `device`, and an output that is elsewhere is a `fallback`.
     """
-    if suite not in ("quick", "full"):
-        raise UsageError(f"suite must be 'quick' or 'full', not {suite!r}")
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
     case = settings.catalog.case(op)
     names = [dtypes.parse(one) for one in (dtype if isinstance(dtype, (list, tuple)) else [dtype])]
@@ -213,7 +228,7 @@ def check(
             raise unknown(f"value of {key}", value, dict.fromkeys(map(str, values)))
     graphs = [
         (variant, name)
-        for variant, name in graphs_of(case, suite == "full", names)
+        for variant, name in graphs_of(case, _suite(suite) == "full", names)
         if all(key in variant.attributes and variant.attributes[key] == value for key, value in (where or {}).items())
         # What torch cannot express is not asked of a torch function, unless torch has no such op at all.
         and (case.builder("torch", variant) or not case.torch.builders)
@@ -224,10 +239,25 @@ def check(
         )
     judge, target, results = Judge(settings.tolerances), Target(USER_KERNEL, _UserKernel), []
     for variant, name in graphs:
-        problem = Problem(case, variant, name)
+        problem = problem_of(case, variant, name)
         for input_class in classes_of(variant, name):
             sample = Sample(problem, problem.inputs(input_class, seed))
             results.append(
-                judge(Trial(Check(case, variant, input_class, name, target, seed), sample, _call(kernel, sample)))
+                judge(
+                    Trial(
+                        Check(case, variant, input_class, name, target, seed),
+                        sample,
+                        _call(kernel, sample, str(device)),
+                    )
+                )
             )
     return Report(results, settings.notes())
+
+
+def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed: int = 0) -> Report:
+    """Runs an op, a glob or a check id on a backend, as `opdiff run` does."""
+    listed = dtype if isinstance(dtype, (list, tuple)) else [] if dtype is None else [dtype]
+    settings = Settings([backend], [dtypes.parse(one) for one in listed], _suite(suite), [seed])
+    judge = Judge(settings.tolerances, settings.known_issues)
+    with Runner() as runner:
+        return Report([judge(trial) for trial in runner.trials(settings.select([op]))], settings.notes())

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .errors import unknown
+from .worker.backend import QUANTIZED as QUANTIZED
 from .worker.wire import Array, Tensor
 
 HALVES = ("float16", "bfloat16")
@@ -17,6 +17,7 @@ FLOATS = ("float32", *HALVES)
 ALL_FLOATS = (*FLOATS, "float64")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 NAMES = (*ALL_FLOATS, *INTEGERS, "bool")
+"""The dtypes of tensors. A check may also be in one of QUANTIZED."""
 
 _SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
@@ -24,6 +25,8 @@ _SPELLINGS = {
     "bf16": "bfloat16",
     **dict.fromkeys(("fp64", "f64", "double"), "float64"),
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("fp8", "e4m3", "float8_e4m3fn", "qfloat8"), "float8"),
+    "16x8": "qint16",
     "u8": "uint8",
     "long": "int64",
 }
@@ -33,17 +36,23 @@ def parse(dtype: Any, where: str = "") -> str:
     """The name of a dtype given as text in any common spelling, or as a numpy, torch or TensorFlow dtype."""
     text = str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).strip().lower().removeprefix("torch.")
     name = _SPELLINGS.get(text, text)
-    if name not in NAMES:
-        raise unknown("dtype", dtype, NAMES, where)
+    if name not in (*NAMES, *QUANTIZED):
+        raise unknown("dtype", dtype, (*NAMES, *QUANTIZED), where)
     return name
 
 
 def is_float(name: str) -> bool:
-    return "float" in name
+    return "float" in name and name not in QUANTIZED
+
+
+def has_tolerance(name: str) -> bool:
+    return is_float(name) or name in QUANTIZED
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes  # not at the top: a worker that loads a case may have only numpy
+
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
@@ -57,6 +66,8 @@ class FloatLimits:
 
 @cache
 def limits(name: str) -> FloatLimits:
+    import ml_dtypes
+
     info = ml_dtypes.finfo(numpy_dtype(name))
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
 

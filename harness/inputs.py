@@ -192,3 +192,7 @@ ORDINARY = (normal, tiny, offset, wide, cancelling)
 SPECIAL = (nan, inf, minus_inf)
 INTEGER = (small_integers, full_range, past_2_24, past_2_31, past_2_53)
 EVERY_FLOAT = (normal, tiny, offset, wide, large, huge, subnormal, zeros, ties, *SPECIAL)
+
+# A quantized graph is calibrated on the first two. The third keeps its inputs in that range, and pushes sums out of it.
+CALIBRATED = tuple(replace(one, dtypes=dtypes.QUANTIZED) for one in (normal, InputClass("narrow", gaussian(0.3))))
+extremes = InputClass("extremes", lambda draw: 3 * draw.signs(), dtypes=dtypes.QUANTIZED)

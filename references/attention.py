@@ -31,8 +31,11 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: b
         y,
         weighted + moved / 2 + growth(k.shape[2]) * finite(y),
         stored=weighted,  # fused kernels round the weights before they multiply the values
-        # A row that sees no key is 0 in ONNX, 0 or (by its documented formula) NaN in torch, and open in TensorFlow.
-        leeway=(Leeway(sees_nothing, math.nan, under=("torch",)), Leeway(sees_nothing, under=("tensorflow",))),
+        # A row that sees no key is 0 in ONNX, open in TensorFlow, and elsewhere 0 or, by the formula, NaN.
+        leeway=(
+            Leeway(sees_nothing, math.nan, under=("torch", "tensorrt", "tensorrt_llm")),
+            Leeway(sees_nothing, under=("tensorflow",)),
+        ),
     )
 
 

@@ -36,7 +36,7 @@ def _unusable(index: Array, wanted: Array, length: int, axis: int) -> str | None
 
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Exact, Exact]:
-    """Among equal values ONNX and TensorFlow put the lower index first, and torch takes any."""
+    """Among equal values ONNX and TensorFlow put the lower index first, and the other formats take any."""
     values, indices = (t.narrow(axis, 0, k) for t in x.sort(dim=axis, descending=largest, stable=True))
 
     def review(index: Array, format_name: str) -> str | None:
@@ -46,7 +46,9 @@ def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Exact, Exact]:
         wrong = (chosen != right) & ~(np.isnan(chosen) & np.isnan(right))
         if wrong.any():
             return f"the index {index[wrong][0]} holds {chosen[wrong][0]}, and its place belongs to {right[wrong][0]}"
-        if format_name != "torch" and (other := (index != indices.numpy()) & (right != 0)).any():  # -0 may rank below 0
+        if (
+            format_name in ("onnx", "tensorflow") and (other := (index != indices.numpy()) & (right != 0)).any()
+        ):  # -0 may rank below 0
             return f"a tie goes to the index {index[other][0]} instead of the lower {indices.numpy()[other][0]}"
         return None
 

@@ -1,6 +1,11 @@
 import json
 import os
+import shutil
+import socket
+import subprocess
+import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +17,18 @@ from opdiff.cli.main import main
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def vendor_folder(name):
+    folder = Path(sys.prefix, "vendor", name)
+    if not folder.is_dir():
+        pytest.skip(f"{name} is not installed; make vendor installs it")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def vendor():
+    return vendor_folder
 
 
 @dataclass
@@ -76,3 +93,37 @@ def double_case(project):
         return project(f"cases/{name}.py", textwrap.dedent(head) + textwrap.dedent(builders))
 
     return write
+
+
+@pytest.fixture(scope="session")
+def ssh(tmp_path_factory):
+    """A real OpenSSH server on loopback, for this user alone; gives the words of the command that logs in to it."""
+    sshd = Path("/usr/sbin/sshd")
+    if not sshd.exists() or not shutil.which("ssh"):
+        pytest.skip("openssh-server is not installed")
+    folder = tmp_path_factory.mktemp("ssh")
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\nPidFile none\n"
+        "StrictModes no\nUsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nUseDNS no\n"
+    )
+    (folder / "ssh_config").write_text(
+        f"Host board\nHostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\nBatchMode yes\n"
+        f"UserKnownHostsFile {folder}/known_hosts\n"
+    )
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)  # the folder that it confines itself to
+    with subprocess.Popen([sshd, "-D", "-E", folder / "log", "-f", folder / "sshd_config"]) as server:
+        try:
+            command = ["ssh", "-F", str(folder / "ssh_config"), "board"]
+            deadline = time.monotonic() + 60
+            while subprocess.run([*command, "true"], capture_output=True).returncode:
+                assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
+                time.sleep(0.1)
+            yield command
+        finally:
+            server.terminate()

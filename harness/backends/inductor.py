@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..worker.backend import Model, Node, Program, Unavailable
 from ..worker.wire import Tensor
-from .torch import Eager, Torch, to_torch
+from .torch import Eager, Torch
 
 
 class Compiled(Eager):
@@ -19,7 +19,7 @@ class Compiled(Eager):
 
         torch.compiler.reset()  # or it stops compiling after a few variants of one function
         # fullgraph: a graph break would run part of the op in eager mode and pass it off as compiled.
-        super().__init__(torch.compile(eager.function, fullgraph=True, dynamic=False), eager.dtype)
+        super().__init__(torch.compile(eager.function, fullgraph=True, dynamic=False), eager.dtype, eager.device)
         self.eager = eager
         self.code: list[str] | None = None
 
@@ -37,7 +37,7 @@ class Compiled(Eager):
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         code = "\n".join(self.code or [])
-        given = next((node for node in self.eager.nodes(inputs) if node.precision), Node("", "", "cpu"))
+        given = next((node for node in self.eager.nodes(inputs) if node.precision), Node("", "", self.device))
         # Generated kernels load half types into float; library calls get the tensors as they are.
         widened = "float32" if given.precision in ("float16", "bfloat16") else given.precision
         generated = re.findall(r"^(\w+) = async_compile\.", code, re.MULTILINE)
@@ -61,4 +61,4 @@ class Inductor(Torch):
             raise Unavailable("no C++ compiler on the PATH")
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
-        return Compiled(Eager(model.bind(self.torch, to_torch), model.dtype))
+        return Compiled(self.eager(model))

@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..worker.backend import Backend, Converter, Model, Node, Option, Program, narrowest_float, unsupported_if
+from ..worker.backend import (
+    QUANTIZED,
+    Backend,
+    Converter,
+    Evidence,
+    Model,
+    Node,
+    Option,
+    Program,
+    Unavailable,
+    narrowest_float,
+    unsupported_if,
+)
 from ..worker.wire import Tensor
 from . import tensorflow
 
-_RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
-_MOVES = {"CAST", "DELEGATE", "DEQUANTIZE", "EXPAND_DIMS", "RESHAPE", "SHAPE", "SQUEEZE", "TRANSPOSE"}
+_RESOLVERS = {
+    "xnnpack": "AUTO",
+    "xnnpack-only": "AUTO",
+    "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+    "reference": "BUILTIN_REF",
+}
+_MOVES = {"CAST", "DEQUANTIZE", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "SHAPE", "SQUEEZE", "TRANSPOSE"}
 _CANNOT_CONVERT = (
     r"is neither a custom op nor a flex op|failed to legalize operation|Unsupported TensorFlow type"
-    r"|op (operand|result) #\d+ must be"
+    r"|op (operand|result) #\d+ must be|Quantization .*not yet supported for op"
 )
 _NO_KERNEL = (
     r"(?i)not (currently |yet )?supported|unsupported|only (.*supported|supports)|Didn't find op for builtin opcode"
@@ -36,13 +54,27 @@ class LiteRtConverter(Converter):
         # Traced first and apart, so that a builder's mistake cannot pass for a limit of the converter.
         traced = tensorflow.Function(self.tf, model).traced()
         converter = self.tf.lite.TFLiteConverter.from_concrete_functions([traced.get_concrete_function()])
+        if model.dtype in QUANTIZED:
+            sets = self.tf.lite.OpsSet
+            ops = (
+                sets.TFLITE_BUILTINS_INT8
+                if model.dtype == "qint8"
+                else sets.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+            )
+            converter.optimizations = [self.tf.lite.Optimize.DEFAULT]
+            converter.target_spec.supported_ops = [ops]  # and no float kernel in its place
+            converter.representative_dataset = lambda: (
+                [tensor.array for tensor in frame] for frame in model.calibration
+            )
         with unsupported_if(_CANNOT_CONVERT):
             return bytes(converter.convert())
 
 
 class Interpreter(Program):
-    def __init__(self, interpreter: Any) -> None:
+    def __init__(self, interpreter: Any, delegate: str, must_delegate: bool) -> None:
         self.interpreter = interpreter
+        self.delegate = delegate
+        self.must_delegate = must_delegate
         with unsupported_if(_NO_KERNEL):
             interpreter.allocate_tensors()
 
@@ -63,18 +95,25 @@ class Interpreter(Program):
         try:
             ops = self.interpreter._get_ops_details()
         except ValueError:  # it cannot describe a bfloat16 tensor
-            return []
+            return [Node("the model", "", "unknown", fallback=True)] if self.must_delegate else []
         delegated = _delegated(ops)
         return [
             Node(
                 f"{op['op_name']}_{op['index']}",
                 op["op_name"],
-                "xnnpack" if op["index"] in delegated else "cpu",
-                narrowest_float([dtype.__name__ for dtype in op["operand_types"] if dtype]),
+                self.delegate if op["index"] in delegated else "cpu",
+                ""
+                if op["op_name"] in _MOVES
+                else _precision([dtype.__name__ for dtype in op["operand_types"] if dtype]),
+                fallback=self.must_delegate and op["index"] not in delegated,
             )
             for op in ops
-            if op["op_name"] not in _MOVES
+            if op["op_name"] != "DELEGATE"
         ]
+
+
+def _precision(dtypes: Sequence[str]) -> str:
+    return narrowest_float(dtypes) or next((name for name in ("int16", "int8") if name in dtypes), "")
 
 
 def _delegated(ops: list[dict[str, Any]]) -> set[int]:
@@ -97,7 +136,15 @@ class LiteRt(Backend):
     format = "tensorflow"
     install = "pip install ai-edge-litert tensorflow"
     distributions = ("ai-edge-litert",)
-    options = {"kernels": Option("xnnpack", tuple(_RESOLVERS), "XNNPACK where it can, or one set of built-in kernels")}
+    options = {
+        "kernels": Option(
+            "xnnpack", tuple(_RESOLVERS), "XNNPACK where it can or for all, or a set of built-in kernels"
+        ),
+        "delegate": Option("", help="the path of a delegate's library, which must take the whole model"),
+    }
+    quantized = ("qint8", "qint16")
+    calibrates = True
+    evidence = Evidence.RAN
     by_default = ("", "kernels=reference")
     converter = LiteRtConverter
     flushes_subnormals = True
@@ -109,8 +156,17 @@ class LiteRt(Backend):
         self.litert = interpreter
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
-        resolver = self.litert.OpResolverType[_RESOLVERS[options["kernels"]]]
+        path = options["delegate"]
+        try:
+            delegates = [self.litert.load_delegate(path)] if path else []
+        except (OSError, ValueError, AttributeError) as error:
+            raise Unavailable(f"the delegate does not load: {error}") from error
+        # Beside another delegate, XNNPACK would take what is left and hide it.
+        resolver = self.litert.OpResolverType[_RESOLVERS["builtin" if path else options["kernels"]]]
         with unsupported_if(_NO_KERNEL):
-            return Interpreter(
-                self.litert.Interpreter(model_content=model.data, experimental_op_resolver_type=resolver)
+            interpreter = self.litert.Interpreter(
+                model_content=model.data, experimental_delegates=delegates, experimental_op_resolver_type=resolver
             )
+        return Interpreter(
+            interpreter, Path(path).name or "xnnpack", bool(path) or options["kernels"] == "xnnpack-only"
+        )

@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..worker import wire
-from ..worker.backend import Backend, Model, Node, Program, Unsupported, unsupported_if
+from ..worker.backend import (
+    ONNX_OPTIONS,
+    QUANTIZED,
+    Backend,
+    Evidence,
+    Model,
+    Node,
+    Program,
+    Unsupported,
+    unsupported_if,
+)
 from ..worker.wire import Tensor
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
@@ -49,7 +59,7 @@ class Request(Program):
             info = op.get_rt_info()
             kind = info["layerType"].astype(str)
             if kind not in _MOVES:
-                precision = _FLOATS.get(info["runtimePrecision"].astype(str), "")
+                precision = {**_FLOATS, "i8": "int8", "u8": "int8"}.get(info["runtimePrecision"].astype(str), "")
                 if kind in _VECTORIZED and precision in ("float16", "bfloat16"):
                     precision = _FLOATS[self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
                 nodes.append(Node(op.get_friendly_name(), kind, device, precision))
@@ -68,6 +78,9 @@ class OpenVino(Backend):
     format = "onnx"
     install = "pip install openvino"
     distributions = ("openvino",)
+    options = ONNX_OPTIONS
+    quantized = QUANTIZED
+    evidence = Evidence.RAN
     rank = 40
 
     def __init__(self) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from ..worker.backend import Backend, Model, Node, Program, narrowest_float, unsupported_if
+from ..worker.backend import Backend, Evidence, Model, Node, Program, narrowest_float, unsupported_if
 from ..worker.wire import Tensor
 
 ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2"}
@@ -32,9 +32,12 @@ def no_kernel(dtype: str) -> str:
 class Function(Program):
     """A case's TensorFlow builder, bound to its constants."""
 
-    def __init__(self, tf: Any, model: Model) -> None:
+    def __init__(self, tf: Any, model: Model, device: str = "cpu", tf32: bool = False) -> None:
         self.tf = tf
         self.model = model
+        self.device = device
+        self.tf32 = tf32
+        self.ran_on = device
         self.call = model.bind(tf, self.to_tf)
 
     def to_tf(self, tensor: Tensor) -> Any:
@@ -48,12 +51,20 @@ class Function(Program):
         return function
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        with unsupported_if(no_kernel(self.model.dtype)):
-            return [Tensor.of(output.numpy()) for output in self.call(*map(self.to_tf, inputs))]
+        self.tf.config.experimental.enable_tensor_float_32_execution(self.tf32)  # it is on by default
+        no_gpu_kernel = r"|Could not satisfy (explicit )?device specification"
+        with unsupported_if(no_kernel(self.model.dtype) + no_gpu_kernel), self.tf.device(f"/{self.device.upper()}:0"):
+            outputs = self.call(*map(self.to_tf, inputs))
+        places = {self.tf.DeviceSpec.from_string(output.device).device_type.lower() for output in outputs}
+        self.ran_on = min(places - {self.device}, default=self.device)
+        return [Tensor.of(output.numpy()) for output in outputs]
+
+    def node(self, name: str, op: str, precision: str) -> Node:
+        return Node(name, op, self.ran_on, precision, self.ran_on != self.device)
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         return [
-            Node(op.name, op.type, "cpu", narrowest_float([tensor.dtype.name for tensor in op.inputs]))
+            self.node(op.name, op.type, narrowest_float([tensor.dtype.name for tensor in op.inputs]))
             for op in self.traced().get_concrete_function().graph.get_operations()
             if op.type not in _MOVES
         ]
@@ -65,6 +76,9 @@ class TensorFlow(Backend):
     install = "pip install tensorflow"
     environment = ENVIRONMENT
     flushes_subnormals = True
+    program: ClassVar[type[Function]] = Function
+    device = "cpu"
+    evidence = Evidence.RAN
     rank = 50
 
     def __init__(self) -> None:
@@ -74,4 +88,4 @@ class TensorFlow(Backend):
         return {"tensorflow": self.tf.__version__}
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
-        return Function(self.tf, model)
+        return self.program(self.tf, model)

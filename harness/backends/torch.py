@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ..worker import wire
-from ..worker.backend import Backend, Model, Node, Program, narrowest_float, unsupported_if
+from ..worker.backend import Backend, Evidence, Model, Node, Program, narrowest_float, unsupported_if
 from ..worker.wire import Tensor
 
 # Ops that only move data: their dtype says nothing about the precision of the arithmetic.
@@ -17,11 +17,11 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def to_torch(tensor: Tensor) -> Any:
+def to_torch(tensor: Tensor, device: str = "cpu") -> Any:
     import torch
 
     # A copy, so that a kernel that works in place cannot change what the reference sees.
-    return torch.from_numpy(tensor.array.copy()).view(getattr(torch, tensor.dtype))
+    return torch.from_numpy(tensor.array.copy()).view(getattr(torch, tensor.dtype)).to(device)
 
 
 def from_torch(tensor: Any) -> Tensor:
@@ -41,13 +41,16 @@ def no_kernel(dtype: str) -> str:
 
 
 class Eager(Program):
-    def __init__(self, function: Callable[..., tuple[Any, ...]], dtype: str) -> None:
+    def __init__(self, function: Callable[..., tuple[Any, ...]], dtype: str, device: str) -> None:
         self.function = function
         self.dtype = dtype
+        self.device = device
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with unsupported_if(no_kernel(self.dtype)):
-            return [from_torch(output) for output in self.function(*map(to_torch, inputs))]
+            return [
+                from_torch(output) for output in self.function(*(to_torch(tensor, self.device) for tensor in inputs))
+            ]
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         import torch
@@ -65,10 +68,10 @@ class Eager(Program):
                 op = func.overloadpacket.__name__
                 if tensors and not func.is_view and op not in _MOVES:
                     precision = narrowest_float([dtype_name(tensor) for tensor in tensors])
-                    nodes.append(Node(str(func), op, tensors[0].device.type, precision))
+                    nodes.append(Node(str(func), op, max(tensors, key=torch.numel).device.type, precision))
                 return func(*args, **(kwargs or {}))
 
-        tensors = [to_torch(tensor) for tensor in inputs]
+        tensors = [to_torch(tensor, self.device) for tensor in inputs]
         with Recorder():  # type: ignore[no-untyped-call]
             self.function(*tensors)
         return nodes
@@ -78,7 +81,9 @@ class Torch(Backend):
     name = "torch"
     format = "torch"
     install = "pip install torch"
-    distributions = ("torch",)
+    distributions: ClassVar[tuple[str, ...]] = ("torch",)
+    device = "cpu"
+    evidence = Evidence.RAN
     rank = 10
 
     def __init__(self) -> None:
@@ -87,5 +92,8 @@ class Torch(Backend):
         torch.set_grad_enabled(False)
         self.torch = torch
 
+    def eager(self, model: Model) -> Eager:
+        return Eager(model.bind(self.torch, lambda tensor: to_torch(tensor, self.device)), model.dtype, self.device)
+
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
-        return Eager(model.bind(self.torch, to_torch), model.dtype)
+        return self.eager(model)

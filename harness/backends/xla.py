@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ..worker.backend import Model, Node, Program, unsupported_if
+from ..worker.backend import Model, Node, unsupported_if
 from ..worker.wire import Tensor
 from .tensorflow import Function, TensorFlow
 
@@ -28,8 +28,8 @@ _MOVES |= {"dynamic-update-slice", "get-tuple-element", "pad", "parameter", "res
 
 
 class Compiled(Function):
-    def __init__(self, tf: Any, model: Model) -> None:
-        super().__init__(tf, model)
+    def __init__(self, tf: Any, model: Model, device: str = "cpu", tf32: bool = False) -> None:
+        super().__init__(tf, model, device, tf32)
         self.compiled = self.call = self.traced(jit_compile=True)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -39,9 +39,10 @@ class Compiled(Function):
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         # The optimized module costs a second compilation, and XLA changes the type of half precision alone.
         stage = "optimized_hlo" if self.model.dtype in ("float16", "bfloat16") else "hlo"
-        text = self.compiled.experimental_get_compiler_ir(*map(self.to_tf, inputs))(stage=stage)
+        with self.tf.device(f"/{self.device.upper()}:0"):
+            text = self.compiled.experimental_get_compiler_ir(*map(self.to_tf, inputs))(stage=stage)
         return [
-            Node(name, op, "cpu", _FLOATS.get(dtype, ""))
+            self.node(name, op, _FLOATS.get(dtype, ""))
             for name, dtype, op in _INSTRUCTION.findall(text)
             if op not in _MOVES
         ]
@@ -49,7 +50,5 @@ class Compiled(Function):
 
 class Xla(TensorFlow):
     name = "xla"
+    program = Compiled
     rank = 60
-
-    def build(self, model: Model, options: Mapping[str, str]) -> Program:
-        return Compiled(self.tf, model)

@@ -81,6 +81,13 @@ class Builder:
         return all(allows(limit, variant.attributes.get(name)) for name, limit in self.limits.items())
 
 
+@dataclass(frozen=True)
+class Invariant:
+    text: str
+    holds: Callable[[Any, Variant], Any]
+    output: int
+
+
 class Format:
     """Registers a case's builders for one format: `@case.onnx`, or `@case.onnx(mode="linear")` for some variants."""
 
@@ -133,6 +140,10 @@ class Case:
         self.torch = self.format("torch")
         self.onnx = self.format("onnx")
         self.tensorflow = self.format("tensorflow")
+        self.tensorrt = self.format("tensorrt")
+        self.tensorrt_llm = self.format("tensorrt_llm")
+        self.tensorrt_llm_torch = self.format("tensorrt_llm_torch")
+        self.invariants: list[Invariant] = []
         self.faults: dict[str, Function] = {}
         # Set when the case is found, so that a worker can load the same one.
         self.source = ""
@@ -157,6 +168,16 @@ class Case:
             if variant.name == name:
                 return variant
         raise unknown(f"variant of {self.name}", name, [variant.name for variant in self.variants])
+
+    def must_hold(self, text: str, holds: Callable[[Any, Variant], Any], output: int = 0) -> None:
+        """State what is true of every element of any output. `holds` gets it as a numpy array, and the variant."""
+        self.invariants.append(Invariant(text, holds, output))
+
+    def quantize(self, *names: str) -> None:
+        """Also check these variants, or the first, as quantized graphs."""
+        for variant in [self.variant(name) for name in names] or self.variants[:1]:
+            quantized = variant.on(*inputs.CALIBRATED, inputs.extremes).only(*dtype_names.QUANTIZED).full()
+            self.variants.append(quantized._with(name=f"{variant.name}-quantized"))
 
     def fault(self, function: F) -> F:
         """Register a mistake that people make in this op, as a torch builder. It gets float64 tensors."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 
 from ..casefiles import is_case_file
+from ..config.named_backends import NamedBackend
 from ..errors import UsageError, unknown
 from ..worker import modules
 from ..worker.backend import Backend
@@ -20,6 +21,7 @@ from .case import Case
 class Catalog:
     cases: dict[str, Case] = field(default_factory=dict)
     backends: dict[str, type[Backend]] = field(default_factory=dict)
+    named: dict[str, NamedBackend] = field(default_factory=dict)
     elsewhere: set[str] = field(default_factory=set)
     """Ops and backends that a saved run names. Configuration may name them too, though their code is not here."""
 

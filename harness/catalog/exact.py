@@ -60,6 +60,8 @@ class Exact:
     dtype: str | None = None
     leeway: tuple[Leeway, ...] = ()
     review: Review | None = None
+    saturated: int = 0
+    """In a quantized check, the elements beyond the calibrated range."""
 
 
 def sizes(amounts: Any) -> Array:

@@ -50,6 +50,7 @@ def _many(parser: argparse.ArgumentParser, *flags: str, **details: Any) -> None:
 
 def _project(parser: argparse.ArgumentParser) -> None:
     _many(parser, "--cases", type=Path, metavar="DIR", help="a folder of more cases and backends")
+    _many(parser, "--backends", dest="backend_files", type=Path, metavar="FILE", help="more named backends")
 
 
 def _selection(parser: argparse.ArgumentParser, suite: str = "quick", backends: str = "every CPU backend") -> None:
@@ -90,6 +91,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run = command("run", "run op cases on backends and judge them against a float64 reference")
     _selection(run)
     run.add_argument("--against", metavar="BACKEND", help="compare with this backend instead of the reference")
+    run.add_argument("--bit-exact", action="store_true", help="with --against: every bit must be equal")
     _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
     run.add_argument("--seed", type=int, default=0, metavar="N", help="draw other inputs (default: 0)")
     for group in (_judging, _limits, _reports):
@@ -120,7 +122,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _selection(listing)
     listing.add_argument("--checks", action="store_true", help="print the id of each selected check")
 
-    _project(command("doctor", "show each backend's version, or why it cannot run and how to install it"))
+    placement = command("placement", "show where each layer ran, from a TensorRT build log or TIDL artifacts")
+    placement.add_argument("log", type=Path, metavar="LOG", help="a log file, or an artifacts folder")
+    placement.add_argument("--all", action="store_true", help="name every layer")
+    placement.add_argument("--json", type=Path, metavar="FILE", help="write every layer as JSON")
+
+    doctor = command("doctor", "show each backend's version, or why it cannot run and how to install it")
+    _many(doctor, "-b", "--backend", help="only this one; a named backend's command runs only if it is given here")
+    _project(doctor)
     return parser, dict(commands.choices)
 
 

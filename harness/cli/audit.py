@@ -13,6 +13,7 @@ from ..reports.run import FINE, FOUND, NOTHING_JUDGED, environment, printable
 from ..running.runner import Runner
 from ..tuning import rules
 from ..tuning.audit import Score, score_faults, score_trial
+from ..worker.backend import QUANTIZED
 from . import common
 
 _MOST_LISTED = 30
@@ -79,6 +80,8 @@ def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
     judge = Judge(settings.tolerances, settings.known_issues)
     once = common.settings_from(arguments, backends=settings.backends).select(arguments.ops)
+    # The peers have no tolerance for a quantized dtype, so those are scored only when the user names them.
+    once = [check for check in once if arguments.dtype or check.dtype not in QUANTIZED]
     graphs = dict.fromkeys((check.case, check.dtype) for check in once)
     labels = [target.label for target in settings.plan.targets]
     scores: dict[tuple[str, str], Score] = {}
@@ -87,7 +90,7 @@ def main(arguments: Namespace) -> int:
             scores[case.name, dtype] = score_faults(case, dtype, settings.plan.full, judge, labels)
             advance(f"faults of {case.name}")
         with Runner(common.limits_from(arguments)) as runner:
-            for trial in runner.trials(settings.select(arguments.ops)):
+            for trial in runner.trials(c for c in settings.select(arguments.ops) if (c.case, c.dtype) in graphs):
                 score_trial(scores[trial.check.case.name, trial.check.dtype], trial, judge)
                 advance(trial.check.case.name)
     found = list(scores.values())

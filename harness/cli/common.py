@@ -33,6 +33,7 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
             "known_issue_files": given.get("known_issues", ()),
             "use_known_issues": not given.get("no_known_issues"),
             "case_folders": given.get("cases", ()),
+            "backend_files": given.get("backend_files", ()),
             **fixed,
         }
     )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import Namespace
 
 from ..config import project
 from ..config.yaml_file import shown
-from ..planning.targets import Target
+from ..planning import targets
 from ..reports import terminal
 from ..reports.run import environment, printable
 from ..running.runner import Runner
@@ -22,17 +23,25 @@ def main(arguments: Namespace) -> int:
     for note in settings.notes():
         out.print(printable(note), style="yellow")
     out.print()
-    backends = settings.catalog.backends
-    width = max(map(len, backends)) + 2
+    catalog = settings.catalog
+    chosen = settings.plan.targets if arguments.backend else [targets.parse(name, catalog) for name in catalog.backends]
+    width = max(map(len, (*catalog.backends, *catalog.named))) + 2
+
+    def say(name: str, text: str, style: str | None = None) -> None:
+        out.print(printable(f"{name:<{width}}{text}"), style=style)
+
     with Runner() as runner:
-        probes = {name: runner.probe(Target(name, backend)) for name, backend in backends.items()}
-        for name, probe in probes.items():
-            outcome = probe.result()
+        for target, probe in [(target, runner.probe(target)) for target in chosen]:
+            outcome, backend = probe.result(), target.backend
             if outcome.failure:
-                out.print(printable(f"{name:<{width}}cannot run: {outcome.failure.message}"), style="yellow")
-                if backends[name].install:
-                    out.print(f"{'':<{width}}install: {backends[name].install}")
+                say(target.name, f"cannot run: {outcome.failure.message}", "yellow")
+                if backend.install:
+                    say("", f"install: {backend.install}")
             else:
-                versions = ", ".join(f"{package} {version}" for package, version in outcome.versions.items())
-                out.print(printable(f"{name:<{width}}ready: {versions}"), style="green")
+                say(target.name, "ready: " + ", ".join(map(" ".join, outcome.versions.items())), "green")
+            if backend.evidence.value and backend.__module__.startswith("opdiff.backends"):
+                say("", f"evidence: {backend.evidence.value}", "dim")
+    for name, named in () if arguments.backend else catalog.named.items():
+        say(name, f"{named.backend}, through {shlex.join(named.command) or 'this Python'}")
+        say("", f"not started; opdiff doctor -b {name} tries it", "dim")
     return 0

@@ -20,10 +20,8 @@ def _formats(case: Case, variants: list[Variant]) -> str:
 def _overview(out: Console, catalog: Catalog) -> None:
     rows = [[c.name, _formats(c, c.variants), " ".join(c.dtypes)] for c in catalog.cases.values()]
     terminal.table(out, [["op", "formats", "dtypes"], *rows])
-    rows = [
-        [name, backend.format, " ".join(f"{key}={'|'.join(o.choices) or '...'}" for key, o in backend.options.items())]
-        for name, backend in catalog.backends.items()
-    ]
+    rows = [[name, backend.format, " ".join(backend.options)] for name, backend in catalog.backends.items()]
+    rows += [[name, "", f"stands for {named.backend}"] for name, named in catalog.named.items()]
     terminal.table(out, [["backend", "format", "options"], *rows])
     out.print("opdiff list OP shows an op's variants; opdiff doctor shows which backends run here")
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import suppress
 from importlib import import_module
 
+from ..errors import UsageError
 from ..judging.judge import Judge
 from ..reports.run import Run
 from ..running.runner import Runner
@@ -13,6 +14,8 @@ from . import common
 
 
 def main(arguments: Namespace) -> int:
+    if arguments.bit_exact and not arguments.against:
+        raise UsageError("--bit-exact compares two backends, so it needs --against")
     settings = common.settings_from(arguments)
     checks = settings.select(arguments.ops)
     common.check_reports(arguments)
@@ -21,7 +24,7 @@ def main(arguments: Namespace) -> int:
         for target in {check.target.name: check.target for check in checks}.values():
             runner.probe(target)  # the runtimes load while this process loads its own libraries
         required = [target.name for target in settings.required]
-        judge = Judge(settings.tolerances, settings.known_issues, required, keep_evidence=bool(arguments.json))
+        judge = Judge(settings.tolerances, settings.known_issues, required, bool(arguments.json), arguments.bit_exact)
         run.notes += [*settings.notes(), *settings.unmatched(arguments.ops, checks)]
         try:
             run.missing += runner.missing(settings.required)

@@ -18,7 +18,7 @@ from . import patterns
 from .yaml_file import Item, read, sections_of
 
 _REQUIRED = ("name", "cause", "checks", "verdict", "versions")
-_OPTIONAL = ("symptoms", "message", "at_most", "cpu_has", "cpu_lacks", "input", "got", "right", "report")
+_OPTIONAL = ("symptoms", "message", "at_most", "cpu_has", "cpu_lacks", "gpu", "input", "got", "right", "report")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class KnownIssue:
     at_most: float
     cpu_has: frozenset[str]
     cpu_lacks: frozenset[str]
+    gpu: tuple[str, ...]
     example: Mapping[str, str]
     where: str
 
@@ -46,6 +47,7 @@ class KnownIssue:
             and all(_within(versions.get(package, ""), wanted) for package, wanted in self.versions.items())
             and self.cpu_has.issubset(cpu)
             and self.cpu_lacks.isdisjoint(cpu)
+            and (not self.gpu or patterns.matches(self.gpu, versions.get("gpu", "")))
         )
 
     def explains(self, verdict: Verdict, symptoms: Collection[Symptom], message: str, used: float) -> bool:
@@ -109,6 +111,7 @@ def _issue(item: Item) -> KnownIssue:
         at_most=fields["at_most"].amount("at_most") if "at_most" in fields else math.inf,
         cpu_has=frozenset(_among("CPU feature", fields.get("cpu_has"), CPU_FEATURES)),
         cpu_lacks=frozenset(_among("CPU feature", fields.get("cpu_lacks"), CPU_FEATURES)),
+        gpu=fields["gpu"].texts() if "gpu" in fields else (),
         example={key: fields[key].text() for key in ("input", "got", "right", "report") if key in fields},
         where=item.where,
     )

@@ -10,18 +10,21 @@ import numpy as np
 from .. import dtypes
 from ..catalog.exact import INDEX, Exact, Leeway
 from ..config.known_issues import KnownIssue
-from ..config.tolerances import Tolerances
+from ..config.tolerances import Labels, Tolerance, Tolerances
 from ..hardware import cpu_features
 from ..planning.targets import Target
-from ..running.outcome import Failure
+from ..running.outcome import Failure, Outcome
 from ..running.runner import Trial
 from ..verdicts import Symptom, Verdict
 from ..worker import modules
+from ..worker.backend import storage_dtype
 from ..worker.wire import Array
 from .assessment import assess
 from .evidence import Evidence, Witnesses, worst_points
-from .outputs import Comparison, Context, ToleranceFor, compare, compare_one
+from .outputs import Comparison, Context, ToleranceFor, compare, compare_bits, compare_one
 from .result import Result
+
+BIT_EXACT = Tolerance(0.0, 0.0, 0.0, "--bit-exact")
 
 
 class Judge:
@@ -31,52 +34,57 @@ class Judge:
         known_issues: Sequence[KnownIssue] = (),
         required: Collection[str] = (),
         keep_evidence: bool = False,
+        bit_exact: bool = False,
     ) -> None:
         self.tolerances = tolerances
         self.known_issues = known_issues
         self.required = required
         self.keep_evidence = keep_evidence
+        self.bit_exact = bit_exact
         self.cpu: Collection[str] = cpu_features()
         self._issues_by_op: dict[str, list[KnownIssue]] = {}
 
-    def tolerance_for(self, op: str, backend: str, *others: str) -> ToleranceFor:
+    def tolerance_for(self, op: str, under_test: str, backend: Labels, *others: Labels) -> ToleranceFor:
         """For one backend, or for a comparison between several."""
         find = self.tolerances.find
-        return lambda dtype: sum((find(op, other, dtype) for other in others), find(op, backend, dtype))
+
+        def tolerance(output_dtype: str) -> Tolerance:
+            dtype = under_test if under_test in dtypes.QUANTIZED else output_dtype
+            return sum((find(op, other, dtype) for other in others), find(op, backend, dtype))
+
+        return tolerance
 
     def context(self, trial: Trial, *targets: Target) -> Context:
         """For the check's own backend, or for a comparison between the given ones."""
         check = trial.check
         targets = targets or (check.target,)
-        tolerance_for = self.tolerance_for(check.case.name, *(target.label for target in targets))
+        tolerance_for = self.tolerance_for(check.case.name, check.dtype, *(target.labels for target in targets))
         conventions = [name for target in targets for name in target.conventions]
-        return Context(check.dtype, tolerance_for, conventions, check.variant.attributes)
+        return Context(storage_dtype(check.dtype), tolerance_for, conventions, check.variant.attributes)
 
-    def issues_covering(self, check_id: str, versions: Mapping[str, str]) -> list[KnownIssue]:
+    def issues_covering(self, check_id: str, labels: Sequence[str], versions: Mapping[str, str]) -> list[KnownIssue]:
         op = check_id.partition("/")[0]
         if op not in self._issues_by_op:
             self._issues_by_op[op] = [issue for issue in self.known_issues if issue.names_op(op)]
-        return [issue for issue in self._issues_by_op[op] if issue.covers(check_id, versions, self.cpu)]
+        ids = [check_id.removesuffix(labels[0]) + label for label in labels]
+        return [issue for issue in self._issues_by_op[op] if any(issue.covers(one, versions, self.cpu) for one in ids)]
 
     def __call__(self, trial: Trial) -> Result:
         result = self.verdict(trial)
-        if trial.baseline is None or not result.verdict.wrong:
+        if trial.baseline is None or result.verdict.skipped:
             return self.with_known_issue(result)
         # The reference tells which of the two is off, and so whose known issue this may be.
         other, outcome = trial.baseline
-        sides = [
-            self(replace(trial, baseline=None)),
-            self(Trial(replace(trial.check, target=other), trial.sample, outcome)),
-        ]
-        wrong = [side for side in sides if side.verdict.wrong]
+        own = self(replace(trial, baseline=None))
+        theirs = self(Trial(replace(trial.check, target=other), trial.sample, outcome))
+        wrong = [side for side in (own, theirs) if side.verdict.wrong]
         known = wrong[0].known_issue if wrong and all(side.known_issue for side in wrong) else None
-        if result.verdict is not Verdict.MISMATCH:
-            return replace(result, known_issue=known)
-        states = " and ".join(f"{side.backend} is {'wrong' if side.verdict.wrong else 'right'}" for side in sides)
-        theirs = f": {sides[1].message.splitlines()[0]}" if sides[1].verdict.wrong else ""
-        return replace(
-            result, known_issue=known, message=f"{result.message}\nby the float64 reference, {states}{theirs}"
-        )
+        blame = ("neither", "backend", "against", "both")[own.verdict.wrong + 2 * theirs.verdict.wrong]
+        result = replace(result, known_issue=known if result.verdict.wrong else None, blame=blame)
+        if result.verdict is Verdict.MISMATCH or (result.verdict is Verdict.PASS and blame == "both"):
+            same_runtime = other.backend is trial.check.target.backend and other.options == trial.check.target.options
+            return replace(result, message="\n".join([*result.message.splitlines(), _blame(own, theirs, same_runtime)]))
+        return result
 
     def verdict(self, trial: Trial) -> Result:
         check, outcome = trial.check, trial.outcome
@@ -89,7 +97,11 @@ class Judge:
             check.seed,
             precision="+".join(sorted({node.precision for node in outcome.nodes if node.precision})),
             device="+".join(sorted({node.device for node in outcome.nodes})),
+            nodes=tuple({replace(node, name=""): node for node in reversed(outcome.nodes)}.values())[::-1],
             versions=outcome.versions,
+            runs_as=check.target.runs_as,
+            against_runs_as=trial.baseline[0].runs_as if trial.baseline else None,
+            bit_exact=self.bit_exact and trial.baseline is not None,
             against=trial.baseline[0].label if trial.baseline else None,
             required=check.target.name in self.required,
             seconds=round(outcome.seconds, 5),
@@ -100,16 +112,23 @@ class Judge:
                 result = replace(result, required=trial.baseline[0].name in self.required)
             return replace(result, verdict=failure.verdict, message=failure.message)
         context = self.context(trial, check.target, *trial.baseline[:1]) if trial.baseline else self.context(trial)
+        if result.bit_exact:
+            context = replace(context, tolerance_for=lambda _: BIT_EXACT)
         try:
             comparisons = self.comparisons(trial, context)
+            saturated = sum(exact.saturated for exact in trial.sample.expected)
         except Exception as error:  # a case's reference can raise anything
             message = f"the case's reference failed: {modules.describe(error)}"
             return replace(result, verdict=Verdict.ERROR, message=message)
         found = assess(comparisons, context.tolerance_for, result.against or "exact")
+        fallbacks = _fallbacks(outcome, "") + (
+            _fallbacks(trial.baseline[1], f"{result.against}: ") if trial.baseline else []
+        )
         return replace(
             result,
-            verdict=Verdict.MISMATCH if found.symptoms else Verdict.PASS,
-            message="\n".join(found.lines),
+            verdict=Verdict.FALLBACK if fallbacks else Verdict.MISMATCH if found.symptoms else Verdict.PASS,
+            message="\n".join([*fallbacks, *found.lines, *(_broken_invariants(trial) if found.symptoms else [])]),
+            saturated=saturated,
             symptoms=tuple(found.symptoms),
             tolerance=found.tolerance or context.tolerance_for(check.dtype),
             used=found.used,
@@ -125,6 +144,8 @@ class Judge:
         if trial.baseline is None:
             return compare(outputs, expected, context)
         other, theirs = trial.baseline[0], trial.baseline[1].outputs
+        if self.bit_exact:
+            return compare_bits(outputs, theirs, context)
         if len(theirs) != len(expected):
             expected = [Exact(np.zeros(()))] * len(theirs)
         own_context, their_context = self.context(trial), self.context(trial, other)
@@ -143,7 +164,7 @@ class Judge:
         return compare(outputs, standards, context)
 
     def with_known_issue(self, result: Result) -> Result:
-        for issue in self.issues_covering(result.id, result.versions) if result.verdict.wrong else ():
+        for issue in self.issues_covering(result.id, result.labels, result.versions) if result.verdict.wrong else ():
             if issue.explains(result.verdict, result.symptoms, result.message, result.used):
                 return replace(result, known_issue=issue.name)
         return result
@@ -154,7 +175,7 @@ class Judge:
             return {}
         return {
             f"{issue.where}: the known issue {issue.name} is stale: its checks in this run pass": result.verdict.wrong
-            for issue in self.issues_covering(result.id, result.versions)
+            for issue in self.issues_covering(result.id, result.labels, result.versions)
         }
 
     def stale(self, results: Iterable[Result]) -> list[str]:
@@ -163,6 +184,41 @@ class Judge:
             for note, fails in self.covering(result).items():
                 still_fails[note] = still_fails.get(note, False) or fails
         return [note for note, fails in still_fails.items() if not fails]
+
+
+def _fallbacks(outcome: Outcome, label: str) -> list[str]:
+    fallen = [node for node in outcome.nodes if node.fallback]
+    if not fallen:
+        return []
+    names = ", ".join(dict.fromkeys(f"{node.name} on the {node.device}" for node in fallen[:3])) + (
+        ", ..." if fallen[3:] else ""
+    )
+    why = next((f" ({node.note})" for node in fallen if node.note), "")
+    return [f"{label}{len(fallen)} of {len(outcome.nodes)} nodes did not run on the device asked for: {names}{why}"]
+
+
+def _broken_invariants(trial: Trial) -> list[str]:
+    lines = []
+    for invariant in trial.check.case.invariants:
+        if invariant.output < len(trial.outcome.outputs):
+            output = dtypes.widen(trial.outcome.outputs[invariant.output])
+            broken = output[~np.asarray(invariant.holds(output, trial.check.variant)) & (output == output)]
+            if broken.size:
+                lines.append(
+                    f"{broken.size} values, such as {broken[0]:g}, break what must always hold: {invariant.text}"
+                )
+    return lines
+
+
+def _blame(own: Result, theirs: Result, same_runtime: bool) -> str:
+    states = " and ".join(f"{side.backend} is {'wrong' if side.verdict.wrong else 'right'}" for side in (own, theirs))
+    if own.verdict.wrong and theirs.verdict.wrong:
+        kind = ", so this is a conversion fault" if same_runtime else ""
+        return f"by the float64 reference, both are wrong{kind}: {theirs.message.splitlines()[0]}"
+    if theirs.verdict.wrong:
+        return f"by the float64 reference, {states}: {theirs.message.splitlines()[0]}"
+    kind = ", so this is a device-side fault" if same_runtime and own.verdict.wrong else ""
+    return f"by the float64 reference, {states}{kind}"
 
 
 def _witnesses(comparisons: Sequence[Comparison]) -> tuple[Witnesses, ...]:

@@ -61,6 +61,17 @@ def compare(outputs: Sequence[Array], expected: Sequence[Exact], context: Contex
     ]
 
 
+def compare_bits(outputs: Sequence[Array], others: Sequence[Array], context: Context) -> list[Comparison]:
+    """Under a tolerance of zero, and with no leeway, not even for the sign of a zero."""
+    comparisons = compare(outputs, [Exact(dtypes.widen(other), dtype=other.dtype.name) for other in others], context)
+    same_values = all(comparison.passes(context.tolerance_for) for comparison in comparisons)
+    if same_values and any(ours.tobytes() != other.tobytes() for ours, other in zip(outputs, others)):
+        return [
+            Comparison("", Finding(Symptom.VALUE, "the values are equal, but a zero's sign or a NaN's bits differ"))
+        ]
+    return comparisons
+
+
 def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> Comparison:
     allowed: Collection[str | None] = ("int32", "int64") if exact.dtype == INDEX else (exact.dtype,)
     if got.dtype.name not in allowed:

@@ -17,9 +17,15 @@ def rejudge(result: Result, judge: Judge) -> Result:
 
 
 def _under_new_tolerances(result: Result, judge: Judge) -> Result:
-    if result.evidence is None or not result.evidence.witnesses:
+    if (
+        result.evidence is None
+        or not result.evidence.witnesses
+        or result.bit_exact
+        or result.verdict is Verdict.FALLBACK
+    ):
         return result
-    tolerance_for = judge.tolerance_for(result.op, result.backend, *filter(None, [result.against]))
+    others = [tuple(filter(None, (result.against, result.against_runs_as)))] if result.against else []
+    tolerance_for = judge.tolerance_for(result.op, result.dtype, result.labels, *others)
     shares = [(witnesses.used(tolerance_for(witnesses.dtype)), witnesses) for witnesses in result.evidence.witnesses]
     used, worst = max(shares, key=lambda share: share[0])
     tolerance = tolerance_for(worst.dtype)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from .. import dtypes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom, Verdict
+from ..worker.backend import Node
 from .evidence import Evidence
 
 
@@ -33,11 +34,24 @@ class Result:
     precision: str = ""
     """The float types that the kernels were given, joined by '+'; empty where that is not known."""
     device: str = ""
+    nodes: tuple[Node, ...] = ()
+    """One node for each combination of op, device, precision and note."""
+    saturated: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)
+    runs_as: str | None = None
+    """For a named backend, the one that it stands for."""
     against: str | None = None
+    against_runs_as: str | None = None
+    blame: str | None = None
+    """With `against`: which side the float64 reference finds wrong: backend, against, both or neither."""
+    bit_exact: bool = False
     required: bool = False
     seconds: float = 0.0
     evidence: Evidence | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.backend, self.runs_as) if self.runs_as else (self.backend,)
 
     @property
     def fails(self) -> bool:
@@ -49,5 +63,6 @@ class Result:
     @property
     def other_precision(self) -> str:
         """The precision that ran, if the dtype under test was not part of it."""
-        differs = dtypes.is_float(self.dtype) and self.dtype not in self.precision.split("+")
+        wanted = self.dtype.removeprefix("q")
+        differs = dtypes.has_tolerance(self.dtype) and wanted not in self.precision.split("+")
         return self.precision if differs else ""

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from ..catalog.case import keywords_for
+from ..catalog.case import Case, Variant, keywords_for
 from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway, sizes
+from ..inputs import CALIBRATED
 from ..worker.wire import Array
 from .problem import Problem, Tensors
+from .quantized import Calibration, Range, in_steps, weight_dtype
 
 
 def widened(operands: Sequence[Array | None]) -> list[Any]:
@@ -23,6 +25,8 @@ def widened(operands: Sequence[Array | None]) -> list[Any]:
 
 
 def expected(problem: Problem, inputs: Tensors) -> list[Exact]:
+    if problem.calibration:
+        return _quantized(problem, problem.calibration, inputs)
     operands = problem.operands(inputs)
     outputs = _reference(problem, operands)
     flushed = [_flushed(array) for array in operands]
@@ -31,11 +35,37 @@ def expected(problem: Problem, inputs: Tensors) -> list[Exact]:
     return [_or_flushed(exact, other) for exact, other in zip(outputs, _reference(problem, flushed))]
 
 
+def problem_of(case: Case, variant: Variant, dtype: str) -> Problem:
+    """A quantized one is calibrated on its inputs of seed 0, so that one build serves every seed."""
+    problem = Problem(case, variant, dtype)
+    if dtype not in dtypes.QUANTIZED:
+        return problem
+    frames = [problem.inputs(input_class, 0) for input_class in CALIBRATED]
+    operands = {
+        name: Range.of([frame[name] for frame in frames]) for name, x in frames[0].items() if x.dtype.kind == "f"
+    }
+    operands |= {name: Range.of([weight]) for name, weight in problem.constants.items() if weight.ndim > 1}
+    outputs = zip(*(expected(problem, frame) for frame in frames))
+    ranges = [Range.of([exact.value for exact in output]) for output in outputs]
+    return replace(problem, calibration=Calibration(frames, operands, ranges))
+
+
+def _quantized(problem: Problem, calibration: Calibration, inputs: Tensors) -> list[Exact]:
+    operands = {**problem.constants, **inputs}
+    spacings = {
+        name: limits.spacing(operands[name], problem.dtype if name in inputs else weight_dtype(problem.dtype))
+        for name, limits in calibration.operands.items()
+    }
+    return in_steps(
+        lambda moved: _reference(problem, problem.operands(moved)), operands, spacings, calibration, problem.dtype
+    )
+
+
 def _reference(problem: Problem, operands: Sequence[Array | None]) -> list[Exact]:
     reference = problem.case.reference
-    returned = reference(*widened(operands), **keywords_for(reference, problem.variant, problem.dtype))
+    returned = reference(*widened(operands), **keywords_for(reference, problem.variant, problem.storage))
     outputs = returned if isinstance(returned, (tuple, list)) else [returned]
-    return [as_numpy(output if isinstance(output, Exact) else Exact(output), problem.dtype) for output in outputs]
+    return [as_numpy(output if isinstance(output, Exact) else Exact(output), problem.storage) for output in outputs]
 
 
 def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:

@@ -16,6 +16,10 @@ from ..worker.wire import Array
 OPSET = 23
 
 
+class NoSuchOp(AttributeError):
+    pass
+
+
 class TypeNotAllowed(Exception):
     """ONNX does not define the op for a dtype."""
 
@@ -50,8 +54,8 @@ class Graph:
     `outputs=n` asks for several outputs. To build for an older opset, set `op.opset` before the first node.
     """
 
-    def __init__(self, name: str) -> None:
-        self.opset = OPSET
+    def __init__(self, name: str, opset: int = OPSET) -> None:
+        self.opset = opset
         self._name = name
         self._nodes: list[onnx.NodeProto] = []
         self._inputs: list[Symbol] = []
@@ -71,9 +75,16 @@ class Graph:
         """Cast, unless the value has that dtype already."""
         return value if value.dtype == dtype else self.Cast(value, to=element_type(dtype))
 
+    def quantized(self, value: Symbol, scale: float, dtype: str) -> Symbol:
+        """Through a symmetric QuantizeLinear and DequantizeLinear."""
+        stored = {"qint8": "int8", "qint16": "int16", "float8": "float8_e4m3fn"}[dtype]
+        grid = self.constant(scale, "float32"), self.constant(0, stored)
+        dequantized: Symbol = self.DequantizeLinear(self.QuantizeLinear(value, *grid), *grid)
+        return dequantized
+
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if not op[0].isupper() or not onnx.defs.has(op, self.opset):
-            raise AttributeError(f"ONNX has no op {op!r} in opset {self.opset}")
+            raise NoSuchOp(f"ONNX has no op {op!r} in opset {self.opset}")
         return lambda *inputs, outputs=1, **attributes: self._add(op, inputs, outputs, attributes)
 
     def _add(self, op: str, given: Sequence[Any], count: int, attributes: dict[str, Any]) -> Any:
@@ -90,7 +101,7 @@ class Graph:
         names = [f"{name}_{index}" for index in range(count)]
         node = helper.make_node(op, [value.name if value else "" for value in inputs], names, name)
         for key, setting in attributes.items():
-            if setting is not None:
+            if setting is not None and (key in schema.attributes or setting or self.opset == OPSET):  # 0 is the old way
                 kind = schema.attributes[key].type if key in schema.attributes else None
                 setting = float(setting) if kind == onnx.defs.OpSchema.AttrType.FLOAT else setting
                 node.attribute.append(

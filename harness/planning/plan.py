@@ -8,6 +8,7 @@ from itertools import product
 
 from ..catalog.case import Case, Variant
 from ..inputs import InputClass
+from ..worker.backend import QUANTIZED
 from .targets import Target
 
 _QUICK_DTYPES = 3
@@ -47,11 +48,14 @@ def graphs_of(case: Case, full: bool, dtypes: Sequence[str] = ()) -> Iterator[tu
     """Each variant of the suite in each of its dtypes. A dtype that the user names runs in either suite."""
     for variant in case.variants:
         for dtype in variant.dtypes:
-            wanted = (
-                (dtype in dtypes and (full or variant.quick)) if dtypes else (full or in_quick_suite(variant, dtype))
-            )
+            named = dtype in dtypes and (full or variant.quick or dtype in QUANTIZED)
+            wanted = named if dtypes else full or in_quick_suite(variant, dtype)
             if wanted and classes_of(variant, dtype):
                 yield variant, dtype
+
+
+def _can_build(target: Target, case: Case, variant: Variant, dtype: str) -> bool:
+    return target.backend.takes(dtype, target.options) and case.builder(target.format, variant) is not None
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Plan:
         """In an order that lets each backend build a graph once for all of its inputs."""
         for case in cases:
             for variant, dtype in graphs_of(case, self.full, self.dtypes):
-                if self.against and case.builder(self.against.format, variant) is None:
+                if self.against and not _can_build(self.against, case, variant, dtype):
                     continue
                 targets = [t for t in self.targets if t != self.against and self._builds(t, case, variant, dtype)]
                 for seed, target, input_class in product(self.seeds, targets, classes_of(variant, dtype)):
@@ -76,4 +80,4 @@ class Plan:
         # Beyond the quick suite's graphs, a slow backend takes each variant in one dtype, unless the user names dtypes.
         extra = not in_quick_suite(variant, dtype) and dtype != variant.dtypes[-1 if variant.quick else 0]
         thinned = target.backend.slow and not self.dtypes and extra
-        return not thinned and case.builder(target.format, variant) is not None
+        return not thinned and _can_build(target, case, variant, dtype)

@@ -12,8 +12,9 @@ import numpy as np
 from .. import dtypes
 from ..catalog.case import Case, Variant, keywords_for
 from ..inputs import ABSENT, Draw, Fill, InputClass, Operand
-from ..worker.backend import Spec, Unsupported
+from ..worker.backend import Spec, Unsupported, storage_dtype
 from ..worker.wire import Array
+from .quantized import Calibration, weight_dtype
 
 Tensors = Mapping[str, Array]
 
@@ -23,12 +24,18 @@ class Problem:
     case: Case
     variant: Variant
     dtype: str
+    calibration: Calibration | None = None
+    """Of a quantized problem; `expected.problem_of` makes it."""
+
+    @property
+    def storage(self) -> str:
+        return storage_dtype(self.dtype)
 
     @cached_property
     def specs(self) -> list[Spec]:
         """The graph's inputs."""
         return [
-            Spec(name, operand.dtype or self.dtype, operand.shape)
+            Spec(name, operand.dtype or self.storage, operand.shape)
             for name, operand in self.variant.operands.items()
             if operand is not ABSENT and not operand.constant
         ]
@@ -50,12 +57,14 @@ class Problem:
             if operand.fill is None:
                 usual = input_class.rest or input_class.fill
             drawn[spec.name] = self._draw(spec.name, operand, fill, f"{input_class.name}/{seed}", drawn)
+            if self.calibration and (limits := self.calibration.operands.get(spec.name)):
+                drawn[spec.name] = drawn[spec.name].clip(limits.low, limits.high)
         return drawn
 
     def _draw(self, name: str, operand: Operand, fill: Fill, key: str, earlier: Tensors) -> Array:
         # Seeded by name alone, so that no order of checks, worker count or hash seed can change an input.
-        digest = hashlib.sha256(f"{self.case.name}/{self.variant.name}/{self.dtype}/{name}/{key}".encode()).digest()
-        dtype = operand.dtype or self.dtype
+        digest = hashlib.sha256(f"{self.case.name}/{self.variant.name}/{self.storage}/{name}/{key}".encode()).digest()
+        dtype = operand.dtype or self.storage
         draw = Draw(
             np.random.default_rng(int.from_bytes(digest)), operand.shape, dtype, earlier, self.variant.attributes
         )
@@ -68,28 +77,37 @@ class Problem:
         """Every positional argument of a builder or a reference."""
         return [inputs.get(name, self.constants.get(name)) for name in self.variant.operands]
 
-    @cached_property
-    def onnx(self) -> bytes:
-        """Raises `Unsupported` where ONNX does not define the op for this dtype; all else is the builder's fault."""
-        from .onnx_graph import TypeNotAllowed
+    def onnx(self, opset: int | None = None, with_qdq: bool = True) -> bytes:
+        """Raises `Unsupported` where ONNX lacks the op in this dtype or opset; all else is the builder's fault."""
+        from onnx.checker import ValidationError
 
+        from .onnx_graph import OPSET, NoSuchOp, TypeNotAllowed
+
+        home = self.variant.dtypes[0]
         try:
-            return self._build_onnx()
-        except TypeNotAllowed as error:
-            home = self.variant.dtypes[0]
-            if error.dtype != self.dtype or self.dtype == home:
+            return self._build_onnx(opset or OPSET, with_qdq)
+        except (TypeNotAllowed, NoSuchOp, ValidationError) as error:
+            older = (opset or OPSET) < OPSET
+            if not older and not (isinstance(error, TypeNotAllowed) and error.dtype == self.dtype != home):
                 raise
-            Problem(self.case, self.variant, home)._build_onnx()  # a builder that fails here too is simply wrong
-            raise Unsupported(str(error)) from None
+            Problem(self.case, self.variant, home)._build_onnx(OPSET, False)  # a builder that fails here is just wrong
+            raise Unsupported(str(error).splitlines()[0]) from None
 
-    def _build_onnx(self) -> bytes:
+    def _build_onnx(self, opset: int, with_qdq: bool) -> bytes:
         from .onnx_graph import Graph
 
-        graph = Graph(self.case.name)
+        graph = Graph(self.case.name, opset)
         symbols = {spec.name: graph.input(spec.name, spec.dtype, spec.shape) for spec in self.specs}
         symbols |= {name: graph.constant(array, array.dtype.name, name) for name, array in self.constants.items()}
+        calibration = self.calibration if with_qdq else None
+        for name, limits in calibration.operands.items() if calibration else ():
+            dtype = weight_dtype(self.dtype) if name in self.constants else self.dtype
+            symbols[name] = graph.quantized(symbols[name], limits.scale(dtype), dtype)
         builder = self.case.builder("onnx", self.variant)
         assert builder is not None
         operands = [symbols.get(name) for name in self.variant.operands]
-        outputs = builder(graph, *operands, **keywords_for(builder, self.variant, self.dtype))
+        outputs = builder(graph, *operands, **keywords_for(builder, self.variant, self.storage))
+        if calibration:
+            each = zip(outputs if isinstance(outputs, (list, tuple)) else [outputs], calibration.outputs)
+            outputs = [graph.quantized(output, limits.scale(self.dtype), self.dtype) for output, limits in each]
         return bytes(graph.model(outputs).SerializeToString())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import dtypes
 from ..catalog.discovery import Catalog, discover
-from ..config import known_issues, patterns, project, tolerances
+from ..config import known_issues, named_backends, patterns, project, tolerances
 from ..config.known_issues import KnownIssue
 from ..config.tolerances import Tolerances
 from ..errors import UsageError, unknown
@@ -30,11 +30,18 @@ class Settings:
     known_issue_files: Sequence[Path] = ()
     use_known_issues: bool = True
     case_folders: Sequence[Path] = ()
+    backend_files: Sequence[Path] = ()
     root: Path | None = None
 
     @cached_property
     def catalog(self) -> Catalog:
-        return discover(project.code_folders(self.case_folders, self.root))
+        catalog = discover(project.code_folders(self.case_folders, self.root))
+        catalog.named = named_backends.load(project.layers("backends", self.backend_files, self.root))
+        for name, named in catalog.named.items():
+            if name in catalog.backends:
+                raise UsageError(f"{named.where}: {name} is a backend already; choose another name")
+            targets.parse(name, catalog)
+        return catalog
 
     @cached_property
     def tolerances(self) -> Tolerances:
@@ -63,6 +70,7 @@ class Settings:
         if against and chosen == [against]:
             raise UsageError(f"{against.label} cannot be compared with itself")
         names = [dtypes.parse(name) for written in self.dtypes for name in written.split(",")]
+        names += [f"q{name}" for name in names if f"q{name}" in dtypes.QUANTIZED]  # int8 means both kinds
         return Plan(chosen, names, full, self.seeds, against)
 
     def _targets(self, written: Iterable[str]) -> list[Target]:
@@ -74,6 +82,7 @@ class Settings:
         """What `opdiff run` needs beside a check's id to judge it as these settings do."""
         named = (
             ("--cases", self.case_folders),
+            ("--backends", self.backend_files),
             ("--tolerances", self.tolerance_files),
             ("--known-issues", self.known_issue_files),
         )
@@ -93,7 +102,10 @@ class Settings:
     def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
         """A note for each op, dtype and backend that the user named and that no check has."""
         idle = [name for name in names if not self._named(name.strip("/"))]
-        idle += sorted(set(self.plan.dtypes) - {check.dtype for check in checks})
+        ran = {name for check in checks for name in (check.dtype, check.dtype.removeprefix("q"))}
+        idle += sorted(
+            name for name in set(self.plan.dtypes) - ran if name.removeprefix("q") not in set(self.plan.dtypes) - {name}
+        )
         used = {self.plan.against, *(check.target for check in checks)}
         idle += [target.label for target in self.plan.targets if self.backends and target not in used]
         return [f"nothing ran for {name}: no check has it with the other choices; see opdiff list" for name in idle]

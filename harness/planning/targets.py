@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..catalog.discovery import Catalog
 from ..catalog.exact import FLUSH_TO_ZERO
+from ..config.named_backends import NamedBackend
 from ..errors import UsageError, unknown
 from ..worker.backend import Backend
 
@@ -19,18 +21,30 @@ class Target:
     backend: type[Backend]
     chosen: tuple[tuple[str, str], ...] = ()
     """The options that differ from their defaults, sorted, so that one configuration has one label."""
+    named: NamedBackend | None = None
+    preset: tuple[tuple[str, str], ...] = ()
+    """The options that a named backend's entry sets."""
 
-    @property
+    @cached_property
     def label(self) -> str:
-        return self.name + (":" if self.chosen else "") + ",".join(f"{key}={value}" for key, value in self.chosen)
+        return _label(self.name, self.chosen)
+
+    @cached_property
+    def options(self) -> Mapping[str, str]:
+        return _defaults(self.backend) | dict(self.preset) | dict(self.chosen)
+
+    @cached_property
+    def runs_as(self) -> str | None:
+        """For a named backend, the label of the one that it stands for, whose tolerances and known issues it has."""
+        return _label(self.backend.name, _changed(self.options, _defaults(self.backend))) if self.named else None
 
     @property
-    def options(self) -> Mapping[str, str]:
-        return {key: option.default for key, option in self.backend.options.items()} | dict(self.chosen)
+    def labels(self) -> tuple[str, ...]:
+        return (self.label, self.runs_as) if self.runs_as else (self.label,)
 
     @property
     def format(self) -> str:
-        return self.backend.format
+        return self.backend.format_for(self.options)
 
     @property
     def conventions(self) -> tuple[str, ...]:
@@ -38,15 +52,44 @@ class Target:
         return (self.format, FLUSH_TO_ZERO) if self.backend.flushes_subnormals else (self.format,)
 
 
+def _label(name: str, options: Iterable[tuple[str, str]]) -> str:
+    return f"{name}:{','.join(f'{key}={value}' for key, value in options)}".removesuffix(":")
+
+
+def _defaults(backend: type[Backend]) -> dict[str, str]:
+    return {key: option.default for key, option in backend.options.items()}
+
+
+def _changed(options: Mapping[str, str], defaults: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted((key, value) for key, value in options.items() if value != defaults[key]))
+
+
 def parse(text: str, catalog: Catalog, where: str = "") -> Target:
     name, _, written = text.partition(":")
-    name = name.strip() if name.strip() in catalog.backends else name.strip().lower()
-    if name not in catalog.backends:
-        raise unknown("backend", name, catalog.backends, where)
-    backend = catalog.backends[name]
-    chosen = {}
+    known = (*catalog.backends, *catalog.named)
+    name = name.strip() if name.strip() in known else name.strip().lower()
+    if name in catalog.backends:
+        plain = Target(name, catalog.backends[name])
+    elif name in catalog.named:
+        named = catalog.named[name]
+        base = parse(named.backend, replace(catalog, named={}), named.where)
+        plain = Target(name, base.backend, named=named, preset=base.chosen)
+    else:
+        raise unknown("backend", name, known, where)
+    target = replace(plain, chosen=_changed(_options(name, plain.backend, written, where), plain.options))
+    try:
+        target.backend.check_options(target.options)
+    except ValueError as error:
+        raise UsageError(f"{where or name}: {error}") from None
+    return target
+
+
+def _options(name: str, backend: type[Backend], written: str, where: str) -> dict[str, str]:
+    chosen: dict[str, str] = {}
     for pair in filter(None, map(str.strip, written.split(","))):
         key, equals, value = map(str.strip, pair.partition("="))
+        if not equals and chosen and not backend.options[next(reversed(chosen))].choices:
+            raise UsageError(f"{where or name}: a comma starts the next option; join a list's items with +")
         if key not in backend.options:
             raise unknown(f"{name} option", key, backend.options, where)
         option = backend.options[key]
@@ -59,7 +102,7 @@ def parse(text: str, catalog: Catalog, where: str = "") -> Target:
             if value not in option.choices:
                 raise unknown(f"value of {name}:{key}", value, option.choices, where)
         chosen[key] = value
-    return Target(name, backend, tuple(sorted((k, v) for k, v in chosen.items() if v != backend.options[k].default)))
+    return chosen
 
 
 def defaults(catalog: Catalog, with_slow: bool) -> list[Target]:

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .. import dtypes
+from ..catalog.case import Case
 from ..catalog.discovery import Catalog
 from ..config import patterns
 from ..config.known_issues import KnownIssue
 from ..config.tolerances import Entry, Tolerances
 from ..errors import UsageError
+from ..worker.backend import Backend
 from . import targets
 
 USER_KERNEL = "user"
@@ -35,6 +37,10 @@ def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
     return Tolerances(replace(e, backend=tuple(backend(name, e) for name in e.backend)) for e in tolerances.entries)
 
 
+def _has_builders(case: Case, backend: type[Backend]) -> bool:
+    return backend.format in case.formats and bool(case.formats[backend.format].builders)
+
+
 def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
     """A note for each override that no check of the whole catalogue can match."""
 
@@ -42,14 +48,14 @@ def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
         if any(patterns.matches((*entry.op, *entry.backend), name) for name in catalog.elsewhere):
             return True
         names = replace(entry, backend=tuple(pattern.partition(":")[0] for pattern in entry.backend))
-        labels = [(name, backend.format) for name, backend in catalog.backends.items()] + [(USER_KERNEL, None)]
+        labels = [*catalog.backends, *catalog.named, USER_KERNEL]
         return any(
             names.matches(case.name, name, dtype)
             for case in catalog.cases.values()
-            for name, format_name in labels
-            if format_name is None or (format_name in case.formats and case.formats[format_name].builders)
+            for name in labels
+            if name not in catalog.backends or _has_builders(case, catalog.backends[name])
             for dtype in case.dtypes
-            if dtypes.is_float(dtype)
+            if dtypes.has_tolerance(dtype)
         )
 
     return [

@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opdiff-suite", choices=("quick", "full"), default="quick")
     add("--opdiff-seed", type=int, default=0, metavar="N")
     add("--opdiff-against", metavar="BACKEND", help="compare with this backend instead of the reference")
+    add("--opdiff-bit-exact", action="store_true", help="with --opdiff-against: every bit must be equal")
     add("--opdiff-require", action="append", default=[], metavar="BACKEND", help="fail if it cannot run here")
     add("--opdiff-tolerances", action="append", default=[], type=Path, metavar="FILE")
     add("--opdiff-known-issues", action="append", default=[], type=Path, metavar="FILE")

@@ -37,7 +37,14 @@ class Engine:
             use_known_issues=not option.opdiff_no_known_issues,
             root=folder.parent,
         )
-        self.judge = Judge(settings.tolerances, settings.known_issues, [target.name for target in settings.required])
+        if option.opdiff_bit_exact and not option.opdiff_against:
+            raise UsageError("--opdiff-bit-exact compares two backends, so it needs --opdiff-against")
+        self.judge = Judge(
+            settings.tolerances,
+            settings.known_issues,
+            [target.name for target in settings.required],
+            bit_exact=option.opdiff_bit_exact,
+        )
         self.notes = settings.notes()
         self.runner = Runner(Limits(option.opdiff_timeout, option.opdiff_memory_limit), settings.plan.against)
         config.add_cleanup(self.runner.close)

@@ -22,6 +22,7 @@ def next_command(result: Result, rerun: Sequence[str] = ()) -> str:
     words = ["opdiff", "run", result.id, *rerun]
     words += ["--seed", str(result.seed)] if result.seed else []
     words += ["--against", result.against] if result.against else []
+    words += ["--bit-exact"] if result.bit_exact else []
     return shlex.join(words)
 
 
@@ -34,6 +35,7 @@ def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[tu
     labelled = [
         ("tolerance", str(result.tolerance or "")),
         ("ran in", result.other_precision),
+        ("saturated", f"{result.saturated} exact values lie beyond the calibrated range" if result.saturated else ""),
         ("known as", result.known_issue or ""),
         *facts,
         ("next", "" if rerun is None else next_command(result, rerun)),

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from ..judging.remarks import remarks
 from ..judging.result import Result
 from ..verdicts import Verdict
 from . import failures
@@ -141,7 +142,7 @@ def show(run: Run, out: Console) -> None:
     if known:
         names = ", ".join(map(str, known)) if len(known) <= 4 else f"{len(known)} causes"
         out.print(printable(f"known issues: {names} (--no-known-issues shows them)"), style="yellow")
-    for note in run.notes:
+    for note in (*remarks(run.checks), *run.notes):
         out.print(printable(note), style="yellow")
     for reason in run.missing:
         out.print(printable(reason), style="bold red")

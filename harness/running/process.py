@@ -21,6 +21,7 @@ from ..verdicts import Verdict
 from ..worker import modules, wire
 from ..worker.backend import Runtime
 from ..worker.wire import Header, Tensor
+from . import bootstrap
 from .outcome import Failure
 
 GB = 1 << 30
@@ -40,20 +41,27 @@ class Limits:
 
 
 class Worker:
-    def __init__(self, runtime: type[Runtime], limits: Limits) -> None:
+    def __init__(self, runtime: type[Runtime], limits: Limits, command: Sequence[str] = ()) -> None:
+        """`command` starts another Python, which needs only numpy and the runtime."""
         self.runtime = runtime
         self.limits = limits
         self.versions: dict[str, str] = {}
+        environment = {**_QUIET_THREADS, **runtime.environment}
+        self._first_line = bootstrap.first_line(environment) if command else b""
         self._scratch = tempfile.mkdtemp(prefix="opdiff-")
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "opdiff.worker.serve"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            env={**_QUIET_THREADS, **runtime.environment, **os.environ, "OPDIFF_SCRATCH": self._scratch},
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the whole group
-        )
+        try:
+            self._process = subprocess.Popen(
+                [*command, *bootstrap.ARGUMENTS] if command else [sys.executable, "-P", "-m", "opdiff.worker.serve"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                env={**environment, **os.environ, "OPDIFF_SCRATCH": self._scratch},
+                start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the whole group
+            )
+        except OSError as error:
+            os.rmdir(self._scratch)
+            raise Failure(Verdict.CRASH, f"cannot start {error.filename}: {error.strerror}") from None
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
         os.set_blocking(self._requests, False)
@@ -92,7 +100,8 @@ class Worker:
         self._allowed = int(gigabytes * GB if gigabytes else self.runtime.memory_gb * GB + 32 * tensor_bytes)
 
     def ask(self, request: Header, tensors: Sequence[Tensor] = ()) -> tuple[Header, list[Tensor]]:
-        return self._ask(request, tensors, self.limits.seconds)
+        limit = {} if request["do"] == "run" else {"memory": self._allowed}
+        return self._ask({**request, **limit}, tensors, self.limits.seconds)
 
     def _ask(
         self, request: Header, tensors: Sequence[Tensor], seconds: float, greet: bool = False
@@ -122,6 +131,9 @@ class Worker:
         return reply, outputs
 
     def _skip_to_greeting(self) -> None:
+        unsent = memoryview(self._first_line)
+        while unsent:
+            unsent = unsent[self._write(unsent) :]
         seen, byte = b"", bytearray(1)
         while seen != wire.GREETING:
             if not self._read_into(memoryview(byte)):

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..catalog.exact import Exact
-from ..planning.expected import expected
+from ..planning.expected import expected, problem_of
 from ..planning.plan import Check
 from ..planning.problem import Problem, Tensors
 from ..planning.targets import Target
 from ..verdicts import Verdict
 from ..worker import modules
 from ..worker.backend import Unsupported
-from ..worker.wire import Tensor
+from ..worker.wire import Header, Tensor
 from .outcome import Failure, Outcome
 from .process import Limits
 from .session import Blueprint, Session
@@ -47,14 +47,26 @@ class Trial:
     baseline: tuple[Target, Outcome] | None = None
 
 
-def blueprint_of(problem: Problem, format_name: str) -> Blueprint | Failure:
+def blueprint_of(
+    problem: Problem, format_name: str, opset: int | None = None, calibrates: bool = False
+) -> Blueprint | Failure:
     try:
+        frames = (
+            []
+            if not calibrates
+            else problem.calibration.frames
+            if problem.calibration
+            else [problem.inputs(problem.variant.classes[0], 0)]
+        )
+        calibration = [Tensor.of(array) for frame in frames for array in frame.values()]
+        fields: Header = {"frames": len(frames)}
         if format_name == "onnx":
-            return Blueprint(problem.dtype, problem.specs, [Tensor.of_bytes(problem.onnx)])
-        builder = [problem.case.source, problem.case.name, problem.variant.name, format_name]
-        constants = [Tensor.of(array) for array in problem.constants.values()]
-        fields = {"builder": builder, "constants": list(problem.constants)}
-        return Blueprint(problem.dtype, problem.specs, constants, fields)
+            tensors = [Tensor.of_bytes(problem.onnx(opset, with_qdq=not calibrates))]
+        else:
+            tensors = [Tensor.of(array) for array in problem.constants.values()]
+            fields["builder"] = [problem.case.source, problem.case.name, problem.variant.name, format_name]
+            fields["constants"] = list(problem.constants)
+        return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields)
     except Unsupported as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except Exception as error:  # a case's code can raise anything
@@ -65,14 +77,19 @@ class _Graph:
     """What the checks of one variant and dtype share."""
 
     def __init__(self, check: Check) -> None:
-        self.problem = Problem(check.case, check.variant, check.dtype)
-        self.blueprints: dict[str, Blueprint | Failure] = {}
+        self.variant, self.dtype = check.variant, check.dtype
+        self.case = check.case
+        self.blueprints: dict[tuple[str, int | None, bool], Blueprint | Failure] = {}
         self.seed = check.seed
         self.samples: dict[str, Sample] = {}
         self.baselines: dict[Sample, Future[Outcome]] = {}
 
+    @cached_property
+    def problem(self) -> Problem:
+        return problem_of(self.case, self.variant, self.dtype)
+
     def holds(self, check: Check) -> bool:
-        return check.variant is self.problem.variant and check.dtype == self.problem.dtype
+        return check.variant is self.variant and check.dtype == self.dtype
 
     def sample(self, check: Check) -> Sample:
         if check.seed != self.seed:
@@ -82,10 +99,12 @@ class _Graph:
             self.samples[name] = Sample(self.problem, self.problem.inputs(check.input_class, check.seed))
         return self.samples[name]
 
-    def blueprint(self, format_name: str) -> Blueprint | Failure:
-        if format_name not in self.blueprints:
-            self.blueprints[format_name] = blueprint_of(self.problem, format_name)
-        return self.blueprints[format_name]
+    def blueprint(self, target: Target) -> Blueprint | Failure:
+        opset = target.options.get("opset")
+        key = (target.format, int(opset) if opset else None, target.backend.calibrates)
+        if key not in self.blueprints:
+            self.blueprints[key] = blueprint_of(self.problem, *key)
+        return self.blueprints[key]
 
 
 def _size(sample: Sample) -> int:
@@ -153,7 +172,7 @@ class Runner:
 
     def _submit(self, target: Target, graph: _Graph, sample: Sample) -> Future[Outcome]:
         session, thread = self._lane(target)
-        return thread.submit(session.run, target, graph.blueprint(target.format), list(sample.inputs.values()))
+        return thread.submit(session.run, target, graph.blueprint(target), list(sample.inputs.values()))
 
     def _start(self, check: Check) -> _Started:
         if self._graph is None or not self._graph.holds(check):
@@ -165,7 +184,7 @@ class Runner:
             failed: Future[Outcome] = Future()
             message = f"the case's inputs could not be made: {modules.describe(error)}"
             failed.set_result(Outcome(failure=Failure(Verdict.ERROR, message)))
-            return _Started(check, Sample(graph.problem, {}), failed, None)
+            return _Started(check, Sample(Problem(check.case, check.variant, check.dtype), {}), failed, None)
         baseline = None
         if self.against:
             if sample not in graph.baselines:

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from .. import dtypes
@@ -16,6 +17,8 @@ from ..worker.wire import Array, Header, Tensor
 from .outcome import Failure, Outcome
 from .process import Limits, Worker
 
+_RESTARTS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
@@ -25,6 +28,8 @@ class Blueprint:
     inputs: Sequence[Spec]
     tensors: Sequence[Tensor]
     fields: Header = field(default_factory=dict)
+    conversions: dict[object, Future[Blueprint]] = field(default_factory=dict)
+    """By converter and options. An emulator and a board thus run the very same bytes."""
 
     @property
     def tensor_bytes(self) -> int:
@@ -39,32 +44,46 @@ class Blueprint:
 class Slot:
     """Keeps one worker of a runtime alive."""
 
-    def __init__(self, runtime: type[Runtime], limits: Limits) -> None:
+    def __init__(self, runtime: type[Runtime], limits: Limits, command: Sequence[str] = ()) -> None:
         self.runtime = runtime
         self.limits = limits
+        self.command = tuple(command)
         self.worker: Worker | None = None
         self.versions: Mapping[str, str] = {}
         self._refusal: Failure | None = None
+        self._has_started, self._restarts_left = False, 0
         self._replacing = threading.Lock()
 
     def ready(self) -> Worker:
-        """A worker for a new build. One that could not start is not tried again."""
+        """A worker for a new build. One that has never started is not tried again."""
         if self.worker is not None and self.worker.alive and not self.worker.bloated and not self._refusal:
             return self.worker
-        with self._replacing:
-            if self._refusal:
-                raise Failure(self._refusal.verdict, self._refusal.message)
-            if self.worker is not None:
-                self.worker.close()
-            self.worker = Worker(self.runtime, self.limits)
         try:
+            with self._replacing:
+                if self._refusal:
+                    raise Failure(self._refusal.verdict, self._refusal.message)
+                if self.worker is not None:
+                    self.worker.close()
+                self.worker = None
+                self.worker = Worker(self.runtime, self.limits, self.command)
             self.worker.start()
         except Failure as failure:
-            self._refusal = failure
-            self.worker.kill()
-            raise
-        self.versions = self.worker.versions
+            if self.worker is not None:
+                self.worker.kill()
+            self._restarts_left -= 1
+            refusal = self._refusal or self._reading_of(failure)
+            self._refusal = self._refusal or (refusal if self._restarts_left <= 0 else None)
+            raise Failure(refusal.verdict, refusal.message) from None
+        self.versions, self._has_started, self._restarts_left = self.worker.versions, True, _RESTARTS
         return self.worker
+
+    def _reading_of(self, failure: Failure) -> Failure:
+        """A command that never worked is a missing device. One that goes missing during the run must fail it."""
+        if self._has_started:
+            return Failure(Verdict.CRASH, f"the worker could not be restarted: {failure.message}")
+        if self.command and failure.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
+            return Failure(Verdict.UNAVAILABLE, f"its command gave no worker: {failure.message}")
+        return failure
 
     def cancel(self) -> None:
         with self._replacing:
@@ -77,12 +96,12 @@ class Session:
     """Used by one thread at a time; only `cancel` may come from another."""
 
     def __init__(self, target: Target, limits: Limits) -> None:
-        self._main = Slot(target.backend, limits)
-        self._converter = Slot(target.backend.converter, limits) if target.backend.converter else None
+        named, converter = target.named, target.backend.converter
+        self._main = Slot(target.backend, limits, named.command if named else ())
+        self._converter = Slot(converter, limits, named.convert_command if named else ()) if converter else None
         self._slots = [slot for slot in (self._main, self._converter) if slot]
         self._blueprint: Blueprint | None = None
         self._builds: dict[str, Worker | Failure] = {}
-        self._converted: tuple[Blueprint, Blueprint | Failure] | None = None
         self._nodes: dict[str, list[Node]] = {}
 
     @property
@@ -141,20 +160,20 @@ class Session:
         return worker
 
     def _convert(self, target: Target, blueprint: Blueprint) -> Blueprint:
-        if self._converter is None:
+        converter = target.backend.converter
+        if self._converter is None or converter is None:
             return blueprint
-        if self._converted is None or self._converted[0] is not blueprint:
+        key = (converter, self._converter.command, *(target.options[name] for name in converter.uses))
+        mine: Future[Blueprint] = Future()
+        if (conversion := blueprint.conversions.setdefault(key, mine)) is mine:
             try:
                 worker = self._converter.ready()
                 worker.begin_build(blueprint.tensor_bytes)
                 _, data = worker.ask(blueprint.request("convert", target.options), blueprint.tensors)
-                self._converted = (blueprint, Blueprint(blueprint.dtype, blueprint.inputs, data))
-            except Failure as failure:
-                self._converted = (blueprint, failure)
-        converted = self._converted[1]
-        if isinstance(converted, Failure):
-            raise Failure(converted.verdict, converted.message)
-        return converted
+                mine.set_result(Blueprint(blueprint.dtype, blueprint.inputs, data))
+            except BaseException as error:  # another backend's thread may be waiting for it
+                mine.set_exception(error)
+        return conversion.result()
 
     def cancel(self) -> None:
         for slot in self._slots:

@@ -43,9 +43,9 @@ class Score:
 def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Sequence[str]) -> Score:
     """A fault is caught if any check of the op in this dtype fails."""
     score = Score(case.name, dtype, {name: FaultScore() for name in faults.names(case, dtype)})
-    plain = judge.tolerance_for(case.name, USER_KERNEL)
+    plain = judge.tolerance_for(case.name, dtype, USER_KERNEL)
     overridden = {
-        label: its for label in backends if (its := judge.tolerance_for(case.name, label))(dtype) != plain(dtype)
+        label: its for label in backends if (its := judge.tolerance_for(case.name, dtype, label))(dtype) != plain(dtype)
     }
     open_on = {name: set(overridden) for name in score.faults}
 
@@ -70,7 +70,7 @@ def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Seq
 def score_trial(score: Score, trial: Trial, judge: Judge) -> None:
     """A kernel counts as correct if it gave outputs and no known issue covers the check, pass or fail."""
     check, outcome = trial.check, trial.outcome
-    if outcome.failure or judge.issues_covering(check.id, outcome.versions):
+    if outcome.failure or judge.issues_covering(check.id, check.target.labels, outcome.versions):
         return
     context = judge.context(trial)
     failed = rules.failing(judge.comparisons(trial, context), context.tolerance_for)

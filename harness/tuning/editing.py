@@ -17,9 +17,15 @@ def _scalar(text: str) -> str:
     return text if re.fullmatch(r"[a-z]\w*", text) and text not in ("true", "false", "null") else json.dumps(text)
 
 
+def _terms(entry: Entry) -> list[str]:
+    return ["steps"] if entry.in_steps else list(entry.values)
+
+
 def _flow(entry: Entry) -> str:
     fields = {"op": _scalar(entry.op[0]), "backend": _scalar(entry.backend[0]), "dtype": entry.dtype[0]}
-    fields |= {term: f"{value:.1e}" for term, value in entry.values.items()} | {"reason": _scalar(entry.reason)}
+    fields |= dict(zip(_terms(entry), (f"{value:.1e}" for value in entry.values.values()))) | {
+        "reason": _scalar(entry.reason)
+    }
     return "{" + ", ".join(f"{key}: {value}" for key, value in fields.items()) + "}"
 
 
@@ -30,8 +36,8 @@ def _sections(text: str) -> list[tuple[Any, Any]]:
 
 def _without_earlier_proposal(text: str, entry: Entry) -> str:
     """Drops the line that an earlier tuning wrote for the same check and terms, unless someone has added to it."""
-    start = re.escape(_flow(entry).partition(f", {next(iter(entry.values))}: ")[0])
-    terms = "".join(rf", {term}: [\d.e+-]+" for term in entry.values)
+    start = re.escape(_flow(entry).partition(f", {_terms(entry)[0]}: ")[0])
+    terms = "".join(rf", {term}: [\d.e+-]+" for term in _terms(entry))
     return re.sub(rf'^ *- {start}{terms}, reason: "measured on [^"\n]*"\}}\r?\n', "", text, flags=re.MULTILINE)
 
 

@@ -12,9 +12,8 @@ from ..catalog.case import Case, keywords_for
 from ..catalog.exact import INDEX, Exact
 from ..config.tolerances import Tolerance
 from ..judging.outputs import Comparison, Context, compare
-from ..planning.expected import widened
+from ..planning.expected import problem_of, widened
 from ..planning.plan import classes_of, graphs_of, inputs_name
-from ..planning.problem import Problem
 from ..running.runner import Sample
 from ..worker.wire import Array
 
@@ -62,15 +61,18 @@ def faulty_outputs(sample: Sample, name: str) -> list[Array] | None:
             fault = problem.case.faults[name]
             operands = widened(problem.operands(sample.inputs))
             try:
-                returned = fault(torch, *operands, **keywords_for(fault, problem.variant, problem.dtype))
+                returned = fault(torch, *operands, **keywords_for(fault, problem.variant, problem.storage))
             except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
                 return None
             values = [np.asarray(value) for value in (returned if isinstance(returned, (tuple, list)) else [returned])]
     return [dtypes.cast(value, _dtype(exact)) for value, exact in zip(values, expected)]
 
 
-def is_below_rounding(comparisons: Sequence[Comparison]) -> bool:
-    """Whether every element is one of the two values of the dtype that lie around the exact one, or flushed."""
+def is_below_rounding(comparisons: Sequence[Comparison], quantized: bool) -> bool:
+    """Whether every element is one of the two values of the dtype that lie around the exact one, or flushed.
+
+    In a quantized dtype, whether it is within one step.
+    """
     for comparison in comparisons:
         errors = comparison.errors
         if comparison.finding:
@@ -78,7 +80,7 @@ def is_below_rounding(comparisons: Sequence[Comparison]) -> bool:
         if errors is not None and errors.error.any():
             if not dtypes.is_float(errors.dtype):
                 return False
-            spacing = dtypes.ulp(errors.exact, errors.dtype)
+            spacing = errors.scale if quantized else dtypes.ulp(errors.exact, errors.dtype)
             flushed = 0.0 if errors.dtype == "float16" else dtypes.limits(errors.dtype).smallest_normal
             if not (errors.error < np.maximum(spacing, flushed)).all():
                 return False
@@ -99,7 +101,7 @@ def attempts(
 ) -> Iterator[Attempt]:
     """On the inputs of seed 0, which are those that users run. `wanted` is asked again before each attempt."""
     for variant, _ in graphs_of(case, full, [dtype]):
-        problem = Problem(case, variant, dtype)
+        problem = problem_of(case, variant, dtype)
         format_name = next((name for name in case.formats if case.builder(name, variant)), "torch")
         context = Context(dtype, lambda _: Tolerance(0, 0, 0, ""), (format_name,), variant.attributes)
         for input_class in classes_of(variant, dtype):
@@ -107,5 +109,5 @@ def attempts(
             for name in filter(wanted, names(case, dtype)):
                 outputs = faulty_outputs(sample, name)
                 comparisons = [] if outputs is None else compare(outputs, sample.expected, context)
-                if not is_below_rounding(comparisons):
+                if not is_below_rounding(comparisons, dtype in dtypes.QUANTIZED):
                     yield Attempt(name, inputs_name(variant, input_class), comparisons)

@@ -29,6 +29,7 @@ class Measured:
     points: list[Array] = field(default_factory=list)
     seeds: set[int] = field(default_factory=set)
     under_test: set[str] = field(default_factory=set)
+    labels: tuple[str, ...] = ()
     firm: str = ""
     """A failure that no tolerance excuses."""
 
@@ -45,7 +46,16 @@ class Proposal:
 
     @property
     def entry(self) -> Entry:
-        return Entry(self.values, "proposed", (self.dtype,), (self.op,), (self.backend,), self.reason, is_override=True)
+        return Entry(
+            self.values,
+            "proposed",
+            (self.dtype,),
+            (self.op,),
+            (self.backend,),
+            self.reason,
+            True,
+            self.dtype in dtypes.QUANTIZED,
+        )
 
 
 class Measurements:
@@ -55,7 +65,7 @@ class Measurements:
 
     def _group(self, result: Result, dtype: str) -> Measured:
         key = (result.op, result.backend, dtype)
-        return self.groups.setdefault(key, Measured(*key))
+        return self.groups.setdefault(key, Measured(*key, labels=result.labels))
 
     def add(self, result: Result) -> None:
         """Leaves out what a known issue covers: a bug's errors must not set a tolerance."""
@@ -66,7 +76,7 @@ class Measurements:
             group = self._group(result, result.dtype)
             group.firm = group.firm or f"{result.id}: {result.message.splitlines()[0]}"
         for witnesses in evidence.witnesses if evidence else ():
-            group = self._group(result, witnesses.dtype)
+            group = self._group(result, result.dtype if result.dtype in dtypes.QUANTIZED else witnesses.dtype)
             group.points.append(np.array(witnesses.points).reshape(-1, 3))
             group.seeds.add(result.seed)
             group.under_test.add(result.dtype)
@@ -103,7 +113,9 @@ def _passing_faults(case: Case, dtype: str, output_dtype: str, tolerance: Tolera
     caught: set[str] = set()
     seen: set[str] = set()
     for attempt in faults.attempts(case, dtype, True, lambda name: name not in caught):
-        relevant = [c for c in attempt.comparisons if c.errors is None or c.errors.dtype == output_dtype]
+        relevant = [
+            c for c in attempt.comparisons if c.errors is None or output_dtype in (c.errors.dtype, *dtypes.QUANTIZED)
+        ]
         seen.add(attempt.fault)
         if not all(comparison.passes(lambda _: tolerance) for comparison in relevant):
             caught.add(attempt.fault)
@@ -141,8 +153,8 @@ def _propose(group: Measured, current: Tolerance, case: Case | None, headroom: f
 def propose(measurements: Measurements, cases: Mapping[str, Case], headroom: float) -> Iterator[Proposal]:
     """A backend's name also matches it with options, so each proposal is in force when the next is weighed."""
     tolerances = measurements.judge.tolerances
-    for key, group in sorted(measurements.groups.items()):
-        proposal = _propose(group, tolerances.find(*key), cases.get(group.op), headroom)
+    for _, group in sorted(measurements.groups.items()):
+        proposal = _propose(group, tolerances.find(group.op, group.labels, group.dtype), cases.get(group.op), headroom)
         if proposal:
             yield proposal
             if proposal.values:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum
 from importlib import metadata
 from typing import Any, ClassVar
 
@@ -39,6 +40,14 @@ def scratch() -> str:
     return os.environ.get("OPDIFF_SCRATCH") or tempfile.gettempdir()
 
 
+QUANTIZED = ("qint8", "qint16", "float8")
+
+
+def storage_dtype(dtype: str) -> str:
+    """That of the graph's inputs and outputs: a quantized graph takes and gives float32."""
+    return "float32" if dtype in QUANTIZED else dtype
+
+
 @dataclass(frozen=True)
 class Spec:
     """An input of a model."""
@@ -58,6 +67,8 @@ class Model:
     builder: Callable[..., Any] | None = None
     operands: Sequence[Spec | Tensor | None] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    calibration: Sequence[Sequence[Tensor]] = ()
+    """Sets of inputs, for a backend that quantizes the model itself."""
 
     def bind(self, library: Any, convert: Callable[[Tensor], Any]) -> Callable[..., tuple[Any, ...]]:
         """The builder as a function of the inputs alone, with the constants converted once."""
@@ -84,6 +95,8 @@ class Node:
     device: str
     precision: str = ""
     fallback: bool = False
+    note: str = ""
+    """Why it fell back, or which precision constraint was ignored."""
 
 
 _WIDEST_FIRST = ("float64", "float32", "float16", "bfloat16")
@@ -102,6 +115,9 @@ class Program:
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         """What really ran. Asked once, after the first run, with that run's inputs."""
         return []
+
+    def close(self) -> None:
+        """Frees what the garbage collector would not."""
 
 
 class Runtime:
@@ -125,6 +141,9 @@ class Runtime:
 class Converter(Runtime):
     """Turns a builder into the bytes that a backend loads, in a worker of its own."""
 
+    uses: ClassVar[tuple[str, ...]] = ()
+    """The options that change its result. Backends that agree on these share one conversion."""
+
     def convert(self, model: Model, options: Mapping[str, str]) -> bytes:
         raise NotImplementedError
 
@@ -136,6 +155,20 @@ class Option:
     default: str
     choices: tuple[str, ...] = ()
     help: str = ""
+
+
+SWITCH = ("on", "off")
+ONNX_OPTIONS = {"opset": Option("23", ("18", "19", "20", "21", "22", "23"), "an older opset, for an older runtime")}
+
+
+class Evidence(Enum):
+    """How far a backend's code has been checked."""
+
+    RAN = "ran on an x86-64 CPU"
+    BUILDS = "builds only: engines were built with TensorRT-RTX, and none was run"
+    API = "checked against the API only; it has not run on its hardware"
+    DOUBLE = "checked against the API only, through a test double; it has not run on its hardware"
+    UNSTATED = ""
 
 
 class Backend(Runtime):
@@ -150,9 +183,27 @@ class Backend(Runtime):
     """Builds take seconds: it is not part of the quick suite unless it is named."""
     flushes_subnormals: ClassVar[bool] = False
     """The runtime runs with the CPU's denormals-are-zero mode on."""
+    quantized: ClassVar[tuple[str, ...]] = ()
+    """The quantized dtypes that it takes."""
+    calibrates: ClassVar[bool] = False
+    """It quantizes a float model itself. Other ONNX backends get a graph with Q/DQ nodes."""
+    evidence: ClassVar[Evidence] = Evidence.UNSTATED
     converter: ClassVar[type[Converter] | None] = None
     rank: ClassVar[int] = 100
     """Its place in listings."""
+
+    @classmethod
+    def format_for(cls, options: Mapping[str, str]) -> str:
+        return cls.format
+
+    @classmethod
+    def takes(cls, dtype: str, options: Mapping[str, str]) -> bool:
+        """Whether to plan checks in this dtype at all. What the runtime itself refuses is `Unsupported`."""
+        return dtype not in QUANTIZED or dtype in cls.quantized
+
+    @classmethod
+    def check_options(cls, options: Mapping[str, str]) -> None:
+        """Raises ValueError for options that contradict each other."""
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-_FOLDER_PACKAGE = "opdiff_folder_"
+FOLDER_PACKAGE = "opdiff_folder_"
 
 
 def load(source: str) -> ModuleType:
@@ -17,7 +17,7 @@ def load(source: str) -> ModuleType:
         return import_module(source)
     folder = Path(source).parent
     # A package of its own lets the file import its neighbours, and keeps a case named `select` off the stdlib's.
-    package = _FOLDER_PACKAGE + hashlib.sha256(bytes(folder)).hexdigest()[:12]
+    package = FOLDER_PACKAGE + hashlib.sha256(bytes(folder)).hexdigest()[:12]
     if package not in sys.modules:
         sys.modules[package] = ModuleType(package)
         sys.modules[package].__path__ = [str(folder)]
@@ -28,13 +28,13 @@ def load(source: str) -> ModuleType:
 def source_of(defined: type) -> str:
     """What `load` takes to find the module that defines a class."""
     name = defined.__module__
-    return str(sys.modules[name].__file__) if name.startswith(_FOLDER_PACKAGE) else name
+    return str(sys.modules[name].__file__) if name.startswith(FOLDER_PACKAGE) else name
 
 
 def describe(error: BaseException) -> str:
     """The exception, with the last line of a case or of a user's file that it passed through."""
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").startswith((_FOLDER_PACKAGE, "opdiff.cases", "opdiff.references")):
+        if frame.f_globals.get("__name__", "").startswith((FOLDER_PACKAGE, "opdiff.cases", "opdiff.references")):
             place = f" ({Path(frame.f_code.co_filename).name}:{line})"
     return f"{type(error).__name__}{place}: {str(error).strip() or '(no message)'}"

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import faulthandler
+import math
 import os
 import select
+import shutil
 import signal
+import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 from . import modules, wire
 from .backend import Model, Program, Spec, Unavailable, Unsupported
@@ -42,7 +47,8 @@ class Server:
 
     def build(self, request: Header, tensors: list[Tensor]) -> Reply:
         """One model may be built with several sets of options, each under its own label."""
-        self.programs = {label: self.programs[label] for label in request["keep"] if label in self.programs}
+        for label in self.programs.keys() - set(request["keep"]):
+            self.programs.pop(label).close()
         self.described &= self.programs.keys()
         self.programs[request["label"]] = self.runtime.build(_model(request, tensors), request["options"])
         return {}, ()
@@ -61,7 +67,9 @@ class Server:
 
 def _model(request: Header, tensors: list[Tensor]) -> Model:
     specs = {name: Spec(name, dtype, tuple(shape)) for name, dtype, shape in request["inputs"]}
-    model = Model(request["dtype"], list(specs.values()))
+    count, frames = len(specs), request.get("frames", 0)
+    calibration = [tensors[len(tensors) - count * (frame + 1) :][:count] for frame in reversed(range(frames))]
+    model = Model(request["dtype"], list(specs.values()), calibration=calibration)
     if "builder" not in request:
         return replace(model, data=tensors[0].array.tobytes())
 
@@ -78,30 +86,60 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
     return replace(model, builder=builder, operands=operands, attributes=keywords_for(builder, variant, model.dtype))
 
 
-def _die_with_parent(requests: int) -> None:
-    """A worker that hangs never reads the end of its requests, so a thread watches for it."""
-    watch = select.poll()
-    watch.register(requests, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
-    watch.poll()
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)  # and its compilers with it
-    os._exit(1)
+class Watch(threading.Thread):
+    """Ends a worker whose parent has gone: one that hangs never reads the end of its requests.
+
+    A worker that a command started may be on another machine, where the parent can neither see its memory nor remove
+    its files. It is `alone`, and does both itself.
+    """
+
+    def __init__(self, requests: int, alone: bool) -> None:
+        super().__init__(daemon=True)
+        self.requests = requests
+        self.scratch = tempfile.mkdtemp(prefix="opdiff-") if alone else ""
+        self.limit = math.inf
+        if alone:
+            os.environ["OPDIFF_SCRATCH"] = self.scratch
+
+    @staticmethod
+    def resident() -> int:
+        statm = Path("/proc/self/statm")
+        return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") if statm.exists() else 0
+
+    def run(self) -> None:
+        hang_up = select.poll()
+        hang_up.register(self.requests, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        while not hang_up.poll(50 if self.scratch else None):
+            if self.resident() > self.limit:
+                print("ran out of memory", file=sys.stderr, flush=True)
+                break
+        self.end()
+
+    def end(self) -> NoReturn:
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        if os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)  # and its compilers with it
+        os._exit(1)
 
 
-def main() -> None:
+def main(alone: bool = False) -> None:
     # Native code prints to descriptor 1 and may read 0, so the messages move to descriptors of their own.
     requests, replies = open(os.dup(0), "rb", buffering=0), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(all_threads=False)
-    threading.Thread(target=_die_with_parent, args=(requests.fileno(),), daemon=True).start()
+    watch = Watch(requests.fileno(), alone)
+    watch.start()
     replies.write(wire.GREETING)
     server = Server()
     while True:
         try:
             request, tensors = wire.receive(requests.readinto)
         except EOFError:
-            os._exit(0)
+            watch.end()
+        if alone and "memory" in request:
+            watch.limit = watch.resident() + request["memory"]
         try:
             reply, outputs = getattr(server, request["do"])(request, tensors)
         except Unavailable as error:

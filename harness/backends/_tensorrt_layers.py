@@ -1,0 +1,47 @@
+"""What an engine's inspector and its build log say about each layer."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..placement import tensorrt_log
+from ..worker.backend import Node, narrowest_float
+
+_MOVES = {"Constant", "NoOp", "Reformat", "Shape", "ShapeHostToDevice", "DeviceToShapeHost", "TrainStation"}
+_WORDS = {"bfloat16": r"BF16|BFloat16", "float16": r"FP16|Half", "float32": r"FP32|\bFloat\b"}
+
+
+def _precision(layer: dict[str, Any]) -> str:
+    """These are the types of its input tensors; TF32 shows only in the tactic's name."""
+    if "tf32" in layer.get("TacticName", "").lower():
+        return "tf32"
+    text = " ".join(str(t.get("Format/Datatype", t.get("Datatype", ""))) for t in layer.get("Inputs", []))
+    return narrowest_float([name for name, words in _WORDS.items() if re.search(words, text)])
+
+
+def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: bool = False) -> list[Node]:
+    """`on_dla` says that the DLA was asked for, and `fell_back` that the engine did not build without the GPU."""
+    logged = [layer for engine in tensorrt_log.parse("\n".join(log)) for layer in engine.layers.values()]
+    found = []
+    for entry in json.loads(inspected)["Layers"]:
+        layer = entry if isinstance(entry, dict) else {"Name": entry}
+        kind = layer.get("LayerType", "")
+        # Built without GPU_FALLBACK, it has nothing else to run on, whatever the inspector calls the layer.
+        device = "dla" if on_dla and (kind == "DLA" or not fell_back) else "gpu"
+        if kind not in _MOVES:
+            found.append(Node(layer["Name"], kind, device, _precision(layer), on_dla and device == "gpu"))
+    for said in logged:
+        note = f"precision constraint ignored, {said.ignored_precision}" if said.ignored_precision else ""
+        note = "; ".join(filter(None, [said.reason if said.fallback and fell_back else "", note]))
+        index = next((i for i, node in enumerate(found) if said.name in node.name), None)
+        if note and index is not None:
+            found[index] = replace(found[index], note=note)
+        elif note:
+            found.append(Node(said.name, "", "gpu", fallback=said.fallback and fell_back, note=note))
+    if fell_back and not any(node.fallback for node in found):
+        found.append(Node("the engine", "", "gpu", fallback=True, note="it builds only with GPU_FALLBACK"))
+    return found

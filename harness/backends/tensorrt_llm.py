@@ -1,0 +1,115 @@
+"""TensorRT-LLM: its functional graph API (up to 1.2), and the PyTorch-side ops that remain from 1.3."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from ..worker.backend import Evidence, Model, Node, Option, Program, Spec, Unsupported, unsupported_if
+from ..worker.wire import Tensor
+from . import _tensorrt_layers
+from .torch import Eager, from_torch, to_torch
+from .torch_cuda import TorchCuda
+
+
+class Graph(Program):
+    """Weights are fed as inputs, since `functional.constant` takes only what numpy can hold."""
+
+    def __init__(self, llm: Any, model: Model, device: str) -> None:
+        self.llm = llm
+        self.trt = import_module("tensorrt")
+        self.types = import_module("tensorrt_llm._utils")
+        self.device = device
+        self.names = [spec.name for spec in model.inputs]
+        self.weights: dict[str, Tensor] = {}
+        builder = llm.Builder()
+        network = builder.create_network()
+        with llm.net_guard(network):
+            function = model.bind(import_module("tensorrt_llm.functional"), self._weight)
+            outputs = function(*map(self._input, model.inputs))
+            self.outputs = [f"output_{index}" for index in range(len(outputs))]
+            for name, output in zip(self.outputs, outputs):
+                output.mark_output(name, output.dtype)
+        config = builder.create_builder_config(precision=model.dtype, profiling_verbosity="detailed")
+        config.trt_builder_config.clear_flag(self.trt.BuilderFlag.TF32)
+        engine = builder.build_engine(network, config)
+        if engine is None:
+            raise RuntimeError("TensorRT-LLM could not build the engine")
+        self.session = import_module("tensorrt_llm.runtime").Session.from_serialized_engine(engine)
+
+    def _input(self, spec: Spec) -> Any:
+        return self.llm.Tensor(name=spec.name, shape=spec.shape, dtype=self.types.str_dtype_to_trt(spec.dtype))
+
+    def _weight(self, tensor: Tensor) -> Any:
+        name = f"weight_{len(self.weights)}"
+        self.weights[name] = tensor
+        return self._input(Spec(name, tensor.dtype, tensor.array.shape))
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        import torch
+
+        given = {**dict(zip(self.names, inputs)), **self.weights}
+        info = import_module("tensorrt_llm.runtime").TensorInfo
+        shapes = self.session.infer_shapes(
+            [info(n, self.types.str_dtype_to_trt(t.dtype), t.array.shape) for n, t in given.items()]
+        )
+        outputs = {
+            one.name: torch.empty(tuple(one.shape), dtype=self.types.trt_dtype_to_torch(one.dtype), device=self.device)
+            for one in shapes
+        }
+        feed = {name: to_torch(tensor, self.device) for name, tensor in given.items()}
+        streams = torch.get_device_module(self.device)
+        if not self.session.run(
+            inputs=feed, outputs=outputs, stream=getattr(streams.current_stream(), "cuda_stream", 0)
+        ):
+            raise RuntimeError("TensorRT-LLM could not run the engine")
+        streams.synchronize()
+        return [from_torch(outputs[name]) for name in self.outputs]
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        inspector = self.session.engine.create_engine_inspector()
+        return _tensorrt_layers.nodes(inspector.get_engine_information(self.trt.LayerInformationFormat.JSON), [])
+
+
+class Ops(Eager):
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        # The FlashInfer ops are registered only where FlashInfer is installed.
+        with unsupported_if(r"'trtllm' object has no attribute 'flashinfer_|failed to dispatch data type"):
+            return super().run(inputs)
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        return [replace(node, fallback=node.device != self.device) for node in super().nodes(inputs)]
+
+
+class TensorRtLlm(TorchCuda):
+    name = "tensorrt-llm"
+    format = "tensorrt_llm"
+    install = "pip install tensorrt-llm, in an environment of its own (docs/remote.md)"
+    distributions = ("tensorrt-llm", "tensorrt", "torch")
+    options = {"route": Option("functional", ("functional", "torch"), "the graph API, or the PyTorch-side ops")}
+    evidence = Evidence.DOUBLE
+    flushes_subnormals = True
+    memory_gb = 16.0
+    rank = 170
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.llm = import_module("tensorrt_llm")
+
+    @classmethod
+    def format_for(cls, options: Mapping[str, str]) -> str:
+        return "tensorrt_llm" if options["route"] == "functional" else "tensorrt_llm_torch"
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        self.gpu.require(model.dtype)
+        if model.dtype not in ("float32", "float16", "bfloat16"):
+            raise Unsupported("TensorRT-LLM computes in float32, float16 and bfloat16")
+        if options["route"] == "torch":
+            import_module("tensorrt_llm._torch.custom_ops")  # registers torch.ops.trtllm
+            eager = self.eager(model)
+            return Ops(eager.function, eager.dtype, eager.device)
+        if not hasattr(self.llm, "Builder"):  # early 1.3 candidates still have it, so the version cannot tell
+            raise Unsupported("this TensorRT-LLM has no Builder, which went in 1.3; use tensorrt-llm:route=torch")
+        return Graph(self.llm, model, self.device)

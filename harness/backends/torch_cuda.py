@@ -1,0 +1,98 @@
+"""PyTorch on a CUDA GPU, eager and compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from ..worker.backend import SWITCH, Evidence, Model, Node, Option, Program, Unavailable, unsupported_if
+from ..worker.wire import Tensor
+from . import _cuda
+from .inductor import Compiled
+from .torch import Eager, Torch
+
+_SDPA = {"flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION", "math": "MATH"}
+
+
+@contextmanager
+def numerics(options: Mapping[str, str]) -> Iterator[None]:
+    """torch's switches are global, and cuDNN's TF32 and the reduced-precision sums are on by default."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    matmul, tf32, reduced = torch.backends.cuda.matmul, options["tf32"] == "on", options["reduced"] == "on"
+    wanted: list[tuple[Any, str, bool]] = [
+        (matmul, "allow_tf32", tf32),
+        (torch.backends.cudnn, "allow_tf32", tf32),
+        (matmul, "allow_fp16_reduced_precision_reduction", reduced),
+        (matmul, "allow_bf16_reduced_precision_reduction", reduced),
+    ]
+    before = [getattr(owner, name) for owner, name, _ in wanted]
+    try:
+        for owner, name, value in wanted:
+            setattr(owner, name, value)
+        with nullcontext() if options["sdpa"] == "auto" else sdpa_kernel(getattr(SDPBackend, _SDPA[options["sdpa"]])):
+            yield
+    finally:
+        for (owner, name, _), value in zip(wanted, before):
+            setattr(owner, name, value)
+
+
+class WithNumerics(Program):
+    def __init__(self, program: Eager, options: Mapping[str, str]) -> None:
+        self.program = program
+        self.options = options
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with numerics(self.options), unsupported_if(r"No (available|viable) (kernel|backend)"):
+            return self.program.run(inputs)
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        with numerics(self.options):
+            nodes = self.program.nodes(inputs)
+        return [replace(node, fallback=node.device != self.program.device) for node in nodes]
+
+
+class TorchCuda(Torch):
+    name = "torch-cuda"
+    install = "pip install torch (a CUDA build)"
+    options = {
+        "sdpa": Option("auto", ("auto", *_SDPA), "the one attention kernel that may run"),
+        "tf32": Option("off", SWITCH, "TF32 in float32 products and convolutions"),
+        "reduced": Option("off", SWITCH, "reduced-precision sums in half-precision products"),
+    }
+    by_default = ()
+    device = "cuda"
+    evidence = Evidence.API
+    memory_gb = 8.0
+    rank = 110
+
+    def __init__(self) -> None:
+        self.gpu = _cuda.first_gpu()
+        super().__init__()
+        if not self.torch.cuda.is_available():
+            raise Unavailable(f"torch {self.torch.__version__} cannot use the {self.gpu.name}")
+
+    def versions(self) -> dict[str, str]:
+        return {**super().versions(), **self.gpu.versions}
+
+    def program(self, eager: Eager) -> Eager:
+        return eager
+
+    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        self.gpu.require(model.dtype)
+        return WithNumerics(self.program(self.eager(model)), options)
+
+
+class InductorCuda(TorchCuda):
+    name = "inductor-cuda"
+    install = "pip install torch (a CUDA build, which brings Triton)"
+    distributions = ("torch", "triton")
+    environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    slow = True
+    rank = 120
+
+    def program(self, eager: Eager) -> Eager:
+        return Compiled(eager)

@@ -1,0 +1,100 @@
+"""`opdiff placement`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ..errors import UsageError
+from ..placement import tensorrt_log, tidl_artifacts
+from ..placement.engine import Engine
+from ..reports import json_file, terminal
+from ..reports.run import FINE, FOUND, NOTHING_JUDGED, printable
+from . import common
+
+_MAX_BYTES = 512 << 20
+_NAMES_SHOWN = 3
+
+
+def _read(path: Path) -> list[Engine]:
+    try:
+        if path.is_dir():
+            return tidl_artifacts.parse(path)
+        if path.stat().st_size > _MAX_BYTES:
+            raise UsageError(f"{path} is larger than the limit of {_MAX_BYTES >> 20} MiB")
+        return tensorrt_log.parse(path.read_text("utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _rows(engine: Engine, show_all: bool) -> list[list[str]]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for layer in engine.layers.values():
+        if layer.device != "unknown":
+            where = layer.device.upper() + (", fallback" if layer.fallback else "")
+            groups.setdefault((where, layer.reason.replace(f" for layer {layer.name}", "")), []).append(layer.name)
+    for layer in engine.layers.values():
+        if layer.ignored_precision:
+            groups.setdefault(("precision ignored", layer.ignored_precision), []).append(layer.name)
+    rows = []
+    for (where, why), names in groups.items():
+        shown = names if show_all else [name if len(name) <= 40 else name[:38] + ".." for name in names[:_NAMES_SHOWN]]
+        rows.append([f"  {where}", str(len(names)), why, ", ".join(shown) + (", ..." if names[len(shown) :] else "")])
+    return rows
+
+
+def _counts(engines: Sequence[Engine]) -> dict[str, int]:
+    fallbacks = [name for engine in engines for name in engine.fallback_warnings]
+    ignored = [name for engine in engines for name in engine.precision_warnings]
+    layers = [layer for engine in engines for layer in engine.layers.values()]
+    return {
+        "engines": len(engines),
+        "on_accelerator": sum(layer.device in ("dla", "tidl") for layer in layers),
+        "fallback_warnings": len(fallbacks),
+        "fallback_names": len(set(fallbacks)),
+        "precision_warnings": len(ignored),
+        "precision_names": len(set(ignored)),
+    }
+
+
+def main(arguments: Namespace) -> int:
+    common.check_reports(arguments)
+    engines = _read(arguments.log)
+    counts = _counts(engines)
+    layers = [{**asdict(layer), "engine": n} for n, engine in enumerate(engines, 1) for layer in engine.layers.values()]
+    if arguments.json:
+        json_file.write_document({**counts, "layers": layers}, arguments.json)
+    out = terminal.console()
+    for number, engine in enumerate(engines, 1):
+        devices = Counter(layer.device for layer in engine.layers.values() if layer.device != "unknown")
+        where = ", ".join(
+            f"{devices[device]} on the {device.upper()}"
+            for device in dict.fromkeys([engine.accelerator, *devices])
+            if device
+        )
+        out.print(f"engine {number}: {where or 'no placement shown'}", style="bold")
+        for place, count, why, names in _rows(engine, arguments.all):
+            out.print(printable(f"{place:<20}{count:>4}  {why + ': ' if why else ''}{names}"))
+    placed = [layer for layer in layers if layer["device"] != "unknown"]
+    if not placed:
+        out.print(printable(f"{arguments.log} shows no placement; for TensorRT, log the build at INFO level or above"))
+        return NOTHING_JUDGED
+    fell_back = any(layer["fallback"] for layer in placed)
+    accelerator = next((engine.accelerator.upper() for engine in engines if engine.accelerator), "")
+    parts = [f"{counts['engines']} engine{'s' if len(engines) > 1 else ''}"]
+    parts += [f"{counts['on_accelerator']} layers on the {accelerator}"] if accelerator else []
+    if counts["fallback_warnings"]:
+        parts.append(f"{counts['fallback_warnings']} fallback warnings for {counts['fallback_names']} layer names")
+    if counts["precision_warnings"]:
+        parts.append(
+            f"{counts['precision_warnings']} ignored precision constraints for {counts['precision_names']} names"
+        )
+    out.print(
+        f"\n{'FALLBACK' if fell_back else 'OK'}: {', '.join(parts)}", style="bold red" if fell_back else "bold green"
+    )
+    return FOUND if fell_back else FINE

@@ -1,0 +1,46 @@
+"""backends.yaml: a name for a backend with its options, and the command that starts its Python."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .yaml_file import Item, read, sections_of
+
+
+@dataclass(frozen=True)
+class NamedBackend:
+    name: str
+    backend: str
+    command: tuple[str, ...]
+    """Empty for this environment's Python."""
+    convert_command: tuple[str, ...]
+    where: str
+
+
+def _command(item: Item | None, folder: Path) -> tuple[str, ...]:
+    """Words, never a shell line. A relative path to the program counts from the file."""
+    if item is None:
+        return ()
+    try:
+        program, *words = item.texts() if isinstance(item.value, list) else shlex.split(item.text())
+    except ValueError as error:
+        raise item.refuse(f"cannot read the command: {error}") from None
+    return (str(folder / os.path.expanduser(program)) if "/" in program else program, *words)
+
+
+def load(paths: Iterable[Path]) -> dict[str, NamedBackend]:
+    named = {}
+    for path in paths:
+        sections = sections_of(read(path), ("backends",))
+        for name, item in (sections["backends"].mapping() if "backends" in sections else {}).items():
+            if not re.fullmatch(r"\w[\w.-]*", name):
+                raise item.refuse(f"the name {name!r} may hold only letters, digits, '_', '.' and '-'")
+            fields = item.mapping(("backend", "command", "convert_command"), required=("backend",))
+            commands = (_command(fields.get(key), path.absolute().parent) for key in ("command", "convert_command"))
+            named[name] = NamedBackend(name, fields["backend"].text(), next(commands), next(commands), item.where)
+    return named

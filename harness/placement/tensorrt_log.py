@@ -1,0 +1,134 @@
+"""A TensorRT build log, in the wording of any version from 5 on, with or without its line breaks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .engine import Engine
+
+# What trtexec, the samples, Polygraphy and the Python logger put before a message.
+_PREFIX = re.compile(
+    r"(?:\[\d[\d/:. -]{7,24}\] ?)?(?:\[(?:[VIWEF]|TRT|TensorRT|TRT-LLM)\] ?)+(?:(?:WARNING|INFO|VERBOSE|ERROR): )?"
+    r"|^(?:WARNING|INFO|VERBOSE|ERROR): (?:\[TRT\]: )?|\x1b\[[\d;]*m",
+    re.MULTILINE,
+)
+_NAME = r"(?P<name>.{1,2000}?)"
+_FALLBACKS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"^Layer '{_NAME}' \(\w+\): (?P<why>.{{0,500}}?)\.? Switching this layer's device type to GPU",
+        rf"Default DLA is enabled but layer {_NAME} is (?P<why>not (?:supported|running) on DLA), falling back to GPU",
+        rf"(?:^|\. )Switching (?!this layer|to )(?:layer )?{_NAME} device type to GPU(?P<why>)",
+        rf"^Validation failed for DLA layer: {_NAME}\. Switching to GPU fallback(?P<why>)",
+    )
+]
+_REASONS = [
+    re.compile(rf"^DLA LAYER: (?P<why>.{{1,200}}? for layer {_NAME} exceeds .*)"),
+    re.compile(rf"^{_NAME}: (?P<why>DLA (?:only|cores|does|doesn't|supports|requires) .*)"),
+]
+_PRECISION = re.compile(rf"No implementation (?:of layer {_NAME} )?obeys the requested constraints")
+_OUTCOMES = ("using the fastest implementation", "using a higher precision type", "kOBEY_PRECISION_CONSTRAINTS was set")
+_LISTING = re.compile(r"^-+ Layers running on (DLA|GPU)[-: ]*", re.IGNORECASE)
+_LISTED = re.compile(r"^\[(Dla|Gpu)Layer\] (?:[A-Z_a-z]+: )?(.+?),?$")
+_END = re.compile(r"^Detected \d+ inputs and \d+ output network tensors|^Engine generation completed")
+_DLA_ASKED = re.compile(r"no layer in the network can run on DLA|--useDLACore=\d|^Default DLA is enabled|^DLACore: \d")
+_ONLY_MOVES_DATA = re.compile(
+    r"(?i)reformat|\b(?:to|from) nvm\b| (?:copy|finish)$|^shuffle_between_|^\(Unnamed Layer\* \d+\) \[Constant\]$"
+)
+
+
+def _messages(text: str) -> Iterator[str]:
+    """A prefix starts a message even in the middle of a line, as in a log that was pasted without its breaks."""
+    for line in _PREFIX.sub("\n", text).splitlines():
+        if message := line.strip():
+            yield message
+
+
+def _names(listing: str) -> Iterator[str]:
+    """Split at the commas that are outside brackets: `{conv1,relu1}, PWN(a, b), pool,` has three."""
+    depth = start = 0
+    for index, character in enumerate(listing + ","):
+        depth += (character in "{([") - (character in "})]")
+        if character == "," and depth <= 0:
+            if name := listing[start:index].strip():
+                yield name
+            start = index + 1
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.engines = [Engine()]
+        self.reasons: dict[str, list[str]] = {}
+        self.listing = ""
+        self.listed_gpu = False
+        self.dla_asked = False
+        self.nothing_on_dla: set[int] = set()
+
+    def _next_engine(self) -> None:
+        self.engines.append(Engine())
+        self.reasons, self.listing, self.listed_gpu = {}, "", False
+
+    def read(self, message: str) -> None:
+        heading = _LISTING.match(message)
+        fallback = (
+            next(filter(None, (pattern.search(message) for pattern in _FALLBACKS)), None) if "GPU" in message else None
+        )
+        if self.listed_gpu and (fallback or (heading and heading[1].upper() == "DLA")):
+            self._next_engine()  # a log cut down to its warnings has no closing line
+        engine = self.engines[-1]
+        self.dla_asked = self.dla_asked or bool(_DLA_ASKED.search(message))
+        if "no layer in the network can run on DLA" in message:
+            self.nothing_on_dla.add(len(self.engines) - 1)
+        if heading:
+            self.listing, message = heading[1].lower(), message[heading.end() :]
+            self.listed_gpu = self.listing == "gpu"
+        if fallback:
+            layer = engine.layer(fallback["name"], "gpu")
+            layer.fallback = True
+            layer.reason = (
+                "; ".join(self.reasons.pop(layer.name, [])) or layer.reason or fallback["why"] or "not on the DLA"
+            )
+            engine.fallback_warnings.append(layer.name)
+        elif precision := _PRECISION.search(message):
+            name = precision["name"] or "(a layer that the log does not name)"
+            layer = engine.layer(name, "unknown")
+            layer.ignored_precision = next((outcome for outcome in _OUTCOMES if outcome in message), "not obeyed")
+            engine.precision_warnings.append(name)
+        elif listed := _LISTED.match(message):
+            engine.layer(listed[2], "").device = listed[1].lower()
+        elif self.listing and message.endswith(","):
+            for name in _names(message):
+                engine.layer(name, "").device = self.listing
+        elif "DLA" in message and (reason := next(filter(None, (p.search(message) for p in _REASONS)), None)):
+            self.reasons.setdefault(reason["name"], []).append(reason["why"].rstrip("."))
+        elif message:
+            self.listing = ""
+        if (
+            self.dla_asked
+            or engine.fallback_warnings
+            or (self.listing == "dla" and message)
+            or message.startswith("[DlaLayer]")
+        ):
+            engine.accelerator = "dla"
+        if _END.match(message):
+            self._next_engine()
+
+
+def parse(text: str) -> list[Engine]:
+    """The engines of which the log says anything."""
+    reader = _Reader()
+    for message in _messages(text):
+        reader.read(message)
+    for index in reader.nothing_on_dla:
+        if not reader.engines[index].layers:
+            reader.engines[index].layer("the whole network", "gpu")
+    engines = [engine for engine in reader.engines if engine.layers]
+    for engine in engines:
+        # Once the DLA is asked for, a layer on the GPU has fallen back, with or without a warning.
+        for layer in engine.layers.values() if engine.accelerator else ():
+            if layer.device == "gpu" and not layer.fallback and not _ONLY_MOVES_DATA.search(layer.name):
+                parts = [engine.layers.get(part) for part in layer.name.split(" + ")]
+                layer.fallback = not all(part and part.fallback for part in parts)
+                layer.reason = "listed on the GPU" if layer.fallback else "fused from layers that fell back"
+    return engines

@@ -1,0 +1,81 @@
+"""Quantized dtypes: ranges calibrated on a case's inputs, and the step in which their errors are measured.
+
+The graph's inputs and outputs are float32. Each backend picks its own grid, so the exact value is that of the inputs
+as they are, and one step is a step of the output plus what a step of every input and weight does to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..catalog.exact import Exact
+from ..worker.wire import Array
+
+_FLOAT8_MAX, _FLOAT8_SMALLEST_NORMAL = 448.0, 2.0**-6
+_PERTURBATIONS = 32
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, arrays: Sequence[Array]) -> Range:
+        return cls(min(0.0, *(float(a.min()) for a in arrays)), max(1e-30, *(float(a.max()) for a in arrays)))
+
+    def scale(self, dtype: str) -> float:
+        """Of a grid that is symmetric about zero, the only kind that every backend takes."""
+        return max(-self.low, self.high) / {"qint8": 127, "qint16": 32767, "float8": _FLOAT8_MAX}[dtype]
+
+    def spacing(self, values: Array, dtype: str) -> Array:
+        scale = self.scale(dtype)
+        if dtype != "float8":
+            return np.full(values.shape, scale)
+        exponent = np.floor(np.log2(np.maximum(np.abs(values) / scale, _FLOAT8_SMALLEST_NORMAL)))
+        return np.asarray(scale * np.exp2(exponent - 3))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    frames: Sequence[Mapping[str, Array]]
+    operands: Mapping[str, Range]
+    """The inputs and the weights. A vector, such as a bias, is not quantized."""
+    outputs: Sequence[Range]
+
+
+def weight_dtype(dtype: str) -> str:
+    """16-bit activations go with 8-bit weights."""
+    return "qint8" if dtype == "qint16" else dtype
+
+
+def in_steps(
+    reference: Callable[[Mapping[str, Array]], list[Exact]],
+    operands: Mapping[str, Array],
+    spacings: Mapping[str, Array],
+    calibration: Calibration,
+    dtype: str,
+) -> list[Exact]:
+    """The outputs, each with its step as its scale."""
+    rng = np.random.default_rng(0)
+    outputs = reference(operands)
+    moved = [
+        reference(
+            {
+                **operands,
+                **{name: operands[name] + rng.standard_normal(s.shape) * s for name, s in spacings.items()},
+            }
+        )
+        for _ in range(_PERTURBATIONS)
+    ]
+    stepped = []
+    for index, (exact, limits) in enumerate(zip(outputs, calibration.outputs)):
+        carried = np.sqrt(np.mean([np.square(other[index].value - exact.value) for other in moved], axis=0))
+        # Beyond the calibrated range a backend saturates, at that range's end or at its own grid's.
+        beyond = np.abs(exact.value - np.clip(exact.value, limits.low, limits.high))
+        step = limits.spacing(exact.value, dtype) + carried + beyond
+        stepped.append(replace(exact, scale=step, stored=np.zeros(step.shape), saturated=int((beyond > 0).sum())))
+    return stepped

@@ -1,0 +1,78 @@
+"""For machines that have the devices: `make gpu-test`. A backend that cannot run here skips, with its reason."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import opdiff
+
+pytestmark = pytest.mark.hardware
+FLOAT = ("softmax/rows.normal", "matmul/batched.normal", "layer_norm/hidden.normal", "-d", "float32,float16")
+
+
+def run(tmp_path, backend, *words):
+    command = [sys.executable, "-m", "opdiff", "run", *words, "-b", backend, "--json", tmp_path / "run.json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    checks = json.loads((tmp_path / "run.json").read_text())["checks"]
+    if checks[0]["verdict"] == "unavailable":
+        pytest.skip(checks[0]["message"])
+    return checks, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("backend", "device", "words"),
+    [
+        ("torch-cuda", "cuda", FLOAT),
+        ("inductor-cuda", "cuda", FLOAT),
+        ("onnxruntime-cuda", "cuda", FLOAT),
+        ("onnxruntime-tensorrt", "tensorrt", FLOAT),
+        ("tensorrt", "gpu", FLOAT),
+        ("tensorrt:route=native", "gpu", FLOAT),
+        ("tensorflow-gpu", "gpu", FLOAT),
+        ("xla-gpu", "gpu", FLOAT),
+        ("tensorrt-dla", "dla", ("max_pool/padded.normal", "-d", "float16")),
+        ("tidl", "tidl", ("conv/padded-quantized.normal", "-d", "qint8,qint16")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_plain_ops_pass_on_the_device(tmp_path, backend, device, words):
+    checks, printed = run(tmp_path, backend, *words)
+    assert {(check["verdict"], check["device"]) for check in checks} == {("pass", device)}, printed
+
+
+@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn", "math"])
+def test_each_attention_kernel_is_the_one_that_runs(tmp_path, kernel):
+    (check,), printed = run(tmp_path, f"torch-cuda:sdpa={kernel}", "attention/causal.normal/float16")
+    if check["verdict"] == "unsupported":
+        pytest.skip(check["message"])
+    assert check["verdict"] == "pass", printed
+    assert any({"math": "bmm"}.get(kernel, kernel) in node["op"] for node in check["nodes"])
+
+
+@pytest.mark.parametrize("route", ["onnx", "native"])
+def test_tensorrt_gives_nms_its_data_dependent_shape(tmp_path, route):
+    (check,), printed = run(tmp_path, f"tensorrt:route={route}", "nms/six-boxes/float32")
+    assert check["verdict"] == ("unsupported" if "tensorrt-rtx" in check["versions"] else "pass"), printed
+
+
+def test_the_dla_reports_a_layer_that_it_cannot_run(tmp_path):
+    (check,), printed = run(tmp_path, "tensorrt-dla", "top_k/five.normal/float16")
+    assert check["verdict"] == "fallback", printed
+
+
+def test_one_of_tensorrt_llms_routes_runs_swiglu(tmp_path):
+    routes = [
+        run(tmp_path, f"tensorrt-llm:route={route}", "swiglu/rows.normal/float16") for route in ("functional", "torch")
+    ]
+    assert {checks[0]["verdict"] for checks, _ in routes} - {"unsupported"} == {"pass"}, routes
+
+
+def test_check_runs_a_kernel_on_the_gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("torch has no GPU")
+    assert opdiff.check("softmax", torch.softmax, "float16", device="cuda")
+    assert not opdiff.check("softmax", lambda x, dim: torch.softmax(x.cpu(), dim), device="cuda")
