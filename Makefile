@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run full test lint install vendor gpu gpu-test layout
+.PHONY: run full test lint docs install vendor gpu gpu-test layout
 
 run: install  ## the quick suite on every CPU backend
 	$(BIN)/opdiff run
@@ -17,6 +17,9 @@ lint: install layout  ## mypy cannot follow an editable install, so it reads the
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/layout && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p opdiff
+
+docs: install
+	$(BIN)/opdiff list --issues > docs/known-issues.md
 
 install: $(VENV)/installed
 

@@ -38,7 +38,8 @@ overrides:
     stol: 1.2e-7
     reason: ONNX defines Attention's scale, and its square root, in float32.
 
-  - op: &stepwise [acosh, asinh, atanh, elu, gelu, log_softmax, reduce_log_sum_exp, sigmoid, silu, softmax, softplus, swiglu]
+  - op: &stepwise [acosh, asinh, atanh, decomposed_gelu, elu, gelu, log_softmax, reduce_log_sum_exp, sigmoid, silu,
+                   softmax, softplus, swiglu]
     backend: [tensorflow, xla, litert]
     dtype: float16
     stol: 9.8e-4

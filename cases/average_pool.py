@@ -23,7 +23,7 @@ case = Case(
         pooling("ceil", [1, 1, 1, 1], ceil_mode=True, count_include_pad=True).only("float32"),
         pooling("ceil-into-padding", [1, 1, 1, 1], kernel=2, ceil_mode=True, count_include_pad=False).only("float32"),
         pooling("dilated", [1, 1, 1, 1], dilation=2, count_include_pad=False).only("float32"),
-        pooling("large", "VALID", kernel=10, stride=1, count_include_pad=False).only(*dtypes.FLOATS),
+        pooling("whole", "VALID", kernel=10, stride=1, count_include_pad=False).only(*dtypes.FLOATS),
     ),
     (*CLASSES, inputs.large),
     dtypes.ALL_FLOATS,

@@ -16,7 +16,7 @@ case = Case(
     norms.group_norm,
     quick_first(
         Variant("three-groups", x=tensor(2, 6, 5, 7), weight=constant(6), bias=constant(6), groups=3, eps=1e-5),
-        Variant("large", x=tensor(1, 8, 33, 33), weight=constant(8), bias=constant(8), groups=2, eps=1e-6).only(
+        Variant("two-groups", x=tensor(1, 8, 33, 33), weight=constant(8), bias=constant(8), groups=2, eps=1e-6).only(
             *dtypes.FLOATS
         ),
     ),

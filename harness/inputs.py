@@ -195,4 +195,4 @@ EVERY_FLOAT = (normal, tiny, offset, wide, large, huge, subnormal, zeros, ties, 
 
 # A quantized graph is calibrated on the first two. The third keeps its inputs in that range, and pushes sums out of it.
 CALIBRATED = tuple(replace(one, dtypes=dtypes.QUANTIZED) for one in (normal, InputClass("narrow", gaussian(0.3))))
-extremes = InputClass("extremes", lambda draw: 3 * draw.signs(), dtypes=dtypes.QUANTIZED)
+extremes = InputClass("extremes", lambda draw: draw.log_uniform(2, 3), dtypes=dtypes.QUANTIZED)

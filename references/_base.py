@@ -6,7 +6,7 @@ import math
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from opdiff import Leeway, dtypes
+from opdiff import dtypes
 
 __all__ = ["Tensor", "exp_underflow", "finite", "growth", "repeats", "rounded", "smallest_normal", "torch"]
 
@@ -43,9 +43,10 @@ def finite(x: Tensor) -> Tensor:
     return x.abs().nan_to_num(0.0, 0.0)
 
 
-def exp_underflow(power: Tensor, dtype: str) -> Leeway:
-    """Vector kernels compute exp as 2^n times a polynomial, and give 0 when 2^n is the last normal power or below."""
-    return Leeway(power < 2 * dtypes.limits("float64" if dtype == "float64" else "float32").smallest_normal, 0.0)
+def exp_underflow(dtype: str) -> float:
+    """A scale for the bottom of exp's range, where vector kernels flush terms of twice the least normal number."""
+    limits = dtypes.limits("float64" if dtype == "float64" else "float32")
+    return limits.smallest_normal / limits.eps / 8
 
 
 def smallest_normal(dtype: str) -> float:

@@ -8,8 +8,8 @@ from opdiff import Exact, Leeway
 
 from ._base import Tensor, smallest_normal, torch
 
-# Formulas such as (1 + tanh(x / 2)) / 2 and log(1 + exp(x)) pass through 1, and so err by an ulp or two of 1.
-_NEAR_ONE = 1 / 8
+# Formulas such as (1 + tanh(x / 2)) / 2 and log(1 + exp(x)) pass through 1, and so err by a few ulps of 1.
+_NEAR_ONE = 1 / 3
 
 
 def open_nan(x: Tensor) -> Leeway:

@@ -42,7 +42,7 @@ def power(a: Tensor, b: Tensor, dtype: str) -> Exact:
     y = a**b
     # Runtimes turn the exponents 0.5 and -0.5 into roots, and IEEE 754 gives those other values at -inf and -0.
     as_root = Leeway((b.abs() == 0.5) & ((a == -math.inf) | (a == 0)), a.sqrt() ** b.sign())
-    return Exact(y, y * (1 + finite(b * a.abs().log()) / 8), leeway=(as_root, exp_underflow(y.abs(), dtype)))
+    return Exact(y, y.abs() * (1 + finite(b * a.abs().log()) / 8) + exp_underflow(dtype), leeway=(as_root,))
 
 
 def maximum(a: Tensor, b: Tensor) -> Exact:

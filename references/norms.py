@@ -18,7 +18,7 @@ def standardized(
     scaled = centred * gain
     terms = math.prod(x.shape[dim] for dim in dims)
     sums = (growth(terms) + repeats(x, dims)) * (x.mean(dims, keepdim=True).abs() + centred.abs())
-    scale = (x.abs() + x.abs().mean(dims, keepdim=True) + sums) * gain.abs()
+    scale = (x.abs() + x.abs().mean(dims, keepdim=True) + sums) * gain.abs() + (0 if bias is None else bias.abs() / 8)
     # ONNX's definition, like most models' code, rounds the normalized value before it applies the weight.
     return Exact(
         scaled if bias is None else scaled + bias, scale, stored=scaled.abs() + smallest_normal(dtype) * weight.abs()

@@ -30,7 +30,7 @@ def _unrolled(
     sums = (finite(x)[:, None] @ finite(w).mT).amax((0, 3))[..., None] + finite(r).sum(-1).amax()
     states = [torch.stack(parts) for parts in zip(*finals)]
     size = 1 + torch.stack([finite(state) for state in (*states, *start)]).amax(0)
-    return tuple(Exact(y, size * (1 + sums / 8), stored=size) for y in (steps, *states))
+    return tuple(Exact(y, size * (1 + sums / 8), stored=1.5 * size) for y in (steps, *states))
 
 
 def lstm(

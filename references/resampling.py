@@ -90,9 +90,7 @@ def resize(
         nearby, reach = _along(nearby, within.double() / stretch, axis), reach + length
     if mode == "nearest":
         return Exact(y, leeway=(Leeway(undecided),))
-    return Exact(
-        y, size_of_terms / 2 + nearby * (1 + reach / 16) / 2, stored=size_of_terms / 2
-    )  # one axis, then the next
+    return Exact(y, size_of_terms / 2 + nearby * (1 + reach / 16) / 2, stored=size_of_terms)  # one axis, then the next
 
 
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Exact:

@@ -42,7 +42,7 @@ def erf(x: Tensor) -> Exact:
 def exp(x: Tensor, dtype: str) -> Exact:
     y = torch.exp(x)
     # Computed as 2^(x / ln 2), the rounding of that product is a relative error of |x| ulps.
-    return Exact(y, y * (1 + finite(x) / 16), leeway=(exp_underflow(y, dtype),))
+    return Exact(y, y * (1 + finite(x) / 16) + exp_underflow(dtype))
 
 
 def _periodic(y: Tensor, x: Tensor) -> Exact:

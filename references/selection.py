@@ -8,7 +8,7 @@ from opdiff import Exact, Leeway
 from opdiff.catalog.exact import INDEX, Implied, Review
 from opdiff.worker.wire import Array
 
-from ._base import Tensor, exp_underflow, finite, smallest_normal, torch
+from ._base import Tensor, finite, smallest_normal, torch
 from .softmaxes import log_softmax, softmax
 
 
@@ -76,7 +76,7 @@ def beam_search_step(logits: Tensor, beam_scores: Tensor, beams: int) -> tuple[E
     """The best continuations of [batch, beam, token]: their scores, and their indices as beam * tokens + token."""
     step = log_softmax(logits, -1)
     total = (step.value + beam_scores[..., None]).flatten(1)
-    scores = Exact(total, step.scale.flatten(1), stored=finite(step.value).flatten(1) / 2)
+    scores = Exact(total, step.scale.flatten(1), stored=finite(step.value).flatten(1))
     best, indices = total.topk(beams)
     scale, stored = (amounts.gather(1, indices).amax(1, keepdim=True) for amounts in (scores.scale, scores.stored))
     return Exact(best, scale, stored), Exact(indices, dtype=INDEX, review=_best_of_rounded(scores, indices))
@@ -93,6 +93,4 @@ def moe_routing(logits: Tensor, experts_per_token: int, renormalize: bool, dtype
         weights = weights / total
         scale, stored = (scale + weights * scale.sum(-1, keepdim=True)) / total, 1.5 * weights + floor / total
     review = _best_of_rounded(Exact(p.value, p.scale, torch.full_like(p.value, floor)), indices)
-    return Exact(weights, scale, stored, leeway=(exp_underflow(p.value.gather(-1, indices), dtype),)), Exact(
-        indices, dtype=INDEX, review=review
-    )
+    return Exact(weights, scale, stored), Exact(indices, dtype=INDEX, review=review)

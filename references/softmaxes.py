@@ -13,7 +13,7 @@ def softmax(x: Tensor, dim: int, dtype: str) -> Exact:
         return Exact(y)
     # The rounding of x - max x is an absolute error in the exponent, and so a relative one in y.
     scale = y * (1 + finite(x - x.amax(dim, keepdim=True)) + growth(x.shape[dim]))
-    return Exact(y, scale, leeway=(exp_underflow(y, dtype),))
+    return Exact(y, scale + exp_underflow(dtype))
 
 
 def log_softmax(x: Tensor, dim: int) -> Exact:

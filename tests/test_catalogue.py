@@ -1,10 +1,14 @@
 """The bundled cases as a whole."""
 
+from pathlib import Path
+
 import pytest
 
+from opdiff import dtypes
+from opdiff.config import patterns
 from opdiff.judging.judge import Judge
+from opdiff.planning.expected import problem_of
 from opdiff.planning.plan import graphs_of
-from opdiff.planning.problem import Problem
 from opdiff.planning.settings import Settings
 from opdiff.running.outcome import Failure
 from opdiff.running.runner import blueprint_of
@@ -25,7 +29,9 @@ def test_the_quick_suite_touches_every_case():
 def test_every_graph_is_valid_onnx_or_has_a_dtype_that_onnx_lacks(op):
     case = CASES[op]
     built = [
-        blueprint_of(Problem(case, *graph), "onnx") for graph in graphs_of(case, True) if case.builder("onnx", graph[0])
+        blueprint_of(problem_of(case, *graph), "onnx")
+        for graph in graphs_of(case, True)
+        if case.builder("onnx", graph[0])
     ]
     assert built
     assert [one.message for one in built if isinstance(one, Failure) and one.verdict != "unsupported"] == []
@@ -34,7 +40,11 @@ def test_every_graph_is_valid_onnx_or_has_a_dtype_that_onnx_lacks(op):
 @pytest.mark.parametrize("op", CASES)
 def test_seeded_faults_are_caught(op):
     case = CASES[op]
-    scores = [score_faults(case, dtype, True, Judge(SETTINGS.tolerances), []) for dtype in case.dtypes]
+    scores = [
+        score_faults(case, dtype, True, Judge(SETTINGS.tolerances), [])
+        for dtype in case.dtypes
+        if dtype in dtypes.NAMES
+    ]
     faults = [(score.dtype, name, fault) for score in scores for name, fault in score.faults.items()]
     assert {(op, dtype, name) for dtype, name, fault in faults if fault.missed} <= MISSED
     assert case.faults
@@ -85,3 +95,17 @@ def test_the_full_suite_tries_every_half_value_and_reports_ulps(cli):
     ]
     assert all(0.49 < check["max_ulps"] < 1 for check in ran.checks.values())
     assert "worst error in ulps" in ran.out
+
+
+def test_the_known_issues_page_is_current(cli):
+    page = Path(__file__).parent.parent / "docs/known-issues.md"
+    assert cli("list", "--issues").out == page.read_text(), "run make docs"
+
+
+def test_each_pattern_of_a_known_issue_names_checks_that_exist():
+    ids = {}
+    for check in Settings(suite="full").select([]):
+        ids.setdefault(check.case.name, []).append(check.id)
+    for pattern in (pattern for issue in SETTINGS.known_issues for pattern in issue.checks):
+        for op in patterns.alternatives(pattern.partition("/")[0]):
+            assert any(patterns.matches((pattern,), check_id) for check_id in ids[op]), pattern

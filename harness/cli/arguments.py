@@ -121,6 +121,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     listing = command("list", "show the ops and backends, or an op's variants", "listing")
     _selection(listing)
     listing.add_argument("--checks", action="store_true", help="print the id of each selected check")
+    listing.add_argument("--issues", action="store_true", help="print the known issues, as Markdown")
 
     placement = command("placement", "show where each layer ran, from a TensorRT build log or TIDL artifacts")
     placement.add_argument("log", type=Path, metavar="LOG", help="a log file, or an artifacts folder")

@@ -9,7 +9,7 @@ from rich.console import Console
 from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
 from ..inputs import ABSENT
-from ..reports import terminal
+from ..reports import known_issues_page, terminal
 from . import common
 
 
@@ -39,7 +39,9 @@ def _variants(out: Console, case: Case) -> None:
 def main(arguments: Namespace) -> int:
     settings = common.settings_from(arguments)
     out = terminal.console()
-    if arguments.checks:
+    if arguments.issues:
+        print(known_issues_page.page(settings.known_issues), end="")
+    elif arguments.checks:
         print("\n".join(check.id for check in settings.select(arguments.ops)))
     elif arguments.ops or arguments.backend or arguments.dtype:
         for case in dict.fromkeys(check.case for check in settings.select(arguments.ops)):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 from opdiff.backends import _cuda
@@ -122,7 +123,9 @@ def install(torch):
     parts = {"functional": functional, "_utils": types, "runtime": SimpleNamespace(Session=Session, TensorInfo=info)}
     sys.modules |= {f"tensorrt_llm.{name}": part for name, part in {**parts, "_torch.custom_ops": types}.items()}
     flags, formats = SimpleNamespace(TF32="TF32"), SimpleNamespace(JSON=1)
-    sys.modules["tensorrt"] = SimpleNamespace(BuilderFlag=flags, LayerInformationFormat=formats)
+    sys.modules["tensorrt"] = SimpleNamespace(
+        BuilderFlag=flags, LayerInformationFormat=formats, __spec__=ModuleSpec("tensorrt", None)
+    )
     return SimpleNamespace(Builder=Builder, net_guard=net_guard, Tensor=Tensor)
 
 

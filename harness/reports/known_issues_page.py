@@ -1,0 +1,39 @@
+"""The known issues as a Markdown page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..config import patterns
+from ..config.known_issues import KnownIssue
+from .markdown import escaped, table
+
+_INTRODUCTION = """\
+# Known issues
+
+Bugs that opdiff finds in the runtimes. This page is written from `known-issues.yaml` by `opdiff list --issues`; the
+file has each entry's checks, and `opdiff run OP -b BACKEND --suite full --no-known-issues` shows them fail.
+"""
+
+
+def _row(issue: KnownIssue) -> list[str]:
+    ops = sorted({op for check in issue.checks for op in patterns.alternatives(check.partition("/")[0])})
+    cpu = f" Only on CPUs without {' or '.join(sorted(issue.cpu_lacks))}." if issue.cpu_lacks else ""
+    texts = (
+        issue.name,
+        ", ".join(ops),
+        issue.cause + cpu,
+        *(issue.example.get(key, "") for key in ("input", "got", "right")),
+    )
+    return [*map(escaped, texts), escaped(issue.example.get("report", "").removeprefix("https://github.com/"))]
+
+
+def page(issues: Sequence[KnownIssue]) -> str:
+    groups: dict[str, list[KnownIssue]] = {}
+    for issue in issues:
+        groups.setdefault(", ".join(f"{package}{wanted}" for package, wanted in issue.versions.items()), []).append(
+            issue
+        )
+    header = ["Name", "Ops", "Cause", "Input", "Got", "Right", "Report"]
+    sections = [f"## {escaped(versions)}\n\n{table(header, map(_row, group))}\n" for versions, group in groups.items()]
+    return "\n".join([_INTRODUCTION, *sections])

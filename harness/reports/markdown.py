@@ -1,0 +1,21 @@
+"""Markdown in which names and messages stay text."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+from .run import printable
+
+
+def escaped(text: str) -> str:
+    """On one line, with no markup, link, HTML or mention left active."""
+    line = html.escape(" ".join(printable(text).split()), quote=False)
+    line = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
+    return re.sub(r"@|:(?=//)|(?<=www)\.", lambda found: f"<span>{found[0]}</span>", line)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells must be escaped already."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
