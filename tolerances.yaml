@@ -49,6 +49,11 @@ overrides:
     dtype: bfloat16
     stol: 7.8e-3
     reason: The same steps, each rounded to bfloat16.
+  - op: softplus
+    backend: [tensorflow, xla]
+    dtype: bfloat16
+    stol: 1.6e-2
+    reason: TensorFlow returns x itself from -log(eps) - 2 on, which is 2.85 in bfloat16.
   - op: softmax
     backend: litert
     dtype: float16
@@ -72,7 +77,17 @@ overrides:
     steps: 16
     reason: LiteRT's 16-bit kernels interpolate in a table of 513 entries, and softmax's grid is fixed to [0, 1].
 
-  # These hold only with an option that asks for less precision. They follow from the formats, not from measurements.
+  # These follow from the formats and the vendors' source; none has been measured on a GPU.
+  - op: gelu
+    backend: tensorrt-llm
+    dtype: float16
+    stol: 9.8e-4
+    reason: Its functional gelu is the tanh formula, step by step in the input's type.
+  - op: gelu
+    backend: tensorrt-llm
+    dtype: bfloat16
+    stol: 7.8e-3
+    reason: The same steps, in bfloat16.
   - op: &products [attention*, conv*, gemm, gru, lstm, matmul, matmul_bias_activation]
     backend: "*:tf32=on"
     dtype: float32

@@ -22,6 +22,8 @@ def in_torch(torch: Library, x: Value, approximate: str) -> Value:
 
 @gelu.onnx
 def in_onnx(op: Library, x: Value, approximate: str) -> Value:
+    if op.opset < 20 and approximate == "none":  # before the op existed, exporters wrote this, and TIDL looks for it
+        return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, 2**0.5)), 1.0)), 0.5)
     return op.Gelu(x, approximate=approximate)
 
 
@@ -43,15 +45,22 @@ def in_tensorrt_llm(functional: Library, x: Value, approximate: str) -> Value:
 
 @gelu.tensorrt_llm_torch(approximate="tanh")  # it comes only with a gate
 def in_tensorrt_llm_torch(torch: Library, x: Value, approximate: str) -> Value:
-    return torch.ops.trtllm.flashinfer_gelu_tanh_and_mul(torch.cat([x, torch.ones_like(x)], -1))
+    row = torch.nn.functional.pad(x.reshape(1, -1), (0, -x.numel() % 8))  # and only on multiples of 16 bytes
+    y = torch.ops.trtllm.flashinfer_gelu_tanh_and_mul(torch.cat([row, torch.ones_like(row)], -1))
+    return y[0, : x.numel()].reshape(x.shape)
 
 
 gelu.quantize("erf-3x347", "tanh-3x347")
 
 
 @gelu.fault
-def the_other_form(torch: Library, x: Value, approximate: str) -> Value:
-    return torch.nn.functional.gelu(x, approximate="none" if approximate == "tanh" else "tanh")
+def the_tanh_form(torch: Library, x: Value, approximate: str) -> Value:
+    return torch.nn.functional.gelu(x, approximate="tanh")
+
+
+@gelu.fault
+def the_erf_form(torch: Library, x: Value, approximate: str) -> Value:
+    return torch.nn.functional.gelu(x)
 
 
 @gelu.fault

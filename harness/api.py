@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ import numpy as np
 from . import dtypes
 from .backends.torch import from_torch, to_torch
 from .catalog.case import attributes_in
-from .catalog.exact import Exact
 from .config import project
 from .config import tolerances as tolerance_files
-from .config.tolerances import Tolerance, Tolerances
+from .config.tolerances import Tolerances
+from .diagnosis import reading
 from .errors import UsageError, unknown
+from .judging import unknown_op
 from .judging.assessment import assess
 from .judging.judge import Judge
 from .judging.outputs import Comparison, Context, Finding, compare_one
@@ -37,8 +37,6 @@ from .verdicts import Symptom, Verdict
 from .worker import modules
 from .worker.backend import Backend, Node
 from .worker.wire import Array, Tensor
-
-_LARGEST_GUESSED_SCALE = 4.0
 
 
 def _array(tensor: Any) -> Array:
@@ -61,16 +59,6 @@ def _tolerances(named: str | Path | None) -> Tolerances:
     return _loaded(tuple((path, path.read_bytes() if path.is_file() else b"") for path in paths))
 
 
-def _guessed_scale(expected: Array) -> Array:
-    """Without the op, the terms behind a value are unknown: take the value itself, or the tensor's typical one.
-
-    The cap keeps large neighbours from excusing an error in a small element.
-    """
-    sizes = np.where(np.isfinite(expected), np.abs(expected), 0.0)
-    typical = np.quantile(sizes, 0.75, method="lower") if sizes.size else 0.0
-    return np.asarray(np.maximum(sizes, min(typical, _LARGEST_GUESSED_SCALE)))
-
-
 def _is_group(value: Any) -> bool:
     """A list of tensors, as opposed to a tensor written as a list of numbers."""
     return isinstance(value, (list, tuple)) and any(
@@ -78,7 +66,9 @@ def _is_group(value: Any) -> bool:
     )
 
 
-def _compare(actual: Any, expected: Any, scale: Any, context: Context, path: str = "") -> list[Comparison]:
+def _compare(
+    actual: Any, expected: Any, scale: Any, context: Context, causes: list[str], path: str = ""
+) -> list[Comparison]:
     label = f"{path}: " if path else ""
     keys: Sequence[Any] = ()
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
@@ -93,19 +83,18 @@ def _compare(actual: Any, expected: Any, scale: Any, context: Context, path: str
         problem = "" if actual is expected else f"a {type(actual).__name__}, expected a {type(expected).__name__}"
     else:
         got, wanted = _array(actual), _array(expected)
-        both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
-        is_wider = both_float and wanted.dtype.itemsize > got.dtype.itemsize
         untyped = not hasattr(expected, "dtype") and got.dtype.kind != "b" and wanted.dtype.kind == "i"
-        dtype = got.dtype.name if is_wider or untyped else wanted.dtype.name
-        value = dtypes.widen(wanted)
-        sizes = _guessed_scale(value) if scale is None else np.abs(dtypes.widen(_array(scale)))
-        fits = sizes.ndim <= value.ndim and all(n in (1, m) for n, m in zip(sizes.shape[::-1], value.shape[::-1]))
-        if not fits or not np.isfinite(sizes).all():
-            raise UsageError(f"scale must be finite, and broadcast to the shape {value.shape}")
-        return [compare_one(got, Exact(value, sizes, dtype=dtype), context, label)]
+        exact = unknown_op.standard(got, wanted, None if scale is None else _array(scale), any_dtype=untyped)
+        comparison = compare_one(got, exact, context, label)
+        causes += reading.read([got], [exact], [comparison], context.tolerance_for).causes
+        return [comparison]
     if problem:
         return [Comparison(label, Finding(Symptom.OUTPUTS, problem))]
-    return [found for key in keys for found in _compare(actual[key], expected[key], scale, context, f"{path}[{key!r}]")]
+    return [
+        found
+        for key in keys
+        for found in _compare(actual[key], expected[key], scale, context, causes, f"{path}[{key!r}]")
+    ]
 
 
 def assert_close(
@@ -126,19 +115,15 @@ def assert_close(
     """
     __tracebackhide__ = True
     given = {"atol": atol, "rtol": rtol, "stol": stol}
-    for name, value in given.items():
-        if value is not None and not (math.isfinite(value) and value >= 0):
-            raise UsageError(f"{name} must be finite and not negative, but is {value}")
-    table = _tolerances(tolerances)
-
-    def tolerance_for(dtype: str) -> Tolerance:
-        if all(value is None for value in given.values()):
-            return table.find(None, None, dtype)
-        return Tolerance(atol or 0.0, rtol or 0.0, stol or 0.0, "the call's arguments")
-
-    found = assess(_compare(actual, expected, scale, Context("", tolerance_for)), tolerance_for, "expected")
+    tolerance_for = unknown_op.rows(_tolerances(tolerances), given, "the call's arguments")
+    causes: list[str] = []
+    found = assess(_compare(actual, expected, scale, Context("", tolerance_for), causes), tolerance_for, "expected")
     if found.symptoms:
-        lines = [*found.lines, *([f"tolerance  {found.tolerance}"] if found.tolerance else [])]
+        lines = [
+            *(f"cause      {cause}" for cause in causes),
+            *found.lines,
+            *([f"tolerance  {found.tolerance}"] if found.tolerance else []),
+        ]
         raise AssertionError(printable("\n  ".join(["the tensors differ by more than rounding", *lines])))
 
 
@@ -242,15 +227,8 @@ def check(
         problem = problem_of(case, variant, name)
         for input_class in classes_of(variant, name):
             sample = Sample(problem, problem.inputs(input_class, seed))
-            results.append(
-                judge(
-                    Trial(
-                        Check(case, variant, input_class, name, target, seed),
-                        sample,
-                        _call(kernel, sample, str(device)),
-                    )
-                )
-            )
+            planned = Check(case, variant, input_class, name, target, seed)
+            results.append(reading.diagnosed(Trial(planned, sample, _call(kernel, sample, str(device))), judge))
     return Report(results, settings.notes())
 
 
@@ -260,4 +238,6 @@ def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed:
     settings = Settings([backend], [dtypes.parse(one) for one in listed], _suite(suite), [seed])
     judge = Judge(settings.tolerances, settings.known_issues)
     with Runner() as runner:
-        return Report([judge(trial) for trial in runner.trials(settings.select([op]))], settings.notes())
+        return Report(
+            [reading.diagnosed(trial, judge) for trial in runner.trials(settings.select([op]))], settings.notes()
+        )

@@ -114,9 +114,12 @@ def test_tensorrt_llms_builders_mean_what_the_references_do(cli):
 
 def test_tensorrt_llm_without_its_builder_has_its_torch_ops(cli):
     assert "route=torch" in cli("run", "swiglu", "-b", "tensorrt-llm-1.3-double", *DOUBLES).out
-    ran = cli("run", "swiglu", "rms_norm", "-b", "tensorrt-llm-1.3-double:route=torch", "-d", "float16", *DOUBLES)
+    ran = cli(
+        "run", "swiglu", "gelu", "rms_norm", "-b", "tensorrt-llm-1.3-double:route=torch", "-d", "float16", *DOUBLES
+    )
     assert {(check["op"], check["verdict"]) for check in ran.checks.values()} == {
         ("swiglu", "pass"),
+        ("gelu", "pass"),
         ("rms_norm", "unsupported"),
     }
 
@@ -164,6 +167,15 @@ def test_the_inspector_and_the_log_give_each_layers_device_and_precision(key):
         ("gpu", "float32", True, "Unsupported on DLA"),
         ("gpu", "tf32", True, "precision constraint ignored, using a higher precision type"),
     ]
+
+
+def test_reformatting_for_the_dla_is_no_fallback():
+    layers = [
+        {"Name": "in", "LayerType": "Reformat"},
+        {"Name": "{relu}", "LayerType": "DLA", "Inputs": [{"Datatype": "Int8"}]},
+    ]
+    (node,) = _tensorrt_layers.nodes(json.dumps({"Layers": layers}), [], on_dla=True, fell_back=True)
+    assert (node.device, node.precision, node.fallback) == ("dla", "int8", False)
 
 
 def test_make_gpu_needs_no_installed_opdiff_and_fails_without_a_gpu(tmp_path, monkeypatch):

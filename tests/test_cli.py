@@ -91,6 +91,7 @@ def test_the_next_command_repeats_the_failure(cli, double_case):
     double_case("double.onnx(lambda op, x: op.Mul(x, x))")
     first = cli("run", "double", "-b", "onnxruntime:optimizer=off", "--seed", 7)
     command = next(line for line in first.out.splitlines() if "next " in line).split()[2:]
+    assert command[0] == "explain"
     ((check_id, again),) = cli(*command).checks.items()
     assert again["message"] == first.checks[check_id]["message"] != ""
 

@@ -57,7 +57,7 @@ def test_another_environment_runs_the_checks_with_its_own_version(cli, project, 
     assert {check["versions"]["onnxruntime"] for check in ran.checks.values()} == {"1.23.2"}
     assert ran.checks["add/3x347.normal/float32/old:optimizer=off"]["verdict"] == "pass"
     assert "override" in ran.checks["attention/causal.peaked/float16/old:optimizer=off"]["tolerance"]["source"]
-    older = cli("run", "relu/3x347.normal", "gelu/erf-3x347.normal", "-b", "old:opset=18", "-d", "float32")
+    older = cli("run", "relu/3x347.normal", "gelu/tanh-3x347.normal", "-b", "old:opset=18", "-d", "float32")
     assert [check["verdict"] for check in older.checks.values()] == ["pass", "unsupported"]
 
 

@@ -20,7 +20,8 @@ def _precision(layer: dict[str, Any]) -> str:
     if "tf32" in layer.get("TacticName", "").lower():
         return "tf32"
     text = " ".join(str(t.get("Format/Datatype", t.get("Datatype", ""))) for t in layer.get("Inputs", []))
-    return narrowest_float([name for name, words in _WORDS.items() if re.search(words, text)])
+    quantized = next((name for name, word in (("int8", "Int8"), ("float8", "FP8")) if word in text), "")
+    return quantized or narrowest_float([name for name, words in _WORDS.items() if re.search(words, text)])
 
 
 def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: bool = False) -> list[Node]:
@@ -42,6 +43,6 @@ def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: b
             found[index] = replace(found[index], note=note)
         elif note:
             found.append(Node(said.name, "", "gpu", fallback=said.fallback and fell_back, note=note))
-    if fell_back and not any(node.fallback for node in found):
-        found.append(Node("the engine", "", "gpu", fallback=True, note="it builds only with GPU_FALLBACK"))
+    if fell_back and not any(node.fallback or node.device == "dla" for node in found):
+        found.append(Node("the engine", "", "gpu", fallback=True, note="it has no layer on the DLA"))
     return found

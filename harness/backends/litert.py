@@ -17,12 +17,13 @@ from ..worker.backend import (
     Node,
     Option,
     Program,
+    Reproduction,
     Unavailable,
     narrowest_float,
     unsupported_if,
 )
 from ..worker.wire import Tensor
-from . import tensorflow
+from . import _scripts, tensorflow
 
 _RESOLVERS = {
     "xnnpack": "AUTO",
@@ -170,3 +171,6 @@ class LiteRt(Backend):
         return Interpreter(
             interpreter, Path(path).name or "xnnpack", bool(path) or options["kernels"] == "xnnpack-only"
         )
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        return Reproduction({"model.tflite": model.data}, _scripts.LITERT)

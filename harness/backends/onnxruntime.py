@@ -23,11 +23,13 @@ from ..worker.backend import (
     Node,
     Option,
     Program,
+    Reproduction,
     narrowest_float,
     scratch,
     unsupported_if,
 )
 from ..worker.wire import Tensor
+from . import _scripts
 
 _NO_KERNEL = (
     r": NOT_IMPLEMENTED :|Unsupported model IR version|is under development and support for this is limited"
@@ -85,6 +87,8 @@ class Session(Program):
                 precision = (
                     "" if op in _MOVES else integers if op.startswith(_QUANTIZED_OPS) else narrowest_float(types)
                 )
+                if provider == "TensorrtExecutionProvider":  # one opaque node, whose inputs say nothing of its inside
+                    precision = ""
                 # Arithmetic on shapes stays on the CPU by design.
                 on_shapes = (
                     op.startswith("Memcpy") or op == "Shape" or (set(types) <= {"int64"} and not self.in_integers)
@@ -143,3 +147,7 @@ class OnnxRuntime(Backend):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return Session(self.ort, model, options["optimizer"] == "on", self.providers(model, options))
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        files = {"model.onnx": model.data, "providers.json": json.dumps(self.providers(model, options)).encode()}
+        return Reproduction(files, _scripts.ONNXRUNTIME)

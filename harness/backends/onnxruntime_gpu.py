@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
 
 from ..worker.backend import ONNX_OPTIONS, SWITCH, Evidence, Model, Option, Unavailable
 from . import _cuda
@@ -51,3 +53,8 @@ class OnnxRuntimeTensorRt(OnnxRuntimeCuda):
         switches = {"trt_fp16_enable": "float16", "trt_bf16_enable": "bfloat16", "trt_int8_enable": "qint8"}
         settings = {name: "True" for name, dtype in switches.items() if dtype == model.dtype}
         return [(_TENSORRT, settings), *super().providers(model, options)]
+
+    def __init__(self) -> None:
+        with suppress(ImportError):
+            import_module("tensorrt")  # loads libnvinfer from its wheel, where the provider would not look
+        super().__init__()

@@ -17,10 +17,12 @@ from ..worker.backend import (
     Model,
     Node,
     Program,
+    Reproduction,
     Unsupported,
     unsupported_if,
 )
 from ..worker.wire import Tensor
+from . import _scripts
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _BITS = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
@@ -34,7 +36,8 @@ _NO_KERNEL = (
 
 
 class Request(Program):
-    def __init__(self, ov: Any, compiled: Any, names: list[str]) -> None:
+    def __init__(self, ov: Any, compiled: Any, names: list[str], quantized: bool) -> None:
+        self.precisions = _FLOATS | ({"i8": "int8", "u8": "int8"} if quantized else {})  # elsewhere u8 is a mask
         self.ov = ov
         self.compiled = compiled
         self.names = names
@@ -59,7 +62,7 @@ class Request(Program):
             info = op.get_rt_info()
             kind = info["layerType"].astype(str)
             if kind not in _MOVES:
-                precision = {**_FLOATS, "i8": "int8", "u8": "int8"}.get(info["runtimePrecision"].astype(str), "")
+                precision = self.precisions.get(info["runtimePrecision"].astype(str), "")
                 if kind in _VECTORIZED and precision in ("float16", "bfloat16"):
                     precision = _FLOATS[self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()]
                 nodes.append(Node(op.get_friendly_name(), kind, device, precision))
@@ -100,4 +103,7 @@ class OpenVino(Backend):
             compiled = self.core.compile_model(
                 self.core.read_model(model.data), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
             )
-        return Request(self.ov, compiled, [spec.name for spec in model.inputs])
+        return Request(self.ov, compiled, [spec.name for spec in model.inputs], model.dtype in QUANTIZED)
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        return Reproduction({"model.onnx": model.data}, _scripts.OPENVINO)

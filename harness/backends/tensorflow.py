@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from ..worker.backend import Backend, Evidence, Model, Node, Program, narrowest_float, unsupported_if
+from ..worker.backend import Backend, Evidence, Model, Node, Program, Reproduction, narrowest_float, unsupported_if
 from ..worker.wire import Tensor
+from . import _scripts
 
 ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2"}
 _MOVES = {"Cast", "Const", "ExpandDims", "Identity", "NoOp", "Placeholder", "Reshape", "Shape", "Squeeze", "Transpose"}
@@ -55,7 +57,12 @@ class Function(Program):
         no_gpu_kernel = r"|Could not satisfy (explicit )?device specification"
         with unsupported_if(no_kernel(self.model.dtype) + no_gpu_kernel), self.tf.device(f"/{self.device.upper()}:0"):
             outputs = self.call(*map(self.to_tf, inputs))
-        places = {self.tf.DeviceSpec.from_string(output.device).device_type.lower() for output in outputs}
+        # backing_device: the GPU's int32 kernels keep their tensors, and do their work, on the host.
+        places = {
+            self.tf.DeviceSpec.from_string(output.backing_device).device_type.lower()
+            for output in outputs
+            if output.dtype.name != "int32" or self.model.dtype == "int32"
+        }
         self.ran_on = min(places - {self.device}, default=self.device)
         return [Tensor.of(output.numpy()) for output in outputs]
 
@@ -89,3 +96,17 @@ class TensorFlow(Backend):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return self.program(self.tf, model)
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        # Bound while it is traced, so that the weights are constants of the graph.
+        function = Function(self.tf, model)
+        function.call = lambda *inputs: model.bind(self.tf, function.to_tf)(*inputs)
+        traced = function.traced().get_concrete_function()
+        ends = {
+            "inputs": [tensor.name for tensor in traced.inputs],
+            "outputs": [tensor.name for tensor in traced.outputs],
+            "jit_compile": self.program is not Function,
+            "device": f"/{self.device.upper()}:0",
+        }
+        files = {"model.pbtxt": str(traced.graph.as_graph_def()).encode(), "graph.json": json.dumps(ends).encode()}
+        return Reproduction(files, _scripts.TENSORFLOW)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import json
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ..worker.backend import (
@@ -15,13 +19,16 @@ from ..worker.backend import (
     Node,
     Option,
     Program,
+    Reproduction,
     Unavailable,
     Unsupported,
 )
 from ..worker.wire import Tensor
-from . import _cuda, _tensorrt_build, _tensorrt_layers
+from . import _cuda, _scripts, _tensorrt_build, _tensorrt_layers
 from .torch import from_torch, to_torch
 
+Built = tuple[Any, list[str]]
+"""A serialized engine, and its outputs' names in the model's order."""
 _SHARED = {
     **ONNX_OPTIONS,
     "route": Option("onnx", ("onnx", "native"), "the ONNX parser, or the case's builder for the layer API"),
@@ -79,6 +86,10 @@ class TensorRt(Backend):
         self.builder = _tensorrt_build.EngineBuilder(_tensorrt_build.load())
         self.trt = self.builder.trt
         self.gpu = _cuda.first_gpu()
+        # Polygraphy looks for libcudart on this path, and does not know where the CUDA 13 wheels keep it.
+        wheels = [str(folder) for entry in sys.path if (folder := Path(entry, "nvidia/cu13/lib")).is_dir()]
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *wheels]))
+        import_module("polygraphy.cuda").wrapper()
 
     @classmethod
     def format_for(cls, options: Mapping[str, str]) -> str:
@@ -94,10 +105,13 @@ class TensorRt(Backend):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         self.gpu.require(model.dtype)
-        return self.load(model, *self.serialize(model, options))
+        built, placement = self.placed(model, options)
+        return self.load(model, built[0], built[1], **placement)
 
-    def serialize(self, model: Model, options: Mapping[str, str], **settings: Any) -> tuple[Any, list[str]]:
-        """The engine, and its outputs' names in the model's order."""
+    def placed(self, model: Model, options: Mapping[str, str]) -> tuple[Built, dict[str, bool]]:
+        return self.serialize(model, options), {}
+
+    def serialize(self, model: Model, options: Mapping[str, str], **settings: Any) -> Built:
         network = self.builder.network(model, options["typing"] == "strong")
         outputs = [network[1].get_output(index).name for index in range(network[1].num_outputs)]
         return self.builder.serialize(network, model.dtype, options, **settings), outputs
@@ -109,6 +123,15 @@ class TensorRt(Backend):
             engine = loaders.EngineFromBytes(serialized)()
         inspected = engine.create_engine_inspector().get_engine_information(self.trt.LayerInformationFormat.JSON)
         return Engine(loaders.TrtRunner(engine), model, outputs, _tensorrt_layers.nodes(inspected, log, **placement))
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        files = {"model.onnx": model.data} if model.data else {}
+        try:
+            (serialized, outputs), _ = self.placed(model, options)
+        except RuntimeError:
+            return Reproduction(files, why_not="the engine does not build; see build.log")
+        files |= {"model.engine": bytes(serialized), "outputs.json": json.dumps(outputs).encode()}
+        return Reproduction(files, _scripts.TENSORRT)
 
 
 class TensorRtDla(TensorRt):
@@ -125,13 +148,15 @@ class TensorRtDla(TensorRt):
         if not getattr(builder, "num_DLA_cores", 0):  # the DLA's API is there on every machine
             raise Unavailable(f"TensorRT {self.trt.__version__} finds no DLA core")
 
-    def build(self, model: Model, options: Mapping[str, str]) -> Program:
+    def placed(self, model: Model, options: Mapping[str, str]) -> tuple[Built, dict[str, bool]]:
         if model.dtype not in ("float16", "qint8"):
             raise Unsupported("the DLA computes in float16 and int8 only")
         if options["typing"] == "auto":
             options = {**options, "typing": "weak" if self.builder.has_weak_typing else "strong"}
-        try:  # with no fallback allowed, an engine that builds is the proof of its placement
+        # With no fallback allowed, an engine that builds is the proof of its placement. But linear inputs and outputs
+        # may need the GPU to reformat them, and then the inspector says where each layer went.
+        try:
             built, fell_back = self.serialize(model, options, use_dla=True), False
         except (RuntimeError, Unsupported):
             built, fell_back = self.serialize(model, options, use_dla=True, allow_gpu_fallback=True), True
-        return self.load(model, *built, on_dla=True, fell_back=fell_back)
+        return built, {"on_dla": True, "fell_back": fell_back}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from ..worker.backend import Evidence, Model, Node, Option, Program, Spec, Unsupported, unsupported_if
+from ..worker.backend import Evidence, Model, Node, Option, Program, Reproduction, Spec, Unsupported, unsupported_if
 from ..worker.wire import Tensor
 from . import _tensorrt_layers
 from .torch import Eager, from_torch, to_torch
@@ -101,6 +101,9 @@ class TensorRtLlm(TorchCuda):
     @classmethod
     def format_for(cls, options: Mapping[str, str]) -> str:
         return "tensorrt_llm" if options["route"] == "functional" else "tensorrt_llm_torch"
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        return Reproduction(why_not="a TensorRT-LLM graph is Python code: attach the case's builder")
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         self.gpu.require(model.dtype)

@@ -22,11 +22,12 @@ from ..worker.backend import (
     Node,
     Option,
     Program,
+    Reproduction,
     Unavailable,
     scratch,
 )
 from ..worker.wire import Tensor
-from . import onnxruntime
+from . import _scripts, onnxruntime
 
 _BITS = {"qint8": "8", "qint16": "16", "float32": "32"}
 _NAME_LISTS = ("output_feature_16bit_names_list", "params_16bit_names_list")
@@ -44,9 +45,11 @@ def _session(ort: Any, model: Path, provider: str, settings: Mapping[str, Any]) 
     plain = ort.SessionOptions()
     plain.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     providers = [provider, "CPUExecutionProvider"]
-    return ort.InferenceSession(
+    session = ort.InferenceSession(
         str(model), sess_options=plain, providers=providers, provider_options=[dict(settings), {}]
     )
+    session.disable_fallback()  # or a failed run is repeated on the CPU, in float32
+    return session
 
 
 def _names(options: Mapping[str, str], key: str) -> list[str]:
@@ -97,6 +100,8 @@ class TidlCompiler(Converter):
             session = _session(
                 self.ort, folder / "model.onnx", _COMPILER, {**settings, "artifacts_folder": str(folder / "artifacts")}
             )
+            if _COMPILER not in session.get_providers():
+                raise Unavailable(f"{_COMPILER} did not load; is TIDL_TOOLS_PATH in LD_LIBRARY_PATH?")
             for frame in model.calibration:  # the last frame writes the artifacts
                 session.run(None, {spec.name: tensor.array for spec, tensor in zip(model.inputs, frame)})
             del session
@@ -158,7 +163,7 @@ class Tidl(Backend):
         "opset": replace(ONNX_OPTIONS["opset"], default="19"),
         "tensor_bits": Option("auto", ("auto", "8", "16", "32"), "runs only qint8, qint16 or (on a PC) float32"),
         "accuracy_level": Option("1", ("0", "1"), "1 adds bias calibration"),
-        "calibration_iterations": Option("5"),
+        "calibration_iterations": Option("10"),
         "deny_list": Option("", help="op types to keep off TIDL, joined by +"),
         **{key: Option("", help="layers' output names, joined by +") for key in _NAME_LISTS},
     }
@@ -194,3 +199,6 @@ class Tidl(Backend):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return Offloaded(self.ort, model)
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        return Reproduction({"compiled.zip": model.data}, _scripts.TIDL)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ..worker import wire
-from ..worker.backend import Backend, Evidence, Model, Node, Program, narrowest_float, unsupported_if
+from ..worker.backend import Backend, Evidence, Model, Node, Program, Reproduction, narrowest_float, unsupported_if
 from ..worker.wire import Tensor
+from . import _scripts
 
 # Ops that only move data: their dtype says nothing about the precision of the arithmetic.
 _MOVES = {"_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
@@ -97,3 +102,31 @@ class Torch(Backend):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return self.eager(model)
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        """The builder as the ATen calls that it makes, with its weights as further arguments."""
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        weights = [operand for operand in model.operands if isinstance(operand, Tensor)]
+        count = len(model.inputs)
+
+        def flat(*tensors: Any) -> tuple[Any, ...]:
+            given = iter(tensors[count:])
+            return model.bind(self.torch, lambda _: next(given))(*tensors[:count])
+
+        zeros = [
+            self.torch.zeros(s.shape, dtype=getattr(self.torch, s.dtype), device=self.device) for s in model.inputs
+        ]
+        samples = [*zeros, *(to_torch(weight, self.device) for weight in weights)]
+        graph = make_fx(flat, tracing_mode="fake")(*samples).graph
+        if any(node.op == "get_attr" for node in graph.nodes):
+            return Reproduction(why_not="the builder makes tensors from Python data")
+        graph.set_codegen(self.torch.fx.graph.CodeGen())
+        source = re.sub(r";  .* = None", "", graph.python_code("self").src).strip().replace("forward(self, ", "model(")
+        saved = io.BytesIO()
+        np.savez(saved, *(weight.array for weight in weights))
+        call = "torch.compile(model, fullgraph=True, dynamic=False)" if self.slow else "model"
+        code = _scripts.TORCH.format(
+            model=source, weight_dtypes=[w.dtype for w in weights], device=self.device, call=call
+        )
+        return Reproduction({"weights.npz": saved.getvalue()}, code)

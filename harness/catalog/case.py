@@ -45,26 +45,26 @@ class Variant:
         self.quick = True
         self.lacking: tuple[str, ...] = ()
 
-    def _with(self, **changes: Any) -> Variant:
+    def changed(self, **changes: Any) -> Variant:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
 
     def full(self) -> Variant:
         """Leave this variant out of the quick suite."""
-        return self._with(quick=False)
+        return self.changed(quick=False)
 
     def on(self, *classes: InputClass) -> Variant:
         """Run it on these input classes instead of the case's."""
-        return self._with(classes=classes)
+        return self.changed(classes=classes)
 
     def without(self, *formats: str) -> Variant:
         """Leave it out of formats that cannot express it."""
-        return self._with(lacking=formats)
+        return self.changed(lacking=formats)
 
     def only(self, *dtypes: str) -> Variant:
         """Build it in these dtypes instead of the case's."""
-        return self._with(dtypes=tuple(map(dtype_names.parse, dtypes)))
+        return self.changed(dtypes=tuple(map(dtype_names.parse, dtypes)))
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Case:
         self.name = _checked_name("case", name)
         self.reference = reference
         self.variants = [
-            variant._with(
+            variant.changed(
                 classes=variant.classes or tuple(classes),
                 dtypes=variant.dtypes or tuple(map(dtype_names.parse, dtypes)),
             )
@@ -177,7 +177,7 @@ class Case:
         """Also check these variants, or the first, as quantized graphs."""
         for variant in [self.variant(name) for name in names] or self.variants[:1]:
             quantized = variant.on(*inputs.CALIBRATED, inputs.extremes).only(*dtype_names.QUANTIZED).full()
-            self.variants.append(quantized._with(name=f"{variant.name}-quantized"))
+            self.variants.append(quantized.changed(name=f"{variant.name}-quantized"))
 
     def fault(self, function: F) -> F:
         """Register a mistake that people make in this op, as a torch builder. It gets float64 tensors."""
@@ -197,7 +197,7 @@ def _multiplied(variants: list[Variant], grid: Mapping[str, Sequence[Any] | Mapp
         for values in grid.values()
     ]
     return [
-        variant._with(
+        variant.changed(
             name="-".join([*(label for label, _ in choice), variant.name]),
             attributes={**variant.attributes, **{key: value for key, (_, value) in zip(grid, choice)}},
         )

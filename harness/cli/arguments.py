@@ -72,9 +72,16 @@ def _limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--memory-limit", type=_positive, metavar="GB", help="how far a check may grow its worker")
 
 
+def _inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--against", metavar="BACKEND", help="compare with this backend instead of the reference")
+    parser.add_argument("--bit-exact", action="store_true", help="with --against: every bit must be equal")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="draw other inputs (default: 0)")
+
+
 def _reports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every result as JSON")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="write JUnit XML")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write one page that works offline")
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -90,12 +97,41 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
     run = command("run", "run op cases on backends and judge them against a float64 reference")
     _selection(run)
-    run.add_argument("--against", metavar="BACKEND", help="compare with this backend instead of the reference")
-    run.add_argument("--bit-exact", action="store_true", help="with --against: every bit must be equal")
     _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
-    run.add_argument("--seed", type=int, default=0, metavar="N", help="draw other inputs (default: 0)")
-    for group in (_judging, _limits, _reports):
+    for group in (_inputs, _judging, _limits, _reports):
         group(run)
+
+    explain = command("explain", "run one check again, find the cause of its failure, and shrink it")
+    explain.add_argument("check", metavar="CHECK_ID")
+    explain.add_argument("--repro", type=Path, metavar="DIR", help="write a folder for the runtime's vendor")
+    explain.add_argument("--pdb", action="store_true", help="first step through the builder, in this process")
+    explain.add_argument("--no-shrink", action="store_true", help="keep the input as it is")
+    explain.add_argument("--shrink-time", type=_positive, default=60.0, metavar="S", help="at most this long (60)")
+    explain.add_argument("--no-fault-hint", action="store_true", help="do not match the case's seeded faults")
+    for group in (_inputs, _project, _judging, _limits, _reports):
+        group(explain)
+
+    compare = command("compare", "judge saved tensors: .npy, .npz, .safetensors, .pb, .pt, Polygraphy's .json, or raw")
+    compare.add_argument("actual", metavar="ACTUAL")
+    compare.add_argument("expected", metavar="EXPECTED")
+    compare.add_argument("--input", metavar="FILE", help="the op's input, for a better diagnosis")
+    compare.add_argument("-d", "--dtype", dest="raw_dtype", metavar="DTYPE", help="of a raw dump")
+    compare.add_argument("--shape", help="of a raw dump, as 1x3x224x224 (default: the other tensor's)")
+    compare.add_argument("--precision", metavar="DTYPE", help="use this dtype's tolerance, whatever is stored")
+    for term in ("atol", "rtol", "stol"):
+        compare.add_argument(f"--{term}", type=float, help="any of the three replaces the whole tolerance")
+    _many(compare, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
+    _reports(compare)
+
+    diff = command("diff", "show what changed between two saved runs; exit 1 on a regression")
+    diff.add_argument("old", type=Path, metavar="OLD.json")
+    diff.add_argument("new", type=Path, metavar="NEW.json")
+    diff.add_argument("--markdown", type=Path, metavar="FILE", help="write a summary for a CI job")
+    diff.add_argument("--json", type=Path, metavar="FILE", help="write every change as JSON")
+
+    report = command("report", "show a saved run as it was judged, or write it as HTML or JUnit XML")
+    report.add_argument("run", type=Path, metavar="RUN.json")
+    _reports(report)
 
     judge = command("judge", "judge a saved run again under today's tolerances and known issues; needs no backend")
     judge.add_argument("run", type=Path, metavar="RUN.json")

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..errors import UsageError
 from ..judging.judge import Judge
 from ..planning.settings import Settings
-from ..reports import json_file, junit, terminal
+from ..reports import html_page, json_file, junit, terminal
 from ..reports.files import check_writable
 from ..reports.run import Run
 from ..running.process import Limits
 
-_WRITERS = {"json": json_file.write, "junit": junit.write}
+_WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
 
 
 def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
@@ -39,6 +40,13 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
     )
 
 
+def judge_from(arguments: Namespace, settings: Settings) -> Judge:
+    if arguments.bit_exact and not arguments.against:
+        raise UsageError("--bit-exact compares two backends, so it needs --against")
+    required, saving = [target.name for target in settings.required], bool(arguments.json or arguments.html)
+    return Judge(settings.tolerances, settings.known_issues, required, saving, arguments.bit_exact)
+
+
 def judge_for_saved(arguments: Namespace, runs: Sequence[Run]) -> tuple[Settings, Judge]:
     """This project's files, applied to the versions and the hardware on which the runs were made."""
     settings = settings_from(arguments)
@@ -55,7 +63,7 @@ def limits_from(arguments: Namespace) -> Limits:
 
 
 def check_reports(arguments: Namespace) -> None:
-    for name in _WRITERS:
+    for name in (*_WRITERS, "markdown"):
         if path := getattr(arguments, name, None):
             check_writable(path)
 
@@ -75,13 +83,17 @@ def uninterrupted() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+def write_reports(run: Run, arguments: Namespace) -> None:
+    with uninterrupted():
+        for name, write in _WRITERS.items():
+            if path := getattr(arguments, name, None):
+                write(run, path)
+
+
 def finish(run: Run, arguments: Namespace) -> int:
     """Writes the files first, so that no closed pipe can lose them."""
     try:
-        with uninterrupted():
-            for name, write in _WRITERS.items():
-                if path := getattr(arguments, name, None):
-                    write(run, path)
+        write_reports(run, arguments)
     finally:
         terminal.show(run, terminal.console())
     return run.exit_status

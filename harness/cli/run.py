@@ -6,16 +6,13 @@ from argparse import Namespace
 from contextlib import suppress
 from importlib import import_module
 
-from ..errors import UsageError
-from ..judging.judge import Judge
+from ..diagnosis.reading import diagnosed
 from ..reports.run import Run
 from ..running.runner import Runner
 from . import common
 
 
 def main(arguments: Namespace) -> int:
-    if arguments.bit_exact and not arguments.against:
-        raise UsageError("--bit-exact compares two backends, so it needs --against")
     settings = common.settings_from(arguments)
     checks = settings.select(arguments.ops)
     common.check_reports(arguments)
@@ -23,8 +20,7 @@ def main(arguments: Namespace) -> int:
     with Runner(common.limits_from(arguments), settings.plan.against) as runner:
         for target in {check.target.name: check.target for check in checks}.values():
             runner.probe(target)  # the runtimes load while this process loads its own libraries
-        required = [target.name for target in settings.required]
-        judge = Judge(settings.tolerances, settings.known_issues, required, bool(arguments.json), arguments.bit_exact)
+        judge = common.judge_from(arguments, settings)
         run.notes += [*settings.notes(), *settings.unmatched(arguments.ops, checks)]
         try:
             run.missing += runner.missing(settings.required)
@@ -32,7 +28,7 @@ def main(arguments: Namespace) -> int:
                 import_module("onnx"), import_module("torch")
             with common.progress(len(checks)) as advance:
                 for trial in runner.trials(checks):
-                    run.checks.append(judge(trial))
+                    run.checks.append(diagnosed(trial, judge))
                     advance(trial.check.case.name)
             run.notes += judge.stale(run.checks)
         except KeyboardInterrupt:
@@ -41,5 +37,5 @@ def main(arguments: Namespace) -> int:
             with suppress(KeyboardInterrupt):  # a second one gives up on those that are not judged yet
                 for trial in runner.stop():
                     if trial.check.id not in last:
-                        run.checks.append(judge(trial))
+                        run.checks.append(diagnosed(trial, judge))
     return common.finish(run, arguments)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .. import dtypes
 from ..config.tolerances import Tolerance
-from ..verdicts import Symptom
+from ..verdicts import Symptom, Verdict
 from ..worker.wire import Array
 from .elements import Errors
 from .outputs import Comparison, ToleranceFor
+from .result import Result
 
 _HARD = {
     Symptom.NAN: "are NaN and should not be",
@@ -45,6 +46,20 @@ class Assessment:
         if symptom not in self.symptoms:
             self.symptoms.append(symptom)
         self.lines.append(line)
+
+    def applied_to(self, result: Result) -> Result:
+        return replace(
+            result,
+            verdict=Verdict.MISMATCH if self.symptoms else Verdict.PASS,
+            message="\n".join(self.lines),
+            symptoms=tuple(self.symptoms),
+            tolerance=self.tolerance,
+            used=self.used,
+            max_error=self.max_error,
+            max_ulps=self.max_ulps,
+            mismatched=self.mismatched,
+            elements=self.elements,
+        )
 
 
 def assess(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor, exact_word: str = "exact") -> Assessment:

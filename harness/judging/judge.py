@@ -124,18 +124,13 @@ class Judge:
         fallbacks = _fallbacks(outcome, "") + (
             _fallbacks(trial.baseline[1], f"{result.against}: ") if trial.baseline else []
         )
+        result = found.applied_to(result)
         return replace(
             result,
-            verdict=Verdict.FALLBACK if fallbacks else Verdict.MISMATCH if found.symptoms else Verdict.PASS,
+            verdict=Verdict.FALLBACK if fallbacks else result.verdict,
             message="\n".join([*fallbacks, *found.lines, *(_broken_invariants(trial) if found.symptoms else [])]),
             saturated=saturated,
-            symptoms=tuple(found.symptoms),
             tolerance=found.tolerance or context.tolerance_for(check.dtype),
-            used=found.used,
-            max_error=found.max_error,
-            max_ulps=found.max_ulps,
-            mismatched=found.mismatched,
-            elements=found.elements,
             evidence=Evidence(tuple(found.firm), _witnesses(comparisons)) if self.keep_evidence else None,
         )
 

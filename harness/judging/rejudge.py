@@ -40,5 +40,7 @@ def _under_new_tolerances(result: Result, judge: Judge) -> Result:
         message="\n".join(line for _, line in found),
         tolerance=tolerance,
         used=used,
+        causes=(),
+        picture=None,
         mismatched=None if found else 0,
     )

@@ -13,6 +13,18 @@ from .evidence import Evidence
 
 
 @dataclass(frozen=True, slots=True)
+class Picture:
+    """Enough of a wrong output to draw it."""
+
+    across: str
+    points: tuple[tuple[float | None, float | None, float, bool], ...]
+    """A sample of (input or exact value, error, allowance, is wrong). None stands for what is not finite."""
+    shape: tuple[int, ...]
+    rows: tuple[str, ...]
+    """A coarse map: each digit is a block's share of wrong elements, from 0 to 9."""
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     id: str
     op: str
@@ -48,6 +60,8 @@ class Result:
     required: bool = False
     seconds: float = 0.0
     evidence: Evidence | None = None
+    causes: tuple[str, ...] = ()
+    picture: Picture | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from ..catalog.discovery import source_of
+from ..diagnosis.reading import diagnosed
 from ..errors import UsageError
 from ..judging.judge import Judge
 from ..planning.plan import Check
@@ -103,7 +104,7 @@ class CheckItem(pytest.Item):
         engine = self.engine
         for reason in engine.runner.missing(engine.settings.required):
             pytest.fail(printable(reason), pytrace=False)
-        result = engine.judge(engine.runner.trial(self.check))
+        result = diagnosed(engine.runner.trial(self.check), engine.judge)
         self.covered = engine.judge.covering(result)
         self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
         self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]

@@ -19,7 +19,7 @@ def headline(result: Result) -> str:
 
 
 def next_command(result: Result, rerun: Sequence[str] = ()) -> str:
-    words = ["opdiff", "run", result.id, *rerun]
+    words = ["opdiff", "explain", result.id, *rerun]
     words += ["--seed", str(result.seed)] if result.seed else []
     words += ["--against", result.against] if result.against else []
     words += ["--bit-exact"] if result.bit_exact else []
@@ -40,7 +40,8 @@ def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[tu
         *facts,
         ("next", "" if rerun is None else next_command(result, rerun)),
     ]
-    return [printable(line) for line in (*lines, *(f"{label:<10} {text}" for label, text in labelled if text))]
+    causes = [f"{'' if index else 'cause':<10} {cause}" for index, cause in enumerate(result.causes[:4])]
+    return [printable(line) for line in (*causes, *lines, *(f"{label:<10} {text}" for label, text in labelled if text))]
 
 
 def describe(result: Result, rerun: Sequence[str] | None = ()) -> str:

@@ -37,8 +37,8 @@ class Run:
     missing: list[str] = field(default_factory=list)
     """Why each required backend that cannot run cannot."""
     interrupted: bool = False
-    rerun: Sequence[str] = ()
-    """The options that a command needs to repeat one of these checks."""
+    rerun: Sequence[str] | None = ()
+    """The options that a command needs to repeat one of these checks; None if no command can."""
 
     @property
     def failures(self) -> list[Result]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import select
 import shutil
 import signal
@@ -29,6 +30,8 @@ _POLL_MS = 20
 _LOG_BYTES = 1 << 16
 _START_SECONDS = 300.0
 _START_MEMORY = 8 * GB
+# After one of these, every later call in the process fails too.
+_STICKY = re.compile(r"CUDA error|CUDA_ERROR|illegal memory|misaligned address|device-side assert")
 _QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE"}  # idle workers must not spin on the cores that others need
 
 
@@ -88,6 +91,10 @@ class Worker:
         """The end of what it printed since the last build began."""
         return self._log.decode(errors="replace")
 
+    def settled_log(self) -> str:
+        self._drainer.join(0.1)  # lets it read what is still in the pipe
+        return self.log
+
     def start(self) -> None:
         request = {"do": "start", "source": modules.source_of(self.runtime), "class": self.runtime.__name__}
         self.versions = self._ask(request, (), _START_SECONDS, greet=True)[0]["versions"]
@@ -127,6 +134,8 @@ class Worker:
             self.kill()
             raise Failure(Verdict.CRASH, f"the worker's reply to the {step} is garbled: {error}") from None
         if "failure" in reply:
+            if _STICKY.search(reply["message"]):
+                self.kill()
             raise Failure(Verdict(reply["failure"]), reply["message"])
         return reply, outputs
 

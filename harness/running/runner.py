@@ -15,7 +15,7 @@ from ..planning.problem import Problem, Tensors
 from ..planning.targets import Target
 from ..verdicts import Verdict
 from ..worker import modules
-from ..worker.backend import Unsupported
+from ..worker.backend import Reproduction, Unsupported
 from ..worker.wire import Header, Tensor
 from .outcome import Failure, Outcome
 from .process import Limits
@@ -194,6 +194,11 @@ class Runner:
 
     def trial(self, check: Check) -> Trial:
         return self._start(check).wait()
+
+    def reproduction(self, check: Check) -> tuple[Reproduction, str]:
+        graph, (session, thread) = _Graph(check), self._lane(check.target)
+        inputs = list(graph.sample(check).inputs.values())
+        return thread.submit(session.reproduction, check.target, graph.blueprint(check.target), inputs).result()
 
     def trials(self, checks: Iterable[Check]) -> Iterator[Trial]:
         """A trial counts as pending until the caller asks for the next one."""

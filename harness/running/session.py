@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from .. import dtypes
 from ..planning.targets import Target
 from ..verdicts import Verdict
-from ..worker.backend import Node, Runtime, Spec
+from ..worker.backend import Node, Reproduction, Runtime, Spec
 from ..worker.wire import Array, Header, Tensor
 from .outcome import Failure, Outcome
 from .process import Limits, Worker
@@ -136,6 +136,24 @@ class Session:
             self._nodes[target.label] = [Node(**node) for node in reply["nodes"]]
         arrays = [dtypes.from_wire(output) for output in outputs]
         return Outcome(arrays, self._nodes[target.label], self.versions, seconds=time.perf_counter() - started)
+
+    def reproduction(
+        self, target: Target, blueprint: Blueprint | Failure, inputs: Sequence[Array]
+    ) -> tuple[Reproduction, str]:
+        """Also what the workers print while they build and run the model once more."""
+        self._blueprint = None
+        self.run(target, blueprint, inputs)
+        log = "".join(slot.worker.settled_log() for slot in reversed(self._slots) if slot.worker)
+        if isinstance(blueprint, Failure):
+            return Reproduction(why_not=blueprint.message), log
+        try:
+            loadable, worker = self._convert(target, blueprint), self._main.ready()
+            worker.begin_build(loadable.tensor_bytes)
+            reply, contents = worker.ask(loadable.request("reproduce", target.options), loadable.tensors)
+        except Failure as failure:
+            return Reproduction(why_not=failure.message.splitlines()[0]), log
+        files = {name: content.array.tobytes() for name, content in zip(reply["files"], contents)}
+        return Reproduction(files, reply["code"], reply["why_not"]), log
 
     def _worker_with(self, target: Target, blueprint: Blueprint) -> Worker:
         if blueprint is not self._blueprint:

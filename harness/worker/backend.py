@@ -106,6 +106,15 @@ def narrowest_float(dtypes: Sequence[str]) -> str:
     return next((name for name in reversed(_WIDEST_FIRST) if name in dtypes), "")
 
 
+@dataclass(frozen=True)
+class Reproduction:
+    """A model's files, and the source of a `run(inputs)` that needs only those, numpy and the runtime."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    code: str = ""
+    why_not: str = ""
+
+
 class Program:
     """A built model."""
 
@@ -207,3 +216,6 @@ class Backend(Runtime):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         raise NotImplementedError
+
+    def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        return Reproduction({"model.onnx": model.data} if model.data else {}, why_not=f"{self.name} writes none")

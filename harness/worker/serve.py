@@ -53,6 +53,12 @@ class Server:
         self.programs[request["label"]] = self.runtime.build(_model(request, tensors), request["options"])
         return {}, ()
 
+    def reproduce(self, request: Header, tensors: list[Tensor]) -> Reply:
+        made = self.runtime.reproduction(_model(request, tensors), request["options"])
+        return {"files": list(made.files), "code": made.code, "why_not": made.why_not}, [
+            *map(Tensor.of_bytes, made.files.values())
+        ]
+
     def run(self, request: Header, tensors: list[Tensor]) -> Reply:
         program = self.programs[request["label"]]
         outputs = program.run(tensors)

@@ -119,6 +119,12 @@ def install(torch):
         gate, up = x.double().chunk(2, -1)
         return (nn.silu(gate) * up).to(x.dtype)
 
+    @torch.library.custom_op("trtllm::flashinfer_gelu_tanh_and_mul", mutates_args=())
+    def gelu_tanh_and_mul(x: torch.Tensor) -> torch.Tensor:
+        assert x.shape[-1] * x.element_size() % 32 == 0, "each half must be a multiple of 16 bytes"
+        gate, up = x.double().chunk(2, -1)
+        return (nn.gelu(gate, approximate="tanh") * up).to(x.dtype)
+
     types = SimpleNamespace(str_dtype_to_trt=lambda name: getattr(torch, name), trt_dtype_to_torch=lambda dtype: dtype)
     parts = {"functional": functional, "_utils": types, "runtime": SimpleNamespace(Session=Session, TensorInfo=info)}
     sys.modules |= {f"tensorrt_llm.{name}": part for name, part in {**parts, "_torch.custom_ops": types}.items()}

@@ -39,6 +39,9 @@ class Session:
         with open("compilations.jsonl", "a") as log:
             print(json.dumps(self.settings), file=log)
 
+    def disable_fallback(self):
+        self.real.disable_fallback()
+
     def get_providers(self):
         return [self.provider, "CPUExecutionProvider"]
 

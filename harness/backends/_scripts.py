@@ -1,0 +1,136 @@
+"""For each runtime, the `run(inputs)` of a script that reproduces a fault. NAMES, DTYPES and OPTIONS come from its
+about.json, and bfloat16 goes in and out as uint16 bits."""
+
+ONNXRUNTIME = """
+def run(inputs):
+    import ctypes
+
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    settings = ort.SessionOptions()
+    if OPTIONS["optimizer"] == "off":
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with open("providers.json") as file:
+        names, options = zip(*json.load(file))
+    session = ort.InferenceSession("model.onnx", settings, providers=list(names), provider_options=list(options))
+    feed = {
+        name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(x, 16) if dtype == "bfloat16" else ort.OrtValue.ortvalue_from_numpy(x)
+        for name, dtype, x in zip(NAMES, DTYPES, inputs)
+    }
+    return [
+        np.frombuffer(ctypes.string_at(y.data_ptr(), 2 * int(np.prod(y.shape()))), np.uint16).reshape(y.shape())
+        if "bfloat16" in y.data_type()
+        else y.numpy().copy()
+        for y in session.run_with_ort_values(None, feed)
+    ]
+"""
+
+OPENVINO = """
+def run(inputs):
+    sys.modules["openvino_telemetry"] = None  # no usage data
+    import openvino as ov
+
+    compiled = ov.Core().compile_model("model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    request, by_name = compiled.create_infer_request(), dict(zip(NAMES, inputs))
+    for port in compiled.inputs:
+        (x,) = [by_name[name] for name in port.get_names() if name in by_name]
+        tensor = ov.Tensor(port.get_element_type(), ov.Shape(x.shape))
+        if x.size:
+            tensor.data[...] = x.view(tensor.data.dtype)
+        request.set_tensor(port, tensor)
+    request.infer()
+    return [np.array(request.get_output_tensor(index).data) for index in range(len(compiled.outputs))]
+"""
+
+LITERT = """
+def run(inputs):
+    from ai_edge_litert import interpreter as litert
+
+    delegates = [litert.load_delegate(os.path.expanduser(OPTIONS["delegate"]))] if OPTIONS["delegate"] else []
+    kernels = "builtin" if delegates else OPTIONS["kernels"]
+    resolver = {"builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}.get(kernels, "AUTO")
+    interpreter = litert.Interpreter(
+        "model.tflite", experimental_delegates=delegates, experimental_op_resolver_type=litert.OpResolverType[resolver]
+    )
+    interpreter.allocate_tensors()
+    for details, x in zip(interpreter.get_input_details(), inputs):
+        interpreter.set_tensor(details["index"], x)
+    interpreter.invoke()
+    return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+"""
+
+TENSORFLOW = """
+def run(inputs):
+    import tensorflow as tf
+    from google.protobuf import text_format
+
+    with open("model.pbtxt") as file, open("graph.json") as ends:
+        graph, ends = text_format.Parse(file.read(), tf.compat.v1.GraphDef()), json.load(ends)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})  # op by op, as in eager mode
+    tf.config.experimental.enable_tensor_float_32_execution(OPTIONS.get("tf32") == "on")
+
+    @tf.function(jit_compile=ends["jit_compile"], autograph=False)
+    def model(*tensors):
+        return tf.graph_util.import_graph_def(graph, dict(zip(ends["inputs"], tensors)), ends["outputs"])
+
+    with tf.device(ends["device"]):
+        tensors = [tf.constant(x.view(tf.as_dtype(dtype).as_numpy_dtype)) for x, dtype in zip(inputs, DTYPES)]
+        return [y.numpy() for y in model(*tensors)]
+"""
+
+TORCH = """
+from math import inf, nan
+
+import torch
+from torch import device
+
+{model}
+
+
+def run(inputs):
+    import torch.ao.quantization.fx._decomposed  # registers the quantized_decomposed ops
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = OPTIONS.get("tf32") == "on"
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = OPTIONS.get("reduced") == "on"
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = OPTIONS.get("reduced") == "on"
+    arrays, dtypes = [*inputs, *load("weights.npz")], [*DTYPES, *{weight_dtypes!r}]
+    tensors = [torch.from_numpy(x).view(getattr(torch, dtype)).to({device!r}) for x, dtype in zip(arrays, dtypes)]
+    with torch.no_grad():
+        outputs = {call}(*tensors)
+    return [(y.float() if y.dtype == torch.bfloat16 else y).cpu().numpy() for y in outputs]
+"""
+
+TENSORRT = """
+def run(inputs):
+    import importlib.util
+
+    if not importlib.util.find_spec("tensorrt"):
+        os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"
+    from polygraphy.backend.trt import EngineFromBytes, TrtRunner
+
+    if "bfloat16" in (*DTYPES, *ABOUT["output_dtypes"]):  # Polygraphy holds that type only in torch tensors
+        import torch
+
+        inputs = [torch.from_numpy(x).view(getattr(torch, dtype)) for x, dtype in zip(inputs, DTYPES)]
+    with open("model.engine", "rb") as file, open("outputs.json") as names:
+        engine, names = file.read(), json.load(names)
+    with TrtRunner(EngineFromBytes(engine)) as runner:
+        outputs = runner.infer({name: x for name, x in zip(NAMES, inputs) if name in runner.get_input_metadata()})
+        return [np.array(y.float() if "bfloat16" in str(y.dtype) else y) for y in map(outputs.get, names)]
+"""
+
+TIDL = """
+def run(inputs):
+    import zipfile
+
+    import onnxruntime as ort
+
+    zipfile.ZipFile("compiled.zip").extractall("compiled")
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options = {"artifacts_folder": "compiled/artifacts", "tidl_tools_path": os.environ.get("TIDL_TOOLS_PATH", "")}
+    providers = ["TIDLExecutionProvider", "CPUExecutionProvider"]
+    session = ort.InferenceSession("compiled/model.onnx", settings, providers=providers, provider_options=[options, {}])
+    return session.run(None, dict(zip(NAMES, inputs)))
+"""

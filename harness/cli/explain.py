@@ -1,0 +1,101 @@
+"""`opdiff explain`."""
+
+from __future__ import annotations
+
+import traceback
+from argparse import Namespace
+from dataclasses import replace
+
+from ..diagnosis.explanation import Explainer, Explanation
+from ..errors import UsageError
+from ..judging.judge import Judge
+from ..planning import targets
+from ..planning.plan import Check, Plan
+from ..planning.settings import Settings
+from ..planning.targets import Target
+from ..reports import explanation, failures, repro, terminal
+from ..reports.run import Run, printable
+from ..running.runner import Runner
+from . import common
+
+
+def _the_check(settings: Settings, name: str) -> Check:
+    checks = settings.select([name])
+    if len(checks) != 1:
+        example = f", such as {checks[0].id}" if checks else ""
+        raise UsageError(
+            f"{name} names {len(checks)} checks; give one whole id{example} (opdiff list --checks shows them)"
+        )
+    return checks[0]
+
+
+def _others(settings: Settings, check: Check) -> list[Target]:
+    """The backend's own other options first, then every CPU backend that has the op."""
+    own = check.target
+    unoptimized = [replace(own, chosen=tuple(sorted({**dict(own.chosen), "optimizer": "off"}.items())))]
+    candidates = (unoptimized if "optimizer" in own.options else []) + targets.defaults(settings.catalog, False)
+    plan = Plan(
+        [target for target in dict.fromkeys(candidates) if target != own],
+        [check.dtype],
+        True,
+        against=settings.plan.against,
+    )
+    return list(dict.fromkeys(one.target for one in plan.checks([check.case]) if one.variant is check.variant))
+
+
+def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge: Judge) -> str:
+    trial, result = found.shrunk or (found.trial, found.result)
+    context = judge.context(trial)
+    compared = [] if trial.outcome.failure else judge.comparisons(replace(trial, baseline=None), context)
+    reproduction, log = runner.reproduction(trial.check)
+    diagnosis = explanation.lines_of(found, (), suggest_repro=False)
+    expected = [exact.value for exact in trial.sample.expected]
+    options, outputs = trial.check.target.options, trial.outcome.outputs
+    bundle = repro.Bundle(
+        result,
+        options,
+        trial.sample.inputs,
+        outputs,
+        expected,
+        compared,
+        context.tolerance_for,
+        reproduction,
+        diagnosis,
+        log,
+    )
+    repro.write(bundle, arguments.repro)
+    if not reproduction.code:
+        return f"wrote {arguments.repro}, without a script: {reproduction.why_not}"
+    return f"wrote {arguments.repro}: python {arguments.repro / 'repro.py'} shows it, and ISSUE.md describes it"
+
+
+def main(arguments: Namespace) -> int:
+    settings = common.settings_from(arguments)
+    check = _the_check(settings, arguments.check)
+    common.check_reports(arguments)
+    if arguments.repro:
+        repro.check_empty(arguments.repro)
+    if arguments.pdb:
+        from ..running.in_process import step_through
+
+        try:
+            step_through(check, settings.catalog.backends)
+        except Exception:  # the builder's own; the check below gives it a verdict
+            traceback.print_exc()
+    judge = common.judge_from(arguments, settings)
+    out = terminal.console()
+    with Runner(common.limits_from(arguments), settings.plan.against) as runner:
+        explainer = Explainer(runner, judge, fault_hint=not arguments.no_fault_hint)
+        found = explainer.explain(check, _others(settings, check), 0 if arguments.no_shrink else arguments.shrink_time)
+        lines = explanation.lines_of(found, settings.rerun_options(), suggest_repro=not arguments.repro)
+        if arguments.repro:
+            wrong = found.result.verdict.wrong
+            lines.append(
+                printable(_write_repro(arguments, found, runner, judge) if wrong else "there is no fault to reproduce")
+            )
+    run = Run([found.result], rerun=settings.rerun_options())
+    common.write_reports(run, arguments)
+    out.print(failures.headline(found.result), style="bold red" if found.result.verdict.wrong else "bold")
+    for line in lines:
+        out.print(f"  {line}")
+    return 1 if found.result.verdict.wrong else run.exit_status

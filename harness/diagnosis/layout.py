@@ -1,0 +1,67 @@
+"""Right values in the wrong places: padded, cut, transposed, reversed or shuffled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from ..worker.wire import Array
+
+Matches = Callable[[Array, tuple[slice, ...]], bool]
+"""Whether values are the exact ones in that window, within the tolerance."""
+_MOST_WINDOWS = 200
+_MOST_AXES = 5
+
+
+def _windows(small: tuple[int, ...], large: tuple[int, ...]) -> list[tuple[slice, ...]]:
+    starts = itertools.product(*(range(min(n - m, 8) + 1) for m, n in zip(small, large)))
+    return [tuple(slice(s, s + m) for s, m in zip(start, small)) for start in itertools.islice(starts, _MOST_WINDOWS)]
+
+
+def _written(window: tuple[slice, ...], shape: tuple[int, ...]) -> str:
+    return "[" + ", ".join(":" if s.stop - s.start == n else f"{s.start}:{s.stop}" for s, n in zip(window, shape)) + "]"
+
+
+def resized(got: Array, exact: Array, matches: Matches) -> str | None:
+    if got.ndim != exact.ndim or got.shape == exact.shape or not got.size or not exact.size:
+        return None
+    if all(m <= n for m, n in zip(got.shape, exact.shape)):
+        for window in _windows(got.shape, exact.shape):
+            if matches(got, window):
+                both_ends = any(part.start for part in window)
+                kind = "cut at its borders, as if padding were missing" if both_ends else "truncated"
+                return f"the output is {kind}: it is the part {_written(window, exact.shape)} of the right one"
+    if all(m >= n for m, n in zip(got.shape, exact.shape)):
+        for window in _windows(exact.shape, got.shape):
+            if matches(got[window], ()):
+                return f"the output is padded: its part {_written(window, got.shape)} is the right one"
+    return None
+
+
+def reordered(got: Array, exact: Array, matches: Matches) -> str | None:
+    if got.size != exact.size or got.size < 2:
+        return None
+    if got.shape != exact.shape and matches(got.reshape(exact.shape), ()):
+        return "the values are right and in order; only the shape differs"
+    axes = tuple(range(exact.ndim))
+    for order in itertools.permutations(axes) if exact.ndim <= _MOST_AXES else ():
+        shape = tuple(exact.shape[axis] for axis in order)
+        if order != axes and matches(got.reshape(shape).transpose(np.argsort(order)), ()):
+            return f"the layout is transposed: the values are right, with the axes in the order {order}"
+    if got.shape != exact.shape:
+        return None
+    for axis in axes:
+        if matches(np.flip(got, axis), ()):
+            return f"the values are right, but reversed along axis {axis}"
+        for shift in (1, -1) if got.shape[axis] > 2 else ():
+            if matches(np.roll(got, -shift, axis), ()):
+                return f"the values are right, but moved by {shift} along axis {axis}"
+    # With few distinct values, such as a one-hot row, another answer is a permutation by chance.
+    if len(np.unique(exact)) >= max(8, exact.size // 2):
+        sorted_back = np.empty_like(got).ravel()
+        sorted_back[np.argsort(exact, axis=None)] = np.sort(got, axis=None)
+        if matches(sorted_back.reshape(got.shape), ()):
+            return "the values are right, but permuted"
+    return None

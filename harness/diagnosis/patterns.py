@@ -1,0 +1,191 @@
+"""What the wrong values of one output have in common, read from the tensors alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .. import dtypes
+from ..config.tolerances import Tolerance
+from ..judging.assessment import number
+from ..judging.elements import Errors, distance
+from ..worker.wire import Array
+
+_ENOUGH = 4
+"""Fewer elements fit a pattern by chance."""
+_NARROWER = {
+    "float64": ("bfloat16", "float16", "float32"),
+    "float32": ("bfloat16", "float16"),
+    "float16": ("bfloat16",),
+}
+_NARROWER |= {"bfloat16": ("float16",), "int64": ("int32", "float32", "float64"), "int32": ("int16", "float32")}
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """An output of the right shape. `input` is the op's first one, where that has the same shape."""
+
+    errors: Errors
+    tolerance: Tolerance
+    input: Array | None = None
+
+    @cached_property
+    def bad(self) -> Array:
+        return np.asarray(self.errors.used(self.tolerance) > 1)
+
+    @cached_property
+    def allowed(self) -> Array:
+        return self.errors.allowance(self.tolerance)
+
+    def equals(self, other: Array, slack: Array | float = 0.0) -> bool:
+        """Whether the output is `other`, in every element, as closely as it should have been the exact value."""
+        if not dtypes.is_float(self.errors.dtype):
+            return bool((self.errors.got == other).all())
+        own_rounding = self.tolerance.rtol * np.where(np.isfinite(other), np.abs(other), 0.0)
+        return bool((distance(self.errors.got, other, self.errors.dtype) <= self.allowed + own_rounding + slack).all())
+
+
+def _constant(m: Mismatch) -> str | None:
+    got = m.errors.got
+    if (
+        got.size >= _ENOUGH
+        and m.bad.sum() >= _ENOUGH
+        and len(np.unique(got)) == 1
+        and len(np.unique(m.errors.exact)) > 1
+    ):
+        return f"every value of the output is {number(got.flat[0], m.errors.dtype)}"
+    if m.input is not None and got.size >= _ENOUGH and np.array_equal(got, m.input, equal_nan=True):
+        return "the output is the input, unchanged: the op has no effect"
+    return None
+
+
+def _special_values(m: Mismatch) -> str | None:
+    got, exact = m.errors.got[m.bad], m.errors.exact[m.bad]
+    results = np.unique(got)
+    became = (
+        number(results[0], m.errors.dtype)
+        if len(results) == 1
+        else "a number"
+        if np.isfinite(got).all()
+        else "something else"
+    )
+    if np.isnan(exact).all():
+        return f"NaN is lost: it becomes {became}, and every other value is right"
+    if m.input is not None and not np.isfinite(m.input[m.bad]).any():
+        return "it is wrong only where the input is NaN or infinite"
+    return None
+
+
+def _flushed(m: Mismatch) -> str | None:
+    if dtypes.is_float(m.errors.dtype):
+        tiny = np.abs(m.errors.exact[m.bad]) < dtypes.limits(m.errors.dtype).smallest_normal
+        if tiny.all() and not m.errors.got[m.bad].any():
+            return "subnormal results are flushed to zero, and every other value is right"
+    return None
+
+
+def _saturated(m: Mismatch) -> str | None:
+    got, exact = m.errors.got, m.errors.exact
+    finite = got[np.isfinite(got)]
+    if not finite.size or not np.isfinite(got[m.bad]).all():
+        return None
+    low, high = finite.min(), finite.max()
+    limits = [limit for limit in dict.fromkeys((low, high)) if (got[m.bad] == limit).any()]
+    # One wrong extreme is not a limit: different exact values must meet at it, or it must be the dtype's own.
+    at_the_end = dtypes.is_float(m.errors.dtype) and max(-low, high) == dtypes.limits(m.errors.dtype).max
+    flat = len(np.unique(exact[m.bad])) > len(limits) + 1
+    if limits and (at_the_end or (flat and low < high)) and m.equals(np.clip(exact, low, high)):
+        return f"the output saturates at {' and '.join(number(limit, m.errors.dtype) for limit in limits)}"
+    return None
+
+
+def _narrower(m: Mismatch) -> str | None:
+    got, exact = m.errors.got, m.errors.exact
+    for narrow in _NARROWER.get(m.errors.dtype, ()):
+        rounded = dtypes.cast(dtypes.widen(dtypes.cast(exact, narrow)), exact.dtype.name)
+        if np.array_equal(got, rounded, equal_nan=True) and (m.bad.sum() > 1 or not dtypes.is_float(narrow)):
+            return f"the result is narrowed to {narrow}: it is the exact value, cast to that"
+        if dtypes.is_float(narrow) and dtypes.is_float(m.errors.dtype) and len(np.unique(got[m.bad])) >= 2 * _ENOUGH:
+            representable = np.array_equal(dtypes.widen(dtypes.cast(got, narrow)), got, equal_nan=True)
+            if representable and m.equals(
+                exact, 16 * dtypes.limits(narrow).eps * (m.errors.magnitude + m.errors.scale)
+            ):
+                return (
+                    f"it was computed in {narrow}: every value is a {narrow} number, and as close as that type allows"
+                )
+    return None
+
+
+def _factor_or_offset(m: Mismatch) -> str | None:
+    got, exact = (values.astype("float64") for values in (m.errors.got, m.errors.exact))
+    usable = m.bad & np.isfinite(got) & np.isfinite(exact) & (exact != 0)
+    if len(np.unique(exact[usable])) < _ENOUGH or m.bad.sum() < (exact != 0).sum() / 2:
+        return None
+    factor, offset = np.median(got[usable] / exact[usable]), np.median(got[usable] - exact[usable])
+    as_factor = factor != 0 and m.equals(exact * factor, m.allowed * abs(factor))
+    as_offset = m.equals(exact + offset, m.allowed)
+    if as_factor == as_offset:  # values that lie close together fit both
+        return None
+    return (
+        f"the output is the exact value times {factor:.6g}"
+        if as_factor
+        else f"the output is off by a constant {offset:+.6g}"
+    )
+
+
+def _tail(m: Mismatch) -> str | None:
+    for rows, of in (
+        (m.bad.reshape(-1, m.bad.shape[-1] if m.bad.ndim else 1), "of each row"),
+        (m.bad.reshape(1, -1), "of the tensor"),
+    ):
+        length = rows.shape[1]
+        for width in (4, 8, 16, 32, 64):
+            body = length - length % width
+            if 0 < body < length and not rows[:, :body].any() and rows[:, body:].mean() > 0.5:
+                by_chance = (1 - body / length) ** rows.sum()
+                if by_chance < 0.01:
+                    return f"only the tail is wrong: the last {length - body} {of}, past a multiple of {width}"
+    return None
+
+
+def _range(m: Mismatch) -> str | None:
+    values, name = (m.errors.exact, "exact value") if m.input is None else (m.input, "input")
+    known = np.isfinite(values)
+    if (m.bad & ~known).any() or not m.bad.any():
+        return None
+    sizes = np.abs(values.astype("float64"))
+    low, high = sizes[m.bad].min(), sizes[m.bad].max()
+    overflows = np.isinf(m.errors.got[m.bad]).all()
+    answerable = known & ~np.isnan(m.errors.exact)
+    for inside, text in (
+        (sizes >= low, f"the {name}'s magnitude is about {low:.3g} or more"),
+        (values < 0, f"the {name} is negative"),
+        (sizes <= high, f"the {name}'s magnitude is about {high:.3g} or less" if high else f"the {name} is zero"),
+    ):
+        mostly = m.bad[inside & answerable].mean() > 0.8 if (inside & answerable).any() else False
+        # An error that merely shrinks with the values also leaves the smallest of them right.
+        enough_outside = (~inside & known).sum() >= max(_ENOUGH, 0 if overflows else known.sum() / 4)
+        if not (m.bad & ~inside).any() and mostly and m.bad.sum() >= _ENOUGH and enough_outside:
+            return f"it {'overflows' if overflows else 'is wrong'} only where {text}"
+    return None
+
+
+# The first group's findings each account for every wrong value, so one is enough.
+_COMPLETE: tuple[Callable[[Mismatch], str | None], ...] = (
+    _special_values,
+    _flushed,
+    _narrower,
+    _constant,
+    _saturated,
+    _factor_or_offset,
+)
+
+
+def causes(mismatch: Mismatch) -> Iterator[str]:
+    with np.errstate(all="ignore"):
+        found = next(filter(None, (pattern(mismatch) for pattern in _COMPLETE)), None) or _range(mismatch)
+        tail = _tail(mismatch)
+    yield from filter(None, (tail, found))

@@ -1,0 +1,109 @@
+"""Diagnoses outputs that have been compared, without running anything again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .. import dtypes
+from ..catalog.exact import Exact
+from ..judging.elements import distance
+from ..judging.judge import Judge
+from ..judging.outputs import Comparison, ToleranceFor
+from ..judging.result import Result
+from ..running.runner import Trial
+from ..verdicts import Symptom, Verdict
+from ..worker.wire import Array
+from . import layout, patterns
+from .patterns import Mismatch
+from .picture import picture_of
+
+
+@dataclass
+class Reading:
+    causes: list[str] = field(default_factory=list)
+    mismatch: Mismatch | None = None
+    """The first output whose values are wrong."""
+
+
+def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> str | None:
+    dtype, tolerance = got.dtype.name, tolerance_for(got.dtype.name)
+    with np.errstate(all="ignore"):
+        size = np.nan_to_num(np.abs(exact.value.astype("float64")), posinf=0.0)
+        allowed = np.asarray(tolerance.atol + tolerance.rtol * (size + exact.stored) + tolerance.stol * exact.scale)
+
+    def matches(values: Array, window: tuple[slice, ...]) -> bool:
+        return bool((distance(values, exact.value[window], dtype) <= allowed[window]).all())
+
+    values = dtypes.widen(got)
+    return layout.resized(values, exact.value, matches) or layout.reordered(values, exact.value, matches)
+
+
+def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> str | None:
+    """For indices along an axis of x, and for a one-hot mark on it."""
+    if x is None or not isinstance(axis, int) or got.shape != exact.shape:
+        return None
+    if got.shape == x.shape and all(np.isin(y, (0, 1)).all() and (y.sum(axis) == 1).all() for y in (got, exact)):
+        got, exact = got.argmax(axis), exact.argmax(axis)
+    if got.dtype.kind != "i" or got.ndim not in (x.ndim, x.ndim - 1) or got.min() < 0 or got.max() >= x.shape[axis]:
+        return None
+    ours, right = (index if index.ndim == x.ndim else np.expand_dims(index, axis) for index in (got, exact))
+    if np.delete(ours.shape, axis).tolist() != np.delete(x.shape, axis).tolist():
+        return None
+    distinct = (np.diff(np.sort(ours, axis), axis=axis) != 0).all()
+    if distinct and (np.take_along_axis(x, ours, axis) == np.take_along_axis(x, right, axis)).all():
+        chosen, due = ours[ours != right][0], right[ours != right][0]
+        return f"a tie is broken differently: index {chosen} holds the same value as {due}, which should win"
+    return None
+
+
+def read(
+    outputs: Sequence[Array],
+    expected: Sequence[Exact],
+    comparisons: Sequence[Comparison],
+    tolerance_for: ToleranceFor,
+    first_input: Array | None = None,
+    axis: object = None,
+) -> Reading:
+    reading = Reading()
+    x = None if first_input is None else dtypes.widen(first_input)
+    for got, exact, comparison in zip(outputs, expected, comparisons) if len(outputs) == len(expected) else ():
+        symptom = comparison.finding.symptom if comparison.finding else None
+        if comparison.passes(tolerance_for) or symptom in (Symptom.DTYPE, Symptom.PADDED) or not got.size:
+            continue
+        found = _other_tie(dtypes.widen(got), exact.value, x, axis)
+        found = found or (_misplaced(got, exact, tolerance_for) if exact.review is None else None)
+        causes = [found] if found else []
+        if comparison.errors is not None and not comparison.what:
+            aligned = x if x is not None and x.shape == got.shape else None
+            mismatch = Mismatch(comparison.errors, tolerance_for(comparison.errors.dtype), aligned)
+            reading.mismatch = reading.mismatch or mismatch
+            causes = causes or list(patterns.causes(mismatch))
+        reading.causes += [comparison.label + cause for cause in causes]
+    return reading
+
+
+def read_trial(trial: Trial, judge: Judge) -> Reading:
+    """Against the reference, also where the check compared two backends."""
+    if trial.outcome.failure:
+        return Reading()
+    context = judge.context(trial)
+    comparisons = judge.comparisons(replace(trial, baseline=None), context)
+    first = next((array for array in trial.sample.inputs.values() if array.dtype != bool), None)
+    axis = trial.check.variant.attributes.get("axis")
+    return read(trial.outcome.outputs, trial.sample.expected, comparisons, context.tolerance_for, first, axis)
+
+
+def annotated(result: Result, reading: Reading) -> Result:
+    return replace(
+        result, causes=tuple(reading.causes), picture=picture_of(reading.mismatch) if reading.mismatch else None
+    )
+
+
+def diagnosed(trial: Trial, judge: Judge) -> Result:
+    """The judge's result, with the causes of a mismatch."""
+    result = judge(trial)
+    worth_it = result.fails or judge.keep_evidence
+    return annotated(result, read_trial(trial, judge)) if result.verdict is Verdict.MISMATCH and worth_it else result

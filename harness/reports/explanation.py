@@ -1,0 +1,82 @@
+"""An explanation as one screen of text: the cause first."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..diagnosis.experiments import tensors_of
+from ..diagnosis.explanation import Explanation
+from ..diagnosis.patterns import Mismatch
+from ..judging.assessment import number, ulps
+from ..verdicts import Symptom, Verdict
+from ..worker.wire import Array
+from . import failures
+
+_WORST = 3
+_LISTED_VALUES = 32
+_SELF_EXPLAINING = {Symptom.PADDED, Symptom.OUTPUTS, Symptom.DTYPE, Symptom.SELECTION}
+
+
+def worst_elements(mismatch: Mismatch) -> list[str]:
+    errors = mismatch.errors
+    used = errors.used(mismatch.tolerance).ravel()
+    count = min(_WORST, int(mismatch.bad.sum()))
+    top = np.argpartition(-used, count - 1)[:count]
+    in_ulps = ulps(errors, errors.error).ravel() if dtypes.is_float(errors.dtype) else None
+    lines = []
+    for flat in top[np.lexsort((top, -used[top]))]:
+        place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.got.shape))
+        fed = "" if mismatch.input is None else f"input {number(mismatch.input.flat[flat], errors.dtype)}, "
+        got, exact = (number(values.flat[flat], errors.dtype) for values in (errors.got, errors.exact))
+        off = f", {in_ulps[flat]:.3g} ulps" if in_ulps is not None and np.isfinite(used[flat]) else ""
+        lines.append(f"[{place}] {fed}got {got}, exact {exact}{off}")
+    return lines
+
+
+def values(array: Array, dtype: str = "") -> str:
+    def written(item: Any) -> str:
+        return (
+            f"[{', '.join(map(written, item))}]" if isinstance(item, list) else number(item, dtype or array.dtype.name)
+        )
+
+    return (
+        written(dtypes.widen(array).tolist())
+        if 0 < array.size <= _LISTED_VALUES
+        else f"a tensor of shape {array.shape}"
+    )
+
+
+def small_case(tensors: Mapping[str, Array], outputs: Sequence[Array], expected: Sequence[Array]) -> list[str]:
+    lines = [", ".join(f"{name} = {values(array)}" for name, array in tensors.items())]
+    for got, exact in list(zip(outputs, expected))[:2]:
+        lines.append(f"gives {values(got)}, not {values(exact, got.dtype.name)}")
+    return lines
+
+
+def lines_of(found: Explanation, rerun: Sequence[str], suggest_repro: bool = True) -> list[str]:
+    result = found.result
+    facts: list[tuple[str, str]] = []
+
+    def add(label: str, texts: Sequence[str]) -> None:
+        facts.extend((label if index == 0 else " ", text) for index, text in enumerate(texts))
+
+    if result.verdict is Verdict.PASS:
+        add("worst", [f"{result.max_ulps:.3g} ulps, and {result.used:.0%} of the tolerance"])
+    if result.verdict is Verdict.MISMATCH and not result.causes and not _SELF_EXPLAINING & set(result.symptoms):
+        add("cause", ["none of the patterns that opdiff knows fits"])
+    if found.reading.mismatch:
+        add("worst", worst_elements(found.reading.mismatch))
+    add("passes on", [", ".join(other.backend for other in found.others if other.verdict is Verdict.PASS)])
+    add("fails on", [", ".join(other.backend for other in found.others if other.verdict.wrong)])
+    if found.shrunk:
+        trial = found.shrunk[0]
+        exact = [] if trial.outcome.failure else [one.value for one in trial.sample.expected]
+        add("shrunk to", small_case(tensors_of(trial), trial.outcome.outputs, exact))
+    if result.verdict.wrong and suggest_repro:
+        add("next", [f"{failures.next_command(result, rerun)} {shlex.join(['--repro', 'repro'])}"])
+    return failures.details(result, None, facts)

@@ -1,0 +1,48 @@
+"""A run as one page that works offline. Its data is JSON, and its script puts every string in as text."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ..judging.remarks import remarks
+from ..judging.result import Result
+from . import failures, terminal
+from .files import replacing
+from .json_file import dumps
+from .run import Run, printable
+
+
+def _check(result: Result, run: Run) -> list[Any]:
+    """Short, since a page holds tens of thousands: only a failure carries its details."""
+    state = "known" if result.known_issue else result.verdict.value
+    row: list[Any] = [
+        printable(result.id),
+        result.op,
+        result.backend,
+        result.dtype,
+        state,
+        float(f"{min(result.used, 1e300):.3g}"),
+    ]
+    if result.verdict.wrong:
+        command = "" if run.rerun is None else printable(failures.next_command(result, run.rerun))
+        return [*row, result.other_precision, failures.details(result, None), command, result.picture]
+    return [*row, result.other_precision, [printable(result.message[:300])] if result.message else []]
+
+
+def write(run: Run, path: Path) -> None:
+    versions = {f"{name} {version}": None for result in run.checks for name, version in result.versions.items()}
+    data = {
+        "summary": terminal.summary(run),
+        "about": [*(str(run.environment.get(key, "")) for key in ("date", "cpu")), *versions],
+        "notes": [*map(printable, (*remarks(run.checks), *run.notes, *run.missing))],
+        "checks": [_check(result, run) for result in run.checks],
+    }
+    page, script = ((files(__package__) / name).read_text("utf-8") for name in ("page.html", "page.js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = page.replace("SCRIPT_HASH", digest).replace("/* script */", script)
+    with replacing(path) as file:
+        file.write(page.replace("/* data */", dumps(data).replace("<", "\\u003c")))

@@ -1,0 +1,166 @@
+"""A folder that shows a fault to the runtime's vendor, who has numpy and the runtime but no opdiff."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import UsageError
+from ..judging.outputs import Comparison, ToleranceFor
+from ..judging.result import Result
+from ..worker.backend import Reproduction
+from ..worker.wire import Array, Tensor
+from .json_file import dumps
+from .markdown import escaped, fenced
+from .run import environment
+
+# No name or message is written into the script: it reads those from about.json.
+_SCRIPT = '''\
+"""Runs the model on inputs.npz and compares with expected.npz. It exits with 1 if the fault shows."""
+
+import json
+import os
+import sys
+
+import numpy as np
+
+os.chdir(os.path.dirname(os.path.abspath(__file__)))
+with open("about.json", encoding="utf-8") as file:
+    ABOUT = json.load(file)
+OPTIONS, NAMES, DTYPES = ABOUT["options"], ABOUT["input_names"], ABOUT["input_dtypes"]
+
+
+{run}
+
+
+def load(path):
+    with np.load(path) as arrays:
+        return [arrays[f"arr_{{index}}"] for index in range(len(arrays.files))]
+
+
+outputs, expected = run(load("inputs.npz")), load("expected.npz")
+wrong = len(outputs) != len(expected)
+for got, exact, allowed, dtype in zip(outputs, expected, load("allowed.npz"), ABOUT["output_dtypes"]):
+    got = np.asarray(got)
+    if dtype == "bfloat16" and got.dtype.itemsize == 2:  # numpy holds bfloat16 only as its bits
+        got = (got.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    right = got.shape == exact.shape and got.dtype.kind.replace("u", "i") == exact.dtype.kind
+    if right:
+        with np.errstate(all="ignore"):
+            close = (got == exact) | ((got != got) & (exact != exact))
+            right = (close | (np.abs(got - exact) <= allowed) if exact.dtype.kind == "f" else close).all()
+    print("got     ", got.shape, got)
+    print("expected", exact.shape, exact)
+    wrong = wrong or not right
+print("WRONG" if wrong else "right")
+sys.exit(int(wrong))
+'''
+
+
+@dataclass(frozen=True)
+class Bundle:
+    result: Result
+    options: Mapping[str, str]
+    inputs: Mapping[str, Array]
+    outputs: Sequence[Array]
+    expected: Sequence[Array]
+    comparisons: Sequence[Comparison]
+    tolerance_for: ToleranceFor
+    reproduction: Reproduction
+    diagnosis: Sequence[str]
+    log: str
+
+
+def scrubbed(text: str) -> str:
+    """Without the user's folders, and without the value of any of their environment variables."""
+    folders = {sys.prefix: "<python>", str(Path.cwd()): ".", str(Path.home()): "~"}
+    for folder in sorted(folders, key=len, reverse=True):
+        text = re.sub(rf"{re.escape(folder)}(?![\w.-])", folders[folder], text) if len(folder) > 1 else text
+    text = re.sub(r"/(home|Users)/[^/\s\"']+", "~", text)
+    for value in sorted(os.environ.values(), key=len, reverse=True):
+        text = text.replace(value, "<hidden>") if len(value) >= 12 else text
+    return text
+
+
+def _npz(arrays: Sequence[Array]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, *(Tensor.of(array).array for array in arrays))
+    return buffer.getvalue()
+
+
+def check_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists and is not an empty folder; give --repro a new one")
+
+
+def _right_answers(bundle: Bundle) -> tuple[list[Array], list[Array]]:
+    """Where the format allows several answers, the one nearest to what came out."""
+    expected, allowed = list(bundle.expected), [np.zeros(()) for _ in bundle.expected]
+    for index, comparison in enumerate(bundle.comparisons if len(bundle.outputs) == len(expected) else ()):
+        errors = comparison.errors
+        if errors is not None and not comparison.what:
+            rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype))
+            expected[index] = np.where(np.isinf(rounded), rounded, errors.exact)
+            allowed[index] = errors.allowance(bundle.tolerance_for(errors.dtype))
+        elif comparison.passes(bundle.tolerance_for):
+            expected[index] = dtypes.widen(bundle.outputs[index])
+    return expected, allowed
+
+
+def _issue(bundle: Bundle, about: Mapping[str, object]) -> str:
+    result = bundle.result
+    versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
+    how = "Run `python repro.py`. It needs only numpy and the runtime, and exits with 1 if the fault shows."
+    how = how if bundle.reproduction.code else "The inputs and both outputs are in the attached folder."
+    return (
+        f"# {escaped(f'{result.op} in {result.dtype}: {result.verdict} on {result.backend}')}\n\n"
+        f"{fenced(bundle.diagnosis)}\n\n"
+        "The expected values are the op's definition in float64, on the same inputs.\n\n"
+        f"## To reproduce\n\n{how}\n\n"
+        f"## Versions\n\n{escaped(versions)}; Python {about['python']} on {escaped(str(about['cpu']))}\n"
+    )
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    expected, allowed = _right_answers(bundle)
+    here = environment()
+    about = {
+        "check": bundle.result.id,
+        "seed": bundle.result.seed,
+        "options": dict(bundle.options),
+        "versions": dict(bundle.result.versions),
+        **{key: here[key] for key in ("python", "system", "cpu", "cpu_features")},
+        "input_names": list(bundle.inputs),
+        "input_dtypes": [array.dtype.name for array in bundle.inputs.values()],
+        "output_dtypes": [array.dtype.name for array in bundle.outputs] or [bundle.result.dtype] * len(expected),
+    }
+    about["options"] = {key: scrubbed(value) if "/" in value else value for key, value in bundle.options.items()}
+    about["check"] = scrubbed(bundle.result.id)
+    texts = {
+        "about.json": json.dumps(json.loads(dumps(about)), indent=2) + "\n",
+        "build.log": scrubbed(bundle.log),
+        "ISSUE.md": scrubbed(_issue(bundle, about)),
+        **({"repro.py": _SCRIPT.format(run=bundle.reproduction.code.strip())} if bundle.reproduction.code else {}),
+    }
+    arrays = {
+        "inputs": list(bundle.inputs.values()),
+        "expected": expected,
+        "allowed": allowed,
+        "actual": bundle.outputs,
+    }
+    files = {**bundle.reproduction.files, **{f"{name}.npz": _npz(listed) for name, listed in arrays.items()}}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in {**files, **{name: text.encode() for name, text in texts.items()}}.items():
+            (folder / Path(name).name).write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {folder}: {error.strerror}") from None

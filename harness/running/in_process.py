@@ -1,0 +1,37 @@
+"""Runs a case's builder in this process, under the debugger."""
+
+from __future__ import annotations
+
+import pdb
+from collections.abc import Mapping
+from functools import partial
+
+from ..catalog.case import keywords_for
+from ..planning.expected import problem_of
+from ..planning.onnx_graph import Graph
+from ..planning.plan import Check
+from ..worker.backend import Backend, Model
+from ..worker.wire import Tensor
+
+
+def step_through(check: Check, backends: Mapping[str, type[Backend]]) -> None:
+    """Stops at the builder's first line. A compiled format runs eagerly, so that its tensors have values."""
+    problem, format_name = problem_of(check.case, check.variant, check.dtype), check.target.format
+    builder = check.case.builder(format_name, check.variant)
+    assert builder is not None
+    keywords = keywords_for(builder, check.variant, problem.storage)
+    if format_name == "onnx":
+        graph = Graph(check.case.name)
+        symbols = {spec.name: graph.input(spec.name, spec.dtype, spec.shape) for spec in problem.specs}
+        symbols |= {name: graph.constant(array, array.dtype.name, name) for name, array in problem.constants.items()}
+        pdb.runcall(builder, graph, *map(symbols.get, check.variant.operands), **keywords)
+        return
+    given = {
+        **{spec.name: spec for spec in problem.specs},
+        **{name: Tensor.of(x) for name, x in problem.constants.items()},
+    }
+    operands = [given.get(name) for name in check.variant.operands]
+    model = Model(problem.storage, problem.specs, b"", partial(pdb.runcall, builder), operands, keywords)  # type: ignore[arg-type]
+    backend = backends.get(format_name, check.target.backend)
+    inputs = problem.inputs(check.input_class, check.seed)
+    backend().build(model, check.target.options).run([Tensor.of(array) for array in inputs.values()])

@@ -1,0 +1,164 @@
+"""Readers for each file format. None unpickles an object, and none allocates more than its file holds.
+
+Each raises ValueError with the cause. A tensor that has no name in its file gets the name "".
+"""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import math
+import pickle
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from .. import dtypes
+from ..worker.wire import Array
+
+MAX_BYTES = 16 << 30
+Named = dict[str, Array]
+_SAFETENSORS = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "BOOL": "bool"}
+_SAFETENSORS |= {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)
+}
+
+
+def _claimed(claimed: int, held: int) -> None:
+    if claimed > held:
+        raise ValueError(f"it is truncated: its header claims {claimed} bytes of data, and it holds {held}")
+
+
+def npy(file: IO[bytes], size: int) -> Array:
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which opdiff never loads")
+    if dtype == np.dtype("V2"):  # numpy has no name for bfloat16, and saves it as two raw bytes
+        dtype = dtypes.numpy_dtype("bfloat16")
+    wanted = math.prod(shape) * dtype.itemsize
+    _claimed(wanted, size - file.tell())
+    data = file.read(wanted)
+    _claimed(wanted, len(data))
+    array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+def _archive(file: IO[bytes]) -> zipfile.ZipFile:
+    try:
+        archive = zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        raise ValueError("it is truncated, or not a zip archive") from None
+    if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB")
+    return archive
+
+
+def npz(file: IO[bytes]) -> Named:
+    archive = _archive(file)
+    return {
+        member.filename.removesuffix(".npy"): npy(archive.open(member), member.file_size)
+        for member in archive.infolist()
+    }
+
+
+def safetensors(file: IO[bytes]) -> Named:
+    from safetensors import SafetensorError, deserialize
+
+    try:
+        entries = sorted(deserialize(file.read()))
+    except SafetensorError as error:
+        raise ValueError(f"it is truncated or damaged: {error}") from None
+    return {
+        name: np.frombuffer(entry["data"], dtypes.numpy_dtype(_SAFETENSORS[entry["dtype"]])).reshape(entry["shape"])
+        for name, entry in entries
+    }
+
+
+def onnx_tensor(file: IO[bytes]) -> Named:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.load_tensor_from_string(file.read())
+    except DecodeError:
+        raise ValueError("it is truncated, or not an ONNX tensor") from None
+    if not tensor.data_type or tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise ValueError("it is not an ONNX tensor that holds its own data")
+    _claimed(math.prod(tensor.dims) // 4, tensor.ByteSize())  # no type packs more than four values into a byte
+    return {tensor.name: onnx.numpy_helper.to_array(tensor)}
+
+
+def _flattened(value: Any, path: str, leaf: type) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, leaf):
+        yield path, value
+    elif isinstance(value, (Mapping, list, tuple)):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _flattened(item, f"{path}.{key}" if path else str(key), leaf)
+    elif value is not None:
+        raise ValueError(f"it holds a {type(value).__name__} at {path or 'its top'}, and only tensors are read")
+
+
+def torch_file(file: IO[bytes]) -> Named:
+    import torch
+
+    from ..backends.torch import from_torch
+
+    _archive(file)
+    file.seek(0)
+    try:
+        loaded = torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError("it holds pickled objects other than tensors, which opdiff never loads") from None
+    except RuntimeError as error:
+        raise ValueError(f"it is truncated or damaged: {str(error).splitlines()[0]}") from None
+    tensors = dict(_flattened(loaded, "", torch.Tensor))
+    if sum(tensor.numel() * tensor.element_size() for tensor in tensors.values()) > MAX_BYTES:
+        raise ValueError(f"its tensors expand to more than the limit of {MAX_BYTES >> 30} GiB")
+    return {name: dtypes.from_wire(from_torch(tensor.to_dense())) for name, tensor in tensors.items()}
+
+
+def _polygraphy_array(entry: Mapping[str, Any]) -> Array:
+    entry = entry.get("values", entry)
+    data = base64.b64decode(entry["array"] if "array" in entry else entry["tensor"])
+    return npy(io.BytesIO(data), len(data)) if "array" in entry else torch_file(io.BytesIO(data))[""]
+
+
+def polygraphy(file: IO[bytes], runner: str = "") -> Named:
+    """What --save-outputs or --save-inputs wrote. Iterations after the first are named `name#1` and so on."""
+    try:
+        document = json.load(file)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is truncated, or not JSON: {error}") from None
+    try:
+        iterations = document
+        if isinstance(document, dict):
+            runs = [(name, run) for name, run in document["lst"] if runner in name]
+            if len(runs) != 1:
+                names = ", ".join(name for name, _ in document["lst"])
+                raise ValueError(f"pick one of its runners as FILE:NAME, with a part of a name from: {names}")
+            iterations = [iteration["outputs"] for iteration in runs[0][1]]
+        return {
+            name + (f"#{index}" if index else ""): _polygraphy_array(entry)
+            for index, iteration in enumerate(iterations)
+            for name, entry in iteration.items()
+        }
+    except (KeyError, TypeError, AttributeError):
+        raise ValueError("it is not what Polygraphy's --save-outputs or --save-inputs writes") from None
+
+
+def raw(file: IO[bytes], size: int, dtype: str, shape: tuple[int, ...] | None) -> Array:
+    """Little-endian and in row-major order."""
+    itemsize = dtypes.numpy_dtype(dtype).itemsize
+    if size % itemsize or (shape is not None and math.prod(shape) * itemsize != size):
+        needed = (
+            f"the shape {shape} needs {math.prod(shape) * itemsize}"
+            if shape is not None
+            else "that is no whole number of values"
+        )
+        raise ValueError(f"it holds {size} bytes, and in {dtype} {needed}")
+    return np.frombuffer(file.read(), dtypes.numpy_dtype(dtype)).reshape(-1 if shape is None else shape)

@@ -1,0 +1,116 @@
+"""`opdiff compare`, on files that the real libraries wrote."""
+
+import io
+import os
+import zipfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+import safetensors.torch
+import torch
+from polygraphy.comparator import IterationResult, RunResults
+
+VALUES = torch.linspace(-3, 3, 24).reshape(4, 6)
+
+
+def as_numpy(tensor):
+    return (
+        tensor.view(torch.uint16).numpy().view(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+    )
+
+
+def save_polygraphy(path, **runners):
+    results = RunResults()
+    for name, outputs in runners.items():
+        results.append((name, [IterationResult(outputs)]))
+    results.save(path)
+
+
+WRITERS = {
+    "y.npy": lambda path, y: np.save(path, np.asfortranarray(as_numpy(y))),
+    "y.npz": lambda path, y: np.savez_compressed(path, y=as_numpy(y)),
+    "y.safetensors": lambda path, y: safetensors.torch.save_file({"y": y}, path),
+    "y.pb": lambda path, y: onnx.save_tensor(onnx.numpy_helper.from_array(as_numpy(y), "y"), path),
+    "y.pt": lambda path, y: torch.save({"y": y.T.contiguous().T}, path),
+    "y.json": lambda path, y: save_polygraphy(path, trt={"y": y if y.dtype == torch.bfloat16 else y.numpy()}),
+    "y.bin": lambda path, y: as_numpy(y).tofile(path),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_is_judged_and_a_truncated_one_is_refused(cli, name, dtype):
+    np.savez("expected.npz", y=VALUES.double().numpy())
+    words = ("compare", name, "expected.npz", *(["--dtype", dtype, "--shape", "4x6"] if name == "y.bin" else []))
+    WRITERS[name](name, VALUES.to(getattr(torch, dtype)))
+    ran = cli(*words)
+    assert (ran.status, ran.checks["y"]["dtype"]) == (0, dtype)
+    WRITERS[name](name, (VALUES * 2).to(getattr(torch, dtype)))
+    ran = cli(*words)
+    assert (ran.status, "the exact value times" in ran.out) == (1, True)
+    whole = Path(name).read_bytes()
+    for length in (0, 5, len(whole) // 2, len(whole) - 2):
+        Path(name).write_bytes(whole[:length])
+        ran = cli(*words)
+        assert (ran.status, f"cannot read {name}" in ran.err) == (2, True), length
+
+
+def test_a_missing_renamed_or_extra_output_is_a_mismatch(cli):
+    y = VALUES.numpy()
+    save_polygraphy("both.json", onnxrt={"y": y, "z": y}, trt={"y": y, "zz": y})
+    assert "pick one of its runners" in cli("compare", "both.json", "both.json").err
+    ran = cli("compare", "both.json:trt", "both.json:onnxrt")
+    assert {name: check["verdict"] for name, check in ran.checks.items()} == {
+        "y": "pass",
+        "z": "mismatch",
+        "zz": "mismatch",
+    }
+    assert "has no such output; it has 'zz' instead" in ran.out
+    np.savez("empty.npz")
+    assert cli("compare", "empty.npz", "empty.npz").status == 3
+
+
+class Planted:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def test_no_file_is_unpickled_into_objects(cli):
+    np.save("a.npy", np.array([Planted()], object))
+    np.savez("a.npz", y=np.array([Planted()], object))
+    torch.save({"y": Planted()}, "a.pt")
+    for name in ("a.npy", "a.npz", "a.pt"):
+        assert "pickled objects" in cli("compare", name, name).err
+    assert not Path("unpickled").exists()
+
+
+def test_a_header_that_claims_too_much_is_refused(cli, project):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
+    project("a.npy", header.getvalue())
+    with zipfile.ZipFile("a.npz", "w") as archive:
+        archive.write("a.npy")
+    project("a.pb", onnx.TensorProto(dims=[2**40], data_type=1, raw_data=b"1234").SerializeToString())
+    entry = b'{"y": {"dtype": "F32", "shape": [1099511627776], "data_offsets": [0, 4398046511104]}}'
+    project("a.safetensors", len(entry).to_bytes(8, "little") + entry)
+    torch.save(torch.zeros(1).expand(2**40), "a.pt")
+    for name in ("a.npy", "a.npz", "a.pb", "a.safetensors", "a.pt"):
+        ran = cli("compare", name, name)
+        assert (ran.status, "truncated" in ran.err or "limit" in ran.err) == (2, True), ran.err
+
+
+def test_tolerances_raw_layouts_and_the_input(cli):
+    np.save("exact.npy", VALUES.numpy().astype(">f4"))
+    VALUES.half().float().numpy().tofile("board.raw")
+    assert "needs --dtype" in cli("compare", "board.raw", "exact.npy").err
+    assert (
+        "the shape (5, 6) needs 120" in cli("compare", "board.raw", "exact.npy", "-d", "fp32", "--shape", "(5, 6)").err
+    )
+    words = ("compare", "board.raw", "exact.npy", "-d", "fp32")
+    assert "narrowed to float16" in cli(*words).out
+    assert (cli(*words, "--precision", "half").status, cli(*words, "--atol", "1e-2").status) == (0, 0)
+    assert cli(*words, "--atol", "nan").status == 2
+    assert "] input " in cli(*words, "--input", "exact.npy").out

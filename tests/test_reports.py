@@ -1,0 +1,138 @@
+"""`opdiff diff`, and the HTML page in a real browser."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+NASTY = "</script><img src=x onerror=document.title=1> [a](http://x.invalid) `|` @all"
+
+
+def check(name, verdict="pass", **fields):
+    op, _, dtype, backend = name.split("/")
+    usual = {"elements": 5, "precision": dtype, "device": "cpu", "versions": {"runtime": "1.0"}}
+    return {"id": name, "op": op, "dtype": dtype, "backend": backend, "verdict": verdict, **usual, **fields}
+
+
+def save(name, *checks):
+    Path(name).write_text(json.dumps({"format": 1, "environment": {}, "checks": checks}))
+    return name
+
+
+A = "gelu/a/float32/torch"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "status"),
+    [
+        (check(A), check(A, "mismatch"), "new failures", 1),
+        (check(A), check(A, "mismatch", known_issue="k"), "new failures", 1),
+        (check(A, "mismatch", symptoms=["value"]), check(A, "mismatch", symptoms=["nan"]), "new failures", 1),
+        (check(A, "unsupported"), check(A, "crash"), "new failures", 1),
+        (check(A), check(A, "unsupported"), "no longer run", 1),
+        (check(A), None, "no longer run", 1),
+        (check(A, "error"), check(A), "fixed", 0),
+        (check(A), check(A, precision="float16"), "changed placement or precision", 0),
+        (check(A), check(A, device="gpu"), "changed placement or precision", 0),
+        (check(A, max_error=1e-7, used=0.1), check(A, max_error=5e-7, used=0.5), "error grew, and still passes", 0),
+        (check(A, max_error=1e-7, used=0.1), check(A, max_error=1e-7, used=0.5), None, 0),
+        (check(A, "mismatch", known_issue="k"), check(A, "mismatch"), None, 0),
+    ],
+)
+def test_diff_names_each_kind_of_change(cli, old, new, kind, status):
+    other = check("gelu/b/float32/torch")
+    ran = cli("diff", save("old.json", other, old), save("new.json", other, *filter(None, [new])))
+    assert ([change["kind"] for change in ran.data["changes"]], ran.status) == ([kind] if kind else [], status)
+
+
+def test_diff_shows_versions_and_its_markdown_stays_text(cli):
+    from markdown_it import MarkdownIt
+
+    new = check(A, "error", message=NASTY, versions={"runtime": "2.0"})
+    ran = cli("diff", save("old.json", check(A)), save("new.json", new), "--markdown", "summary.md")
+    assert "runtime (torch): 1.0 -> 2.0" in ran.out
+    page = MarkdownIt("commonmark").enable("table").render(Path("summary.md").read_text())
+    assert set(re.findall(r"<(\w+)", page)) == {"h2", "h3", "table", "thead", "tbody", "tr", "th", "td", "span"}
+    assert page.count("<td>") == 5
+
+
+def test_results_are_strict_json_and_a_failed_write_keeps_the_old_file(cli, double_case, monkeypatch):
+    double_case("double.onnx(lambda op, x: op.Div(op.Log(x), 0.0))")
+    words = ("run", "double", "-b", "onnxruntime", "-d", "float32")
+    assert {"nan", "inf"} <= {symptom for one in cli(*words).checks.values() for symptom in one["symptoms"]}
+    Path("kept.json").write_text("old")
+
+    def full_disk(value):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("opdiff.reports.json_file.dumps", full_disk)
+    assert "No space left" in cli(*words, "--json", "kept.json").err
+    assert (Path("kept.json").read_text(), list(Path().glob(".*tmp"))) == ("old", [])
+
+
+@pytest.fixture
+def browser(tmp_path):
+    """Opens the page in a frame, runs a script on it, and gives what that returns."""
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("chromium is not installed")
+
+    def run(page, script):
+        driver = tmp_path / "driver.html"
+        driver.write_text(
+            f"<iframe src={page} width=1400 height=900></iframe><pre id=out></pre><script>onload = () => {{"
+            "const d = frames[0].document, all = (q) => [...d.querySelectorAll(q)];"
+            "const pick = (id, value) => { d.getElementById(id).value = value; d.getElementById(id).dispatchEvent(new Event('input')) };"
+            f"out.textContent = encodeURIComponent(JSON.stringify((() => {{ {script} }})())) }}</script>"
+        )
+        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+        flags += " --disable-component-update --allow-file-access-from-files --no-proxy-server --dump-dom"
+        sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
+        command = [
+            chromium,
+            *flags.split(),
+            *sandbox,
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+            f"--user-data-dir={tmp_path / 'profile'}",
+        ]
+        dom = subprocess.run([*command, driver.as_uri()], capture_output=True, text=True, check=True).stdout
+        return json.loads(unquote(re.search(r'<pre id="out">(.*?)</pre>', dom)[1]))
+
+    return run
+
+
+def test_the_page_shows_a_failure_with_its_plot_map_and_command(cli, browser, double_case):
+    double_case("double.onnx(lambda op, x: op.Mul(x, 3.0))")
+    cli("run", "double", "relu", "-b", "onnxruntime", "--json", "saved.json")
+    cli("report", "saved.json", "--html", "page.html")
+    seen = browser(
+        "page.html",
+        """const before = all('td button').map((b) => b.textContent), text = d.querySelector('details').textContent;
+        const drawn = [all('details .band').length, all('details .map rect').length];
+        pick('dtype', 'float16'); pick('verdict', 'pass');
+        return {before, text, drawn, after: all('tbody th').map((th) => th.textContent), loaded: frames[0].performance.getEntriesByType('resource')}""",
+    )
+    assert seen["before"] == ["✖ 6 fail", "✔ 24 · 0%"]
+    assert "the exact value times 1.5" in seen["text"]
+    assert "opdiff explain double/v.normal/float32/onnxruntime" in seen["text"]
+    assert (seen["drawn"], seen["after"], seen["loaded"]) == ([1, 5], ["relu"], [])
+
+
+def test_the_page_keeps_names_as_text_and_stays_small_with_20000_checks(cli, browser):
+    many = [check(f"op{n % 100}/v{n}/float32/backend{n % 7}", "mismatch" if n % 3 else "pass") for n in range(20000)]
+    hostile = {**check(A, "error", message=NASTY), "id": NASTY, "op": NASTY, "backend": NASTY, "dtype": "<!--<script>"}
+    cli("report", save("saved.json", hostile, *many), "--html", "page.html")
+    seen = browser(
+        "page.html",
+        """const found = {title: d.title, images: all('img').length, op: all('tbody th')[0].textContent, nodes: all('*').length};
+        all('td button')[5].click();
+        return {...found, chosen: d.getElementById('chosen').textContent}""",
+    )
+    assert (seen["title"], seen["images"], seen["op"]) == ("opdiff report", 0, NASTY)
+    assert seen["nodes"] < 5000
+    assert re.match(r"\d\d checks of op0 on backend", seen["chosen"])
