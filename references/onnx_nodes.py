@@ -220,11 +220,11 @@ def _batch_norm(c: Call) -> Exact:
     return norms.batch_norm(c[0], c[1], c[2], c[3], c[4], c.get("epsilon", 1e-5))
 
 
-def _split_heads(x: Tensor, heads: int) -> Tensor:
+def split_heads(x: Tensor, heads: int) -> Tensor:
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).transpose(1, 2)
 
 
-def _heads_joined(exact: Exact, like: Tensor) -> Exact:
+def heads_joined(exact: Exact, like: Tensor) -> Exact:
     return exact if like.ndim == 4 else _reshaped(exact, lambda part: part.transpose(1, 2).flatten(2))
 
 
@@ -232,7 +232,7 @@ def _attention(c: Call) -> Outputs:
     c.get("softmax_precision"), c.get("qk_matmul_output_mode")  # the latter shapes an output that is not given
     windowed = any(c.get(side, -1) >= 0 for side in ("left_window_size", "right_window_size"))
     c.require(not c.get("softcap") and not windowed and c[6] is None, "a soft cap, a window or key lengths")
-    q, k, v = (_split_heads(c[i], c.get(f"{name}_num_heads")) for i, name in enumerate(("q", "kv", "kv")))
+    q, k, v = (split_heads(c[i], c.get(f"{name}_num_heads")) for i, name in enumerate(("q", "kv", "kv")))
     past = 0 if c[4] is None else c[4].shape[2]
     k, v = (k, v) if c[4] is None else (torch.cat([c[4], k], 2), torch.cat([c[5], v], 2))
     mask = torch.zeros(q.shape[2], k.shape[2], dtype=torch.float64)
@@ -242,13 +242,13 @@ def _attention(c: Call) -> Outputs:
         mask = mask + torch.nn.functional.pad(bias, (0, short), value=-math.inf)
     if c.get("is_causal"):
         mask = mask + torch.full(mask.shape[-2:], -math.inf).triu(past + 1)
-    return _heads_joined(attention.attention(q, k, v, mask, False, c.get("scale")), c[0]), Exact(k), Exact(v)
+    return heads_joined(attention.attention(q, k, v, mask, False, c.get("scale")), c[0]), Exact(k), Exact(v)
 
 
 def _rotary_embedding(c: Call) -> Exact:
-    x = _split_heads(c[0], c.get("num_heads"))
+    x = split_heads(c[0], c.get("num_heads"))
     pairs = (c.get("rotary_embedding_dim") or x.shape[-1]) // 2
-    return _heads_joined(
+    return heads_joined(
         attention.rotary_embedding(x, c[1][..., :pairs], c[2][..., :pairs], c[3], bool(c.get("interleaved"))), c[0]
     )
 
@@ -391,11 +391,11 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
 }
 
 
-def evaluate(call: Call) -> list[Exact]:
+def evaluate(call: Call, ops: Mapping[str, Callable[[Call], Outputs]] = OPS) -> list[Exact]:
     """The node's first outputs; the references leave out extras, such as a norm's statistics or a pool's indices."""
-    if call.op not in OPS:
+    if call.op not in ops:
         raise NotCovered(call.op)
-    outputs = OPS[call.op](call)
+    outputs = ops[call.op](call)
     unread = sorted(call.attributes.keys() - call.asked)
     call.require(not unread, f"the attribute {', '.join(unread)}")
     return [outputs] if isinstance(outputs, Exact) else list(outputs)

@@ -16,7 +16,7 @@ from opdiff.tuning.audit import score_faults
 
 SETTINGS = Settings()
 CASES = SETTINGS.catalog.cases
-# docs/catalogue.md lists them.
+# docs/tolerances.md lists them.
 MISSED = {("erf", "float16", "tanh_approximation")}
 
 

@@ -55,6 +55,8 @@ class Session(Program):
         levels = ort.GraphOptimizationLevel
         settings.graph_optimization_level = levels.ORT_ENABLE_ALL if optimize else levels.ORT_DISABLE_ALL
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if model.folder:
+            settings.add_session_config_entry("session.model_external_initializers_file_folder_path", model.folder)
         # Only the profile shows the casts that the runtime inserts, and so the types that its kernels get.
         settings.enable_profiling = True
         settings.profile_file_prefix = os.path.join(scratch(), f"profile-{os.getpid()}-{id(self)}")

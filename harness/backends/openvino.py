@@ -46,7 +46,7 @@ class Request(Program):
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         by_name = dict(zip(self.names, inputs))
         for port in self.compiled.inputs:
-            (name,) = port.get_names() & by_name.keys()
+            name = min(port.get_names() & by_name.keys())
             array = by_name[name].array
             tensor = self.ov.Tensor(port.get_element_type(), self.ov.Shape(array.shape))
             if array.size:

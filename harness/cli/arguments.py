@@ -38,6 +38,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number that is not negative, not {text!r}")
+    return int(text)
+
+
 def _headroom(text: str) -> float:
     if _positive(text) < 1:
         raise argparse.ArgumentTypeError("it is a factor, so it must be at least 1")
@@ -122,6 +128,23 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         compare.add_argument(f"--{term}", type=float, help="any of the three replaces the whole tolerance")
     _many(compare, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
     _reports(compare)
+
+    model = command("model", "name the node at which a whole ONNX model goes wrong")
+    model.add_argument("model", type=Path, metavar="MODEL.onnx|DIR")
+    model.add_argument("-b", "--backend", dest="target", metavar="BACKEND", default="onnxruntime", help="(onnxruntime)")
+    model.add_argument("--reference", type=Path, metavar="REF.onnx", help="the original of a converted model")
+    model.add_argument("--inputs", metavar="FILE", help="in a format of opdiff compare (default: generated)")
+    model.add_argument("--dtype", dest="raw_dtype", metavar="DTYPE", help="of --inputs, if that is a raw dump")
+    model.add_argument("--shape", help="of --inputs, if that is a raw dump")
+    _many(model, "--dim", metavar="NAME=N", help="the length of a dynamic dimension in generated inputs")
+    model.add_argument("--seed", type=_seed, default=0, metavar="N", help="for generated inputs (0)")
+    model.add_argument("--repro", type=Path, metavar="DIR", help="write the culprit as a folder for the vendor")
+    model.add_argument(
+        "--save-mixed", type=Path, metavar="FILE", help="write the model with the proposed float32 nodes"
+    )
+    _many(model, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
+    for group in (_project, _limits, _reports):
+        group(model)
 
     diff = command("diff", "show what changed between two saved runs; exit 1 on a regression")
     diff.add_argument("old", type=Path, metavar="OLD.json")

@@ -32,8 +32,8 @@ def _the_check(settings: Settings, name: str) -> Check:
 def _others(settings: Settings, check: Check) -> list[Target]:
     """The backend's own other options first, then every CPU backend that has the op."""
     own = check.target
-    unoptimized = [replace(own, chosen=tuple(sorted({**dict(own.chosen), "optimizer": "off"}.items())))]
-    candidates = (unoptimized if "optimizer" in own.options else []) + targets.defaults(settings.catalog, False)
+    candidates = [own.with_options(optimizer="off")] if "optimizer" in own.options else []
+    candidates += targets.defaults(settings.catalog, False)
     plan = Plan(
         [target for target in dict.fromkeys(candidates) if target != own],
         [check.dtype],

@@ -121,8 +121,8 @@ class Judge:
             message = f"the case's reference failed: {modules.describe(error)}"
             return replace(result, verdict=Verdict.ERROR, message=message)
         found = assess(comparisons, context.tolerance_for, result.against or "exact")
-        fallbacks = _fallbacks(outcome, "") + (
-            _fallbacks(trial.baseline[1], f"{result.against}: ") if trial.baseline else []
+        fallbacks = fallback_lines(outcome, "") + (
+            fallback_lines(trial.baseline[1], f"{result.against}: ") if trial.baseline else []
         )
         result = found.applied_to(result)
         return replace(
@@ -181,7 +181,7 @@ class Judge:
         return [note for note, fails in still_fails.items() if not fails]
 
 
-def _fallbacks(outcome: Outcome, label: str) -> list[str]:
+def fallback_lines(outcome: Outcome, label: str) -> list[str]:
     fallen = [node for node in outcome.nodes if node.fallback]
     if not fallen:
         return []

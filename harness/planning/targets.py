@@ -42,6 +42,9 @@ class Target:
     def labels(self) -> tuple[str, ...]:
         return (self.label, self.runs_as) if self.runs_as else (self.label,)
 
+    def with_options(self, **options: str) -> Target:
+        return replace(self, chosen=_changed({**self.options, **options}, _defaults(self.backend) | dict(self.preset)))
+
     @property
     def format(self) -> str:
         return self.backend.format_for(self.options)

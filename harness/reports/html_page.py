@@ -39,6 +39,8 @@ def write(run: Run, path: Path) -> None:
         "summary": terminal.summary(run),
         "about": [*(str(run.environment.get(key, "")) for key in ("date", "cpu")), *versions],
         "notes": [*map(printable, (*remarks(run.checks), *run.notes, *run.missing))],
+        "nodes": run.model.nodes if run.model else [],
+        "culprits": [culprit.node for culprit in run.culprits],
         "checks": [_check(result, run) for result in run.checks],
     }
     page, script = ((files(__package__) / name).read_text("utf-8") for name in ("page.html", "page.js"))

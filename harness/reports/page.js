@@ -11,7 +11,7 @@ let cell = null;
 
 // Strings become text nodes, never markup.
 function make(tag, attributes = {}, ...children) {
-  const isSvg = ["svg", "path", "circle", "text", "rect"].includes(tag);
+  const isSvg = ["svg", "path", "circle", "text", "rect", "title"].includes(tag);
   const node = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   node.append(...children);
@@ -67,6 +67,26 @@ function errorMap({ shape, rows }) {
   return make("figure", {},
     make("svg", { class: "map", width: rows[0].length * side, height: rows.length * tall, role: "img", "aria-label": "wrong elements" }, ...cells),
     make("figcaption", {}, `Dark cells hold wrong elements. Shape [${shape.join(", ")}], with the last axis across.`));
+}
+
+function graphPlot(nodes) {
+  const [width, height, left, top, bottom] = [1200, 230, 46, 20, 205];
+  const px = (index) => left + 6 + (index / Math.max(nodes.length - 1, 1)) * (width - left - 16);
+  const py = (error) => bottom - (Math.min(Math.max(Math.log10(error), -10), 1) + 10) / 11 * (bottom - top);
+  const marks = (key, shape) => nodes.map((node, i) => (node[key] > 1e-10 ? `M${px(i)} ${py(node[key])}${shape}` : "")).join("");
+  const culprits = nodes.flatMap((node, i) => (data.culprits.slice(0, 5).includes(node.node) ? [
+    make("path", { d: `M${px(i)} ${top}V${bottom}`, stroke: "var(--ink)", "stroke-dasharray": "3 3" }),
+    make("text", { x: px(i), y: top - 6, "text-anchor": i > nodes.length / 2 ? "end" : "start" }, node.node)] : []));
+  return make("figure", {},
+    make("svg", { width, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "error along the graph" },
+      make("path", { d: `M${left} ${top}V${bottom}H${width}`, fill: "none", stroke: "var(--faint)" }),
+      ...[-9, -6, -3, 0].map((power) => make("text", { x: left - 5, y: py(10 ** power) + 3, "text-anchor": "end" }, `1e${power}`)),
+      make("path", { d: marks("inherited", "m-2 0h4"), stroke: "var(--faint)", "stroke-width": 1.5 }),
+      make("path", { d: marks("kernel", "h0.01"), stroke: "var(--good)", "stroke-width": 4, "stroke-linecap": "round" }),
+      make("path", { d: marks("graph", "m-4 -4l8 8m0 -8l-8 8"), stroke: "var(--bad)", "stroke-width": 2 }),
+      ...culprits,
+      make("text", { x: width / 2, y: bottom + 16, "text-anchor": "middle" }, `${nodes.length} nodes, in order`)),
+    make("figcaption", {}, "Relative error along the graph:  – inherited from its inputs,  ● made by its kernel,  ✕ made by a change in the graph."));
 }
 
 function entry(check, open) {
@@ -135,6 +155,7 @@ function render() {
 byId("summary").textContent = `opdiff · ${data.summary}`;
 byId("about").textContent = data.about.filter(Boolean).join(" · ");
 byId("notes").append(...data.notes.map((note) => make("li", {}, note)));
+if (data.nodes.length) byId("graph").append(graphPlot(data.nodes));
 byId("notes").hidden = !data.notes.length;
 for (const [id, key] of [["verdict", "state"], ["dtype", "dtype"]]) {
   const options = [...groupBy(checks, (check) => check[key])].map(([value, group]) => make("option", { value }, `${value} (${group.length})`));

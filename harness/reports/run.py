@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 from .. import __version__, hardware
-from ..judging.result import Result
+from ..judging.result import Culprit, ModelDetails, Result
 
 FINE, FOUND, BAD_USAGE, NOTHING_JUDGED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -39,6 +39,11 @@ class Run:
     interrupted: bool = False
     rerun: Sequence[str] | None = ()
     """The options that a command needs to repeat one of these checks; None if no command can."""
+    culprits: list[Culprit] = field(default_factory=list)
+    """Of a model, likeliest first."""
+    model: ModelDetails | None = None
+    incomplete: bool = False
+    """Part of a model could not be judged, so it has not passed."""
 
     @property
     def failures(self) -> list[Result]:
@@ -50,7 +55,7 @@ class Run:
             return INTERRUPTED
         if self.failures or self.missing:
             return FOUND
-        return NOTHING_JUDGED if all(result.verdict.skipped for result in self.checks) else FINE
+        return NOTHING_JUDGED if self.incomplete or all(result.verdict.skipped for result in self.checks) else FINE
 
     @property
     def passed(self) -> bool:

@@ -28,13 +28,15 @@ class Blueprint:
     inputs: Sequence[Spec]
     tensors: Sequence[Tensor]
     fields: Header = field(default_factory=dict)
+    other_bytes: int = 0
+    """Of tensors that do not travel with it: external weights, and intermediates."""
     conversions: dict[object, Future[Blueprint]] = field(default_factory=dict)
     """By converter and options. An emulator and a board thus run the very same bytes."""
 
     @property
     def tensor_bytes(self) -> int:
         fed = sum(math.prod(spec.shape) * dtypes.numpy_dtype(spec.dtype).itemsize for spec in self.inputs)
-        return fed + sum(tensor.array.nbytes for tensor in self.tensors)
+        return fed + self.other_bytes + sum(tensor.array.nbytes for tensor in self.tensors)
 
     def request(self, step: str, options: Mapping[str, str]) -> Header:
         inputs = [[spec.name, spec.dtype, spec.shape] for spec in self.inputs]

@@ -67,6 +67,8 @@ class Model:
     builder: Callable[..., Any] | None = None
     operands: Sequence[Spec | Tensor | None] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    folder: str = ""
+    """Holds an ONNX model's external data, and is the working folder while the model is built."""
     calibration: Sequence[Sequence[Tensor]] = ()
     """Sets of inputs, for a backend that quantizes the model itself."""
 

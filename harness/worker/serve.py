@@ -50,7 +50,12 @@ class Server:
         for label in self.programs.keys() - set(request["keep"]):
             self.programs.pop(label).close()
         self.described &= self.programs.keys()
-        self.programs[request["label"]] = self.runtime.build(_model(request, tensors), request["options"])
+        model, here = _model(request, tensors), os.getcwd()
+        os.chdir(model.folder or here)
+        try:
+            self.programs[request["label"]] = self.runtime.build(model, request["options"])
+        finally:
+            os.chdir(here)
         return {}, ()
 
     def reproduce(self, request: Header, tensors: list[Tensor]) -> Reply:
@@ -75,7 +80,7 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
     specs = {name: Spec(name, dtype, tuple(shape)) for name, dtype, shape in request["inputs"]}
     count, frames = len(specs), request.get("frames", 0)
     calibration = [tensors[len(tensors) - count * (frame + 1) :][:count] for frame in reversed(range(frames))]
-    model = Model(request["dtype"], list(specs.values()), calibration=calibration)
+    model = Model(request["dtype"], list(specs.values()), folder=request.get("folder", ""), calibration=calibration)
     if "builder" not in request:
         return replace(model, data=tensors[0].array.tobytes())
 

@@ -1,0 +1,1 @@
+"""`opdiff model`: finds the node at which a whole ONNX model goes wrong."""

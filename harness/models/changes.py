@@ -1,0 +1,327 @@
+"""What differs between a converted graph and its original, beyond what the conversion's own rounding explains."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from .. import dtypes
+from ..catalog.exact import Exact, sizes
+from ..judging.elements import distance
+from ..judging.result import Culprit, Result
+from ..verdicts import Symptom, Verdict
+from ..worker.wire import Array
+from . import noise
+from .findings import Finding
+from .graph import Graph, attributes, label, reads
+from .interpreter import MISSING, Hooks, Interpreter
+from .operators import is_array, is_float, wide
+
+_FLOOR = 3e-7
+"""Of a tensor's size: two roundings of an attribute, which is float32 in every graph."""
+# The float16 converters keep a constant's magnitude between these two, or between float16's own limits.
+_CLAMPED_BELOW, _CLAMPED_ABOVE = 1.2e-7, 1e4
+_BLOCK = 1 << 22
+
+
+def _is_float_cast(graph: Graph, node: onnx.NodeProto) -> bool:
+    return node.op_type == "Cast" and all(
+        graph.types.get(name) in dtypes.ALL_FLOATS for name in (node.input[0], node.output[0])
+    )
+
+
+def _source(graph: Graph, name: str) -> str:
+    while name in graph.producers and _is_float_cast(graph, graph.producers[name]):
+        name = graph.producers[name].input[0]
+    return name
+
+
+def pair_names(candidate: Graph, reference: Graph) -> dict[str, str]:
+    """From the candidate's tensors to the original's: by place if both have the same list of ops, else by name."""
+    pairs = {name: name for name in candidate.producers if name in reference.producers}
+    pairs |= {name: name for name in candidate.constants if name in reference.constants}
+    ours, theirs = (
+        [node for node in graph.nodes if not _is_float_cast(graph, node)] for graph in (candidate, reference)
+    )
+    if len(pairs) < len(ours) / 2 and [(n.op_type, len(n.input)) for n in ours] == [
+        (n.op_type, len(n.input)) for n in theirs
+    ]:
+        pairs = {name: other for a, b in zip(ours, theirs) for name, other in zip(a.output, b.output) if name}
+    for node in ours:  # a constant that was renamed is still the one in its node's place
+        twin = reference.producers.get(pairs.get(node.output[0], ""))
+        for name, other in zip(node.input, twin.input) if twin and twin.op_type == node.op_type else ():
+            if _source(candidate, name) in candidate.constants and _source(reference, other) in reference.constants:
+                pairs.setdefault(_source(candidate, name), _source(reference, other))
+    same_names = set(candidate.outputs) == set(reference.outputs)
+    return pairs | {name: name if same_names else other for name, other in zip(candidate.outputs, reference.outputs)}
+
+
+def unexplained(ours: Array, theirs: Array) -> Array:
+    """The flat indices at which a constant is not the original, rounded to its type. It goes block by block."""
+    found, dtype = [], ours.dtype.name
+    for start in range(0, ours.size, _BLOCK):
+        a, b = (x.reshape(-1)[start : start + _BLOCK] for x in (ours, theirs))
+        if a.dtype == b.dtype and np.array_equal(a, b):
+            continue
+        a, b = wide(a), wide(b)
+        differs = (a != b) & ((a == a) | (b == b))
+        if is_float(ours) and ours.dtype != theirs.dtype:
+            differs &= ~(distance(a, b, dtype) < dtypes.ulp(b, dtype))
+            if dtype == "float16":
+                tiny, huge = np.maximum(abs(a), abs(b)) <= _CLAMPED_BELOW, np.minimum(abs(a), abs(b)) >= _CLAMPED_ABOVE
+                differs &= ~(
+                    tiny | (huge & (np.sign(a) == np.sign(b)) & ((abs(a) == _CLAMPED_ABOVE) | (abs(b) > 65504)))
+                )
+        found.append(start + np.flatnonzero(differs))
+    return np.concatenate(found) if found else np.zeros(0, int)
+
+
+def _describe_constant(name: str, ours: Array, theirs: Array, where: Array) -> str:
+    now, before = (f"{float(x.flat[where[0]]):.6g}" for x in (ours, theirs))
+    if ours.size == 1:
+        return f"the constant {name} is {now}, and the reference has {before}"
+    rows = np.unique(where // max(ours.size // len(ours), 1))
+    in_rows = f", all in row {rows[0]}" if len(rows) == 1 and ours.ndim > 1 else ""
+    place = [int(index) for index in np.unravel_index(where[0], ours.shape)]
+    return (
+        f"the weight {name} differs in {len(where)} of {ours.size} values{in_rows}: "
+        f"at {place} it is {now}, and the reference has {before}"
+    )
+
+
+class _Restored(Hooks):
+    """The candidate with its honest roundings undone: the original's constants, and none of the added casts.
+
+    With `forced`, each paired tensor is then replaced by the original's, so that a change shows at its own node alone.
+    """
+
+    def __init__(self, comparison: GraphComparison, forced: bool, seed: int | None = None) -> None:
+        self.comparison = comparison
+        self.forced = forced
+        self.rng = None if seed is None else np.random.default_rng(seed)
+        self.seen: dict[str, Any] = {}
+
+    def constant(self, name: str, array: Any) -> Any:
+        comparison = self.comparison
+        if name in comparison.honest:
+            return comparison.reference.constant(comparison.pairs[name])
+        if self.rng is None or name not in comparison.new_weights:
+            return array
+        if is_float(array):
+            return np.asarray(
+                wide(array) + dtypes.ulp(wide(array), array.dtype.name) * self.rng.uniform(-0.5, 0.5, array.shape)
+            )
+        return wide(array) + self.rng.choice([-1, 0, 0, 0, 0, 0, 0, 1], array.shape)
+
+    def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
+        if self.rng is not None and node.op_type in noise.QUANTIZERS and is_float(operands[0]):
+            return [
+                operands[0] + self.rng.uniform(-0.5, 0.5, operands[0].shape) * noise.quantization_step(node, operands),
+                *operands[1:],
+            ]
+        return operands
+
+    def skips(self, node: onnx.NodeProto) -> bool:
+        return _is_float_cast(self.comparison.candidate, node) and not self.comparison.has_the_same_cast(node)
+
+    def output(self, node: onnx.NodeProto, name: str, exact: Exact) -> Any:
+        theirs = self.comparison.original(name)
+        if not is_array(theirs) or not is_array(exact.value) or is_float(theirs) != is_float(exact.value):
+            return exact.value
+        if self.forced or name in self.comparison.candidate.outputs:
+            same = exact.value.shape == theirs.shape and np.array_equal(exact.value, theirs)
+            self.seen[name] = theirs if same else exact.value  # no second copy of what has not changed
+        return theirs if self.forced and theirs.shape == exact.value.shape else exact.value
+
+
+@dataclass
+class Changes:
+    findings: list[Finding] = field(default_factory=list)
+    errors: dict[str, float] = field(default_factory=dict)
+    """By node, the relative error that the change of the graph makes there."""
+    local: dict[str, Array] = field(default_factory=dict)
+    """By the original's tensor, what the candidate gives for it from the original's inputs, where that differs."""
+
+
+class GraphComparison:
+    def __init__(
+        self, candidate: Graph, reference: Graph, trace: Mapping[str, Any], inputs: Mapping[str, Any], blank: Result
+    ) -> None:
+        self.candidate, self.reference, self.trace, self.inputs, self.blank = candidate, reference, trace, inputs, blank
+        self.pairs = pair_names(candidate, reference)
+        self.honest: set[str] = set()
+        self.changed: dict[str, str] = {}
+        for name in candidate.constants.keys() & self.pairs.keys():
+            if self.pairs[name] in reference.constants:
+                self._compare_constant(name)
+        quantized = ("int8", "uint8", "int16")
+        self.new_weights = {
+            name
+            for name, tensor in candidate.constants.items()
+            if name not in self.honest
+            and (
+                candidate.types[name] in dtypes.ALL_FLOATS
+                or (candidate.types[name] in quantized and len(tensor.dims) > 1)
+            )
+        }
+
+    def _compare_constant(self, name: str) -> None:
+        ours, theirs = self.candidate.constant(name), self.reference.constant(self.pairs[name])
+        if ours.shape == theirs.shape and is_float(ours) == is_float(theirs) and ours.dtype.kind not in "OU":
+            if len(where := unexplained(ours, theirs)):
+                self.changed[name] = _describe_constant(name, ours, theirs, where)
+            else:
+                self.honest.add(name)
+
+    def original(self, name: str) -> Any:
+        return self.trace.get(self.pairs.get(name, ""), MISSING)
+
+    def _twin(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
+        """The original's node for the same tensor; a converter may have put a cast between the node and that name."""
+        casts = [
+            user.output[0]
+            for user in self.candidate.consumers.get(node.output[0], [])
+            if _is_float_cast(self.candidate, user)
+        ]
+        name = next((name for name in (*node.output, *casts) if name in self.pairs), "")
+        return self.reference.producers.get(self.pairs.get(name, ""))
+
+    def has_the_same_cast(self, node: onnx.NodeProto) -> bool:
+        twin = self.reference.producers.get(self.pairs.get(node.output[0], ""))
+        return twin is not None and twin.op_type == "Cast" and attributes(twin) == attributes(node)
+
+    def _changed_constants(self, node: onnx.NodeProto) -> list[str]:
+        """Only where the node is otherwise its twin: folding a neighbour into a weight changes it rightly."""
+        twin = self._twin(node)
+        if twin is None or twin.op_type != node.op_type or _is_float_cast(self.candidate, node):
+            return []
+        sources = [_source(self.candidate, name) for name in node.input]
+        if [self.pairs.get(name, name) for name in sources if name in self.changed] != [
+            _source(self.reference, other) for name, other in zip(sources, twin.input) if name in self.changed
+        ]:
+            return []
+        users = [self.candidate.consumers.get(node.output[0], []), self.reference.consumers.get(twin.output[0], [])]
+        ours, theirs = ({user.op_type for user in group} for group in users)
+        folded = bool((theirs - ours) & {"BatchNormalization", "Mul", "Add", "Div"}) and not ours & {
+            "Cast",
+            *noise.QUANTIZERS,
+        }
+        return [] if folded else [self.changed[name] for name in sources if name in self.changed]
+
+    def _region(self, name: str, anchors: Mapping[str, Any]) -> list[onnx.NodeProto]:
+        """The nodes between a paired tensor and the paired ones before it."""
+        found, pending = {}, [name]
+        while pending:
+            node = self.candidate.producers[pending.pop()]
+            if id(node) not in found:
+                found[id(node)] = node
+                pending += [n for n in reads(node) if n in self.candidate.producers and n not in anchors]
+        return [node for node in self.candidate.nodes if id(node) in found]
+
+    def _what_differs(self, region: list[onnx.NodeProto]) -> tuple[onnx.NodeProto, str]:
+        working = [node for node in region if not _is_float_cast(self.candidate, node)] or region
+        for node in working:
+            if constants := self._changed_constants(node):
+                return node, "; ".join(constants)
+        node, twin = working[-1], self._twin(working[-1])
+        if any(one.op_type in noise.QUANTIZERS for one in region):
+            named = next((one for one in reversed(working) if "uantizeLinear" not in one.op_type), node)
+            return named, "its quantized form is off by more than its steps explain"
+        if twin is None or twin.op_type != node.op_type or len(working) > 1:
+            ops = ", ".join(one.op_type for one in working[-8:])
+            return node, f"it is computed by {ops}, where the reference has {twin.op_type if twin else 'other nodes'}"
+        ours, theirs = attributes(node), attributes(twin)
+        differing = [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
+
+        def shown(values: Mapping[str, Any], key: str) -> str:
+            value = values.get(key, "not set")
+            return (
+                f"{value:.6g}"
+                if isinstance(value, float)
+                else "a graph"
+                if isinstance(value, onnx.GraphProto)
+                else str(value)[:60]
+            )
+
+        said = [
+            f"its attribute {key} is {shown(ours, key)}, and the reference has {shown(theirs, key)}"
+            for key in differing
+        ]
+        return node, "; ".join(said) or f"it reads {list(node.input)}, and the reference reads {list(twin.input)}"
+
+    def _shares(self, forced: bool) -> tuple[dict[str, Any], dict[str, tuple[float, Array]]]:
+        """The candidate's values, and for each that differs its share of its allowance, with that allowance."""
+
+        def run(seed: int | None) -> dict[str, Any]:
+            hooks = _Restored(self, forced, seed)
+            Interpreter(self.candidate, hooks).run(self.inputs)
+            return hooks.seen
+
+        values = run(None)
+        differing = {name: value for name, value in values.items() if value is not self.original(name)}
+        noisy = self.new_weights or any(node.op_type in noise.QUANTIZERS for node in self.candidate.nodes)
+        runs = [run(seed) for seed in range(noise.RUNS)] if differing and noisy else []
+        shares = {}
+        for name, value in differing.items():
+            theirs = self.original(name)
+            if value.shape != theirs.shape:
+                shares[name] = (1e9, np.zeros(()))
+                continue
+            spread = noise.spread(value, [other.get(name) for other in runs]) if is_float(value) else 0.0
+            allowed = np.asarray(
+                noise.SPREADS * spread + _FLOOR * (sizes(theirs) + float(np.median(sizes(theirs)))) + 1e-300
+            )
+            error = distance(value, theirs, "float64" if is_float(value) else "int64")
+            with np.errstate(over="ignore"):
+                shares[name] = (float(min((error / allowed).max(), 1e9)), allowed)
+        return values, shares
+
+    def changes(self) -> Changes:
+        found = Changes()
+        values, shares = self._shares(forced=True)
+        # Names can agree where meanings do not, as after a folding. Then the differences cancel before the outputs.
+        shows = any(share > 1 for share, _ in shares.values()) and any(
+            share > 1 for share, _ in self._shares(forced=False)[1].values()
+        )
+        blamed: dict[str, Finding] = {}
+        for name, (share, allowed) in shares.items():
+            found.errors[label(self.candidate.producers[name])] = noise.relative(values[name], self.original(name))
+            found.local[self.pairs[name]] = values[name]
+            if share > 1 and shows:
+                region = self._region(name, values)
+                node, message = self._what_differs(region)
+                inputs = {
+                    n: self.inputs.get(n, self.original(n))
+                    for one in region
+                    for n in reads(one)
+                    if n in values or n in self.inputs
+                }
+                expected = Exact(self.original(name), allowed, dtype=self.candidate.types.get(name))
+                blamed.setdefault(
+                    label(node),
+                    replace(
+                        self._finding(node, message, share), nodes=region, inputs=inputs, expected={name: expected}
+                    ),
+                )
+        for node in self.candidate.nodes if self.changed else ():
+            if constants := self._changed_constants(node):
+                effect = "" if label(node) in found.errors else " (no effect on these inputs)"
+                blamed.setdefault(label(node), self._finding(node, "; ".join(constants) + effect, 1.0))
+        found.findings = list(blamed.values())
+        return found
+
+    def _finding(self, node: onnx.NodeProto, message: str, share: float) -> Finding:
+        result = replace(
+            self.blank,
+            id=label(node),
+            op=node.op_type,
+            verdict=Verdict.MISMATCH,
+            symptoms=(Symptom.VALUE,),
+            message=message,
+            used=share,
+        )
+        return Finding(Culprit(label(node), node.op_type, "graph", share, message), result)

@@ -1,0 +1,123 @@
+"""How much error honest rounding puts on a value: the spread of runs in which every rounding is drawn at random."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from .. import dtypes
+from ..catalog.exact import Exact, Leeway, sizes
+from ..config.tolerances import Tolerance
+from ..worker.wire import Array
+from .graph import Graph, attributes
+from .interpreter import Hooks, Interpreter
+from .operators import MOVES, is_array, is_float
+
+RUNS = 3
+SPREADS = 8.0
+"""An output may be off by this many times its estimated spread."""
+BUDGET = Tolerance(0.0, 0.0, 1.0, "the model's noise budget")
+QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+
+
+def rms(values: Array) -> float:
+    finite = sizes(values)
+    top = float(finite.max(initial=0.0))
+    return top and top * float(np.sqrt(np.mean(np.square(finite / top))))
+
+
+def relative(got: Any, exact: Any) -> float:
+    """The error's root mean square over that of the exact value; 1 where they cannot be compared at all."""
+    if not (is_array(got) and is_array(exact)) or got.shape != exact.shape or got.dtype.kind in "OU":
+        return float(is_array(got) and is_array(exact) and got.shape != exact.shape)
+    got, exact = dtypes.cast(got, "float64"), dtypes.cast(exact, "float64")
+    with np.errstate(all="ignore"):
+        lost = bool((np.isfinite(exact) & ~np.isfinite(got)).any())
+        return max(min(rms(got - exact) / (rms(exact) or 1.0), 1e30), float(lost))
+
+
+def quantization_step(node: onnx.NodeProto, operands: Sequence[Any]) -> Array:
+    x = operands[0]
+    if node.op_type == "DynamicQuantizeLinear":
+        return np.asarray((x.max(initial=0) - x.min(initial=0)) / 255)
+    scale, given = dtypes.widen(operands[1]), attributes(node)
+    axis = given.get("axis", 1) % max(x.ndim, 1)
+    if given.get("block_size"):
+        return np.asarray(scale.repeat(given["block_size"], axis).take(range(x.shape[axis]), axis))
+    return scale.reshape(-1, *[1] * (x.ndim - 1 - axis)) if scale.size > 1 else scale.reshape(())
+
+
+class Perturbed(Hooks):
+    def __init__(self, graph: Graph, seed: int) -> None:
+        self.graph = graph
+        self.rng = np.random.default_rng(seed)
+
+    def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
+        # Integer kernels rescale in fixed point, so a value near a step's border may fall on either side.
+        if node.op_type in QUANTIZERS and node.input[0] in self.graph.producers and is_float(operands[0]):
+            noise = self.rng.uniform(-0.5, 0.5, operands[0].shape) * quantization_step(node, operands)
+            return [operands[0] + noise, *operands[1:]]
+        return operands
+
+    def output(self, node: onnx.NodeProto, name: str, exact: Exact) -> Any:
+        value, dtype = exact.value, exact.dtype or ""
+        if not is_float(value) or dtype not in dtypes.ALL_FLOATS or node.op_type in MOVES:
+            return value
+        # A cast that only another cast reads is there for its rounding. Any other, a runtime may leave out.
+        if node.op_type == "Cast" and all(user.op_type == "Cast" for user in self.graph.consumers.get(name, [])):
+            return value
+        own, summed = dtypes.limits(dtype), dtypes.limits("float64" if dtype == "float64" else "float32")
+        size = sizes(value)
+        scale = size + rms(value) if exact.scale is None else exact.scale
+        spread = (
+            0.3 * own.eps * (np.where(size > 0, np.maximum(size, own.smallest_normal), 0.0) + exact.stored)
+            + summed.eps * scale
+        )
+        return np.asarray(value + spread * self.rng.standard_normal(value.shape, np.float32))
+
+
+def spread(exact: Array, runs: Sequence[Any]) -> Array:
+    """A few runs say little about one element, so each also takes that of its row, and the tensor's relative one."""
+    with np.errstate(all="ignore"):
+        deviations = [sizes(run - exact) for run in runs if is_array(run) and run.shape == exact.shape]
+        own = sizes(np.sqrt(np.mean(np.square(deviations), axis=0))) if deviations else np.zeros(exact.shape)
+        if not own.size or not own.ndim:
+            return 2 * own
+        size = sizes(exact)
+        typical = np.median(own[size > 0] / size[size > 0]) if size.any() else 0.0
+        row = np.sqrt(np.mean(np.square(own), axis=-1 if own.shape[-1] >= 8 else None, keepdims=True))
+    return np.asarray(np.maximum(np.maximum(own, sizes(row)), typical * size))
+
+
+def budgets(
+    graph: Graph,
+    inputs: Mapping[str, Any],
+    exact: Mapping[str, Any],
+    given: Mapping[str, Any],
+    nodes: Sequence[onnx.NodeProto] | None = None,
+) -> dict[str, Exact]:
+    """For each of the exact values, a standard whose scale is its whole allowance under `BUDGET`."""
+    count = RUNS if sum(value.size for value in exact.values()) > 64 else 4 * RUNS
+    runs = [Interpreter(graph, Perturbed(graph, seed), given).run(inputs, nodes, exact) for seed in range(count)]
+    standards = {}
+    for name, value in exact.items():
+        dtype, others = graph.types.get(name), [run[name] for run in runs]
+        if is_float(value) and dtype in dtypes.ALL_FLOATS:
+            limits = dtypes.limits(dtype or "")
+            floor = limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal
+            standards[name] = Exact(
+                value, SPREADS * spread(value, others) + limits.eps * sizes(value) + floor, dtype=dtype
+            )
+        else:  # any integer that rounding gave is right, and so is a quantized value's neighbour
+            leeway = [Leeway(np.True_, other) for other in others if is_array(other) and other.shape == value.shape]
+            if (
+                name in graph.producers
+                and graph.producers[name].op_type in QUANTIZERS
+                and any((one.value != value).any() for one in leeway)
+            ):
+                leeway += [Leeway(np.True_, value + step) for step in (-1, 1)]
+            standards[name] = Exact(value, dtype=dtype, leeway=tuple(leeway))
+    return standards

@@ -1,0 +1,88 @@
+"""`opdiff model` on small models with a planted change, on ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+
+def block(path, dtype="float32", epsilon=1e-12, scale=0.25, row=0.0, form="none", **saving):
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(0, 0.02, (2, 16, 16))
+    second[3] += row
+    weights = {"first": first, "second": second, "gain": np.ones(16), "factor": np.array(scale)}
+    nodes = [
+        helper.make_node("MatMul", ["x", "first"], ["a"], "project"),
+        helper.make_node("LayerNormalization", ["a", "gain"], ["b"], "norm", epsilon=epsilon),
+        helper.make_node("Gelu", ["b"], ["c"], "activation", approximate=form),
+        helper.make_node("MatMul", ["c", "second"], ["d"], "mix"),
+        helper.make_node("Mul", ["d", "factor"], ["e"], "scale"),
+        helper.make_node("Softmax", ["e"], ["y"], "softmax"),
+    ]
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    x, y = (helper.make_tensor_value_info(name, kind, ["batch", 16]) for name in "xy")
+    constants = [numpy_helper.from_array(value.astype(dtype), name) for name, value in weights.items()]
+    graph = helper.make_graph(nodes, "block", [x], [y], constants)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10), path, **saving)
+    return path
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_an_honest_copy_passes(cli, project, dtype):
+    ran = cli("model", block("copy.onnx", dtype), "--reference", block("original.onnx"))
+    assert ran.status == 0, ran.out
+    assert "6 of 6 nodes" in ran.out
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("change", "node"),
+    [({"epsilon": 1e-3}, "norm"), ({"scale": 0.26}, "scale"), ({"row": 0.01}, "mix"), ({"form": "tanh"}, "activation")],
+)
+def test_a_change_in_the_graph_is_named_first(cli, project, dtype, change, node):
+    ran = cli("model", block("copy.onnx", dtype, **change), "--reference", block("original.onnx"))
+    assert ran.status == 1
+    assert ran.out.startswith(f"MISMATCH  {node} ("), ran.out
+    assert len(ran.out.splitlines()) < 20
+
+
+@pytest.mark.parametrize(
+    ("inputs", "named"),
+    [
+        ({"z": np.zeros((2, 16), "float32")}, "z"),
+        ({"x": np.zeros((2, 15), "float32")}, "15"),
+        ({"x": np.zeros((2, 16), "int64")}, "int64"),
+    ],
+)
+def test_inputs_that_do_not_suit_are_refused(cli, project, inputs, named):
+    np.savez("inputs.npz", **inputs)
+    ran = cli("model", block("model.onnx"), "--inputs", "inputs.npz")
+    assert ran.status == 2
+    assert named in ran.err.replace("inputs.npz", "")
+
+
+def test_a_truncated_model_is_refused(cli, project, tmp_path):
+    project("cut.onnx", (tmp_path / block("model.onnx")).read_bytes()[:900])
+    ran = cli("model", "cut.onnx")
+    assert ran.status == 2
+    assert "cut.onnx" in ran.err
+
+
+def test_external_data_must_lie_in_the_folder_of_the_model(cli, project, tmp_path):
+    block("model.onnx", save_as_external_data=True, location="weights.bin")
+    assert cli("model", "model.onnx").status == 0
+    model = onnx.load("model.onnx", load_external_data=False)
+    project("missing/model.onnx", model.SerializeToString())
+    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
+        entry.value = "../weights.bin" if entry.key == "location" else entry.value
+    project("outside/model.onnx", model.SerializeToString())
+    for folder in ("missing", "outside"):
+        ran = cli("model", f"{folder}/model.onnx")
+        assert ran.status == 2
+        assert "weights.bin" in ran.err
+
+
+def test_a_report_never_replaces_the_model(cli, project, tmp_path):
+    before = (tmp_path / block("model.onnx")).read_bytes()
+    assert cli("model", "model.onnx", "--html", "model.onnx").status == 2
+    assert (tmp_path / "model.onnx").read_bytes() == before
