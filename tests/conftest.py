@@ -95,7 +95,7 @@ def double_case(project):
     return write
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ssh(tmp_path_factory):
     """A real OpenSSH server on loopback, for this user alone; gives the words of the command that logs in to it."""
     sshd = Path("/usr/sbin/sshd")

@@ -1,5 +1,7 @@
 """`opdiff model` on small models with a planted change, on ONNX Runtime."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -86,3 +88,20 @@ def test_a_report_never_replaces_the_model(cli, project, tmp_path):
     before = (tmp_path / block("model.onnx")).read_bytes()
     assert cli("model", "model.onnx", "--html", "model.onnx").status == 2
     assert (tmp_path / "model.onnx").read_bytes() == before
+
+
+def test_a_mask_adds_nothing_to_the_noise_budget(cli, project):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        masked (float[4, 16] x, int64[4, 16] attention_mask) => (float[4, 16] y)
+        <float one = {1}, float low = {-3e38}> {
+            kept = Cast<to = 1>(attention_mask)
+            hidden = Sub(one, kept)
+            bias = Mul(hidden, low)
+            scores = Add(x, bias)
+            y = Softmax(scores)
+        }""")
+    onnx.save(model, "masked.onnx")
+    ran = cli("model", "masked.onnx")
+    assert ran.status == 0, ran.out
+    assert float(re.search(r"gives about (\S+);", ran.out)[1]) < 1e-5

@@ -188,6 +188,9 @@ class Examiner:
         if floats:
             error = max(noise.relative(got, one.value) for got, one in floats)
             expected = max(noise.rms(one.scale) / noise.SPREADS / (noise.rms(one.value) or 1.0) for _, one in floats)
+            if expected * noise.SPREADS >= 1:
+                found.complete = False
+                found.facts.append(("note", "rounding can explain any output on these inputs, even zeros"))
             used = max(result.used for result in found.outputs)
             within = not any(result.verdict.wrong for result in found.outputs)
             found.facts.insert(

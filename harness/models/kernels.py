@@ -25,7 +25,8 @@ from .graph import Graph, attributes, label, reads
 from .interpreter import MISSING, Hooks, Interpreter
 from .operators import NoReference, is_array, is_float, wide
 
-_NUDGES = 8
+# A few draws now and then underestimate one element among thousands, so a node that still fails gets many.
+_NUDGES = (8, 32)
 _CASES = {
     "MatMul": "matmul",
     "LayerNormalization": "layer_norm",
@@ -106,14 +107,14 @@ class Replayer:
                 )
         return Interpreter(self.graph, _Nudged(self.graph, seed) if every_input else Hooks()).exact(node, values)
 
-    def _with_input_noise(self, node: onnx.NodeProto, name: str, exact: Exact) -> Exact:
+    def _with_input_noise(self, node: onnx.NodeProto, name: str, exact: Exact, draws: int) -> Exact:
         """A runtime that works in float32 hands its next node more digits and range than it shows in a half type.
 
         For an op without a scale, the same runs measure one.
         """
         place, unscaled = list(node.output).index(name), exact.scale is None
         try:
-            runs = [self._nudged(node, seed, unscaled)[place].value for seed in range(_NUDGES)]
+            runs = [self._nudged(node, seed, unscaled)[place].value for seed in range(draws)]
         except NoReference:
             runs = []
         runs = [run for run in runs if is_array(run) and run.shape == exact.value.shape]
@@ -156,8 +157,10 @@ class Replayer:
             replace(exact, scale=sizes(exact.value) if is_float(exact.value) else 0.0) if exact.scale is None else exact
         )
         comparison = compare_one(got, plain, context)
-        if comparison.errors is not None and not comparison.passes(context.tolerance_for):
-            plain = self._with_input_noise(node, name, exact)
+        for draws in _NUDGES:
+            if comparison.errors is None or comparison.passes(context.tolerance_for):
+                break
+            plain = self._with_input_noise(node, name, exact, draws)
             comparison = compare_one(got, plain, context)
         return plain, comparison
 
@@ -166,7 +169,7 @@ class Replayer:
         judged = {name: self._compared(node, name, exact, context) for name, exact in shown.items()}
         comparisons = [comparison for _, comparison in judged.values()]
         outputs = [self.values[name] for name in judged]
-        found = assess(comparisons, context.tolerance_for)  # type: ignore[arg-type]
+        found = assess(comparisons, context.tolerance_for)
         error = max(noise.relative(got, exact.value) for got, exact in zip(outputs, shown.values()))
         self.replay.errors[label(node)] = (error, max(found.used, 1e9 * bool(found.firm)))
         if found.symptoms:

@@ -21,6 +21,7 @@ SPREADS = 8.0
 """An output may be off by this many times its estimated spread."""
 BUDGET = Tolerance(0.0, 0.0, 1.0, "the model's noise budget")
 QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_ROUNDED_ONCE = ("Add", "Cast", "CastLike", "Ceil", "Floor", "Mul", "Round", "Sub")
 
 
 def rms(values: Array) -> float:
@@ -76,6 +77,10 @@ class Perturbed(Hooks):
             0.3 * own.eps * (np.where(size > 0, np.maximum(size, own.smallest_normal), 0.0) + exact.stored)
             + summed.eps * scale
         )
+        if node.op_type in _ROUNDED_ONCE:
+            # Rounding leaves alone what the type holds exactly. Noise on a mask's zeros would be multiplied by 1e38.
+            held = dtypes.widen(dtypes.cast(value, "float32" if dtype == "float64" else dtype)) == value
+            spread = np.where(held, 0.0, spread)
         return np.asarray(value + spread * self.rng.standard_normal(value.shape, np.float32))
 
 

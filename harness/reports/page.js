@@ -91,7 +91,7 @@ function graphPlot(nodes) {
 
 function entry(check, open) {
   const kind = kindOf(check.state);
-  const figures = [kind === "skip" || !check.used ? "" : share(check.used), check.precision && `ran in ${check.precision}`];
+  const figures = [kind === "skip" || !check.used || (kind !== "pass" && check.used <= 1) ? "" : share(check.used), check.precision && `ran in ${check.precision}`];
   const node = make("details", {}, make("summary", {}, make("b", {}, `${SIGNS[kind]} ${check.state}`), check.id, " ",
     make("span", { class: "faint" }, figures.filter(Boolean).join(", "))));
   const fill = () => {

@@ -64,7 +64,8 @@ def _sources() -> dict[str, tuple[str, str]]:
     }
     folders = {path.parent for name, path in loaded.items() if name.startswith(FOLDER_PACKAGE)}
     files |= {name: path for name, path in loaded.items() if path.parent in folders and path.suffix == ".py"}
-    return {name: (path.name, path.read_text("utf-8-sig")) for name, path in files.items()}
+    # A long-lived process may have loaded a case whose file is gone by now.
+    return {name: (path.name, path.read_text("utf-8-sig")) for name, path in files.items() if path.exists()}
 
 
 def first_line(environment: Mapping[str, str]) -> bytes:
