@@ -51,7 +51,9 @@ issues:
 
   - name: torch-log-softmax-half-sum
     cause: Along the last axis, log_softmax rounds the sum of the exponentials to the half type.
-    checks: log_softmax/rows.{cancelling,negative,tiny,wide}/{bfloat16,float16}/torch
+    checks:
+      - log_softmax/rows.{cancelling,negative,tiny,wide}/{bfloat16,float16}/torch
+      - beam_search_step/small.peaked/float16/torch
     verdict: mismatch
     symptoms: value
     at_most: 400
@@ -480,6 +482,7 @@ issues:
     cause: Hardmax and TopK do not give a tie to the lower index.
     checks:
       - hardmax/rows.{negative,normal,offset,ties}/{bfloat16,float16,float32}/openvino
+      - hardmax/rows.nan/bfloat16/openvino
       - top_k/{all,one,vocabulary}.*/{float16,float32}/openvino
     verdict: mismatch
     symptoms: [selection, value]
@@ -599,6 +602,19 @@ issues:
     got: "7.6e-6"
     right: "4.9e-35"
 
+  - name: tensorflow-softplus-bfloat16-threshold
+    cause: softplus returns x itself from -log(eps) - 2 on, which in bfloat16 is as early as 2.85.
+    checks:
+      - softplus/3x347.{inf,minus-inf,nan,normal,wide}/bfloat16/{tensorflow,xla}
+      - softplus/every-value/bfloat16/{tensorflow,xla}
+    verdict: mismatch
+    symptoms: value
+    at_most: 1.2
+    versions: {tensorflow: "==2.22.*"}
+    input: "bfloat16 2.859"
+    got: "2.859"
+    right: "2.915"
+
   - name: tensorflow-half-accumulators
     cause: On the CPU, sums, means, pools and some convolutions accumulate in the half type; they stall and overflow.
     checks:
@@ -652,7 +668,7 @@ issues:
   - name: tensorflow-subnormals-half-flushed
     cause: With subnormals flushed, some library routines give neither the exact result nor that for zero.
     checks:
-      - log/3x347.subnormal/bfloat16/tensorflow
+      - log/3x347.subnormal/{bfloat16,float32}/tensorflow
       - mod/floor-of-floats.subnormal/{bfloat16,float32}/{tensorflow,xla}
       - pow/{inverse-root,root}.subnormal/float32/{tensorflow,xla}
     verdict: mismatch

@@ -49,11 +49,6 @@ overrides:
     dtype: bfloat16
     stol: 7.8e-3
     reason: The same steps, each rounded to bfloat16.
-  - op: softplus
-    backend: [tensorflow, xla]
-    dtype: bfloat16
-    stol: 1.6e-2
-    reason: TensorFlow returns x itself from -log(eps) - 2 on, which is 2.85 in bfloat16.
   - op: softmax
     backend: litert
     dtype: float16

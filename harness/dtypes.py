@@ -19,6 +19,7 @@ INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 NAMES = (*ALL_FLOATS, *INTEGERS, "bool")
 """The dtypes of tensors. A check may also be in one of QUANTIZED."""
 
+_EXPONENT = 0x7FF << 52
 _SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
@@ -79,8 +80,8 @@ def cast(values: Any, name: str) -> Array:
 
 
 def widen(values: Array) -> Array:
-    """Without loss, as float64 or int64."""
-    if values.dtype.name in ("bool", "uint64"):
+    """Without loss, as float64 or int64; the array itself if it is that already."""
+    if values.dtype.name in ("bool", "uint64", "int64", "float64"):
         return values
     return cast(values, "float64" if is_float(values.dtype.name) else "int64")
 
@@ -88,8 +89,8 @@ def widen(values: Array) -> Array:
 def ulp(exact: Array, name: str) -> Array:
     """The spacing of the dtype's values at each exact value."""
     info = limits(name)
-    _, exponent = np.frexp(np.fmin(np.fmax(np.abs(exact), info.smallest_normal), info.max))
-    return np.asarray(np.ldexp(info.eps / 2, exponent))
+    size = np.asarray(np.fmin(np.fmax(np.abs(exact, dtype=np.float64), info.smallest_normal), info.max))
+    return np.asarray(np.asarray(size.view(np.int64) & _EXPONENT).view(np.float64) * info.eps)
 
 
 def from_wire(tensor: Tensor) -> Array:

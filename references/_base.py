@@ -40,7 +40,7 @@ def repeats(x: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 def finite(x: Tensor) -> Tensor:
     """The magnitudes, with 0 for NaN and infinities, which would otherwise spread through a scale."""
-    return x.abs().nan_to_num(0.0, 0.0)
+    return x.abs().nan_to_num_(0.0, 0.0)
 
 
 def exp_underflow(dtype: str) -> float:

@@ -126,3 +126,28 @@ def test_a_package_adds_cases_through_an_entry_point(cli, project, double_case, 
     monkeypatch.syspath_prepend(tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     assert cli("run", "double", "-b", "torch").verdicts == {"pass"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "compare a.npy b.npy --json b.npy",
+        "compare a.npy a.npy --input b.npy --html ./b.npy",
+        "compare run.json:runner a.npy --json run.json",
+        "report run.json --html run.json",
+        "judge run.json --junit link.json",
+        "diff run.json link.json --markdown run.json",
+        "tune --from run.json --json run.json",
+        "placement run.json --json run.json",
+        "run gelu --tolerances mine.yaml --json mine.yaml",
+        "run gelu --json new --html new",
+    ],
+)
+def test_a_report_replaces_no_input_and_no_other_report(cli, project, words):
+    files = {project(name, name.encode()): name.encode() for name in ("a.npy", "b.npy", "run.json", "mine.yaml")}
+    project("link.json", b"").unlink()
+    next(iter(files)).with_name("link.json").symlink_to("run.json")
+    ran = cli(*words.split())
+    assert ran.status == 2
+    assert "is an input" in ran.err or "both name" in ran.err
+    assert {path: path.read_bytes() for path in files} == files

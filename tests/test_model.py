@@ -73,6 +73,7 @@ def test_a_truncated_model_is_refused(cli, project, tmp_path):
 def test_external_data_must_lie_in_the_folder_of_the_model(cli, project, tmp_path):
     block("model.onnx", save_as_external_data=True, location="weights.bin")
     assert cli("model", "model.onnx").status == 0
+    assert cli("model", "model.onnx", "--json", "weights.bin").status == 2
     model = onnx.load("model.onnx", load_external_data=False)
     project("missing/model.onnx", model.SerializeToString())
     for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
@@ -16,8 +17,10 @@ from ..reports import html_page, json_file, junit, terminal
 from ..reports.files import check_writable
 from ..reports.run import Run
 from ..running.process import Limits
+from ..tensors.loading import split_name
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
+_TENSOR_FILES = ("actual", "expected", "input", "inputs")
 
 
 def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
@@ -62,10 +65,24 @@ def limits_from(arguments: Namespace) -> Limits:
     return Limits(arguments.timeout, arguments.memory_limit)
 
 
-def check_reports(arguments: Namespace) -> None:
-    for name in (*_WRITERS, "markdown"):
-        if path := getattr(arguments, name, None):
-            check_writable(path)
+def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
+    """Each must be writable, and replace neither another report nor a file that the command reads."""
+    given = vars(arguments)
+    reports: dict[str, Path] = {name: given[name] for name in (*_WRITERS, "markdown") if given.get(name)}
+    named = [value for name, value in given.items() if name not in reports and value]
+    listed = [one for value in named for one in (value if isinstance(value, list) else [value])]
+    read = [*also_read, *(one for one in listed if isinstance(one, Path))]
+    read += [split_name(given[name])[0] for name in _TENSOR_FILES if given.get(name)]
+    taken: dict[Path, str] = {}
+    for name, path in reports.items():
+        check_writable(path)
+        if path.exists() and not path.is_file():  # a pipe or a device loses nothing
+            continue
+        if taken.setdefault(path.resolve(), name) != name:
+            raise UsageError(f"--{taken[path.resolve()]} and --{name} both name {path}")
+        updated = given.get("run") if name == "json" else None  # a run that is written back keeps all its checks
+        if path.exists() and any(one is not updated and one.exists() and one.samefile(path) for one in read):
+            raise UsageError(f"{path} is an input; write the report to another file")
 
 
 @contextmanager

@@ -121,13 +121,10 @@ def _save_mixed(path: Path, graph: Graph, found: Examination) -> str:
     return f"wrote {path}"
 
 
-def _check_destinations(arguments: Namespace) -> None:
-    common.check_reports(arguments)
-    reports = (arguments.json, arguments.html, arguments.junit)
-    read = [_model_file(path) for path in (arguments.model, arguments.reference) if path]
-    for path in (*read, *([Path(arguments.inputs)] if arguments.inputs else [])):
-        if path.exists() and any(one and one.exists() and one.samefile(path) for one in reports):
-            raise UsageError(f"{path} is an input; write the report to another file")
+def _check_destinations(arguments: Namespace, opened: list[Graph]) -> None:
+    folders = [Path(path) for path in (arguments.model, arguments.inputs) if path]
+    stored = [file for folder in folders for file in folder.glob("test_data_set_*/*.pb")]
+    common.check_reports(arguments, [*stored, *(file for graph in opened for file in graph.files)])
     if arguments.repro:
         repro.check_empty(arguments.repro)
     if arguments.save_mixed:
@@ -142,7 +139,6 @@ def main(arguments: Namespace) -> int:
     target = targets.parse(arguments.target, settings.catalog)
     if target.format != "onnx":
         raise UsageError(f"{target.label} does not take ONNX models; opdiff list shows the backends that do")
-    _check_destinations(arguments)
     session = Session(target, common.limits_from(arguments))
     starting = threading.Thread(target=session.probe)
     starting.start()
@@ -152,6 +148,7 @@ def main(arguments: Namespace) -> int:
             graph = graphs.load(_model_file(arguments.model), Path(name, "model") if is_here else None)
             feeding.check_types(graph)
             reference, feeds = _reference(arguments, graph, Path(name)), _feeds(arguments, graph)
+            _check_destinations(arguments, [graph, reference] if reference else [graph])
             executor = Executor(session, target, graph)
             starting.join()
             for feed in feeds:

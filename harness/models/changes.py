@@ -17,7 +17,7 @@ from ..verdicts import Symptom, Verdict
 from ..worker.wire import Array
 from . import noise
 from .findings import Finding
-from .graph import Graph, attributes, label, reads
+from .graph import Graph, attributes, label, reads, subgraphs
 from .interpreter import MISSING, Hooks, Interpreter
 from .operators import is_array, is_float, wide
 
@@ -65,18 +65,16 @@ def unexplained(ours: Array, theirs: Array) -> Array:
     found, dtype = [], ours.dtype.name
     for start in range(0, ours.size, _BLOCK):
         a, b = (x.reshape(-1)[start : start + _BLOCK] for x in (ours, theirs))
-        if a.dtype == b.dtype and np.array_equal(a, b):
-            continue
-        a, b = wide(a), wide(b)
-        differs = (a != b) & ((a == a) | (b == b))
+        suspects = np.flatnonzero(a != (dtypes.cast(b, dtype) if is_float(a) and a.itemsize < b.itemsize else b))
+        a, b = wide(a[suspects]), wide(b[suspects])
+        differs = (a == a) | (b == b)
         if is_float(ours) and ours.dtype != theirs.dtype:
             differs &= ~(distance(a, b, dtype) < dtypes.ulp(b, dtype))
             if dtype == "float16":
                 tiny, huge = np.maximum(abs(a), abs(b)) <= _CLAMPED_BELOW, np.minimum(abs(a), abs(b)) >= _CLAMPED_ABOVE
-                differs &= ~(
-                    tiny | (huge & (np.sign(a) == np.sign(b)) & ((abs(a) == _CLAMPED_ABOVE) | (abs(b) > 65504)))
-                )
-        found.append(start + np.flatnonzero(differs))
+                clamped = (np.sign(a) == np.sign(b)) & ((abs(a) == _CLAMPED_ABOVE) | (abs(b) > 65504))
+                differs &= ~(tiny | (huge & clamped))
+        found.append(start + suspects[differs])
     return np.concatenate(found) if found else np.zeros(0, int)
 
 
@@ -108,32 +106,29 @@ class _Restored(Hooks):
     def constant(self, name: str, array: Any) -> Any:
         comparison = self.comparison
         if name in comparison.honest:
-            return comparison.reference.constant(comparison.pairs[name])
+            return comparison.reference.operand(comparison.pairs[name])
         if self.rng is None or name not in comparison.new_weights:
             return array
         if is_float(array):
-            return np.asarray(
-                wide(array) + dtypes.ulp(wide(array), array.dtype.name) * self.rng.uniform(-0.5, 0.5, array.shape)
-            )
+            return noise.rounded_at_random(array, comparison.candidate.types[name], self.rng)
         return wide(array) + self.rng.choice([-1, 0, 0, 0, 0, 0, 0, 1], array.shape)
 
     def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
         if self.rng is not None and node.op_type in noise.QUANTIZERS and is_float(operands[0]):
-            return [
-                operands[0] + self.rng.uniform(-0.5, 0.5, operands[0].shape) * noise.quantization_step(node, operands),
-                *operands[1:],
-            ]
+            return noise.off_by_half_a_step(node, operands, self.rng)
         return operands
 
-    def skips(self, node: onnx.NodeProto) -> bool:
-        return _is_float_cast(self.comparison.candidate, node) and not self.comparison.has_the_same_cast(node)
+    def known(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any] | None:
+        if _is_float_cast(self.comparison.candidate, node) and not self.comparison.has_the_same_cast(node):
+            return operands[:1]
+        return None if node.op_type in noise.QUANTIZERS else self.comparison.as_in_the_original(node, operands)
 
     def output(self, node: onnx.NodeProto, name: str, exact: Exact) -> Any:
         theirs = self.comparison.original(name)
         if not is_array(theirs) or not is_array(exact.value) or is_float(theirs) != is_float(exact.value):
             return exact.value
         if self.forced or name in self.comparison.candidate.outputs:
-            same = exact.value.shape == theirs.shape and np.array_equal(exact.value, theirs)
+            same = exact.value is theirs or np.array_equal(exact.value, theirs, equal_nan=is_float(theirs))
             self.seen[name] = theirs if same else exact.value  # no second copy of what has not changed
         return theirs if self.forced and theirs.shape == exact.value.shape else exact.value
 
@@ -189,6 +184,20 @@ class GraphComparison:
         ]
         name = next((name for name in (*node.output, *casts) if name in self.pairs), "")
         return self.reference.producers.get(self.pairs.get(name, ""))
+
+    def as_in_the_original(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any] | None:
+        """The original's outputs, if the node is its twin and gets the very same values."""
+        twin, reference = self._twin(node), self.reference
+        if twin is None or self.candidate.opsets.get(node.domain) != reference.opsets.get(twin.domain):
+            return None
+        forms = [(n.op_type, n.domain, len(n.input), len(n.output), list(n.attribute)) for n in (node, twin)]
+        if forms[0] != forms[1] or any(subgraphs(node)):
+            return None
+        for name, other, operand in zip(node.input, twin.input, operands):
+            source = _source(self.candidate, name)
+            if not (self.pairs[source] == other if source in self.honest else operand is self.trace.get(other)):
+                return None
+        return [self.trace.get(name) for name in twin.output]
 
     def has_the_same_cast(self, node: onnx.NodeProto) -> bool:
         twin = self.reference.producers.get(self.pairs.get(node.output[0], ""))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
+from .. import dtypes
 from ..errors import UsageError
 from ..worker.wire import Array
 
 _SPILL_BYTES = 32 << 20
 _SMALL = 1 << 16
+_MOST_WIDENED = 24 << 20
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -62,7 +64,7 @@ def _tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[TensorProt
             yield from _tensors(inner)
 
 
-def _check_external(tensor: TensorProto, path: Path) -> None:
+def _external_file(tensor: TensorProto, path: Path) -> Path:
     try:
         info = external_data_helper.ExternalDataInfo(tensor)
     except ValueError as error:
@@ -77,6 +79,7 @@ def _check_external(tensor: TensorProto, path: Path) -> None:
         raise UsageError(f"{path}: the external data file {info.location} is missing")
     if (info.offset or 0) + (info.length or 0) > file.stat().st_size:
         raise UsageError(f"{path}: the external data file {info.location} is truncated")
+    return file
 
 
 def _spilled(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
@@ -101,16 +104,20 @@ def load(path: Path, spill_to: Path | None = None) -> Graph:
     if not model.graph.output or not model.opset_import:
         raise UsageError(f"{path} is truncated, or not an ONNX model: it has no outputs or no opset")
     tensors = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
-    external = [_check_external(t, path) for t in tensors if t.data_location == TensorProto.EXTERNAL]  # type: ignore[func-returns-value]
+    external = {_external_file(t, path) for t in tensors if t.data_location == TensorProto.EXTERNAL}
     if not external and spill_to and path.stat().st_size > _SPILL_BYTES:
         spill_to.mkdir()
-        return Graph(_spilled(model, spill_to), spill_to, path.name)
-    return Graph(model, path.parent.absolute() if external else None, path.name)
+        return Graph(_spilled(model, spill_to), spill_to, path.name, [path])
+    return Graph(model, path.parent.absolute() if external else None, path.name, [path, *external])
 
 
 class Graph:
-    def __init__(self, model: onnx.ModelProto, folder: Path | None, name: str) -> None:
-        """`folder` holds the external data, if there is any."""
+    def __init__(self, model: onnx.ModelProto, folder: Path | None, name: str, files: Sequence[Path] = ()) -> None:
+        """`folder` holds the external data, if there is any. `files` are the user's."""
+        self.files = files
+        self._arrays: dict[str, Array] = {}
+        self._widened: dict[str, Array] = {}
+        self._room = _MOST_WIDENED
         self.untouched = model
         self.folder = folder
         self.name = name
@@ -119,10 +126,7 @@ class Graph:
 
             model = inline_local_functions(model)
         self.model = model
-        self.opsets = {
-            entry.domain.replace("ai.onnx", "") if entry.domain == "ai.onnx" else entry.domain: entry.version
-            for entry in model.opset_import
-        }
+        self.opsets = {"" if one.domain == "ai.onnx" else one.domain: one.version for one in model.opset_import}
         self.constants: dict[str, TensorProto] = {tensor.name: tensor for tensor in model.graph.initializer}
         self.nodes = []
         for node in model.graph.node:
@@ -180,7 +184,22 @@ class Graph:
             raise UsageError(f"{self.name}: the external data file {info.location} is truncated") from None
 
     def constant(self, name: str) -> Array:
-        return self.array(self.constants[name])
+        tensor = self.constants[name]
+        if name not in self._arrays and (
+            tensor.data_location == TensorProto.EXTERNAL or math.prod(tensor.dims) > _SMALL
+        ):
+            return self.array(tensor)  # a mapping that is dropped gives its pages back
+        return self._arrays[name] if name in self._arrays else self._arrays.setdefault(name, self.array(tensor))
+
+    def operand(self, name: str) -> Array:
+        """A constant, in float64 while there is room to keep it so: a graph is run many times over."""
+        if name not in self._widened:
+            array = self.constant(name)
+            if array.dtype.name not in dtypes.FLOATS or array.size > min(self._room, _MOST_WIDENED // 8):
+                return array
+            self._widened[name] = dtypes.widen(array)
+            self._room -= array.size
+        return self._widened[name]
 
     @cached_property
     def consumers(self) -> Mapping[str, list[onnx.NodeProto]]:

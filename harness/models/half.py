@@ -68,10 +68,6 @@ def _losses(graph: Graph, trace: Mapping[str, Any]) -> dict[int, float]:
     return losses
 
 
-def _error(outputs: Mapping[str, Any], exact: Mapping[str, Any]) -> float:
-    return max((noise.relative(outputs.get(name), value) for name, value in exact.items()), default=0.0)
-
-
 def examine(
     graph: Graph,
     executor: Executor,
@@ -132,7 +128,7 @@ def examine(
         {*(touching if report.findings else ()), *(i for i, node in enumerate(graph.nodes) if lossy & set(node.output))}
     )
     if keep:
-        _propose(report, graph, executor, keep, inputs, given, exact, _error(emulated, exact))
+        _propose(report, graph, executor, keep, inputs, given, exact, noise.largest_relative(emulated, exact))
     return report
 
 
@@ -147,12 +143,14 @@ def _propose(
     before: float,
 ) -> None:
     mixed = editing.in_float32(graph, keep)
-    after = _error(Interpreter(Graph(mixed, graph.folder, graph.name), _Rounded(), given).run(inputs), exact)
+    after = noise.largest_relative(
+        Interpreter(Graph(mixed, graph.folder, graph.name), _Rounded(), given).run(inputs), exact
+    )
     outcome = executor.run(mixed, inputs)
     if outcome.failure or after > before / 2:
         return
     report.keep, report.mixed = [label(graph.nodes[index]) for index in keep], mixed
-    ran = _error(dict(zip(graph.outputs, outcome.outputs)), exact)
+    ran = noise.largest_relative(dict(zip(graph.outputs, outcome.outputs)), exact)
     names = ", ".join(report.keep[:6]) + (f" and {len(keep) - 6} more" if keep[6:] else "")
     report.lines.append(("keep f32", names))
     report.lines.append(

@@ -23,18 +23,25 @@ MISSING: Any = object()
 
 
 class Hooks:
+    needs_scales = False
+    """Without them a product costs a third."""
+
     def constant(self, name: str, array: Any) -> Any:
         return array
 
     def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
         return operands
 
-    def skips(self, node: onnx.NodeProto) -> bool:
-        """Whether the node just passes on its first input."""
-        return False
+    def known(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any] | None:
+        """The node's outputs, if they need not be computed."""
+        return None
 
     def output(self, node: onnx.NodeProto, name: str, exact: Exact) -> Any:
         return exact.value
+
+
+class Scaled(Hooks):
+    needs_scales = True
 
 
 class Interpreter:
@@ -47,7 +54,7 @@ class Interpreter:
     def value(self, name: str, values: Mapping[str, Any]) -> Any:
         if not name or name in values:
             return values.get(name)
-        return self.hooks.constant(name, self.graph.constant(name)) if name in self.graph.constants else MISSING
+        return self.hooks.constant(name, self.graph.operand(name)) if name in self.graph.constants else MISSING
 
     def run(
         self,
@@ -86,8 +93,8 @@ class Interpreter:
             raise NoReference("one of its inputs is not known")
         known = self.graph.types
         output_types = [known.get(name) for name in node.output]
-        if self.hooks.skips(node):
-            return [Exact(operands[0], dtype=output_types[0])]
+        if ready := self.hooks.known(node, operands):
+            return [Exact(value, dtype=dtype) for value, dtype in zip(ready, output_types)]
         if node.op_type in ("If", "Loop", "Scan") and not node.domain:
             results = getattr(self, f"_{node.op_type.lower()}")(attributes(node), operands, values)
             if any(value is MISSING for value in results):
@@ -98,10 +105,9 @@ class Interpreter:
         types = [
             known.get(name) or (x.dtype.name if operators.is_array(x) else "") for name, x in zip(node.input, operands)
         ]
+        operands = self.hooks.operands(node, operands)
         try:
-            exacts = operators.evaluate(
-                node, self.hooks.operands(node, operands), types, output_types, self.graph.opsets
-            )
+            exacts = operators.evaluate(node, operands, types, output_types, self.graph.opsets, self.hooks.needs_scales)
         except (RuntimeError, IndexError, ValueError, TypeError, KeyError, ZeroDivisionError) as error:
             raise NoReference(f"the reference does not take its inputs: {str(error)[:160]}") from error
         for name, exact in zip(node.output, exacts):

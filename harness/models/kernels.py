@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,27 +22,16 @@ from ..worker.wire import Array
 from . import noise
 from .findings import Finding
 from .graph import Graph, attributes, label, reads
-from .interpreter import MISSING, Hooks, Interpreter
+from .interpreter import MISSING, Interpreter, Scaled
+from .nudging import Nudger
 from .operators import NoReference, is_array, is_float, wide
 
-# A few draws now and then underestimate one element among thousands, so a node that still fails gets many.
-_NUDGES = (8, 32)
-_CASES = {
-    "MatMul": "matmul",
-    "LayerNormalization": "layer_norm",
-    "RMSNormalization": "rms_norm",
-    "NonMaxSuppression": "nms",
-}
-_CASES |= {
-    "BatchNormalization": "batch_norm",
-    "GroupNormalization": "group_norm",
-    "InstanceNormalization": "instance_norm",
-}
+_CASES = {"MatMul": "matmul", "RMSNormalization": "rms_norm", "NonMaxSuppression": "nms"}
 
 
 def case_name(op: str) -> str:
     """For the overrides in tolerances.yaml."""
-    return _CASES.get(op) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op).lower()
+    return _CASES.get(op) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op).lower().replace("normalization", "norm")
 
 
 @dataclass
@@ -59,13 +48,6 @@ class Replay:
     inherited: dict[str, float] = field(default_factory=dict)
 
 
-class _Nudged(noise.Perturbed):
-    """Inside a node that holds a graph, or that has no scale of its own."""
-
-    def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
-        return operands
-
-
 class Replayer:
     def __init__(
         self, graph: Graph, traced: Mapping[str, Any], tolerances: Tolerances, target: Target, blank: Result
@@ -80,7 +62,7 @@ class Replayer:
     def run(self, exact_trace: Mapping[str, Any]) -> Replay:
         for node in self.graph.nodes:
             try:
-                exacts = Interpreter(self.graph).exact(node, self.values)
+                exacts = Interpreter(self.graph, Scaled()).exact(node, self.values)
             except NoReference as error:
                 self.replay.unjudged[label(node)] = str(error)
                 self.replay.choices |= {name: wide(self.values[name]) for name in node.output if name in self.values}
@@ -94,49 +76,25 @@ class Replayer:
                 )
         return self.replay
 
-    def _nudged(self, node: onnx.NodeProto, seed: int, every_input: bool) -> list[Exact]:
-        rng, values = (
-            np.random.default_rng(seed),
-            {name: Interpreter(self.graph).value(name, self.values) for name in reads(node)},
-        )
-        for name, x in values.items():
-            if is_float(x) and (every_input or (x.dtype.name in dtypes.HALVES and name in self.graph.producers)):
-                values[name] = np.asarray(
-                    wide(x)
-                    + dtypes.ulp(wide(x), self.graph.types.get(name) or x.dtype.name) * rng.uniform(-0.5, 0.5, x.shape)
-                )
-        return Interpreter(self.graph, _Nudged(self.graph, seed) if every_input else Hooks()).exact(node, values)
-
-    def _with_input_noise(self, node: onnx.NodeProto, name: str, exact: Exact, draws: int) -> Exact:
-        """A runtime that works in float32 hands its next node more digits and range than it shows in a half type.
-
-        For an op without a scale, the same runs measure one.
-        """
-        place, unscaled = list(node.output).index(name), exact.scale is None
-        try:
-            runs = [self._nudged(node, seed, unscaled)[place].value for seed in range(draws)]
-        except NoReference:
-            runs = []
-        runs = [run for run in runs if is_array(run) and run.shape == exact.value.shape]
+    def _standards(self, node: onnx.NodeProto, name: str, exact: Exact, context: Context) -> Iterator[Exact]:
+        """The plain one first; then wider ones, for what the node's inputs do not show."""
+        unscaled = exact.scale is None
+        own = (sizes(exact.value) if is_float(exact.value) else 0.0) if unscaled else exact.scale
+        yield replace(exact, scale=own)
+        nudger = Nudger(self.graph, node, name, self.values, unscaled)
         if exact.dtype not in dtypes.ALL_FLOATS:
-            return replace(exact, scale=0.0, leeway=(*exact.leeway, *(Leeway(np.True_, run) for run in runs)))
-        with np.errstate(all="ignore"):
-            moved = sizes(np.max([sizes(run - exact.value) for run in runs], axis=0)) if runs else 0.0
-        halves = [
-            self.values[n]
-            for n in reads(node)
-            if n in self.graph.producers and self.graph.types.get(n) in dtypes.HALVES and is_float(self.values.get(n))
-        ]
-        hidden = any(np.isinf(wide(x)).any() for x in halves)  # shown as infinite, and perhaps finite inside
-        leeway = (
-            (*exact.leeway, Leeway(np.True_ if node.op_type != "Cast" else np.isinf(exact.value)))
-            if hidden
-            else exact.leeway
-        )
-        scale = sizes(exact.value) + noise.rms(exact.value) if unscaled else exact.scale
-        tolerance = self._context(node).tolerance_for(exact.dtype or "")
-        # The rule has no term for this, so it goes into the scale.
-        return replace(exact, scale=scale + 4 * moved / (tolerance.stol or np.inf), leeway=leeway)
+            others = [Leeway(np.True_, other) for other in nudger.other_answers(exact.value)]
+            yield replace(exact, scale=0.0, leeway=(*exact.leeway, *others))
+            return
+        halves = [read for read in nudger.ulps if self.graph.types.get(read) in dtypes.HALVES]
+        if any(read in self.graph.producers and np.isinf(self.values[read]).any() for read in halves):
+            # It is shown as infinite, and may be finite inside.
+            unknown = np.isinf(exact.value) if node.op_type == "Cast" else np.True_
+            exact = replace(exact, leeway=(*exact.leeway, Leeway(unknown)))
+        own = own + noise.rms(exact.value) if unscaled else own
+        stol = context.tolerance_for(exact.dtype or "").stol or np.inf
+        for allowance in nudger.allowances(exact.value):
+            yield replace(exact, scale=own + allowance / stol)  # the rule has no term of its own for this
 
     def _context(self, node: onnx.NodeProto) -> Context:
         op = case_name(node.op_type)
@@ -153,16 +111,11 @@ class Replayer:
     def _compared(self, node: onnx.NodeProto, name: str, exact: Exact, context: Context) -> tuple[Exact, Comparison]:
         got = self.values[name]
         exact = replace(exact, dtype=exact.dtype or got.dtype.name)
-        plain = (
-            replace(exact, scale=sizes(exact.value) if is_float(exact.value) else 0.0) if exact.scale is None else exact
-        )
-        comparison = compare_one(got, plain, context)
-        for draws in _NUDGES:
+        for standard in self._standards(node, name, exact, context):
+            comparison = compare_one(got, standard, context)
             if comparison.errors is None or comparison.passes(context.tolerance_for):
                 break
-            plain = self._with_input_noise(node, name, exact, draws)
-            comparison = compare_one(got, plain, context)
-        return plain, comparison
+        return standard, comparison
 
     def _judge(self, node: onnx.NodeProto, shown: Mapping[str, Exact]) -> None:
         context = self._context(node)

@@ -13,14 +13,15 @@ from ..catalog.exact import Exact, Leeway, sizes
 from ..config.tolerances import Tolerance
 from ..worker.wire import Array
 from .graph import Graph, attributes
-from .interpreter import Hooks, Interpreter
-from .operators import MOVES, is_array, is_float
+from .interpreter import Interpreter, Scaled
+from .operators import MOVES, PRODUCTS, is_array, is_float
 
 RUNS = 3
 SPREADS = 8.0
 """An output may be off by this many times its estimated spread."""
 BUDGET = Tolerance(0.0, 0.0, 1.0, "the model's noise budget")
 QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_FOLDED = {"BatchNormalization", "Div", "Mul"}
 _ROUNDED_ONCE = ("Add", "Cast", "CastLike", "Ceil", "Floor", "Mul", "Round", "Sub")
 
 
@@ -40,6 +41,10 @@ def relative(got: Any, exact: Any) -> float:
         return max(min(rms(got - exact) / (rms(exact) or 1.0), 1e30), float(lost))
 
 
+def largest_relative(outputs: Mapping[str, Any], exact: Mapping[str, Any]) -> float:
+    return max((relative(outputs.get(name), value) for name, value in exact.items()), default=0.0)
+
+
 def quantization_step(node: onnx.NodeProto, operands: Sequence[Any]) -> Array:
     x = operands[0]
     if node.op_type == "DynamicQuantizeLinear":
@@ -51,7 +56,19 @@ def quantization_step(node: onnx.NodeProto, operands: Sequence[Any]) -> Array:
     return scale.reshape(-1, *[1] * (x.ndim - 1 - axis)) if scale.size > 1 else scale.reshape(())
 
 
-class Perturbed(Hooks):
+def rounded_at_random(values: Array, dtype: str, rng: np.random.Generator) -> Array:
+    """Any of the numbers that round to these."""
+    values = dtypes.widen(values)
+    return np.asarray(values + dtypes.ulp(values, dtype) * rng.uniform(-0.5, 0.5, values.shape))
+
+
+def off_by_half_a_step(node: onnx.NodeProto, operands: list[Any], rng: np.random.Generator) -> list[Any]:
+    """A quantizer's operands, with its input moved."""
+    moved = operands[0] + rng.uniform(-0.5, 0.5, operands[0].shape) * quantization_step(node, operands)
+    return [np.asarray(moved), *operands[1:]]
+
+
+class Perturbed(Scaled):
     def __init__(self, graph: Graph, seed: int) -> None:
         self.graph = graph
         self.rng = np.random.default_rng(seed)
@@ -59,9 +76,17 @@ class Perturbed(Hooks):
     def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
         # Integer kernels rescale in fixed point, so a value near a step's border may fall on either side.
         if node.op_type in QUANTIZERS and node.input[0] in self.graph.producers and is_float(operands[0]):
-            noise = self.rng.uniform(-0.5, 0.5, operands[0].shape) * quantization_step(node, operands)
-            return [operands[0] + noise, *operands[1:]]
+            return off_by_half_a_step(node, operands, self.rng)
+        # An optimizer folds the next factor into the weights and rounds them again. No pooling averages that away.
+        followers = {user.op_type for user in self.graph.consumers.get(node.output[0], [])}
+        if node.op_type == "BatchNormalization" or (node.op_type in PRODUCTS and followers & _FOLDED):
+            return [self._rounded_again(name, x) for name, x in zip(node.input, operands)]
         return operands
+
+    def _rounded_again(self, name: str, x: Any) -> Any:
+        if name not in self.graph.constants or (dtype := self.graph.types[name]) not in dtypes.HALVES:
+            return x
+        return dtypes.widen(x) * (1 + dtypes.limits(dtype).eps * (self.rng.random(x.shape, np.float32) - 0.5))
 
     def output(self, node: onnx.NodeProto, name: str, exact: Exact) -> Any:
         value, dtype = exact.value, exact.dtype or ""

@@ -5,55 +5,24 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import onnx
+
+from opdiff.references import fused_nodes, onnx_nodes
 
 from .. import dtypes
 from ..catalog.exact import INDEX, Exact
 from ..planning.expected import as_numpy
 from .graph import attributes
 
-MOVES = frozenset(
-    [
-        "Abs",
-        "Clip",
-        "Compress",
-        "Concat",
-        "ConstantOfShape",
-        "DepthToSpace",
-        "Dropout",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "GlobalMaxPool",
-        "Identity",
-        "Max",
-        "MaxPool",
-        "Min",
-        "Neg",
-        "Pad",
-        "ReduceMax",
-        "ReduceMin",
-        "Relu",
-        "Reshape",
-        "Slice",
-        "SpaceToDepth",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "TopK",
-        "Transpose",
-        "Trilu",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_MOVES = """Abs Clip Compress Concat ConstantOfShape DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND
+GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Slice SpaceToDepth Split Squeeze Tile
+TopK Transpose Trilu Unsqueeze Where"""
+MOVES = frozenset(_MOVES.split())
 """Ops that round nothing."""
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
 _ON_STORED_TYPES = (
     "Bit",
@@ -64,7 +33,8 @@ _ON_STORED_TYPES = (
     "DequantizeLinear",
     "Cast",
 )
-_LARGE = 1 << 24
+_WIDENS = (*dtypes.NAMES, "uint16", "uint32")
+_BLOCK = 1 << 22
 
 
 class NoReference(Exception):
@@ -90,35 +60,45 @@ def wide(value: Any) -> Any:
     return dtypes.widen(value) if plain else value
 
 
-def _by_ours(node: onnx.NodeProto, operands: Sequence[Any], types: Sequence[str], opset: int) -> list[Exact] | None:
+def _tensor(array: Any) -> Any:
     import torch
 
-    nodes = import_module("opdiff.references.onnx_nodes")
-    table = (
-        import_module("opdiff.references.fused_nodes").OPS
-        if node.domain or node.op_type not in nodes.OPS
-        else nodes.OPS
-    )
-    usable = all(x is None or (is_array(x) and x.dtype.name in (*dtypes.NAMES, "uint16", "uint32")) for x in operands)
-    if node.op_type not in table or node.domain not in ("", "ai.onnx", "com.microsoft") or not usable:
-        return None
     with warnings.catch_warnings(action="ignore"):  # that a weight is read-only; no reference writes to one
-        tensors = [None if x is None else torch.from_numpy(np.require(wide(x), requirements="C")) for x in operands]
+        return None if array is None else torch.from_numpy(np.require(wide(array), requirements="C"))
+
+
+def _by_ours(node: onnx.NodeProto, operands: Sequence[Any], types: Sequence[str], opset: int) -> list[Exact] | None:
+    is_standard = node.domain in ("", "ai.onnx")
+    table = onnx_nodes.OPS if is_standard and node.op_type in onnx_nodes.OPS else fused_nodes.OPS
+    usable = all(x is None or (is_array(x) and x.dtype.name in _WIDENS) for x in operands)
+    if node.op_type not in table or not (is_standard or node.domain == "com.microsoft") or not usable:
+        return None
+    call = onnx_nodes.Call(node.op_type, [*map(_tensor, operands)], types, attributes(node), opset)
     try:
-        return list(nodes.evaluate(nodes.Call(node.op_type, tensors, types, attributes(node), opset), table))
-    except nodes.NotCovered:
+        return onnx_nodes.evaluate(call, table)
+    except onnx_nodes.NotCovered:
         return None
 
 
-def _in_columns(node: onnx.NodeProto, a: Any, weight: Any, types: Sequence[str], opset: int) -> Exact:
-    """A product with a large weight, without a float64 copy of all of it."""
-    step = max(_LARGE // 4 // len(weight), 1)
-    parts = [
-        _by_ours(node, [a, weight[:, start : start + step]], types, opset) for start in range(0, weight.shape[1], step)
-    ]
-    exacts = [part[0] for part in parts if part]
-    values, scales = [one.value for one in exacts], [np.asarray(one.scale) for one in exacts]
-    return Exact(np.concatenate(values, -1), np.concatenate(scales, -1))
+def _product(node: onnx.NodeProto, operands: Sequence[Any], types: Sequence[str], opset: int, scaled: bool) -> Exact:
+    """A MatMul or a Gemm with a matrix, a few columns at a time: a large weight gets no whole float64 copy."""
+    a, weight, *bias = operands
+    transposed = attributes(node).get("transB")
+    terms, columns = weight.shape[::-1] if transposed else weight.shape
+    step, parts = max(_BLOCK // max(terms, 1), 1), []
+    for start in range(0, max(columns, 1), step):
+        some = slice(start, start + step)
+        block = weight[some] if transposed else weight[:, some]
+        added = [c if c is None or c.shape[-1:] != (columns,) else c[..., some] for c in bias]
+        if node.op_type == "MatMul" and not scaled:
+            parts.append(Exact(_tensor(a) @ _tensor(block)))
+        else:
+            parts += _by_ours(node, [a, block, *added], types, opset) or []
+
+    def joined(field: str) -> Any:
+        return np.concatenate([np.broadcast_to(getattr(one, field), one.value.shape) for one in parts], -1)
+
+    return parts[0] if len(parts) == 1 else Exact(joined("value"), joined("scale"), joined("stored"))
 
 
 def _by_onnx(
@@ -168,22 +148,22 @@ def evaluate(
     types: Sequence[str],
     output_types: Sequence[str | None],
     opsets: Mapping[str, int],
+    scaled: bool,
 ) -> list[Exact]:
     """One Exact for each output, with its dtype in the model. Its scale is None where no reference knows it."""
     opset, ours = opsets.get("", 1), None
     if node.op_type == "Gather" and is_array(operands[0]):  # an embedding table is not worth widening
         ours = [Exact(wide(np.asarray(np.take(operands[0], operands[1], attributes(node).get("axis", 0)))))]
         ours = ours if ours[0].value.dtype.name in ("float64", "int64", "bool") else None
-    elif node.op_type == "MatMul" and is_float(operands[1]) and operands[1].ndim == 2 and operands[1].size > _LARGE:
-        ours = [_in_columns(node, operands[0], operands[1], types, opset)]
+    elif node.op_type in ("MatMul", "Gemm") and is_float(operands[1]) and operands[1].ndim == 2 and opset > 6:
+        ours = [_product(node, operands, types, opset, scaled)]
     else:
         ours = _by_ours(node, operands, types, opset)
     floats = next((dtype for dtype in types if dtype in dtypes.ALL_FLOATS), "float32")
     outputs = []
     for exact, dtype in zip(ours or [], output_types):
-        settled = as_numpy(
-            replace(exact, dtype=dtype or exact.dtype), types[0] if types[0] in dtypes.INTEGERS else floats
-        )
+        typed = replace(exact if scaled else Exact(exact.value), dtype=dtype or exact.dtype)
+        settled = as_numpy(typed, types[0] if types[0] in dtypes.INTEGERS else floats)
         outputs.append(replace(settled, dtype="int64") if settled.dtype == INDEX else settled)
     if any(node.output[len(outputs) :]):
         values = _by_onnx(node, operands, types, opsets)

@@ -32,10 +32,10 @@ class RawLayout:
 
 
 def is_raw(name: str) -> bool:
-    return _split(name)[0].suffix.lower() not in SUFFIXES
+    return split_name(name)[0].suffix.lower() not in SUFFIXES
 
 
-def _split(name: str) -> tuple[Path, str]:
+def split_name(name: str) -> tuple[Path, str]:
     """`outputs.json:trt` picks one runner of a Polygraphy file."""
     stem, found, runner = name.partition(".json:")
     return (Path(stem + ".json"), runner) if found and not Path(name).exists() else (Path(name), "")
@@ -59,7 +59,7 @@ def _read(path: Path, runner: str, layout: RawLayout) -> Named:
 
 
 def load(name: str, layout: RawLayout | None = None) -> Named:
-    path, runner = _split(name)
+    path, runner = split_name(name)
     try:
         tensors = _read(path, runner, layout or RawLayout())
     except OSError as error:

@@ -1,0 +1,72 @@
+"""ONNX's own node tests through `opdiff model`, in one worker: python benchmarks/node_tests.py [BACKEND [NAME...]]."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+from opdiff.errors import UsageError
+from opdiff.models import feeding, graph
+from opdiff.models.analysis import Examiner
+from opdiff.models.execution import Executor
+from opdiff.planning.settings import Settings
+from opdiff.reports import model as report
+from opdiff.running.process import Limits
+from opdiff.running.session import Session
+
+
+def write(test: Any, folder: Path) -> None:
+    """In the test-data layout. The model is refused before a sequence or an optional would be read."""
+    onnx.save(test.model, folder / "model.onnx")
+    (folder / "test_data_set_0").mkdir()
+    for kind, values in zip(("input", "output"), test.data_sets[0]):
+        for index, value in enumerate(values):
+            tensor = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray | np.generic) else value
+            if isinstance(tensor, onnx.TensorProto):
+                onnx.save_tensor(tensor, folder / "test_data_set_0" / f"{kind}_{index}.pb")
+
+
+def outcome(folder: Path, session: Session, settings: Settings) -> tuple[str, list[str]]:
+    try:
+        model = graph.load(folder / "model.onnx")
+        feeding.check_types(model)
+        (feed,) = feeding.data_sets(model, folder)
+        executor = Executor(session, settings.plan.targets[0], model)
+        found = Examiner(model, None, executor, settings.tolerances, feed).examine()
+    except UsageError as error:
+        return "refused", [] if "has no type for" in str(error) else [str(error)]
+    run = report.as_run(found)
+    verdict = next((str(result.verdict) for result in run.failures), "pass" if run.passed else "not judged")
+    if not found.nodes and not run.failures and run.checks[0].verdict.skipped:
+        return str(run.checks[0].verdict), []
+    return verdict, [] if run.passed else report.lines_of(found, run, model.name, feed.origin)[:3]
+
+
+def main(backend: str = "onnxruntime", *names: str) -> None:
+    settings, counts = Settings([backend]), Counter[str]()
+    session = Session(settings.plan.targets[0], Limits())
+    with warnings.catch_warnings(action="ignore"):
+        tests = [test for test in collect_testcases() if not names or any(name in test.name for name in names)]
+    try:
+        for test in tests:
+            with tempfile.TemporaryDirectory() as folder:
+                write(test, Path(folder))
+                verdict, lines = outcome(Path(folder), session, settings)
+            counts[verdict] += 1
+            if lines:
+                print(test.name, *lines, sep="\n  ", flush=True)
+    finally:
+        session.close()
+    print(f"{len(tests)} tests: {dict(counts.most_common())}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
