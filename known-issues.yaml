@@ -213,8 +213,8 @@ issues:
     report: https://github.com/microsoft/onnxruntime/issues/7524
 
   - name: onnxruntime-max-pool-same-dilation
-    cause: MaxPool works out SAME padding without the dilation.
-    checks: max_pool/dilated-same.*/float32/{onnxruntime,onnxruntime:optimizer=off}
+    cause: MaxPool and AveragePool work out SAME padding without the dilation.
+    checks: "{average_pool,max_pool}/dilated-same.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: mismatch
     symptoms: shape
     versions: {onnxruntime: "==1.32.*"}
@@ -622,7 +622,7 @@ issues:
       - conv/depthwise.*/{bfloat16,float16}/tensorflow
       - conv_transpose/upsample.*/{bfloat16,float16}/tensorflow
       - cum_sum/*/{bfloat16,float16}/tensorflow
-      - decomposed_layer_norm/pattern.offset/float16/tensorflow
+      - decomposed_layer_norm/pattern.{offset,small}/float16/tensorflow
       - decomposed_rms_norm/*.offset/float16/tensorflow
       - pad_window/zeros-then-average.*/{bfloat16,float16}/tensorflow
       - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"

@@ -23,6 +23,9 @@ case = Case(
         pooling("ceil", [1, 1, 1, 1], ceil_mode=True, count_include_pad=True).only("float32"),
         pooling("ceil-into-padding", [1, 1, 1, 1], kernel=2, ceil_mode=True, count_include_pad=False).only("float32"),
         pooling("dilated", [1, 1, 1, 1], dilation=2, count_include_pad=False).only("float32"),
+        pooling("dilated-same", "SAME_UPPER", stride=1, dilation=2, count_include_pad=False)
+        .only("float32")
+        .without("tensorflow"),
         pooling("whole", "VALID", kernel=10, stride=1, count_include_pad=False).only(*dtypes.FLOATS),
     ),
     (*CLASSES, inputs.large),

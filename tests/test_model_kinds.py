@@ -24,7 +24,7 @@ FAULTY = """
                 yield from nodes_of(attribute.g)
 
     class Faulty(OnnxRuntime):
-        '''Its Erf is Tanh; it fuses Neg and a hidden Exp wrongly; and it cannot load a Cos that follows a Sin.'''
+        '''Its Erf is Tanh; it fuses Neg with a hidden Exp, and Sqrt with any Sigmoid; it cannot load Sin and Cos.'''
         name = "faulty"
 
         def build(self, model, options):
@@ -37,6 +37,8 @@ FAULTY = """
                 if (before, node.op_type) == ("Sin", "Cos"):
                     raise RuntimeError("no plan for this pair")
                 if (before, node.op_type) == ("Exp", "Neg") and node.input[0] not in shown:
+                    node.op_type = "Identity"
+                if (before, node.op_type) == ("Sigmoid", "Sqrt"):
                     node.op_type = "Identity"
                 node.op_type = "Tanh" if node.op_type == "Erf" else node.op_type
             return super().build(replace(model, data=proto.SerializeToString()), options)
@@ -82,6 +84,11 @@ def test_a_fault_that_exposure_hides_is_reduced_to_its_pattern(faulty):
     ran = faulty(chain("Relu", "Sigmoid", "Exp", "Neg", "Softmax", "Abs"))
     assert ran.status == 1
     assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Exp", "Neg"])]
+
+
+def test_a_fusion_that_survives_exposure_is_not_taken_for_a_kernel(faulty):
+    ran = faulty(chain("Relu", "Sigmoid", "Sqrt", "Softmax"))
+    assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Sigmoid", "Sqrt"])]
 
 
 def test_a_model_that_does_not_load_is_reduced_too(faulty):
@@ -136,8 +143,13 @@ def test_the_fused_ops_of_onnx_runtime_have_references(cli, project):
         q = com.microsoft.QuickGelu(f)
         h = com.microsoft.MultiHeadAttention<num_heads = 2>(q, s, e, qkv_bias, attention_mask)
         y = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 1e-5>(h, s, gain) }""",
-        **{"words": normal(50, 16), "places": normal(8, 16), "gain": normal(16) + 3, "bias": normal(16) / 4},
-        **{"qkv": normal(16, 48) / 8, "qkv_bias": normal(48) / 8, "square": normal(16, 16)},
+        words=normal(50, 16),
+        places=normal(8, 16),
+        gain=normal(16) + 3,
+        bias=normal(16) / 4,
+        qkv=normal(16, 48) / 8,
+        qkv_bias=normal(48) / 8,
+        square=normal(16, 16),
     )
     ran = cli("model", "model.onnx")
     assert ran.status == 0, ran.out
@@ -153,7 +165,8 @@ def test_a_node_without_a_reference_is_never_passed(cli, project):
 def test_an_overflow_is_found_and_a_few_float32_nodes_cure_it(cli, project):
     save("""g (float16[4, 64] x) => (float16[4, 64] y) <int64[1] last = {-1}> {
         c = Constant<value_float = 400.0>() gain = Cast<to = 10>(c) big = Mul(x, gain)
-        square = Mul(big, big) mean = ReduceMean(square, last) root = Sqrt(mean) unit = Div(big, root) y = Tanh(unit) }""")
+        square = Mul(big, big) mean = ReduceMean(square, last) root = Sqrt(mean)
+        unit = Div(big, root) y = Tanh(unit) }""")
     ran = cli("model", "model.onnx", "--save-mixed", "mixed.onnx")
     assert (ran.status, ran.data["culprits"][0]["node"], ran.data["culprits"][0]["kind"]) == (1, "square", "overflow")
     assert {"square", "mean", "root"} <= set(ran.data["model"]["keep_float32"]) <= {"big", "square", "mean", "root"}
@@ -163,7 +176,8 @@ def test_an_overflow_is_found_and_a_few_float32_nodes_cure_it(cli, project):
 def test_honest_float16_products_and_sums_raise_no_alarm(cli, project):
     save(
         """g (float16[64, 256] x) => (float16[64, 256] y) {
-        a = Tanh(x) b = MatMul(a, w) c = Sigmoid(b) d = Sub(c, a) e = Transpose(c) f = MatMul(e, d) y = MatMul(d, f) }""",
+        a = Tanh(x) b = MatMul(a, w) c = Sigmoid(b) d = Sub(c, a) e = Transpose(c)
+        f = MatMul(e, d) y = MatMul(d, f) }""",
         w=normal(256, 256, dtype="float16") / 16,
     )
     ran = cli("model", "model.onnx")

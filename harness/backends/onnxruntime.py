@@ -33,7 +33,8 @@ from . import _scripts
 
 _NO_KERNEL = (
     r": NOT_IMPLEMENTED :|Unsupported model IR version|is under development and support for this is limited"
-    r"|Status Message: .*(not supported|does not support)"
+    r"|(Status Message|Exception during initialization): .*(not supported|does not support|Unsupported)"
+    r"|is not a registered function/op"
 )
 _ONNX_TYPES = {"bfloat16": 16, "float8_e4m3fn": 17, "float8_e5m2": 19}
 _NAMES = {"float": "float32", "double": "float64", "float8e4m3fn": "float8_e4m3fn", "float8e5m2": "float8_e5m2"}

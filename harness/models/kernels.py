@@ -43,6 +43,8 @@ class Replay:
     """The backend's answer where several are right, or none is known: what follows must be judged from there."""
     decisions: dict[str, Array] = field(default_factory=dict)
     """Its integers and booleans that depend on floats, where rounding may tip them."""
+    had_a_choice: bool = False
+    """Whether any node has more than one right answer."""
     errors: dict[str, tuple[float, float]] = field(default_factory=dict)
     """By node, its kernel's relative error and the share of its allowance that this uses."""
     inherited: dict[str, float] = field(default_factory=dict)
@@ -91,7 +93,7 @@ class Replayer:
             # It is shown as infinite, and may be finite inside.
             unknown = np.isinf(exact.value) if node.op_type == "Cast" else np.True_
             exact = replace(exact, leeway=(*exact.leeway, Leeway(unknown)))
-        own = own + noise.rms(exact.value) if unscaled else own
+        own = noise.guessed_scale(node, exact.value) if unscaled else own
         stol = context.tolerance_for(exact.dtype or "").stol or np.inf
         for allowance in nudger.allowances(exact.value):
             yield replace(exact, scale=own + allowance / stol)  # the rule has no term of its own for this
@@ -128,18 +130,15 @@ class Replayer:
         if found.symptoms:
             self._blame(node, found.applied_to(self.blank), outputs, judged, context)
             return
+        decides = node.op_type not in ("Shape", *noise.QUANTIZERS) and any(
+            is_float(self.values.get(n)) for n in node.input
+        )
         for name, (exact, comparison) in judged.items():
-            if exact.review or (
-                shown[name].leeway
-                and comparison.errors
-                and not np.array_equal(comparison.errors.exact, exact.value, equal_nan=True)
-            ):
+            is_open, errors = bool(shown[name].leeway), comparison.errors
+            self.replay.had_a_choice |= is_open or bool(exact.review)
+            if exact.review or (is_open and errors and not np.array_equal(errors.exact, exact.value, equal_nan=True)):
                 self.replay.choices[name] = wide(self.values[name])
-            elif (
-                not is_float(exact.value)
-                and any(is_float(self.values.get(n)) for n in node.input)
-                and node.op_type not in ("Shape", *noise.QUANTIZERS)
-            ):
+            elif decides and not is_float(exact.value):
                 self.replay.decisions[name] = wide(self.values[name])
 
     def _blame(

@@ -31,6 +31,14 @@ def rms(values: Array) -> float:
     return top and top * float(np.sqrt(np.mean(np.square(finite / top))))
 
 
+def guessed_scale(node: onnx.NodeProto, value: Array) -> Array:
+    """For an op that has no reference of opdiff's."""
+    size = sizes(value)
+    if node.op_type in ("DFT", "STFT"):  # every output adds up all the inputs
+        return np.asarray(size + size.max(initial=0.0))
+    return np.asarray(size + rms(value) + (node.op_type == "SoftmaxCrossEntropyLoss"))  # its logarithm is of 1 + x
+
+
 def relative(got: Any, exact: Any) -> float:
     """The error's root mean square over that of the exact value; 1 where they cannot be compared at all."""
     if not (is_array(got) and is_array(exact)) or got.shape != exact.shape or got.dtype.kind in "OU":
@@ -97,7 +105,7 @@ class Perturbed(Scaled):
             return value
         own, summed = dtypes.limits(dtype), dtypes.limits("float64" if dtype == "float64" else "float32")
         size = sizes(value)
-        scale = size + rms(value) if exact.scale is None else exact.scale
+        scale = guessed_scale(node, value) if exact.scale is None else exact.scale
         spread = (
             0.3 * own.eps * (np.where(size > 0, np.maximum(size, own.smallest_normal), 0.0) + exact.stored)
             + summed.eps * scale

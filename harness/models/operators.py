@@ -17,13 +17,14 @@ from ..catalog.exact import INDEX, Exact
 from ..planning.expected import as_numpy
 from .graph import attributes
 
-_MOVES = """Abs Clip Compress Concat ConstantOfShape DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND
-GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Slice SpaceToDepth Split Squeeze Tile
-TopK Transpose Trilu Unsqueeze Where"""
+_MOVES = """Abs Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Gather GatherElements
+GatherND GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Slice SpaceToDepth Split
+Squeeze Tile TopK Transpose Trilu Unsqueeze Where"""
 MOVES = frozenset(_MOVES.split())
 """Ops that round nothing."""
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
+RANDOM = "its result is random"
+_DRAWING = ("Bernoulli", "Multinomial", "Random")
 _ON_STORED_TYPES = (
     "Bit",
     "DynamicQuantizeLinear",
@@ -113,8 +114,8 @@ def _by_onnx(
         and operands[2].any()
         and np.any(operands[1] != 0)
     )
-    if node.op_type.startswith(_RANDOM) or training:
-        raise NoReference("its result is random")
+    if node.op_type.startswith(_DRAWING) or training:
+        raise NoReference(RANDOM)
 
     def stored(x: Any, dtype: str) -> Any:
         return dtypes.cast(x, dtype) if is_array(x) and dtype and x.dtype.name != dtype else x

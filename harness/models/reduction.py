@@ -93,13 +93,26 @@ class Reducer:
         )
         return Finding(culprit, result, nodes, inputs, standards)
 
-    def reduce(self, verdict: Verdict, message: str) -> Finding | None:
+    def reduce(self, among: Sequence[onnx.NodeProto], verdict: Verdict, message: str) -> Finding | None:
         def same(finding: Finding | None) -> bool:
             if finding is None or finding.result.verdict is not verdict:
                 return False
             return verdict is not Verdict.ERROR or finding.result.message[:40] == message[:40]
 
         only_runs = verdict is not Verdict.MISMATCH
-        nodes = smallest(self.graph.nodes, lambda some: same(self.attempt(some, only_runs)))
+        nodes = smallest(among, lambda some: same(self.attempt(some, only_runs)))
         finding = self.attempt(nodes, only_runs)
         return finding if same(finding) else None
+
+    def causes(self, finding: Finding) -> list[str]:
+        causes, target = [], self.executor.target
+        if target.options.get("optimizer") == "on":
+            given = editing.ends(self.graph, finding.nodes)[1]
+            model = editing.excerpt(self.graph, finding.nodes, finding.inputs, given)
+            plain = self.executor.run(model, finding.inputs, target.with_options(optimizer="off"))
+            is_right = judged(plain, list(finding.expected.values()), self.blank).verdict is Verdict.PASS
+            if is_right or not (plain.failure or finding.result.verdict is Verdict.MISMATCH):
+                causes.append("the fault vanishes with the optimizer off")
+        if fused := [node.op for node in finding.result.nodes if node.op not in finding.culprit.ops]:
+            causes.append(f"the backend runs these nodes as {', '.join(dict.fromkeys(fused))}")
+        return causes
