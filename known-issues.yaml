@@ -40,7 +40,9 @@ issues:
 
   - name: torch-instance-norm-half-mean
     cause: instance_norm rounds the mean to the half type before it subtracts it.
-    checks: instance_norm/*.{offset,tiny}/{bfloat16,float16}/torch
+    checks:
+      - instance_norm/*.{offset,tiny}/{bfloat16,float16}/torch
+      - instance_norm/audio.{large,wide}/float16/torch
     verdict: mismatch
     symptoms: value
     at_most: 100

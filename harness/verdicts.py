@@ -37,3 +37,16 @@ class Symptom(StrEnum):
     INF = "inf"
     LOST_NAN = "lost-nan"
     LOST_INF = "lost-inf"
+
+
+class Cause(StrEnum):
+    """Why an engine's generated text is, or is not, the reference's."""
+
+    SAME = "same"
+    ROUNDING = "rounding"
+    DECODING = "decoding-config"
+    MODEL = "model"
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Cause.DECODING, Cause.MODEL)

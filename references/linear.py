@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from opdiff import Exact
 
-from ._base import Tensor, finite, growth
+from ._base import Tensor, finite, growth, torch
 
 
 def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
@@ -12,11 +14,19 @@ def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
     return magnitudes / 8 + growth(terms) * finite(value)
 
 
+def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor, terms: int) -> Tensor:
+    """Where a few large terms cancel, all the small ones between them are rounded at the size of those."""
+    a, b = finite(a), finite(b)
+    magnitudes = apply(a, b)
+    partial_sums = finite(apply(a.square_(), b.square_())).sqrt_()
+    return dot_scale(torch.maximum(magnitudes, 4 * growth(terms) * partial_sums), value, terms)
+
+
 def matmul(a: Tensor, b: Tensor) -> Exact:
     value = a @ b
     if not value.is_floating_point():
         return Exact(value)
-    return Exact(value, dot_scale(finite(a) @ finite(b), value, a.shape[-1]))
+    return Exact(value, product_scale(torch.matmul, a, b, value, a.shape[-1]))
 
 
 def gemm(a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, trans_a: bool, trans_b: bool) -> Exact:

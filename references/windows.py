@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from opdiff import Exact, Leeway
 
 from ._base import Tensor, finite, growth, torch
-from .linear import dot_scale
+from .linear import dot_scale, product_scale
 
 Pads = Sequence[int] | str
 """Or SAME_UPPER, SAME_LOWER or VALID."""
@@ -43,7 +43,7 @@ def last_axis_first(pads: Sequence[int]) -> list[int]:
 
 def _biased(apply: Callable[[Tensor, Tensor], Tensor], x: Tensor, w: Tensor, bias: Tensor | None, terms: int) -> Exact:
     y = apply(x, w)
-    scale = dot_scale(apply(finite(x), finite(w)), y, terms)
+    scale = product_scale(apply, x, w, y, terms)
     if bias is None:
         return Exact(y, scale)
     bias = bias.reshape(-1, *[1] * (x.ndim - 2))

@@ -17,6 +17,7 @@ from opdiff.cli.main import main
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are small, and the cores are busy with other tests
 
 
 def vendor_folder(name):

@@ -113,3 +113,13 @@ def test_scalar_functions_agree_with_mpmath(op):
     case = SETTINGS.catalog.cases[op]
     got = case.reference(torch.tensor(x), **keywords_for(case.reference, case.variants[0], "float64")).value
     np.testing.assert_allclose(got, [np.nan if y.imag else float(y.real) for y in exact], rtol=1e-14)
+
+
+def test_a_plain_sum_between_two_large_terms_that_cancel_is_within_the_scale():
+    from opdiff.references import linear
+
+    terms = np.random.default_rng(0).standard_normal((200, 400)).astype(np.float32) / 100
+    terms[:, 0], terms[:, -1] = 513, -513
+    exact = linear.matmul(torch.from_numpy(terms).double(), torch.ones(400, dtype=torch.float64))
+    error = abs(terms.cumsum(-1, np.float32)[:, -1] - exact.value.numpy())
+    assert 0.2 < (error / (1.9e-6 * exact.scale.numpy())).max() <= 1

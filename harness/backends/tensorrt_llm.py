@@ -9,7 +9,7 @@ from typing import Any
 
 from ..worker.backend import Evidence, Model, Node, Option, Program, Reproduction, Spec, Unsupported, unsupported_if
 from ..worker.wire import Tensor
-from . import _tensorrt_layers
+from . import _tensorrt_layers, _tensorrt_llm_text
 from .torch import Eager, from_torch, to_torch
 from .torch_cuda import TorchCuda
 
@@ -109,6 +109,8 @@ class TensorRtLlm(TorchCuda):
         self.gpu.require(model.dtype)
         if model.dtype not in ("float32", "float16", "bfloat16"):
             raise Unsupported("TensorRT-LLM computes in float32, float16 and bfloat16")
+        if model.builder is None:  # a whole model, from opdiff generate
+            return _tensorrt_llm_text.build(self.llm, model)
         if options["route"] == "torch":
             import_module("tensorrt_llm._torch.custom_ops")  # registers torch.ops.trtllm
             eager = self.eager(model)

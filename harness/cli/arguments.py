@@ -38,6 +38,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _whole(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
 def _seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number that is not negative, not {text!r}")
@@ -145,6 +151,24 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _many(model, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
     for group in (_project, _limits, _reports):
         group(model)
+
+    generate = command("generate", "say why an engine's generated text differs from a Hugging Face model's")
+    add = generate.add_argument
+    add("reference", metavar="REFERENCE", help="a Hugging Face name or folder")
+    add("--prompts", type=Path, required=True, metavar="FILE", help="plain lines or JSON Lines: texts, or image files")
+    add("--candidate", metavar="MODEL", help="another checkpoint, an ONNX export or an engine (default: REFERENCE)")
+    add("--recording", type=Path, metavar="FILE", help="what any engine generated, in the place of a candidate")
+    add("-b", "--backend", dest="target", metavar="BACKEND", help="torch, onnxruntime, tensorrt-llm or a GPU form")
+    add(
+        "-d", "--dtype", help="the candidate's (default: that of its weights, and float32 for REFERENCE or a recording)"
+    )
+    add("--attention", metavar="NAME", help="the candidate's attn_implementation, such as eager or sdpa")
+    add("--max-new-tokens", type=_whole, metavar="N", help="for both sides (64)")
+    _many(generate, "--set", metavar="NAME=VALUE", help="a setting that your code passes to the reference's generate()")
+    _many(generate, "--candidate-set", metavar="NAME=VALUE", help="the same for the candidate")
+    add("--trust-remote-code", action="store_true", help="run the Python code that comes with a model")
+    for group in (_project, _limits, _reports):
+        group(generate)
 
     diff = command("diff", "show what changed between two saved runs; exit 1 on a regression")
     diff.add_argument("old", type=Path, metavar="OLD.json")

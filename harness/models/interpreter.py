@@ -23,8 +23,9 @@ MISSING: Any = object()
 
 
 class Hooks:
-    needs_scales = False
-    """Without them a product costs a third."""
+    def needs_scale(self, node: onnx.NodeProto) -> bool:
+        """Without it a product costs a quarter."""
+        return False
 
     def constant(self, name: str, array: Any) -> Any:
         return array
@@ -41,7 +42,8 @@ class Hooks:
 
 
 class Scaled(Hooks):
-    needs_scales = True
+    def needs_scale(self, node: onnx.NodeProto) -> bool:
+        return True
 
 
 class Interpreter:
@@ -105,9 +107,9 @@ class Interpreter:
         types = [
             known.get(name) or (x.dtype.name if operators.is_array(x) else "") for name, x in zip(node.input, operands)
         ]
-        operands = self.hooks.operands(node, operands)
+        operands, scaled = self.hooks.operands(node, operands), self.hooks.needs_scale(node)
         try:
-            exacts = operators.evaluate(node, operands, types, output_types, self.graph.opsets, self.hooks.needs_scales)
+            exacts = operators.evaluate(node, operands, types, output_types, self.graph.opsets, scaled)
         except (RuntimeError, IndexError, ValueError, TypeError, KeyError, ZeroDivisionError) as error:
             raise NoReference(f"the reference does not take its inputs: {str(error)[:160]}") from error
         for name, exact in zip(node.output, exacts):

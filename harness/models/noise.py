@@ -13,7 +13,7 @@ from ..catalog.exact import Exact, Leeway, sizes
 from ..config.tolerances import Tolerance
 from ..worker.wire import Array
 from .graph import Graph, attributes
-from .interpreter import Interpreter, Scaled
+from .interpreter import Hooks, Interpreter
 from .operators import MOVES, PRODUCTS, is_array, is_float
 
 RUNS = 3
@@ -76,10 +76,15 @@ def off_by_half_a_step(node: onnx.NodeProto, operands: list[Any], rng: np.random
     return [np.asarray(moved), *operands[1:]]
 
 
-class Perturbed(Scaled):
+class Perturbed(Hooks):
     def __init__(self, graph: Graph, seed: int) -> None:
         self.graph = graph
         self.rng = np.random.default_rng(seed)
+        self._product_spreads: dict[str, Array] = {}
+        """Those of the first run serve the later ones."""
+
+    def needs_scale(self, node: onnx.NodeProto) -> bool:
+        return node.output[0] not in self._product_spreads
 
     def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
         # Integer kernels rescale in fixed point, so a value near a step's border may fall on either side.
@@ -103,6 +108,16 @@ class Perturbed(Scaled):
         # A cast that only another cast reads is there for its rounding. Any other, a runtime may leave out.
         if node.op_type == "Cast" and all(user.op_type == "Cast" for user in self.graph.consumers.get(name, [])):
             return value
+        spread = self._product_spreads.get(name)
+        if spread is None or spread.shape != value.shape:
+            spread = self._spread(node, exact, dtype)
+            if node.op_type in PRODUCTS and name in self.graph.producers:
+                self._product_spreads[name] = spread
+        return np.asarray(value + spread * self.rng.standard_normal(value.shape, np.float32))
+
+    @staticmethod
+    def _spread(node: onnx.NodeProto, exact: Exact, dtype: str) -> Array:
+        value = exact.value
         own, summed = dtypes.limits(dtype), dtypes.limits("float64" if dtype == "float64" else "float32")
         size = sizes(value)
         scale = guessed_scale(node, value) if exact.scale is None else exact.scale
@@ -114,7 +129,7 @@ class Perturbed(Scaled):
             # Rounding leaves alone what the type holds exactly. Noise on a mask's zeros would be multiplied by 1e38.
             held = dtypes.widen(dtypes.cast(value, "float32" if dtype == "float64" else dtype)) == value
             spread = np.where(held, 0.0, spread)
-        return np.asarray(value + spread * self.rng.standard_normal(value.shape, np.float32))
+        return np.asarray(spread)
 
 
 def spread(exact: Array, runs: Sequence[Any]) -> Array:
@@ -139,7 +154,8 @@ def budgets(
 ) -> dict[str, Exact]:
     """For each of the exact values, a standard whose scale is its whole allowance under `BUDGET`."""
     count = RUNS if sum(value.size for value in exact.values()) > 64 else 4 * RUNS
-    runs = [Interpreter(graph, Perturbed(graph, seed), given).run(inputs, nodes, exact) for seed in range(count)]
+    perturbed = Interpreter(graph, Perturbed(graph, 0), given)
+    runs = [perturbed.run(inputs, nodes, exact) for _ in range(count)]
     standards = {}
     for name, value in exact.items():
         dtype, others = graph.types.get(name), [run[name] for run in runs]

@@ -11,7 +11,8 @@ from importlib.metadata import version
 from typing import Any
 
 from .. import __version__, hardware
-from ..judging.result import Culprit, ModelDetails, Result
+from ..judging.result import Culprit, Generation, ModelDetails, Result
+from ..verdicts import Cause
 
 FINE, FOUND, BAD_USAGE, NOTHING_JUDGED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -42,6 +43,9 @@ class Run:
     culprits: list[Culprit] = field(default_factory=list)
     """Of a model, likeliest first."""
     model: ModelDetails | None = None
+    cause: Cause | None = None
+    """Of generated text."""
+    generation: Generation | None = None
     incomplete: bool = False
     """Part of a model could not be judged, so it has not passed."""
 

@@ -107,13 +107,13 @@ class Worker:
         self._allowed = int(gigabytes * GB if gigabytes else self.runtime.memory_gb * GB + 32 * tensor_bytes)
 
     def ask(self, request: Header, tensors: Sequence[Tensor] = ()) -> tuple[Header, list[Tensor]]:
-        limit = {} if request["do"] == "run" else {"memory": self._allowed}
+        limit = {} if request["do"] in ("run", "chain") else {"memory": self._allowed}
         return self._ask({**request, **limit}, tensors, self.limits.seconds)
 
     def _ask(
         self, request: Header, tensors: Sequence[Tensor], seconds: float, greet: bool = False
     ) -> tuple[Header, list[Tensor]]:
-        step = request["do"]
+        step = request["do"].replace("chain", "run")
         self._deadline = time.monotonic() + seconds
         self._next_look = time.monotonic() + _POLL_MS / 1000
         try:

@@ -32,7 +32,7 @@ def _claimed(claimed: int, held: int) -> None:
         raise ValueError(f"it is truncated: its header claims {claimed} bytes of data, and it holds {held}")
 
 
-def npy(file: IO[bytes], size: int) -> Array:
+def npy(file: IO[bytes], size: int, mapped: bool = False) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran_order, dtype = read_header(file)
@@ -42,7 +42,7 @@ def npy(file: IO[bytes], size: int) -> Array:
         dtype = dtypes.numpy_dtype("bfloat16")
     wanted = math.prod(shape) * dtype.itemsize
     _claimed(wanted, size - file.tell())
-    data = file.read(wanted)
+    data: Any = np.memmap(file, np.uint8, "r", file.tell(), wanted) if mapped and wanted else file.read(wanted)
     _claimed(wanted, len(data))
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))

@@ -52,7 +52,7 @@ def _read(path: Path, runner: str, layout: RawLayout) -> Named:
         if suffix == ".json":
             return formats.polygraphy(file, runner)
         if suffix == ".npy":
-            return {"": formats.npy(file, size)}
+            return {"": formats.npy(file, size, mapped=True)}
         if layout.dtype is None:
             raise ValueError(f"a raw dump needs --dtype and --shape; other files end in {', '.join(SUFFIXES)}")
         return {"": formats.raw(file, size, layout.dtype, layout.shape)}

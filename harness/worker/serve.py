@@ -31,6 +31,7 @@ class Server:
         self.runtime: Any = None
         self.programs: dict[str, Program] = {}
         self.described: set[str] = set()
+        self.held: dict[str, Tensor] = {}
 
     def start(self, request: Header, tensors: list[Tensor]) -> Reply:
         runtime_class = getattr(modules.load(request["source"]), request["class"])
@@ -74,6 +75,14 @@ class Server:
         nodes = [asdict(node) for node in program.nodes(tensors)]
         self.described.add(request["label"])
         return {"nodes": nodes}, outputs
+
+    def chain(self, request: Header, tensors: list[Tensor]) -> Reply:
+        """A run that takes inputs from earlier runs and holds outputs for later ones."""
+        sent = iter(tensors)
+        reply, outputs = self.run(request, [self.held[name] if name else next(sent) for name in request["held"]])
+        self.held.update({name: outputs[index] for index, name in request["hold"]})
+        wanted = outputs[request["send"]]
+        return reply, [replace(wanted, array=wanted.array[:, -request["rows"] :])]
 
 
 def _model(request: Header, tensors: list[Tensor]) -> Model:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
@@ -132,7 +133,59 @@ def install(torch):
     sys.modules["tensorrt"] = SimpleNamespace(
         BuilderFlag=flags, LayerInformationFormat=formats, __spec__=ModuleSpec("tensorrt", None)
     )
-    return SimpleNamespace(Builder=Builder, net_guard=net_guard, Tensor=Tensor)
+    sys.modules["tensorrt_llm.llmapi"] = SimpleNamespace(KvCacheConfig=dict)
+    return SimpleNamespace(Builder=Builder, net_guard=net_guard, Tensor=Tensor, LLM=Llm, SamplingParams=SamplingParams)
+
+
+@dataclass
+class SamplingParams:
+    end_id: int
+    max_tokens: int = 32
+    top_k: int | None = None
+    min_tokens: int | None = None
+    repetition_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+    bad_token_ids: list | None = None
+    stop_token_ids: list | None = None
+    ignore_eos: bool = False
+    detokenize: bool = True
+    include_stop_str_in_output: bool = False
+    return_context_logits: bool = False
+    return_generation_logits: bool = False
+
+
+class Llm:
+    """transformers behind the interface of `tensorrt_llm.LLM`. Its generation logits have the penalties in them."""
+
+    def __init__(self, model, dtype, skip_tokenizer_init, trust_remote_code, kv_cache_config):
+        import transformers as hf
+
+        has_encoder = hf.AutoConfig.from_pretrained(model).is_encoder_decoder
+        assert has_encoder == ("cross_kv_cache_fraction" in kv_cache_config)
+        assert not kv_cache_config["enable_block_reuse"]
+        loader = hf.AutoModelForSeq2SeqLM if has_encoder else hf.AutoModelForCausalLM
+        self.model = loader.from_pretrained(model, dtype=dtype).requires_grad_(False)
+
+    def generate(self, prompt, asked, use_tqdm):
+        import torch
+
+        assert asked.top_k == 1
+        ids = torch.tensor([prompt])
+        made = self.model.generate(
+            ids,
+            max_new_tokens=asked.max_tokens,
+            min_new_tokens=asked.min_tokens,
+            eos_token_id=[asked.end_id, *(asked.stop_token_ids or ())],
+            repetition_penalty=asked.repetition_penalty or 1.0,
+            no_repeat_ngram_size=asked.no_repeat_ngram_size or 0,
+            suppress_tokens=asked.bad_token_ids,
+            output_scores=True,
+            return_dict_in_generate=True,
+        )
+        logits = torch.cat(made.scores) if asked.return_generation_logits else None
+        output = SimpleNamespace(token_ids=made.sequences[0, -len(made.scores) :].tolist(), generation_logits=logits)
+        context = self.model(ids).logits[0] if asked.return_context_logits else None
+        return SimpleNamespace(outputs=[output], context_logits=context)
 
 
 class TensorRtLlmDouble(TensorRtLlm):

@@ -1,0 +1,151 @@
+"""`opdiff generate`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import dtypes
+from ..backends.onnxruntime import OnnxRuntime
+from ..backends.tensorrt_llm import TensorRtLlm
+from ..errors import UsageError
+from ..generation import prompts
+from ..generation.prompts import Prompt
+from ..judging.result import Result
+from ..planning import targets
+from ..planning.targets import Target
+from ..reports import failures, terminal
+from ..reports import generation as report
+from ..reports.run import Run
+from ..running.outcome import Failure
+from . import common
+
+if TYPE_CHECKING:
+    from ..generation.reference import Reference
+    from ..generation.steps import Candidate
+
+_NEW_TOKENS = 64
+_FOLDER_FILES = ("*config*.json", "tokenizer*", "vocab*", "*.safetensors*", "*.bin", "*.model", "*.txt", "*.engine")
+
+
+def _prepare_transformers() -> None:
+    for name in ("transformers", "PIL"):
+        if not find_spec(name):
+            raise UsageError('opdiff generate needs transformers and Pillow: pip install "opdiff[generate]"')
+    # The second would ask the hub, in the background, to convert a checkpoint.
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1")
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+
+
+def _target(arguments: Namespace) -> Target:
+    path = Path(arguments.candidate or "")
+    has_graphs = path.suffix == ".onnx" or any([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
+    is_export = arguments.candidate and has_graphs and not any([*path.glob("*.safetensors"), *path.glob("*.bin")])
+    written = arguments.target or ("onnxruntime" if is_export else "torch")
+    return targets.parse(written, common.settings_from(arguments, dtypes=()).catalog)
+
+
+def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Prompt], scratch: Path) -> Candidate:
+    from ..generation import candidates, rules
+    from ..generation.recording import Recording
+    from ..generation.tensorrt_llm import InTensorRtLlm
+
+    added, dtype = rules.parse(arguments.candidate_set, "--candidate-set"), arguments.dtype
+    if arguments.recording:
+        told = reference.checkpoint.rules(added) if added else None
+        if told:
+            told.check(reference.checkpoint.vocabulary, "the candidate")
+        return Recording(arguments.recording, asked, reference, dtype or "float32", told)
+    target, limits = _target(arguments), common.limits_from(arguments)
+    request = candidates.Request(target, arguments.candidate, dtype, arguments.attention, added, limits, scratch)
+    if target.backend.name in ("torch", "torch-cuda") and not (target.named and target.named.command):
+        return candidates.InTorch(request, reference, asked)
+    if arguments.attention:
+        raise UsageError("--attention chooses among transformers' implementations, so it needs -b torch or torch-cuda")
+    if issubclass(target.backend, TensorRtLlm):
+        return InTensorRtLlm(request, reference, asked)
+    if issubclass(target.backend, OnnxRuntime) and not target.backend.converter:
+        return candidates.Exported(request, reference, asked)
+    raise UsageError(
+        f"opdiff generate cannot drive {target.label}: it takes torch or torch-cuda on this machine, the onnxruntime "
+        "backends and tensorrt-llm, and a --recording from any other engine"
+    )
+
+
+def _compare(arguments: Namespace, asked: Sequence[Prompt], scratch: Path) -> tuple[Run, list[str]]:
+    from ..generation import rules
+    from ..generation.checkpoint import Checkpoint
+    from ..generation.recording import Recording
+    from ..generation.reference import Reference
+    from ..generation.verdict import Examiner
+    from ..generation.walk import Walker
+
+    added = rules.parse(arguments.set, "--set")
+    reference = Reference(Checkpoint(arguments.reference, arguments.trust_remote_code), added)
+    limit = arguments.max_new_tokens or (1 if arguments.recording else _NEW_TOKENS)
+
+    def encode(index: int) -> rules.Encoded:
+        return reference.checkpoint.encode(asked[index], reference.rules, limit)
+
+    for index in range(len(asked)):  # refuses a bad one before any weights are loaded
+        encode(index)
+    with closing(_candidate(arguments, reference, asked, scratch)) as candidate:
+        common.check_reports(arguments, candidate.files)
+        if isinstance(candidate, Recording) and not arguments.max_new_tokens:
+            limit = candidate.longest()
+        walker, walks = Walker(reference, candidate, limit), []
+        with common.progress(len(asked) * limit) as advance:
+            for index, prompt in enumerate(asked):
+                encoded = encode(index)
+                transcript = candidate.transcript(index, encoded, limit)
+                walks.append(walker.walk(prompt.where, encoded, transcript, advance))
+                for _ in range(limit - len(walks[-1].tokens)):
+                    advance(prompt.where)
+        found = Examiner(walker, walks, encode).examine()
+        run = report.as_run(found, candidate.outcome())
+    return run, report.lines_of(found, run)
+
+
+def _settle(arguments: Namespace) -> None:
+    if arguments.candidate and Path(arguments.candidate).suffix.lower() in (*prompts.JSON_SUFFIXES, ".txt"):
+        if arguments.recording:
+            raise UsageError("give one recording")
+        arguments.recording, arguments.candidate = Path(arguments.candidate), None
+    if arguments.recording and (arguments.candidate or arguments.target or arguments.attention):
+        raise UsageError("a recording is the candidate, so it takes no --candidate, --backend or --attention")
+    arguments.dtype = arguments.dtype and dtypes.parse(arguments.dtype)
+    if arguments.dtype not in (None, *dtypes.FLOATS):
+        raise UsageError(f"--dtype takes {', '.join(dtypes.FLOATS)}, not {arguments.dtype}")
+
+
+def main(arguments: Namespace) -> int:
+    _settle(arguments)
+    asked = prompts.read(arguments.prompts)
+    folders = [Path(name) for name in (arguments.reference, arguments.candidate) if name]
+    read = [file for folder in folders for pattern in _FOLDER_FILES for file in folder.glob(pattern)]
+    images = [prompt.folder / (prompt.image or prompt.text.strip()) for prompt in asked]
+    common.check_reports(arguments, [*read, *filter(os.path.isfile, images)])
+    _prepare_transformers()
+    try:
+        with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+            run, lines = _compare(arguments, asked, Path(scratch))
+    except Failure as failure:
+        named = ("generate", "generate", _target(arguments).label, arguments.dtype or "")
+        result = Result(*named, failure.verdict, message=failure.message)
+        run, lines = Run([result], rerun=None), failures.describe(result, None).splitlines()
+    common.write_reports(replace(run, notes=lines), arguments)
+    out = terminal.console()
+    out.print(lines[0], style="bold green" if run.passed else "bold red")
+    for line in lines[1:]:
+        out.print(line)
+    return run.exit_status

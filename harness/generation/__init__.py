@@ -1,0 +1,1 @@
+"""Why an engine generates other text than the Hugging Face model that it was made from."""

@@ -1,0 +1,147 @@
+"""A Hugging Face name or folder: its configuration, its preprocessing and its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+from PIL import Image
+from transformers.utils import cached_file
+
+from ..errors import UsageError
+from .prompts import Prompt
+from .rules import START, Encoded, Rules
+
+_MOST_CHARACTERS_A_TOKEN = 256
+
+
+class Checkpoint:
+    """Each part is loaded when it is first needed: an export's folder may hold only some."""
+
+    def __init__(self, name: str, trust_remote_code: bool) -> None:
+        if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or Path(name).exists()):
+            raise UsageError(f"{name} is not a folder; give a model's folder or its Hugging Face name")
+        self.name = name
+        self.trusted = trust_remote_code
+
+    @contextmanager
+    def _loading(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # transformers passes on whatever its hub client or a file's reader raises
+            if "trust_remote_code" in str(error):
+                raise UsageError(f"{self.name} has code of its own, which runs only with --trust-remote-code") from None
+            reason = " ".join(str(error).split())[:300] or type(error).__name__
+            raise UsageError(f"cannot load the {part} of {self.name}: {reason}") from None
+
+    def _part(self, part: str, loader: Any, **options: Any) -> Any:
+        with self._loading(part):
+            return loader.from_pretrained(self.name, trust_remote_code=self.trusted, **options)
+
+    def has(self, *files: str) -> bool:
+        with self._loading("files"):
+            return any(cached_file(self.name, file, _raise_exceptions_for_missing_entries=False) for file in files)
+
+    @cached_property
+    def config(self) -> Any:
+        return self._part("configuration", hf.AutoConfig)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = self._part("tokenizer", hf.AutoTokenizer)
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # it makes an empty one where the files are missing
+            raise UsageError(f"{self.name} has no tokenizer; save it into the model's folder")
+        return tokenizer
+
+    @cached_property
+    def image_processor(self) -> Any:
+        return self._part("image processor", hf.AutoImageProcessor)
+
+    @property
+    def takes_images(self) -> bool:
+        return bool(self.config.model_type == "vision-encoder-decoder")
+
+    @property
+    def _decoder_config(self) -> Any:
+        return self.config.decoder if self.takes_images else self.config.get_text_config(decoder=True)
+
+    @property
+    def vocabulary(self) -> int:
+        return int(self._decoder_config.vocab_size)
+
+    def rules(self, added: Mapping[str, Any]) -> Rules:
+        with self._loading("generation config"):
+            if self.has("generation_config.json"):
+                given = hf.GenerationConfig.from_pretrained(self.name).to_dict()
+            else:  # older checkpoints keep their settings in config.json
+                written = hf.PretrainedConfig.get_config_dict(self.name)[0]
+                given = hf.GenerationConfig.from_model_config(self.config).to_dict()
+                given |= {name: value for name, value in written.items() if value is not None}
+        given |= added
+        if given.get(START) is None:
+            given[START] = given.get("bos_token_id")
+        return Rules.of(given if self.config.is_encoder_decoder else {**given, START: None})
+
+    def model(self, dtype: str, attention: str | None = None) -> tuple[Any, list[str]]:
+        """Also the weights that the checkpoint lacks, which are random."""
+        loader: Any = hf.AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else hf.AutoModelForCausalLM
+        options = {"attn_implementation": attention} if attention else {}
+        loader = hf.VisionEncoderDecoderModel if self.takes_images else loader
+        model, found = self._part("model", loader, dtype=getattr(torch, dtype), output_loading_info=True, **options)
+        return model.eval(), sorted(found["missing_keys"])
+
+    def _positions(self, config: Any) -> int:
+        known = (getattr(config, name, None) for name in ("max_position_embeddings", "n_positions"))
+        return int(next(filter(None, known), self.tokenizer.model_max_length))
+
+    def _ids(self, prompt: Prompt, special: bool = True) -> list[int]:
+        if len(prompt.text) > _MOST_CHARACTERS_A_TOKEN * (positions := self._positions(self._decoder_config)):
+            raise UsageError(f"{prompt.where} is too long: {len(prompt.text)} characters, for {positions} positions")
+        if prompt.messages is None:
+            return list(self.tokenizer(prompt.text, add_special_tokens=special, verbose=False)["input_ids"])
+        with self._loading("chat template"):
+            return list(self.tokenizer.apply_chat_template(prompt.messages, add_generation_prompt=True)["input_ids"])
+
+    def source(self, prompt: Prompt, is_image: bool) -> dict[str, Any]:
+        if not is_image:
+            if prompt.image:
+                raise UsageError(f"{prompt.where} names an image, and {self.name} takes text")
+            return {"input_ids": np.array([self._ids(prompt)], np.int64)}
+        path = prompt.folder / (prompt.image or prompt.text.strip())
+        try:
+            with Image.open(path) as image:
+                pixels = image.convert("RGB")
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UsageError(f"{prompt.where}: cannot read the image {path}: {reason}") from None
+        return {"pixel_values": np.asarray(self.image_processor(pixels, return_tensors="pt")["pixel_values"])}
+
+    def encode(self, prompt: Prompt, rules: Rules, limit: int) -> Encoded:
+        source = self.source(prompt, self.takes_images)
+        ids = source["input_ids"][0].tolist() if "input_ids" in source else [0]
+        if not ids or max(ids) >= getattr(self.config, "encoder", self._decoder_config).to_dict().get(
+            "vocab_size", 1 << 62
+        ):
+            raise UsageError(f"{prompt.where} gives {'a token outside the vocabulary' if ids else 'no token'}")
+        if not self.config.is_encoder_decoder:
+            encoded = Encoded(ids)
+        elif START not in rules.settings:
+            raise UsageError(f"{self.name} has no {START}; give it with --set")
+        else:
+            task = self._ids(prompt, special=False) if prompt.image and prompt.text else []  # as Donut takes one
+            encoded = Encoded(task or [rules.settings[START]], source)
+        positions = self._positions(self._decoder_config)
+        if len(ids) > positions:
+            raise UsageError(f"{prompt.where} is too long: {len(ids)} tokens, and {self.name} takes {positions}")
+        if len(encoded.start) + limit - 1 > positions:
+            raise UsageError(
+                f"{prompt.where} is too long: {len(encoded.start)} tokens and {limit} new ones, and {self.name} has "
+                f"{positions} positions; shorten it, or lower --max-new-tokens"
+            )
+        return encoded

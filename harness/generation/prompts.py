@@ -1,0 +1,76 @@
+"""Files with one entry a line: plain text or JSON Lines."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import UsageError
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    where: str
+    """Its file and line."""
+    folder: Path
+    text: str = ""
+    image: str = ""
+    messages: list[dict[str, Any]] | None = None
+
+
+class _Written(msgspec.Struct):
+    prompt: str | None = None
+    text: str = ""
+    image: str = ""
+    messages: list[dict[str, Any]] | None = None
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if "\0" in line:
+                    raise UnicodeError
+                if line.strip():
+                    yield f"{path}:{number}", line.removesuffix("\n")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it in that encoding") from None
+
+
+def entries(path: Path, keys: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """Each line but the blank ones, with its place; as JSON if the suffix says so or the first has one of `keys`."""
+    is_json = None
+    for where, line in _lines(path):
+        if is_json is None:
+            names_a_key = line.lstrip().startswith("{") and any(f'"{key}"' in line for key in keys)
+            is_json = names_a_key or path.suffix.lower() in JSON_SUFFIXES
+        try:
+            yield where, json.loads(line) if is_json else line
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{where} is not JSON ({getattr(error, 'msg', error)}); write one entry a line") from None
+
+
+def read(path: Path) -> list[Prompt]:
+    prompts = []
+    for where, entry in entries(path, _Written.__struct_fields__):
+        try:
+            written = _Written(entry) if isinstance(entry, str) else msgspec.convert(entry, _Written)
+            text = written.text if written.prompt is None else written.prompt
+            text.encode()  # JSON can spell half a character
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise UsageError(f"{where}: {error}") from None
+        if not (text or written.image or written.messages):
+            raise UsageError(f'{where} has no "prompt", "image" or "messages"')
+        prompts.append(Prompt(where, path.parent, text, written.image, written.messages))
+    if not prompts:
+        raise UsageError(f"{path} holds no prompt")
+    return prompts

@@ -1,0 +1,83 @@
+"""What the two sides of a comparison have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..running.outcome import Outcome
+from ..worker.wire import Array
+from .rules import Encoded, Rules
+
+
+@dataclass(frozen=True)
+class Step:
+    """One generated token, with whatever is known of the scores behind it."""
+
+    token: int
+    logits: Array | None = None
+    logprobs: Mapping[int, float] = field(default_factory=dict)
+    resolution: float = 0.0
+    """How far the writing down of the scores may have moved them."""
+    implied: bool = False
+    """The engine stopped here without saying on which token."""
+
+
+class Decoder:
+    """A model that can be fed any tokens."""
+
+    def begin(self, encoded: Encoded) -> Array | None:
+        """Empties the cache. Returns the encoder's output, if there is an encoder."""
+        raise NotImplementedError
+
+    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
+        """Feeds the tokens after those so far; returns the logits of the last `rows` of them."""
+        raise NotImplementedError
+
+    def decode(self, encoded: Encoded, rules: Rules, limit: int, after: Sequence[int] = ()) -> Iterator[Step]:
+        self.begin(encoded)
+        scorer, prefix = rules.scorer(encoded, limit), [*encoded.start, *after]
+        unfed = list(prefix)
+        for _ in range(limit - len(after)):
+            logits = self.advance(unfed)[0]
+            token = int(scorer(prefix, logits).argmax())
+            yield Step(token, logits)
+            if token in rules.end_tokens:
+                return
+            prefix.append(token)
+            unfed = [token]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a candidate makes of one prompt."""
+
+    steps: Iterator[Step]
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    """Its own token ids or pixel values, where they are known."""
+    text: str | None = None
+    """If that is all that is known, and the tokens are a guess."""
+
+
+class Candidate:
+    label: str
+    dtype: str
+    rules: Rules | None = None
+    """Its generation settings, if they are known."""
+    decoder: Decoder | None = None
+    """If opdiff drives it token by token."""
+    is_another_checkpoint = False
+    notes: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    """Those that it reads, beyond what the command line names."""
+
+    def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
+        raise NotImplementedError
+
+    def outcome(self) -> Outcome:
+        """Where it ran, and the versions."""
+        return Outcome()
+
+    def close(self) -> None:
+        """Ends its worker, if it has one."""

@@ -1,0 +1,55 @@
+"""A transformers model, fed token by token or a block at a time."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..worker.wire import Array
+from .rules import Encoded
+from .steps import Decoder
+
+
+def to_array(tensor: Any) -> Array:
+    return np.asarray(tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32)))
+
+
+class TorchDecoder(Decoder):
+    def __init__(self, model: Any, device: str = "cpu") -> None:
+        self.model = model.to(device).requires_grad_(False)
+        self.device = device
+        parameters = inspect.signature(model.forward).parameters
+        self._trims = "logits_to_keep" in parameters
+        self._cache_name = "cache" if "cache" in parameters else "past_key_values"
+        self._encoded: Encoded | None = None
+        self._context: dict[str, Any] = {}
+        self._tokens: list[int] = []
+        self._cache: Any = None
+
+    def forget(self) -> None:
+        """So that the next prompt runs the encoder even if it is the same."""
+        self._encoded = None
+
+    def begin(self, encoded: Encoded) -> Array | None:
+        self._tokens, self._cache = [], None
+        if not encoded.source:
+            return None
+        if encoded is not self._encoded:
+            given = {name: torch.tensor(array, device=self.device) for name, array in encoded.source.items()}
+            given = {name: x.to(self.model.dtype) if x.is_floating_point() else x for name, x in given.items()}
+            self._encoded, self._context = encoded, {"encoder_outputs": self.model.get_encoder()(**given)}
+        return to_array(self._context["encoder_outputs"][0])
+
+    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
+        self._tokens += tokens
+        fed = torch.tensor([self._tokens if self._cache is None else tokens], device=self.device)
+        given = {"decoder_input_ids" if self._context else "input_ids": fed, **self._context}
+        given |= {"logits_to_keep": rows} if self._trims else {}
+        given |= {} if self._cache is None else {self._cache_name: self._cache}
+        result = self.model(**given, use_cache=True)
+        self._cache = result.get("cache", result.get("past_key_values"))
+        return to_array(result.logits[0, -rows:])

@@ -1,0 +1,100 @@
+"""A comparison of generated text as a run, and as a few lines that start with the cause."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+
+from ..judging.judge import fallback_lines
+from ..judging.result import Generation, PromptDetails, Result, Token
+from ..running.outcome import Outcome
+from ..verdicts import Cause, Verdict
+from .run import Run, printable
+
+_BEFORE, _AFTER = 40, 60
+_PATHS = {"cached": "only with the KV cache: one pass over the same tokens is right", "both": "also without the cache"}
+
+
+def as_run(found: Generation, outcome: Outcome) -> Run:
+    def result(name: str, verdict: Verdict, message: str, used: float = 0.0) -> Result:
+        device = "+".join(sorted({node.device for node in outcome.nodes}))
+        named = (name, "generate", found.candidate, found.dtype)
+        return Result(*named, verdict, message=message, used=used, device=device, versions=outcome.versions)
+
+    checks = [
+        result(
+            prompt.where,
+            Verdict.MISMATCH if prompt.cause.is_fault else Verdict.PASS,
+            "\n".join([prompt.cause, *(f"{side} {text}" for side, text in _texts(prompt))]),
+            prompt.used,
+        )
+        for prompt in found.prompts
+    ]
+    checks += [result("placement", Verdict.FALLBACK, line) for line in fallback_lines(outcome, "")]
+    return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=found.noise is None)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _texts(prompt: PromptDetails) -> list[tuple[str, str]]:
+    if prompt.reference_text == prompt.candidate_text:
+        return [("both", _quoted(prompt.reference_text[: _BEFORE + _AFTER]))]
+    shared = len(os.path.commonprefix([prompt.shared_text, prompt.reference_text, prompt.candidate_text]))  # noqa: RUF071
+    before = ("..." if shared > _BEFORE else "") + _quoted(prompt.shared_text[:shared][-_BEFORE:])
+    sides = (("reference", prompt.reference_text), ("candidate", prompt.candidate_text))
+    return [(side, f"{before} >>> {_quoted(text[shared:][:_AFTER])}") for side, text in sides]
+
+
+def _top(tokens: Sequence[Token]) -> str:
+    return ", ".join(f"{_quoted(token.text)} ({token.id}) {token.score:.6g}" for token in tokens)
+
+
+def _split(prompt: PromptDetails) -> list[tuple[str, str]]:
+    if not (split := prompt.split):
+        return []
+    gap = "its settings rule out the candidate's token" if split.margin is None else f"{split.margin:.3g}"
+    return [
+        (
+            "split",
+            f"at step {split.step}; on the candidate's tokens, {prompt.differing} of {prompt.steps} choices differ",
+        ),
+        ("top", f"reference: {_top(split.reference_top)}"),
+        ("", (split.candidate_top and f"candidate: {_top(split.candidate_top)}") or ""),
+        ("margin", f"in the reference: {gap}; rounding moves a margin by about {split.noise:.2g}"),
+    ]
+
+
+def lines_of(found: Generation, run: Run) -> list[str]:
+    prompt, logits = found.prompts[found.shown], ""
+    if found.error is not None and found.noise is not None:
+        logits = f"off by {found.error:.2g}, where an honest {found.dtype} run is off by {found.noise:.2g}"
+        logits += (
+            ""
+            if found.cause is Cause.MODEL
+            else f"; the worst step uses {max(p.used for p in found.prompts):.0%} of its budget"
+        )
+    where = [found.part and f"in the {found.part}", _PATHS.get(found.path, "")]
+    parted = sum(one.reference_text != one.candidate_text for one in found.prompts)
+    steps = sum(one.steps for one in found.prompts)
+    facts = [
+        ("module", ": ".join(filter(None, (found.module, found.detail)))),
+        ("where", ", ".join(filter(None, where))),
+        ("prompt", prompt.where),
+        *_texts(prompt),
+        *_split(prompt),
+        ("logits", logits),
+        ("remedy", found.remedy),
+        (
+            "compared",
+            f"{steps} steps on {found.candidate} in {found.dtype}; {parted} of {len(found.prompts)} texts differ",
+        ),
+        *(("fallback", result.message) for result in run.checks if result.verdict is Verdict.FALLBACK),
+        *(("note", note) for note in found.notes[:4]),
+    ]
+    head = "NOT JUDGED" if run.incomplete and not found.cause.is_fault else found.cause.upper()
+    return [
+        printable(line) for line in (f"{head}  {found.reason}", *(f"  {key:<10} {text}" for key, text in facts if text))
+    ]
