@@ -7,7 +7,7 @@ dtypes:
   # stol: 16 ulps of the type that sums are accumulated in, which is float32 for the half types.
   float32:  {atol: 1.2e-38, rtol: 1.2e-7, stol: 1.9e-6}
   float16:  {atol: 6.0e-8, rtol: 9.8e-4, stol: 1.9e-6}
-  bfloat16: {atol: 1.2e-38, rtol: 7.8e-3, stol: 1.9e-6}
+  bfloat16: {atol: 1.2e-38, rtol: 7.82e-3, stol: 1.9e-6}
   float64:  {atol: 2.3e-308, rtol: 2.3e-16, stol: 3.6e-15}
   # One step is a step of the output's grid plus what a step of every input and weight does to it. Rounding to the
   # nearest costs up to half of that, and fixed-point rescaling and look-up tables cost the rest.

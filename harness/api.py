@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from .catalog.case import attributes_in
 from .config import project
 from .config import tolerances as tolerance_files
 from .config.tolerances import Tolerances
-from .diagnosis import reading
+from .diagnosis import patterns, reading
 from .errors import UsageError, unknown
 from .judging import unknown_op
 from .judging.assessment import assess
@@ -66,6 +67,18 @@ def _is_group(value: Any) -> bool:
     )
 
 
+def _large(actual: Any, expected: Any, scale: Any) -> unknown_op.Large | None:
+    if not all(hasattr(side, "shape") for side in (actual, expected)) or math.prod(actual.shape) < unknown_op.LARGE:
+        return None
+    if all(getattr(side, "is_cuda", False) for side in (actual, expected)) and actual.device == expected.device:
+        got, wanted = actual, expected
+        if scale is not None:
+            scale = (scale if hasattr(scale, "is_cuda") else to_torch(Tensor.of(_array(scale)))).detach().to(got.device)
+    else:
+        got, wanted, scale = _array(actual), _array(expected), None if scale is None else _array(scale)
+    return unknown_op.Large(got, wanted, scale) if unknown_op.is_large(got, wanted) else None
+
+
 def _compare(
     actual: Any, expected: Any, scale: Any, context: Context, causes: list[str], path: str = ""
 ) -> list[Comparison]:
@@ -81,6 +94,12 @@ def _compare(
         problem = f"{len(actual)} outputs, expected {len(expected)}" if len(actual) != len(expected) else ""
     elif any(side is None or isinstance(side, Mapping) or _is_group(side) for side in (actual, expected)):
         problem = "" if actual is expected else f"a {type(actual).__name__}, expected a {type(expected).__name__}"
+    elif large := _large(actual, expected, scale):
+        comparison, tolerance = Comparison(label, large=large), context.tolerance_for(large.dtype)
+        if not comparison.passes(context.tolerance_for):
+            found = patterns.by_value(patterns.Mismatch(large.sample(tolerance), tolerance))
+            causes += [f"{label}in a sample of the elements, {found}"] if found else []
+        return [comparison]
     else:
         got, wanted = _array(actual), _array(expected)
         untyped = not hasattr(expected, "dtype") and got.dtype.kind != "b" and wanted.dtype.kind == "i"

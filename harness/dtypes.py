@@ -73,6 +73,15 @@ def limits(name: str) -> FloatLimits:
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
 
 
+@cache
+def overflow(name: str) -> float:
+    """The least magnitude that `cast` makes infinite."""
+    low, high = limits(name).max, 2 * limits(name).max
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (low, middle) if np.isinf(cast(middle, name)) else (middle, high)
+    return high
+
+
 def cast(values: Any, name: str) -> Array:
     """Round to the dtype; a float that is too large becomes infinite and an integer wraps."""
     with np.errstate(all="ignore"):

@@ -161,3 +161,11 @@ def test_rms_norm_may_round_before_its_weight():
         return weight * (x.double() * torch.rsqrt(x.double().square().mean(-1, keepdim=True) + eps)).to(x.dtype)
 
     assert all(opdiff.check("rms_norm", kernel, "float16", seed=seed) for seed in range(5))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_two_neighbours_are_close_also_at_a_power_of_two(dtype):
+    two, eps = np.array([2.0], dtype), float(ml_dtypes.finfo(dtype).eps)
+    opdiff.assert_close(np.array([2 + 2 * eps], dtype), two)
+    with pytest.raises(AssertionError):
+        opdiff.assert_close(np.array([2 + 4 * eps], dtype), two, rtol=1.01 * eps)

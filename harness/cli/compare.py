@@ -13,7 +13,7 @@ from ..diagnosis import reading
 from ..errors import UsageError
 from ..judging import unknown_op
 from ..judging.assessment import assess
-from ..judging.outputs import Context, ToleranceFor, compare_one
+from ..judging.outputs import Comparison, Context, ToleranceFor, compare_one
 from ..judging.result import Result
 from ..reports import failures, terminal
 from ..reports.explanation import worst_elements
@@ -62,6 +62,10 @@ def _both(arguments: Namespace) -> tuple[Named, Named]:
 def _judged(
     blank: Result, got: Array, wanted: Array, tolerance_for: ToleranceFor, x: Array | None
 ) -> tuple[Result, list[str]]:
+    if unknown_op.is_large(got, wanted):  # only the diagnosis of a failure needs every element's error
+        found = assess([Comparison("", large=unknown_op.Large(got, wanted))], tolerance_for)
+        if not found.symptoms:
+            return found.applied_to(blank), []
     exact = unknown_op.standard(got, wanted)
     comparison = compare_one(got, exact, Context("", tolerance_for))
     found = assess([comparison], tolerance_for, "expected")

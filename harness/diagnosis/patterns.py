@@ -184,8 +184,11 @@ _COMPLETE: tuple[Callable[[Mismatch], str | None], ...] = (
 )
 
 
-def causes(mismatch: Mismatch) -> Iterator[str]:
+def by_value(mismatch: Mismatch) -> str | None:
+    """What holds wherever the elements lie, and so can be read from a sample."""
     with np.errstate(all="ignore"):
-        found = next(filter(None, (pattern(mismatch) for pattern in _COMPLETE)), None) or _range(mismatch)
-        tail = _tail(mismatch)
-    yield from filter(None, (tail, found))
+        return next(filter(None, (pattern(mismatch) for pattern in _COMPLETE)), None) or _range(mismatch)
+
+
+def causes(mismatch: Mismatch) -> Iterator[str]:
+    yield from filter(None, (_tail(mismatch), by_value(mismatch)))

@@ -38,7 +38,7 @@ class Checkpoint:
             if "trust_remote_code" in str(error):
                 raise UsageError(f"{self.name} has code of its own, which runs only with --trust-remote-code") from None
             reason = " ".join(str(error).split())[:300] or type(error).__name__
-            raise UsageError(f"cannot load the {part} of {self.name}: {reason}") from None
+            raise UsageError(f"cannot load {self.name} ({part}): {reason}") from None
 
     def _part(self, part: str, loader: Any, **options: Any) -> Any:
         with self._loading(part):
@@ -50,7 +50,7 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> Any:
-        return self._part("configuration", hf.AutoConfig)
+        return self._part("model", hf.AutoConfig)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -76,17 +76,18 @@ class Checkpoint:
         return int(self._decoder_config.vocab_size)
 
     def rules(self, added: Mapping[str, Any]) -> Rules:
+        config = self.config
         with self._loading("generation config"):
             if self.has("generation_config.json"):
                 given = hf.GenerationConfig.from_pretrained(self.name).to_dict()
             else:  # older checkpoints keep their settings in config.json
                 written = hf.PretrainedConfig.get_config_dict(self.name)[0]
-                given = hf.GenerationConfig.from_model_config(self.config).to_dict()
+                given = hf.GenerationConfig.from_model_config(config).to_dict()
                 given |= {name: value for name, value in written.items() if value is not None}
         given |= added
         if given.get(START) is None:
             given[START] = given.get("bos_token_id")
-        return Rules.of(given if self.config.is_encoder_decoder else {**given, START: None})
+        return Rules.of(given if config.is_encoder_decoder else {**given, START: None})
 
     def model(self, dtype: str, attention: str | None = None) -> tuple[Any, list[str]]:
         """Also the weights that the checkpoint lacks, which are random."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,9 +11,8 @@ import numpy as np
 from .. import dtypes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom, Verdict
-from ..worker.wire import Array
 from .elements import Errors
-from .outputs import Comparison, ToleranceFor
+from .outputs import Comparison, Measured, ToleranceFor
 from .result import Result
 
 _HARD = {
@@ -67,47 +66,38 @@ def assess(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor, exact
     for comparison in comparisons:
         if comparison.finding:
             assessment.note(comparison.finding.symptom, comparison.label + comparison.finding.message)
-        if comparison.errors is not None and comparison.errors.got.size:
-            _add(assessment, comparison, comparison.errors, tolerance_for(comparison.errors.dtype), exact_word)
+        errors = comparison.errors or comparison.large
+        if errors is not None and 0 not in errors.shape:
+            _add(assessment, comparison, errors, tolerance_for(errors.dtype), exact_word)
     return assessment
 
 
-def _add(assessment: Assessment, comparison: Comparison, errors: Errors, tolerance: Tolerance, word: str) -> None:
-    used = errors.used(tolerance)
-    total = used.size
+def _add(assessment: Assessment, comparison: Comparison, errors: Measured, tolerance: Tolerance, word: str) -> None:
+    tally, total, noun = errors.tally(tolerance), math.prod(errors.shape), comparison.what or "values"
     assessment.elements += total
-    assessment.mismatched += int((used > 1).sum())
-    noun = comparison.what or "values"
+    assessment.mismatched += tally.wrong + sum(count for count, _ in tally.hard.values())
 
-    def element(flat: int) -> str:
-        place = ", ".join(str(int(index)) for index in np.unravel_index(flat, used.shape))
-        got, exact = (number(values.flat[flat], errors.dtype) for values in (errors.got, errors.exact))
+    def element(flat: int, one: Errors) -> str:
+        place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.shape))
+        got, exact = (number(values.flat[0], errors.dtype) for values in (one.got, one.exact))
         return f"{f'at [{place}] ' if place and not comparison.what else ''}got {got}, {word} {exact}"
 
-    for symptom, mask in errors.hard().items():
-        line = f"{comparison.label}{int(mask.sum())} of {total} {noun} {_HARD[symptom]}: {element(int(mask.argmax()))}"
+    for symptom, (count, first) in tally.hard.items():
+        line = f"{comparison.label}{count} of {total} {noun} {_HARD[symptom]}: {element(first, errors.at(first))}"
         assessment.note(Symptom.SELECTION if comparison.what else symptom, line)
     if not dtypes.is_float(errors.dtype):
         return
-    soft = np.isfinite(used)
-    used, error = np.where(soft, used, 0.0), np.where(soft, errors.error, 0.0)
-    worst = int(used.argmax())
-    if assessment.tolerance is None or used.flat[worst] > assessment.used:
-        assessment.tolerance, assessment.used = tolerance, float(used.flat[worst])
-    assessment.max_error = max(assessment.max_error, float(error.max()))
-    assessment.max_ulps = max(assessment.max_ulps, float(ulps(errors, error).max()))
-    if used.flat[worst] > 1:
-        allowed = errors.allowance(tolerance).flat[worst]
+    if assessment.tolerance is None or tally.used > assessment.used:
+        assessment.tolerance, assessment.used = tolerance, tally.used
+    assessment.max_error = max(assessment.max_error, tally.max_error)
+    assessment.max_ulps = max(assessment.max_ulps, tally.max_ulps)
+    if tally.wrong:
+        one = errors.at(tally.worst)
         line = (
-            f"{comparison.label}{int((used > 1).sum())} of {total} {noun} are outside the tolerance; "
-            f"the worst {element(worst)}: off by {error.flat[worst]:.3g}, allowed {allowed:.3g}"
+            f"{comparison.label}{tally.wrong} of {total} {noun} are outside the tolerance; the worst "
+            f"{element(tally.worst, one)}: off by {one.error.item():.3g}, allowed {one.allowance(tolerance).item():.3g}"
         )
         assessment.note(Symptom.SELECTION if comparison.what else Symptom.VALUE, line, firm=False)
-
-
-def ulps(errors: Errors, error: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.minimum(error / dtypes.ulp(errors.exact, errors.dtype), sys.float_info.max))
 
 
 def number(value: float, dtype: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,29 @@ from ..catalog.exact import Exact
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom
 from ..worker.wire import Array
+
+HARD = (Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF)
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """One output under one tolerance. Only `hard` has the elements that no tolerance can excuse."""
+
+    wrong: int
+    hard: Mapping[Symptom, tuple[int, int]]
+    """How many there are, and the flat index of the first."""
+    worst: int
+    used: float
+    max_error: float
+    max_ulps: float
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[Tally]) -> Tally:
+        found = {symptom: [part.hard[symptom] for part in parts if symptom in part.hard] for symptom in HARD}
+        hard = {symptom: (sum(count for count, _ in each), each[0][1]) for symptom, each in found.items() if each}
+        worst = max(parts, key=lambda part: part.used)
+        largest = max(part.max_error for part in parts), max(part.max_ulps for part in parts)
+        return cls(sum(part.wrong for part in parts), hard, worst.worst if worst.used else 0, worst.used, *largest)
 
 
 @dataclass(frozen=True)
@@ -30,6 +53,15 @@ class Errors:
     stored: Array
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.got.shape
+
+    def at(self, flat: int) -> Errors:
+        """One element."""
+        parts = (self.got, self.exact, self.error, self.scale, self.stored)
+        return Errors(self.dtype, *(np.asarray(np.broadcast_to(part, self.shape).flat[flat]) for part in parts))
+
+    @property
     def magnitude(self) -> Array:
         """What rtol multiplies."""
         return np.asarray(np.where(np.isfinite(self.exact), np.abs(self.exact), 0.0) + self.stored)
@@ -44,6 +76,24 @@ class Errors:
         with np.errstate(all="ignore"):
             share = np.minimum(self.error / self.allowance(tolerance), sys.float_info.max)
         return np.where(self.error == 0, 0.0, np.where(np.isinf(self.error), np.inf, share))
+
+    def ulps(self, error: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.minimum(error / dtypes.ulp(self.exact, self.dtype), sys.float_info.max))
+
+    def tally(self, tolerance: Tolerance) -> Tally:
+        most = float(self.error.max())
+        masks = self.hard() if most == np.inf else {}
+        hard = {symptom: (int(mask.sum()), int(mask.argmax())) for symptom, mask in masks.items()}
+        if not most or not dtypes.is_float(self.dtype):
+            return Tally(0, hard, 0, 0.0, 0.0, 0.0)
+        error = np.where(np.isinf(self.error), 0.0, self.error) if hard else self.error
+        with np.errstate(all="ignore"):
+            used = np.fmax(error / self.allowance(tolerance), 0.0)  # no error uses none of no allowance
+        worst = int(used.argmax())
+        share = min(float(used.flat[worst]), sys.float_info.max)
+        wrong = int(np.count_nonzero(used > 1)) if share > 1 else 0
+        return Tally(wrong, hard, worst, share, float(error.max()), float(self.ulps(error).max()))
 
     def hard(self) -> dict[Symptom, Array]:
         """The elements that no tolerance can excuse, by symptom."""
@@ -63,9 +113,11 @@ class Errors:
 def distance(got: Array, exact: Array, dtype: str) -> Array:
     if not dtypes.is_float(dtype):
         return np.where(got == exact, 0.0, np.inf)
-    rounded = dtypes.cast(exact, dtype)
     with np.errstate(all="ignore"):
-        error = np.asarray(np.minimum(np.abs(got - exact), sys.float_info.max))
+        error = np.asarray(np.abs(got - exact))
+    if error.max(initial=0) < np.inf and np.abs(exact).max(initial=0) < dtypes.overflow(dtype):
+        return error
+    rounded, error = dtypes.cast(exact, dtype), np.asarray(np.minimum(error, sys.float_info.max))
     special = ~(np.isfinite(got) & np.isfinite(rounded))
     if special.any():
         met = (got == dtypes.widen(rounded)) | (np.isnan(got) & np.isnan(exact))

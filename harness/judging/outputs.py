@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..catalog.exact import INDEX, Exact, Implied, sizes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom
 from ..worker.wire import Array
-from .elements import Errors, measure
+from .elements import Errors, Tally, measure
 
 ToleranceFor = Callable[[str], Tolerance]
 """The tolerance for an output of the given dtype."""
@@ -25,6 +25,17 @@ class Finding:
     message: str
 
 
+class Measured(Protocol):
+    """What an assessment needs of `Errors`. A large tensor gives it without an array of errors."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def tally(self, tolerance: Tolerance) -> Tally: ...
+    def at(self, flat: int) -> Errors: ...
+
+
 @dataclass(frozen=True)
 class Comparison:
     """One output: what is plainly wrong with it, or else its errors. `what` names them if they are not its values."""
@@ -33,11 +44,16 @@ class Comparison:
     finding: Finding | None = None
     errors: Errors | None = None
     what: str = ""
+    large: Measured | None = None
+    """In the place of `errors`."""
 
     def passes(self, tolerance_for: ToleranceFor) -> bool:
+        if self.large is not None:
+            tally = self.large.tally(tolerance_for(self.large.dtype))
+            return not (tally.wrong or tally.hard)
         if self.errors is None:
             return self.finding is None
-        return bool((self.errors.used(tolerance_for(self.errors.dtype)) <= 1).all())
+        return bool((self.errors.error <= self.errors.allowance(tolerance_for(self.errors.dtype))).all())
 
 
 @dataclass(frozen=True)

@@ -3,28 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import dtypes
-from ..catalog.exact import Exact
+from ..catalog.exact import Exact, sizes
 from ..config.tolerances import Tolerance, Tolerances
 from ..errors import UsageError
 from ..worker.wire import Array
+from .elements import Errors, Tally, measure
 from .outputs import ToleranceFor
 
-_LARGEST_GUESSED_SCALE = 4.0
+if TYPE_CHECKING:
+    from .on_device import OnDevice
+    from .streaming import Streamed
+
+_TYPICAL, _LARGEST_GUESSED_SCALE = 0.75, 4.0
+LARGE = 1 << 20
+_SAMPLE = 2048
 
 
-def _guessed_scale(expected: Array) -> Array:
+def _guessed_scale(expected: Array, typical: float | None = None) -> Array:
     """Without the op, the terms behind a value are unknown: take the value itself, or the tensor's typical one.
 
     The cap keeps large neighbours from excusing an error in a small element.
     """
-    sizes = np.where(np.isfinite(expected), np.abs(expected), 0.0)
-    typical = np.quantile(sizes, 0.75, method="lower") if sizes.size else 0.0
-    return np.asarray(np.maximum(sizes, min(typical, _LARGEST_GUESSED_SCALE)))
+    own = sizes(expected)
+    if typical is None:
+        typical = float(np.quantile(own, _TYPICAL, method="lower")) if own.size else 0.0
+    return np.asarray(np.maximum(own, min(typical, _LARGEST_GUESSED_SCALE)))
+
+
+def _check_scale(scale: Any, shape: Sequence[int]) -> None:
+    fits = scale.ndim <= len(shape) and all(n in (1, m) for n, m in zip(scale.shape[::-1], shape[::-1]))
+    with np.errstate(invalid="ignore"):
+        if not fits or (math.prod(scale.shape) and not all(map(math.isfinite, (scale.min(), scale.max())))):
+            raise UsageError(f"scale must be finite, and broadcast to the shape {tuple(shape)}")
 
 
 def standard(got: Array, wanted: Array, scale: Array | None = None, any_dtype: bool = False) -> Exact:
@@ -32,11 +48,63 @@ def standard(got: Array, wanted: Array, scale: Array | None = None, any_dtype: b
     both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
     is_wider = both_float and wanted.dtype.itemsize > got.dtype.itemsize
     value = dtypes.widen(wanted)
-    sizes = _guessed_scale(value) if scale is None else np.abs(dtypes.widen(scale))
-    fits = sizes.ndim <= value.ndim and all(n in (1, m) for n, m in zip(sizes.shape[::-1], value.shape[::-1]))
-    if not fits or not np.isfinite(sizes).all():
-        raise UsageError(f"scale must be finite, and broadcast to the shape {value.shape}")
-    return Exact(value, sizes, dtype=got.dtype.name if is_wider or any_dtype else wanted.dtype.name)
+    if scale is not None:
+        _check_scale(scale, value.shape)
+    own = _guessed_scale(value) if scale is None else np.abs(dtypes.widen(scale))
+    return Exact(value, own, dtype=got.dtype.name if is_wider or any_dtype else wanted.dtype.name)
+
+
+def _dtype_of(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def is_large(got: Any, wanted: Any) -> bool:
+    """And plainly comparable: floats of one shape, the expected ones of the same type or a wider one."""
+    if math.prod(got.shape) < LARGE or got.shape != wanted.shape:
+        return False
+    floats = {_dtype_of(got), _dtype_of(wanted)} <= {*dtypes.ALL_FLOATS}
+    return floats and (got.dtype == wanted.dtype or wanted.itemsize > got.itemsize)
+
+
+class Large:
+    """Two numpy arrays, or two torch tensors on one device, judged as `standard` would have them judged."""
+
+    def __init__(self, got: Any, wanted: Any, scale: Any = None) -> None:
+        self.dtype, self.shape, self.scale = _dtype_of(got), tuple(got.shape), scale
+        self.pair: Streamed | OnDevice
+        if isinstance(got, np.ndarray):
+            from . import streaming
+
+            self.pair = streaming.Streamed(got, wanted)
+        else:
+            from . import on_device
+
+            self.pair = on_device.OnDevice(got, wanted)
+        if scale is not None:
+            _check_scale(scale, self.shape)
+        self.typical = min(self.pair.magnitude_at(_TYPICAL), _LARGEST_GUESSED_SCALE) if scale is None else 0.0
+        self._tallies: dict[Tolerance, Tally] = {}
+
+    def tally(self, tolerance: Tolerance) -> Tally:
+        if tolerance not in self._tallies:
+            self._tallies[tolerance] = self.pair.tally(tolerance, self.typical, self.scale)
+        return self._tallies[tolerance]
+
+    def _some(self, flat: Array) -> Errors:
+        got, wanted = self.pair.take(flat)
+        scale = _guessed_scale(wanted, self.typical)
+        if self.scale is not None:
+            where = np.unravel_index(flat, self.shape)[len(self.shape) - self.scale.ndim :]
+            scale = sizes(self.scale[tuple(index % n for index, n in zip(where, self.scale.shape))].tolist())
+        return measure(got, Exact(dtypes.widen(wanted), scale))
+
+    def at(self, flat: int) -> Errors:
+        return self._some(np.array([flat]))
+
+    def sample(self, tolerance: Tolerance) -> Errors:
+        """Elements from all over the tensor, with the worst and the first of each hard symptom."""
+        tally, drawn = self.tally(tolerance), np.random.default_rng(0).integers(0, math.prod(self.shape), _SAMPLE)
+        return self._some(np.append(drawn, [tally.worst, *(first for _, first in tally.hard.values())]))
 
 
 def rows(

@@ -115,7 +115,7 @@ class _Restored(Hooks):
 
     def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
         if self.rng is not None and node.op_type in noise.QUANTIZERS and is_float(operands[0]):
-            return noise.off_by_half_a_step(node, operands, self.rng)
+            return noise.off_by_steps(node, operands, self.rng)
         return operands
 
     def known(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any] | None:

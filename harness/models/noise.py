@@ -70,9 +70,9 @@ def rounded_at_random(values: Array, dtype: str, rng: np.random.Generator) -> Ar
     return np.asarray(values + dtypes.ulp(values, dtype) * rng.uniform(-0.5, 0.5, values.shape))
 
 
-def off_by_half_a_step(node: onnx.NodeProto, operands: list[Any], rng: np.random.Generator) -> list[Any]:
+def off_by_steps(node: onnx.NodeProto, operands: list[Any], rng: np.random.Generator, most: float = 0.5) -> list[Any]:
     """A quantizer's operands, with its input moved."""
-    moved = operands[0] + rng.uniform(-0.5, 0.5, operands[0].shape) * quantization_step(node, operands)
+    moved = operands[0] + rng.uniform(-most, most, operands[0].shape) * quantization_step(node, operands)
     return [np.asarray(moved), *operands[1:]]
 
 
@@ -88,8 +88,9 @@ class Perturbed(Hooks):
 
     def operands(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any]:
         # Integer kernels rescale in fixed point, so a value near a step's border may fall on either side.
+        # A dynamic quantizer follows a float kernel, whose rounding tips only those that are very near.
         if node.op_type in QUANTIZERS and node.input[0] in self.graph.producers and is_float(operands[0]):
-            return off_by_half_a_step(node, operands, self.rng)
+            return off_by_steps(node, operands, self.rng, 0.5 if node.op_type == "QuantizeLinear" else 1 / 32)
         # An optimizer folds the next factor into the weights and rounds them again. No pooling averages that away.
         followers = {user.op_type for user in self.graph.consumers.get(node.output[0], [])}
         if node.op_type == "BatchNormalization" or (node.op_type in PRODUCTS and followers & _FOLDED):

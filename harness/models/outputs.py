@@ -21,6 +21,8 @@ from .reduction import judged
 
 # What ONNX's own test runner allows for the outputs that are stored with a model.
 _STORED = Tolerance(1e-7, 1e-3, 1.0, "the stored outputs' own tolerance, and the noise budget")
+_AS_A_WHOLE = 3
+"""How many times its expected size a root mean square may be."""
 
 
 @dataclass
@@ -51,7 +53,9 @@ def _describe(report: OutputReport, got: Mapping[str, Array], standards: Mapping
     if not any(result.verdict.wrong for result in report.results):
         line += f"; the worst element uses {max(result.used for result in report.results):.0%} of its budget"
     report.facts.append(("outputs", line))
-    if budget >= 1:
+    if budget >= 1 and error <= _AS_A_WHOLE * budget / noise.SPREADS < 1:
+        report.facts.append(("note", "rounding can move any one element far, so the outputs were judged as a whole"))
+    elif budget >= 1:
         report.complete = False
         report.facts.append(("note", "rounding can explain any output on these inputs, even zeros"))
 

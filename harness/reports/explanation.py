@@ -12,7 +12,7 @@ from .. import dtypes
 from ..diagnosis.experiments import tensors_of
 from ..diagnosis.explanation import Explanation
 from ..diagnosis.patterns import Mismatch
-from ..judging.assessment import number, ulps
+from ..judging.assessment import number
 from ..verdicts import Symptom, Verdict
 from ..worker.wire import Array
 from . import failures
@@ -27,7 +27,7 @@ def worst_elements(mismatch: Mismatch) -> list[str]:
     used = errors.used(mismatch.tolerance).ravel()
     count = min(_WORST, int(mismatch.bad.sum()))
     top = np.argpartition(-used, count - 1)[:count]
-    in_ulps = ulps(errors, errors.error).ravel() if dtypes.is_float(errors.dtype) else None
+    in_ulps = errors.ulps(errors.error).ravel() if dtypes.is_float(errors.dtype) else None
     lines = []
     for flat in top[np.lexsort((top, -used[top]))]:
         place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.got.shape))

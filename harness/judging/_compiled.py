@@ -1,0 +1,155 @@
+"""The loops that judge a large tensor without temporaries. numba compiles them once and keeps the code on disk.
+
+There is no fast-math here. The inner loops have no branches and no float reductions, so they vectorize as they are.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+KINDS = ("float64", "float32", "float16", "bfloat16")
+WRONG, WORST, HARD, FIRST_HARD = 0, 1, 2, 6
+"""Places in `counts`; each of the last two starts a run of four: NaN, infinite, lost NaN and lost infinity."""
+USED, ERROR, ULPS = 0, 1, 2
+"""Places in `records`."""
+
+BLOCK = 1024
+DOUBT = 1e-6
+"""More than the screen's own rounding. Counts are exact, and a record may be this much short of the true one."""
+_ORDINARY = 1e30
+_LARGEST = sys.float_info.max
+F = TypeVar("F")
+_compiled: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+
+@_compiled
+def _widen(data: Any, kind: int, out: Any) -> None:
+    if kind == 0:
+        doubles = data.view(np.float64)
+        for i in range(len(doubles)):
+            out[i] = doubles[i]
+    elif kind == 1:
+        singles = data.view(np.float32)
+        for i in range(len(singles)):
+            out[i] = singles[i]
+    elif kind == 2:  # by arithmetic on the bits, which needs neither a half-precision unit nor subnormals
+        halves = data.view(np.uint16)
+        for i in range(len(halves)):
+            size, sign = np.int32(halves[i] & 0x7FFF), np.int32(halves[i] & 0x8000)
+            normal = np.int32((size << 13) + ((224 << 23) if size >= 0x7C00 else (112 << 23)))
+            small = np.float32(np.float32(size) * np.float32(2.0**-24)).view(np.int32)
+            out[i] = np.int32((small if size < 0x400 else normal) | (sign << 16)).view(np.float32)
+    else:
+        halves = data.view(np.uint16)
+        for i in range(len(halves)):
+            out[i] = np.uint32(np.uint32(halves[i]) << 16).view(np.float32)
+
+
+@_compiled
+def _binade(size: Any, smallest: Any) -> Any:
+    """The power of two at or below it."""
+    size = size if size > smallest else smallest
+    if isinstance(size, np.float32):
+        return np.int32(np.float32(size).view(np.int32) & 0x7F800000).view(np.float32)
+    return np.int64(np.float64(size).view(np.int64) & 0x7FF0000000000000).view(np.float64)
+
+
+@_compiled
+def _carefully(got: Any, exact: Any, scale: Any, start: int, rule: Any, counts: Any, records: Any) -> None:
+    """The rule itself, in float64."""
+    atol, rtol, stol, typical, eps, smallest, largest, overflow = rule
+    for i in range(len(got)):
+        g, e = np.float64(got[i]), np.float64(exact[i])
+        rounded = np.copysign(np.inf, e) if abs(e) >= overflow else e
+        if np.isfinite(g) and np.isfinite(rounded):
+            error, own = min(abs(g - e), _LARGEST), scale[i] if len(scale) else max(abs(e), typical)
+            used = min(error / min(atol + rtol * abs(e) + stol * own, _LARGEST), _LARGEST) if error else 0.0
+            counts[WRONG] += used > 1
+            if used > records[USED]:
+                records[USED], counts[WORST] = used, start + i
+            records[ERROR] = max(records[ERROR], error)
+            ulp = eps * _binade(min(abs(e), largest), smallest)
+            records[ULPS] = max(records[ULPS], min(error / ulp, _LARGEST))
+        elif not (g == rounded or (np.isnan(g) and np.isnan(e))):
+            symptom = 0 if np.isnan(g) else 2 if np.isnan(e) else 3 if np.isinf(rounded) else 1
+            if not counts[HARD + symptom]:
+                counts[FIRST_HARD + symptom] = start + i
+            counts[HARD + symptom] += 1
+
+
+@_compiled
+def _screen(g: Any, e: Any, scale: Any, rule: Any, records: Any) -> int:
+    """How many are wrong; or -1 if any is special, sets a record, or is within `DOUBT` of its limit."""
+    real = g.dtype.type
+    atol, rtol, stol, typical = real(rule[0]), real(rule[1]), real(rule[2]), real(rule[3])
+    smallest, largest, below, above = real(rule[5]), real(rule[6]), real(1 - DOUBT), real(1 + DOUBT)
+    used, most = real(min(records[USED] * above, _ORDINARY)), real(min(records[ERROR] * above, largest))
+    ulps = real(min(records[ULPS] * rule[4] * above, _ORDINARY))
+    wrong, notable, given = np.int32(0), np.int32(0), len(scale) > 0
+    for i in range(len(g)):
+        size, error = abs(e[i]), abs(g[i] - e[i])
+        allowed = atol + rtol * size + stol * (real(scale[i]) if given else size if size > typical else typical)
+        is_wrong = error > allowed * above
+        plain = (error <= used * allowed) & (error <= most) & (error <= ulps * _binade(size, smallest))
+        plain &= (is_wrong | (error <= allowed * below)) & (size <= largest)
+        plain &= (allowed > real(1 / _ORDINARY)) & (allowed < real(_ORDINARY))
+        wrong, notable = np.int32(wrong + is_wrong), np.int32(notable + (not (plain | (g[i] == e[i]))))
+    return -1 if notable else int(wrong)
+
+
+@_compiled
+def tally(
+    got: Any, exact: Any, kinds: Any, scale: Any, start: int, rule: Any, room: Any, counts: Any, records: Any
+) -> None:
+    """Adds a run of elements, given as bytes, to the counts and records. An empty `scale` stands for the guessed one.
+
+    `room` has two rows of `BLOCK`, in a type that holds both sides. Most blocks need only be screened, in that type.
+    """
+    own, other = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
+    total = len(got) // own
+    for first in range(0, total, BLOCK):
+        last = min(first + BLOCK, total)
+        g, e = room[0, : last - first], room[1, : last - first]
+        _widen(got[first * own : last * own], kinds[0], g)
+        _widen(exact[first * other : last * other], kinds[1], e)
+        wrong = _screen(g, e, scale[first:last], rule, records)
+        if wrong < 0:
+            _carefully(g, e, scale[first:last], start + first, rule, counts, records)
+        else:
+            counts[WRONG] += wrong
+
+
+@_compiled
+def sift(bits: Any, magnitude: int, infinity: int, low: int, high: int, between: Any) -> tuple[int, int, int, int]:
+    """Of the magnitudes, as bits and with 0 for what is not finite: how many are below `low`, up to `low`, strictly
+    between the two, and up to `high`. Those between are written to `between`."""
+    word = bits.dtype.type
+    mask, special, bottom, top = word(magnitude), word(infinity), word(low), word(high)
+    below = up_to_low = up_to_high = found = 0
+    inside = np.zeros(BLOCK, np.uint8)
+    eights = inside.view(np.uint64)
+    for first in range(0, len(bits), BLOCK):
+        block, a, b, c = bits[first : first + BLOCK], word(0), word(0), word(0)
+        for i in range(len(block)):
+            size = word(block[i] & mask)
+            size = size if size < special else word(0)
+            a, b, c = word(a + (size < bottom)), word(b + (size <= bottom)), word(c + (size <= top))
+            inside[i] = (size > bottom) & (size < top)
+        if len(block) < BLOCK:
+            inside[len(block) :] = 0
+        below, up_to_low, up_to_high = below + a, up_to_low + b, up_to_high + c
+        for group in range(BLOCK // 64):
+            flags = np.uint64(0)  # bit 8 * i + j stands for byte i of word j
+            for j in range(8):
+                flags |= eights[8 * group + j] << np.uint64(j)
+            while flags:
+                bit = np.int64(trailing_zeros(flags))
+                between[found] = block[64 * group + 8 * (bit & 7) + (bit >> 3)] & mask
+                found, flags = found + 1, flags & (flags - np.uint64(1))
+    return below, up_to_low, found, up_to_high

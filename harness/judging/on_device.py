@@ -1,0 +1,70 @@
+"""The rule for two large torch tensors on their own device. Only a few numbers come to the host."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import dtypes
+from ..backends.torch import dtype_name, from_torch
+from ..config.tolerances import Tolerance
+from ..worker.wire import Array
+from .elements import HARD, Tally
+from .pieces import pieces
+
+_PIECE = 1 << 22
+_LARGEST = sys.float_info.max
+
+
+def _sizes(values: Any) -> Any:
+    return values.abs().nan_to_num(0.0, 0.0)
+
+
+class OnDevice:
+    def __init__(self, got: Any, wanted: Any) -> None:
+        self.got, self.wanted = got.detach(), wanted.detach()
+
+    def take(self, flat: Array) -> tuple[Array, Array]:
+        where = tuple(torch.tensor(index, device=self.got.device) for index in np.unravel_index(flat, self.got.shape))
+        return dtypes.from_wire(from_torch(self.got[where])), dtypes.from_wire(from_torch(self.wanted[where]))
+
+    def magnitude_at(self, share: float) -> float:
+        """By bisection on the bits, which order as the magnitudes do. A sort would take several times the memory."""
+        word = getattr(torch, f"int{8 * self.wanted.element_size()}")
+        bits, rank = _sizes(self.wanted).view(word), math.floor(share * (self.wanted.numel() - 1))
+        low, high = 0, int(bits.max())
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if int(torch.count_nonzero(bits <= middle)) > rank else (middle + 1, high)
+        return float(torch.tensor(low, dtype=word).view(self.wanted.dtype))
+
+    def _part(self, start: int, got: Any, exact: Any, scale: Any, tolerance: Tolerance) -> Tally:
+        dtype = dtype_name(self.got)
+        limits = dtypes.limits(dtype)
+        rounded = torch.where(exact.abs() >= dtypes.overflow(dtype), exact * math.inf, exact)
+        soft = got.isfinite() & rounded.isfinite()
+        error = torch.where(soft, (got - exact).abs().clamp(max=_LARGEST), 0.0)
+        allowed = (tolerance.atol + tolerance.rtol * _sizes(exact) + tolerance.stol * scale).clamp(max=_LARGEST)
+        used = torch.where(error == 0, 0.0, (error / allowed).clamp(max=_LARGEST))
+        binade = _sizes(exact).clamp(limits.smallest_normal, limits.max).view(torch.int64) & 0x7FF << 52
+        ulps = (error / (binade.view(torch.float64) * limits.eps)).clamp(max=_LARGEST)
+        unmet = ~soft & (got != rounded) & ~(got.isnan() & exact.isnan())
+        hard = {}
+        if unmet.any():
+            kind = torch.where(got.isnan(), 0, torch.where(exact.isnan(), 2, torch.where(rounded.isinf(), 3, 1)))
+            masks = {symptom: (unmet & (kind == index)).byte() for index, symptom in enumerate(HARD)}
+            hard = {one: (int(mask.sum()), start + int(mask.argmax())) for one, mask in masks.items() if mask.any()}
+        figures = torch.stack([used.max(), error.max(), ulps.max()]).tolist()
+        return Tally(int((used > 1).sum()), hard, start + int(used.argmax()), *figures)
+
+    def tally(self, tolerance: Tolerance, typical: float, scale: Any) -> Tally:
+        parts = []
+        for start, index in pieces(self.got.shape, _PIECE):
+            got, exact = self.got[index].double().flatten(), self.wanted[index].double().flatten()
+            own = _sizes(exact).clamp(min=typical) if scale is None else scale.expand(self.got.shape)[index].double()
+            parts.append(self._part(start, got, exact, own.abs().flatten(), tolerance))
+        return Tally.of_parts(parts)

@@ -1,0 +1,21 @@
+"""Cuts a large tensor into pieces of bounded size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+Piece = tuple[int, tuple[Any, ...]]
+"""A flat index, and the subscript of the elements that follow from there."""
+
+
+def pieces(shape: Sequence[int], most: int) -> Iterator[Piece]:
+    """In row-major order. Each is a view, whatever the strides."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    inner = math.prod(shape[axis + 1 :])
+    for count, outer in enumerate(np.ndindex(*shape[:axis])):
+        for start in range(0, shape[axis], most // inner):
+            yield (count * shape[axis] + start) * inner, (*outer, slice(start, start + most // inner))

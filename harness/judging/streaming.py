@@ -1,0 +1,105 @@
+"""The rule for a large float tensor and its expected values: on every core, and with no copy of either."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from .. import dtypes
+from ..catalog.exact import sizes
+from ..config.tolerances import Tolerance
+from ..worker.wire import Array
+from . import _compiled
+from .elements import HARD, Tally
+from .pieces import Piece, pieces
+
+T = TypeVar("T")
+_PIECE = 1 << 19
+_SAMPLE = 1 << 14
+_THREADS = 8
+
+
+def _shared_out(shape: Sequence[int], work: Callable[[Sequence[Piece]], T]) -> list[T]:
+    every = list(pieces(shape, _PIECE))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    each = -(-len(every) // min(cores, _THREADS))
+    with ThreadPoolExecutor(_THREADS) as threads:
+        others = [threads.submit(work, every[start : start + each]) for start in range(each, len(every), each)]
+        return [work(every[:each]), *(other.result() for other in others)]
+
+
+def _flat(piece: Array, dtype: str) -> Array:
+    """Read-only always, so that one compiled signature serves."""
+    flat = np.ascontiguousarray(piece.view(f"u{piece.itemsize}")).reshape(-1).view(dtype)
+    flat.flags.writeable = False
+    return flat
+
+
+class Streamed:
+    def __init__(self, got: Array, wanted: Array) -> None:
+        self.got, self.wanted = got, wanted
+
+    def take(self, flat: Array) -> tuple[Array, Array]:
+        where = np.unravel_index(flat, self.got.shape)
+        return self.got[where], self.wanted[where]
+
+    def _ranked(self, rank: int, low: int, high: int) -> int | None:
+        """The bits of the magnitude that has this rank, if it is between these two."""
+        word = f"i{self.wanted.itemsize}"
+        infinity = int(dtypes.cast(np.inf, self.wanted.dtype.name).view(word))
+
+        def work(some: Sequence[Piece]) -> tuple[Array, list[Array]]:
+            counts, found, room = np.zeros(4, np.int64), [], np.empty(_PIECE, word)
+            for _, index in some:
+                new = _compiled.sift(_flat(self.wanted[index], word), np.iinfo(word).max, infinity, low, high, room)
+                counts += new
+                found.append(room[: new[2]].copy())
+            return counts, found
+
+        counts, found = zip(*_shared_out(self.wanted.shape, work))
+        below, up_to_low, between, up_to_high = np.sum(counts, 0)
+        if not below <= rank < up_to_high:
+            return None
+        if not up_to_low <= rank < up_to_low + between:
+            return low if rank < up_to_low else high
+        inside = np.concatenate([part for parts in found for part in parts])
+        inside.partition(rank - up_to_low)
+        return int(inside[rank - up_to_low])
+
+    def magnitude_at(self, share: float) -> float:
+        """That quantile of the expected magnitudes, exactly. A sample says between which two values to look."""
+        wanted, word = self.wanted, f"i{self.wanted.itemsize}"
+        places = np.random.default_rng(0).integers(0, wanted.size, _SAMPLE)
+        sample = np.sort(
+            dtypes.cast(sizes(wanted[np.unravel_index(places, wanted.shape)]), wanted.dtype.name).view(word)
+        )
+        middle, doubt = int(share * _SAMPLE), int(2 * math.sqrt(_SAMPLE))
+        rank = math.floor(share * (wanted.size - 1))
+        bits = self._ranked(rank, int(sample[middle - doubt]), int(sample[middle + doubt]))
+        bits = self._ranked(rank, 0, np.iinfo(word).max) if bits is None else bits
+        return float(np.array(bits, word).view(wanted.dtype))
+
+    def tally(self, tolerance: Tolerance, typical: float, scale: Array | None) -> Tally:
+        dtype, limits = self.got.dtype.name, dtypes.limits(self.got.dtype.name)
+        kinds = tuple(_compiled.KINDS.index(side.dtype.name) for side in (self.got, self.wanted))
+        terms = (tolerance.atol, tolerance.rtol, tolerance.stol, typical)
+        rule = tuple(map(float, (*terms, limits.eps, limits.smallest_normal, limits.max, dtypes.overflow(dtype))))
+        spread = None if scale is None else np.broadcast_to(scale, self.got.shape)
+
+        def work(some: Sequence[Piece]) -> Tally:
+            counts, records = np.zeros(10, np.int64), np.zeros(3)
+            room = np.empty((2, _compiled.BLOCK), f"f{max(self.wanted.itemsize, 4)}")
+            for start, index in some:
+                own = np.zeros(0) if spread is None else sizes(spread[index]).ravel()
+                got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
+                _compiled.tally(got, wanted, kinds, own, start, rule, room, counts, records)
+            wrong, worst, *rest = counts.tolist()
+            hard = {symptom: (count, first) for symptom, count, first in zip(HARD, rest, rest[4:]) if count}
+            return Tally(wrong, hard, worst, *records.tolist())
+
+        return Tally.of_parts(_shared_out(self.got.shape, work))

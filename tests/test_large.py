@@ -1,0 +1,95 @@
+"""The compiled loops and the on-device form of the rule, against the plain numpy one."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import opdiff
+from opdiff import dtypes
+from opdiff.backends.torch import to_torch
+from opdiff.config.tolerances import Tolerance
+from opdiff.judging import on_device, streaming, unknown_op
+from opdiff.judging.assessment import assess
+from opdiff.judging.outputs import Comparison, Context, compare_one
+from opdiff.worker.wire import Tensor
+
+PAIRS = [(a, b) for a in dtypes.ALL_FLOATS for b in dtypes.ALL_FLOATS if a == b or int(a[-2:]) < int(b[-2:])]
+LAYOUTS = [lambda x: x, lambda x: x.T, lambda x: x[::-1, :, ::2], lambda x: np.broadcast_to(x[:1], x.shape)]
+TERMS = st.sampled_from([0.0, 1e-38, 1.2e-7, 1e-3, 1e300])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_pieces():
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (streaming, on_device):
+            patch.setattr(module, "_PIECE", 1500)
+        yield
+
+
+def both_ways(got, wanted, tolerance, scale=None):
+    def tolerance_for(dtype):
+        return tolerance
+
+    plain = compare_one(got, unknown_op.standard(got, wanted, scale), Context("", tolerance_for))
+    tensors = [None if x is None else to_torch(Tensor.of(x)) for x in (got, wanted, scale)]
+    for given_as in ((got, wanted, scale), tensors):
+        large = Comparison("", large=unknown_op.Large(*given_as))
+        ours, theirs = assess([large], tolerance_for), assess([plain], tolerance_for)
+        assert (ours.symptoms, ours.mismatched, ours.firm) == (theirs.symptoms, theirs.mismatched, theirs.firm)
+        figures = [(one.used, one.max_error, one.max_ulps) for one in (ours, theirs)]
+        assert figures[0] == pytest.approx(figures[1], rel=3e-6, abs=0)
+        assert ours.lines == theirs.lines or ours.used != theirs.used
+
+
+@given(
+    st.sampled_from(PAIRS),
+    st.sampled_from(LAYOUTS),
+    st.tuples(TERMS, TERMS, TERMS),
+    st.sampled_from([1e-42, 1e-6, 1.0, 3e4, 2e38]),
+    st.sampled_from([0.0, 1e-7, 1e-2]),
+    st.sampled_from([None, (), (1,)]),
+    st.integers(0, 1 << 30),
+)
+def test_every_figure_and_message_is_that_of_the_plain_rule(pair, layout, terms, size, noise, scale_shape, seed):
+    rng = np.random.default_rng(seed)
+    shape = (3, rng.integers(1, 4), rng.integers(1, 1800))
+    wanted = rng.standard_normal(shape).round(rng.integers(0, 9)) * size
+    got = wanted * (1 + noise * rng.standard_normal(shape))
+    edge = dtypes.overflow(pair[0])
+    special = [np.nan, np.inf, -np.inf, -0.0, edge, -np.nextafter(edge, 0), dtypes.limits(pair[0]).max]
+    places = rng.integers(0, got.size, rng.integers(0, 12))
+    for side in (got, wanted):
+        side.flat[places] = rng.choice(special, len(places))
+    got, wanted = (layout(dtypes.cast(side, dtype)) for side, dtype in zip((got, wanted), pair))
+    scale = None if scale_shape is None else np.asarray(rng.standard_normal(got.shape[-1:] if scale_shape else ()))
+    both_ways(got, wanted, Tolerance(*terms, ""), scale)
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+def test_every_half_precision_value_is_read_rightly(dtype):
+    values = np.arange(1 << 16, dtype=np.uint16).view(dtypes.numpy_dtype(dtype))
+    exact = unknown_op.Large(values, dtypes.widen(values)).tally(Tolerance(0.0, 0.0, 0.0, ""))
+    assert (exact.wrong, exact.hard, exact.max_error) == (0, {}, 0)
+
+
+def test_a_sample_that_misleads_does_not_change_the_quartile():
+    values = np.linspace(1, 2, 1 << 18, dtype=np.float32)
+    values[np.random.default_rng(0).integers(0, values.size, streaming._SAMPLE)] = 0
+    assert streaming.Streamed(values, values).magnitude_at(0.75) == np.quantile(values, 0.75, method="lower")
+
+
+def test_assert_close_takes_no_copy_of_a_large_tensor_and_still_finds_the_cause(monkeypatch):
+    monkeypatch.setattr(streaming, "_PIECE", 1 << 19)
+    wanted = torch.randn(2048, 4096, generator=torch.Generator().manual_seed(0))
+    got = wanted * 1.01
+    opdiff.assert_close(wanted.T, wanted.T)
+    tracemalloc.start()
+    with pytest.raises(AssertionError, match=r"in a sample .* times 1\.01\n.* of 8388608 values"):
+        opdiff.assert_close(got, wanted)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < wanted.nbytes / 3
