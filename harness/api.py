@@ -32,6 +32,7 @@ from .planning.targets import Target
 from .planning.validation import USER_KERNEL
 from .reports import failures, terminal
 from .reports.run import Run, printable
+from .running.cache import Cache
 from .running.outcome import Failure, Outcome
 from .running.runner import Runner, Sample, Trial
 from .verdicts import Symptom, Verdict
@@ -256,7 +257,7 @@ def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed:
     listed = dtype if isinstance(dtype, (list, tuple)) else [] if dtype is None else [dtype]
     settings = Settings([backend], [dtypes.parse(one) for one in listed], _suite(suite), [seed])
     judge = Judge(settings.tolerances, settings.known_issues)
-    with Runner() as runner:
+    with Runner(cache=Cache.of_user()) as runner:
         return Report(
             [reading.diagnosed(trial, judge) for trial in runner.trials(settings.select([op]))], settings.notes()
         )

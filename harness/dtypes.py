@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from .errors import unknown
 from .worker.backend import QUANTIZED as QUANTIZED
 from .worker.wire import Array, Tensor
+from .worker.wire import name_of as name_of
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", *HALVES)
@@ -50,11 +52,14 @@ def has_tolerance(name: str) -> bool:
     return is_float(name) or name in QUANTIZED
 
 
+def _home(name: str) -> Any:
+    """ml_dtypes is loaded only for its own types: it is slow to import, and a worker may have only numpy."""
+    return np if name in ("bool", "object") or hasattr(np, name) else import_module("ml_dtypes")
+
+
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    import ml_dtypes  # not at the top: a worker that loads a case may have only numpy
-
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(name if _home(name) is np else getattr(_home(name), name, name))
 
 
 @dataclass(frozen=True)
@@ -67,9 +72,7 @@ class FloatLimits:
 
 @cache
 def limits(name: str) -> FloatLimits:
-    import ml_dtypes
-
-    info = ml_dtypes.finfo(numpy_dtype(name))
+    info = _home(name).finfo(numpy_dtype(name))
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
 
 
@@ -90,9 +93,9 @@ def cast(values: Any, name: str) -> Array:
 
 def widen(values: Array) -> Array:
     """Without loss, as float64 or int64; the array itself if it is that already."""
-    if values.dtype.name in ("bool", "uint64", "int64", "float64"):
-        return values
-    return cast(values, "float64" if is_float(values.dtype.name) else "int64")
+    if (name := name_of(values.dtype)) in ("bool", "uint64", "int64", "float64"):
+        return np.asarray(values)
+    return cast(values, "float64" if is_float(name) else "int64")
 
 
 def ulp(exact: Array, name: str) -> Array:

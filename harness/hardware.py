@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from functools import cache
 from pathlib import Path
@@ -29,3 +30,9 @@ def cpu_features() -> tuple[str, ...]:
     flags = {*_cpuinfo().get("flags", "").split(), *_cpuinfo().get("Features", "").split()}
     flags.add(platform.machine().replace("arm64", "aarch64"))
     return tuple(feature for feature in CPU_FEATURES if feature in flags)
+
+
+def gpus() -> list[str]:
+    """The NVIDIA devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    every = ",".join(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*"))))))
+    return [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",") if name.strip()]

@@ -20,6 +20,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are small, and the cores are busy with other tests
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["OPDIFF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def vendor_folder(name):
     folder = Path(sys.prefix, "vendor", name)
     if not folder.is_dir():

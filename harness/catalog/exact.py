@@ -66,5 +66,15 @@ class Exact:
 
 def sizes(amounts: Any) -> Array:
     """As magnitudes. One that is not finite, such as inf * 0 in a masked row, must not excuse everything: it is 0."""
-    array = np.abs(np.asarray(amounts, np.float64))
-    return np.where(np.isfinite(array), array, 0.0)
+    array = np.asarray(np.abs(np.asarray(amounts, np.float64)))
+    return array if array.max(initial=0.0) < np.inf else np.where(np.isfinite(array), array, 0.0)
+
+
+def spread_over(values: Any, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to`, which is slow where there is nothing to do."""
+    array = np.asarray(values)
+    if array.ndim:
+        return array if array.shape == shape else np.broadcast_to(array, shape)
+    view: Array = np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
+    view.flags.writeable = False
+    return view

@@ -110,8 +110,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run = command("run", "run op cases on backends and judge them against a float64 reference")
     _selection(run)
     _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
+    run.add_argument("--shard", metavar="I/N", help="run one of N parts; opdiff merge joins their results")
     for group in (_inputs, _judging, _limits, _reports):
         group(run)
+
+    merge = command("merge", "join the saved shards of a run into one report; exit 1 if one is missing")
+    merge.add_argument("shards", nargs="+", type=Path, metavar="SHARD.json")
+    for group in (_project, _reports):
+        group(merge)
 
     explain = command("explain", "run one check again, find the cause of its failure, and shrink it")
     explain.add_argument("check", metavar="CHECK_ID")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+from ..interrupts import uninterrupted
 from ..judging.judge import Judge
 from ..planning.settings import Settings
 from ..reports import html_page, json_file, junit, terminal
@@ -83,21 +83,6 @@ def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
         updated = given.get("run") if name == "json" else None  # a run that is written back keeps all its checks
         if path.exists() and any(one is not updated and one.exists() and one.samefile(path) for one in read):
             raise UsageError(f"{path} is an input; write the report to another file")
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Holds back Ctrl-C and SIGTERM until the block ends."""
-    held: list[int] = []
-    stops = (signal.SIGINT, signal.SIGTERM)
-    handlers = [signal.signal(stop, lambda number, frame: held.append(number)) for stop in stops]
-    try:
-        yield
-    finally:
-        for stop, handler in zip(stops, handlers):
-            signal.signal(stop, handler)
-    if held:
-        raise KeyboardInterrupt
 
 
 def write_reports(run: Run, arguments: Namespace) -> None:

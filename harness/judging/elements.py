@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import dtypes
-from ..catalog.exact import Exact
+from ..catalog.exact import Exact, sizes, spread_over
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom
 from ..worker.wire import Array
@@ -64,7 +64,7 @@ class Errors:
     @property
     def magnitude(self) -> Array:
         """What rtol multiplies."""
-        return np.asarray(np.where(np.isfinite(self.exact), np.abs(self.exact), 0.0) + self.stored)
+        return np.asarray(sizes(self.exact) + self.stored)
 
     def allowance(self, tolerance: Tolerance) -> Array:
         with np.errstate(over="ignore"):
@@ -126,9 +126,9 @@ def distance(got: Array, exact: Array, dtype: str) -> Array:
 
 
 def measure(got: Array, exact: Exact, conventions: Collection[str] = ()) -> Errors:
-    dtype = got.dtype.name
+    dtype = dtypes.name_of(got.dtype)
     got = dtypes.widen(got)
-    value, scale = exact.value, np.broadcast_to(exact.scale, got.shape)
+    value, scale = exact.value, spread_over(exact.scale, got.shape)
     error = distance(got, value, dtype)
     for leeway in exact.leeway:
         if not leeway.under or any(name in conventions for name in leeway.under):
@@ -137,4 +137,4 @@ def measure(got: Array, exact: Exact, conventions: Collection[str] = ()) -> Erro
             nearer = leeway.where & (other_error < error)
             value, error = np.where(nearer, other, value), np.where(nearer, other_error, error)
             scale = np.where(nearer, np.maximum(scale, leeway.scale), scale)
-    return Errors(dtype, got, value, error, scale, np.broadcast_to(exact.stored, got.shape))
+    return Errors(dtype, got, value, error, scale, spread_over(exact.stored, got.shape))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ..running.outcome import Failure, Outcome
 from ..running.runner import Trial
 from ..verdicts import Symptom, Verdict
 from ..worker import modules
-from ..worker.backend import storage_dtype
+from ..worker.backend import Node, storage_dtype
 from ..worker.wire import Array
 from .assessment import assess
 from .evidence import Evidence, Witnesses, worst_points
@@ -97,7 +98,7 @@ class Judge:
             check.seed,
             precision="+".join(sorted({node.precision for node in outcome.nodes if node.precision})),
             device="+".join(sorted({node.device for node in outcome.nodes})),
-            nodes=tuple({replace(node, name=""): node for node in reversed(outcome.nodes)}.values())[::-1],
+            nodes=_kinds_of(tuple(outcome.nodes)),
             versions=outcome.versions,
             runs_as=check.target.runs_as,
             against_runs_as=trial.baseline[0].runs_as if trial.baseline else None,
@@ -179,6 +180,12 @@ class Judge:
             for note, fails in self.covering(result).items():
                 still_fails[note] = still_fails.get(note, False) or fails
         return [note for note, fails in still_fails.items() if not fails]
+
+
+@lru_cache(maxsize=256)
+def _kinds_of(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    """The first of each that differ in more than their names. Results share the tuple."""
+    return tuple({replace(node, name=""): node for node in reversed(nodes)}.values())[::-1]
 
 
 def fallback_lines(outcome: Outcome, label: str) -> list[str]:

@@ -90,7 +90,7 @@ def compare_bits(outputs: Sequence[Array], others: Sequence[Array], context: Con
 
 def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> Comparison:
     allowed: Collection[str | None] = ("int32", "int64") if exact.dtype == INDEX else (exact.dtype,)
-    if got.dtype.name not in allowed:
+    if dtypes.name_of(got.dtype) not in allowed:
         message = f"dtype {got.dtype.name}, expected {' or '.join(map(str, allowed))}"
         return Comparison(label, Finding(Symptom.DTYPE, message))
     compared = _values(got, exact, context, label)

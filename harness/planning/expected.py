@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import dtypes
 from ..catalog.case import Case, Variant, keywords_for
-from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway, sizes
+from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway, sizes, spread_over
 from ..inputs import CALIBRATED
 from ..worker.wire import Array
 from .problem import Problem, Tensors
@@ -71,7 +71,7 @@ def _reference(problem: Problem, operands: Sequence[Array | None]) -> list[Exact
 def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
     """With its dtype settled, and with its scales as arrays of the value's shape."""
     value = np.asarray(exact.value)
-    if value.dtype.name not in ("float64", "int64", "bool"):
+    if dtypes.name_of(value.dtype) not in ("float64", "int64", "bool"):
         raise TypeError(f"a reference must return float64, int64 or bool, not {value.dtype.name}")
     same_kind = (value.dtype.kind == "f") == dtypes.is_float(dtype_under_test) and value.dtype.kind != "b"
     dtype = exact.dtype or (
@@ -79,12 +79,17 @@ def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
     )
 
     def size(amounts: Any) -> Array:
-        return np.broadcast_to(sizes(amounts), value.shape)
+        return spread_over(sizes(amounts), value.shape)
 
     leeway = [
-        Leeway(where, None if one.value is None else np.asarray(one.value), one.under, size(one.scale))
+        Leeway(
+            spread_over(where, value.shape),
+            None if one.value is None else np.asarray(one.value),
+            one.under,
+            size(one.scale),
+        )
         for one in exact.leeway
-        if (where := np.broadcast_to(np.asarray(one.where), value.shape)).any()
+        if value.size and (where := np.asarray(one.where)).any()
     ]
     if dtype in dtypes.INTEGERS:
         wrapped = dtypes.widen(dtypes.cast(value, dtype))
@@ -96,10 +101,10 @@ def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
 
 def _flushed(array: Array | None) -> Array | None:
     # Half-precision subnormals are normal numbers in the float32 registers that the CPU's flush mode acts on.
-    if array is None or array.dtype.name not in ("float32", "bfloat16", "float64"):
+    if array is None or (dtype := dtypes.name_of(array.dtype)) not in ("float32", "bfloat16", "float64"):
         return array
     values = dtypes.widen(array)
-    subnormal = (values != 0) & (np.abs(values) < dtypes.limits(array.dtype.name).smallest_normal)
+    subnormal = (values != 0) & (np.abs(values) < dtypes.limits(dtype).smallest_normal)
     return np.where(subnormal, np.copysign(0.0, values), values) if subnormal.any() else array
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 from ..casefiles import is_case_file
 
 VERDICT = "opdiff_verdict"
+CHECK_ID = re.compile(r"::(?P<graph>[^/:\[]+/[^/.]+)[^/]*/(?P<dtype>[^/]+)/(?P<backend>[^/:]+)")
+"""Finds a check's parts in its node id."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,10 +30,32 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opdiff-no-known-issues", action="store_true", help="let known issues fail")
     add("--opdiff-timeout", type=float, default=120.0, metavar="S", help="for one build or run")
     add("--opdiff-memory-limit", type=float, metavar="GB", help="how far a check may grow its worker")
+    add("--opdiff-shard", metavar="I/N", help="run one of N parts; opdiff merge joins their results")
+    add("--opdiff-json", type=Path, metavar="FILE", help="write every result, as opdiff run --json does")
+
+
+def _may_have_checks(config: pytest.Config) -> bool:
+    """xdist's controller collects nothing, and a project without cases must keep xdist's own scheduling."""
+    for argument in config.args or ["."]:
+        path = config.invocation_params.dir / argument.partition("::")[0]
+        for place in (path, path / "cases", *path.glob("*/cases")):
+            if any(cases_folder(file, config.rootpath) and is_case_file(file) for file in (place, *place.glob("*.py"))):
+                return True
+    return False
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Tally(), "opdiff-tally")
+    if hasattr(config, "workerinput"):
+        return
+    if config.getoption("tx", None) and _may_have_checks(config):
+        from .spreading import Seats
+
+        config.pluginmanager.register(Seats(), "opdiff-seats")
+    if config.option.opdiff_json:
+        from .saving import Saver
+
+        config.pluginmanager.register(Saver(config), "opdiff-saver")
 
 
 def cases_folder(path: Path, root: Path) -> Path | None:

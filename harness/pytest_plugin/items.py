@@ -8,14 +8,19 @@ from typing import Any
 
 import pytest
 
+from .. import hardware
 from ..catalog.discovery import source_of
 from ..diagnosis.reading import diagnosed
 from ..errors import UsageError
 from ..judging.judge import Judge
+from ..judging.result import Result
+from ..planning import shards
 from ..planning.plan import Check
 from ..planning.settings import Settings
-from ..reports import failures
+from ..planning.shards import Shard
+from ..reports import failures, json_file
 from ..reports.run import printable
+from ..running.cache import Cache
 from ..running.process import Limits
 from ..running.runner import Runner
 from .hooks import VERDICT, cases_folder
@@ -44,10 +49,14 @@ class Engine:
             settings.tolerances,
             settings.known_issues,
             [target.name for target in settings.required],
+            keep_evidence=bool(option.opdiff_json),
             bit_exact=option.opdiff_bit_exact,
         )
         self.notes = settings.notes()
-        self.runner = Runner(Limits(option.opdiff_timeout, option.opdiff_memory_limit), settings.plan.against)
+        seat, gpus = getattr(config, "workerinput", {}).get("opdiff_seat"), hardware.gpus()
+        gpu = gpus[seat % len(gpus)] if gpus and seat is not None else None
+        limits = Limits(option.opdiff_timeout, option.opdiff_memory_limit, gpu)
+        self.runner = Runner(limits, settings.plan.against, Cache.of_user())
         config.add_cleanup(self.runner.close)
 
 
@@ -56,12 +65,30 @@ class Engines:
 
     def __init__(self) -> None:
         self.by_folder: dict[Path, Engine] = {}
+        self.shard: Shard | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if not config.option.opdiff_shard:
+            return
+        ours = [item for item in items if isinstance(item, CheckItem)]
+        try:
+            self.shard, chosen = shards.pick([item.check for item in ours], config.option.opdiff_shard)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+        others = {item for item, is_ours in zip(ours, chosen) if not is_ours}
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CheckItem) and report.when == "call":
-            vars(report).update(opdiff_notes=item.engine.notes, opdiff_covered=item.covered)
+            vars(report).update(opdiff_notes=item.engine.notes, opdiff_covered={} if self.shard else item.covered)
+            if item.result:
+                saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options()])
+                vars(report).update(opdiff_saved=saved)
+                item.result = None
         return report
 
 
@@ -99,12 +126,14 @@ class CheckItem(pytest.Item):
         self.check = check
         self.engine = engine
         self.covered: dict[str, bool] = {}
+        self.result: Result | None = None
 
     def runtest(self) -> None:
         engine = self.engine
         for reason in engine.runner.missing(engine.settings.required):
             pytest.fail(printable(reason), pytrace=False)
         result = diagnosed(engine.runner.trial(self.check), engine.judge)
+        self.result = result if self.config.option.opdiff_json else None
         self.covered = engine.judge.covering(result)
         self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
         self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]

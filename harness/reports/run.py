@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import __version__, hardware
 from ..judging.result import Culprit, Generation, ModelDetails, Result
+from ..planning.shards import Shard
 from ..verdicts import Cause
 
 FINE, FOUND, BAD_USAGE, NOTHING_JUDGED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -36,10 +37,11 @@ class Run:
     environment: Mapping[str, Any] = field(default_factory=environment)
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-    """Why each required backend that cannot run cannot."""
+    """Why each required backend that cannot run cannot, and which planned checks have no result."""
     interrupted: bool = False
     rerun: Sequence[str] | None = ()
     """The options that a command needs to repeat one of these checks; None if no command can."""
+    shard: Shard | None = None
     culprits: list[Culprit] = field(default_factory=list)
     """Of a model, likeliest first."""
     model: ModelDetails | None = None

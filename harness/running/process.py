@@ -41,6 +41,8 @@ class Limits:
     """For one build or one run."""
     memory_gb: float | None = None
     """How far one build and its runs may grow a worker; None leaves it to the backend and the size of the tensors."""
+    gpu: str | None = None
+    """The only one that a worker on this machine sees."""
 
 
 class Worker:
@@ -52,6 +54,7 @@ class Worker:
         environment = {**_QUIET_THREADS, **runtime.environment}
         self._first_line = bootstrap.first_line(environment) if command else b""
         self._scratch = tempfile.mkdtemp(prefix="opdiff-")
+        own_gpu = {"CUDA_VISIBLE_DEVICES": limits.gpu} if limits.gpu else {}
         try:
             self._process = subprocess.Popen(
                 [*command, *bootstrap.ARGUMENTS] if command else [sys.executable, "-P", "-m", "opdiff.worker.serve"],
@@ -59,7 +62,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                env={**environment, **os.environ, "OPDIFF_SCRATCH": self._scratch},
+                env={**environment, **os.environ, **own_gpu, "OPDIFF_SCRATCH": self._scratch},
                 start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the whole group
             )
         except OSError as error:
@@ -69,7 +72,7 @@ class Worker:
         self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
         os.set_blocking(self._requests, False)
         self._usage = psutil.Process(self._process.pid)
-        self._log = bytearray()
+        self._log, self._unread = bytearray(), memoryview(b"")
         self._drainer = threading.Thread(target=self._drain, daemon=True)
         self._drainer.start()
         self._deadline = self._next_look = 0.0
@@ -150,15 +153,22 @@ class Worker:
             seen = (seen + byte)[-len(wire.GREETING) :]
 
     def _write(self, view: memoryview) -> int:
-        self._wait(self._requests, select.POLLOUT)
         try:
             return os.write(self._requests, view)
         except BlockingIOError:
+            self._wait(self._requests, select.POLLOUT)
             return 0
 
     def _read_into(self, view: memoryview) -> int:
-        self._wait(self._replies, select.POLLIN)
-        return os.readv(self._replies, [view])
+        """A small reply takes one system call, and a large tensor goes straight to its place."""
+        if not self._unread:
+            self._wait(self._replies, select.POLLIN)
+            if len(view) >= wire.SMALL:
+                return os.readv(self._replies, [view])
+            self._unread = memoryview(os.read(self._replies, wire.SMALL))
+        count = min(len(view), len(self._unread))
+        view[:count], self._unread = self._unread[:count], self._unread[count:]
+        return count
 
     def _wait(self, descriptor: int, event: int) -> None:
         watch = select.poll()

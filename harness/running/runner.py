@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..catalog.exact import Exact
+from ..interrupts import load_whole
 from ..planning.expected import expected, problem_of
 from ..planning.plan import Check
 from ..planning.problem import Problem, Tensors
@@ -17,6 +18,7 @@ from ..verdicts import Verdict
 from ..worker import modules
 from ..worker.backend import Reproduction, Unsupported
 from ..worker.wire import Header, Tensor
+from .cache import Cache, is_bundled
 from .outcome import Failure, Outcome
 from .process import Limits
 from .session import Blueprint, Session
@@ -25,16 +27,28 @@ _AHEAD_CHECKS = 3000
 _AHEAD_BYTES = 128 << 20
 
 
+def _described(problem: Problem) -> tuple[object, ...]:
+    return problem.case.name, problem.variant.name, problem.dtype, problem.variant.attributes, problem.specs
+
+
 @dataclass(eq=False)
 class Sample:
     """One set of inputs. Every backend shares it, and so its reference runs once."""
 
     problem: Problem
     inputs: Tensors
+    cache: Cache | None = None
+
+    def _computed(self) -> list[Exact]:
+        load_whole("torch")
+        return expected(self.problem, self.inputs)
 
     @cached_property
     def expected(self) -> list[Exact]:
-        return expected(self.problem, self.inputs)
+        problem = self.problem
+        if self.cache is None or problem.calibration or not is_bundled(problem.case, problem.case.reference):
+            return self._computed()
+        return self.cache.exacts(self.cache.key(_described(problem), problem.operands(self.inputs)), self._computed)
 
 
 @dataclass(frozen=True)
@@ -47,8 +61,21 @@ class Trial:
     baseline: tuple[Target, Outcome] | None = None
 
 
+def _onnx(problem: Problem, opset: int | None, with_qdq: bool, cache: Cache | None) -> Sequence[Tensor]:
+    if problem.calibration or not is_bundled(problem.case, problem.case.builder("onnx", problem.variant)):
+        cache = None
+    key = cache.key(("onnx", opset, _described(problem)), list(problem.constants.values())) if cache else ""
+    if cache and (entry := cache.get(key)):
+        return entry[1]
+    load_whole("onnx")
+    tensors = [Tensor.of_bytes(problem.onnx(opset, with_qdq))]
+    if cache:
+        cache.put(key, {}, tensors)
+    return tensors
+
+
 def blueprint_of(
-    problem: Problem, format_name: str, opset: int | None = None, calibrates: bool = False
+    problem: Problem, format_name: str, opset: int | None = None, calibrates: bool = False, cache: Cache | None = None
 ) -> Blueprint | Failure:
     try:
         frames = (
@@ -61,12 +88,13 @@ def blueprint_of(
         calibration = [Tensor.of(array) for frame in frames for array in frame.values()]
         fields: Header = {"frames": len(frames)}
         if format_name == "onnx":
-            tensors = [Tensor.of_bytes(problem.onnx(opset, with_qdq=not calibrates))]
+            tensors = _onnx(problem, opset, not calibrates, cache)
         else:
             tensors = [Tensor.of(array) for array in problem.constants.values()]
             fields["builder"] = [problem.case.source, problem.case.name, problem.variant.name, format_name]
             fields["constants"] = list(problem.constants)
-        return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields)
+        kept = cache if format_name != "onnx" and problem.case.source.startswith("opdiff.cases.") else None
+        return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields, cache=kept)
     except Unsupported as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except Exception as error:  # a case's code can raise anything
@@ -76,7 +104,8 @@ def blueprint_of(
 class _Graph:
     """What the checks of one variant and dtype share."""
 
-    def __init__(self, check: Check) -> None:
+    def __init__(self, check: Check, cache: Cache | None = None) -> None:
+        self.cache = cache
         self.variant, self.dtype = check.variant, check.dtype
         self.case = check.case
         self.blueprints: dict[tuple[str, int | None, bool], Blueprint | Failure] = {}
@@ -96,14 +125,14 @@ class _Graph:
             self.seed, self.samples, self.baselines = check.seed, {}, {}
         name = check.input_class.name
         if name not in self.samples:
-            self.samples[name] = Sample(self.problem, self.problem.inputs(check.input_class, check.seed))
+            self.samples[name] = Sample(self.problem, self.problem.inputs(check.input_class, check.seed), self.cache)
         return self.samples[name]
 
     def blueprint(self, target: Target) -> Blueprint | Failure:
         opset = target.options.get("opset")
         key = (target.format, int(opset) if opset else None, target.backend.calibrates)
         if key not in self.blueprints:
-            self.blueprints[key] = blueprint_of(self.problem, *key)
+            self.blueprints[key] = blueprint_of(self.problem, *key, self.cache)
         return self.blueprints[key]
 
 
@@ -130,7 +159,8 @@ class _Started:
 class Runner:
     """Each backend has a session and a thread that waits on it. Use it in a `with` block, which ends the workers."""
 
-    def __init__(self, limits: Limits | None = None, against: Target | None = None) -> None:
+    def __init__(self, limits: Limits | None = None, against: Target | None = None, cache: Cache | None = None) -> None:
+        self.cache = cache
         self.limits = limits or Limits()
         self.against = against
         self._lanes: dict[tuple[str, bool], tuple[Session, ThreadPoolExecutor]] = {}
@@ -151,6 +181,8 @@ class Runner:
             thread.shutdown()
             session.close()
         self._lanes.clear()
+        if self.cache:
+            self.cache.trim()
 
     def _lane(self, target: Target) -> tuple[Session, ThreadPoolExecutor]:
         key = (target.name, target == self.against)
@@ -176,7 +208,7 @@ class Runner:
 
     def _start(self, check: Check) -> _Started:
         if self._graph is None or not self._graph.holds(check):
-            self._graph = _Graph(check)
+            self._graph = _Graph(check, self.cache)
         graph = self._graph
         try:
             sample = graph.sample(check)

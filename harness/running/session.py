@@ -14,6 +14,7 @@ from ..planning.targets import Target
 from ..verdicts import Verdict
 from ..worker.backend import Node, Reproduction, Runtime, Spec
 from ..worker.wire import Array, Header, Tensor
+from .cache import Cache
 from .outcome import Failure, Outcome
 from .process import Limits, Worker
 
@@ -30,6 +31,8 @@ class Blueprint:
     fields: Header = field(default_factory=dict)
     other_bytes: int = 0
     """Of tensors that do not travel with it: external weights, and intermediates."""
+    cache: Cache | None = None
+    """For its conversions, if nothing but opdiff's own code, its tensors and the converter decide them."""
     conversions: dict[object, Future[Blueprint]] = field(default_factory=dict)
     """By converter and options. An emulator and a board thus run the very same bytes."""
 
@@ -104,11 +107,15 @@ class Session:
         self._slots = [slot for slot in (self._main, self._converter) if slot]
         self._blueprint: Blueprint | None = None
         self._builds: dict[str, Worker | Failure] = {}
+        self._versions: dict[str, str] = {}
         self._nodes: dict[str, list[Node]] = {}
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: version for slot in self._slots for name, version in slot.versions.items()}
+        """Results share it, for as long as it stays the same."""
+        now = {name: version for slot in self._slots for name, version in slot.versions.items()}
+        self._versions = self._versions if now == self._versions else now
+        return self._versions
 
     def probe(self) -> Outcome:
         """Starts the workers, and says why if that fails."""
@@ -187,13 +194,25 @@ class Session:
         mine: Future[Blueprint] = Future()
         if (conversion := blueprint.conversions.setdefault(key, mine)) is mine:
             try:
-                worker = self._converter.ready()
-                worker.begin_build(blueprint.tensor_bytes)
-                _, data = worker.ask(blueprint.request("convert", target.options), blueprint.tensors)
+                data = self._converted(self._converter, blueprint, target.options, key)
                 mine.set_result(Blueprint(blueprint.dtype, blueprint.inputs, data))
             except BaseException as error:  # another backend's thread may be waiting for it
                 mine.set_exception(error)
         return conversion.result()
+
+    @staticmethod
+    def _converted(slot: Slot, blueprint: Blueprint, options: Mapping[str, str], how: object) -> Sequence[Tensor]:
+        worker, request = slot.ready(), blueprint.request("convert", options)
+        cache = blueprint.cache if slot.runtime.__module__.startswith("opdiff.backends.") and not slot.command else None
+        what = (how, worker.versions, blueprint.request("convert", {}))
+        key = cache.key(what, [tensor.array for tensor in blueprint.tensors]) if cache else ""
+        if cache and (entry := cache.get(key)):
+            return entry[1]
+        worker.begin_build(blueprint.tensor_bytes)
+        _, data = worker.ask(request, blueprint.tensors)
+        if cache:
+            cache.put(key, {}, data)
+        return data
 
     def cancel(self) -> None:
         for slot in self._slots:

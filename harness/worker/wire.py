@@ -6,6 +6,7 @@ import json
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,9 @@ Header: TypeAlias = dict[str, Any]
 
 GREETING = b"\n\x00opdiff worker 1\x00\n"
 """Starts the worker's stream. Whatever comes before it, such as a login banner, is not ours."""
+
+SMALL = 1 << 16
+"""A message up to this size is written at once."""
 
 _LENGTH = struct.Struct("<I")
 _MAX_HEADER = 256 << 20
@@ -32,6 +36,12 @@ def storage(dtype: str) -> str:
     return BITS.get(dtype, dtype)
 
 
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """numpy works out `dtype.name` anew each time, which takes as long as adding a thousand numbers."""
+    return dtype.name
+
+
 @dataclass(frozen=True)
 class Tensor:
     dtype: str
@@ -40,7 +50,7 @@ class Tensor:
     @classmethod
     def of(cls, values: Any) -> Tensor:
         array = np.asarray(values)
-        name = array.dtype.name
+        name = name_of(array.dtype)
         return cls(name, array.view(storage(name)))
 
     @classmethod
@@ -48,13 +58,14 @@ class Tensor:
         return cls("uint8", np.frombuffer(data, np.uint8))
 
 
-def _bytes_of(array: Array) -> memoryview:
+def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def send(write: Callable[[memoryview], int | None], header: Header, tensors: Sequence[Tensor] = ()) -> None:
     text = json.dumps({**header, "tensors": [[tensor.dtype, tensor.array.shape] for tensor in tensors]}).encode()
-    for view in (memoryview(_LENGTH.pack(len(text)) + text), *(_bytes_of(tensor.array) for tensor in tensors)):
+    views = [memoryview(_LENGTH.pack(len(text)) + text), *(bytes_of(tensor.array) for tensor in tensors)]
+    for view in [memoryview(b"".join(views))] if sum(map(len, views)) <= SMALL else views:
         while view.nbytes:
             view = view[write(view) or 0 :]
 
@@ -62,18 +73,20 @@ def send(write: Callable[[memoryview], int | None], header: Header, tensors: Seq
 def receive(read_into: Callable[[memoryview], int | None]) -> tuple[Header, list[Tensor]]:
     """Raises EOFError when the stream ends, and ValueError when it does not hold a message."""
 
-    def read(shape: Any, dtype: str) -> Array:
-        array = np.empty(shape, dtype)
-        view = _bytes_of(array)
+    def fill(view: memoryview) -> None:
         while view.nbytes:
             count = read_into(view)
             if not count:
                 raise EOFError
             view = view[count:]
-        return array
 
-    (length,) = _LENGTH.unpack(read(_LENGTH.size, "uint8").data)
+    fill(memoryview(prefix := bytearray(_LENGTH.size)))
+    (length,) = _LENGTH.unpack(prefix)
     if length > _MAX_HEADER:
         raise ValueError("the stream does not hold a message")
-    header = json.loads(read(length, "uint8").tobytes())
-    return header, [Tensor(dtype, read(shape, storage(dtype))) for dtype, shape in header.pop("tensors")]
+    fill(memoryview(text := bytearray(length)))
+    header = json.loads(text)
+    tensors = [Tensor(dtype, np.empty(shape, storage(dtype))) for dtype, shape in header.pop("tensors")]
+    for tensor in tensors:
+        fill(bytes_of(tensor.array))
+    return header, tensors
