@@ -11,7 +11,9 @@ from measure import OPDIFF, command, header, row
 GPT, T5 = "distilbert/distilgpt2", "google-t5/t5-small"
 PROMPTS = {
     GPT: ["The capital of France is", "Once upon a time, there was a", "def fibonacci(n):", "Dear Sir or Madam,"],
-    T5: [f"translate English to {language}: The old bridge was closed for repairs." for language in ("German", "French")],
+    T5: [
+        f"translate English to {language}: The old bridge was closed for repairs." for language in ("German", "French")
+    ],
 }
 PLAIN = """
 import sys, transformers as hf

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 EPSILON, CULPRIT = "/encoder/layer.2/output/LayerNorm/Constant_1_output_0", "/encoder/layer.2/output/LayerNorm/Add"
 REDUCE = """
 run original.onnx --onnxrt --onnx-outputs mark all --load-inputs inputs.json --save-outputs golden.json
-data to-input inputs.json golden.json -o layers.json
+data merge inputs.json golden.json -o layers.json
 surgeon sanitize changed.onnx -o folded.onnx --fold-constants --override-input-shapes {shapes}
 debug reduce folded.onnx -o reduced.onnx --load-inputs layers.json --check {polygraphy} run polygraphy_debug.onnx {check}
 """
@@ -42,7 +42,13 @@ def locating() -> None:
     seconds, their_seconds = statistics.median(one.seconds for one in ours), sum(one.seconds for one in theirs)
     header("A changed epsilon in MiniLM", "Seconds", "This / opdiff", "Nodes named", "The changed one is among them")
     row("`opdiff model`", seconds, 1, 1, "yes")
-    row("Polygraphy, four commands", their_seconds, their_seconds / seconds, len(reduced), "yes" if CULPRIT in reduced else "no")
+    row(
+        "Polygraphy, four commands",
+        their_seconds,
+        their_seconds / seconds,
+        len(reduced),
+        "yes" if CULPRIT in reduced else "no",
+    )
 
 
 def stack(layers: int, width: int) -> str:

@@ -42,7 +42,16 @@ def run_pytest(project):
     project("cases/witness.py", WITNESS)
 
     def run(*words, **environment):
-        command = [sys.executable, "-m", "pytest", "-q", "-o", "testpaths=cases", "--opdiff-json=pytest.json", *map(str, words)]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-o",
+            "testpaths=cases",
+            "--opdiff-json=pytest.json",
+            *map(str, words),
+        ]
         return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment})
 
     return run
