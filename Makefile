@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run full test lint docs install vendor gpu gpu-test layout
+.PHONY: run full test bench lint docs install vendor gpu gpu-test layout
 
 run: install  ## the quick suite on every CPU backend
 	$(BIN)/opdiff run
@@ -12,6 +12,10 @@ full: install  ## every variant, and inductor
 
 test: install  ## opdiff's own tests
 	$(BIN)/pytest -n 2 --dist loadfile
+
+bench: install  ## the figures in docs/performance.md; downloads three small models
+	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon
+	$(BIN)/python benchmarks/run.py
 
 lint: install layout  ## mypy cannot follow an editable install, so it reads the copy
 	$(BIN)/ruff check .

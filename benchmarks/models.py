@@ -16,9 +16,9 @@ REDUCE = """
 run original.onnx --onnxrt --onnx-outputs mark all --load-inputs inputs.json --save-outputs golden.json
 data merge inputs.json golden.json -o layers.json
 surgeon sanitize changed.onnx -o folded.onnx --fold-constants --override-input-shapes {shapes}
-debug reduce folded.onnx -o reduced.onnx --load-inputs layers.json --check {polygraphy} run polygraphy_debug.onnx {check}
+debug reduce folded.onnx -o reduced.onnx --load-inputs layers.json --check {check}
 """
-CHECK = "--onnxrt --load-inputs layers.json --load-outputs golden.json"
+CHECK = f"{POLYGRAPHY} run polygraphy_debug.onnx --onnxrt --load-inputs layers.json --load-outputs golden.json"
 
 
 def locating() -> None:
@@ -36,7 +36,7 @@ def locating() -> None:
     words = [*OPDIFF, "model", "changed.onnx", "--reference", "original.onnx", "--inputs", "inputs.npz"]
     ours = [command(words, status=1) for _ in range(3)]
     assert ours[0].output.startswith(f"MISMATCH  {CULPRIT} ")
-    script = REDUCE.format(shapes=" ".join(f"{name}:[2,16]" for name in inputs), polygraphy=POLYGRAPHY, check=CHECK)
+    script = REDUCE.format(shapes=" ".join(f"{name}:[2,16]" for name in inputs), check=CHECK)
     theirs = [command([POLYGRAPHY, *line.split()]) for line in script.strip().splitlines()]
     reduced = [node.name for node in onnx.load("reduced.onnx").graph.node]
     seconds, their_seconds = statistics.median(one.seconds for one in ours), sum(one.seconds for one in theirs)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opdiff import Exact, Library, Value, Variant, inputs
-from opdiff.cases._shared import quick_first, running_sum
+from opdiff import Case, Exact, Library, Value, Variant, inputs
+from opdiff.cases._shared import EVERY_CLASS, FLOATS_AND_INTEGERS, quick_first, rounded, running_sum
 from opdiff.inputs import Draw, InputClass, tensor
 
 VARIANTS = quick_first(
@@ -20,7 +20,7 @@ VARIANTS = quick_first(
     Variant("no-terms", x=tensor(3, 0), axes=[1], keepdims=True).on(inputs.normal).only("float32"),
 )
 
-ARG_VARIANTS = quick_first(
+_ARG_VARIANTS = quick_first(
     Variant("rows", x=tensor(7, 67), axis=-1, keepdims=False, select_last_index=False),
     Variant("columns", x=tensor(67, 19), axis=0, keepdims=True, select_last_index=False),
     Variant("last-index", x=tensor(7, 67), axis=1, keepdims=False, select_last_index=True),
@@ -49,6 +49,7 @@ MASKED = (
     InputClass("all-minus-inf", _first_lines(-math.inf)),
     InputClass("all-inf", _first_lines(math.inf)),
 )
+_EXTREME_CLASSES = (*EVERY_CLASS, inputs.negative, *MASKED)
 
 
 def last_term_dropped(reference: Callable[..., Exact]) -> Callable[..., Value]:
@@ -67,3 +68,55 @@ INDEX_IN_RANGE = "an index lies inside its axis"
 
 def index_in_range(y: Value, variant: Variant) -> Value:
     return (y >= 0) & (y < variant.operands["x"].shape[variant.attributes["axis"]])
+
+
+def index_of_extreme(which: str, reference: Callable[..., Exact]) -> Case:
+    """`which` is max or min."""
+    case = Case(f"arg_{which}", reference, _ARG_VARIANTS, _EXTREME_CLASSES, FLOATS_AND_INTEGERS)
+
+    @case.torch(select_last_index=False)
+    def in_torch(torch: Library, x: Value, axis: int, keepdims: bool, select_last_index: bool) -> Value:
+        return getattr(torch, f"arg{which}")(x, axis, keepdims)
+
+    case.onnx(lambda op, x, **attributes: getattr(op, f"Arg{which.title()}")(x, **attributes))
+
+    @case.tensorflow(select_last_index=False)
+    def in_tensorflow(tf: Library, x: Value, axis: int, keepdims: bool, select_last_index: bool) -> Value:
+        index = getattr(tf, f"arg{which}")(x, axis)
+        return tf.expand_dims(index, axis) if keepdims else index
+
+    case.must_hold(INDEX_IN_RANGE, index_in_range)
+    case.faults.update(
+        the_other_end_wins_a_tie=lambda torch, x, axis, keepdims, select_last_index: (
+            reference(x, axis, keepdims, not select_last_index).value
+        ),
+        compared_in_bfloat16=lambda torch, x, **attributes: (
+            reference(rounded(torch, x, "bfloat16"), **attributes).value
+        ),
+    )
+    return case
+
+
+def extreme(which: str, reference: Callable[..., Exact]) -> Case:
+    """`which` is max or min."""
+    variants = [variant.without("torch") if variant.name == "no-terms" else variant for variant in VARIANTS]
+    case = Case(f"reduce_{which}", reference, variants, _EXTREME_CLASSES, FLOATS_AND_INTEGERS)
+    loser, bound = (-math.inf, "min") if which == "max" else (math.inf, "max")
+
+    @case.torch
+    def in_torch(torch: Library, x: Value, axes: list[int], keepdims: bool) -> Value:
+        return getattr(torch, f"a{which}")(x, axes, keepdims)
+
+    case.onnx(lambda op, x, axes, keepdims: getattr(op, f"Reduce{which.title()}")(x, axes, keepdims=keepdims))
+    case.tensorflow(lambda tf, x, axes, keepdims: getattr(tf.math, f"reduce_{which}")(x, axes, keepdims))
+
+    case.faults.update(
+        last_term_dropped=lambda torch, x, axes, keepdims: in_torch(
+            torch, x.narrow(axes[-1], 0, x.shape[axes[-1]] - 1), axes, keepdims
+        ),
+        starts_from_zero=lambda torch, x, **attributes: in_torch(torch, x, **attributes).clamp(**{bound: 0}),
+        nan_dropped=lambda torch, x, **attributes: in_torch(
+            torch, x.nan_to_num(loser, math.inf, -math.inf), **attributes
+        ),
+    )
+    return case

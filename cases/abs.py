@@ -1,11 +1,7 @@
 """The magnitude."""
 
 from opdiff import Case, dtypes
-from opdiff.cases._shared import (
-    EVERY_CLASS,
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import EVERY_CLASS, elementwise, rounded
 from opdiff.references import scalar
 
 case = Case("abs", scalar.absolute, elementwise(), EVERY_CLASS, (*dtypes.ALL_FLOATS, "int8", "int32", "int64"))

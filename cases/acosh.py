@@ -1,10 +1,7 @@
 """The inverse hyperbolic cosine."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, rounded
 from opdiff.inputs import InputClass
 from opdiff.references import scalar
 

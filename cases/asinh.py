@@ -1,10 +1,7 @@
 """The inverse hyperbolic sine."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, rounded
 from opdiff.references import scalar
 
 case = Case("asinh", scalar.asinh, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

@@ -4,9 +4,7 @@ import numpy as np
 
 from opdiff import Case, Library, Value, Variant
 from opdiff.cases._attention import CLASSES, attend
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
 from opdiff.references import attention
 

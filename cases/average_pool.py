@@ -1,15 +1,9 @@
 """The mean of each window."""
 
 from opdiff import Case, Library, Value, dtypes, inputs
-from opdiff.cases._shared import (
-    channels_last,
-    overflowing,
-    quick_first,
-)
+from opdiff.cases._shared import channels_last, overflowing, quick_first
 from opdiff.cases._windows import CLASSES, in_tf, is_symmetric, onnx_padding, pooling, tf_padding
-from opdiff.references import (
-    windows,
-)
+from opdiff.references import windows
 
 case = Case(
     "average_pool",

@@ -3,16 +3,9 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    channels_last,
-    in_float32,
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import channels_last, in_float32, quick_first, with_changed
 from opdiff.inputs import constant, tensor
-from opdiff.references import (
-    norms,
-)
+from opdiff.references import norms
 
 
 def variant(name: str, *shape: int, eps: float, variance: inputs.Fill) -> Variant:

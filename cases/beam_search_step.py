@@ -5,14 +5,9 @@ import math
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    in_float32,
-    quick_first,
-)
+from opdiff.cases._shared import in_float32, quick_first
 from opdiff.inputs import InputClass, tensor
-from opdiff.references import (
-    selection,
-)
+from opdiff.references import selection
 
 case = Case(
     "beam_search_step",

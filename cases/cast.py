@@ -3,15 +3,9 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    EVERY_CLASS,
-    NEAR_STEPS,
-    quick_first,
-)
+from opdiff.cases._shared import EVERY_CLASS, NEAR_STEPS, quick_first
 from opdiff.inputs import InputClass, tensor
-from opdiff.references import (
-    scalar,
-)
+from opdiff.references import scalar
 
 
 def to(dtype: str, *sources: str) -> Variant:

@@ -1,15 +1,9 @@
 """A cast to another dtype and back. Only a pair that loses nothing may be removed."""
 
 from opdiff import Case, Variant
-from opdiff.cases._shared import (
-    EVERY_CLASS,
-    NEAR_STEPS,
-    quick_first,
-)
+from opdiff.cases._shared import EVERY_CLASS, NEAR_STEPS, quick_first
 from opdiff.inputs import tensor
-from opdiff.references import (
-    scalar,
-)
+from opdiff.references import scalar
 
 
 def through(dtype: str, *sources: str) -> Variant:

@@ -1,15 +1,9 @@
 """x, held between two bounds."""
 
 from opdiff import Case, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    EVERY_CLASS,
-    FLOATS_AND_INTEGERS,
-    quick_first,
-)
+from opdiff.cases._shared import EVERY_CLASS, FLOATS_AND_INTEGERS, quick_first
 from opdiff.inputs import tensor
-from opdiff.references import (
-    scalar,
-)
+from opdiff.references import scalar
 
 case = Case(
     "clip",

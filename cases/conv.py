@@ -1,15 +1,10 @@
 """Convolution: strided, grouped, depthwise and dilated."""
 
 from opdiff import Case, Library, Value, Variant, dtypes
-from opdiff.cases._shared import (
-    channels_last,
-    quick_first,
-)
+from opdiff.cases._shared import channels_last, quick_first
 from opdiff.cases._windows import CLASSES, onnx_padding, tf_padding
 from opdiff.inputs import ABSENT, Operand, constant, tensor
-from opdiff.references import (
-    windows,
-)
+from opdiff.references import windows
 from opdiff.references.windows import Pads
 
 

@@ -1,15 +1,10 @@
 """Transposed convolution."""
 
 from opdiff import Case, Library, Value, Variant, dtypes
-from opdiff.cases._shared import (
-    channels_last,
-    quick_first,
-)
+from opdiff.cases._shared import channels_last, quick_first
 from opdiff.cases._windows import CLASSES, is_symmetric, onnx_padding
 from opdiff.inputs import constant, tensor
-from opdiff.references import (
-    windows,
-)
+from opdiff.references import windows
 from opdiff.references.windows import Pads
 
 

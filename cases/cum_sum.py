@@ -2,13 +2,9 @@
 
 from opdiff import Case, Variant, dtypes, inputs
 from opdiff.cases._reductions import SUM_CLASSES
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
-from opdiff.references import (
-    reductions,
-)
+from opdiff.references import reductions
 
 case = Case(
     "cum_sum",

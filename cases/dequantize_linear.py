@@ -1,13 +1,9 @@
 """(x - zero point) * scale, from the integer dtype under test. TensorFlow has no such op."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import constant, tensor
-from opdiff.references import (
-    quantization,
-)
+from opdiff.references import quantization
 
 
 def variant(name: str, *shape: int, to: str = "float32", axis: int = 1, block_size: int = 0) -> Variant:

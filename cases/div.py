@@ -2,9 +2,7 @@
 
 from opdiff import Case
 from opdiff.cases._binary import DIVISION_CLASSES, variants
-from opdiff.cases._shared import (
-    FLOATS_AND_INTEGERS,
-)
+from opdiff.cases._shared import FLOATS_AND_INTEGERS
 from opdiff.references import arithmetic
 
 case = Case("div", arithmetic.div, variants(), DIVISION_CLASSES, FLOATS_AND_INTEGERS)

@@ -1,9 +1,7 @@
 """The error function."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
 case = Case("erf", scalar.erf, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

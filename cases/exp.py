@@ -1,9 +1,7 @@
 """The exponential function."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
 case = Case("exp", scalar.exp, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

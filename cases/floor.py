@@ -1,10 +1,7 @@
 """Down to a whole number."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    NEAR_STEPS,
-    elementwise,
-)
+from opdiff.cases._shared import NEAR_STEPS, elementwise
 from opdiff.references import scalar
 
 case = Case("floor", scalar.floor, elementwise(), (*inputs.EVERY_FLOAT, NEAR_STEPS), dtypes.ALL_FLOATS)

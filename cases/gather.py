@@ -1,14 +1,9 @@
 """The slices of x at some indices along an axis."""
 
 from opdiff import Case, Variant, inputs
-from opdiff.cases._shared import (
-    FLOATS_AND_INTEGERS,
-    quick_first,
-)
+from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first
 from opdiff.inputs import Operand, tensor
-from opdiff.references import (
-    indexing,
-)
+from opdiff.references import indexing
 
 
 def indices(*shape: int, low: int = 0, dtype: str = "int64") -> Operand:

@@ -1,15 +1,10 @@
 """alpha * a @ b + beta * c, where a and b may be transposed."""
 
 from opdiff import Case, Library, Value, Variant, dtypes
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.cases._windows import CLASSES
 from opdiff.inputs import ABSENT, Operand, constant, tensor
-from opdiff.references import (
-    linear,
-)
+from opdiff.references import linear
 
 
 def variant(

@@ -1,14 +1,9 @@
 """An image read at the points of a grid. TensorFlow has no such op."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import tensor
-from opdiff.references import (
-    resampling,
-)
+from opdiff.references import resampling
 
 
 def variant(mode: str, padding_mode: str, align_corners: bool) -> Variant:

@@ -2,14 +2,9 @@
 
 from opdiff import Case, Variant, dtypes
 from opdiff.cases._norms import CLASSES, group_norm_steps, stash_type
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import constant, tensor
-from opdiff.references import (
-    norms,
-)
+from opdiff.references import norms
 
 case = Case(
     "group_norm",

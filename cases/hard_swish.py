@@ -1,10 +1,7 @@
 """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    in_float32,
-)
+from opdiff.cases._shared import elementwise, in_float32
 from opdiff.references import activations
 
 case = Case("hard_swish", activations.hard_swish, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

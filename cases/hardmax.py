@@ -1,13 +1,9 @@
 """1 at the first largest value along an axis, and 0 elsewhere. Only ONNX has it."""
 
 from opdiff import Case, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
-from opdiff.references import (
-    selection,
-)
+from opdiff.references import selection
 
 case = Case(
     "hardmax",

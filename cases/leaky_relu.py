@@ -1,9 +1,7 @@
 """x, or alpha * x below zero."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.references import activations
 
 case = Case(

@@ -1,9 +1,7 @@
 """The natural logarithm."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.inputs import InputClass
 from opdiff.references import scalar
 

@@ -1,14 +1,9 @@
 """The logarithm of softmax along one axis."""
 
 from opdiff import Case, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    quick_first,
-    rounded,
-)
+from opdiff.cases._shared import quick_first, rounded
 from opdiff.inputs import tensor
-from opdiff.references import (
-    softmaxes,
-)
+from opdiff.references import softmaxes
 
 case = Case(
     "log_softmax",

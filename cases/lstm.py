@@ -2,13 +2,8 @@
 
 from opdiff import Case, Library, Value, dtypes
 from opdiff.cases._recurrent import CLASSES, HIDDEN, by_direction, layer, torch_weights, unrolled
-from opdiff.cases._shared import (
-    in_float32,
-    quick_first,
-)
-from opdiff.references import (
-    recurrent,
-)
+from opdiff.cases._shared import in_float32, quick_first
+from opdiff.references import recurrent
 
 case = Case(
     "lstm",

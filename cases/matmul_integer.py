@@ -1,13 +1,9 @@
 """An 8-bit matrix product with zero points, summed in int32. The dtype under test is a's."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import ABSENT, constant, tensor
-from opdiff.references import (
-    quantization,
-)
+from opdiff.references import quantization
 
 
 def variant(name: str, weights: str, zero_points: bool = False) -> Variant:

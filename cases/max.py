@@ -2,9 +2,7 @@
 
 from opdiff import Case
 from opdiff.cases._binary import CLASSES, through_float32, variants
-from opdiff.cases._shared import (
-    FLOATS_AND_INTEGERS,
-)
+from opdiff.cases._shared import FLOATS_AND_INTEGERS
 from opdiff.references import arithmetic
 
 case = Case("max", arithmetic.maximum, variants(), CLASSES, FLOATS_AND_INTEGERS)

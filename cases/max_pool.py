@@ -3,15 +3,10 @@
 import math
 
 from opdiff import Case, Library, Value, dtypes, inputs
-from opdiff.cases._shared import (
-    channels_last,
-    quick_first,
-)
+from opdiff.cases._shared import channels_last, quick_first
 from opdiff.cases._windows import is_symmetric, onnx_padding, pooling, tf_padding
 from opdiff.inputs import InputClass
-from opdiff.references import (
-    windows,
-)
+from opdiff.references import windows
 
 case = Case(
     "max_pool",

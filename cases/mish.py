@@ -1,11 +1,7 @@
 """x * tanh(softplus(x))."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    in_float32,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, in_float32, rounded
 from opdiff.references import activations
 
 case = Case("mish", activations.mish, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

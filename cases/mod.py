@@ -2,13 +2,9 @@
 
 from opdiff import Case, Variant, dtypes
 from opdiff.cases._binary import DIVISION_CLASSES
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
-from opdiff.references import (
-    arithmetic,
-)
+from opdiff.references import arithmetic
 
 SHAPES = {"a": tensor(3, 347), "b": tensor(3, 347)}
 case = Case(

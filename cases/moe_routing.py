@@ -1,14 +1,9 @@
 """Mixture-of-experts routing: each token's best experts by softmax, as their weights and their indices."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    in_float32,
-    quick_first,
-)
+from opdiff.cases._shared import in_float32, quick_first
 from opdiff.inputs import InputClass, tensor
-from opdiff.references import (
-    selection,
-)
+from opdiff.references import selection
 
 case = Case(
     "moe_routing",

@@ -4,14 +4,9 @@ import numpy as np
 
 from opdiff import Case, Library, Value, Variant
 from opdiff.cases._boxes import CLASSES, clustered
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import Draw, tensor
-from opdiff.references import (
-    suppression,
-)
+from opdiff.references import suppression
 
 
 def centred(draw: Draw) -> Value:

@@ -1,10 +1,7 @@
 """-x."""
 
 from opdiff import Case, dtypes
-from opdiff.cases._shared import (
-    EVERY_CLASS,
-    elementwise,
-)
+from opdiff.cases._shared import EVERY_CLASS, elementwise
 from opdiff.references import scalar
 
 case = Case("neg", scalar.neg, elementwise(), EVERY_CLASS, (*dtypes.ALL_FLOATS, "int8", "int32", "int64"))

@@ -3,16 +3,9 @@
 import math
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    FLOATS_AND_INTEGERS,
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first, with_changed
 from opdiff.inputs import tensor
-from opdiff.references import (
-    indexing,
-    windows,
-)
+from opdiff.references import indexing, windows
 
 
 def variant(name: str, mode: str, starts: list[int], ends: list[int], value: float = 0) -> Variant:

@@ -4,13 +4,9 @@ import numpy as np
 
 from opdiff import Case, Variant, dtypes, inputs
 from opdiff.cases._binary import LANDMARKS
-from opdiff.cases._shared import (
-    quick_first,
-)
+from opdiff.cases._shared import quick_first
 from opdiff.inputs import InputClass, constant, tensor
-from opdiff.references import (
-    arithmetic,
-)
+from opdiff.references import arithmetic
 
 SHAPES = {"a": tensor(3, 347), "b": tensor(3, 347)}
 EXPONENTS = {"square": 2, "cube": 3, "root": 0.5, "inverse": -1, "inverse-root": -0.5, "zeroth": 0}

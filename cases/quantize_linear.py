@@ -3,14 +3,9 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    NEAR_STEPS,
-    quick_first,
-)
+from opdiff.cases._shared import NEAR_STEPS, quick_first
 from opdiff.inputs import constant, tensor
-from opdiff.references import (
-    quantization,
-)
+from opdiff.references import quantization
 
 
 def variant(name: str, to: str, scale: Value, zero_point: Value, axis: int = 1, block_size: int = 0) -> Variant:

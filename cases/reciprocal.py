@@ -1,9 +1,7 @@
 """1 / x."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
 case = Case("reciprocal", scalar.reciprocal, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

@@ -2,9 +2,7 @@
 
 from opdiff import Case, dtypes
 from opdiff.cases._reductions import SUM_CLASSES, VARIANTS, last_term_dropped
-from opdiff.cases._shared import (
-    rounded,
-)
+from opdiff.cases._shared import rounded
 from opdiff.references import reductions
 
 case = Case("reduce_l2", reductions.reduce_l2, VARIANTS, SUM_CLASSES, dtypes.ALL_FLOATS)

@@ -2,9 +2,7 @@
 
 from opdiff import Case, dtypes, inputs
 from opdiff.cases._reductions import MASKED, VARIANTS, last_term_dropped
-from opdiff.cases._shared import (
-    rounded,
-)
+from opdiff.cases._shared import rounded
 from opdiff.references import reductions
 
 case = Case(

@@ -2,9 +2,7 @@
 
 from opdiff import Case, dtypes
 from opdiff.cases._reductions import SUM_CLASSES, VARIANTS, last_term_dropped
-from opdiff.cases._shared import (
-    overflowing,
-)
+from opdiff.cases._shared import overflowing
 from opdiff.references import reductions
 
 case = Case("reduce_mean", reductions.reduce_mean, VARIANTS, SUM_CLASSES, dtypes.ALL_FLOATS)

@@ -1,10 +1,7 @@
 """max(x, 0)."""
 
 from opdiff import Case, dtypes
-from opdiff.cases._shared import (
-    EVERY_CLASS,
-    elementwise,
-)
+from opdiff.cases._shared import EVERY_CLASS, elementwise
 from opdiff.references import activations
 
 case = Case("relu", activations.relu, elementwise(), EVERY_CLASS, (*dtypes.ALL_FLOATS, "int8", "int32", "int64"))

@@ -1,15 +1,9 @@
 """An image at another size. A zero weight times NaN has no agreed result, so its inputs are finite."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    channels_last,
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import channels_last, quick_first, with_changed
 from opdiff.inputs import tensor
-from opdiff.references import (
-    resampling,
-)
+from opdiff.references import resampling
 
 
 def variant(

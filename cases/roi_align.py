@@ -3,14 +3,9 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import Draw, tensor
-from opdiff.references import (
-    resampling,
-)
+from opdiff.references import resampling
 
 
 def regions(low: float, high: float, largest: float) -> inputs.Fill:

@@ -3,14 +3,9 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import Operand, constant, tensor
-from opdiff.references import (
-    attention,
-)
+from opdiff.references import attention
 
 
 def table(function: np.ufunc, pairs: int) -> Operand:

@@ -1,10 +1,7 @@
 """To the nearest whole number; halves go to the even one."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    NEAR_STEPS,
-    elementwise,
-)
+from opdiff.cases._shared import NEAR_STEPS, elementwise
 from opdiff.references import scalar
 
 case = Case("round", scalar.round_half_even, elementwise(), (*inputs.EVERY_FLOAT, NEAR_STEPS), dtypes.ALL_FLOATS)

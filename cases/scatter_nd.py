@@ -1,14 +1,9 @@
 """x with the slices at some indices replaced by, or combined with, updates."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import (
-    quick_first,
-    with_changed,
-)
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import Draw, tensor
-from opdiff.references import (
-    indexing,
-)
+from opdiff.references import indexing
 
 
 def variant(name: str, reduction: str, rows: inputs.Fill) -> Variant:

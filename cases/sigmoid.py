@@ -1,10 +1,7 @@
 """1 / (1 + exp(-x))."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, rounded
 from opdiff.references import activations
 
 case = Case("sigmoid", activations.sigmoid, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

@@ -1,10 +1,7 @@
 """x * sigmoid(x), also called swish."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, rounded
 from opdiff.references import activations
 
 case = Case("silu", activations.silu, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

@@ -1,9 +1,7 @@
 """The sine."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
 case = Case("sin", scalar.sin, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

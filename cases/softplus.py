@@ -1,10 +1,7 @@
 """log(1 + exp(x))."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, rounded
 from opdiff.references import activations
 
 case = Case("softplus", activations.softplus, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

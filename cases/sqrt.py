@@ -1,9 +1,7 @@
 """The square root."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-)
+from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
 case = Case("sqrt", scalar.sqrt, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

@@ -2,9 +2,7 @@
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.inputs import tensor
-from opdiff.references import (
-    activations,
-)
+from opdiff.references import activations
 
 case = Case(
     "swiglu",

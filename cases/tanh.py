@@ -1,10 +1,7 @@
 """The hyperbolic tangent."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import (
-    elementwise,
-    rounded,
-)
+from opdiff.cases._shared import elementwise, rounded
 from opdiff.references import scalar
 
 case = Case("tanh", scalar.tanh, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)

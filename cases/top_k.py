@@ -2,14 +2,9 @@
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._reductions import INDEX_IN_RANGE, index_in_range
-from opdiff.cases._shared import (
-    FLOATS_AND_INTEGERS,
-    quick_first,
-)
+from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first
 from opdiff.inputs import tensor
-from opdiff.references import (
-    selection,
-)
+from opdiff.references import selection
 
 case = Case(
     "top_k",

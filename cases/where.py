@@ -4,14 +4,9 @@ import math
 
 from opdiff import Case, Variant, dtypes, inputs
 from opdiff.cases._binary import LANDMARKS
-from opdiff.cases._shared import (
-    FLOATS_AND_INTEGERS,
-    quick_first,
-)
+from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first
 from opdiff.inputs import Operand, constant, tensor
-from opdiff.references import (
-    indexing,
-)
+from opdiff.references import indexing
 
 
 def condition(*shape: int) -> Operand:

@@ -61,7 +61,7 @@ def test_a_wrong_model_is_not_excused(recorded, form):
     assert (ran.status, ran.data["cause"]) == (1, "model"), ran.out
 
 
-@pytest.mark.parametrize(("form", "status"), zip(FORMS, [0, 0, 1, 1]))
+@pytest.mark.parametrize(("form", "status"), [*zip(FORMS, [0, 0, 1, 1])])
 def test_only_scores_show_a_fault_that_changes_no_token(recorded, form, status):
     assert recorded(form, change=lambda model: model.transformer.ln_f.weight.mul_(1.01)).status == status
 
