@@ -47,6 +47,26 @@ def test_an_honest_candidate_passes(generate, kind, words):
     assert all(prompt["steps"] > 1 for prompt in ran.found["prompts"])
 
 
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "words"),
+    [
+        ("mixtral", {"num_local_experts": 8}, ""),
+        ("mixtral", {"num_local_experts": 8}, "-d bfloat16 --attention eager"),
+        ("phi3", {"original_max_position_embeddings": 24, "rope_parameters": LONG_ROPE}, ""),
+    ],
+)
+def test_experts_and_length_dependent_positions_raise_no_alarm(generate, monkeypatch, name, options, words):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "max_position_embeddings": 96}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "vocab_size": 258, "initializer_range": 0.15}
+    config = hf.AutoConfig.for_model(name, **sizes, **options, **tiny_models.TOKENS)
+    monkeypatch.setitem(KINDS, name, lambda: hf.AutoModelForCausalLM.from_config(config))
+    ran = generate(name, *words.split())
+    assert ran.status == 0, ran.out
+
+
 def test_a_tie_that_rounding_makes_is_rounding(generate):
     def twin(model):  # a token whose logit is a hair above that of the first choice, and which comes later
         model.lm_head.weight[-1] = model.lm_head.weight[first] * 1.0001
@@ -237,3 +257,12 @@ def test_a_models_own_code_runs_only_when_asked(generate, project, tmp_path):
         patch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
         assert generate("causal", "--candidate", "candidate", "--trust-remote-code").status == 0
     assert Path("ran").exists()
+
+
+def test_a_kernel_that_the_configuration_names_is_remote_code_too(generate):
+    save("causal", "candidate")
+    config = Path("candidate/config.json")
+    config.write_text(config.read_text().replace("{", '{"attn_implementation": "nobody/kernel",', 1))
+    ran = generate("causal", "--candidate", "candidate")
+    assert ran.status == 2
+    assert "nobody/kernel, which runs only with --trust-remote-code" in ran.err

@@ -109,6 +109,39 @@ def test_the_reproduction_of_a_change_fails_without_opdiff(cli, project):
     assert (script.returncode, script.stderr) == (1, "")
 
 
+def test_a_copy_that_is_fused_and_renamed_is_paired_by_its_values(cli, project):
+    weights = {f"w{index}": normal(16, 16) / (4 + index) for index in range(3)}
+    head = "g (float[4, 16] x) => (float[4, 16] y)"
+    save(
+        head + "{ a = MatMul(x, w0) b = Relu(a) c = MatMul(b, w1) d = Relu(c) y = MatMul(d, w2) }",
+        "old.onnx",
+        **weights,
+    )
+    fused = 'com.microsoft.FusedGemm<activation = "Relu">'
+    for factor, status in ((1, 0), (1.02, 1)):
+        renamed = {"u": weights["w0"], "v": weights["w1"] * np.float32(factor), "w": weights["w2"]}
+        save(head + f"{{ p = {fused}(x, u) q = {fused}(p, v) y = MatMul(q, w) }}", **renamed)
+        ran = cli("model", "model.onnx", "--reference", "old.onnx")
+        assert (ran.status, [one["node"] for one in ran.data["culprits"]]) == (status, ["q"] * status)
+
+
+def test_an_attribute_is_found_below_the_noise_of_folded_float16_weights(cli, project):
+    w, gain = normal(16, 16), np.ones(16, "float32")
+    text = "g ({0}[4, 16] x) => ({0}[4, 16] y) {{ a = MatMul(x, {1}) y = LayerNormalization<epsilon = {2}>(a, {3}) }}"
+    save(text.format("float", "t", 1e-5, "k").replace("{ a", "{ t = Neg(w) k = Abs(g) a"), "old.onnx", w=w, g=gain)
+    for epsilon, status in ((1e-5, 0), (1e-3, 1)):
+        save(text.format("float16", "u", epsilon, "v"), u=-w.astype("float16"), v=gain.astype("float16"))
+        assert cli("model", "model.onnx", "--reference", "old.onnx").status == status
+
+
+def test_a_copy_without_a_reference_is_still_held_to_the_originals_outputs(cli, project):
+    head = "g (float[4, 4] x) => (float[4, 4] y) "
+    save(head + "{ y = MatMul(x, w) }", "old.onnx", w=np.eye(4, dtype="float32") / 2)
+    for diagonal, status in ((2, 3), (3, 1)):
+        save(head + "{ i = com.microsoft.Inverse(v) y = MatMul(x, i) }", v=np.eye(4, dtype="float32") * diagonal)
+        assert cli("model", "model.onnx", "--reference", "old.onnx").status == status
+
+
 NESTED = {
     "If": """g (float[4, 16] x) => (float[4, 16] y) <bool yes = {1}> {
         y = If(yes) <then_branch = a () => (float[4, 16] p) { p = Erf(x) },

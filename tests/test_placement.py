@@ -37,8 +37,13 @@ def layers(ran):
 
 @pytest.mark.parametrize(
     "saved",
-    [str.encode, lambda t: t.replace("\n", " ").encode(), lambda t: t.replace("\n", "\r\n").encode("utf-8-sig")],
-    ids=["clean", "pasted", "windows"],
+    [
+        str.encode,
+        lambda t: t.replace("\n", " ").encode(),
+        lambda t: t.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda t: t.replace(" ", "\xa0").encode(),
+    ],
+    ids=["clean", "pasted", "windows", "web page"],
 )
 def test_old_and_new_wording(cli, project, saved):
     old = cli("placement", project("old.log", saved(OLD)))

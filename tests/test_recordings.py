@@ -98,6 +98,7 @@ def test_a_recording_that_stops_early_is_found_given_the_limit(recorded):
         ('{"token_ids": [5], "logits": [[1.0, 2.0]]}', "the vocabularies differ"),
         ('{"text": "a"}\n{"text": "b"}', "2 entries, for 1 prompts"),
         ('{"output": "a"}', 'needs "token_ids" or "text"'),
+        ('{"token_ids": [5], "log_probs": [-1.0]}', "did you mean 'logprobs'"),
         ('{"text": "a", "prompt": "another"}', "another prompt"),
     ],
 )
@@ -106,6 +107,51 @@ def test_a_bad_recording_is_refused(cli, project, entry, named):
     ran = cli("generate", "reference", "--prompts", project("p.txt", "Hi"), "--candidate", project("r.jsonl", entry))
     assert ran.status == 2
     assert named in ran.err
+
+
+def judge(cli, project, entries, *words):
+    recording = project("r.jsonl", "\n".join(map(json.dumps, entries)).encode())
+    return cli("generate", "reference", "--prompts", "prompts.txt", "--recording", recording, *words)
+
+
+@pytest.mark.parametrize("kind", ["causal", "text"])
+@pytest.mark.parametrize("form", ["ids", "text"])
+def test_a_padded_batch_passes_as_it_comes(cli, project, tmp_path, kind, form):
+    model, tokenizer = save(kind, "reference", in_ascii), tiny_models.tokenizer()
+    side = "left" if kind == "causal" else "right"
+    batch = tokenizer(tiny_models.prompts(kind, tmp_path), padding=True, padding_side=side, return_tensors="pt")
+    made = model.generate(batch.input_ids, attention_mask=batch.attention_mask, max_new_tokens=12)
+    entries = [
+        {"token_ids": row.tolist(), "prompt_token_ids": ids.tolist()} if form == "ids" else tokenizer.decode(row)
+        for row, ids in zip(made, batch.input_ids)
+    ]
+    ran = judge(cli, project, entries, "--max-new-tokens", 12)
+    assert (ran.status, ran.data["cause"]) == (0, "same"), ran.out
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_log_probability_that_is_no_number_is_the_model(cli, project, recorded, tmp_path, value):
+    recorded("logprobs")
+    entries = [*map(json.loads, (tmp_path / "engine.jsonl").read_text().splitlines())]
+    entries[1]["logprobs"][4] = value
+    assert judge(cli, project, entries).out.startswith("MODEL  the logits are NaN or infinite, first at step 4")
+
+
+def test_a_word_that_only_starts_like_the_references_is_a_difference(cli, project):
+    def always_a(model):
+        model.transformer.ln_f.weight.zero_()
+        model.transformer.ln_f.bias.fill_(1)
+        model.lm_head.weight[tokenizer.convert_tokens_to_ids("a")] = 1
+
+    tokenizer = tiny_models.tokenizer()
+    tokenizer.add_tokens(["ab"])
+    save(
+        "causal", "reference", lambda model: (model.resize_token_embeddings(259, mean_resizing=False), always_a(model))
+    )
+    tokenizer.save_pretrained("reference")
+    project("prompts.txt", "Hi")
+    assert judge(cli, project, ["aaaa"]).status == 0
+    assert judge(cli, project, ["aaaab"]).status == 1
 
 
 TEXTS = ["Grüße aus Köln ", "東京は\u2028晴れ", "{braces} and \\n", "  مرحبا"]

@@ -74,7 +74,11 @@ def test_shards_merge_into_the_whole_run_and_a_gap_is_noticed(cli, project):
     assert cli("merge", "1.json", "cut.json", "3.json").status == 1
 
     cli(*WORDS, "--shard", "2/3", "--seed", 1, "--json", "other.json")
-    for files, named in ((["other.json"], "different plans"), (["2.json", "cut.json"], "both shard 2")):
+    for files, named in (
+        (["other.json"], "different plans"),
+        (["2.json", "cut.json"], "both shard 2"),
+        (["1.json"], "twice"),
+    ):
         refused = cli("merge", "1.json", *files)
         assert refused.status == 2 and named in refused.err
     assert cli(*WORDS, "--shard", "0/3").status == 2

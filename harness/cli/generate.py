@@ -35,12 +35,14 @@ _NEW_TOKENS = 64
 _FOLDER_FILES = ("*config*.json", "tokenizer*", "vocab*", "*.safetensors*", "*.bin", "*.model", "*.txt", "*.engine")
 
 
-def _prepare_transformers() -> None:
+def _prepare_transformers(trust_remote_code: bool) -> None:
     for name in ("transformers", "PIL"):
         if not find_spec(name):
             raise UsageError('opdiff generate needs transformers and Pillow: pip install "opdiff[generate]"')
     # The second would ask the hub, in the background, to convert a checkpoint.
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1")
+    if not trust_remote_code:  # or it downloads and runs kernels for the layers that have any
+        os.environ["USE_HUB_KERNELS"] = "NO"
     from transformers.utils import logging
 
     logging.set_verbosity_error()
@@ -135,7 +137,7 @@ def main(arguments: Namespace) -> int:
     read = [file for folder in folders for pattern in _FOLDER_FILES for file in folder.glob(pattern)]
     images = [prompt.folder / (prompt.image or prompt.text.strip()) for prompt in asked]
     common.check_reports(arguments, [*read, *filter(os.path.isfile, images)])
-    _prepare_transformers()
+    _prepare_transformers(arguments.trust_remote_code)
     try:
         with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
             run, lines = _compare(arguments, asked, Path(scratch))

@@ -34,6 +34,8 @@ def _gaps(runs: Mapping[Path, Run]) -> list[str]:
 
 def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
+    if len(set(arguments.shards)) < len(arguments.shards):
+        raise UsageError(f"{max(arguments.shards, key=arguments.shards.count)} is named twice")
     runs = {path: json_file.read(path) for path in arguments.shards}
     every = list(runs.values())
     missing = [*dict.fromkeys(line for run in every for line in run.missing), *_gaps(runs)]

@@ -81,10 +81,12 @@ def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
     return Measure(Distance(size, 2 * size), distance(given, wanted, centred=False), math.sqrt(2) * likely)
 
 
-def typical(distances: Sequence[Distance]) -> Distance:
-    """Their root mean square; those that are not numbers are left out."""
+def typical(distances: Sequence[Distance], median: bool = False) -> Distance:
+    """Their root mean square, or their median; those that are not numbers are left out."""
     finite = np.array([(one.rms, one.largest) for one in distances if not math.isnan(one.rms)])
-    return Distance(*np.sqrt(np.square(finite).mean(0)).tolist()) if finite.size else Distance(math.nan, math.nan)
+    if not finite.size:
+        return Distance(math.nan, math.nan)
+    return Distance(*(np.median(finite, 0) if median else np.sqrt(np.square(finite).mean(0))).tolist())
 
 
 def yardsticks(measures: Sequence[Measure]) -> list[Distance]:

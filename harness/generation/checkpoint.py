@@ -21,6 +21,15 @@ from .rules import START, Encoded, Rules
 _MOST_CHARACTERS_A_TOKEN = 256
 
 
+def _hub_kernels(config: Any) -> Iterator[str]:
+    """A configuration may name a repository as its attention implementation."""
+    for name, value in vars(config).items():
+        if isinstance(value, hf.PretrainedConfig):
+            yield from _hub_kernels(value)
+        elif "_implementation" in name and "/" in str(value):
+            yield str(value)
+
+
 class Checkpoint:
     """Each part is loaded when it is first needed: an export's folder may hold only some."""
 
@@ -50,7 +59,10 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> Any:
-        return self._part("model", hf.AutoConfig)
+        config = self._part("model", hf.AutoConfig)
+        if not self.trusted and (kernel := next(_hub_kernels(config), None)):
+            raise UsageError(f"{self.name} asks for the code in {kernel}, which runs only with --trust-remote-code")
+        return config
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -75,6 +87,18 @@ class Checkpoint:
     def vocabulary(self) -> int:
         return int(self._decoder_config.vocab_size)
 
+    @property
+    def depends_on_length(self) -> bool:
+        """Some rotary embeddings change with the number of tokens in a pass, so that later ones move earlier logits."""
+        return any(
+            kind in str(getattr(self._decoder_config, "rope_parameters", "")) for kind in ("dynamic", "longrope")
+        )
+
+    @property
+    def routes(self) -> bool:
+        """Whether it is a mixture of experts."""
+        return any("experts" in name and value for name, value in self._decoder_config.to_dict().items())
+
     def rules(self, added: Mapping[str, Any]) -> Rules:
         config = self.config
         with self._loading("generation config"):
@@ -93,6 +117,7 @@ class Checkpoint:
         """Also the weights that the checkpoint lacks, which are random."""
         loader: Any = hf.AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else hf.AutoModelForCausalLM
         options = {"attn_implementation": attention} if attention else {}
+        options |= {"experts_implementation": "eager"} if dtype == "float64" else {}  # the others have no float64
         loader = hf.VisionEncoderDecoderModel if self.takes_images else loader
         model, found = self._part("model", loader, dtype=getattr(torch, dtype), output_loading_info=True, **options)
         return model.eval(), sorted(found["missing_keys"])

@@ -2,58 +2,49 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from .. import dtypes
 from ..errors import UsageError
 from ..tensors.loading import load
 from ..worker.wire import Array
-from . import prompts
+from . import records
 from .prompts import Prompt
+from .records import Record
 from .reference import Reference
 from .rules import Encoded, Rules
 from .steps import Candidate, Step, Transcript
 
 _MISCOUNT = 2
 """By how many tokens a text's own tokenization may be shorter than the engine's."""
+_PADDED_VOCABULARY = 256
+_LIMITS = {
+    "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
+    "token_ids": "token ids show no logits: a fault that changes no token stays unseen, and any cause is an inference",
+    "logprobs": "log-probabilities count as raw, before any penalty or temperature, and cannot show the module",
+    "logits": "logits count as raw, before any penalty or temperature, and cannot show the module",
+}
 
 
-class Record(msgspec.Struct):
+@dataclass(frozen=True)
+class _Generated:
+    tokens: list[int]
+    with_padding: int
     text: str | None = None
-    token_ids: list[int] | None = None
-    logprobs: list[float] | None = None
-    top_logprobs: list[dict[int, float]] | None = None
-    logits: str | list[list[float]] | None = None
-    prompt: str | None = None
-    prompt_token_ids: list[int] | None = None
-    pixel_values: str | None = None
-    finish_reason: str | None = None
-
-
-def _records(path: Path) -> Iterator[tuple[str, Record]]:
-    for where, entry in prompts.entries(path, ("text", "token_ids")):
-        try:
-            record = Record(entry) if isinstance(entry, str) else msgspec.convert(entry, Record, str_keys=True)
-            (record.text or "").encode()
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise UsageError(f"{where}: {error}") from None
-        if record.token_ids is None and (
-            record.text is None or record.logprobs or record.top_logprobs or record.logits
-        ):
-            raise UsageError(
-                f'{where} needs "token_ids"' + (' or "text"' if record.text is None else " beside its scores")
-            )
-        yield where, record
+    """If the tokens are only this text's."""
+    says_end: bool = False
 
 
 def _resolution(values: Array) -> float:
     """Half a unit of the last decimal, if all were cut to a few."""
     finite = values[np.isfinite(values)].astype(np.float64)
-    return next((0.5 * 10.0**-n for n in range(2, 8) if np.array_equal(finite.round(n), finite)), 0.0)
+    return next((0.5 * 10.0**-n for n in range(2, 8) if finite.size and np.array_equal(finite.round(n), finite)), 0.0)
 
 
 class Recording(Candidate):
@@ -62,58 +53,48 @@ class Recording(Candidate):
     ) -> None:
         self.path, self.asked, self.reference = path, asked, reference
         self.label, self.dtype, self.rules = path.name, dtype, rules
-        self.lengths: list[int] = []
-        self.files = []
-        kinds = set()
-        for (where, record), prompt in zip(self._counted(), asked):
+        if (count := sum(1 for _ in records.read(path))) != len(asked):
+            raise UsageError(f"{path} has {count} entries, for {len(asked)} prompts; blank lines do not count")
+        self.files, self._longest, notes = [], 1, {}
+        for (where, record), prompt in zip(records.read(path), asked):
             if record.prompt is not None and record.prompt != (prompt.text or prompt.image):
                 raise UsageError(f"{where} is for another prompt than {prompt.where}")
-            self.lengths.append(len(self._tokens(where, record, prompt)[0]))
+            encoded = reference.checkpoint.encode(prompt, reference.rules, 1)
+            self._longest = max(self._longest, len(self._generated(where, record, prompt, encoded).tokens))
             self.files += [path.parent / one for one in (record.logits, record.pixel_values) if isinstance(one, str)]
-            scores = record.logprobs or record.top_logprobs
-            kinds.add(
-                "logits" if record.logits else "logprobs" if scores else "text" if record.token_ids is None else "ids"
-            )
-        self.notes = [_LIMITS[kind] for kind in _LIMITS if kind in kinds]
-        self._unread = _records(path)
+            both = record.text is not None and record.token_ids is not None
+            notes[record.kind] = _LIMITS[record.kind] + "; the text beside the ids is not judged" * both
+        self.notes = list(notes.values())
+        self._unread = records.read(path)
 
     def longest(self) -> int:
         """Stands in for the engine's limit where the user gives none."""
         self.notes = [*self.notes, "without --max-new-tokens, the longest entry counts as the engine's limit"]
-        return max(*self.lengths, 1)
+        return self._longest
 
-    def _counted(self) -> Iterator[tuple[str, Record]]:
-        count = sum(1 for _ in _records(self.path))
-        if count != len(self.asked):
-            raise UsageError(
-                f"{self.path} has {count} entries, for {len(self.asked)} prompts; blank lines do not count"
-            )
-        return _records(self.path)
+    def _tokenized(self, text: str) -> list[int]:
+        return list(self.reference.checkpoint.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def _text(self, record: Record, prompt: Prompt) -> str:
-        echoes = not self.reference.checkpoint.config.is_encoder_decoder
-        return (record.text or "").removeprefix(prompt.text if echoes else "")
-
-    def _tokens(self, where: str, record: Record, prompt: Prompt) -> tuple[list[int], int]:
-        """The generated tokens, and how many came before them: engines often echo the prompt, and pad the end."""
-        checkpoint, rules = self.reference.checkpoint, self.reference.rules
+    def _generated(self, where: str, record: Record, prompt: Prompt, encoded: Encoded) -> _Generated:
+        reference, checkpoint = self.reference, self.reference.checkpoint
+        tokenizer, ends = checkpoint.tokenizer, reference.rules.end_tokens
+        pads = {tokenizer.pad_token_id, *ends}
         if record.token_ids is None:
-            return list(
-                checkpoint.tokenizer(self._text(record, prompt), add_special_tokens=False, verbose=False)["input_ids"]
-            ), 0
+            starts = [] if encoded.source else [prompt.text]
+            starts += [reference.text(encoded.start, special) for special in (True, False)]
+            specials = {tokenizer.pad_token, tokenizer.bos_token, tokenizer.eos_token} - {None, ""}
+            text, ending = records.bare(record.text or "", starts, specials)
+            tokens = self._tokenized(text)
+            return _Generated(tokens, len(tokens), text, bool(tokenizer.eos_token) and tokenizer.eos_token in ending)
         tokens = record.token_ids
         for token in {*tokens, *(token for top in record.top_logprobs or () for token in top)}:
             if not 0 <= token < checkpoint.vocabulary:
                 raise UsageError(f"the vocabularies differ: {where} has the token {token}, of {checkpoint.vocabulary}")
-        start = list(checkpoint.encode(prompt, rules, 1).start)
-        start = start if checkpoint.config.is_encoder_decoder else record.prompt_token_ids or start
-        scored = len(record.logprobs or record.top_logprobs or ()) == len(tokens)
-        echoed = len(start) if tokens[: len(start)] == start and (len(start) > 1 or not scored) else 0
-        tokens, padding = tokens[echoed:], {checkpoint.tokenizer.pad_token_id, *rules.end_tokens}
-        end = next(
-            (i + 1 for i, token in enumerate(tokens) if token in rules.end_tokens and {*tokens[i:]} <= padding), None
-        )
-        return tokens[:end], echoed
+        start = encoded.start if encoded.source else record.prompt_token_ids or encoded.start
+        if len(start) > 1 or len(record.logprobs or record.top_logprobs or ()) != len(tokens):
+            tokens = tokens[records.echoed(tokens, start, pads) :]
+        end = next((i + 1 for i, token in enumerate(tokens) if token in ends and {*tokens[i:]} <= pads), None)
+        return _Generated(tokens[:end], len(tokens))
 
     def _tensor(self, where: str, name: str) -> Array:
         tensors = load(str(self.path.parent / name))
@@ -126,72 +107,60 @@ class Recording(Candidate):
         reference = self.reference
         ours = [step.token for step in reference.own.decode(encoded, reference.rules, limit)]
         whole = reference.text(ours, special=False)
-        if text.strip() in (whole.strip(), reference.text(ours).strip()):
+        if text.strip() == whole.strip():
             return ours, whole
-        text = text if text[:1].isspace() else whole[: len(whole) - len(whole.lstrip())] + text
-        theirs = list(reference.checkpoint.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+        text = text if text[:1].isspace() or not text else whole[: len(whole) - len(whole.lstrip())] + text
+        theirs = self._tokenized(text)
         borders = {reference.text(theirs[:count], special=False): count for count in reversed(range(len(theirs) + 1))}
         for count in reversed(range(len(ours) + (ours[-1] not in reference.rules.end_tokens))):
             if (spelt := reference.text(ours[:count], special=False)) in borders:
                 return ours[:count] + theirs[borders[spelt] :], text
         return theirs, text
 
-    def _steps(self, where: str, record: Record, tokens: Sequence[int], echoed: int) -> Iterator[Step]:
+    def _logits(self, where: str, given: str | list[list[float]]) -> Array:
+        tensor = self._tensor(where, given) if isinstance(given, str) else given
+        try:
+            logits = np.reshape(tensor, (-1, np.shape(tensor)[-1]))
+        except (ValueError, IndexError):
+            raise UsageError(f"{where}: the logits are not one row for each token") from None
         vocabulary = self.reference.checkpoint.vocabulary
-        logits = None
-        if record.logits is not None:
-            try:
-                logits = (
-                    self._tensor(where, record.logits) if isinstance(record.logits, str) else np.array(record.logits)
-                )
-                logits = logits.reshape(-1, logits.shape[-1])
-            except (ValueError, IndexError):
-                raise UsageError(f"{where}: the logits are not one row for each token") from None
-        generated = len(record.token_ids or ()) - echoed
+        return logits[:, :vocabulary] if logits.shape[1] < vocabulary + _PADDED_VOCABULARY else logits
+
+    def _steps(self, where: str, record: Record, tokens: Sequence[int], with_padding: int) -> Iterator[Step]:
+        logits = None if record.logits is None else self._logits(where, record.logits)
         for name, rows in (("logits", logits), ("logprobs", record.logprobs), ("top_logprobs", record.top_logprobs)):
-            if rows is not None and len(rows) not in (generated, len(tokens)):
-                raise UsageError(f"{where} has {len(rows)} {name} for {generated} generated tokens")
+            if rows is not None and len(rows) not in (with_padding, len(tokens)):
+                raise UsageError(f"{where} has {len(rows)} {name} for {with_padding} generated tokens")
         values = [*(record.logprobs or ()), *(value for top in record.top_logprobs or () for value in top.values())]
-        resolution = (
-            _resolution(np.array(values) if logits is None else logits[0]) if values or logits is not None else 0.0
-        )
+        resolution = _resolution(np.array(values) if logits is None else logits[:1])
         for number, token in enumerate(tokens):
             known = dict(record.top_logprobs[number]) if record.top_logprobs else {}
             known |= {token: record.logprobs[number]} if record.logprobs else {}
-            # Engines pad the vocabulary to a round size.
-            row = (
-                None if logits is None else logits[number, : vocabulary if logits.shape[1] < vocabulary + 256 else None]
-            )
-            known = {key: value for key, value in known.items() if np.isfinite(value)}
-            yield Step(token, None if row is None else dtypes.widen(row), known, resolution)
+            known = {key: value for key, value in known.items() if key == token or value != -math.inf}
+            yield Step(token, None if logits is None else dtypes.widen(logits[number]), known, resolution)
 
-    def _stopped(self, index: int, record: Record, limit: int) -> bool:
-        if record.finish_reason:
-            return record.finish_reason.lower() not in ("length", "max_tokens", "max_length")
-        return self.lengths[index] + (_MISCOUNT if record.token_ids is None else 0) < limit
+    def _inputs(self, where: str, record: Record, encoded: Encoded) -> dict[str, Array]:
+        inputs = {"pixel_values": self._tensor(where, record.pixel_values)} if record.pixel_values else {}
+        if record.prompt_token_ids and "input_ids" in encoded.inputs:
+            ids, ours = record.prompt_token_ids, encoded.inputs["input_ids"][0].tolist()
+            tokenizer = self.reference.checkpoint.tokenizer
+            # An end token at the start is a start token where the tokenizer has one token for both.
+            stand_in = None if tokenizer.eos_token_id == tokenizer.bos_token_id else tokenizer.eos_token_id
+            pad = stand_in if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+            inputs["input_ids"] = np.array([records.unpadded(ids, ours, pad)])
+        return inputs
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         (where, record), ends = next(self._unread), self.reference.rules.end_tokens
-        tokens, echoed = self._tokens(where, record, self.asked[index])
-        text = None
-        if record.token_ids is None:
-            tokens, text = self._guessed(self._text(record, self.asked[index]), encoded, limit)
-        unsaid = (
-            bool(ends) and not {*tokens[-1:]} & {*ends} and len(tokens) < limit and self._stopped(index, record, limit)
-        )
-
-        def steps() -> Iterator[Step]:
-            yield from (step for step, _ in zip(self._steps(where, record, tokens, echoed), range(limit)))
-            yield from [Step(ends[0], implied=True)] if unsaid else []
-
-        inputs = {"input_ids": np.array([record.prompt_token_ids])} if record.prompt_token_ids else {}
-        inputs |= {"pixel_values": self._tensor(where, record.pixel_values)} if record.pixel_values else {}
-        return Transcript(steps(), inputs, text)
-
-
-_LIMITS = {
-    "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
-    "ids": "token ids show no logits: a fault that changes no token stays unseen, and any cause is an inference",
-    "logprobs": "log-probabilities count as raw, before any penalty or temperature, and cannot show the module",
-    "logits": "logits count as raw, before any penalty or temperature, and cannot show the module",
-}
+        made = self._generated(where, record, self.asked[index], encoded)
+        tokens, text = (made.tokens, None) if made.text is None else self._guessed(made.text, encoded, limit)
+        if record.finish_reason:
+            stopped = record.finish_reason.lower() not in ("length", "max_tokens", "max_length")
+        else:
+            stopped = made.says_end or not tokens or len(made.tokens) + _MISCOUNT * (text is not None) < limit
+        unsaid = stopped and ends and not {*tokens[-1:]} & {*ends}
+        steps = self._steps(where, record, tokens, made.with_padding)
+        ending = [Step(ends[0], implied=True)] if unsaid else []
+        # Without a limit of the user's, the longest entry's own stop is judged too.
+        said_so = bool(record.finish_reason or made.says_end) and len(tokens) <= limit
+        return Transcript(islice(chain(steps, ending), limit + said_so), self._inputs(where, record, encoded), text)

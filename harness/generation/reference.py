@@ -15,6 +15,8 @@ class Reference:
         self.checkpoint = checkpoint
         self.rules = checkpoint.rules(added)
         self.rules.check(checkpoint.vocabulary, "the reference")
+        self.missing: list[str] = []
+        """The weights that the checkpoint lacks."""
         self._loaded: dict[tuple[str, str | None, str], Any] = {}
 
     @cached_property
@@ -27,6 +29,7 @@ class Reference:
         key = (dtype, attention, device)
         if key not in self._loaded:
             model, missing = self.checkpoint.model(dtype, attention)
+            self.missing = [name for name in missing if "pooler" not in name]
             if self._loaded:  # two draws of a missing weight would pass for rounding noise
                 first = next(iter(self._loaded.values())).state_dict()
                 model.load_state_dict({name: first[name] for name in missing}, strict=False)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..running.outcome import Failure
+from ..verdicts import Verdict
 from ..worker.wire import Array
 from .rules import Encoded
 from .steps import Decoder
@@ -16,6 +18,13 @@ from .steps import Decoder
 
 def to_array(tensor: Any) -> Array:
     return np.asarray(tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32)))
+
+
+def _run(module: Any, given: dict[str, Any]) -> Any:
+    try:
+        return module(**given)
+    except (RuntimeError, ValueError, IndexError, TypeError) as error:
+        raise Failure(Verdict.ERROR, f"{type(module).__name__} fails in {module.dtype}: {error}") from error
 
 
 class TorchDecoder(Decoder):
@@ -41,7 +50,7 @@ class TorchDecoder(Decoder):
         if encoded is not self._encoded:
             given = {name: torch.tensor(array, device=self.device) for name, array in encoded.source.items()}
             given = {name: x.to(self.model.dtype) if x.is_floating_point() else x for name, x in given.items()}
-            self._encoded, self._context = encoded, {"encoder_outputs": self.model.get_encoder()(**given)}
+            self._encoded, self._context = encoded, {"encoder_outputs": _run(self.model.get_encoder(), given)}
         return to_array(self._context["encoder_outputs"][0])
 
     def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
@@ -50,6 +59,6 @@ class TorchDecoder(Decoder):
         given = {"decoder_input_ids" if self._context else "input_ids": fed, **self._context}
         given |= {"logits_to_keep": rows} if self._trims else {}
         given |= {} if self._cache is None else {self._cache_name: self._cache}
-        result = self.model(**given, use_cache=True)
+        result = _run(self.model, {**given, "use_cache": True})
         self._cache = result.get("cache", result.get("past_key_values"))
         return to_array(result.logits[0, -rows:])

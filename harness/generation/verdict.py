@@ -18,6 +18,8 @@ from .rules import END, NOT_APPLIED, START, Encoded
 from .suspects import difference
 from .walk import Walk, Walker
 
+_ONLY_OVERFLOWS = 1e4
+
 
 @dataclass(frozen=True)
 class _Excess:
@@ -52,11 +54,13 @@ class Examiner:
         self.walker, self.walks, self.encode = walker, walks, encode
         self.candidate, self.reference = walker.candidate, walker.reference
         step_factor, self.mean_factor = budget.factors(self.candidate.dtype)
-        self.excesses = [_excess(walk, step_factor) for walk in walks]
+        # Rounding can send a token to another expert, and then that step is far off in any honest run.
+        self.jumps = self.reference.checkpoint.routes and self.candidate.dtype in dtypes.HALVES
+        self.excesses = [_excess(walk, _ONLY_OVERFLOWS if self.jumps else step_factor) for walk in walks]
         measures = [measure for walk in walks for measure in walk.measures]
         self.scored = [measure for measure in measures if measure.error]
-        self.noise = budget.typical([measure.honest for measure in self.scored or measures])
-        self.error = budget.typical([measure.error for measure in self.scored if measure.error])
+        self.noise = budget.typical([measure.honest for measure in self.scored or measures], self.jumps)
+        self.error = budget.typical([measure.error for measure in self.scored if measure.error], self.jumps)
         decoder = self.candidate.decoder
         self.locator = decoder and Locator(decoder, walker.exact, walker.honest, self.candidate.dtype)
 
@@ -68,7 +72,8 @@ class Examiner:
         cause = Cause.ROUNDING if walk.split else Cause.SAME
         cause = Cause.DECODING if walk.unexplained or walk.ends_differently else cause
         cause = Cause.MODEL if walk.inputs_differ or excess.used > 1 else cause
-        texts = (self.reference.text(tokens) for tokens in (walk.tokens[:shared], walk.reference_tokens, walk.tokens))
+        whole = walk.tokens + walk.unjudged
+        texts = (self.reference.text(tokens) for tokens in (walk.tokens[:shared], walk.reference_tokens, whole))
         common, ours, theirs = texts
         steps = len(walk.tokens)
         return PromptDetails(walk.where, cause, common, ours, theirs, steps, walk.differing, excess.used, walk.split)
@@ -94,7 +99,15 @@ class Examiner:
         if own and not any(walk.unexplained or walk.ends_differently for walk in self.walks):
             idle = [name for name in rules.differences(own) if name not in (*NOT_APPLIED, START)]
             notes += [f"{difference(name, rules, own)}, which changes nothing on these prompts" for name in idle]
-        if math.isnan(self.noise.rms):
+        if missing := self.reference.missing:
+            notes.insert(0, f"the reference lacks {len(missing)} weights, such as {missing[0]}, so they are random")
+        if skipped := sum(len(walk.unjudged) for walk in self.walks):
+            notes.insert(
+                0, f"{skipped} tokens are not judged: a special token before them may be missing from the text"
+            )
+        if self.jumps:
+            notes.append("rounding can choose other experts, so only the median step is judged; float32 shows more")
+        if math.isnan(self.noise.rms) and any(walk.tokens for walk in self.walks):
             notes.append(f"the reference itself overflows in {self.candidate.dtype}, so there is no noise budget")
         return notes
 
@@ -137,7 +150,8 @@ class Examiner:
 
     def _modules(self, found: Generation) -> bool:
         """Half-precision logits can hide a fault that is plain where it starts."""
-        if not (self.locator and self.candidate.is_another_checkpoint and self.candidate.dtype in dtypes.HALVES):
+        is_coarse = self.candidate.dtype in dtypes.HALVES and not self.jumps
+        if not (self.locator and self.candidate.is_another_checkpoint and is_coarse):
             return False
         encoded = self.encode(0)
         if not (at := self.locator.first_module(encoded, self.walks[0].tokens[:-1])):
@@ -187,5 +201,7 @@ class Examiner:
                 found.cause, found.shown, found.remedy = Cause.ROUNDING, index, _remedy(walk.split, found.dtype)
                 found.reason = f"the texts part at near ties, which rounding in {found.dtype} can tip"
                 return True
-        found.reason = "both sides choose the same tokens"
+        found.reason = (
+            "both sides choose the same tokens" if any(walk.tokens for walk in self.walks) else "no token to compare"
+        )
         return True

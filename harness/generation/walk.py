@@ -30,6 +30,8 @@ class Walk:
 
     where: str
     tokens: list[int] = field(default_factory=list)
+    unjudged: list[int] = field(default_factory=list)
+    """Those that follow them in a recorded text."""
     measures: list[Measure] = field(default_factory=list)
     split: Split | None = None
     """The first step at which the sides choose differently."""
@@ -57,6 +59,11 @@ def _input_difference(name: str, ours: Array, theirs: Array) -> str:
     )
 
 
+def _finite(score: float) -> float:
+    """JSON has nothing else."""
+    return float(np.nan_to_num(float(score), nan=-1e30, posinf=1e30, neginf=-1e30))
+
+
 class Walker:
     def __init__(self, reference: Reference, candidate: Candidate, limit: int) -> None:
         self.reference, self.candidate, self.limit = reference, candidate, limit
@@ -69,7 +76,7 @@ class Walker:
         """Each step with the reference's logits, its measure, and the noise to expect in a margin."""
         self.exact.begin(encoded), self.honest.begin(encoded)
         unfed = list(encoded.start)
-        while block := list(islice(steps, _BLOCK)):
+        while block := list(islice(steps, 1 if self.reference.checkpoint.depends_on_length else _BLOCK)):
             tokens = [step.token for step in block]
             exact, honest = (side.advance(unfed + tokens[:-1], len(block)) for side in (self.exact, self.honest))
             unfed = tokens[-1:]
@@ -84,12 +91,11 @@ class Walker:
 
     def _top(self, scores: Array, chosen: int) -> list[Token]:
         best = dict.fromkeys([*np.argsort(-scores, kind="stable")[:_SHOWN].tolist(), chosen])
-        finite = np.nan_to_num(scores.astype(np.float64), nan=-1e30, posinf=1e30, neginf=-1e30)
-        return [Token(token, self.reference.text([token]), float(finite[token])) for token in best]
+        return [Token(token, self.reference.text([token]), _finite(scores[token])) for token in best]
 
     def _split(self, choice: Choice, logits: Array, scores: Array, noise: float) -> Split:
         step, wanted = choice.step, int(scores.argmax())
-        theirs = [Token(token, self.reference.text([token]), value) for token, value in step.logprobs.items()]
+        theirs = [Token(token, self.reference.text([token]), _finite(value)) for token, value in step.logprobs.items()]
         theirs = sorted(theirs, key=lambda one: -one.score)[:_SHOWN]
         margin = float(scores[wanted]) - float(scores[step.token])
         return Split(
@@ -111,7 +117,8 @@ class Walker:
         scorer, eps = rules.scorer(encoded, self.limit), dtypes.limits(self.candidate.dtype).eps
         for suspect in self.suspects:
             suspect.begin(encoded, self.limit)
-        for number, (step, logits, measure, noise) in enumerate(self._rows(encoded, transcript.steps)):
+        rows = self._rows(encoded, transcript.steps)
+        for number, (step, logits, measure, noise) in enumerate(rows):
             scores = scorer(prefix, logits)
             if step.logits is None:
                 choice = Choice(step, number, prefix, logits, scores, budget.MARGINS * noise)
@@ -121,15 +128,18 @@ class Walker:
                 )
                 choice = Choice(step, number, prefix, step.logits, scorer(prefix, step.logits), slack)
             wanted = int(scores.argmax())
-            if wanted != step.token and not (step.implied and wanted in rules.end_tokens):
-                fits = choice.fits(choice.scores)
-                if not fits and self._spelt_otherwise(transcript, [*walk.tokens, wanted]):
-                    break
-                walk.differing += 1
-                if walk.split is None or not (fits or walk.unexplained):
+            differs = wanted != step.token and not (step.implied and wanted in rules.end_tokens)
+            ambiguous = differs and walk.split and self._spelt_otherwise(transcript, [*walk.tokens, wanted])
+            if ambiguous and wanted in self.reference.checkpoint.tokenizer.all_special_ids:
+                walk.unjudged = [step.token, *(later.token for later, *_ in rows)]
+                break  # a text hides such a token, so the engine's prefix is not known from here
+            if not ambiguous:
+                self.suspects = [suspect for suspect in self.suspects if suspect.survives(choice)]
+                fits = not differs or choice.fits(choice.scores)
+                walk.differing += differs
+                if differs and (walk.split is None or not (fits or walk.unexplained)):
                     split = self._split(choice, logits, scores, noise)
                     walk.split, walk.unexplained = walk.split or split, walk.unexplained or (None if fits else split)
-            self.suspects = [suspect for suspect in self.suspects if suspect.survives(choice)]
             walk.tokens.append(step.token)
             walk.measures.append(measure)
             prefix.append(step.token)
@@ -138,7 +148,7 @@ class Walker:
         return walk
 
     def _spelt_otherwise(self, transcript: Transcript, tokens: Sequence[int]) -> bool:
-        """Whether the reference's choice also spells the recorded text. The engine's tokens are unknown from there."""
+        """Whether the reference's choice also spells the recorded text, so that the engine may have made it."""
         if transcript.text is None or tokens[-1] in self.reference.rules.end_tokens:
             return False
         return transcript.text.startswith(self.reference.text(tokens, special=False))

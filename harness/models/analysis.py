@@ -100,7 +100,7 @@ class Examiner:
         if judgement.over_budget and not found.findings:
             self._reduce(Verdict.MISMATCH, "", trace, replay.choices)
         changes = self._against_the_original(outcome, trace) if self.reference else Changes()
-        if any(node.op_type in (*noise.QUANTIZERS, "DequantizeLinear") for node in graph.nodes):
+        if quantization.is_quantized(graph):
             self._quantization(trace, changes)
         self._placement(outcome)
         found.findings.sort(key=lambda one: (_FIRST.index(one.culprit.kind), -one.culprit.used))
@@ -183,14 +183,26 @@ class Examiner:
             reason = first_without_reference(reference, inputs) or first_without_reference(graph, self.inputs)
             found.complete = False
             found.facts.append(("note", f"the graphs are compared only up to {reason}"))
-        comparison = GraphComparison(graph, reference, theirs, self.inputs, self.blank)
+        comparison = GraphComparison(graph, reference, theirs, trace, self.blank)
         changes = comparison.changes()
         found.findings += changes.findings
         originals = {name: comparison.original(name) for name in graph.outputs}
         error = noise.largest_relative(dict(zip(graph.outputs, outcome.outputs)), originals)
+        if found.unjudged and all(map(is_array, originals.values())):
+            self._outputs_by_the_original(outcome, [comparison.pairs[name] for name in graph.outputs])
         line = f"the outputs differ from those of {reference.name} in float64 by {error:.2g}, relative"
         found.facts.insert(0, ("original", line))
         return changes
+
+    def _outputs_by_the_original(self, outcome: Outcome, names: Sequence[str]) -> None:
+        """Where the graph itself has no reference, the original's budget serves if both round alike."""
+        reference, (inputs, theirs) = self.reference, self._original
+        assert reference
+        if working_dtype(reference) == self.blank.dtype and not quantization.is_quantized(self.graph):
+            standards = noise.budgets(reference, inputs, {name: wide(theirs[name]) for name in names}, {})
+            result = judged(outcome, [standards[name] for name in names], replace(self.blank, id="the outputs"))
+            if result.verdict.wrong:
+                self.found.outputs.append(replace(result, message=f"against {reference.name}: {result.message}"))
 
     def _quantization(self, trace: Mapping[str, Any], changes: Changes) -> None:
         found = self.found

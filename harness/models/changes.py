@@ -15,49 +15,18 @@ from ..judging.elements import distance
 from ..judging.result import Culprit, Result
 from ..verdicts import Symptom, Verdict
 from ..worker.wire import Array
-from . import noise
+from . import noise, pairing
 from .findings import Finding
 from .graph import Graph, attributes, label, reads, subgraphs
 from .interpreter import MISSING, Hooks, Interpreter
-from .operators import is_array, is_float, wide
+from .operators import PRODUCTS, NoReference, is_array, is_float, wide
+from .pairing import before_casts, is_float_cast
 
 _FLOOR = 3e-7
 """Of a tensor's size: two roundings of an attribute, which is float32 in every graph."""
 # The float16 converters keep a constant's magnitude between these two, or between float16's own limits.
 _CLAMPED_BELOW, _CLAMPED_ABOVE = 1.2e-7, 1e4
 _BLOCK = 1 << 22
-
-
-def _is_float_cast(graph: Graph, node: onnx.NodeProto) -> bool:
-    return node.op_type == "Cast" and all(
-        graph.types.get(name) in dtypes.ALL_FLOATS for name in (node.input[0], node.output[0])
-    )
-
-
-def _source(graph: Graph, name: str) -> str:
-    while name in graph.producers and _is_float_cast(graph, graph.producers[name]):
-        name = graph.producers[name].input[0]
-    return name
-
-
-def pair_names(candidate: Graph, reference: Graph) -> dict[str, str]:
-    """From the candidate's tensors to the original's: by place if both have the same list of ops, else by name."""
-    pairs = {name: name for name in candidate.producers if name in reference.producers}
-    pairs |= {name: name for name in candidate.constants if name in reference.constants}
-    ours, theirs = (
-        [node for node in graph.nodes if not _is_float_cast(graph, node)] for graph in (candidate, reference)
-    )
-    if len(pairs) < len(ours) / 2 and [(n.op_type, len(n.input)) for n in ours] == [
-        (n.op_type, len(n.input)) for n in theirs
-    ]:
-        pairs = {name: other for a, b in zip(ours, theirs) for name, other in zip(a.output, b.output) if name}
-    for node in ours:  # a constant that was renamed is still the one in its node's place
-        twin = reference.producers.get(pairs.get(node.output[0], ""))
-        for name, other in zip(node.input, twin.input) if twin and twin.op_type == node.op_type else ():
-            if _source(candidate, name) in candidate.constants and _source(reference, other) in reference.constants:
-                pairs.setdefault(_source(candidate, name), _source(reference, other))
-    same_names = set(candidate.outputs) == set(reference.outputs)
-    return pairs | {name: name if same_names else other for name, other in zip(candidate.outputs, reference.outputs)}
 
 
 def unexplained(ours: Array, theirs: Array) -> Array:
@@ -91,6 +60,20 @@ def _describe_constant(name: str, ours: Array, theirs: Array, where: Array) -> s
     )
 
 
+def _changed_attributes(node: onnx.NodeProto, twin: onnx.NodeProto) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, onnx.GraphProto):
+            return "a graph"
+        return f"{value:.6g}" if isinstance(value, float) else "not set" if value is None else str(value)[:60]
+
+    ours, theirs = attributes(node), attributes(twin)
+    return "; ".join(
+        f"its attribute {key} is {shown(ours.get(key))}, and the reference has {shown(theirs.get(key))}"
+        for key in {**ours, **theirs}
+        if ours.get(key) != theirs.get(key)
+    )
+
+
 class _Restored(Hooks):
     """The candidate with its honest roundings undone: the original's constants, and none of the added casts.
 
@@ -119,7 +102,7 @@ class _Restored(Hooks):
         return operands
 
     def known(self, node: onnx.NodeProto, operands: list[Any]) -> list[Any] | None:
-        if _is_float_cast(self.comparison.candidate, node) and not self.comparison.has_the_same_cast(node):
+        if is_float_cast(self.comparison.candidate, node) and not self.comparison.has_the_same_cast(node):
             return operands[:1]
         return None if node.op_type in noise.QUANTIZERS else self.comparison.as_in_the_original(node, operands)
 
@@ -144,10 +127,12 @@ class Changes:
 
 class GraphComparison:
     def __init__(
-        self, candidate: Graph, reference: Graph, trace: Mapping[str, Any], inputs: Mapping[str, Any], blank: Result
+        self, candidate: Graph, reference: Graph, trace: Mapping[str, Any], own: Mapping[str, Any], blank: Result
     ) -> None:
-        self.candidate, self.reference, self.trace, self.inputs, self.blank = candidate, reference, trace, inputs, blank
-        self.pairs = pair_names(candidate, reference)
+        """`trace` has the original's tensors, and `own` the candidate's."""
+        self.candidate, self.reference, self.trace, self.blank = candidate, reference, trace, blank
+        self.inputs = {value.name: own[value.name] for value in candidate.inputs}
+        self.pairs = pairing.pairs(candidate, reference, (own, trace))
         self.honest: set[str] = set()
         self.changed: dict[str, str] = {}
         for name in candidate.constants.keys() & self.pairs.keys():
@@ -180,7 +165,7 @@ class GraphComparison:
         casts = [
             user.output[0]
             for user in self.candidate.consumers.get(node.output[0], [])
-            if _is_float_cast(self.candidate, user)
+            if is_float_cast(self.candidate, user)
         ]
         name = next((name for name in (*node.output, *casts) if name in self.pairs), "")
         return self.reference.producers.get(self.pairs.get(name, ""))
@@ -194,7 +179,7 @@ class GraphComparison:
         if forms[0] != forms[1] or any(subgraphs(node)):
             return None
         for name, other, operand in zip(node.input, twin.input, operands):
-            source = _source(self.candidate, name)
+            source = before_casts(self.candidate, name)
             if not (self.pairs[source] == other if source in self.honest else operand is self.trace.get(other)):
                 return None
         return [self.trace.get(name) for name in twin.output]
@@ -206,11 +191,11 @@ class GraphComparison:
     def _changed_constants(self, node: onnx.NodeProto) -> list[str]:
         """Only where the node is otherwise its twin: folding a neighbour into a weight changes it rightly."""
         twin = self._twin(node)
-        if twin is None or twin.op_type != node.op_type or _is_float_cast(self.candidate, node):
+        if twin is None or twin.op_type != node.op_type or is_float_cast(self.candidate, node):
             return []
-        sources = [_source(self.candidate, name) for name in node.input]
+        sources = [before_casts(self.candidate, name) for name in node.input]
         if [self.pairs.get(name, name) for name in sources if name in self.changed] != [
-            _source(self.reference, other) for name, other in zip(sources, twin.input) if name in self.changed
+            before_casts(self.reference, other) for name, other in zip(sources, twin.input) if name in self.changed
         ]:
             return []
         users = [self.candidate.consumers.get(node.output[0], []), self.reference.consumers.get(twin.output[0], [])]
@@ -232,7 +217,7 @@ class GraphComparison:
         return [node for node in self.candidate.nodes if id(node) in found]
 
     def _what_differs(self, region: list[onnx.NodeProto]) -> tuple[onnx.NodeProto, str]:
-        working = [node for node in region if not _is_float_cast(self.candidate, node)] or region
+        working = [node for node in region if not is_float_cast(self.candidate, node)] or region
         for node in working:
             if constants := self._changed_constants(node):
                 return node, "; ".join(constants)
@@ -242,25 +227,33 @@ class GraphComparison:
             return named, "its quantized form is off by more than its steps explain"
         if twin is None or twin.op_type != node.op_type or len(working) > 1:
             ops = ", ".join(one.op_type for one in working[-8:])
-            return node, f"it is computed by {ops}, where the reference has {twin.op_type if twin else 'other nodes'}"
+            said = f"it is computed by {ops}, and is not what the reference's {twin.op_type if twin else 'graph'} gives"
+            weights = [name for one in working for name in one.input if name in self.new_weights]
+            return node, said + (f"; check {', '.join(weights[:4])} too" if weights else "")
+        said = _changed_attributes(node, twin)
+        return node, said or f"it reads {list(node.input)}, and the reference reads {list(twin.input)}"
+
+    def _changed_setting(self, node: onnx.NodeProto) -> str:
+        """A number or a mode that differs, and that changes what the original's own node gives.
+
+        Other attributes, and those of a product, change rightly when a neighbour is folded in.
+        """
+        twin = self._twin(node)
+        if twin is None or (twin.op_type, twin.domain) != (node.op_type, node.domain) or node.op_type in PRODUCTS:
+            return ""
         ours, theirs = attributes(node), attributes(twin)
         differing = [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
-
-        def shown(values: Mapping[str, Any], key: str) -> str:
-            value = values.get(key, "not set")
-            return (
-                f"{value:.6g}"
-                if isinstance(value, float)
-                else "a graph"
-                if isinstance(value, onnx.GraphProto)
-                else str(value)[:60]
-            )
-
-        said = [
-            f"its attribute {key} is {shown(ours, key)}, and the reference has {shown(theirs, key)}"
-            for key in differing
-        ]
-        return node, "; ".join(said) or f"it reads {list(node.input)}, and the reference reads {list(twin.input)}"
+        if not any(isinstance(side.get(key), float | str) for key in differing for side in (ours, theirs)):
+            return ""
+        hybrid, before = onnx.NodeProto(), self.trace.get(twin.output[0])
+        hybrid.CopyFrom(twin)
+        hybrid.ClearField("attribute")
+        hybrid.attribute.extend(node.attribute)
+        try:
+            after = Interpreter(self.reference).exact(hybrid, dict(self.trace))[0].value
+        except NoReference:
+            return ""
+        return _changed_attributes(node, twin) if noise.relative(after, before) > _FLOOR else ""
 
     def _shares(self, forced: bool) -> tuple[dict[str, Any], dict[str, tuple[float, Array]]]:
         """The candidate's values, and for each that differs its share of its allowance, with that allowance."""
@@ -316,10 +309,12 @@ class GraphComparison:
                         self._finding(node, message, share), nodes=region, inputs=inputs, expected={name: expected}
                     ),
                 )
-        for node in self.candidate.nodes if self.changed else ():
-            if constants := self._changed_constants(node):
+        for node in self.candidate.nodes:
+            if self.changed and (constants := self._changed_constants(node)):
                 effect = "" if label(node) in found.errors else " (no effect on these inputs)"
                 blamed.setdefault(label(node), self._finding(node, "; ".join(constants) + effect, 1.0))
+            elif label(node) not in blamed and (setting := self._changed_setting(node)):
+                blamed[label(node)] = self._finding(node, setting, 1.0)
         found.findings = list(blamed.values())
         return found
 

@@ -137,7 +137,7 @@ def _by_onnx(
         except Exception as error:  # the evaluator's ops raise whatever numpy does
             problem = error
     raise NoReference(
-        f"no reference for {node.op_type}"
+        f"no reference for {node.domain} {node.op_type}".replace("  ", " ")
         if isinstance(problem, NotImplementedError)
         else f"ONNX's evaluator fails on it: {str(problem)[:120]}"
     )

@@ -17,6 +17,10 @@ from .operators import is_array, is_float
 MOST_MEASURED = 24
 
 
+def is_quantized(graph: Graph) -> bool:
+    return any(node.op_type in (*noise.QUANTIZERS, "DequantizeLinear", "MatMulNBits") for node in graph.nodes)
+
+
 def saturation(graph: Graph, trace: Mapping[str, Any]) -> dict[str, float]:
     """For each QuantizeLinear that clips anything, the share of its inputs that lie beyond its range."""
     shares: dict[str, float] = {}

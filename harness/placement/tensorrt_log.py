@@ -118,7 +118,7 @@ class _Reader:
 def parse(text: str) -> list[Engine]:
     """The engines of which the log says anything."""
     reader = _Reader()
-    for message in _messages(text):
+    for message in _messages(text.replace("\xa0", " ")):  # as a web page has it
         reader.read(message)
     for index in reader.nothing_on_dla:
         if not reader.engines[index].layers:

@@ -92,7 +92,7 @@ def lines_of(found: Generation, run: Run) -> list[str]:
             f"{steps} steps on {found.candidate} in {found.dtype}; {parted} of {len(found.prompts)} texts differ",
         ),
         *(("fallback", result.message) for result in run.checks if result.verdict is Verdict.FALLBACK),
-        *(("note", note) for note in found.notes[:4]),
+        *(("note", note) for note in found.notes[:5]),
     ]
     head = "NOT JUDGED" if run.incomplete and not found.cause.is_fault else found.cause.upper()
     return [
