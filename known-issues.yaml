@@ -607,7 +607,7 @@ issues:
   - name: tensorflow-softplus-bfloat16-threshold
     cause: softplus returns x itself from -log(eps) - 2 on, which in bfloat16 is as early as 2.85.
     checks:
-      - softplus/3x347.{inf,minus-inf,nan,normal,wide}/bfloat16/{tensorflow,xla}
+      - softplus/3x347.{inf,minus-inf,nan,normal,wide,zeros}/bfloat16/{tensorflow,xla}
       - softplus/every-value/bfloat16/{tensorflow,xla}
     verdict: mismatch
     symptoms: value

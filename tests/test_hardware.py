@@ -76,3 +76,15 @@ def test_check_runs_a_kernel_on_the_gpu():
         pytest.skip("torch has no GPU")
     assert opdiff.check("softmax", torch.softmax, "float16", device="cuda")
     assert not opdiff.check("softmax", lambda x, dim: torch.softmax(x.cpu(), dim), device="cuda")
+
+
+def test_large_cuda_tensors_are_judged_on_their_device():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("torch finds no CUDA device")
+    wanted = torch.randn(2048, 2048, device="cuda")
+    got = wanted.half()
+    opdiff.assert_close(got, wanted)
+    got[7, 9] += 1
+    with pytest.raises(AssertionError, match=r"1 of 4194304 .* at \[7, 9\]"):
+        opdiff.assert_close(got, wanted)

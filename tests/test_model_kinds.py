@@ -91,6 +91,14 @@ def test_a_fusion_that_survives_exposure_is_not_taken_for_a_kernel(faulty):
     assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Sigmoid", "Sqrt"])]
 
 
+def test_an_honest_fusion_that_survives_exposure_raises_no_alarm(cli, project):
+    save("""g (float[64, 384] x) => (float[64, 384] y) <int64[1] last = {-1}, float two = {2}, float eps = {1e-12}> {
+        s = Sigmoid(x) m = ReduceMean(s, last) c = Sub(s, m) q = Pow(c, two) v = ReduceMean(q, last)
+        e = Add(v, eps) r = Sqrt(e) y = Div(c, r) }""")
+    ran = cli("model", "model.onnx", "-b", "openvino")
+    assert ran.status == 0, ran.out
+
+
 def test_a_model_that_does_not_load_is_reduced_too(faulty):
     ran = faulty(chain("Relu", "Sigmoid", "Sin", "Cos", "Softmax"))
     assert ran.status == 1

@@ -154,6 +154,29 @@ def test_a_word_that_only_starts_like_the_references_is_a_difference(cli, projec
     assert judge(cli, project, ["aaaab"]).status == 1
 
 
+@pytest.mark.parametrize("text", ["é", "東京", "\n", " x", "x ."])
+def test_a_text_that_the_tokenizer_would_split_otherwise_passes(cli, project, text):
+    """The model writes it over and over, a byte at a time, and the tokenizer has one token for two of it."""
+
+    def cycle(model):
+        model.resize_token_embeddings(259, mean_resizing=False)
+        for block in model.transformer.h:
+            block.attn.c_proj.weight.zero_(), block.mlp.c_proj.weight.zero_()
+        model.transformer.wte.weight.zero_()
+        model.transformer.wte.weight[ids, range(len(ids))] = 1
+        model.transformer.wpe.weight.copy_(20 * torch.eye(32)[(torch.arange(96) - 1) % len(ids)])
+
+    tokenizer = tiny_models.tokenizer(clean_up_tokenization_spaces=True)
+    ids = tokenizer(text).input_ids
+    tokenizer.add_tokens([2 * text])
+    save("causal", "reference", cycle)
+    tokenizer.save_pretrained("reference")
+    project("prompts.txt", "Hi")
+    ran = judge(cli, project, [4 * text.replace(" .", ".")], "--max-new-tokens", 4 * len(ids))
+    assert (ran.status, ran.data["generation"]["prompts"][0]["steps"]) == (0, 4 * len(ids)), ran.out
+    assert judge(cli, project, [2 * text + "ü!"], "--max-new-tokens", 40).status == 1
+
+
 TEXTS = ["Grüße aus Köln ", "東京は\u2028晴れ", "{braces} and \\n", "  مرحبا"]
 
 

@@ -122,12 +122,13 @@ class Checkpoint:
         model, found = self._part("model", loader, dtype=getattr(torch, dtype), output_loading_info=True, **options)
         return model.eval(), sorted(found["missing_keys"])
 
-    def _positions(self, config: Any) -> int:
-        known = (getattr(config, name, None) for name in ("max_position_embeddings", "n_positions"))
+    @property
+    def positions(self) -> int:
+        known = (getattr(self._decoder_config, name, None) for name in ("max_position_embeddings", "n_positions"))
         return int(next(filter(None, known), self.tokenizer.model_max_length))
 
     def _ids(self, prompt: Prompt, special: bool = True) -> list[int]:
-        if len(prompt.text) > _MOST_CHARACTERS_A_TOKEN * (positions := self._positions(self._decoder_config)):
+        if len(prompt.text) > _MOST_CHARACTERS_A_TOKEN * (positions := self.positions):
             raise UsageError(f"{prompt.where} is too long: {len(prompt.text)} characters, for {positions} positions")
         if prompt.messages is None:
             return list(self.tokenizer(prompt.text, add_special_tokens=special, verbose=False)["input_ids"])
@@ -162,7 +163,7 @@ class Checkpoint:
         else:
             task = self._ids(prompt, special=False) if prompt.image and prompt.text else []  # as Donut takes one
             encoded = Encoded(task or [rules.settings[START]], source)
-        positions = self._positions(self._decoder_config)
+        positions = self.positions
         if len(ids) > positions:
             raise UsageError(f"{prompt.where} is too long: {len(ids)} tokens, and {self.name} takes {positions}")
         if len(encoded.start) + limit - 1 > positions:

@@ -19,10 +19,11 @@ from .prompts import Prompt
 from .records import Record
 from .reference import Reference
 from .rules import Encoded, Rules
+from .spelling import Speller
 from .steps import Candidate, Step, Transcript
 
 _MISCOUNT = 2
-"""By how many tokens a text's own tokenization may be shorter than the engine's."""
+"""By how many tokens the guess at a text's may fall short."""
 _PADDED_VOCABULARY = 256
 _LIMITS = {
     "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
@@ -65,15 +66,14 @@ class Recording(Candidate):
             both = record.text is not None and record.token_ids is not None
             notes[record.kind] = _LIMITS[record.kind] + "; the text beside the ids is not judged" * both
         self.notes = list(notes.values())
+        self._limit_is_a_guess = False
         self._unread = records.read(path)
 
     def longest(self) -> int:
         """Stands in for the engine's limit where the user gives none."""
         self.notes = [*self.notes, "without --max-new-tokens, the longest entry counts as the engine's limit"]
+        self._limit_is_a_guess = True
         return self._longest
-
-    def _tokenized(self, text: str) -> list[int]:
-        return list(self.reference.checkpoint.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _generated(self, where: str, record: Record, prompt: Prompt, encoded: Encoded) -> _Generated:
         reference, checkpoint = self.reference, self.reference.checkpoint
@@ -84,7 +84,7 @@ class Recording(Candidate):
             starts += [reference.text(encoded.start, special) for special in (True, False)]
             specials = {tokenizer.pad_token, tokenizer.bos_token, tokenizer.eos_token} - {None, ""}
             text, ending = records.bare(record.text or "", starts, specials)
-            tokens = self._tokenized(text)
+            tokens = reference.tokens(text)
             return _Generated(tokens, len(tokens), text, bool(tokenizer.eos_token) and tokenizer.eos_token in ending)
         tokens = record.token_ids
         for token in {*tokens, *(token for top in record.top_logprobs or () for token in top)}:
@@ -101,21 +101,6 @@ class Recording(Candidate):
         if len(tensors) != 1:
             raise UsageError(f"{where}: {name} holds {len(tensors)} tensors, and one is needed")
         return next(iter(tensors.values()))
-
-    def _guessed(self, text: str, encoded: Encoded, limit: int) -> tuple[list[int], str]:
-        """The reference's own tokens as far as they spell the text, and the tokenizer's from there."""
-        reference = self.reference
-        ours = [step.token for step in reference.own.decode(encoded, reference.rules, limit)]
-        whole = reference.text(ours, special=False)
-        if text.strip() == whole.strip():
-            return ours, whole
-        text = text if text[:1].isspace() or not text else whole[: len(whole) - len(whole.lstrip())] + text
-        theirs = self._tokenized(text)
-        borders = {reference.text(theirs[:count], special=False): count for count in reversed(range(len(theirs) + 1))}
-        for count in reversed(range(len(ours) + (ours[-1] not in reference.rules.end_tokens))):
-            if (spelt := reference.text(ours[:count], special=False)) in borders:
-                return ours[:count] + theirs[borders[spelt] :], text
-        return theirs, text
 
     def _logits(self, where: str, given: str | list[list[float]]) -> Array:
         tensor = self._tensor(where, given) if isinstance(given, str) else given
@@ -153,14 +138,16 @@ class Recording(Candidate):
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         (where, record), ends = next(self._unread), self.reference.rules.end_tokens
         made = self._generated(where, record, self.asked[index], encoded)
-        tokens, text = (made.tokens, None) if made.text is None else self._guessed(made.text, encoded, limit)
+        tokens, most = made.tokens, limit
+        if made.text is not None:
+            if self._limit_is_a_guess:  # and a text may have taken more tokens than the tokenizer needs for it
+                most = max(min(3 * limit, self.reference.checkpoint.positions - len(encoded.start)), limit)
+            tokens = Speller(self.reference, made.text, encoded, limit).tokens(most)
         if record.finish_reason:
             stopped = record.finish_reason.lower() not in ("length", "max_tokens", "max_length")
         else:
-            stopped = made.says_end or not tokens or len(made.tokens) + _MISCOUNT * (text is not None) < limit
-        unsaid = stopped and ends and not {*tokens[-1:]} & {*ends}
-        steps = self._steps(where, record, tokens, made.with_padding)
+            stopped = made.says_end or not tokens or len(tokens) + _MISCOUNT * (made.text is not None) < limit
+        steps = islice(self._steps(where, record, tokens, made.with_padding), most)
+        unsaid = stopped and ends and not {*tokens[-1:]} & {*ends} and len(tokens) <= most
         ending = [Step(ends[0], implied=True)] if unsaid else []
-        # Without a limit of the user's, the longest entry's own stop is judged too.
-        said_so = bool(record.finish_reason or made.says_end) and len(tokens) <= limit
-        return Transcript(islice(chain(steps, ending), limit + said_so), self._inputs(where, record, encoded), text)
+        return Transcript(chain(steps, ending), self._inputs(where, record, encoded))

@@ -41,6 +41,9 @@ class Reference:
         own = self.own
         return (self.copy("float64"), own) if dtype == "float32" else (own, self.copy(dtype))
 
+    def tokens(self, text: str) -> list[int]:
+        return list(self.checkpoint.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
     def text(self, tokens: Sequence[int], special: bool = True) -> str:
         tokenizer = self.checkpoint.tokenizer
         known = [token for token in tokens if token < len(tokenizer)]

@@ -56,8 +56,6 @@ class Transcript:
     steps: Iterator[Step]
     inputs: Mapping[str, Array] = field(default_factory=dict)
     """Its own token ids or pixel values, where they are known."""
-    text: str | None = None
-    """If that is all that is known, and the tokens are a guess."""
 
 
 class Candidate:

@@ -72,8 +72,7 @@ class Examiner:
         cause = Cause.ROUNDING if walk.split else Cause.SAME
         cause = Cause.DECODING if walk.unexplained or walk.ends_differently else cause
         cause = Cause.MODEL if walk.inputs_differ or excess.used > 1 else cause
-        whole = walk.tokens + walk.unjudged
-        texts = (self.reference.text(tokens) for tokens in (walk.tokens[:shared], walk.reference_tokens, whole))
+        texts = (self.reference.text(tokens) for tokens in (walk.tokens[:shared], walk.reference_tokens, walk.tokens))
         common, ours, theirs = texts
         steps = len(walk.tokens)
         return PromptDetails(walk.where, cause, common, ours, theirs, steps, walk.differing, excess.used, walk.split)
@@ -101,10 +100,6 @@ class Examiner:
             notes += [f"{difference(name, rules, own)}, which changes nothing on these prompts" for name in idle]
         if missing := self.reference.missing:
             notes.insert(0, f"the reference lacks {len(missing)} weights, such as {missing[0]}, so they are random")
-        if skipped := sum(len(walk.unjudged) for walk in self.walks):
-            notes.insert(
-                0, f"{skipped} tokens are not judged: a special token before them may be missing from the text"
-            )
         if self.jumps:
             notes.append("rounding can choose other experts, so only the median step is judged; float32 shows more")
         if math.isnan(self.noise.rms) and any(walk.tokens for walk in self.walks):

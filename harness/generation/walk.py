@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -30,8 +30,6 @@ class Walk:
 
     where: str
     tokens: list[int] = field(default_factory=list)
-    unjudged: list[int] = field(default_factory=list)
-    """Those that follow them in a recorded text."""
     measures: list[Measure] = field(default_factory=list)
     split: Split | None = None
     """The first step at which the sides choose differently."""
@@ -117,8 +115,7 @@ class Walker:
         scorer, eps = rules.scorer(encoded, self.limit), dtypes.limits(self.candidate.dtype).eps
         for suspect in self.suspects:
             suspect.begin(encoded, self.limit)
-        rows = self._rows(encoded, transcript.steps)
-        for number, (step, logits, measure, noise) in enumerate(rows):
+        for number, (step, logits, measure, noise) in enumerate(self._rows(encoded, transcript.steps)):
             scores = scorer(prefix, logits)
             if step.logits is None:
                 choice = Choice(step, number, prefix, logits, scores, budget.MARGINS * noise)
@@ -129,29 +126,18 @@ class Walker:
                 choice = Choice(step, number, prefix, step.logits, scorer(prefix, step.logits), slack)
             wanted = int(scores.argmax())
             differs = wanted != step.token and not (step.implied and wanted in rules.end_tokens)
-            ambiguous = differs and walk.split and self._spelt_otherwise(transcript, [*walk.tokens, wanted])
-            if ambiguous and wanted in self.reference.checkpoint.tokenizer.all_special_ids:
-                walk.unjudged = [step.token, *(later.token for later, *_ in rows)]
-                break  # a text hides such a token, so the engine's prefix is not known from here
-            if not ambiguous:
-                self.suspects = [suspect for suspect in self.suspects if suspect.survives(choice)]
-                fits = not differs or choice.fits(choice.scores)
-                walk.differing += differs
-                if differs and (walk.split is None or not (fits or walk.unexplained)):
-                    split = self._split(choice, logits, scores, noise)
-                    walk.split, walk.unexplained = walk.split or split, walk.unexplained or (None if fits else split)
+            self.suspects = [suspect for suspect in self.suspects if suspect.survives(choice)]
+            fits = not differs or choice.fits(choice.scores)
+            walk.differing += differs
+            if differs and (walk.split is None or not (fits or walk.unexplained)):
+                split = self._split(choice, logits, scores, noise)
+                walk.split, walk.unexplained = walk.split or split, walk.unexplained or (None if fits else split)
             walk.tokens.append(step.token)
             walk.measures.append(measure)
             prefix.append(step.token)
             advance(where)
         self._finish(walk, encoded)
         return walk
-
-    def _spelt_otherwise(self, transcript: Transcript, tokens: Sequence[int]) -> bool:
-        """Whether the reference's choice also spells the recorded text, so that the engine may have made it."""
-        if transcript.text is None or tokens[-1] in self.reference.rules.end_tokens:
-            return False
-        return transcript.text.startswith(self.reference.text(tokens, special=False))
 
     def _finish(self, walk: Walk, encoded: Encoded) -> None:
         """Lets the reference go its own way from where the two part."""

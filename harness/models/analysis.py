@@ -90,8 +90,7 @@ class Examiner:
         found.outputs, found.unjudged = judgement.results, replay.unjudged
         found.complete &= judgement.complete
         found.facts[:0] = judgement.facts
-        found.findings += replay.findings
-        self._tell_fusion_from_kernel(trace, replay.choices)
+        self._tell_fusions_from_kernels(trace, replay)
         if self.blank.dtype in dtypes.HALVES:
             report = half.examine(graph, self.executor, self.inputs, trace, replay.choices, standards, self.blank)
             found.findings += report.findings
@@ -124,20 +123,25 @@ class Examiner:
             return outcome, None
         return outcome, {**dict(zip(names, opened.outputs)), **self.inputs}
 
-    def _tell_fusion_from_kernel(self, trace: Mapping[str, Any], choices: Mapping[str, Any]) -> None:
-        """Some runtimes fuse nodes whose outputs are exposed. Then the worst node is right as a model of its own."""
-        findings = self.found.findings
-        if not findings or len(self.graph.nodes) == 1:
-            return
-        worst = max(findings, key=lambda one: one.culprit.used)
-        if not all(is_array(x) and editing.can_expose(self.graph, name) for name, x in worst.inputs.items()):
-            return
-        inputs = {name: dtypes.cast(x, self.graph.types[name]) for name, x in worst.inputs.items()}
-        alone = self.executor.run(editing.excerpt(self.graph, worst.nodes, inputs, worst.expected), inputs)
-        if judged(alone, list(worst.expected.values()), self.blank).verdict is Verdict.PASS:
-            up_to_it = self.graph.nodes[: [*map(id, self.graph.nodes)].index(id(worst.nodes[0])) + 1]
-            if self._reduce(Verdict.MISMATCH, "", trace, choices, up_to_it):
-                findings[:] = [one for one in findings if one is not worst]
+    def _tell_fusions_from_kernels(self, trace: Mapping[str, Any], replay: Replay) -> None:
+        """Some runtimes fuse nodes whose outputs are exposed, so that a node never read the inputs that were shown.
+
+        Such a node is right as a model of its own. It is a finding only if it fails together with those before it.
+        """
+        reducer = Reducer(self.graph, self.executor, trace, replay.choices, self.blank)
+        suspects = replay.findings
+        confirmed = {suspect.culprit.op for suspect in suspects if len(self.graph.nodes) == 1}
+        for suspect in suspects:
+            if suspect.culprit.op in confirmed or not reducer.is_right_alone(suspect):
+                confirmed.add(suspect.culprit.op)
+                self.found.findings.append(suspect)
+                continue
+            near = editing.leading_up_to(self.graph, suspect.nodes[0])
+            together = reducer.attempt(near, only_runs=False)
+            if together is not None and together.result.verdict is Verdict.PASS:
+                replay.errors[suspect.culprit.node] = replay.errors[suspect.culprit.node][0], together.result.used
+            elif not self._reduce(Verdict.MISMATCH, "", trace, replay.choices, near):
+                self.found.findings.append(suspect)
 
     def _failed(self, outcome: Outcome, trace: Mapping[str, Any]) -> None:
         assert outcome.failure

@@ -12,6 +12,7 @@ from ..planning.onnx_graph import element_type
 from ..worker.wire import Array
 from .graph import Graph, reads
 
+_NEAR = 16
 _SENDABLE = (*dtypes.NAMES, "uint16", "uint32", "uint64")
 
 
@@ -43,6 +44,16 @@ def ends(graph: Graph, nodes: Sequence[onnx.NodeProto]) -> tuple[list[str], list
         n for n in made if n in graph.outputs or any(id(user) not in inside for user in graph.consumers.get(n, []))
     ]
     return list(taken), given or list(made)[-1:]
+
+
+def leading_up_to(graph: Graph, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The node and its nearest ancestors, as many as any fusion takes, in the graph's order."""
+    near = [node]
+    for one in near:
+        before = [graph.producers[name] for name in reads(one) if name in graph.producers]
+        near += [other for other in before if len(near) < _NEAR and all(other is not known for known in near)]
+    ids = set(map(id, near))
+    return [one for one in graph.nodes if id(one) in ids]
 
 
 def excerpt(

@@ -93,6 +93,14 @@ class Reducer:
         )
         return Finding(culprit, result, nodes, inputs, standards)
 
+    def is_right_alone(self, finding: Finding) -> bool:
+        """Whether a node that is wrong in the graph is right as a model of its own, on the same inputs."""
+        if not all(is_array(x) and editing.can_expose(self.graph, name) for name, x in finding.inputs.items()):
+            return False
+        inputs = {name: dtypes.cast(x, self.graph.types[name]) for name, x in finding.inputs.items()}
+        alone = self.executor.run(editing.excerpt(self.graph, finding.nodes, inputs, finding.expected), inputs)
+        return judged(alone, list(finding.expected.values()), self.blank).verdict is Verdict.PASS
+
     def reduce(self, among: Sequence[onnx.NodeProto], verdict: Verdict, message: str) -> Finding | None:
         def same(finding: Finding | None) -> bool:
             if finding is None or finding.result.verdict is not verdict:
