@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from pathlib import Path
 
@@ -84,15 +83,13 @@ def cold() -> None:
 
 
 def growth() -> None:
-    header("Growth", "Seconds", "Beyond start-up, ms a check", "Of that, in the backend", "Parent's peak MB")
+    header("Growth", "Seconds", "Beyond start-up, ms a check", "Parent's peak MB")
     start = medians({"": lambda: command(sweep_of(CLASSES))}, 3)[""]
     for checks, rows in ((2000, 3), (20000, 3), (100, 1000), (100, 10000)):
         taken = medians({"": lambda checks=checks, rows=rows: command(sweep_of(checks, rows))}, 3)[""]
         peak = command(sweep_of(checks, rows), watch=True).parent_mb
-        command([*sweep_of(checks, rows), "--json", "run.json"])
-        backend = sum(check["seconds"] for check in json.loads(Path("run.json").read_text())["checks"])
         each = 1000 * (taken - start) / checks
-        row(f"{checks:,} checks of {rows:,} rows", taken, each, 1000 * backend / checks, round(peak))
+        row(f"{checks:,} checks of {rows:,} rows", taken, each, round(peak))
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import snapshot_download, utils
 from measure import OPDIFF, command, header, row
 
 GPT, T5 = "distilbert/distilgpt2", "google-t5/t5-small"
@@ -31,6 +31,7 @@ def opdiff(name: str, dtype: str, tokens: int) -> list[object]:
 
 
 def main() -> None:
+    utils.disable_progress_bars()
     header("One run each", "Generating on both sides, s", "`opdiff generate`, s", "Ratio")
     for name, dtype in ((GPT, "float32"), (GPT, "bfloat16"), (T5, "bfloat16")):
         snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")

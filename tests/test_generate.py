@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import weakref
 from pathlib import Path
 
 import onnx
@@ -65,6 +66,21 @@ def test_experts_and_length_dependent_positions_raise_no_alarm(generate, monkeyp
     monkeypatch.setitem(KINDS, name, lambda: hf.AutoModelForCausalLM.from_config(config))
     ran = generate(name, *words.split())
     assert ran.status == 0, ran.out
+
+
+def test_logits_are_dropped_as_the_steps_go_by(generate, monkeypatch):
+    made, most, advance = [], [], TorchDecoder.advance
+
+    def watched(*arguments):
+        logits = advance(*arguments)
+        made.append((weakref.ref(logits), len(logits)))
+        most.append(sum(rows for kept, rows in made if kept() is not None))
+        return logits
+
+    monkeypatch.setattr(TorchDecoder, "advance", watched)
+    monkeypatch.setattr("opdiff.generation.walk._BLOCK", 4)
+    assert generate("causal").status == 0
+    assert sum(rows for _, rows in made) > 300 and 8 <= max(most) <= 6 * 4
 
 
 def test_a_tie_that_rounding_makes_is_rounding(generate):
