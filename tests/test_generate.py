@@ -85,6 +85,7 @@ def test_logits_are_dropped_as_the_steps_go_by(generate, monkeypatch):
 
 def test_a_tie_that_rounding_makes_is_rounding(generate):
     def twin(model):  # a token whose logit is a hair above that of the first choice, and which comes later
+        model.lm_head.weight[first] = model.lm_head.weight[first].bfloat16()
         model.lm_head.weight[-1] = model.lm_head.weight[first] * 1.0001
 
     first = own_tokens()[0]

@@ -67,7 +67,9 @@ def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Promp
         told = reference.checkpoint.rules(added) if added else None
         if told:
             told.check(reference.checkpoint.vocabulary, "the candidate")
-        return Recording(arguments.recording, asked, reference, dtype or "float32", told)
+        recording = Recording(arguments.recording, asked, reference, dtype or "float32", told)
+        recording.notes = [*recording.notes, *["the engine counts as float32; -d gives its dtype"] * (not dtype)]
+        return recording
     target, limits = _target(arguments), common.limits_from(arguments)
     request = candidates.Request(target, arguments.candidate, dtype, arguments.attention, added, limits, scratch)
     if target.backend.name in ("torch", "torch-cuda") and not (target.named and target.named.command):

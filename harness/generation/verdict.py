@@ -16,7 +16,7 @@ from .budget import Distance
 from .locating import Location, Locator
 from .rules import END, NOT_APPLIED, START, Encoded
 from .suspects import difference
-from .walk import Walk, Walker
+from .walk import Walk, Walker, shared_length
 
 _ONLY_OVERFLOWS = 1e4
 
@@ -65,10 +65,7 @@ class Examiner:
         self.locator = decoder and Locator(decoder, walker.exact, walker.honest, self.candidate.dtype)
 
     def _details(self, walk: Walk, excess: _Excess) -> PromptDetails:
-        shared = next(
-            (index for index, pair in enumerate(zip(walk.tokens, walk.reference_tokens)) if pair[0] != pair[1]),
-            min(len(walk.tokens), len(walk.reference_tokens)),
-        )
+        shared = shared_length(walk.tokens, walk.reference_tokens)
         cause = Cause.ROUNDING if walk.split else Cause.SAME
         cause = Cause.DECODING if walk.unexplained or walk.ends_differently else cause
         cause = Cause.MODEL if walk.inputs_differ or excess.used > 1 else cause

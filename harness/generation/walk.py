@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -41,10 +41,14 @@ class Walk:
     inputs_differ: str = ""
 
 
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(first, second)) if a != b), min(len(first), len(second)))
+
+
 def _input_difference(name: str, ours: Array, theirs: Array) -> str:
     if name == "input_ids":
         first, second = ours.ravel().tolist(), theirs.ravel().tolist()
-        at = next((i for i, pair in enumerate(zip(first, second)) if pair[0] != pair[1]), min(len(first), len(second)))
+        at = shared_length(first, second)
         said = f"the token ids differ at position {at}: {second[at:][:5]}, and the reference has {first[at:][:5]}"
         return said * (first != second)
     if ours.squeeze().shape != theirs.squeeze().shape:

@@ -62,7 +62,7 @@ def grouped(run: Run) -> list[tuple[Result, list[tuple[str, str]]]]:
     for first, *others in groups.values():
         facts = [("passes on", ", ".join(passing.get((first.id.removesuffix(first.backend), first.seed), [])))]
         if others:
-            names = ["/".join(result.id.split("/")[1:3]) for result in others]
+            names = [one.id.removeprefix(f"{one.op}/").removesuffix(f"/{one.backend}") for one in others]
             facts.append(("likewise", ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")))
         described.append((first, facts))
     return described
