@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,16 @@ def finish(run: Run, arguments: Namespace) -> int:
         write_reports(run, arguments)
     finally:
         terminal.show(run, terminal.console())
+    return run.exit_status
+
+
+def finish_with(lines: list[str], run: Run, arguments: Namespace, after: Sequence[str] = ()) -> int:
+    """For a command whose result is a few lines, the first a headline. They are saved as the run's notes."""
+    write_reports(replace(run, notes=lines), arguments)
+    out = terminal.console()
+    out.print(lines[0], style="bold green" if run.passed else "bold red")
+    for line in (*lines[1:], *after):
+        out.print(line)
     return run.exit_status
 
 

@@ -7,7 +7,6 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +20,7 @@ from ..generation.prompts import Prompt
 from ..judging.result import Result
 from ..planning import targets
 from ..planning.targets import Target
-from ..reports import failures, terminal
+from ..reports import failures
 from ..reports import generation as report
 from ..reports.run import Run
 from ..running.outcome import Failure
@@ -72,7 +71,7 @@ def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Promp
         return recording
     target, limits = _target(arguments), common.limits_from(arguments)
     request = candidates.Request(target, arguments.candidate, dtype, arguments.attention, added, limits, scratch)
-    if target.backend.name in ("torch", "torch-cuda") and not (target.named and target.named.command):
+    if target.backend.name in ("torch", "torch-cuda") and not target.command:
         return candidates.InTorch(request, reference, asked)
     if arguments.attention:
         raise UsageError("--attention chooses among transformers' implementations, so it needs -b torch or torch-cuda")
@@ -147,9 +146,4 @@ def main(arguments: Namespace) -> int:
         named = ("generate", "generate", _target(arguments).label, arguments.dtype or "")
         result = Result(*named, failure.verdict, message=failure.message)
         run, lines = Run([result], rerun=None), failures.describe(result, None).splitlines()
-    common.write_reports(replace(run, notes=lines), arguments)
-    out = terminal.console()
-    out.print(lines[0], style="bold green" if run.passed else "bold red")
-    for line in lines[1:]:
-        out.print(line)
-    return run.exit_status
+    return common.finish_with(lines, run, arguments)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 import threading
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -21,7 +20,7 @@ from ..models.feeding import Feed
 from ..models.graph import Graph
 from ..planning import targets
 from ..reports import model as report
-from ..reports import repro, terminal
+from ..reports import repro
 from ..reports.files import check_writable
 from ..reports.run import printable
 from ..running.session import Session
@@ -144,7 +143,7 @@ def main(arguments: Namespace) -> int:
     starting.start()
     try:
         with tempfile.TemporaryDirectory(prefix="opdiff-") as name:
-            is_here = not (target.named and target.named.command) and not target.backend.converter
+            is_here = not target.command and not target.backend.converter
             graph = graphs.load(_model_file(arguments.model), Path(name, "model") if is_here else None)
             feeding.check_types(graph)
             reference, feeds = _reference(arguments, graph, Path(name)), _feeds(arguments, graph)
@@ -163,9 +162,4 @@ def main(arguments: Namespace) -> int:
         session.cancel()
         starting.join()
         session.close()
-    common.write_reports(replace(run, notes=lines), arguments)
-    out = terminal.console()
-    out.print(lines[0], style="bold green" if run.passed else "bold red")
-    for line in (*lines[1:], *(f"  {printable(line)}" for line in extra)):
-        out.print(line)
-    return run.exit_status
+    return common.finish_with(lines, run, arguments, [f"  {printable(line)}" for line in extra])

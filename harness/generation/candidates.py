@@ -115,8 +115,7 @@ class Exported(FromCheckpoint):
         in_subfolder = folder.name == "onnx" and not (folder / "config.json").exists()
         super().__init__(str((folder.parent if in_subfolder else folder).absolute()), request, reference, prompts)
         self.chain = Chain(request.target, request.limits)
-        is_here = not (request.target.named and request.target.named.command)
-        self.decoder = decoder = OnnxDecoder(files, self.chain, request.scratch if is_here else None)
+        self.decoder = decoder = OnnxDecoder(files, self.chain, None if request.target.command else request.scratch)
         self.files = [file for graph in decoder.graphs.values() for file in graph.files]
         self.dtype = request.dtype or decoder.dtype
         if decoder.is_quantized:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -37,6 +37,11 @@ class Target:
     def runs_as(self) -> str | None:
         """For a named backend, the label of the one that it stands for, whose tolerances and known issues it has."""
         return _label(self.backend.name, _changed(self.options, _defaults(self.backend))) if self.named else None
+
+    @property
+    def command(self) -> Sequence[str]:
+        """What starts its worker's Python; nothing if that is this one."""
+        return self.named.command if self.named else ()
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ import numpy as np
 
 from .. import hardware
 from ..catalog.case import Case
-from ..catalog.exact import Exact, Leeway
+from ..catalog.exact import Exact, Leeway, spread_over
 from ..worker import wire
 from ..worker.wire import Array, Header, Tensor
 
@@ -133,8 +133,7 @@ def _unpacked(entry: Entry) -> list[Exact]:
     tensors, exacts = iter(entry[1]), []
 
     def three(shape: list[int]) -> list[Array]:
-        parts = [next(tensors).array for _ in range(3)]
-        return [part if [*part.shape] == shape else np.broadcast_to(part, shape) for part in parts]
+        return [spread_over(next(tensors).array, tuple(shape)) for _ in range(3)]
 
     for shape, dtype, saturated, forms in entry[0]["exacts"]:
         (value, scale, stored), leeway = three(shape), []

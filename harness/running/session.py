@@ -102,7 +102,7 @@ class Session:
 
     def __init__(self, target: Target, limits: Limits) -> None:
         named, converter = target.named, target.backend.converter
-        self._main = Slot(target.backend, limits, named.command if named else ())
+        self._main = Slot(target.backend, limits, target.command)
         self._converter = Slot(converter, limits, named.convert_command if named else ()) if converter else None
         self._slots = [slot for slot in (self._main, self._converter) if slot]
         self._blueprint: Blueprint | None = None
