@@ -1,14 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+saved_as = $(if $(findstring --json,$(ARGS)),,--json $(1))
 
 .PHONY: run full test bench lint docs install vendor gpu gpu-test layout
 
+# Both succeed whenever opdiff did its job. If it found something new in a runtime, they end by saying how to accept it.
 run: install  ## the quick suite on every CPU backend
-	$(BIN)/opdiff run
+	$(BIN)/opdiff run --exit-zero $(call saved_as,build/run.json) $(ARGS)
 
 full: install  ## every variant, and inductor
-	$(BIN)/opdiff run --suite full
+	$(BIN)/opdiff run --suite full --exit-zero $(call saved_as,build/full.json) $(ARGS)
 
 test: install  ## opdiff's own tests
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -57,7 +59,7 @@ GPU_REQUIRE ?= torch-cuda
 IN_PLACE := PYTHONPATH=$(abspath build/layout)$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON)
 
 gpu: layout  ## the quick suite on every GPU backend that is installed
-	$(IN_PLACE) -m opdiff run -b $(GPU_BACKENDS) --require $(GPU_REQUIRE) $(ARGS)
+	$(IN_PLACE) -m opdiff run --if-installed $(GPU_BACKENDS) --require $(GPU_REQUIRE) $(ARGS)
 
 gpu-test: layout  ## opdiff's own tests that need hardware
 	$(IN_PLACE) -m pytest --noconftest -m hardware -rs tests/test_hardware.py

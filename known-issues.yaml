@@ -10,6 +10,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 2000
+    share: 0.2
+    gross_share: 0.03
     versions: {torch: "==2.13.*"}
     input: "conv_transpose1d of float16 [1, 2048, 1] with the kernel [1, 1, 1]"
     got: "2048 in the middle"
@@ -21,6 +23,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 2000
+    share: 1
+    gross_share: 0.2
     versions: {torch: "==2.13.*"}
     input: "bfloat16 image [0, 1000] at the grid point (0.002, 0)"
     got: "500"
@@ -33,6 +37,8 @@ issues:
       - hard_swish/every-value/bfloat16/torch
     verdict: mismatch
     symptoms: inf
+    share: 0.06
+    gross_share: 0.09
     versions: {torch: "==2.13.*"}
     input: "1e38"
     got: "inf"
@@ -46,6 +52,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 100
+    share: 1
+    gross_share: 0.2
     versions: {torch: "==2.13.*"}
     input: "float16 [100, 100.0625]"
     got: "[0, 1.99]"
@@ -59,16 +67,48 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 400
+    share: 0.3
+    gross_share: 0.03
     versions: {torch: "==2.13.*"}
     input: "bfloat16 [0, -5.5]"
     got: "-0.00778 first"
     right: "-0.00408"
+
+  - name: torch-attention-loses-nan
+    cause: With fewer keys than a vector holds, attention gives 0 for a query with a NaN.
+    checks: attention/grouped-query.nan/{bfloat16,float16,float32}/{inductor,torch}
+    verdict: mismatch
+    symptoms: lost-nan
+    share: 0.08
+    gross_share: 0
+    versions: {torch: "==2.13.*"}
+    cpu_has: avx512f
+    input: a query of NaN, with 15 keys and values of 1
+    got: "0"
+    right: "NaN, as with 16 keys"
+
+  - name: torch-gelu-overflow
+    cause: The AVX-512 erf gelu overflows from half the largest float on, and gives NaN for infinity.
+    checks:
+      - gelu/erf-3x347.{huge,inf}/{bfloat16,float32}/torch
+      - gelu/erf-every-value.every-value/bfloat16/torch
+    verdict: mismatch
+    symptoms: [inf, nan]
+    share: 0.04
+    gross_share: 0.06
+    versions: {torch: "==2.13.*"}
+    cpu_has: avx512f
+    input: "[2e38, inf]"
+    got: "[inf, nan]"
+    right: "[2e38, inf]"
 
   - name: inductor-acosh-overflow
     cause: The vector acosh squares its input.
     checks: acosh/3x347.huge/{bfloat16,float32,float64}/inductor
     verdict: mismatch
     symptoms: inf
+    share: 0.9
+    gross_share: 1
     versions: {torch: "==2.13.*"}
     input: eight times 1e25
     got: "inf"
@@ -77,9 +117,14 @@ issues:
 
   - name: inductor-atanh-near-zero
     cause: The vector atanh cancels near zero, where eager mode is exact.
-    checks: atanh/3x347.{inf,minus-inf,nan,normal,subnormal,tiny,wide,zeros}/{bfloat16,float32,float64}/inductor
+    checks:
+      - atanh/3x347.{inf,minus-inf,nan,normal,subnormal,tiny,wide,zeros}/{bfloat16,float32,float64}/inductor
+      - {checks: "atanh/3x347.subnormal/{bfloat16,float32,float64}/inductor", patterns: zeros, at_most: 40, share: 0.6, gross_share: 1}
     verdict: mismatch
     symptoms: value
+    at_most: 200000
+    share: 1
+    gross_share: 0
     versions: {torch: "==2.13.*"}
     input: eight times 1e-8
     got: "0"
@@ -90,6 +135,10 @@ issues:
     checks: cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float32}/inductor
     verdict: mismatch
     symptoms: [lost-inf, value]
+    patterns: input-unchanged
+    at_most: 3e74
+    share: 1
+    gross_share: 1
     versions: {torch: "==2.13.*"}
     input: x.half().float() of 2049
     got: "2049"
@@ -100,6 +149,8 @@ issues:
     checks: mod/floor-of-floats.{huge,landmarks,large,normal,wide,zeros}/float32/inductor
     verdict: mismatch
     symptoms: [inf, nan, value]
+    share: 0.8
+    gross_share: 0.5
     versions: {torch: "==2.13.*"}
     input: "1e8 and 3"
     got: "0"
@@ -128,9 +179,15 @@ issues:
 
   - name: inductor-quantize-rounding
     cause: With its scale in a tensor, quantize_per_tensor rounds after the zero point; to int16 it truncates and wraps.
-    checks: quantize_linear/{int16,int8}.*/{bfloat16,float32}/inductor
+    checks:
+      - quantize_linear/{int16,int8}.*/{bfloat16,float32}/inductor
+      - {checks: "quantize_linear/int8.huge/{bfloat16,float32}/inductor", patterns: constant, at_most: 600, share: 0.9, gross_share: 1}
+      - {checks: "quantize_linear/int16.huge/float32/inductor", patterns: zeros, at_most: 70000, gross_share: 1}
     verdict: mismatch
     symptoms: value
+    at_most: 200000
+    share: 1
+    gross_share: 0.6
     versions: {torch: "==2.13.*"}
     input: "2.5 to int8 with the zero point 3, and 0.9 to int16 with the scale 0.5"
     got: "6, and 1"
@@ -141,6 +198,9 @@ issues:
     checks: "{decomposed_layer_norm,decomposed_rms_norm}/axes-dropped.*/float32/onnxruntime"
     verdict: mismatch
     symptoms: [lost-nan, nan, value]
+    at_most: 6000000
+    share: 1
+    gross_share: 0.5
     versions: {onnxruntime: "==1.32.*"}
     input: "the layer norm pattern on [[0, 2], [4, 8]], with keepdims=0"
     got: "-0.9995 first"
@@ -152,6 +212,10 @@ issues:
     checks: decomposed_layer_norm/fourth-power.*/float32/onnxruntime
     verdict: mismatch
     symptoms: value
+    patterns: attribute:form
+    at_most: 2000000
+    share: 1
+    gross_share: 0.4
     versions: {onnxruntime: "==1.32.*"}
     input: "the pattern on [[0, 4]], with the exponent 4"
     got: "-0.9999 first"
@@ -163,6 +227,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 6000000
+    share: 1
+    gross_share: 0
     versions: {onnxruntime: "==1.32.*"}
     input: "1"
     got: "0.8411919857864"
@@ -173,7 +239,10 @@ issues:
     checks: group_norm/*.offset/{float32,float64}/{onnxruntime,onnxruntime:optimizer=off}
     verdict: mismatch
     symptoms: value
-    at_most: 800
+    patterns: one-pass-variance
+    at_most: 600
+    share: 1
+    gross_share: 0.6
     versions: {onnxruntime: "==1.32.*"}
     input: "[4096, 4097]"
     got: "[-158.1, 158.1]"
@@ -184,6 +253,8 @@ issues:
     checks: "{gru,lstm}/*.nan/{float16,float32}/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: mismatch
     symptoms: lost-nan
+    share: 1
+    gross_share: 0
     versions: {onnxruntime: "==1.32.*"}
     input: a GRU step on NaN, with weights of 1 and a bias of 0
     got: "0"
@@ -194,6 +265,8 @@ issues:
     checks: log_softmax/*.nan/float64/{onnxruntime,onnxruntime:optimizer=off}
     verdict: mismatch
     symptoms: lost-nan
+    share: 0.5
+    gross_share: 0
     versions: {onnxruntime: "==1.32.*"}
     input: "[1, nan, 2]"
     got: "[45.05, nan, 46.05]"
@@ -206,6 +279,9 @@ issues:
       - matmul_integer/{int8-weights,zero-points}.full-range/uint8/{onnxruntime,onnxruntime:optimizer=off}
     verdict: mismatch
     symptoms: value
+    at_most: 200000
+    share: 1
+    gross_share: 0.2
     versions: {onnxruntime: "==1.32.*"}
     cpu_has: avx2
     cpu_lacks: [avx_vnni, avx512_vnni]
@@ -231,6 +307,8 @@ issues:
       - max_pool/{ceil-into-padding,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/onnxruntime:optimizer=off
     verdict: mismatch
     symptoms: lost-inf
+    share: 1
+    gross_share: 0
     versions: {onnxruntime: "==1.32.*"}
     input: a window of -inf
     got: "-3.4028235e38"
@@ -241,6 +319,10 @@ issues:
     checks: pow/integers.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}
     verdict: mismatch
     symptoms: value
+    patterns: narrowed
+    at_most: 500
+    share: 0.4
+    gross_share: 0
     versions: {onnxruntime: "==1.32.*"}
     input: int64 7 to the power 21
     got: "558545864083284032"
@@ -251,6 +333,8 @@ issues:
     checks: reduce_log_sum_exp/{columns,rows,two-axes}.masked-negative/{float16,float32}/{onnxruntime,onnxruntime:optimizer=off}
     verdict: mismatch
     symptoms: inf
+    share: 0.3
+    gross_share: 0.3
     versions: {onnxruntime: "==1.32.*"}
     input: "[-inf, -200, -201]"
     got: "-inf"
@@ -272,6 +356,9 @@ issues:
     checks: relu/3x347-quantized.*/float8/onnxruntime
     verdict: mismatch
     symptoms: value
+    at_most: 500000
+    share: 0.9
+    gross_share: 0
     versions: {onnxruntime: "==1.32.*"}
     input: "-1 through Q, DQ, Relu, Q and DQ"
     got: "-1"
@@ -296,6 +383,9 @@ issues:
       - "{div,reduce_max,reduce_min,reduce_sum}/*.past-2e24/{int32,int64}/openvino"
     verdict: mismatch
     symptoms: value
+    at_most: 200
+    share: 1
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: Relu of int32 16777217
     got: "16777216"
@@ -311,8 +401,15 @@ issues:
       - "{abs,neg,relu}/3x347.{past-2e31,past-2e53}/int64/openvino"
       - "{add,clip,div,gather,max,min,mul,pad,reduce_max,reduce_min,sub,top_k,where}/*.{past-2e31,past-2e53}/int64/openvino"
       - "{arg_max,arg_min,cum_sum,matmul,reduce_sum}/*.past-2e31/int64/openvino"
+      - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, share: 0.05, gross_share: 1}
+      - {checks: "mod/floor.past-2e31/int64/openvino", patterns: zeros, at_most: 20, gross_share: 1}
+      - {checks: "reduce_sum/rows.past-2e31/int64/openvino", patterns: none, at_most: 9e10, gross_share: 1}
     verdict: mismatch
     symptoms: [selection, value]
+    patterns: narrowed
+    at_most: 8e18
+    share: 1
+    gross_share: 1
     versions: {openvino: "==2026.5.*"}
     input: "2147483647 + 1"
     got: "-2147483648"
@@ -324,6 +421,9 @@ issues:
     checks: sub/{3x347,square-row}.full-range/int8/openvino
     verdict: mismatch
     symptoms: value
+    at_most: 1
+    share: 0.2
+    gross_share: 0.03
     versions: {openvino: "==2026.5.*"}
     input: int8 -57 - (-128)
     got: "70"
@@ -337,6 +437,9 @@ issues:
       - matmul/batched-quantized.{extremes,normal}/qint8/openvino
     verdict: mismatch
     symptoms: value
+    at_most: 70
+    share: 0.6
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     cpu_has: avx2
     cpu_lacks: [avx_vnni, avx512_vnni]
@@ -353,6 +456,8 @@ issues:
       - reduce_log_sum_exp/{columns,rows,two-axes}.nan/{bfloat16,float16,float32}/openvino
     verdict: mismatch
     symptoms: lost-nan
+    share: 0.9
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
     input: "NaN"
     got: "inf"
@@ -366,6 +471,8 @@ issues:
       - exp/every-value/bfloat16/openvino
     verdict: mismatch
     symptoms: [inf, lost-nan]
+    share: 0.02
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
     input: "88.5"
     got: "inf"
@@ -379,6 +486,8 @@ issues:
       - "{attention_kv_cache,log_softmax}/*.nan/{bfloat16,float16,float32}/openvino"
     verdict: mismatch
     symptoms: lost-nan
+    share: 0.7
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
     input: "[1, nan, 2]"
     got: "[0, nan, 0]"
@@ -389,10 +498,58 @@ issues:
     checks: attention/masked.empty-rows/bfloat16/openvino
     verdict: mismatch
     symptoms: value
+    share: 0.4
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
+    cpu_lacks: avx512f
     input: "q, k and v of [[[[1]]]], mask [[false]]"
     got: "1"
     right: "0"
+
+  - name: openvino-attention-bfloat16-scores
+    cause: Attention rounds its scores to bfloat16 before the softmax, so large scores lose their differences.
+    checks: "{attention,attention_kv_cache}/*.{large-scores,peaked}/bfloat16/openvino"
+    verdict: mismatch
+    symptoms: value
+    at_most: 9
+    share: 0.05
+    gross_share: 0.04
+    versions: {openvino: "==2026.5.*"}
+    cpu_has: avx512f
+    input: scores of 128.45 and 128, for the values 1 and 0
+    got: "0.5"
+    right: "0.611"
+
+  - name: openvino-cum-sum-bfloat16
+    cause: CumSum keeps its running sum in bfloat16.
+    checks: cum_sum/*/bfloat16/openvino
+    verdict: mismatch
+    symptoms: value
+    patterns: half-sums
+    at_most: 200000
+    share: 1
+    gross_share: 1
+    versions: {openvino: "==2026.5.*"}
+    cpu_has: avx512f
+    input: "[256, 1, 1]"
+    got: "[256, 256, 256]"
+    right: "[256, 256, 258]"
+
+  - name: openvino-gelu-overflow
+    cause: The AVX-512 erf Gelu overflows from half the largest float on, and gives NaN for infinity.
+    checks:
+      - gelu/erf-3x347.huge/{bfloat16,float32}/openvino
+      - gelu/erf-3x347.inf/{bfloat16,float16,float32}/openvino
+      - gelu/erf-every-value.every-value/{bfloat16,float16}/openvino
+    verdict: mismatch
+    symptoms: [inf, nan]
+    share: 0.04
+    gross_share: 0.06
+    versions: {openvino: "==2026.5.*"}
+    cpu_has: avx512f
+    input: "[2e38, inf]"
+    got: "[inf, nan]"
+    right: "[2e38, inf]"
 
   - name: openvino-nan-to-bool
     cause: Cast makes NaN false; ONNX says that only zero is.
@@ -401,6 +558,8 @@ issues:
       - cast_pair/through-bool.nan/float32/openvino
     verdict: mismatch
     symptoms: value
+    share: 0.02
+    gross_share: 0.03
     versions: {openvino: "==2026.5.*"}
     input: "NaN"
     got: "false"
@@ -411,16 +570,24 @@ issues:
     checks: cast/to-bfloat16.*/{float16,float32}/openvino
     verdict: mismatch
     symptoms: value
+    share: 0.5
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
+    cpu_lacks: avx512f
     input: "1.007"
     got: "1"
     right: "1.0078125"
 
   - name: openvino-drops-cast-pair
     cause: A cast to a half type and back is left out.
-    checks: cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float16,float32}/openvino
+    checks:
+      - cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float16,float32}/openvino
+      - {checks: "cast_pair/through-float16.huge/{bfloat16,float32}/openvino", patterns: input-unchanged, symptoms: lost-inf, gross_share: 1}
     verdict: mismatch
     symptoms: [lost-inf, value]
+    at_most: 3e74
+    share: 1
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: "[2049, 70000] through float16"
     got: "[2049, 70000]"
@@ -431,7 +598,10 @@ issues:
     checks: decomposed_gelu/erf-root-off.*/float32/openvino
     verdict: mismatch
     symptoms: value
+    patterns: attribute:form
     at_most: 500
+    share: 1
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
     input: the erf pattern on 1, with the divisor 1.415
     got: "0.841345"
@@ -442,6 +612,9 @@ issues:
     checks: "{decomposed_layer_norm,decomposed_rms_norm}/axes-dropped.*/float32/openvino"
     verdict: mismatch
     symptoms: [lost-nan, nan, value]
+    at_most: 6000000
+    share: 1
+    gross_share: 0.5
     versions: {openvino: "==2026.5.*"}
     input: "the layer norm pattern on [[0, 2], [4, 8]], with keepdims=0"
     got: "-0.9995 first"
@@ -453,6 +626,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 2000
+    share: 0.2
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
     input: "7, with the zero point 7 and the scale 0.1"
     got: "0.000122"
@@ -460,9 +635,13 @@ issues:
 
   - name: openvino-div-by-reciprocal
     cause: Div multiplies by the reciprocal, which overflows for a subnormal divisor.
-    checks: div/{3x347,column-row,square-row}.subnormal/{bfloat16,float32}/openvino
+    checks:
+      - div/{3x347,column-row,square-row}.subnormal/{bfloat16,float32}/openvino
+      - {checks: "div/{3x347,column-row,square-row}.subnormal/{bfloat16,float32}/openvino", share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: inf
+    share: 0.8
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: "1e-39 / 1e-39"
     got: "inf"
@@ -486,8 +665,11 @@ issues:
       - hardmax/rows.{negative,normal,offset,ties}/{bfloat16,float16,float32}/openvino
       - hardmax/rows.nan/bfloat16/openvino
       - top_k/{all,one,vocabulary}.*/{float16,float32}/openvino
+      - {checks: "hardmax/rows.{negative,ties}/{bfloat16,float16,float32}/openvino", patterns: tie, share: 0.06, gross_share: 1}
     verdict: mismatch
     symptoms: [selection, value]
+    share: 0.03
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: "20 values, with the maximum at 3 and at 9"
     got: "9"
@@ -512,9 +694,26 @@ issues:
       - reduce_min/{columns,no-terms,one-term,rows,two-axes}.{all-inf,inf,normal}/float32/openvino
     verdict: mismatch
     symptoms: lost-inf
+    share: 1
+    gross_share: 0
     versions: {openvino: "==2026.5.*"}
     input: "ReduceMax of [-inf]"
     got: "-3.4028235e38"
+    right: "-inf"
+
+  - name: openvino-bfloat16-extremes-start-finite
+    cause: In bfloat16, ReduceMax and ReduceMin start from the largest finite bfloat16.
+    checks:
+      - reduce_max/{columns,rows}.all-minus-inf/bfloat16/openvino
+      - reduce_min/{columns,rows}.all-inf/bfloat16/openvino
+    verdict: mismatch
+    symptoms: lost-inf
+    share: 0.3
+    gross_share: 0
+    versions: {openvino: "==2026.5.*"}
+    cpu_has: avx512f
+    input: "ReduceMax of [-inf, -inf]"
+    got: "-3.39e38"
     right: "-inf"
 
   - name: openvino-max-pool-ceil-window
@@ -529,9 +728,13 @@ issues:
 
   - name: openvino-fmod-by-division
     cause: Mod is a - b * trunc(a / b), and ONNX asks for the exact remainder.
-    checks: mod/fmod.{huge,landmarks,large,normal,wide,zeros}/{bfloat16,float16,float32}/openvino
+    checks:
+      - mod/fmod.{huge,landmarks,large,normal,wide,zeros}/{bfloat16,float16,float32}/openvino
+      - {checks: "mod/fmod.landmarks/bfloat16/openvino", symptoms: nan, share: 0.3, gross_share: 0.75}
     verdict: mismatch
     symptoms: [inf, nan, value]
+    share: 0.8
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: "[1e8, 1] and [3, inf]"
     got: "[0, nan]"
@@ -542,6 +745,7 @@ issues:
     checks:
       - multiclass_nms/*.exact-overlaps/float32/openvino
       - nms/{all,any-overlap,best-five}.*/float32/openvino
+      - {checks: "nms/any-overlap.{flipped-corners,tied-scores}/float32/openvino", patterns: zeros}
     verdict: mismatch
     symptoms: selection
     message: "which is not above the threshold"
@@ -555,6 +759,9 @@ issues:
     checks: quantize_linear/{int16,int8,per-axis}.*/{bfloat16,float16,float32}/openvino
     verdict: mismatch
     symptoms: value
+    at_most: 1
+    share: 0.9
+    gross_share: 0.4
     versions: {openvino: "==2026.5.*"}
     input: "2.5, with the scale 1 and the zero point 3"
     got: "6"
@@ -562,9 +769,15 @@ issues:
 
   - name: openvino-resize-ignores-antialias
     cause: Resize ignores antialias.
-    checks: resize/{cubic-antialias,cubic-antialias-edge,linear-antialias}.*/float32/openvino
+    checks:
+      - resize/{cubic-antialias,cubic-antialias-edge,linear-antialias}.*/float32/openvino
+      - {checks: "resize/{cubic-antialias-edge,linear-antialias}.{normal,wide}/float32/openvino", patterns: attribute:antialias, at_most: 4000000, gross_share: 1}
+      - {checks: "resize/cubic-antialias.{normal,wide}/float32/openvino", at_most: 2000000, gross_share: 0.94}
     verdict: mismatch
     symptoms: value
+    at_most: 700000
+    share: 1
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: "[0, 0, 8, 0] to length 2, linear"
     got: "[0, 4]"
@@ -576,6 +789,10 @@ issues:
     checks: resize/cubic-excluding.*/float32/openvino
     verdict: mismatch
     symptoms: value
+    patterns: attribute:exclude_outside
+    at_most: 50000
+    share: 0.9
+    gross_share: 0.05
     versions: {openvino: "==2026.5.*"}
     input: "[0, 8] to length 4, cubic"
     got: "-0.844 first"
@@ -583,9 +800,15 @@ issues:
 
   - name: openvino-roi-align-max-from-zero
     cause: RoiAlign's maximum starts from 0.
-    checks: roi_align/max.*/float32/openvino
+    checks:
+      - roi_align/max.*/float32/openvino
+      - {checks: "roi_align/max.below-a-pixel/float32/openvino", share: 1, gross_share: 0.83}
+      - {checks: "roi_align/max.negative/float32/openvino", patterns: zeros, share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: value
+    at_most: 200000
+    share: 0.8
+    gross_share: 0.6
     versions: {openvino: "==2026.5.*"}
     input: a map of -1
     got: "0"
@@ -598,7 +821,9 @@ issues:
       - softplus/every-value/{bfloat16,float16}/openvino
     verdict: mismatch
     symptoms: value
-    at_most: 200
+    at_most: 50
+    share: 0.07
+    gross_share: 0.03
     versions: {openvino: "==2026.5.*"}
     input: "-79"
     got: "7.6e-6"
@@ -612,6 +837,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 1.2
+    share: 0.02
+    gross_share: 0
     versions: {tensorflow: "==2.22.*"}
     input: "bfloat16 2.859"
     got: "2.859"
@@ -628,19 +855,50 @@ issues:
       - decomposed_rms_norm/*.offset/float16/tensorflow
       - pad_window/zeros-then-average.*/{bfloat16,float16}/tensorflow
       - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"
+      - {checks: "average_pool/whole.large/float16/tensorflow", patterns: half-sums, at_most: 60, gross_share: 1}
+      - {checks: "average_pool/whole.large/float16/tensorflow", patterns: half-sums, symptoms: inf, gross_share: 1}
+      - {checks: "decomposed_rms_norm/{pattern,times-reciprocal}.offset/float16/tensorflow", patterns: half-sums, at_most: 2000, gross_share: 1}
+      - {checks: "reduce_l2/{columns,long,rows}.{cancelling,offset,wide}/float16/tensorflow", patterns: half-sums, symptoms: inf, gross_share: 1}
+      - {checks: "reduce_mean/{long,rows}.{large,offset}/float16/tensorflow", patterns: half-sums, symptoms: [inf, nan], gross_share: 1}
+      - {checks: "reduce_mean/{columns,long,rows}.{cancelling,large}/float16/tensorflow", at_most: 300, gross_share: 1}
+      - {checks: "reduce_mean/{columns,rows}.large/float16/tensorflow", patterns: half-sums, at_most: 30, gross_share: 1}
+      - {checks: "reduce_sum/long.cancelling/float16/tensorflow", at_most: 400, gross_share: 1}
+      - {checks: "reduce_sum/long.large/float16/tensorflow", symptoms: nan, gross_share: 1}
+      - {checks: "reduce_sum/long.large/float16/tensorflow", patterns: half-sums, symptoms: nan, gross_share: 1}
+      - {checks: "cum_sum/long.{large,offset,positive}/{bfloat16,float16}/tensorflow", patterns: half-sums, at_most: 500, gross_share: 1}
+      - {checks: "cum_sum/long.large/float16/tensorflow", patterns: half-sums, symptoms: [inf, lost-inf], gross_share: 1}
     verdict: mismatch
     symptoms: [inf, lost-inf, nan, value]
     at_most: 20000
+    share: 1
+    gross_share: 0.6
     versions: {tensorflow: "==2.22.*"}
     input: "cumsum of float16 [2048, 1, 1]"
     got: "[2048, 2048, 2048]"
     right: "[2048, 2048, 2050]"
 
+  - name: tensorflow-softmax-loses-nan
+    cause: In a row with a NaN or +inf, oneDNN's softmax gives 0 for the other elements.
+    checks: softmax/{middle-axis,rows}.{inf,nan}/{bfloat16,float32}/tensorflow
+    verdict: mismatch
+    symptoms: lost-nan
+    share: 0.7
+    gross_share: 0
+    versions: {tensorflow: "==2.22.*"}
+    cpu_has: avx512_vnni
+    input: "[1, nan, 2]"
+    got: "[0, nan, 0]"
+    right: "[nan, nan, nan]"
+
   - name: tensorflow-erf-float64-nan
     cause: In float64, erf of an infinite or huge value is NaN.
-    checks: erf/3x347.{huge,inf,minus-inf}/float64/tensorflow
+    checks:
+      - erf/3x347.{huge,inf,minus-inf}/float64/tensorflow
+      - {checks: "erf/3x347.huge/float64/tensorflow", share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: nan
+    share: 0.02
+    gross_share: 0.03
     versions: {tensorflow: "==2.22.*"}
     input: eight times inf
     got: "NaN"
@@ -652,6 +910,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 5000000
+    share: 1
+    gross_share: 0
     versions: {tensorflow: "==2.22.*"}
     input: "1"
     got: "0.8413447419274"
@@ -662,6 +922,8 @@ issues:
     checks: max_pool/{padded,same}.only-minus-inf/{bfloat16,float16,float32,float64}/tensorflow
     verdict: mismatch
     symptoms: lost-inf
+    share: 1
+    gross_share: 0
     versions: {tensorflow: "==2.22.*"}
     input: a window of -inf
     got: "-3.4028235e38"
@@ -673,8 +935,12 @@ issues:
       - log/3x347.subnormal/{bfloat16,float32}/tensorflow
       - mod/floor-of-floats.subnormal/{bfloat16,float32}/{tensorflow,xla}
       - pow/{inverse-root,root}.subnormal/float32/{tensorflow,xla}
+      - {checks: "pow/inverse-root.subnormal/float32/xla", at_most: 2e9, gross_share: 0.94}
     verdict: mismatch
     symptoms: value
+    at_most: 9e8
+    share: 0.8
+    gross_share: 0.6
     versions: {tensorflow: "==2.22.*"}
     input: "1e-39 to the power -0.5"
     got: "3.78e22"
@@ -687,6 +953,8 @@ issues:
       - "{reduce_max,reduce_min}/{columns,long,rows,two-axes}.nan/{bfloat16,float16,float32,float64}/xla"
     verdict: mismatch
     symptoms: lost-nan
+    share: 1
+    gross_share: 0
     versions: {tensorflow: "==2.22.*"}
     input: "reduce_max of [1, nan, 3, 2]"
     got: "3"
@@ -695,9 +963,13 @@ issues:
 
   - name: xla-div-by-reciprocal
     cause: A division by a broadcast tensor multiplies by its reciprocal, which underflows or overflows.
-    checks: div/{column-row,square-row}.{huge,subnormal}/{bfloat16,float16,float32,float64}/xla
+    checks:
+      - div/{column-row,square-row}.{huge,subnormal}/{bfloat16,float16,float32,float64}/xla
+      - {checks: "div/square-row.subnormal/float16/xla", symptoms: inf, share: 1, gross_share: 0.91}
     verdict: mismatch
     symptoms: [inf, value]
+    share: 0.8
+    gross_share: 0.6
     versions: {tensorflow: "==2.22.*"}
     input: "[[1e38], [1e38]] / [2e38]"
     got: "0"
@@ -708,6 +980,8 @@ issues:
     checks: conv/depthwise.{inf,minus-inf,nan}/float64/xla
     verdict: mismatch
     symptoms: nan
+    share: 0.2
+    gross_share: 0.2
     versions: {tensorflow: "==2.22.*"}
     input: "one pixel [nan, 1], with a multiplier of 2"
     got: "[nan, nan, nan, nan]"
@@ -762,6 +1036,7 @@ issues:
     checks:
       - nms/*.exact-overlaps/float32/litert*
       - nms/any-overlap.*/float32/litert*
+      - {checks: "nms/any-overlap.{flipped-corners,tied-scores}/float32/{litert,litert:kernels=reference}", patterns: zeros}
     verdict: mismatch
     symptoms: selection
     message: "which is not above the threshold"
@@ -772,7 +1047,9 @@ issues:
 
   - name: litert-nms-zero-area
     cause: NMS selects a box without area again and again.
-    checks: nms/*.zero-area/float32/litert*
+    checks:
+      - nms/*.zero-area/float32/litert*
+      - {checks: "nms/{best-five,many}.zero-area/float32/{litert,litert:kernels=reference}", patterns: constant}
     verdict: mismatch
     symptoms: selection
     versions: {ai-edge-litert: "==2.4.*"}
@@ -797,6 +1074,8 @@ issues:
       - where/mask.*/{float16,float32}/litert*
     verdict: mismatch
     symptoms: lost-inf
+    share: 1
+    gross_share: 0
     versions: {ai-edge-litert: "==2.4.*"}
     input: "[1] padded with -inf"
     got: "[1, -3.4028235e38]"
@@ -807,8 +1086,13 @@ issues:
     checks:
       - softplus/3x347.{huge,inf,large,nan,offset,wide}/float32/litert
       - softplus/3x347.{huge,inf,large,offset,wide}/float32/litert:kernels=reference
+      - {checks: "softplus/3x347.offset/float32/{litert,litert:kernels=reference}", patterns: constant, at_most: 2000000, share: 1, gross_share: 1}
+      - {checks: "softplus/3x347.{huge,large}/float32/{litert,litert:kernels=reference}", patterns: saturated, at_most: 2000000, share: 0.9, gross_share: 1}
     verdict: mismatch
     symptoms: [lost-inf, lost-nan, value]
+    at_most: 600000
+    share: 0.04
+    gross_share: 0.03
     versions: {ai-edge-litert: "==2.4.*"}
     input: "100"
     got: "88.38"
@@ -819,6 +1103,8 @@ issues:
     checks: scatter_nd/{add,replace}.{inf,minus-inf,nan}/float32/litert*
     verdict: mismatch
     symptoms: [lost-inf, nan]
+    share: 0.04
+    gross_share: 0.05
     versions: {ai-edge-litert: "==2.4.*"}
     input: "[[inf, 1], [2, 3]], with the first row set to [5, 6]"
     got: "[[nan, 6], [2, 3]]"
@@ -836,6 +1122,8 @@ issues:
       - "{reduce_max,reduce_min}/{columns,one-term,rows,two-axes}.nan/float32/litert:kernels=reference"
     verdict: mismatch
     symptoms: lost-nan
+    share: 1
+    gross_share: 0
     versions: {ai-edge-litert: "==2.4.*"}
     input: "reduce_max of [1, nan, 3]"
     got: "3"
@@ -843,9 +1131,13 @@ issues:
 
   - name: litert-times-zero
     cause: The converter folds x * 0 to 0.
-    checks: algebra/times-zero.landmarks/float32/litert*
+    checks:
+      - algebra/times-zero.landmarks/float32/litert*
+      - {checks: "algebra/times-zero.landmarks/float32/{litert,litert:kernels=reference}", patterns: zeros, gross_share: 1}
     verdict: mismatch
     symptoms: lost-nan
+    share: 0.6
+    gross_share: 0
     versions: {ai-edge-litert: "==2.4.*"}
     input: NaN * 0
     got: "0"
@@ -857,6 +1149,8 @@ issues:
     verdict: mismatch
     symptoms: [lost-inf, lost-nan, value]
     at_most: 300000
+    share: 0.8
+    gross_share: 0.03
     versions: {ai-edge-litert: "==2.4.*"}
     input: "[nan, inf, 1.0000011]"
     got: "[88.78, 88.38, 1.19e-6]"
@@ -868,8 +1162,11 @@ issues:
       - algebra/{exp-of-log,log-of-square,product-of-exps}.*/float32/litert
       - exp/3x347.nan/float32/litert
       - reduce_log_sum_exp/*.{all-inf,inf,nan,normal}/float32/litert
+      - {checks: "reduce_log_sum_exp/{columns,long,one-term,rows,two-axes}.{all-inf,inf}/float32/litert", symptoms: lost-inf, gross_share: 1}
     verdict: mismatch
     symptoms: [lost-inf, lost-nan]
+    share: 1
+    gross_share: 0.6
     versions: {ai-edge-litert: "==2.4.*"}
     input: exp of NaN
     got: "0"
@@ -880,10 +1177,42 @@ issues:
     checks: exp/3x347.wide/float32/litert
     verdict: mismatch
     symptoms: inf
+    share: 0.02
+    gross_share: 0
     versions: {ai-edge-litert: "==2.4.*"}
     input: "88.5"
     got: "inf"
     right: "2.72e38"
+
+  - name: litert-xnnpack-log-overflow
+    cause: XNNPACK's AVX-512 log is infinite from 2.4e38 on, so softplus, as log(1 + exp(x)), overflows too.
+    checks:
+      - log/3x347.huge/float32/litert
+      - softplus/3x347.{huge,large,offset,wide}/float32/litert
+      - {checks: "softplus/3x347.offset/float32/litert", share: 1, gross_share: 1}
+      - {checks: "softplus/3x347.{huge,large}/float32/litert", patterns: fault:exp_overflows, share: 0.9, gross_share: 1}
+    verdict: mismatch
+    symptoms: inf
+    share: 0.04
+    gross_share: 0.05
+    versions: {ai-edge-litert: "==2.4.*"}
+    cpu_has: avx512f
+    input: log of 2.5e38, and softplus of 89
+    got: inf for both
+    right: "88.41, and 89"
+
+  - name: litert-xnnpack-sigmoid-range
+    cause: XNNPACK's AVX-512 sigmoid gives NaN for arguments beyond about 1e27.
+    checks: "{sigmoid,silu}/3x347.huge/float32/litert"
+    verdict: mismatch
+    symptoms: nan
+    share: 1
+    gross_share: 1
+    versions: {ai-edge-litert: "==2.4.*"}
+    cpu_has: avx512f
+    input: "1e30"
+    got: "NaN"
+    right: "1"
 
   - name: litert-xnnpack-exp-float16
     cause: XNNPACK's float16 exp stops at 3.05e-5, and gives that for NaN too.
@@ -893,6 +1222,8 @@ issues:
     verdict: mismatch
     symptoms: [lost-nan, value]
     at_most: 3000
+    share: 0.9
+    gross_share: 0.06
     versions: {ai-edge-litert: "==2.4.*"}
     input: "-50"
     got: "3.05e-5"
@@ -903,6 +1234,8 @@ issues:
     checks: "{cos,sin}/3x347.huge/float32/litert"
     verdict: mismatch
     symptoms: [inf, nan]
+    share: 1
+    gross_share: 1
     versions: {ai-edge-litert: "==2.4.*"}
     input: sin of 1e20
     got: "NaN"
@@ -913,8 +1246,12 @@ issues:
     checks:
       - pow/{inverse-root,root}.{huge,subnormal,ties,zeros}/float32/litert
       - sqrt/3x347.huge/float32/litert
+      - {checks: "pow/inverse-root.{subnormal,zeros}/float32/litert", symptoms: nan, share: 1, gross_share: 0.95}
     verdict: mismatch
     symptoms: [nan, value]
+    at_most: 1000000
+    share: 0.2
+    gross_share: 0.3
     versions: {ai-edge-litert: "==2.4.*"}
     input: sqrt of 3e38, and 0 to the power -0.5
     got: "2.6e19, and NaN"
@@ -928,6 +1265,8 @@ issues:
       - matmul/{batched,broadcast,long}.nan/float16/litert
     verdict: mismatch
     symptoms: lost-nan
+    share: 1
+    gross_share: 0
     versions: {ai-edge-litert: "==2.4.*"}
     input: "the mean of [nan, 1, 1, 1]"
     got: "-inf"
@@ -938,6 +1277,8 @@ issues:
     checks: hard_swish/3x347.huge/float32/litert:kernels=reference
     verdict: mismatch
     symptoms: inf
+    share: 0.06
+    gross_share: 0.09
     versions: {ai-edge-litert: "==2.4.*"}
     input: "1e38"
     got: "inf"
@@ -949,6 +1290,8 @@ issues:
     verdict: mismatch
     symptoms: value
     at_most: 300
+    share: 1
+    gross_share: 0.03
     versions: {ai-edge-litert: "==2.4.*"}
     input: resize/linear-quantized.normal
     got: an error of 0.012
@@ -959,6 +1302,8 @@ issues:
     checks: rms_norm/*.{inf,minus-inf}/{float16,float32}/litert:kernels=reference
     verdict: mismatch
     symptoms: [lost-nan, value]
+    share: 1
+    gross_share: 0
     versions: {ai-edge-litert: "==2.4.*"}
     input: a row with inf
     got: values near 1e-17
@@ -988,6 +1333,8 @@ issues:
       - "{mish,silu}/3x347.inf/float32/litert:kernels=reference"
     verdict: mismatch
     symptoms: [lost-inf, lost-nan]
+    share: 1
+    gross_share: 0.5
     versions: {ai-edge-litert: "==2.4.*"}
     input: "matmul of [[inf]] and [[1, 2]]"
     got: "[[3.4028235e38, 3.4028235e38]]"

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 
 from opdiff.catalog.case import Case
+from opdiff.diagnosis.checks import diagnosed
 from opdiff.diagnosis.explanation import Explainer
-from opdiff.diagnosis.reading import read_trial
 from opdiff.judging.judge import Judge
 from opdiff.planning.expected import problem_of
 from opdiff.planning.plan import Check, classes_of, graphs_of
@@ -48,7 +48,7 @@ def diagnoses(case: Case, judge: Judge) -> Iterator[tuple[str, str, list[str]]]:
         runner = FaultRunner(name)
         for trial in map(runner.trial, checks):
             if trial.outcome.outputs and (result := judge(trial)).verdict is Verdict.MISMATCH:
-                causes = Explainer(runner, judge, fault_hint=False).causes(trial, read_trial(trial, judge))
+                causes = Explainer(runner, judge, fault_hint=False).causes(trial, diagnosed(trial, judge))
                 stated = {Symptom.PADDED, Symptom.SELECTION} & set(result.symptoms)
                 yield name, trial.check.id, causes or (result.message.splitlines()[:1] if stated else [])
                 break

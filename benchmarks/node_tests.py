@@ -52,7 +52,7 @@ def outcome(folder: Path, session: Session, settings: Settings) -> tuple[str, li
 
 def main(backend: str = "onnxruntime", *names: str) -> None:
     settings, counts = Settings([backend]), Counter[str]()
-    session = Session(settings.plan.targets[0], Limits())
+    session = Session(Limits())
     with warnings.catch_warnings(action="ignore"):
         tests = [test for test in collect_testcases() if not names or any(name in test.name for name in names)]
     try:

@@ -5,7 +5,7 @@ from opdiff.cases._shared import elementwise, rounded
 from opdiff.inputs import InputClass
 from opdiff.references import scalar
 
-case = Case(
+acosh = Case(
     "acosh",
     scalar.acosh,
     elementwise(),
@@ -13,11 +13,11 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x: torch.acosh(x))
-case.onnx(lambda op, x: op.Acosh(x))
-case.tensorflow(lambda tf, x: tf.acosh(x))
+acosh.torch(lambda torch, x: torch.acosh(x))
+acosh.onnx(lambda op, x: op.Acosh(x))
+acosh.tensorflow(lambda tf, x: tf.acosh(x))
 
-case.faults.update(
+acosh.faults.update(
     square_overflows=lambda torch, x: (x + rounded(torch, x * x - 1, "float32").sqrt()).log(),
     log_of_twice_x=lambda torch, x: (2 * x).log(),
 )

@@ -33,7 +33,7 @@ def graph(op: Library, x: Value, y: Value, form: str) -> Value:
     return {**HOLD, **FAIL}[form](op, x, y)
 
 
-case = graph_case(
+algebra = graph_case(
     "algebra", graph, forms(list(HOLD), list(FAIL), x=tensor(3, 347), y=tensor(3, 347)), (inputs.normal, LANDMARKS)
 )
 
@@ -47,7 +47,7 @@ SIMPLIFIED = {
 }
 
 
-@case.fault
+@algebra.fault
 def simplified_as_real_numbers(torch: Library, x: Value, y: Value, form: str) -> Value:
     if form in SIMPLIFIED:
         return x if SIMPLIFIED[form] else torch.zeros_like(x)

@@ -3,4 +3,4 @@
 from opdiff.cases._reductions import index_of_extreme
 from opdiff.references import selection
 
-case = index_of_extreme("max", selection.arg_max)
+arg_max = index_of_extreme("max", selection.arg_max)

@@ -3,4 +3,4 @@
 from opdiff.cases._reductions import index_of_extreme
 from opdiff.references import selection
 
-case = index_of_extreme("min", selection.arg_min)
+arg_min = index_of_extreme("min", selection.arg_min)

@@ -5,7 +5,7 @@ from opdiff.cases._shared import elementwise
 from opdiff.inputs import InputClass
 from opdiff.references import scalar
 
-case = Case(
+atanh = Case(
     "atanh",
     scalar.atanh,
     elementwise(),
@@ -13,10 +13,10 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x: torch.atanh(x))
-case.onnx(lambda op, x: op.Atanh(x))
-case.tensorflow(lambda tf, x: tf.atanh(x))
+atanh.torch(lambda torch, x: torch.atanh(x))
+atanh.onnx(lambda op, x: op.Atanh(x))
+atanh.tensorflow(lambda tf, x: tf.atanh(x))
 
-case.faults.update(
+atanh.faults.update(
     input_clipped=lambda torch, x: x.clamp(-0.999, 0.999).atanh(),
 )

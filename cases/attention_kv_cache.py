@@ -14,7 +14,7 @@ def variant(name: str, new: int, past: int, kv_heads: int) -> Variant:
     return Variant(name, q=tensor(2, 4, new, 24), k=fresh, v=fresh, past_k=cached, past_v=cached, is_causal=True)
 
 
-case = Case(
+attention_kv_cache = Case(
     "attention_kv_cache",
     attention.attention_kv_cache,
     quick_first(
@@ -24,29 +24,31 @@ case = Case(
 )
 
 
-@case.torch
+@attention_kv_cache.torch
 def in_torch(torch: Library, q: Value, k: Value, v: Value, past_k: Value, past_v: Value, is_causal: bool) -> Value:
     k, v = torch.cat([past_k, k], 2), torch.cat([past_v, v], 2)
     mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril(past_k.shape[2])
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=q.shape[1] != k.shape[1]), k, v
 
 
-case.onnx(lambda op, q, k, v, *past, is_causal: op.Attention(q, k, v, None, *past, is_causal=is_causal, outputs=3))
+attention_kv_cache.onnx(
+    lambda op, q, k, v, *past, is_causal: op.Attention(q, k, v, None, *past, is_causal=is_causal, outputs=3)
+)
 
 
-@case.tensorflow
+@attention_kv_cache.tensorflow
 def in_tensorflow(tf: Library, q: Value, k: Value, v: Value, past_k: Value, past_v: Value, is_causal: bool) -> Value:
     k, v = tf.concat([past_k, k], 2), tf.concat([past_v, v], 2)
     return attend(tf, q, k, v, tf.constant(np.tri(q.shape[2], k.shape[2], past_k.shape[2], bool)), False, None), k, v
 
 
-@case.fault
+@attention_kv_cache.fault
 def causal_mask_ignores_the_cache(torch: Library, q: Value, *rest: Value, is_causal: bool) -> Value:
     _, k, v = in_torch(torch, q, rest[0], rest[1], rest[2], rest[3], is_causal)
     return attention.attention(q, k, v, None, True, None).value, k, v
 
 
-@case.fault
+@attention_kv_cache.fault
 def new_keys_put_first(
     torch: Library, q: Value, k: Value, v: Value, past_k: Value, past_v: Value, is_causal: bool
 ) -> Value:

@@ -5,7 +5,7 @@ from opdiff.cases._shared import channels_last, overflowing, quick_first
 from opdiff.cases._windows import CLASSES, in_tf, is_symmetric, onnx_padding, pooling, tf_padding
 from opdiff.references import windows
 
-case = Case(
+average_pool = Case(
     "average_pool",
     windows.average_pool,
     quick_first(
@@ -27,24 +27,26 @@ case = Case(
 )
 
 
-@case.torch(pads=lambda pads: pads == "VALID" or is_symmetric(pads), dilations=[[1, 1]])
+@average_pool.torch(pads=lambda pads: pads == "VALID" or is_symmetric(pads), dilations=[[1, 1]])
 def in_torch(
     torch: Library, x: Value, kernel: Value, strides: Value, pads: Value, dilations: Value, **modes: bool
 ) -> Value:
     return torch.nn.functional.avg_pool2d(x, kernel, strides, 0 if pads == "VALID" else pads[:2], **modes)
 
 
-case.onnx(lambda op, x, kernel, pads, **rest: op.AveragePool(x, kernel_shape=kernel, **onnx_padding(pads), **rest))
+average_pool.onnx(
+    lambda op, x, kernel, pads, **rest: op.AveragePool(x, kernel_shape=kernel, **onnx_padding(pads), **rest)
+)
 
 
-@case.tensorflow(pads=in_tf)
+@average_pool.tensorflow(pads=in_tf)
 def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Value, **_: object) -> Value:
     return channels_last(tf, lambda x: tf.nn.avg_pool2d(x, kernel, strides, tf_padding(pads)), x)
 
 
-case.quantize()
+average_pool.quantize()
 
-case.faults.update(
+average_pool.faults.update(
     the_other_divisor=lambda torch, x, count_include_pad, **window: (
         windows.average_pool(x, count_include_pad=not count_include_pad, **window).value
     ),

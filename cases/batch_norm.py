@@ -21,7 +21,7 @@ def variant(name: str, *shape: int, eps: float, variance: inputs.Fill) -> Varian
     )
 
 
-case = Case(
+batch_norm = Case(
     "batch_norm",
     norms.batch_norm,
     quick_first(
@@ -32,15 +32,15 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(
+batch_norm.torch(
     lambda torch, x, weight, bias, mean, variance, eps: torch.nn.functional.batch_norm(
         x, mean, variance, weight, bias, eps=eps
     )
 )
-case.onnx(lambda op, *tensors, eps: op.BatchNormalization(*tensors, epsilon=eps))
+batch_norm.onnx(lambda op, *tensors, eps: op.BatchNormalization(*tensors, epsilon=eps))
 
 
-@case.tensorflow
+@batch_norm.tensorflow
 def in_tensorflow(tf: Library, *tensors: Value, eps: float) -> Value:
     def steps(x: Value, weight: Value, bias: Value, mean: Value, variance: Value) -> Value:
         return channels_last(tf, lambda x: tf.nn.batch_normalization(x, mean, variance, bias, weight, eps), x)
@@ -48,7 +48,7 @@ def in_tensorflow(tf: Library, *tensors: Value, eps: float) -> Value:
     return in_float32(tf, steps, *tensors)
 
 
-case.faults.update(
+batch_norm.faults.update(
     wrong_epsilon=with_changed(norms.batch_norm, eps=1e-4),
     statistics_of_the_batch=lambda torch, x, weight, bias, *_, eps: torch.nn.functional.batch_norm(
         x, None, None, weight, bias, True, eps=eps

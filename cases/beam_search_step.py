@@ -9,7 +9,7 @@ from opdiff.cases._shared import in_float32, quick_first
 from opdiff.inputs import InputClass, tensor
 from opdiff.references import selection
 
-case = Case(
+beam_search_step = Case(
     "beam_search_step",
     selection.beam_search_step,
     quick_first(
@@ -26,23 +26,23 @@ case = Case(
 )
 
 
-@case.torch
+@beam_search_step.torch
 def in_torch(torch: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
     return (torch.log_softmax(logits, -1) + beam_scores[..., None]).flatten(1).topk(beams)
 
 
-@case.onnx
+@beam_search_step.onnx
 def in_onnx(op: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
     return op.TopK(op.Flatten(op.Add(op.LogSoftmax(logits), op.Unsqueeze(beam_scores, [2]))), [beams], outputs=2)
 
 
-@case.tensorflow
+@beam_search_step.tensorflow
 def in_tensorflow(tf: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
     totals = in_float32(tf, lambda logits, scores: tf.nn.log_softmax(logits) + scores[..., None], logits, beam_scores)
     return tf.math.top_k(tf.reshape(totals, [logits.shape[0], -1]), beams)
 
 
-case.faults.update(
+beam_search_step.faults.update(
     logits_not_normalized=lambda torch, logits, beam_scores, beams: (
         (logits + beam_scores[..., None]).flatten(1).topk(beams)
     ),

@@ -12,7 +12,7 @@ def to(dtype: str, *sources: str) -> Variant:
     return Variant(f"to-{dtype}", x=tensor(3, 347), to=dtype).only(*sources)
 
 
-case = Case(
+cast = Case(
     "cast",
     scalar.cast,
     quick_first(
@@ -35,12 +35,12 @@ case = Case(
     ),
 )
 
-case.torch(lambda torch, x, to: x.to(getattr(torch, to)))
-case.onnx(lambda op, x, to: op.cast(x, to))
-case.tensorflow(lambda tf, x, to: tf.cast(x, to))
+cast.torch(lambda torch, x, to: x.to(getattr(torch, to)))
+cast.onnx(lambda op, x, to: op.cast(x, to))
+cast.tensorflow(lambda tf, x, to: tf.cast(x, to))
 
 
-@case.fault
+@cast.fault
 def rounds_the_other_way(torch: Library, x: Value, to: str) -> Value:
     """Towards zero into a float, and to the nearest into an integer."""
     if not dtypes.is_float(to):
@@ -48,7 +48,7 @@ def rounds_the_other_way(torch: Library, x: Value, to: str) -> Value:
     return scalar.cast(x * (1 - dtypes.limits(to).eps / 2), to).value
 
 
-@case.fault
+@cast.fault
 def saturates(torch: Library, x: Value, to: str) -> Value:
     top = dtypes.limits(to).max if dtypes.is_float(to) else 1 if to == "bool" else np.iinfo(to).max
     return scalar.cast(x.clamp(-top, top) if x.is_floating_point() else x.clamp(max=min(int(top), 2**62)), to).value

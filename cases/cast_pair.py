@@ -10,7 +10,7 @@ def through(dtype: str, *sources: str) -> Variant:
     return Variant(f"through-{dtype}", x=tensor(3, 347), through=dtype).only(*sources)
 
 
-case = Case(
+cast_pair = Case(
     "cast_pair",
     scalar.cast_pair,
     quick_first(
@@ -24,8 +24,8 @@ case = Case(
     (*EVERY_CLASS, NEAR_STEPS),
 )
 
-case.torch(lambda torch, x, through: x.to(getattr(torch, through)).to(x.dtype))
-case.onnx(lambda op, x, through: op.cast(op.cast(x, through), x.dtype))
-case.tensorflow(lambda tf, x, through: tf.cast(tf.cast(x, through), x.dtype))
+cast_pair.torch(lambda torch, x, through: x.to(getattr(torch, through)).to(x.dtype))
+cast_pair.onnx(lambda op, x, through: op.cast(op.cast(x, through), x.dtype))
+cast_pair.tensorflow(lambda tf, x, through: tf.cast(tf.cast(x, through), x.dtype))
 
-case.faults.update(pair_removed=lambda torch, x, through: x)
+cast_pair.faults.update(pair_removed=lambda torch, x, through: x)

@@ -5,7 +5,7 @@ from opdiff.cases._shared import EVERY_CLASS, FLOATS_AND_INTEGERS, quick_first
 from opdiff.inputs import tensor
 from opdiff.references import scalar
 
-case = Case(
+clip = Case(
     "clip",
     scalar.clip,
     quick_first(
@@ -18,15 +18,15 @@ case = Case(
     FLOATS_AND_INTEGERS,
 )
 
-case.torch(lambda torch, x, low, high: torch.clamp(x, low, high))
-case.onnx(
+clip.torch(lambda torch, x, low, high: torch.clamp(x, low, high))
+clip.onnx(
     lambda op, x, low, high: op.Clip(
         x, *(None if bound is None else op.constant(bound, x.dtype) for bound in (low, high))
     )
 )
-case.tensorflow(lambda tf, x, low, high: tf.clip_by_value(x, low, high))
+clip.tensorflow(lambda tf, x, low, high: tf.clip_by_value(x, low, high))
 
-case.faults.update(
+clip.faults.update(
     upper_bound_ignored=lambda torch, x, low, high: x.clamp(min=low),
     lower_bound_wins=lambda torch, x, low, high: (x if high is None else x.clamp(max=high)).clamp(min=low),
 )

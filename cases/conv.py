@@ -22,7 +22,7 @@ def variant(
 
 
 IMAGE = tensor(2, 6, 10, 11)
-case = Case(
+conv = Case(
     "conv",
     windows.conv,
     quick_first(
@@ -41,7 +41,7 @@ case = Case(
 )
 
 
-@case.torch
+@conv.torch
 def in_torch(
     torch: Library, x: Value, w: Value, bias: Value, strides: list[int], dilations: list[int], pads: Pads, group: int
 ) -> Value:
@@ -52,10 +52,10 @@ def in_torch(
     return torch.convolution(x, w, bias, strides, padding, dilations, False, [0] * len(strides), group)
 
 
-case.onnx(lambda op, x, w, bias, pads, **rest: op.Conv(x, w, bias, **onnx_padding(pads), **rest))
+conv.onnx(lambda op, x, w, bias, pads, **rest: op.Conv(x, w, bias, **onnx_padding(pads), **rest))
 
 
-@case.tensorflow
+@conv.tensorflow
 def in_tensorflow(
     tf: Library, x: Value, w: Value, bias: Value, strides: list[int], dilations: list[int], pads: Pads, group: int
 ) -> Value:
@@ -71,9 +71,9 @@ def in_tensorflow(
     return channels_last(tf, convolve, x)
 
 
-case.quantize("padded", "depthwise")
+conv.quantize("padded", "depthwise")
 
-case.faults.update(
+conv.faults.update(
     kernel_flipped=lambda torch, x, w, bias, **rest: windows.conv(x, w.flip(-1), bias, **rest).value,
     bias_dropped=lambda torch, x, w, bias, **rest: windows.conv(x, w, None, **rest).value,
     last_channel_dropped=lambda torch, x, w, bias, **rest: (

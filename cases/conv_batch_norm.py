@@ -27,7 +27,7 @@ def graph(op: Library, x: Value, w: Value, b: Value, *statistics: Value, form: s
 
 
 VECTORS = dict.fromkeys(("b", "weight", "bias", "mean"), constant(8))
-case = graph_case(
+conv_batch_norm = graph_case(
     "conv_batch_norm",
     graph,
     forms(
@@ -41,6 +41,6 @@ case = graph_case(
     (inputs.normal, inputs.tiny, inputs.cancelling),
 )
 
-case.faults.update(
+conv_batch_norm.faults.update(
     near_miss_folded=rewritten_as(graph, "pattern"), convolution_bias_lost=rewritten_as(graph, "no-bias")
 )

@@ -19,7 +19,7 @@ def variant(name: str, pads: Pads, stride: int = 2, dilation: int = 1, group: in
     return Variant(name, x=tensor(2, 6, 5, 7), w=constant(6, 4 // group, 3, 3), bias=constant(4), **attributes)
 
 
-case = Case(
+conv_transpose = Case(
     "conv_transpose",
     windows.conv_transpose,
     quick_first(
@@ -35,7 +35,7 @@ case = Case(
 )
 
 
-@case.torch(pads=is_symmetric)
+@conv_transpose.torch(pads=is_symmetric)
 def in_torch(
     torch: Library,
     x: Value,
@@ -50,10 +50,10 @@ def in_torch(
     return torch.nn.functional.conv_transpose2d(x, w, bias, strides, pads[:2], output_padding, group, dilations)
 
 
-case.onnx(lambda op, x, w, bias, pads, **rest: op.ConvTranspose(x, w, bias, **onnx_padding(pads), **rest))
+conv_transpose.onnx(lambda op, x, w, bias, pads, **rest: op.ConvTranspose(x, w, bias, **onnx_padding(pads), **rest))
 
 
-@case.tensorflow
+@conv_transpose.tensorflow
 def in_tensorflow(tf: Library, x: Value, w: Value, bias: Value, strides: list[int], pads: Pads, **_: object) -> Value:
     same = pads == "SAME_UPPER"
     sizes = [n * s if same else (n - 1) * s + k for n, s, k in zip(x.shape[2:], strides, w.shape[2:])]
@@ -63,9 +63,9 @@ def in_tensorflow(tf: Library, x: Value, w: Value, bias: Value, strides: list[in
     )
 
 
-case.quantize()
+conv_transpose.quantize()
 
-case.faults.update(
+conv_transpose.faults.update(
     kernel_flipped=lambda torch, x, w, bias, **rest: windows.conv_transpose(x, w.flip(2, 3), bias, **rest).value,
     bias_dropped=lambda torch, x, w, bias, **rest: windows.conv_transpose(x, w, None, **rest).value,
 )

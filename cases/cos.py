@@ -4,14 +4,14 @@ from opdiff import Case, dtypes, inputs
 from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
-case = Case("cos", scalar.cos, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
+cos = Case("cos", scalar.cos, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
 
-case.torch(lambda torch, x: torch.cos(x))
-case.onnx(lambda op, x: op.Cos(x))
-case.tensorflow(lambda tf, x: tf.cos(x))
+cos.torch(lambda torch, x: torch.cos(x))
+cos.onnx(lambda op, x: op.Cos(x))
+cos.tensorflow(lambda tf, x: tf.cos(x))
 
-case.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
-case.faults.update(
+cos.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
+cos.faults.update(
     reduced_with_float32_pi=lambda torch, x: x.remainder(6.2831854820251465).cos(),
     from_the_sine=lambda torch, x: (1 - x.sin() ** 2).sqrt(),
 )

@@ -6,7 +6,7 @@ from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
 from opdiff.references import reductions
 
-case = Case(
+cum_sum = Case(
     "cum_sum",
     reductions.cum_sum,
     quick_first(
@@ -19,11 +19,11 @@ case = Case(
     (*dtypes.ALL_FLOATS, "int32", "int64"),
 )
 
-case.torch(lambda torch, x, axis, **_: torch.cumsum(x, axis, dtype=x.dtype), exclusive=False, reverse=False)
-case.onnx(lambda op, x, axis, **direction: op.CumSum(x, axis, **direction))
-case.tensorflow(lambda tf, x, **attributes: tf.cumsum(x, **attributes))
+cum_sum.torch(lambda torch, x, axis, **_: torch.cumsum(x, axis, dtype=x.dtype), exclusive=False, reverse=False)
+cum_sum.onnx(lambda op, x, axis, **direction: op.CumSum(x, axis, **direction))
+cum_sum.tensorflow(lambda tf, x, **attributes: tf.cumsum(x, **attributes))
 
-case.faults.update(
+cum_sum.faults.update(
     off_by_one=lambda torch, x, exclusive, **rest: reductions.cum_sum(x, exclusive=not exclusive, **rest).value,
     direction_ignored=lambda torch, x, reverse, **rest: reductions.cum_sum(x, reverse=False, **rest).value,
 )

@@ -23,11 +23,11 @@ def graph(op: Library, x: Value, form: str) -> Value:
 
 
 NEAR_MISSES = ["erf-root-off", "erf-one-off", "erf-half-off", "tanh-cubic-off", "tanh-square", "sigmoid-of-another"]
-case = graph_case(
+decomposed_gelu = graph_case(
     "decomposed_gelu",
     graph,
     forms(["erf", "tanh", "sigmoid"], NEAR_MISSES, x=tensor(3, 347)),
     (inputs.normal, inputs.tiny, InputClass("broad", inputs.gaussian(5)), inputs.nan),
 )
 
-case.faults.update(fused_as_erf=rewritten_as(graph, "erf"), fused_as_tanh=rewritten_as(graph, "tanh"))
+decomposed_gelu.faults.update(fused_as_erf=rewritten_as(graph, "erf"), fused_as_tanh=rewritten_as(graph, "tanh"))

@@ -16,7 +16,7 @@ def graph(op: Library, x: Value, weight: Value, bias: Value, form: str) -> Value
 
 
 NEAR_MISSES = ["axes-dropped", "first-axis", "mixed-axes", "fourth-power", "uncentred-variance", "epsilon-outside"]
-case = graph_case(
+decomposed_layer_norm = graph_case(
     "decomposed_layer_norm",
     graph,
     [
@@ -28,7 +28,7 @@ case = graph_case(
     (inputs.normal, InputClass("small", inputs.gaussian(0.03)), inputs.offset, inputs.nan),
 )
 
-case.faults.update(
+decomposed_layer_norm.faults.update(
     near_miss_fused=rewritten_as(graph, "pattern"),
     epsilon_outside_the_root=rewritten_as(graph, "epsilon-outside"),
     mean_not_subtracted_for_the_variance=rewritten_as(graph, "uncentred-variance"),

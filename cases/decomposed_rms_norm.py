@@ -15,13 +15,13 @@ def graph(op: Library, x: Value, weight: Value, form: str) -> Value:
 
 
 NEAR_MISSES = ["axes-dropped", "first-axis", "fourth-power", "epsilon-outside", "other-numerator"]
-case = graph_case(
+decomposed_rms_norm = graph_case(
     "decomposed_rms_norm",
     graph,
     forms(["pattern", "times-reciprocal"], NEAR_MISSES, x=tensor(19, 19), weight=constant(19)),
     (inputs.normal, InputClass("small", inputs.gaussian(0.03)), inputs.offset, inputs.nan),
 )
 
-case.faults.update(
+decomposed_rms_norm.faults.update(
     near_miss_fused=rewritten_as(graph, "pattern"), epsilon_outside_the_root=rewritten_as(graph, "epsilon-outside")
 )

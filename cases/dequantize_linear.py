@@ -14,7 +14,7 @@ def variant(name: str, *shape: int, to: str = "float32", axis: int = 1, block_si
     return Variant(name, x=tensor(5, 5, 36), **parameters, axis=axis, block_size=block_size, to=to)
 
 
-case = Case(
+dequantize_linear = Case(
     "dequantize_linear",
     quantization.dequantize_linear,
     quick_first(
@@ -28,7 +28,7 @@ case = Case(
 )
 
 
-@case.torch
+@dequantize_linear.torch
 def in_torch(torch: Library, x: Value, scale: Value, zero_point: Value, axis: int, **_: object) -> Value:
     import torch.ao.quantization.fx._decomposed as _decomposed  # noqa: F401  registers the ops that torch.export uses
 
@@ -39,9 +39,9 @@ def in_torch(torch: Library, x: Value, scale: Value, zero_point: Value, axis: in
     return ops.dequantize_per_tensor.tensor(x, scale, zero_point.long(), *limits)
 
 
-case.onnx(lambda op, *tensors, to, **layout: op.DequantizeLinear(*tensors, **layout))
+dequantize_linear.onnx(lambda op, *tensors, to, **layout: op.DequantizeLinear(*tensors, **layout))
 
-case.faults.update(
+dequantize_linear.faults.update(
     zero_point_added=lambda torch, x, scale, zero_point, **rest: (
         quantization.dequantize_linear(x, scale, -zero_point, **rest).value
     ),

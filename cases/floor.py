@@ -4,13 +4,13 @@ from opdiff import Case, dtypes, inputs
 from opdiff.cases._shared import NEAR_STEPS, elementwise
 from opdiff.references import scalar
 
-case = Case("floor", scalar.floor, elementwise(), (*inputs.EVERY_FLOAT, NEAR_STEPS), dtypes.ALL_FLOATS)
+floor = Case("floor", scalar.floor, elementwise(), (*inputs.EVERY_FLOAT, NEAR_STEPS), dtypes.ALL_FLOATS)
 
-case.torch(lambda torch, x: torch.floor(x))
-case.onnx(lambda op, x: op.Floor(x))
-case.tensorflow(lambda tf, x: tf.floor(x))
+floor.torch(lambda torch, x: torch.floor(x))
+floor.onnx(lambda op, x: op.Floor(x))
+floor.tensorflow(lambda tf, x: tf.floor(x))
 
-case.faults.update(
+floor.faults.update(
     truncates=lambda torch, x: x.trunc(),
     through_int32=lambda torch, x: x.clamp(-(2**31), 2**31 - 1).floor(),
 )

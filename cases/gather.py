@@ -10,7 +10,7 @@ def indices(*shape: int, low: int = 0, dtype: str = "int64") -> Operand:
     return tensor(*shape, fill=inputs.integers(low, 19), dtype=dtype)
 
 
-case = Case(
+gather = Case(
     "gather",
     indexing.gather,
     quick_first(
@@ -24,11 +24,11 @@ case = Case(
     FLOATS_AND_INTEGERS,
 )
 
-case.torch(lambda torch, x, indices, axis: x[(slice(None),) * (axis % x.ndim) + (indices,)])
-case.onnx(lambda op, x, indices, axis: op.Gather(x, indices, axis=axis))
-case.tensorflow(lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis))
+gather.torch(lambda torch, x, indices, axis: x[(slice(None),) * (axis % x.ndim) + (indices,)])
+gather.onnx(lambda op, x, indices, axis: op.Gather(x, indices, axis=axis))
+gather.tensorflow(lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis))
 
-case.faults.update(
+gather.faults.update(
     negative_indices_clipped=lambda torch, x, indices, axis: indexing.gather(x, indices.clamp(min=0), axis).value,
     last_index_unreachable=lambda torch, x, indices, axis: indexing.gather(x, indices.clamp(max=17), axis).value,
 )

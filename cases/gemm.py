@@ -20,7 +20,7 @@ def variant(
     return Variant(name, a=a, b=b, c=c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
 
 
-case = Case(
+gemm = Case(
     "gemm",
     linear.gemm,
     quick_first(
@@ -34,7 +34,7 @@ case = Case(
 )
 
 
-@case.torch
+@gemm.torch
 def in_torch(
     torch: Library, a: Value, b: Value, c: Value, alpha: float, beta: float, trans_a: bool, trans_b: bool
 ) -> Value:
@@ -43,12 +43,12 @@ def in_torch(
     )
 
 
-case.onnx(
+gemm.onnx(
     lambda op, *tensors, trans_a, trans_b, **factors: op.Gemm(*tensors, transA=trans_a, transB=trans_b, **factors)
 )
 
 
-@case.tensorflow
+@gemm.tensorflow
 def in_tensorflow(
     tf: Library, a: Value, b: Value, c: Value, alpha: float, beta: float, trans_a: bool, trans_b: bool
 ) -> Value:
@@ -56,9 +56,9 @@ def in_tensorflow(
     return product if c is None else product + beta * c
 
 
-case.quantize()
+gemm.quantize()
 
-case.faults.update(
+gemm.faults.update(
     beta_ignored=with_changed(linear.gemm, beta=1),
     first_transpose_ignored=with_changed(linear.gemm, trans_a=False),
     alpha_on_c_too=lambda torch, a, b, c, alpha, beta, **rest: linear.gemm(a, b, c, alpha, beta * alpha, **rest).value,

@@ -19,7 +19,7 @@ def variant(mode: str, padding_mode: str, align_corners: bool) -> Variant:
     ).only("float32")
 
 
-case = Case(
+grid_sample = Case(
     "grid_sample",
     resampling.grid_sample,
     quick_first(
@@ -41,16 +41,16 @@ case = Case(
 )
 
 
-@case.torch
+@grid_sample.torch
 def in_torch(torch: Library, x: Value, grid: Value, mode: str, padding_mode: str, align_corners: bool) -> Value:
     return torch.nn.functional.grid_sample(
         x, grid, mode if mode == "nearest" else f"bi{mode}", padding_mode, align_corners
     )
 
 
-case.onnx(lambda op, x, grid, **attributes: op.GridSample(x, grid, **attributes))
+grid_sample.onnx(lambda op, x, grid, **attributes: op.GridSample(x, grid, **attributes))
 
-case.faults.update(
+grid_sample.faults.update(
     corners_always_aligned=with_changed(resampling.grid_sample, align_corners=True),
     always_the_border=with_changed(resampling.grid_sample, padding_mode="border"),
     x_and_y_swapped=lambda torch, x, grid, **attributes: in_torch(torch, x, grid.flip(-1), **attributes),

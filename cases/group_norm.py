@@ -6,7 +6,7 @@ from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
-case = Case(
+group_norm = Case(
     "group_norm",
     norms.group_norm,
     quick_first(
@@ -19,15 +19,17 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x, weight, bias, groups, eps: torch.nn.functional.group_norm(x, groups, weight, bias, eps))
-case.onnx(
+group_norm.torch(
+    lambda torch, x, weight, bias, groups, eps: torch.nn.functional.group_norm(x, groups, weight, bias, eps)
+)
+group_norm.onnx(
     lambda op, *tensors, groups, eps: op.GroupNormalization(
         *tensors, num_groups=groups, epsilon=eps, stash_type=stash_type(tensors[0])
     )
 )
-case.tensorflow(group_norm_steps)
+group_norm.tensorflow(group_norm_steps)
 
-case.faults.update(
+group_norm.faults.update(
     wrong_epsilon=with_changed(norms.group_norm, eps=1e-3, dtype="float64"),
     one_group=with_changed(norms.group_norm, groups=1, dtype="float64"),
 )

@@ -6,7 +6,7 @@ from opdiff.cases._shared import in_float32, quick_first, with_changed
 from opdiff.references import recurrent
 
 ONLY_ONNX = ("torch", "tensorflow")
-case = Case(
+gru = Case(
     "gru",
     recurrent.gru,
     quick_first(
@@ -20,7 +20,7 @@ case = Case(
 )
 
 
-@case.torch
+@gru.torch
 def in_torch(torch: Library, x: Value, w: Value, r: Value, bias: Value, lengths: None, h: Value, **_: object) -> Value:
     steps, h = torch.gru(
         x, h, torch_weights(torch, w, r, bias, order=(1, 0, 2)), True, 1, 0.0, False, len(w) == 2, False
@@ -28,10 +28,10 @@ def in_torch(torch: Library, x: Value, w: Value, r: Value, bias: Value, lengths:
     return by_direction(steps), h
 
 
-case.onnx(lambda op, *tensors, **attributes: op.GRU(*tensors, **attributes, hidden_size=HIDDEN, outputs=2))
+gru.onnx(lambda op, *tensors, **attributes: op.GRU(*tensors, **attributes, hidden_size=HIDDEN, outputs=2))
 
 
-@case.tensorflow
+@gru.tensorflow
 def in_tensorflow(
     tf: Library, x: Value, w: Value, r: Value, bias: Value, lengths: None, h: Value, **_: object
 ) -> Value:
@@ -49,7 +49,7 @@ def in_tensorflow(
     return in_float32(tf, steps, x, w, r, bias, h)
 
 
-case.faults.update(
+gru.faults.update(
     reset_always_first=with_changed(recurrent.gru, linear_before_reset=False),
     initial_state_ignored=lambda torch, *tensors, **attributes: with_changed(recurrent.gru)(
         torch, *tensors[:-1], 0 * tensors[-1], **attributes

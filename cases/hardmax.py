@@ -5,7 +5,7 @@ from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
 from opdiff.references import selection
 
-case = Case(
+hardmax = Case(
     "hardmax",
     selection.hardmax,
     quick_first(Variant("rows", x=tensor(7, 67), axis=-1), Variant("middle-axis", x=tensor(3, 20, 5), axis=1)),
@@ -13,9 +13,9 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.onnx(lambda op, x, axis: op.Hardmax(x, axis=axis))
+hardmax.onnx(lambda op, x, axis: op.Hardmax(x, axis=axis))
 
-case.faults.update(
+hardmax.faults.update(
     every_tie_marked=lambda torch, x, axis: (x == x.amax(axis, True)).double(),
     last_tie_marked=lambda torch, x, axis: selection.hardmax(x.flip(axis), axis).value.flip(axis),
 )

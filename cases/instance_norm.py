@@ -6,7 +6,7 @@ from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
-case = Case(
+instance_norm = Case(
     "instance_norm",
     norms.instance_norm,
     quick_first(
@@ -17,11 +17,13 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x, weight, bias, eps: torch.nn.functional.instance_norm(x, weight=weight, bias=bias, eps=eps))
-case.onnx(lambda op, *tensors, eps: op.InstanceNormalization(*tensors, epsilon=eps))
-case.tensorflow(lambda tf, x, weight, bias, eps: group_norm_steps(tf, x, weight, bias, x.shape[1], eps))
+instance_norm.torch(
+    lambda torch, x, weight, bias, eps: torch.nn.functional.instance_norm(x, weight=weight, bias=bias, eps=eps)
+)
+instance_norm.onnx(lambda op, *tensors, eps: op.InstanceNormalization(*tensors, epsilon=eps))
+instance_norm.tensorflow(lambda tf, x, weight, bias, eps: group_norm_steps(tf, x, weight, bias, x.shape[1], eps))
 
-case.faults.update(
+instance_norm.faults.update(
     wrong_epsilon=with_changed(norms.instance_norm, eps=1e-3, dtype="float64"),
     statistics_of_the_batch=lambda torch, x, weight, bias, eps: torch.nn.functional.batch_norm(
         x, None, None, weight, bias, True, eps=eps

@@ -5,7 +5,7 @@ from opdiff.cases._shared import elementwise
 from opdiff.inputs import InputClass
 from opdiff.references import scalar
 
-case = Case(
+log = Case(
     "log",
     scalar.log,
     elementwise(),
@@ -13,11 +13,11 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x: torch.log(x))
-case.onnx(lambda op, x: op.Log(x))
-case.tensorflow(lambda tf, x: tf.math.log(x))
+log.torch(lambda torch, x: torch.log(x))
+log.onnx(lambda op, x: op.Log(x))
+log.tensorflow(lambda tf, x: tf.math.log(x))
 
-case.faults.update(
+log.faults.update(
     epsilon_added=lambda torch, x: (x + 1e-7).log(),
     sign_dropped=lambda torch, x: x.abs().log(),
 )

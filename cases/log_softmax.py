@@ -5,7 +5,7 @@ from opdiff.cases._shared import quick_first, rounded
 from opdiff.inputs import tensor
 from opdiff.references import softmaxes
 
-case = Case(
+log_softmax = Case(
     "log_softmax",
     softmaxes.log_softmax,
     quick_first(
@@ -17,12 +17,12 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x, dim: torch.log_softmax(x, dim))
-case.onnx(lambda op, x, dim: op.LogSoftmax(x, axis=dim))
-case.tensorflow(lambda tf, x, dim: tf.nn.log_softmax(x, dim))
+log_softmax.torch(lambda torch, x, dim: torch.log_softmax(x, dim))
+log_softmax.onnx(lambda op, x, dim: op.LogSoftmax(x, axis=dim))
+log_softmax.tensorflow(lambda tf, x, dim: tf.nn.log_softmax(x, dim))
 
-case.must_hold("log-probabilities are at most 0", lambda y, variant: y <= 0)
-case.faults.update(
+log_softmax.must_hold("log-probabilities are at most 0", lambda y, variant: y <= 0)
+log_softmax.faults.update(
     log_of_a_rounded_softmax=lambda torch, x, dim, dtype: rounded(torch, x.softmax(dim), dtype).log(),
     maximum_not_subtracted=lambda torch, x, dim: x - rounded(torch, x.exp(), "float32").sum(dim, True).log(),
 )

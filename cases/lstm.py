@@ -5,7 +5,7 @@ from opdiff.cases._recurrent import CLASSES, HIDDEN, by_direction, layer, torch_
 from opdiff.cases._shared import in_float32, quick_first
 from opdiff.references import recurrent
 
-case = Case(
+lstm = Case(
     "lstm",
     recurrent.lstm,
     quick_first(
@@ -19,7 +19,7 @@ case = Case(
 )
 
 
-@case.torch
+@lstm.torch
 def in_torch(
     torch: Library, x: Value, w: Value, r: Value, bias: Value, lengths: None, h: Value, c: Value, direction: str
 ) -> Value:
@@ -28,10 +28,10 @@ def in_torch(
     return by_direction(steps), h, c
 
 
-case.onnx(lambda op, *tensors, direction: op.LSTM(*tensors, direction=direction, hidden_size=HIDDEN, outputs=3))
+lstm.onnx(lambda op, *tensors, direction: op.LSTM(*tensors, direction=direction, hidden_size=HIDDEN, outputs=3))
 
 
-@case.tensorflow
+@lstm.tensorflow
 def in_tensorflow(
     tf: Library, x: Value, w: Value, r: Value, bias: Value, lengths: None, h: Value, c: Value, direction: str
 ) -> Value:
@@ -56,7 +56,7 @@ def _run(*tensors: Value, direction: str) -> Value:
     return [output.value for output in recurrent.lstm(x, w, r, bias, lengths, h, c, direction)]
 
 
-case.faults.update(
+lstm.faults.update(
     gates_in_another_order=lambda torch, x, w, r, *rest, direction: _run(
         x, w.roll(HIDDEN, 1), r.roll(HIDDEN, 1), *rest, direction=direction
     ),

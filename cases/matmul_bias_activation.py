@@ -23,7 +23,7 @@ def graph(op: Library, x: Value, w: Value, row: Value, column: Value, form: str)
 
 NEAR_MISSES = ["column-bias", "subtracted-from", "activation-first", "clipped-at-five", "transposed", "divided"]
 NEAR_MISSES += ["input-scaled", "scaled-by-row", "scaled-by-column"]
-case = graph_case(
+matmul_bias_activation = graph_case(
     "matmul_bias_activation",
     graph,
     forms(
@@ -32,7 +32,7 @@ case = graph_case(
     (inputs.normal, inputs.tiny, inputs.wide),
 )
 
-case.faults.update(
+matmul_bias_activation.faults.update(
     near_miss_fused=rewritten_as(graph, "relu"),
     bias_after_the_activation=rewritten_as(graph, "activation-first"),
 )

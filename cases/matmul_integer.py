@@ -14,7 +14,7 @@ def variant(name: str, weights: str, zero_points: bool = False) -> Variant:
 
 
 ONLY_ONNX = ("torch", "tensorflow")
-case = Case(
+matmul_integer = Case(
     "matmul_integer",
     quantization.matmul_integer,
     quick_first(
@@ -26,12 +26,12 @@ case = Case(
     ("int8", "uint8"),
 )
 
-case.torch(lambda torch, a, b, *_: torch._int_mm(a, b))
-case.onnx(lambda op, *tensors: op.MatMulInteger(*tensors))
-case.tensorflow(lambda tf, a, b, *_: tf.matmul(a, b, output_type=tf.int32))
+matmul_integer.torch(lambda torch, a, b, *_: torch._int_mm(a, b))
+matmul_integer.onnx(lambda op, *tensors: op.MatMulInteger(*tensors))
+matmul_integer.tensorflow(lambda tf, a, b, *_: tf.matmul(a, b, output_type=tf.int32))
 
 
-@case.fault
+@matmul_integer.fault
 def pairs_saturate_at_16_bits(torch: Library, a: Value, b: Value, *zero_points: Value) -> Value:
     pairs = (a[:, :, None] * b).unflatten(1, (-1, 2)).sum(2)
     return quantization.matmul_integer(a, b, zero_points[0], zero_points[1]).value - (
@@ -39,4 +39,4 @@ def pairs_saturate_at_16_bits(torch: Library, a: Value, b: Value, *zero_points: 
     ).sum(1)
 
 
-case.faults.update(zero_points_ignored=lambda torch, a, b, *_: a @ b)
+matmul_integer.faults.update(zero_points_ignored=lambda torch, a, b, *_: a @ b)

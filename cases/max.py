@@ -5,13 +5,13 @@ from opdiff.cases._binary import CLASSES, through_float32, variants
 from opdiff.cases._shared import FLOATS_AND_INTEGERS
 from opdiff.references import arithmetic
 
-case = Case("max", arithmetic.maximum, variants(), CLASSES, FLOATS_AND_INTEGERS)
+max = Case("max", arithmetic.maximum, variants(), CLASSES, FLOATS_AND_INTEGERS)
 
-case.torch(lambda torch, a, b: torch.maximum(a, b))
-case.onnx(lambda op, a, b: op.Max(a, b))
-case.tensorflow(lambda tf, a, b: tf.maximum(a, b))
+max.torch(lambda torch, a, b: torch.maximum(a, b))
+max.onnx(lambda op, a, b: op.Max(a, b))
+max.tensorflow(lambda tf, a, b: tf.maximum(a, b))
 
-case.faults.update(
+max.faults.update(
     nan_dropped=lambda torch, a, b: torch.fmax(a, b),
     through_float32=lambda torch, a, b: through_float32(torch, torch.maximum(a, b)),
 )

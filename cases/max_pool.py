@@ -8,7 +8,7 @@ from opdiff.cases._windows import is_symmetric, onnx_padding, pooling, tf_paddin
 from opdiff.inputs import InputClass
 from opdiff.references import windows
 
-case = Case(
+max_pool = Case(
     "max_pool",
     windows.max_pool,
     [
@@ -34,24 +34,24 @@ case = Case(
 )
 
 
-@case.torch(pads=is_symmetric)
+@max_pool.torch(pads=is_symmetric)
 def in_torch(
     torch: Library, x: Value, kernel: Value, strides: Value, dilations: Value, pads: Value, ceil_mode: bool
 ) -> Value:
     return torch.nn.functional.max_pool2d(x, kernel, strides, pads[:2], dilations, ceil_mode)
 
 
-case.onnx(lambda op, x, kernel, pads, **rest: op.MaxPool(x, kernel_shape=kernel, **onnx_padding(pads), **rest))
+max_pool.onnx(lambda op, x, kernel, pads, **rest: op.MaxPool(x, kernel_shape=kernel, **onnx_padding(pads), **rest))
 
 
-@case.tensorflow
+@max_pool.tensorflow
 def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Value, **_: object) -> Value:
     return channels_last(tf, lambda x: tf.nn.max_pool2d(x, kernel, strides, tf_padding(pads)), x)
 
 
-case.quantize()
+max_pool.quantize()
 
-case.faults.update(
+max_pool.faults.update(
     starts_from_zero=lambda torch, x, **window: windows.max_pool(x, **window).value.clamp(min=0),
     ceil_mode_ignored=lambda torch, x, ceil_mode, **window: windows.max_pool(x, ceil_mode=False, **window).value,
     dilation_ignored=lambda torch, x, dilations, **window: windows.max_pool(x, dilations=[1, 1], **window).value,

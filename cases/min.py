@@ -5,13 +5,13 @@ from opdiff.cases._binary import CLASSES, through_float32, variants
 from opdiff.cases._shared import FLOATS_AND_INTEGERS
 from opdiff.references import arithmetic
 
-case = Case("min", arithmetic.minimum, variants(), CLASSES, FLOATS_AND_INTEGERS)
+min = Case("min", arithmetic.minimum, variants(), CLASSES, FLOATS_AND_INTEGERS)
 
-case.torch(lambda torch, a, b: torch.minimum(a, b))
-case.onnx(lambda op, a, b: op.Min(a, b))
-case.tensorflow(lambda tf, a, b: tf.minimum(a, b))
+min.torch(lambda torch, a, b: torch.minimum(a, b))
+min.onnx(lambda op, a, b: op.Min(a, b))
+min.tensorflow(lambda tf, a, b: tf.minimum(a, b))
 
-case.faults.update(
+min.faults.update(
     nan_dropped=lambda torch, a, b: torch.fmin(a, b),
     through_float32=lambda torch, a, b: through_float32(torch, torch.minimum(a, b)),
 )

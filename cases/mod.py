@@ -7,7 +7,7 @@ from opdiff.inputs import tensor
 from opdiff.references import arithmetic
 
 SHAPES = {"a": tensor(3, 347), "b": tensor(3, 347)}
-case = Case(
+mod = Case(
     "mod",
     arithmetic.mod,
     quick_first(
@@ -19,11 +19,11 @@ case = Case(
     DIVISION_CLASSES,
 )
 
-case.torch(lambda torch, a, b, fmod: torch.fmod(a, b) if fmod else torch.remainder(a, b))
-case.onnx(lambda op, a, b, fmod: op.Mod(a, b, fmod=fmod))
-case.tensorflow(lambda tf, a, b, fmod: tf.truncatemod(a, b) if fmod else tf.math.floormod(a, b))
+mod.torch(lambda torch, a, b, fmod: torch.fmod(a, b) if fmod else torch.remainder(a, b))
+mod.onnx(lambda op, a, b, fmod: op.Mod(a, b, fmod=fmod))
+mod.tensorflow(lambda tf, a, b, fmod: tf.truncatemod(a, b) if fmod else tf.math.floormod(a, b))
 
-case.faults.update(
+mod.faults.update(
     the_other_sign=lambda torch, a, b, fmod: arithmetic.mod(a, b, not fmod).value,
     by_a_float32_quotient=lambda torch, a, b, fmod: (
         a - b * getattr(torch, "trunc" if fmod else "floor")((a / b).float()).to(a.dtype)

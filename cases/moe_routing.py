@@ -5,7 +5,7 @@ from opdiff.cases._shared import in_float32, quick_first
 from opdiff.inputs import InputClass, tensor
 from opdiff.references import selection
 
-case = Case(
+moe_routing = Case(
     "moe_routing",
     selection.moe_routing,
     quick_first(
@@ -16,26 +16,26 @@ case = Case(
 )
 
 
-@case.torch
+@moe_routing.torch
 def in_torch(torch: Library, logits: Value, experts_per_token: int, renormalize: bool) -> Value:
     weights, experts = torch.softmax(logits, -1).topk(experts_per_token)
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, experts
 
 
-@case.onnx
+@moe_routing.onnx
 def in_onnx(op: Library, logits: Value, experts_per_token: int, renormalize: bool) -> Value:
     weights, experts = op.TopK(op.Softmax(logits), [experts_per_token], outputs=2)
     return op.Div(weights, op.ReduceSum(weights, [-1])) if renormalize else weights, experts
 
 
-@case.tensorflow
+@moe_routing.tensorflow
 def in_tensorflow(tf: Library, logits: Value, experts_per_token: int, renormalize: bool) -> Value:
     weights, experts = tf.math.top_k(in_float32(tf, tf.nn.softmax, logits), experts_per_token)
     return weights / tf.reduce_sum(weights, -1, keepdims=True) if renormalize else weights, experts
 
 
-case.must_hold("weights lie in [0, 1]", lambda y, variant: (y >= 0) & (y <= 1))
-case.faults.update(
+moe_routing.must_hold("weights lie in [0, 1]", lambda y, variant: (y >= 0) & (y <= 1))
+moe_routing.faults.update(
     the_other_normalization=lambda torch, logits, experts_per_token, renormalize: in_torch(
         torch, logits, experts_per_token, not renormalize
     ),

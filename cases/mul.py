@@ -5,15 +5,15 @@ from opdiff.cases._binary import CLASSES, through_float32, variants
 from opdiff.cases._shared import FLOATS_AND_INTEGERS
 from opdiff.references import arithmetic
 
-case = Case("mul", arithmetic.mul, variants(), CLASSES, FLOATS_AND_INTEGERS)
+mul = Case("mul", arithmetic.mul, variants(), CLASSES, FLOATS_AND_INTEGERS)
 
-case.torch(lambda torch, a, b: a * b)
-case.onnx(lambda op, a, b: op.Mul(a, b))
-case.tensorflow(lambda tf, a, b: a * b)
+mul.torch(lambda torch, a, b: a * b)
+mul.onnx(lambda op, a, b: op.Mul(a, b))
+mul.tensorflow(lambda tf, a, b: a * b)
 
-case.quantize()
+mul.quantize()
 
-case.faults.update(
+mul.faults.update(
     through_float32=lambda torch, a, b: through_float32(torch, a * b),
     zero_times_anything_is_zero=lambda torch, a, b: torch.where((a == 0) | (b == 0), 0, a * b),
 )

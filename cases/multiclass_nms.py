@@ -26,7 +26,7 @@ def variant(name: str, limit: int, center_point_box: bool = False) -> Variant:
     )
 
 
-case = Case(
+multiclass_nms = Case(
     "multiclass_nms",
     suppression.multiclass_nms,
     quick_first(
@@ -37,7 +37,7 @@ case = Case(
 )
 
 
-@case.onnx
+@multiclass_nms.onnx
 def in_onnx(
     op: Library,
     boxes: Value,
@@ -50,7 +50,7 @@ def in_onnx(
     return op.NonMaxSuppression(boxes, scores, [max_per_class], [iou_threshold], [score_threshold], **box_format)
 
 
-case.faults.update(
+multiclass_nms.faults.update(
     box_format_ignored=with_changed(suppression.multiclass_nms, center_point_box=False),
     first_images_boxes_for_all=lambda torch, boxes, scores, **rest: (
         suppression.multiclass_nms(boxes[:1].expand_as(boxes), scores, **rest).value

@@ -12,7 +12,7 @@ def variant(name: str, mode: str, starts: list[int], ends: list[int], value: flo
     return Variant(name, x=tensor(2, 3, 5, 7), pads=[0, 0, *starts, 0, 0, *ends], mode=mode, value=value)
 
 
-case = Case(
+pad = Case(
     "pad",
     indexing.pad,
     quick_first(
@@ -28,16 +28,16 @@ case = Case(
 )
 
 
-@case.torch
+@pad.torch
 def in_torch(torch: Library, x: Value, pads: list[int], mode: str, value: float) -> Value:
     name = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     return torch.nn.functional.pad(x, windows.last_axis_first(pads)[:4], name, value)
 
 
-case.onnx(lambda op, x, pads, mode, value: op.Pad(x, pads, op.constant(value, x.dtype), mode=mode))
-case.tensorflow(lambda tf, x, pads, mode, value: tf.pad(x, list(zip(pads[:4], pads[4:])), mode, value))
+pad.onnx(lambda op, x, pads, mode, value: op.Pad(x, pads, op.constant(value, x.dtype), mode=mode))
+pad.tensorflow(lambda tf, x, pads, mode, value: tf.pad(x, list(zip(pads[:4], pads[4:])), mode, value))
 
-case.faults.update(
+pad.faults.update(
     value_ignored=with_changed(indexing.pad, value=0),
     starts_and_ends_swapped=lambda torch, x, pads, **rest: indexing.pad(x, pads[4:] + pads[:4], **rest).value,
     reflection_repeats_the_edge=lambda torch, x, mode, **rest: (

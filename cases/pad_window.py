@@ -10,14 +10,14 @@ def graph(op: Library, x: Value, form: str) -> Value:
     return (op.MaxPool if form == "zeros-then-max" else op.AveragePool)(padded, kernel_shape=[3, 3])
 
 
-case = graph_case(
+pad_window = graph_case(
     "pad_window",
     graph,
     forms(["zeros-then-average"], ["zeros-then-max", "ones-then-average"], x=tensor(1, 8, 7, 9)),
     (inputs.normal, inputs.negative),
 )
 
-case.faults.update(
+pad_window.faults.update(
     moved_into_the_pool=lambda torch, x, form: (
         torch.nn.functional.max_pool2d(x, 3, 1, 1)
         if "max" in form

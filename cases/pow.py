@@ -10,7 +10,7 @@ from opdiff.references import arithmetic
 
 SHAPES = {"a": tensor(3, 347), "b": tensor(3, 347)}
 EXPONENTS = {"square": 2, "cube": 3, "root": 0.5, "inverse": -1, "inverse-root": -0.5, "zeroth": 0}
-case = Case(
+pow = Case(
     "pow",
     arithmetic.power,
     quick_first(
@@ -37,11 +37,11 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, a, b: torch.pow(a, b))
-case.onnx(lambda op, a, b: op.Pow(a, b))
-case.tensorflow(lambda tf, a, b: tf.pow(a, b))
+pow.torch(lambda torch, a, b: torch.pow(a, b))
+pow.onnx(lambda op, a, b: op.Pow(a, b))
+pow.tensorflow(lambda tf, a, b: tf.pow(a, b))
 
-case.faults.update(
+pow.faults.update(
     exp_of_a_log=lambda torch, a, b: (b * a.double().log()).exp().to(a.dtype),
     sign_dropped=lambda torch, a, b: a.abs() ** b,
 )

@@ -17,7 +17,7 @@ def variant(name: str, to: str, scale: Value, zero_point: Value, axis: int = 1, 
     return Variant(name, x=tensor(5, 5, 36), **parameters, axis=axis, block_size=block_size, to=to)
 
 
-case = Case(
+quantize_linear = Case(
     "quantize_linear",
     quantization.quantize_linear,
     quick_first(
@@ -31,7 +31,7 @@ case = Case(
 )
 
 
-@case.torch(block_size=0)
+@quantize_linear.torch(block_size=0)
 def in_torch(torch: Library, x: Value, scale: Value, zero_point: Value, axis: int, to: str, **_: object) -> Value:
     import torch.ao.quantization.fx._decomposed as _decomposed  # noqa: F401  registers the ops that torch.export uses
 
@@ -42,7 +42,7 @@ def in_torch(torch: Library, x: Value, scale: Value, zero_point: Value, axis: in
     return ops.quantize_per_tensor.tensor(x, scale.double(), zero_point.long(), *limits)
 
 
-case.onnx(lambda op, *tensors, to, **layout: op.QuantizeLinear(*tensors, **layout))
+quantize_linear.onnx(lambda op, *tensors, to, **layout: op.QuantizeLinear(*tensors, **layout))
 
 
 def _changed(change: Value) -> Value:
@@ -52,7 +52,7 @@ def _changed(change: Value) -> Value:
     )
 
 
-case.faults.update(
+quantize_linear.faults.update(
     halves_go_away_from_zero=_changed(lambda x, step: x * (1 + 1e-9)),
     rounds_down=_changed(lambda x, step: x - 0.499 * step),
     wraps_around=_changed(lambda x, step: (x + 128 * step).remainder(256 * step) - 128 * step),

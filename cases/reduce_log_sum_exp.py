@@ -5,7 +5,7 @@ from opdiff.cases._reductions import MASKED, VARIANTS, last_term_dropped
 from opdiff.cases._shared import rounded
 from opdiff.references import reductions
 
-case = Case(
+reduce_log_sum_exp = Case(
     "reduce_log_sum_exp",
     reductions.reduce_log_sum_exp,
     VARIANTS,
@@ -13,11 +13,11 @@ case = Case(
     dtypes.ALL_FLOATS,
 )
 
-case.torch(lambda torch, x, axes, keepdims: torch.logsumexp(x, axes, keepdims))
-case.onnx(lambda op, x, axes, keepdims: op.ReduceLogSumExp(x, axes, keepdims=keepdims))
-case.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_logsumexp(x, axes, keepdims))
+reduce_log_sum_exp.torch(lambda torch, x, axes, keepdims: torch.logsumexp(x, axes, keepdims))
+reduce_log_sum_exp.onnx(lambda op, x, axes, keepdims: op.ReduceLogSumExp(x, axes, keepdims=keepdims))
+reduce_log_sum_exp.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_logsumexp(x, axes, keepdims))
 
-case.faults.update(
+reduce_log_sum_exp.faults.update(
     last_term_dropped=last_term_dropped(reductions.reduce_log_sum_exp),
     maximum_not_subtracted=lambda torch, x, axes, keepdims: (
         rounded(torch, x.exp(), "float32").sum(axes, keepdims).log()

@@ -3,4 +3,4 @@
 from opdiff.cases._reductions import extreme
 from opdiff.references import reductions
 
-case = extreme("max", reductions.reduce_max)
+reduce_max = extreme("max", reductions.reduce_max)

@@ -5,15 +5,15 @@ from opdiff.cases._reductions import SUM_CLASSES, VARIANTS, last_term_dropped
 from opdiff.cases._shared import overflowing
 from opdiff.references import reductions
 
-case = Case("reduce_mean", reductions.reduce_mean, VARIANTS, SUM_CLASSES, dtypes.ALL_FLOATS)
+reduce_mean = Case("reduce_mean", reductions.reduce_mean, VARIANTS, SUM_CLASSES, dtypes.ALL_FLOATS)
 
-case.torch(lambda torch, x, axes, keepdims: torch.mean(x, axes, keepdims))
-case.onnx(lambda op, x, axes, keepdims: op.ReduceMean(x, axes, keepdims=keepdims))
-case.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_mean(x, axes, keepdims))
+reduce_mean.torch(lambda torch, x, axes, keepdims: torch.mean(x, axes, keepdims))
+reduce_mean.onnx(lambda op, x, axes, keepdims: op.ReduceMean(x, axes, keepdims=keepdims))
+reduce_mean.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_mean(x, axes, keepdims))
 
-case.quantize()
+reduce_mean.quantize()
 
-case.faults.update(
+reduce_mean.faults.update(
     last_term_dropped=last_term_dropped(reductions.reduce_mean),
     sum_overflows_the_dtype=lambda torch, x, axes, keepdims, dtype: overflowing(
         torch, y := x.mean(axes, keepdims), x.numel() // y.numel(), dtype

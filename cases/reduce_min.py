@@ -3,4 +3,4 @@
 from opdiff.cases._reductions import extreme
 from opdiff.references import reductions
 
-case = extreme("min", reductions.reduce_min)
+reduce_min = extreme("min", reductions.reduce_min)

@@ -4,7 +4,7 @@ from opdiff import Case, dtypes, inputs
 from opdiff.cases._reductions import SUM_CLASSES, VARIANTS, half_sum, last_term_dropped
 from opdiff.references import reductions
 
-case = Case(
+reduce_sum = Case(
     "reduce_sum",
     reductions.reduce_sum,
     VARIANTS,
@@ -12,11 +12,11 @@ case = Case(
     (*dtypes.ALL_FLOATS, "int32", "int64"),
 )
 
-case.torch(lambda torch, x, axes, keepdims: torch.sum(x, axes, keepdims, dtype=x.dtype))
-case.onnx(lambda op, x, axes, keepdims: op.ReduceSum(x, axes, keepdims=keepdims))
-case.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_sum(x, axes, keepdims))
+reduce_sum.torch(lambda torch, x, axes, keepdims: torch.sum(x, axes, keepdims, dtype=x.dtype))
+reduce_sum.onnx(lambda op, x, axes, keepdims: op.ReduceSum(x, axes, keepdims=keepdims))
+reduce_sum.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_sum(x, axes, keepdims))
 
-case.faults.update(
+reduce_sum.faults.update(
     last_term_dropped=last_term_dropped(reductions.reduce_sum),
     half_accumulator=half_sum,
 )

@@ -13,7 +13,7 @@ def graph(op: Library, x: Value, form: str) -> Value:
     return op.Clip(op.Relu(x), *{"pattern": (-1.0, 1.0), "above-zero": (0.5, 1.0), "below-zero": (-2.0, -1.0)}[form])
 
 
-case = graph_case(
+relu_clip = graph_case(
     "relu_clip",
     graph,
     forms(["pattern"], ["above-zero", "below-zero", "clip-then-relu", "disjoint-clips"], x=tensor(3, 347)),
@@ -21,4 +21,6 @@ case = graph_case(
     dtypes.ALL_FLOATS,
 )
 
-case.faults.update(near_miss_merged=rewritten_as(graph, "pattern"), relu_dropped=lambda torch, x, form: x.clamp(-1, 1))
+relu_clip.faults.update(
+    near_miss_merged=rewritten_as(graph, "pattern"), relu_dropped=lambda torch, x, form: x.clamp(-1, 1)
+)

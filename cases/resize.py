@@ -23,7 +23,7 @@ def variant(
 
 
 ONLY_ONNX = ("torch", "tensorflow")
-case = Case(
+resize = Case(
     "resize",
     resampling.resize,
     quick_first(
@@ -48,7 +48,7 @@ case = Case(
 )
 
 
-@case.torch
+@resize.torch
 def in_torch(
     torch: Library, x: Value, sizes: list[int], mode: str, transform: str, antialias: bool, **_: object
 ) -> Value:
@@ -61,7 +61,7 @@ def in_torch(
     )
 
 
-@case.onnx
+@resize.onnx
 def in_onnx(
     op: Library, x: Value, sizes: list[int], transform: str, rounding: str, cubic_a: float, **rest: Value
 ) -> Value:
@@ -69,23 +69,23 @@ def in_onnx(
     return op.Resize(x, None, None, [*x.shape[:2], *sizes], **names, **rest)
 
 
-@case.tensorflow
+@resize.tensorflow
 def in_tensorflow(
     tf: Library, x: Value, sizes: list[int], mode: str, transform: str, antialias: bool, **_: object
 ) -> Value:
     method = mode if mode == "nearest" else f"bi{mode}"
 
-    def resize(x: Value) -> Value:
+    def resized(x: Value) -> Value:
         if transform == "half_pixel":
             return tf.image.resize(x, sizes, method, antialias=antialias)
         return tf.compat.v1.image.resize(x, sizes, method, align_corners=transform == "align_corners")
 
-    return tf.cast(channels_last(tf, resize, x), x.dtype)  # its filters always give float32
+    return tf.cast(channels_last(tf, resized, x), x.dtype)  # its filters always give float32
 
 
-case.quantize()
+resize.quantize()
 
-case.faults.update(
+resize.faults.update(
     no_half_pixel_shift=with_changed(resampling.resize, transform="asymmetric"),
     antialias_ignored=with_changed(resampling.resize, antialias=False),
     the_other_cubic_coefficient=with_changed(resampling.resize, cubic_a=-0.5),

@@ -27,7 +27,7 @@ def variant(name: str, mode: str = "avg", sampling_ratio: int = 2, half_pixel: b
     )
 
 
-case = Case(
+roi_align = Case(
     "roi_align",
     resampling.roi_align,
     quick_first(
@@ -46,7 +46,7 @@ case = Case(
 )
 
 
-@case.onnx
+@roi_align.onnx
 def in_onnx(op: Library, *tensors: Value, size: list[int], half_pixel: bool, **rest: Value) -> Value:
     op.opset = 16  # the same op, in the version that ONNX Runtime has kernels for
     transform = "half_pixel" if half_pixel else "output_half_pixel"
@@ -55,7 +55,7 @@ def in_onnx(op: Library, *tensors: Value, size: list[int], half_pixel: bool, **r
     )
 
 
-case.faults.update(
+roi_align.faults.update(
     no_half_pixel_shift=with_changed(resampling.roi_align, half_pixel=False),
     one_sample_for_each_bin=with_changed(resampling.roi_align, sampling_ratio=1),
 )

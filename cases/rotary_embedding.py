@@ -26,7 +26,7 @@ def variant(name: str, pairs: int, interleaved: bool) -> Variant:
     )
 
 
-case = Case(
+rotary_embedding = Case(
     "rotary_embedding",
     attention.rotary_embedding,
     quick_first(
@@ -49,23 +49,23 @@ def rotated(x: Value, cos: Value, sin: Value, interleaved: bool, library: Librar
     return library.concat([y, x[..., 2 * pairs :]], -1) if 2 * pairs < x.shape[-1] else y
 
 
-case.torch(
+rotary_embedding.torch(
     lambda torch, x, cos, sin, positions, interleaved: rotated(
         x, cos[positions][:, None], sin[positions][:, None], interleaved, torch
     )
 )
-case.onnx(
+rotary_embedding.onnx(
     lambda op, x, cos, *rest, interleaved: op.RotaryEmbedding(
         x, cos, *rest, interleaved=interleaved, rotary_embedding_dim=2 * cos.shape[-1]
     )
 )
-case.tensorflow(
+rotary_embedding.tensorflow(
     lambda tf, x, cos, sin, positions, interleaved: rotated(
         x, tf.gather(cos, positions)[:, None], tf.gather(sin, positions)[:, None], interleaved, tf
     )
 )
 
-case.faults.update(
+rotary_embedding.faults.update(
     always_in_halves=with_changed(attention.rotary_embedding, interleaved=False),
     turned_backwards=lambda torch, x, cos, sin, positions, interleaved: (
         attention.rotary_embedding(x, cos, -sin, positions, interleaved).value

@@ -20,7 +20,7 @@ def distinct(draw: Draw) -> Value:
     return draw.rng.permutation(11)[:7, None]
 
 
-case = Case(
+scatter_nd = Case(
     "scatter_nd",
     indexing.scatter_nd,
     quick_first(
@@ -43,19 +43,19 @@ case = Case(
 )
 
 
-@case.torch
+@scatter_nd.torch
 def in_torch(torch: Library, x: Value, indices: Value, updates: Value, reduction: str) -> Value:
     if reduction in ("none", "add"):
         return x.index_put(indices.unbind(-1), updates, accumulate=reduction == "add")
     return x.scatter_reduce(0, indices.expand_as(updates), updates, {"max": "amax", "mul": "prod"}[reduction])
 
 
-case.onnx(lambda op, *tensors, reduction: op.ScatterND(*tensors, reduction=reduction))
-case.tensorflow(
+scatter_nd.onnx(lambda op, *tensors, reduction: op.ScatterND(*tensors, reduction=reduction))
+scatter_nd.tensorflow(
     lambda tf, *tensors, reduction: getattr(tf, f"tensor_scatter_nd_{reduction.replace('none', 'update')}")(*tensors)
 )
 
-case.faults.update(
+scatter_nd.faults.update(
     reduction_ignored=with_changed(indexing.scatter_nd, reduction="none"),
     starts_from_zeros=lambda torch, x, indices, updates, reduction: (
         indexing.scatter_nd(torch.zeros_like(x), indices, updates, reduction).value

@@ -4,14 +4,14 @@ from opdiff import Case, dtypes, inputs
 from opdiff.cases._shared import elementwise
 from opdiff.references import scalar
 
-case = Case("sqrt", scalar.sqrt, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
+sqrt = Case("sqrt", scalar.sqrt, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
 
-case.torch(lambda torch, x: torch.sqrt(x))
-case.onnx(lambda op, x: op.Sqrt(x))
-case.tensorflow(lambda tf, x: tf.sqrt(x))
+sqrt.torch(lambda torch, x: torch.sqrt(x))
+sqrt.onnx(lambda op, x: op.Sqrt(x))
+sqrt.tensorflow(lambda tf, x: tf.sqrt(x))
 
-case.must_hold("no value is negative", lambda y, variant: y >= 0)
-case.faults.update(
+sqrt.must_hold("no value is negative", lambda y, variant: y >= 0)
+sqrt.faults.update(
     x_times_rsqrt=lambda torch, x: x * x.rsqrt(),
     negative_clipped=lambda torch, x: x.clamp(min=0).sqrt(),
 )

@@ -6,7 +6,7 @@ from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first
 from opdiff.inputs import tensor
 from opdiff.references import selection
 
-case = Case(
+top_k = Case(
     "top_k",
     selection.top_k,
     quick_first(
@@ -30,24 +30,24 @@ case = Case(
     FLOATS_AND_INTEGERS,
 )
 
-case.torch(lambda torch, x, k, axis, largest: torch.topk(x, k, axis, largest))
-case.onnx(lambda op, x, k, axis, largest: op.TopK(x, [k], axis=axis, largest=largest, outputs=2))
-case.tensorflow(lambda tf, x, k, **_: tf.math.top_k(x, k), axis=-1, largest=True)
+top_k.torch(lambda torch, x, k, axis, largest: torch.topk(x, k, axis, largest))
+top_k.onnx(lambda op, x, k, axis, largest: op.TopK(x, [k], axis=axis, largest=largest, outputs=2))
+top_k.tensorflow(lambda tf, x, k, **_: tf.math.top_k(x, k), axis=-1, largest=True)
 
-case.tensorrt_llm(
+top_k.tensorrt_llm(
     lambda functional, x, k, axis, largest: functional.topk(x, k, axis % len(x.shape), largest, prefer_plugin=False)
 )
-case.must_hold(INDEX_IN_RANGE, index_in_range, output=1)
+top_k.must_hold(INDEX_IN_RANGE, index_in_range, output=1)
 
 
-@case.tensorrt
+@top_k.tensorrt
 def in_tensorrt(network: Library, x: Value, k: int, axis: int, largest: bool) -> Value:
     order = network.trt.TopKOperation.MAX if largest else network.trt.TopKOperation.MIN
     layer = network.add_topk(x, order, k, 1 << axis % len(x.shape))
     return layer.get_output(0), layer.get_output(1)
 
 
-case.faults.update(
+top_k.faults.update(
     by_magnitude=lambda torch, x, k, axis, largest: (x.gather(axis, i := x.abs().topk(k, axis, largest)[1]), i),
     in_reverse_order=lambda torch, x, k, axis, largest: [y.flip(axis) for y in x.topk(k, axis, largest)],
     indices_in_float16=lambda torch, x, k, axis, largest: ((y := x.topk(k, axis, largest))[0], y[1].half().long()),

@@ -13,7 +13,7 @@ def condition(*shape: int) -> Operand:
     return tensor(*shape, fill=inputs.integers(0, 2), dtype="bool")
 
 
-case = Case(
+where = Case(
     "where",
     indexing.where,
     quick_first(
@@ -27,11 +27,11 @@ case = Case(
     FLOATS_AND_INTEGERS,
 )
 
-case.torch(lambda torch, condition, a, b: torch.where(condition, a, b))
-case.onnx(lambda op, condition, a, b: op.Where(condition, a, b))
-case.tensorflow(lambda tf, condition, a, b: tf.where(condition, a, b))
+where.torch(lambda torch, condition, a, b: torch.where(condition, a, b))
+where.onnx(lambda op, condition, a, b: op.Where(condition, a, b))
+where.tensorflow(lambda tf, condition, a, b: tf.where(condition, a, b))
 
-case.faults.update(
+where.faults.update(
     blended=lambda torch, condition, a, b: condition * a + ~condition * b,
     branches_swapped=lambda torch, condition, a, b: torch.where(condition, b, a),
 )

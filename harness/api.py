@@ -19,22 +19,25 @@ from .config import project
 from .config import tolerances as tolerance_files
 from .config.tolerances import Tolerances
 from .diagnosis import patterns, reading
+from .diagnosis.checks import diagnosed
 from .errors import UsageError, unknown
+from .findings.grouping import findings_in
 from .judging import unknown_op
 from .judging.assessment import assess
 from .judging.judge import Judge
-from .judging.outputs import Comparison, Context, Finding, compare_one
+from .judging.outputs import Comparison, Context, Defect, compare_one
 from .judging.result import Result
 from .planning.expected import problem_of
 from .planning.plan import Check, classes_of, graphs_of
 from .planning.settings import Settings
 from .planning.targets import Target
 from .planning.validation import USER_KERNEL
-from .reports import failures, terminal
-from .reports.run import Run, printable
+from .reports import findings, terminal
+from .reports.run import Run
 from .running.cache import Cache
 from .running.outcome import Failure, Outcome
 from .running.runner import Runner, Sample, Trial
+from .text import printable
 from .verdicts import Symptom, Verdict
 from .worker import modules
 from .worker.backend import Backend, Node
@@ -99,7 +102,7 @@ def _compare(
         comparison, tolerance = Comparison(label, large=large), context.tolerance_for(large.dtype)
         if not comparison.passes(context.tolerance_for):
             found = patterns.by_value(patterns.Mismatch(large.sample(tolerance), tolerance))
-            causes += [f"{label}in a sample of the elements, {found}"] if found else []
+            causes += [f"{label}in a sample of the elements, {found.text}"] if found else []
         return [comparison]
     else:
         got, wanted = _array(actual), _array(expected)
@@ -109,7 +112,7 @@ def _compare(
         causes += reading.read([got], [exact], [comparison], context.tolerance_for).causes
         return [comparison]
     if problem:
-        return [Comparison(label, Finding(Symptom.OUTPUTS, problem))]
+        return [Comparison(label, Defect(Symptom.OUTPUTS, problem))]
     return [
         found
         for key in keys
@@ -137,14 +140,15 @@ def assert_close(
     given = {"atol": atol, "rtol": rtol, "stol": stol}
     tolerance_for = unknown_op.rows(_tolerances(tolerances), given, "the call's arguments")
     causes: list[str] = []
-    found = assess(_compare(actual, expected, scale, Context("", tolerance_for), causes), tolerance_for, "expected")
+    context = Context("", tolerance_for, is_users_own=any(value is not None for value in given.values()))
+    found = assess(_compare(actual, expected, scale, context, causes), tolerance_for, "expected")
     if found.symptoms:
         lines = [
             *(f"cause      {cause}" for cause in causes),
             *found.lines,
             *([f"tolerance  {found.tolerance}"] if found.tolerance else []),
         ]
-        raise AssertionError(printable("\n  ".join(["the tensors differ by more than rounding", *lines])))
+        raise AssertionError("\n  ".join(["the tensors differ by more than rounding", *map(printable, lines)]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,8 +177,9 @@ class Report:
     def __repr__(self) -> str:
         parts = [terminal.summary(Run(self.checks, {}))]
         parts += [] if self.judged else [printable(result.message) for result in self.checks[:1]]
-        for result, facts in failures.grouped(Run(self.checks, {})):
-            parts.append("\n  ".join([failures.headline(result), *failures.details(result, None, facts)]))
+        for finding in findings_in(self.checks):
+            parts.append(findings.title(finding))
+            parts += [f"  {line}" for line in (findings.scope(finding), *findings.example_lines(finding, (), None))]
         return "\n".join([*parts, *self.notes])
 
 
@@ -248,7 +253,7 @@ def check(
         for input_class in classes_of(variant, name):
             sample = Sample(problem, problem.inputs(input_class, seed))
             planned = Check(case, variant, input_class, name, target, seed)
-            results.append(reading.diagnosed(Trial(planned, sample, _call(kernel, sample, str(device))), judge))
+            results.append(diagnosed(Trial(planned, sample, _call(kernel, sample, str(device))), judge))
     return Report(results, settings.notes())
 
 
@@ -258,6 +263,4 @@ def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed:
     settings = Settings([backend], [dtypes.parse(one) for one in listed], _suite(suite), [seed])
     judge = Judge(settings.tolerances, settings.known_issues)
     with Runner(cache=Cache.of_user()) as runner:
-        return Report(
-            [reading.diagnosed(trial, judge) for trial in runner.trials(settings.select([op]))], settings.notes()
-        )
+        return Report([diagnosed(trial, judge) for trial in runner.trials(settings.select([op]))], settings.notes())

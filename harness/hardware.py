@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import os
 import platform
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-CPU_FEATURES = (
-    *("x86_64", "aarch64", "avx", "avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16"),
-    *("amx_bf16", "amx_int8", "amx_fp16", "asimdhp", "asimddp", "i8mm", "bf16", "sve"),
+_X86 = (
+    *("x86_64", "avx", "avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16"),
+    *("amx_bf16", "amx_int8", "amx_fp16"),
 )
+_ARM = ("aarch64", "asimdhp", "asimddp", "i8mm", "bf16", "sve")
+CPU_FEATURES = (*_X86, *_ARM)
+
+
+def architecture_features(features: Collection[str]) -> tuple[str, ...]:
+    """Every feature that a CPU of the same architecture as this one may have."""
+    return next((family for family in (_X86, _ARM) if family[0] in features), ())
 
 
 @cache

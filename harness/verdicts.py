@@ -14,10 +14,11 @@ class Verdict(StrEnum):
     TIMEOUT = "timeout"
     UNSUPPORTED = "unsupported"
     UNAVAILABLE = "unavailable"
+    NOT_JUDGED = "not-judged"
 
     @property
     def skipped(self) -> bool:
-        return self in (Verdict.UNSUPPORTED, Verdict.UNAVAILABLE)
+        return self in (Verdict.UNSUPPORTED, Verdict.UNAVAILABLE, Verdict.NOT_JUDGED)
 
     @property
     def wrong(self) -> bool:
@@ -37,6 +38,36 @@ class Symptom(StrEnum):
     INF = "inf"
     LOST_NAN = "lost-nan"
     LOST_INF = "lost-inf"
+
+
+class Pattern(StrEnum):
+    """A cause of a mismatch that was tested on its tensors. Findings group checks by it, and a known issue can name it.
+
+    A result holds `attribute` and `fault` with the attribute's or seeded fault's name, as in `fault:rounds_down`.
+    """
+
+    ZEROS = "zeros"
+    CONSTANT = "constant"
+    INPUT_UNCHANGED = "input-unchanged"
+    HALF_SUMS = "half-sums"
+    ONE_PASS_VARIANCE = "one-pass-variance"
+    NARROWED = "narrowed"
+    LOST_NAN = "lost-nan"
+    SPECIAL_INPUTS = "special-inputs"
+    SUBNORMALS = "subnormals"
+    TIE = "tie"
+    RESIZED = "resized"
+    MISPLACED = "misplaced"
+    TAIL = "tail"
+    SATURATED = "saturated"
+    FACTOR = "factor"
+    OFFSET = "offset"
+    ATTRIBUTE = "attribute"
+    FAULT = "fault"
+
+    @classmethod
+    def of(cls, written: str) -> Pattern:
+        return cls(written.partition(":")[0])
 
 
 class Cause(StrEnum):

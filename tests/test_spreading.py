@@ -38,7 +38,7 @@ def verdicts(path):
 
 @pytest.fixture
 def run_pytest(project):
-    project("cases/ops.py", "from opdiff.cases.relu import case\nfrom opdiff.cases.exp import case as other\n")
+    project("cases/ops.py", "from opdiff.cases.relu import relu\nfrom opdiff.cases.exp import exp\n")
     project("cases/witness.py", WITNESS)
 
     def run(*words, **environment):

@@ -26,7 +26,7 @@ def _precision(layer: dict[str, Any]) -> str:
 
 def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: bool = False) -> list[Node]:
     """`on_dla` says that the DLA was asked for, and `fell_back` that the engine did not build without the GPU."""
-    logged = [layer for engine in tensorrt_log.parse("\n".join(log)) for layer in engine.layers.values()]
+    logged = [layer for engine in tensorrt_log.parse("\n".join(log)).engines for layer in engine.layers.values()]
     found = []
     for entry in json.loads(inspected)["Layers"]:
         layer = entry if isinstance(entry, dict) else {"Name": entry}

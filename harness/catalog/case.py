@@ -150,6 +150,10 @@ class Case:
         self.summary = ""
 
     @property
+    def is_bundled(self) -> bool:
+        return self.source.startswith("opdiff.cases.")
+
+    @property
     def dtypes(self) -> list[str]:
         return list(dict.fromkeys(dtype for variant in self.variants for dtype in variant.dtypes))
 

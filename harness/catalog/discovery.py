@@ -9,7 +9,6 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import iter_modules
 
-from ..casefiles import is_case_file
 from ..config.named_backends import NamedBackend
 from ..errors import UsageError, unknown
 from ..worker import modules
@@ -24,9 +23,15 @@ class Catalog:
     named: dict[str, NamedBackend] = field(default_factory=dict)
     elsewhere: set[str] = field(default_factory=set)
     """Ops and backends that a saved run names. Configuration may name them too, though their code is not here."""
+    has_unread_code: bool = False
+    """Some of the project's files were not run, so any name may be one of theirs."""
+
+    def may_be_elsewhere(self, name: str) -> bool:
+        is_here = name in self.cases or name in self.backends
+        return not is_here and (self.has_unread_code or name in self.elsewhere)
 
     def check_op(self, name: str, where: str = "") -> None:
-        if name not in self.elsewhere:
+        if not self.may_be_elsewhere(name):
             self.case(name, where)
 
     def case(self, name: str, where: str = "") -> Case:
@@ -38,7 +43,7 @@ class Catalog:
         """Take in what a module or file defines, and return its cases. A later definition replaces an earlier one."""
         try:
             module = modules.load(source)
-        except Exception as error:  # a user's module can raise anything
+        except (Exception, SystemExit) as error:  # a user's module can raise anything
             raise UsageError(f"cannot load {source}: {modules.describe(error)}") from error
         cases = []
         for value in vars(module).values():
@@ -52,10 +57,13 @@ class Catalog:
         return cases
 
 
+def is_bundled_case(path: Path) -> bool:
+    return Path(import_module("opdiff.cases").__path__[0], path.name).resolve() == path.resolve()
+
+
 def source_of(path: Path) -> str:
     """A bundled case is known by its module's name, and any other by its path."""
-    bundled = Path(import_module("opdiff.cases").__path__[0], path.name)
-    return f"opdiff.cases.{path.stem}" if bundled.resolve() == path.resolve() else str(path.resolve())
+    return f"opdiff.cases.{path.stem}" if is_bundled_case(path) else str(path.resolve())
 
 
 def _modules_in(name: str) -> Iterator[str]:
@@ -69,15 +77,13 @@ def _modules_in(name: str) -> Iterator[str]:
             yield f"{name}.{found.name}"
 
 
-def discover(folders: Iterable[Path] = ()) -> Catalog:
+def discover(files: Iterable[Path] = ()) -> Catalog:
     catalog = Catalog()
     for package in ("opdiff.cases", "opdiff.backends", *(point.module for point in entry_points(group="opdiff"))):
         for name in _modules_in(package):
             catalog.add(name)
-    for folder in folders:
-        for path in sorted(folder.rglob("*.py")):
-            if is_case_file(path):
-                catalog.add(source_of(path))
+    for path in files:
+        catalog.add(source_of(path))
     catalog.cases = dict(sorted(catalog.cases.items()))
     catalog.backends = dict(sorted(catalog.backends.items(), key=lambda item: (item[1].rank, item[0])))
     return catalog

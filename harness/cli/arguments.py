@@ -5,16 +5,54 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import UsageError, unknown
 
-_EXIT_STATUS = "exit status: 0 nothing wrong, 1 something found, 2 bad usage or input, 3 nothing could be judged"
+_EXIT_STATUS = (
+    "exit status: 0 nothing wrong, 1 something found, 2 bad usage or input, 3 not judged, 4 a fault of opdiff's own"
+)
+_OVERRULES = {
+    "--no-known-issues": ("--known-issues",),
+    "--no-shrink": ("--shrink-time",),
+    "--from": ("--seeds", "--suite", "--timeout", "--memory-limit"),
+    "--issues": ("--checks", "--backend", "--dtype", "--suite"),
+    "--inputs": ("--dim", "--seed"),
+    "--recording": ("--timeout", "--memory-limit"),
+    **dict.fromkeys(("--atol", "--rtol", "--stol"), ("--precision", "--tolerances")),
+}
+"""For an option, those that would have no effect beside it."""
+
+
+class _Noted(argparse.Action):
+    """Stores an option, and notes its long name in `given`. Only a list may get a second value."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, arguments: argparse.Namespace, value: Any, _: Any = None
+    ) -> None:
+        before = getattr(arguments, self.dest)
+        if self.option_strings:
+            flag = self.option_strings[-1]
+            if isinstance(self.default, list):
+                value = [*before, value]
+            elif self.nargs == 0:
+                value = True
+            elif flag in arguments.given and value != before:
+                parser.error(f"{flag} is given twice, and takes one value")
+            arguments.given = {*arguments.given, flag}
+        setattr(arguments, self.dest, value)
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **details: Any) -> None:
+        super().__init__(**details)
+        self.register("action", None, _Noted)
+        self.register("action", "store_true", partial(_Noted, nargs=0, default=False))
+        self.set_defaults(given=frozenset())
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see {self.prog} --help")
 
@@ -57,7 +95,7 @@ def _headroom(text: str) -> float:
 
 
 def _many(parser: argparse.ArgumentParser, *flags: str, **details: Any) -> None:
-    parser.add_argument(*flags, action="append", default=[], **details)
+    parser.add_argument(*flags, default=[], **details)
 
 
 def _project(parser: argparse.ArgumentParser) -> None:
@@ -96,6 +134,10 @@ def _reports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="write one page that works offline")
 
 
+def _matrix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--matrix", action="store_true", help="show the table of ops by backends, however large")
+
+
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     about = "Is this difference rounding or a bug, and where?"
     parser = _Parser(prog="opdiff", description=about, epilog=_EXIT_STATUS, allow_abbrev=False)
@@ -110,13 +152,21 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     run = command("run", "run op cases on backends and judge them against a float64 reference")
     _selection(run)
     _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
+    _many(run, "--if-installed", metavar="BACKEND", help="like -b, but the run can pass without this backend")
+    run.add_argument("--exit-zero", action="store_true", help="exit with 0 on findings too, and say how to accept them")
     run.add_argument("--shard", metavar="I/N", help="run one of N parts; opdiff merge joins their results")
-    for group in (_inputs, _judging, _limits, _reports):
+    for group in (_inputs, _judging, _limits, _reports, _matrix):
         group(run)
+
+    accept = command("accept", "write a saved run's findings into your known-issues.yaml, so that the same run passes")
+    accept.add_argument("run", type=Path, metavar="RUN.json")
+    _many(accept, "--tolerances", type=Path, metavar="FILE", help="layer this file (default: those that the run had)")
+    _many(accept, "--known-issues", type=Path, metavar="FILE", help="layer this file too; the last one is written")
+    _project(accept)
 
     merge = command("merge", "join the saved shards of a run into one report; exit 1 if one is missing")
     merge.add_argument("shards", nargs="+", type=Path, metavar="SHARD.json")
-    for group in (_project, _reports):
+    for group in (_project, _reports, _matrix):
         group(merge)
 
     explain = command("explain", "run one check again, find the cause of its failure, and shrink it")
@@ -129,12 +179,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     for group in (_inputs, _project, _judging, _limits, _reports):
         group(explain)
 
-    compare = command("compare", "judge saved tensors: .npy, .npz, .safetensors, .pb, .pt, Polygraphy's .json, or raw")
+    compare = command(
+        "compare", "judge saved tensors: .npy, .npz, .safetensors, .pb, .pt, .json, text, raw, or folders"
+    )
     compare.add_argument("actual", metavar="ACTUAL")
     compare.add_argument("expected", metavar="EXPECTED")
     compare.add_argument("--input", metavar="FILE", help="the op's input, for a better diagnosis")
-    compare.add_argument("-d", "--dtype", dest="raw_dtype", metavar="DTYPE", help="of a raw dump")
-    compare.add_argument("--shape", help="of a raw dump, as 1x3x224x224 (default: the other tensor's)")
+    compare.add_argument("-d", "--dtype", dest="raw_dtype", metavar="DTYPE", help="of a raw or text dump")
+    compare.add_argument("--shape", help="of a raw or text dump, as 1x3x224x224 (default: the other tensor's)")
     compare.add_argument("--precision", metavar="DTYPE", help="use this dtype's tolerance, whatever is stored")
     for term in ("atol", "rtol", "stol"):
         compare.add_argument(f"--{term}", type=float, help="any of the three replaces the whole tolerance")
@@ -179,16 +231,18 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     diff = command("diff", "show what changed between two saved runs; exit 1 on a regression")
     diff.add_argument("old", type=Path, metavar="OLD.json")
     diff.add_argument("new", type=Path, metavar="NEW.json")
-    diff.add_argument("--markdown", type=Path, metavar="FILE", help="write a summary for a CI job")
+    _many(diff, "-b", "--backend", help="give it twice, to compare one backend of OLD with another of NEW")
+    diff.add_argument("--markdown", type=Path, metavar="FILE", help="append a summary for a CI job to this file")
     diff.add_argument("--json", type=Path, metavar="FILE", help="write every change as JSON")
 
     report = command("report", "show a saved run as it was judged, or write it as HTML or JUnit XML")
     report.add_argument("run", type=Path, metavar="RUN.json")
     _reports(report)
+    _matrix(report)
 
     judge = command("judge", "judge a saved run again under today's tolerances and known issues; needs no backend")
     judge.add_argument("run", type=Path, metavar="RUN.json")
-    for group in (_project, _judging, _reports):
+    for group in (_project, _judging, _reports, _matrix):
         group(judge)
 
     audit = command("audit", "score the tolerances: seeded faults caught, false alarms, and checks that test nothing")
@@ -201,6 +255,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     tune.add_argument("--seeds", type=_count, default=10, metavar="N", help="how many seeds to measure (10)")
     _many(tune, "--from", dest="saved", type=Path, metavar="RUN.json", help="measure saved runs instead; repeatable")
     tune.add_argument("--headroom", type=_headroom, default=2.0, metavar="X", help="over the worst error (2)")
+    tune.add_argument("--loosen", action="store_true", help="also propose looser values, short of any seeded fault")
     tune.add_argument("--write", action="store_true", help="apply the proposals to your tolerances.yaml")
     for measuring in (audit, tune):
         _judging(measuring)
@@ -237,4 +292,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if word.startswith("-"):
             raise unknown("option", word.partition("=")[0], parser._option_string_actions)
         parser.error(f"unexpected argument {word!r}")
+    for option, overruled in _OVERRULES.items():
+        for other in overruled:
+            if {option, other} <= arguments.given:
+                parser.error(f"{other} has no effect beside {option}; leave one out")
     return arguments

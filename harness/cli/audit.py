@@ -7,10 +7,13 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from ..exit_status import FINE, FOUND, NOT_JUDGED
 from ..judging.judge import Judge
 from ..reports import json_file, terminal
-from ..reports.run import FINE, FOUND, NOTHING_JUDGED, environment, printable
+from ..reports.run import environment
+from ..reports.tables import table
 from ..running.runner import Runner
+from ..text import printable
 from ..tuning import rules
 from ..tuning.audit import Score, score_faults, score_trial
 from ..worker.backend import QUANTIZED
@@ -48,7 +51,7 @@ def _show(out: Console, scores: Sequence[Score]) -> None:
         ours = _totals([score])[rules.OURS]
         alarms = f", {ours['false_alarms']} false" if ours["false_alarms"] else ""
         cells.setdefault(score.op, {})[score.dtype] = f"{ours['caught']}/{ours['faults']}{alarms}"
-    terminal.table(out, [["caught", *dtypes], *([op, *(row.get(d, "") for d in dtypes)] for op, row in cells.items())])
+    table(out, [["caught", *dtypes], *([op, *(row.get(d, "") for d in dtypes)] for op, row in cells.items())])
     named = [(f"{score.op} {score.dtype}: {name}", fault) for score in scores for name, fault in score.faults.items()]
     _list(out, "missed", [name for name, fault in named if fault.missed])
     _list(out, "missed under an override", [f"{name} on {', '.join(f.missed_on)}" for name, f in named if f.missed_on])
@@ -70,7 +73,7 @@ def _show(out: Console, scores: Sequence[Score]) -> None:
             f"{total['false_alarms']} of {total['correct_runs']}",
         )
         rows.append([name, caught, alarms, str(total["loose"])])
-    terminal.table(out, rows)
+    table(out, rows)
 
 
 def main(arguments: Namespace) -> int:
@@ -85,6 +88,7 @@ def main(arguments: Namespace) -> int:
     graphs = dict.fromkeys((check.case, check.dtype) for check in once)
     labels = [target.label for target in settings.plan.targets]
     scores: dict[tuple[str, str], Score] = {}
+    ran: set[str] = set()
     with common.progress(len(graphs) + len(once) * arguments.seeds) as advance:
         for case, dtype in graphs:
             scores[case.name, dtype] = score_faults(case, dtype, settings.plan.full, judge, labels)
@@ -92,6 +96,8 @@ def main(arguments: Namespace) -> int:
         with Runner(common.limits_from(arguments)) as runner:
             for trial in runner.trials(c for c in settings.select(arguments.ops) if (c.case, c.dtype) in graphs):
                 score_trial(scores[trial.check.case.name, trial.check.dtype], trial, judge)
+                if trial.outcome.failure is None:
+                    ran.add(trial.check.target.label)
                 advance(trial.check.case.name)
     found = list(scores.values())
     if arguments.json:
@@ -100,10 +106,11 @@ def main(arguments: Namespace) -> int:
     out = terminal.console()
     if not found:
         out.print("no check has this op, backend and dtype; opdiff list shows what exists")
-        return NOTHING_JUDGED
+        return NOT_JUDGED
     _show(out, found)
     ours = _totals(found)[rules.OURS]
     out.print(f"correct kernels: {', '.join(labels)}, on {arguments.seeds} seeds, outside their known issues")
+    idle = common.say_idle(settings.named_backends() if arguments.backend else (), ran, out)
     if ours["false_alarms"] or ours["caught"] < arguments.min_caught / 100 * ours["faults"]:
         return FOUND
-    return FINE if ours["correct_runs"] else NOTHING_JUDGED
+    return FINE if ours["correct_runs"] and not idle else NOT_JUDGED

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from rich.console import Console
 
 from ..errors import UsageError
 from ..interrupts import uninterrupted
 from ..judging.judge import Judge
 from ..planning.settings import Settings
 from ..reports import html_page, json_file, junit, terminal
-from ..reports.files import check_writable
+from ..reports.files import check_report_path
 from ..reports.run import Run
 from ..running.process import Limits
-from ..tensors.loading import split_name
+from ..tensors.loading import files_in, split_name
+from ..text import printable
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
 _TENSOR_FILES = ("actual", "expected", "input", "inputs")
@@ -33,6 +36,7 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
             "suite": given.get("suite", "quick"),
             "seeds": (given.get("seed", 0),),
             "against": given.get("against"),
+            "if_installed": given.get("if_installed", ()),
             "require": given.get("require", ()),
             "tolerance_files": given.get("tolerances", ()),
             "known_issue_files": given.get("known_issues", ()),
@@ -51,15 +55,17 @@ def judge_from(arguments: Namespace, settings: Settings) -> Judge:
     return Judge(settings.tolerances, settings.known_issues, required, saving, arguments.bit_exact)
 
 
-def judge_for_saved(arguments: Namespace, runs: Sequence[Run]) -> tuple[Settings, Judge]:
+def judge_for_saved(
+    arguments: Namespace, runs: Sequence[Run], runs_project_code: bool = False
+) -> tuple[Settings, Judge]:
     """This project's files, applied to the versions and the hardware on which the runs were made."""
-    settings = settings_from(arguments)
+    settings = settings_from(arguments, runs_project_code=runs_project_code, backends=())
     catalog = settings.catalog
-    names = {name for run in runs for result in run.checks for name in (result.op, result.backend.partition(":")[0])}
+    results = [result for run in runs for result in run.checks]
+    labels = {label for result in results for label in (result.backend, result.against) if label}
+    names = {result.op for result in results} | {label.partition(":")[0] for label in labels}
     catalog.elsewhere = names - catalog.cases.keys() - catalog.backends.keys()
-    judge = Judge(settings.tolerances, settings.known_issues)
-    judge.cpu = runs[0].environment.get("cpu_features", ())
-    return settings, judge
+    return settings, Judge(settings.tolerances, settings.known_issues, cpu=runs[0].cpu_features)
 
 
 def limits_from(arguments: Namespace) -> Limits:
@@ -73,10 +79,11 @@ def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
     named = [value for name, value in given.items() if name not in reports and value]
     listed = [one for value in named for one in (value if isinstance(value, list) else [value])]
     read = [*also_read, *(one for one in listed if isinstance(one, Path))]
-    read += [split_name(given[name])[0] for name in _TENSOR_FILES if given.get(name)]
+    dumps = [split_name(given[name])[0] for name in _TENSOR_FILES if given.get(name)]
+    read += [file for dump in dumps for file in (files_in(dump) if dump.is_dir() else [dump])]
     taken: dict[Path, str] = {}
     for name, path in reports.items():
-        check_writable(path)
+        check_report_path(path)
         if path.exists() and not path.is_file():  # a pipe or a device loses nothing
             continue
         if taken.setdefault(path.resolve(), name) != name:
@@ -98,7 +105,7 @@ def finish(run: Run, arguments: Namespace) -> int:
     try:
         write_reports(run, arguments)
     finally:
-        terminal.show(run, terminal.console())
+        terminal.show(run, terminal.console(), arguments.matrix)
     return run.exit_status
 
 
@@ -112,6 +119,14 @@ def finish_with(lines: list[str], run: Run, arguments: Namespace, after: Sequenc
     return run.exit_status
 
 
+def say_idle(named: Iterable[str], ran: Collection[str], out: Console) -> bool:
+    """Names the backends that were asked for and ran no check, and says whether there are any."""
+    idle = [label for label in named if label not in ran]
+    for label in idle:
+        out.print(printable(f"{label} was asked for and judged nothing; see opdiff doctor"), style="bold red")
+    return bool(idle)
+
+
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[str], None]]:
     """A bar on the terminal, and nothing in a log. Call what it yields after each step, with that step's name."""
@@ -119,7 +134,6 @@ def progress(total: int) -> Iterator[Callable[[str], None]]:
         yield lambda name: None
         return
     from rich import progress as bars
-    from rich.console import Console
 
     name_column = bars.TextColumn("{task.description}", markup=False)
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), name_column)

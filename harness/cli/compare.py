@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from .. import dtypes
 from ..config import project, tolerances
+from ..config.tolerances import Tolerance
 from ..diagnosis import reading
 from ..errors import UsageError
 from ..judging import unknown_op
@@ -17,63 +21,114 @@ from ..judging.outputs import Comparison, Context, ToleranceFor, compare_one
 from ..judging.result import Result
 from ..reports import failures, terminal
 from ..reports.explanation import worst_elements
-from ..reports.run import Run, printable
-from ..tensors.formats import Named
-from ..tensors.loading import RawLayout, is_raw, load
+from ..reports.run import Run
+from ..tensors import loading, pairing
+from ..tensors.loading import Layout, Saved
+from ..tensors.pairing import Dump, Pair
+from ..tensors.text import Printed
+from ..text import listed, printable
 from ..verdicts import Symptom, Verdict
 from ..worker.wire import Array
 from . import common
 
 _MOST_SHOWN = 10
+_FINE_ENOUGH = 1e-5
+"""Text can pass a tensor if its rounding is at most this share of the largest value."""
 
 
-def raw_layout(arguments: Namespace) -> RawLayout:
+def layout_from(arguments: Namespace) -> Layout:
     dtype = arguments.raw_dtype and dtypes.parse(arguments.raw_dtype)
     if dtype and dtype not in dtypes.NAMES:
         raise UsageError(f"a raw dump cannot be {dtype}; give the dtype that is stored")
     if arguments.shape is None:
-        return RawLayout(dtype)
+        return Layout(dtype)
     lengths = re.split(r"\s*[x,]\s*|\s+", arguments.shape.strip("()[] ,"))
     if not all(length.isdecimal() for length in lengths):
         raise UsageError(f"cannot read the shape {arguments.shape!r}; write it as 1x3x224x224")
-    return RawLayout(dtype, tuple(map(int, lengths)))
+    return Layout(dtype, tuple(map(int, lengths)))
 
 
-def _both(arguments: Namespace) -> tuple[Named, Named]:
-    layout, names = raw_layout(arguments), (arguments.actual, arguments.expected)
-    if (layout.dtype or layout.shape) and not any(map(is_raw, (*names, arguments.input or ".npy"))):
-        raise UsageError(
-            "--dtype and --shape describe a raw dump; to judge under another dtype's tolerance, use --precision"
-        )
-    described = {name: load(name) for name in names if not is_raw(name)}
-    others = [array for tensors in described.values() for array in tensors.values()]
-    if layout.shape is None and len(others) == 1:
-        layout = replace(layout, shape=others[0].shape)
-    actual, expected = (described[name] if name in described else load(name, layout) for name in names)
-    if len(actual) == len(expected) == 1 and "" in (
-        *actual,
-        *expected,
-    ):  # a lone tensor without a name is the other one
-        name = max(*actual, *expected) or "tensor"
-        return {name: next(iter(actual.values()))}, {name: next(iter(expected.values()))}
-    return actual, expected
-
-
-def _judged(
-    blank: Result, got: Array, wanted: Array, tolerance_for: ToleranceFor, x: Array | None
-) -> tuple[Result, list[str]]:
+def _judged(unjudged: Result, pair: Pair, context: Context, x: Array | None) -> tuple[Result, list[str]]:
+    """The result, and its worst elements."""
+    got, wanted, tolerance_for = pair.actual, pair.expected, context.tolerance_for
     if unknown_op.is_large(got, wanted):  # only the diagnosis of a failure needs every element's error
         found = assess([Comparison("", large=unknown_op.Large(got, wanted))], tolerance_for)
         if not found.symptoms:
-            return found.applied_to(blank), []
+            return found.applied_to(unjudged), []
     exact = unknown_op.standard(got, wanted)
-    comparison = compare_one(got, exact, Context("", tolerance_for))
+    comparison = compare_one(got, exact, context)
     found = assess([comparison], tolerance_for, "expected")
-    result = found.applied_to(blank)
+    result = found.applied_to(unjudged)
     if not found.symptoms:
         return result, []
     read = reading.read([got], [exact], [comparison], tolerance_for, x, axis=-1)
     return reading.annotated(result, read), worst_elements(read.mismatch) if read.mismatch else []
+
+
+def _with_printing(tolerance_for: ToleranceFor, printed: Sequence[Printed]) -> ToleranceFor:
+    """The tolerance, and half a unit of the last digit of each side that is text."""
+
+    def widened(dtype: str) -> Tolerance:
+        tolerance = tolerance_for(dtype)
+        for side in printed:
+            if side.digits and dtypes.is_float(dtype):
+                tolerance += Tolerance(side.absolute_rounding, side.relative_rounding, 0.0, f"the text's {side.digits}")
+        return tolerance
+
+    return widened
+
+
+def _is_too_coarse(side: Printed, tolerance: Tolerance) -> bool:
+    largest = np.abs(side.values[np.isfinite(side.values)]).max(initial=0.0)
+    return bool(side.absolute_rounding > largest * max(_FINE_ENOUGH, tolerance.rtol))
+
+
+def _of_pair(unjudged: Result, pair: Pair, context: Context, x: Array | None) -> tuple[Result, list[str]]:
+    """Tensors that agree have passed only if they could have disagreed."""
+    result, worst = _judged(unjudged, pair, context, x)
+    if pair.printed and not context.is_users_own and (result.symptoms or not pair.actual.any()):
+        widened = replace(context, tolerance_for=_with_printing(context.tolerance_for, pair.printed))
+        result, worst = _judged(unjudged, pair, widened, x)
+        coarse = [side for side in pair.printed if _is_too_coarse(side, context.tolerance_for(result.dtype))]
+        if coarse and not result.symptoms:
+            why = f"the text's {coarse[0].digits} are too few to tell rounding from a bug; print more, or give --atol"
+            return replace(result, verdict=Verdict.NOT_JUDGED, message=why), []
+    with np.errstate(invalid="ignore"):
+        if not result.symptoms and pair.expected.size and not np.isfinite(pair.expected).any():
+            why = "both sides are NaN or infinite throughout, so no value was compared"
+            return replace(result, verdict=Verdict.NOT_JUDGED, message=why), []
+    return result, worst
+
+
+def _unpaired(unjudged: Result, lacking: Dump, other: Dump) -> Result:
+    others = [repr(name) for name in lacking.tensors if name not in other.tensors]
+    renamed = f"; it has {listed(others, 5)} instead" if others else ""
+    message = f"{lacking.source} has no such output{renamed}"
+    return replace(unjudged, verdict=Verdict.MISMATCH, symptoms=(Symptom.OUTPUTS,), message=message)
+
+
+def _op_input(arguments: Namespace, layout: Layout, others: list[Saved]) -> Array | None:
+    tensors = list(loading.open_saved(arguments.input).values()) if arguments.input else []
+    loading.check_layout_is_used(layout, [*others, *tensors])
+    if arguments.input and len(tensors) != 1:
+        raise UsageError(f"{arguments.input} holds {len(tensors)} tensors; --input takes one")
+    return loading.as_array(tensors[0], layout, arguments.input) if tensors else None
+
+
+def _show(run: Run, worst: dict[str, list[str]]) -> None:
+    out = terminal.console()
+    not_passed = run.failures or [result for result in run.checks if result.verdict is Verdict.NOT_JUDGED]
+    for result in not_passed[:_MOST_SHOWN]:
+        out.print(failures.headline(result), style="bold red")
+        facts = [("" if index else "worst", line) for index, line in enumerate(worst.get(result.id, []))]
+        if worst.get(result.id) and not result.causes:
+            facts.insert(0, ("cause", "none of the patterns that opdiff knows fits"))
+        for line in failures.details(result, None, facts):
+            out.print(f"  {line}")
+    for result in run.checks[:_MOST_SHOWN] if run.passed else ():
+        figures = f"the largest error is {result.max_error:.3g}, {result.used:.0%} of the tolerance"
+        out.print(printable(f"pass  {result.id}: {figures}"))
+    terminal.show_closing(run, out)
 
 
 def main(arguments: Namespace) -> int:
@@ -82,39 +137,30 @@ def main(arguments: Namespace) -> int:
     precision = arguments.precision and dtypes.parse(arguments.precision)
     if precision and not dtypes.is_float(precision):
         raise UsageError(f"--precision takes a float dtype, not {precision}")
-    given = {term: getattr(arguments, term) for term in tolerances.TERMS}
-    tolerance_for = unknown_op.rows(table, given, "the command line", precision)
-    actual, expected = _both(arguments)
-    x = next(iter(load(arguments.input, raw_layout(arguments)).values()), None) if arguments.input else None
+    terms = {term: getattr(arguments, term) for term in tolerances.TERMS}
+    tolerance_for = unknown_op.rows(table, terms, "the command line", precision)
+    context = Context("", tolerance_for, is_users_own=any(value is not None for value in terms.values()))
+
+    dumps = (Dump(name, loading.open_saved(name)) for name in (arguments.actual, arguments.expected))
+    actual, expected = pairing.with_one_name(*dumps)
+    layout = layout_from(arguments)
+    x = _op_input(arguments, layout, [*actual.tensors.values(), *expected.tensors.values()])
     run, worst = Run(rerun=None), {}
-    for name in dict.fromkeys([*expected, *actual]):
-        dtype = actual.get(name, expected.get(name, x)).dtype.name  # type: ignore[union-attr]
-        blank = Result(name or "tensor", name or "tensor", Path(arguments.actual).name, dtype, Verdict.MISMATCH)
-        if name in actual and name in expected:
-            result, worst[blank.id] = _judged(blank, actual[name], expected[name], tolerance_for, x)
+    for name in dict.fromkeys([*expected.tensors, *actual.tensors]):
+        label = name or "tensor"
+        result = Result(label, label, Path(arguments.actual).name, "", Verdict.NOT_JUDGED)
+        if name not in actual.tensors:
+            result = _unpaired(result, actual, expected)
+        elif name not in expected.tensors:
+            result = _unpaired(result, expected, actual)
         else:
-            lacking, unpaired = (
-                (arguments.actual, actual.keys() - expected.keys())
-                if name in expected
-                else (arguments.expected, expected.keys() - actual.keys())
-            )
-            renamed = f"; it has {', '.join(map(repr, sorted(unpaired)[:5]))} instead" if unpaired else ""
-            result = replace(blank, symptoms=(Symptom.OUTPUTS,), message=f"{lacking} has no such output{renamed}")
+            pair = pairing.paired(name, actual, expected, layout)
+            result = replace(result, dtype=pair.actual.dtype.name)
+            result, worst[label] = _of_pair(result, pair, context, x)
         run.checks.append(result)
+    if precision and not any(dtypes.is_float(result.dtype or precision) for result in run.checks):
+        raise UsageError("--precision chooses a tolerance for floats, and these tensors are integers; see --atol")
+    run.incomplete = not any(result.elements for result in run.checks)
     common.write_reports(run, arguments)
-    out = terminal.console()
-    for result in run.failures[:_MOST_SHOWN]:
-        out.print(failures.headline(result), style="bold red")
-        facts = [("" if index else "worst", line) for index, line in enumerate(worst.get(result.id, []))]
-        if worst.get(result.id) and not result.causes:
-            facts.insert(0, ("cause", "none of the patterns that opdiff knows fits"))
-        for line in failures.details(result, None, facts):
-            out.print(f"  {line}")
-    for result in run.checks[:_MOST_SHOWN] if run.passed else ():
-        out.print(
-            printable(
-                f"pass  {result.id}: the largest error is {result.max_error:.3g}, {result.used:.0%} of the tolerance"
-            )
-        )
-    out.print(terminal.summary(run), style="bold green" if run.passed else "bold red")
+    _show(run, worst)
     return run.exit_status

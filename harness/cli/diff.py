@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from ..errors import UsageError, unknown
+from ..exit_status import FINE, FOUND, NOT_JUDGED
 from ..judging import changes
 from ..judging.changes import Change, Kind
-from ..reports import json_file, markdown, terminal
-from ..reports.files import replacing
+from ..reports import files, json_file, markdown, terminal
 from ..reports.markdown import escaped
-from ..reports.run import FINE, FOUND, NOTHING_JUDGED, printable
+from ..reports.run import Run
+from ..text import printable
 from . import common
 
 _ON_TERMINAL, _IN_MARKDOWN = 10, 100
@@ -33,9 +36,24 @@ def _markdown(summary: str, versions: Mapping[str, tuple[str, str]], groups: Map
     return "\n\n".join(parts) + "\n"
 
 
+def _two_backends(arguments: Namespace, old: Run, new: Run) -> tuple[Run, Run]:
+    """The first backend's checks in the old run and the second's in the new one, all under the second's label."""
+    if len(arguments.backend) != 2:
+        raise UsageError("give -b twice: a backend of the old run, then one of the new run")
+    sides = []
+    for run, path, label in zip((old, new), (arguments.old, arguments.new), arguments.backend):
+        checks = changes.as_backend(run.checks, label, arguments.backend[1])
+        if not checks:
+            raise unknown("backend", label, dict.fromkeys(result.backend for result in run.checks), str(path))
+        sides.append(replace(run, checks=checks))
+    return sides[0], sides[1]
+
+
 def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
     old, new = json_file.read(arguments.old), json_file.read(arguments.new)
+    if arguments.backend:
+        old, new = _two_backends(arguments, old, new)
     found = changes.between(old.checks, new.checks)
     versions = changes.versions(old.checks, new.checks)
     for key in ("opdiff", "python", "cpu"):
@@ -43,14 +61,13 @@ def main(arguments: Namespace) -> int:
         versions |= {key: pair} if pair[0] != pair[1] else {}
     groups = {kind: listed for kind in Kind if (listed := [change for change in found if change.kind is kind])}
     regressed = any(kind.is_regression for kind in groups)
-    status = FOUND if regressed else NOTHING_JUDGED if all(r.verdict.skipped for r in new.checks) else FINE
+    status = FOUND if regressed else NOT_JUDGED if all(r.verdict.skipped for r in new.checks) else FINE
     counts = "; ".join(f"{len(listed)} {kind}" for kind, listed in groups.items()) or "no check changed"
-    summary = f"{ {FOUND: 'REGRESSION', NOTHING_JUDGED: 'NOTHING JUDGED', FINE: 'OK'}[status] }: {counts}"
+    summary = f"{ {FOUND: 'REGRESSION', NOT_JUDGED: 'NOTHING JUDGED', FINE: 'OK'}[status] }: {counts}"
     if arguments.json:
         json_file.write_document({"regression": regressed, "versions": versions, "changes": found}, arguments.json)
     if arguments.markdown:
-        with replacing(arguments.markdown) as file:
-            file.write(_markdown(summary, versions, groups))
+        files.append(_markdown(summary, versions, groups), arguments.markdown)
     out = terminal.console()
     for name, (before, after) in versions.items():
         out.print(printable(f"{name}: {before} -> {after}"))
@@ -60,5 +77,7 @@ def main(arguments: Namespace) -> int:
             out.print(printable(f"  {change.id}  {change.detail}"))
         if listed[_ON_TERMINAL:]:
             out.print(f"  ... and {len(listed) - _ON_TERMINAL} more")
+    if not {result.backend for result in old.checks} & {result.backend for result in new.checks}:
+        out.print("\nthe runs have no backend in common; -b OLD -b NEW compares one with another")
     out.print(f"\n{summary}", style="bold red" if status else "bold green")
     return status

@@ -9,8 +9,9 @@ from ..config import project
 from ..config.yaml_file import shown
 from ..planning import targets
 from ..reports import terminal
-from ..reports.run import environment, printable
+from ..reports.run import environment
 from ..running.runner import Runner
+from ..text import printable
 from . import common
 
 

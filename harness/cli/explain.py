@@ -8,14 +8,16 @@ from dataclasses import replace
 
 from ..diagnosis.explanation import Explainer, Explanation
 from ..errors import UsageError
+from ..exit_status import FOUND
 from ..judging.judge import Judge
 from ..planning import targets
 from ..planning.plan import Check, Plan
 from ..planning.settings import Settings
 from ..planning.targets import Target
 from ..reports import explanation, failures, repro, terminal
-from ..reports.run import Run, printable
+from ..reports.run import Run
 from ..running.runner import Runner
+from ..text import printable
 from . import common
 
 
@@ -98,4 +100,4 @@ def main(arguments: Namespace) -> int:
     out.print(failures.headline(found.result), style="bold red" if found.result.verdict.wrong else "bold")
     for line in lines:
         out.print(f"  {line}")
-    return 1 if found.result.verdict.wrong else run.exit_status
+    return FOUND if found.result.known_issue else run.exit_status

@@ -72,6 +72,12 @@ def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Promp
     target, limits = _target(arguments), common.limits_from(arguments)
     request = candidates.Request(target, arguments.candidate, dtype, arguments.attention, added, limits, scratch)
     if target.backend.name in ("torch", "torch-cuda") and not target.command:
+        unused = [
+            *(f"{target.name}:{key}" for key, _ in target.chosen),
+            *({"--timeout", "--memory-limit"} & arguments.given),
+        ]
+        if unused:
+            raise UsageError(f"{unused[0]} has no effect here, since transformers runs the candidate in this process")
         return candidates.InTorch(request, reference, asked)
     if arguments.attention:
         raise UsageError("--attention chooses among transformers' implementations, so it needs -b torch or torch-cuda")

@@ -8,8 +8,10 @@ from rich.console import Console
 
 from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
+from ..errors import UsageError
 from ..inputs import ABSENT
 from ..reports import known_issues_page, terminal
+from ..reports.tables import table
 from . import common
 
 
@@ -19,10 +21,10 @@ def _formats(case: Case, variants: list[Variant]) -> str:
 
 def _overview(out: Console, catalog: Catalog) -> None:
     rows = [[c.name, _formats(c, c.variants), " ".join(c.dtypes)] for c in catalog.cases.values()]
-    terminal.table(out, [["op", "formats", "dtypes"], *rows])
+    table(out, [["op", "formats", "dtypes"], *rows])
     rows = [[name, backend.format, " ".join(backend.options)] for name, backend in catalog.backends.items()]
     rows += [[name, "", f"stands for {named.backend}"] for name, named in catalog.named.items()]
-    terminal.table(out, [["backend", "format", "options"], *rows])
+    table(out, [["backend", "format", "options"], *rows])
     out.print("opdiff list OP shows an op's variants; opdiff doctor shows which backends run here")
 
 
@@ -39,11 +41,13 @@ def _variants(out: Console, case: Case) -> None:
 def main(arguments: Namespace) -> int:
     settings = common.settings_from(arguments)
     out = terminal.console()
+    if arguments.issues and arguments.ops:
+        raise UsageError("--issues lists every known issue, and takes no op")
     if arguments.issues:
         print(known_issues_page.page(settings.known_issues), end="")
     elif arguments.checks:
         print("\n".join(check.id for check in settings.select(arguments.ops)))
-    elif arguments.ops or arguments.backend or arguments.dtype:
+    elif arguments.ops or arguments.backend or arguments.dtype or "--suite" in arguments.given:
         for case in dict.fromkeys(check.case for check in settings.select(arguments.ops)):
             _variants(out, case)
     else:

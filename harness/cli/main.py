@@ -1,20 +1,34 @@
-"""The entry point: parses the arguments, runs the command, and turns bad input into exit status 2."""
+"""The entry point: parses the arguments, runs the command, and gives every kind of ending its exit status."""
 
 from __future__ import annotations
 
 import os
-import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
 from ..errors import UsageError
+from ..exit_status import BAD_USAGE, CLOSED_PIPE, INTERRUPTED, OWN_FAULT
+from ..interrupts import stop_as_on_ctrl_c
+from ..text import printable, shortened
 from .arguments import parse
+
+_FRAMES_SHOWN = 6
+
+
+def _report_own_fault(error: Exception) -> None:
+    lines = [
+        "opdiff: this is a fault of opdiff's own, and no finding about your backend or model. Please report it:",
+        f"  {type(error).__name__}: {shortened(str(error), 600)}",
+    ]
+    for frame in reversed(traceback.extract_tb(error.__traceback__)[-_FRAMES_SHOWN:]):
+        lines.append(f"  in {frame.name}, {frame.filename}:{frame.lineno}")
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # CI servers cancel a job with SIGTERM; it should leave the results so far, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_as_on_ctrl_c()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the workers' cores
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -23,12 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         return int(import_module(f".{arguments.module}", __package__).main(arguments))
     except UsageError as error:
-        from ..reports.run import printable
-
-        print(f"opdiff: {printable(str(error))}", file=sys.stderr)
-        return 2
+        lines = [f"opdiff: {error}", *getattr(error, "__notes__", ())]
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
+        return BAD_USAGE
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return CLOSED_PIPE
+    except Exception as error:  # Python's own status for it, 1, would read as a finding
+        _report_own_fault(error)
+        return OWN_FAULT

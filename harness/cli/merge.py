@@ -44,6 +44,8 @@ def main(arguments: Namespace) -> int:
     if len(cpus := {str(run.environment.get("cpu")) for run in every}) > 1:
         notes.append(f"the shards ran on different CPUs: {', '.join(sorted(cpus))}")
     elif not missing:
-        notes += common.judge_for_saved(arguments, every)[1].stale(checks)
-    whole = replace(every[0], checks=checks, notes=notes, missing=missing, shard=None, interrupted=False)
+        notes += common.judge_for_saved(arguments, every)[1].known_issues.stale(checks)
+    own_fault = next((run.own_fault for run in every if run.own_fault), None)
+    whole = replace(every[0], checks=checks, notes=notes, missing=missing, own_fault=own_fault)
+    whole.shard, whole.interrupted = None, False
     return common.finish(whole, arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import threading
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -21,12 +22,12 @@ from ..models.graph import Graph
 from ..planning import targets
 from ..reports import model as report
 from ..reports import repro
-from ..reports.files import check_writable
-from ..reports.run import printable
+from ..reports.files import adding_to, check_writable
 from ..running.session import Session
 from ..tensors.loading import load
+from ..text import counted, printable
 from . import common
-from .compare import raw_layout
+from .compare import layout_from
 
 
 def _model_file(path: Path) -> Path:
@@ -38,14 +39,22 @@ def _model_file(path: Path) -> Path:
     return found[0]
 
 
+def _refuse_unused(arguments: Namespace, options: Sequence[str], reason: str) -> None:
+    for option in options:
+        if option in arguments.given:
+            raise UsageError(f"{option} has no effect: {reason}")
+
+
 def _feeds(arguments: Namespace, graph: Graph) -> list[Feed]:
+    if not arguments.inputs or Path(arguments.inputs).is_dir():
+        _refuse_unused(arguments, ("--dtype", "--shape"), "it describes a raw or text file given as --inputs")
     if arguments.inputs and Path(arguments.inputs).is_dir():
         sets = feeding.data_sets(graph, Path(arguments.inputs))
         if not sets:
             raise UsageError(f"{arguments.inputs} holds no test_data_set_N folder")
         return sets
     if arguments.inputs:
-        tensors = {name: x for name, x in load(arguments.inputs, raw_layout(arguments)).items() if "#" not in name}
+        tensors = {name: x for name, x in load(arguments.inputs, layout_from(arguments)).items() if "#" not in name}
         return [Feed(feeding.checked(graph, tensors, arguments.inputs), f"from {Path(arguments.inputs).name}")]
     lengths = {}
     for written in arguments.dim:
@@ -54,6 +63,8 @@ def _feeds(arguments: Namespace, graph: Graph) -> list[Feed]:
             raise UsageError(f"cannot read --dim {written}; write it as sequence_length=128")
         lengths[name] = int(length)
     stored = feeding.data_sets(graph, arguments.model) if arguments.model.is_dir() else []
+    if stored:
+        _refuse_unused(arguments, ("--dim", "--seed"), f"{arguments.model} has inputs of its own; name its .onnx file")
     return stored or [feeding.generated(graph, lengths, arguments.seed)]
 
 
@@ -72,10 +83,10 @@ def _reference(arguments: Namespace, graph: Graph, scratch: Path) -> Graph | Non
     return reference
 
 
-def _write_repro(folder: Path, graph: Graph, executor: Executor, found: Examination, lines: list[str]) -> str:
+def _write_repro(folder: Path, graph: Graph, executor: Executor, found: Examination, lines: list[str]) -> list[str]:
     finding = next((one for one in found.findings if one.nodes), None)
     if finding is None:
-        return "nothing was written: no finding shows in a part of the model on these inputs"
+        return ["nothing was written: no finding shows in a part of the model on these inputs"]
     inputs = {
         name: dtypes.cast(x, graph.types[name])
         for name, x in finding.inputs.items()
@@ -84,6 +95,7 @@ def _write_repro(folder: Path, graph: Graph, executor: Executor, found: Examinat
     model = editing.excerpt(
         graph, finding.nodes, inputs, finding.expected or editing.ends(graph, finding.nodes)[1], whole=True
     )
+    editing.strip_metadata(model)
     outputs, expected = executor.run(model, inputs).outputs, list(finding.expected.values())
     context = Context("float32", lambda _: noise.BUDGET, ("onnx",))
     compared = compare(outputs, expected, context) if outputs else []
@@ -104,9 +116,14 @@ def _write_repro(folder: Path, graph: Graph, executor: Executor, found: Examinat
         ),
         folder,
     )
-    return f"wrote {folder}" + (
-        f": python {folder / 'repro.py'} shows it" if made.code else f", without a script: {made.why_not}"
-    )
+    script = f": python {folder / 'repro.py'} shows it" if made.code else f", without a script: {made.why_not}"
+    weights = graphs.weights_in(model)
+    size = sum(tensor.ByteSize() for tensor in weights)
+    held = f"{counted(len(weights), 'tensor')} of your model's weights ({size:,} bytes), and " if weights else ""
+    return [
+        f"wrote {folder}{script}",
+        f"it holds {held}values computed from the model's inputs; check before you share it",
+    ]
 
 
 def _save_mixed(path: Path, graph: Graph, found: Examination) -> str:
@@ -116,7 +133,8 @@ def _save_mixed(path: Path, graph: Graph, found: Examination) -> str:
     for tensor in found.mixed.graph.initializer:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.CopyFrom(onnx.numpy_helper.from_array(graph.array(tensor), tensor.name))
-    onnx.save(found.mixed, path, "protobuf", save_as_external_data=large, location=f"{path.name}.data")
+    with adding_to(path.parent) as draft:
+        onnx.save(found.mixed, draft / path.name, "protobuf", save_as_external_data=large, location=f"{path.name}.data")
     return f"wrote {path}"
 
 
@@ -134,12 +152,12 @@ def _check_destinations(arguments: Namespace, opened: list[Graph]) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    settings = common.settings_from(arguments, backends=())
+    settings = common.settings_from(arguments, backends=[arguments.target], runs_project_code=False)
     target = targets.parse(arguments.target, settings.catalog)
     if target.format != "onnx":
         raise UsageError(f"{target.label} does not take ONNX models; opdiff list shows the backends that do")
-    session = Session(target, common.limits_from(arguments))
-    starting = threading.Thread(target=session.probe)
+    session = Session(common.limits_from(arguments))
+    starting = threading.Thread(target=session.probe, args=(target,))
     starting.start()
     try:
         with tempfile.TemporaryDirectory(prefix="opdiff-") as name:
@@ -156,7 +174,7 @@ def main(arguments: Namespace) -> int:
                 if not run.passed:
                     break
             lines = report.lines_of(found, run, graph.name, feed.origin)
-            extra = [_write_repro(arguments.repro, graph, executor, found, lines)] if arguments.repro else []
+            extra = _write_repro(arguments.repro, graph, executor, found, lines) if arguments.repro else []
             extra += [_save_mixed(arguments.save_mixed, graph, found)] if arguments.save_mixed else []
     finally:
         session.cancel()

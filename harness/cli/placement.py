@@ -9,23 +9,28 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..errors import UsageError
+from ..exit_status import FINE, FOUND, NOT_JUDGED
+from ..lookalikes import refuse_lookalike
 from ..placement import tensorrt_log, tidl_artifacts
-from ..placement.engine import Engine
+from ..placement.engine import Build, Engine
 from ..reports import json_file, terminal
-from ..reports.run import FINE, FOUND, NOTHING_JUDGED, printable
+from ..text import printable, shortened
 from . import common
 
 _MAX_BYTES = 512 << 20
 _NAMES_SHOWN = 3
 
 
-def _read(path: Path) -> list[Engine]:
+def _read(path: Path) -> Build:
     try:
         if path.is_dir():
-            return tidl_artifacts.parse(path)
+            return Build(tidl_artifacts.parse(path))
         if path.stat().st_size > _MAX_BYTES:
             raise UsageError(f"{path} is larger than the limit of {_MAX_BYTES >> 20} MiB")
+        refuse_lookalike(path)
         return tensorrt_log.parse(path.read_text("utf-8-sig", errors="replace"))
+    except UsageError:
+        raise
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
@@ -64,11 +69,14 @@ def _counts(engines: Sequence[Engine]) -> dict[str, int]:
 
 def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
-    engines = _read(arguments.log)
+    build = _read(arguments.log)
+    engines = build.engines
     counts = _counts(engines)
     layers = [{**asdict(layer), "engine": n} for n, engine in enumerate(engines, 1) for layer in engine.layers.values()]
     if arguments.json:
-        json_file.write_document({**counts, "layers": layers}, arguments.json)
+        json_file.write_document(
+            {**counts, "failure": build.failure, "is_cut": build.is_cut, "layers": layers}, arguments.json
+        )
     out = terminal.console()
     for number, engine in enumerate(engines, 1):
         devices = Counter(layer.device for layer in engine.layers.values() if layer.device != "unknown")
@@ -81,9 +89,12 @@ def main(arguments: Namespace) -> int:
         for place, count, why, names in _rows(engine, arguments.all):
             out.print(printable(f"{place:<20}{count:>4}  {why + ': ' if why else ''}{names}"))
     placed = [layer for layer in layers if layer["device"] != "unknown"]
+    if build.failure:
+        out.print(printable(f"FAILED: the build failed: {shortened(build.failure, 400)}"), style="bold red")
+        return FOUND
     if not placed:
         out.print(printable(f"{arguments.log} shows no placement; for TensorRT, log the build at INFO level or above"))
-        return NOTHING_JUDGED
+        return NOT_JUDGED
     fell_back = any(layer["fallback"] for layer in placed)
     accelerator = next((engine.accelerator.upper() for engine in engines if engine.accelerator), "")
     parts = [f"{counts['engines']} engine{'s' if len(engines) > 1 else ''}"]
@@ -94,7 +105,13 @@ def main(arguments: Namespace) -> int:
         parts.append(
             f"{counts['precision_warnings']} ignored precision constraints for {counts['precision_names']} names"
         )
-    out.print(
-        f"\n{'FALLBACK' if fell_back else 'OK'}: {', '.join(parts)}", style="bold red" if fell_back else "bold green"
-    )
-    return FOUND if fell_back else FINE
+    if build.is_cut:
+        parts.append("and the log ends before the build does")
+    if fell_back:
+        state, status = "FALLBACK", FOUND
+    elif build.is_cut:
+        state, status = "NOT JUDGED", NOT_JUDGED
+    else:
+        state, status = "OK", FINE
+    out.print(f"\n{state}: {', '.join(parts)}", style="bold red" if status else "bold green")
+    return status

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -13,51 +12,69 @@ from packaging.version import InvalidVersion, Version
 
 from ..errors import unknown
 from ..hardware import CPU_FEATURES
-from ..verdicts import Symptom, Verdict
+from ..verdicts import Pattern, Symptom, Verdict
 from . import patterns
+from .bounds import NO_PATTERN, Bounds
 from .yaml_file import Item, read, sections_of
 
+UNKNOWN_VERSIONS = "unknown"
+"""As an entry's `versions`: it holds while the backend reports none."""
+
 _REQUIRED = ("name", "cause", "checks", "verdict", "versions")
-_OPTIONAL = ("symptoms", "message", "at_most", "cpu_has", "cpu_lacks", "gpu", "input", "got", "right", "report")
+_BOUNDS = ("symptoms", "message", "patterns", "at_most", "share", "gross_share")
+_HARDWARE = ("cpu_has", "cpu_lacks", "gpu")
+_EXAMPLE = ("input", "got", "right", "report")
+_KEYS = (*_REQUIRED, *_BOUNDS, *_HARDWARE, *_EXAMPLE, "against", "accepted")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Some of a known issue's checks, and the way in which those may fail."""
+
+    checks: tuple[str, ...]
+    bounds: Bounds
+
+    def names_op(self, op: str) -> bool:
+        return patterns.matches(tuple(pattern.partition("/")[0] for pattern in self.checks), op)
 
 
 @dataclass(frozen=True)
 class KnownIssue:
     name: str
     cause: str
-    checks: tuple[str, ...]
-    verdicts: frozenset[Verdict]
+    scopes: tuple[Scope, ...]
     versions: Mapping[str, SpecifierSet]
-    symptoms: frozenset[Symptom]
-    messages: tuple[str, ...]
-    at_most: float
     cpu_has: frozenset[str]
     cpu_lacks: frozenset[str]
     gpu: tuple[str, ...]
+    against: str | None
+    """The backend from which these checks differ, for an issue in which the reference finds neither side wrong."""
+    accepted: bool
+    """`opdiff accept` wrote it, so its names are those of a real run."""
     example: Mapping[str, str]
     where: str
 
-    def names_op(self, op: str) -> bool:
-        return patterns.matches(tuple(pattern.partition("/")[0] for pattern in self.checks), op)
+    @property
+    def checks(self) -> list[str]:
+        return [pattern for scope in self.scopes for pattern in scope.checks]
 
-    def covers(self, check_id: str, versions: Mapping[str, str], cpu: Collection[str]) -> bool:
-        """Whether it speaks of this check, with these versions, on this hardware."""
+    def holds_for(self, versions: Mapping[str, str], cpu: Collection[str]) -> bool:
+        """Whether the issue speaks of these versions and this hardware."""
+        if self.versions:
+            in_range = all(_within(versions.get(package, ""), wanted) for package, wanted in self.versions.items())
+        else:
+            in_range = not package_versions(versions)
         return (
-            patterns.matches(self.checks, check_id)
-            and all(_within(versions.get(package, ""), wanted) for package, wanted in self.versions.items())
+            in_range
             and self.cpu_has.issubset(cpu)
             and self.cpu_lacks.isdisjoint(cpu)
             and (not self.gpu or patterns.matches(self.gpu, versions.get("gpu", "")))
         )
 
-    def explains(self, verdict: Verdict, symptoms: Collection[Symptom], message: str, used: float) -> bool:
-        """Whether a covered check fails in the known way, and in no other."""
-        return (
-            verdict in self.verdicts
-            and self.symptoms.issuperset(symptoms)
-            and used <= self.at_most
-            and (not self.messages or any(text in message for text in self.messages))
-        )
+
+def package_versions(versions: Mapping[str, str]) -> dict[str, str]:
+    """Those of a result's versions that a range can hold. A GPU's name is not one."""
+    return {package: version for package, version in versions.items() if _within(version, SpecifierSet())}
 
 
 @cache
@@ -86,47 +103,103 @@ def _specifier(item: Item) -> SpecifierSet:
     raise item.refuse(f'expected a version range in quotes, such as "==1.32.*", not {item.value!r}')
 
 
-def _issue(item: Item) -> KnownIssue:
-    fields = item.mapping((*_REQUIRED, *_OPTIONAL), _REQUIRED)
+def _versions(item: Item) -> dict[str, SpecifierSet]:
+    if item.value == UNKNOWN_VERSIONS:
+        return {}
+    versions = {package: _specifier(wanted) for package, wanted in item.mapping().items()}
+    if not versions:
+        raise item.refuse("name at least one package and the versions of it that have the bug")
+    return versions
+
+
+def _share(fields: Mapping[str, Item], key: str, default: float) -> float:
+    if key not in fields:
+        return default
+    share = fields[key].amount(key)
+    if share > 1:
+        raise fields[key].refuse(f"{key} runs from 0 to 1, but is {share:g}; write 5% as 0.05")
+    return share
+
+
+def _patterns(item: Item | None) -> frozenset[str]:
+    if item is None:
+        return frozenset()
+    valid = [*(pattern.value for pattern in Pattern), NO_PATTERN]
+    for written in item.texts():
+        if written.partition(":")[0] not in valid:
+            raise unknown("pattern", written, valid, item.where)
+    return frozenset(item.texts())
+
+
+def _bounds(fields: Mapping[str, Item], item: Item) -> Bounds:
     verdicts = frozenset(map(Verdict, _among("verdict", fields["verdict"], [v.value for v in Verdict if v.wrong])))
     if Verdict.MISMATCH in verdicts and "symptoms" not in fields:
         raise item.refuse(f"a known mismatch needs 'symptoms', from: {', '.join(Symptom)}")
     if Verdict.ERROR in verdicts and "message" not in fields:
         raise item.refuse("a known error needs 'message', a part of the error's text")
-    checks = fields["checks"].texts()
-    for pattern in checks:
+    return Bounds(
+        verdicts=verdicts,
+        symptoms=frozenset(map(Symptom, _among("symptom", fields.get("symptoms"), [s.value for s in Symptom]))),
+        messages=fields["message"].texts() if "message" in fields else (),
+        patterns=_patterns(fields.get("patterns")),
+        at_most=fields["at_most"].amount("at_most") if "at_most" in fields else None,
+        share=_share(fields, "share", Bounds.share),
+        gross_share=_share(fields, "gross_share", Bounds.gross_share),
+    )
+
+
+def _check_globs(item: Item) -> tuple[str, ...]:
+    for pattern in item.texts():
         if pattern.count("/") < 3 or not pattern.partition("/")[0].strip("*?"):
-            raise fields["checks"].refuse(f"{pattern!r} must name its ops and have the form op/inputs/dtype/backend")
-    versions = {package: _specifier(wanted) for package, wanted in fields["versions"].mapping().items()}
-    if not versions:
-        raise fields["versions"].refuse("name at least one package and the versions of it that have the bug")
+            raise item.refuse(f"{pattern!r} must name its ops and have the form op/inputs/dtype/backend")
+    return item.texts()
+
+
+def _scopes(fields: Mapping[str, Item], entry: Item) -> tuple[Scope, ...]:
+    """A glob in `checks` has the entry's bounds. A mapping there has its own `checks`, and may replace any bound."""
+    checks = fields["checks"]
+    items = checks.sequence() if checks.value and isinstance(checks.value, list) else [checks]
+    scopes = []
+    for item in items:
+        if isinstance(item.value, dict):
+            own = item.mapping(("checks", "verdict", *_BOUNDS), required=("checks",))
+            scopes.append(Scope(_check_globs(own["checks"]), _bounds({**fields, **own}, item)))
+        else:
+            scopes.append(Scope(_check_globs(item), _bounds(fields, entry)))
+    return tuple(scopes)
+
+
+def _issue(item: Item) -> KnownIssue:
+    fields = item.mapping(_KEYS, _REQUIRED)
     return KnownIssue(
         name=fields["name"].text(),
         cause=fields["cause"].text(),
-        checks=checks,
-        verdicts=verdicts,
-        versions=versions,
-        symptoms=frozenset(map(Symptom, _among("symptom", fields.get("symptoms"), [s.value for s in Symptom]))),
-        messages=fields["message"].texts() if "message" in fields else (),
-        at_most=fields["at_most"].amount("at_most") if "at_most" in fields else math.inf,
+        scopes=_scopes(fields, item),
+        versions=_versions(fields["versions"]),
         cpu_has=frozenset(_among("CPU feature", fields.get("cpu_has"), CPU_FEATURES)),
         cpu_lacks=frozenset(_among("CPU feature", fields.get("cpu_lacks"), CPU_FEATURES)),
         gpu=fields["gpu"].texts() if "gpu" in fields else (),
-        example={key: fields[key].text() for key in ("input", "got", "right", "report") if key in fields},
+        against=fields["against"].text() if "against" in fields else None,
+        accepted="accepted" in fields,
+        example={key: fields[key].text() for key in _EXAMPLE if key in fields},
         where=item.where,
     )
+
+
+def issues_in(document: Item) -> dict[str, KnownIssue]:
+    sections = sections_of(document, ("issues",))
+    issues: dict[str, KnownIssue] = {}
+    for item in sections["issues"].sequence() if "issues" in sections else []:
+        issue = _issue(item)
+        if issue.name in issues:
+            raise item.refuse(f"the name {issue.name!r} is taken by {issues[issue.name].where}")
+        issues[issue.name] = issue
+    return issues
 
 
 def load(paths: Iterable[Path]) -> list[KnownIssue]:
     """An entry in a later file replaces the one of the same name in an earlier file."""
     issues: dict[str, KnownIssue] = {}
     for path in paths:
-        sections = sections_of(read(path), ("issues",))
-        in_file: dict[str, KnownIssue] = {}
-        for item in sections["issues"].sequence() if "issues" in sections else []:
-            issue = _issue(item)
-            if issue.name in in_file:
-                raise item.refuse(f"the name {issue.name!r} is taken by {in_file[issue.name].where}")
-            in_file[issue.name] = issue
-        issues |= in_file
+        issues |= issues_in(read(path))
     return list(issues.values())

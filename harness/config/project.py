@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..casefiles import is_case_file
 from ..errors import UsageError
 from .yaml_file import BUNDLED
 
+STEMS = ("tolerances", "known-issues", "backends")
+SUFFIXES = (".yaml", ".yml")
 
-def nearest(name: str, start: Path | None = None) -> Path | None:
-    """`name` in the folder or the nearest one above it, up to the root of its project.
+
+def _folders(start: Path | None) -> list[Path]:
+    """The folder and those above it, up to the root of its project.
 
     Outside a project (no .git or pyproject.toml above) only the folder itself counts, so that a stray file in a
     shared parent, such as the temporary folder, changes no verdict and runs no code.
@@ -20,23 +24,39 @@ def nearest(name: str, start: Path | None = None) -> Path | None:
     roots = (
         i for i, folder in enumerate(folders) if (folder / ".git").exists() or (folder / "pyproject.toml").exists()
     )
-    return next((folder / name for folder in folders[: next(roots, 0) + 1] if (folder / name).exists()), None)
+    return folders[: next(roots, 0) + 1]
+
+
+def nearest(name: str, start: Path | None = None) -> Path | None:
+    """`name` in the folder or the nearest one above it."""
+    return next((folder / name for folder in _folders(start) if (folder / name).exists()), None)
+
+
+def own_file(stem: str, named: Sequence[Path] = ()) -> Path:
+    """The file to write to: the last one that the user named, or the project's, or a new one at its root."""
+    existing = [path for suffix in SUFFIXES if (path := nearest(stem + suffix))]
+    return [_folders(None)[-1] / f"{stem}.yaml", *existing, *named][-1]
 
 
 def layers(stem: str, named: Iterable[Path] = (), start: Path | None = None) -> list[Path]:
     """The bundled file, the project's, and those that the user named, in that order and each once."""
-    own = [path for suffix in (".yaml", ".yml") if (path := nearest(stem + suffix, start))]
+    own = [path for suffix in SUFFIXES if (path := nearest(stem + suffix, start))]
     if len(own) > 1:
         raise UsageError(f"both {own[0]} and {own[1]} exist; keep one")
     paths = [path for path in (BUNDLED / f"{stem}.yaml", *own) if path.exists()] + list(named)
     return list({path.resolve(): path for path in paths}.values())
 
 
-def code_folders(named: Iterable[Path] = (), start: Path | None = None) -> list[Path]:
-    """The folders in which to look for the user's cases and backends."""
-    named = list(named)
-    for folder in named:
+def own_code(start: Path | None = None) -> list[Path]:
+    """The files of the project's own cases and backends."""
+    folders = [found for name in ("cases", "backends") if (found := nearest(name, start)) and found.is_dir()]
+    return code_in(folders)
+
+
+def code_in(folders: Iterable[Path]) -> list[Path]:
+    files: list[Path] = []
+    for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"{folder} is not a folder")
-    own = [found for name in ("cases", "backends") if (found := nearest(name, start)) and found.is_dir()]
-    return own + named
+        files += filter(is_case_file, sorted(folder.rglob("*.py")))
+    return files

@@ -32,6 +32,9 @@ class Tolerance:
             return f"{self.stol:.3g} steps from {self.source}"
         return f"atol {self.atol:.3g}, rtol {self.rtol:.3g}, stol {self.stol:.3g} from {self.source}"
 
+    def same_numbers(self, other: Tolerance) -> bool:
+        return replace(self, source="") == replace(other, source="")
+
     def __add__(self, other: Tolerance) -> Tolerance:
         """For two results that were both rounded."""
         source = f"twice {self.source}" if self == other else f"{self.source} plus {other.source}"

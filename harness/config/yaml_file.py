@@ -13,10 +13,13 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from ..errors import UsageError, unknown
+from ..lookalikes import refuse_lfs_pointer, refuse_lookalike
 
 MAX_BYTES = 1 << 20
+_MOST_VALUES = 1_000_000
 BUNDLED = Path(__file__).parent.parent
 
 
@@ -96,6 +99,7 @@ def shown(path: Path) -> str:
 def read(path: Path) -> Item:
     name = shown(path)
     try:
+        refuse_lfs_pointer(path)
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
@@ -105,10 +109,33 @@ def read(path: Path) -> Item:
     return parse(data, name)
 
 
+def text_to_edit(path: Path) -> str:
+    """The file with its own line ends, or nothing if it does not exist yet."""
+    refuse_lookalike(path)
+    return path.read_bytes().decode() if path.exists() else ""
+
+
+def _expanded_size(node: Node, sizes: dict[int, float]) -> float:
+    """How many values the node stands for once every alias in it is spelt out."""
+    if id(node) not in sizes:
+        sizes[id(node)] = math.inf  # for an alias of a node inside that node
+        children = node.value if isinstance(node, SequenceNode) else []
+        if isinstance(node, MappingNode):
+            children = [child for pair in node.value for child in pair]
+        sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
+    return sizes[id(node)]
+
+
 def parse(data: bytes, name: str) -> Item:
+    yaml = YAML()
     try:
         with warnings.catch_warnings(action="ignore"):
-            return Item(YAML().load(data), name, 1)
+            root = yaml.compose(data)
+            if root is not None and _expanded_size(root, {}) > _MOST_VALUES:
+                raise UsageError(f"{name}: its aliases expand to more than the limit of {_MOST_VALUES:,} values")
+            return Item(None if root is None else yaml.constructor.construct_document(root), name, 1)
+    except UsageError:
+        raise
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; quote a glob that starts with '*'" if "alias" in f"{error.context} {error.problem}" else ""

@@ -11,19 +11,22 @@ import numpy as np
 from .. import dtypes
 from ..catalog.exact import Exact
 from ..inputs import ABSENT, Operand, given
+from ..judging.assessment import assess
 from ..judging.judge import Judge
 from ..judging.outputs import compare
 from ..planning.expected import expected
 from ..planning.plan import Check
 from ..planning.problem import Problem
-from ..running.runner import Trial
+from ..running.runner import Sample, Trial
 from ..tuning.faults import faulty_outputs
-from ..verdicts import Verdict
+from ..verdicts import Pattern, Verdict
 from ..worker.wire import Array
+from .clue import Clue
 
 Rerun = Callable[[Check], Verdict]
-_CASE_ERRORS = (RuntimeError, ValueError, IndexError, KeyError, TypeError, ZeroDivisionError, AssertionError)
-"""What a reference raises when it is given shapes or attributes that do not go together."""
+FAULT_HINT = "it matches the seeded fault"
+_INT32 = np.iinfo(np.int32)
+_FLOAT32_ROUNDINGS = 1e-6
 
 
 def tensors_of(trial: Trial) -> dict[str, Array]:
@@ -50,7 +53,15 @@ def reference_of(check: Check) -> list[Exact] | None:
     try:
         problem = Problem(check.case, check.variant, check.dtype)
         return expected(problem, problem.inputs(check.input_class, check.seed))
-    except _CASE_ERRORS:
+    except Exception:  # a case's code can raise anything when its shapes and attributes do not go together
+        return None
+
+
+def exact_output(sample: Sample, inputs: Mapping[str, Array], output: int) -> Array | None:
+    """One output of the sample's reference on these inputs, or None if it does not take them."""
+    try:
+        return np.asarray(expected(sample.problem, inputs)[output].value)
+    except Exception:  # a case's code can raise anything
         return None
 
 
@@ -60,12 +71,15 @@ def _equals(trial: Trial, judge: Judge, others: Sequence[Exact] | None) -> bool:
     if others is None or not any(np.isfinite(other.value).any() for other in others):
         return False
     plain = [replace(other, leeway=(), review=None) for other in others]
-    return all(
-        comparison.passes(context.tolerance_for) for comparison in compare(trial.outcome.outputs, plain, context)
-    )
+    left = assess(compare(trial.outcome.outputs, plain, context), context.tolerance_for)
+    if left.symptoms:
+        return False
+    # An output that is barely outside the tolerance is also close to much that has nothing to do with it.
+    original = assess(judge.comparisons(trial, judge.context(trial)), context.tolerance_for)
+    return bool(original.firm) or left.used <= original.used / 2
 
 
-def other_attributes(trial: Trial, judge: Judge) -> Iterator[str]:
+def other_attributes(trial: Trial, judge: Judge) -> Iterator[Clue]:
     if all(output.size > 1 and (output == output.flat[0]).all() for output in trial.outcome.outputs):
         return  # a constant is the right answer to too many questions
     check = with_tensors(trial.check, tensors_of(trial))
@@ -76,35 +90,73 @@ def other_attributes(trial: Trial, judge: Judge) -> Iterator[str]:
         for value in values:
             changed = check.variant.changed(attributes={**check.variant.attributes, key: value})
             if _equals(trial, judge, reference_of(replace(check, variant=changed))):
-                yield f"the output would pass for {key}={value!r}, but the graph has {key}={own!r}"
+                text = f"the output would pass for {key}={value!r}, but the graph has {key}={own!r}"
+                yield Clue(text, f"{Pattern.ATTRIBUTE}:{key}")
                 break
 
 
-def seeded_faults(trial: Trial, judge: Judge) -> Iterator[str]:
-    names = []
+def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
     for name in trial.check.case.faults:
-        outputs = faulty_outputs(trial.sample, name) or []
+        try:
+            outputs = faulty_outputs(trial.sample, name) or []
+        except Exception:  # a case's code can raise anything; `opdiff audit` is what reports a broken fault
+            continue
         others = [
             replace(exact, value=dtypes.widen(output))
             if output.shape == exact.value.shape
             else Exact(dtypes.widen(output), dtype=exact.dtype)
             for output, exact in zip(outputs, trial.sample.expected)
         ]
-        names += [name.replace("_", " ")] if others and _equals(trial, judge, others) else []
-    if names:
-        yield f"it matches the seeded fault {' and '.join(map(repr, names))}"
+        if others and _equals(trial, judge, others):
+            yield Clue(f"{FAULT_HINT} {name.replace('_', ' ')!r}", f"{Pattern.FAULT}:{name}")
 
 
-def flushed_inputs(trial: Trial, judge: Judge) -> Iterator[str]:
+def _wrapped(array: Array) -> Array:
+    return array.astype(np.int32).astype(np.int64)
+
+
+def _clamped(array: Array) -> Array:
+    return array.clip(_INT32.min, _INT32.max)
+
+
+def _is_narrowed(got: Array, value: Array) -> bool:
+    """Whether each element is the value in int32, up to float32's rounding. Kernels differ in how they overflow."""
+    overflowed = np.where(value == _wrapped(value), value, _INT32.min)  # as x86 converts a float
+    distances = [np.abs(_wrapped(got - narrow)) for narrow in (_wrapped(value), _clamped(value), overflowed)]
+    is_close = np.min(distances, axis=0) <= _FLOAT32_ROUNDINGS * np.abs(_clamped(value)).max()
+    return bool(is_close.all() and np.array_equal(got, _wrapped(got)))
+
+
+def narrowed_integers(trial: Trial) -> Iterator[Clue]:
+    """A kernel that narrows to int32 often computes in float32 too, so the match allows for that type's rounding."""
+    tensors, outputs = tensors_of(trial), trial.outcome.outputs
+    if len(outputs) != len(trial.sample.expected) or not outputs[0].size:
+        return
+    wide = [array for array in (*tensors.values(), trial.sample.expected[0].value) if array.dtype == np.int64]
+    if outputs[0].dtype.kind != "i" or all(np.array_equal(array, _wrapped(array)) for array in wide):
+        return
+    got = outputs[0].astype(np.int64)
+    for narrow_input in (_wrapped, _clamped):
+        narrow = {name: narrow_input(x) if x.dtype == np.int64 else x for name, x in tensors.items()}
+        others = reference_of(with_tensors(trial.check, narrow))
+        if others and others[0].value.shape == got.shape and _is_narrowed(got, others[0].value):
+            yield Clue("it computes in 32 bits: narrowing the inputs and the result gives this", Pattern.NARROWED)
+            return
+
+
+def flushed_inputs(trial: Trial, judge: Judge) -> Iterator[Clue]:
     def flushed(array: Array) -> Array:
         if not dtypes.is_float(array.dtype.name):
             return array
         wide = dtypes.widen(array)
         return np.where(np.abs(wide) < dtypes.limits(array.dtype.name).smallest_normal, np.copysign(0.0, wide), wide)
 
-    tensors = {name: flushed(array) for name, array in tensors_of(trial).items()}
-    if _equals(trial, judge, reference_of(with_tensors(trial.check, tensors))):
-        yield "subnormal inputs are flushed: the output is the right one for zeros in their place"
+    given_tensors = tensors_of(trial)
+    tensors = {name: flushed(array) for name, array in given_tensors.items()}
+    any_flushed = any(np.count_nonzero(tensors[name]) < np.count_nonzero(x) for name, x in given_tensors.items())
+    if any_flushed and _equals(trial, judge, reference_of(with_tensors(trial.check, tensors))):
+        text = "subnormal inputs are flushed: the output is the right one for zeros in their place"
+        yield Clue(text, Pattern.SUBNORMALS)
 
 
 def special_inputs(trial: Trial, rerun: Rerun) -> Iterator[str]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ..judging import messages
 from ..judging.judge import Judge
 from ..judging.result import Result
-from ..planning.plan import Check
+from ..planning.plan import Check, classes_of
 from ..planning.targets import Target
 from ..running.runner import Runner, Trial
-from ..verdicts import Symptom, Verdict
-from . import experiments, shrinking
-from .reading import Reading, annotated, read_trial
+from ..verdicts import Pattern, Symptom, Verdict
+from . import checks, experiments, shrinking
+from .reading import Reading
 
 
 @dataclass
@@ -26,9 +26,25 @@ class Explanation:
     shrunk: tuple[Trial, Result] | None = None
 
 
-def _kind(result: Result) -> tuple[object, ...]:
-    words = re.sub(r"\d+", "", result.message)[:160] if result.verdict is not Verdict.MISMATCH else ""
-    return result.verdict, words
+_SIZE_FACTOR = 10.0
+_NEED_MANY_ELEMENTS = {Pattern.CONSTANT, Pattern.INPUT_UNCHANGED, Pattern.FACTOR, Pattern.OFFSET, Pattern.SATURATED}
+_NEED_MANY_ELEMENTS |= {Pattern.NARROWED, Pattern.ZEROS, Pattern.MISPLACED, Pattern.TAIL}
+"""A few elements neither show these patterns nor rule them out."""
+
+
+def _is_the_same_failure(smaller: Result, original: Result) -> bool:
+    if smaller.verdict is not original.verdict:
+        return False
+    if original.verdict is not Verdict.MISMATCH:
+        return messages.signature(smaller) == messages.signature(original)
+    if original.symptoms[0] not in smaller.symptoms or not set(smaller.symptoms) <= set(original.symptoms):
+        return False
+    lasting = {pattern for pattern in original.patterns or () if Pattern.of(pattern) not in _NEED_MANY_ELEMENTS}
+    if lasting:
+        return not lasting.isdisjoint(smaller.patterns or ())
+    if Symptom.VALUE in smaller.symptoms:
+        return original.used / _SIZE_FACTOR <= smaller.used <= original.used * _SIZE_FACTOR
+    return True
 
 
 class Explainer:
@@ -42,26 +58,25 @@ class Explainer:
 
     def explain(self, check: Check, others: Sequence[Target], shrink_seconds: float) -> Explanation:
         trial, *other_trials = self.runner.trials([check, *(replace(check, target=target) for target in others)])
-        found = Explanation(trial, self.judge(trial), Reading(), [self.judge(other) for other in other_trials])
-        if found.result.verdict in (Verdict.MISMATCH, Verdict.FALLBACK):
-            found.reading = read_trial(trial, self.judge)
-        if not found.result.verdict.wrong:
+        result = checks.diagnosed(trial, self.judge)
+        found = Explanation(trial, result, Reading(), [self.judge(other) for other in other_trials])
+        if result.verdict in (Verdict.MISMATCH, Verdict.FALLBACK):
+            found.reading = checks.read(trial, self.judge)
+        if not result.verdict.wrong:
             return found
-        causes = [*self._optimizer(found, others), *self.causes(trial, found.reading)]
-        found.result = replace(annotated(found.result, found.reading), causes=tuple(causes))
+        found.result = replace(result, causes=(*self._optimizer(found, others), *self.causes(trial, result)))
         if shrink_seconds and found.result.verdict not in (Verdict.FALLBACK, Verdict.TIMEOUT):
             passing = [target for target, result in zip(others, found.others) if result.verdict is Verdict.PASS]
             found.shrunk = self._shrunk(found, passing[:1], shrink_seconds)
         return found
 
-    def causes(self, trial: Trial, reading: Reading) -> list[str]:
-        own = self.judge.verdict(replace(trial, baseline=None))
+    def causes(self, trial: Trial, diagnosed: Result) -> list[str]:
+        """The result's own causes, and those that show only when the backend runs again."""
+        own = diagnosed.sides.backend if diagnosed.sides else diagnosed
         if own.verdict is not Verdict.MISMATCH or Symptom.PADDED in own.symptoms:  # that message is the cause
             return []
-        causes = [*reading.causes, *experiments.other_attributes(trial, self.judge)]
-        causes += experiments.flushed_inputs(trial, self.judge)
-        causes += experiments.seeded_faults(trial, self.judge) if self.fault_hint else ()
-        if not any("NaN" in cause for cause in causes):
+        causes = [cause for cause in own.causes if self.fault_hint or not cause.startswith(experiments.FAULT_HINT)]
+        if {Pattern.LOST_NAN, Pattern.SPECIAL_INPUTS}.isdisjoint(own.patterns or ()):
             causes += experiments.special_inputs(trial, lambda check: self._result(check).verdict)
         return causes
 
@@ -76,23 +91,37 @@ class Explainer:
                 ]
         return []
 
+    def _passing_inputs(self, check: Check) -> shrinking.Tensors | None:
+        """The tensors of an input class on which the same graph is right, if there is one."""
+        others = [replace(check, input_class=one) for one in classes_of(check.variant, check.dtype)]
+        trials = map(self.runner.trial, others)
+        passing = next((trial for trial in trials if self.judge(trial).verdict is Verdict.PASS), None)
+        return experiments.tensors_of(passing) if passing else None
+
     def _shrunk(self, found: Explanation, witnesses: Sequence[Target], seconds: float) -> tuple[Trial, Result] | None:
         check, original = found.trial.check, found.result
+        control = self._passing_inputs(check)
         last: list[tuple[Trial, Result]] = []
 
         def is_valid(tensors: shrinking.Tensors) -> bool:
             return experiments.reference_of(experiments.with_tensors(check, tensors)) is not None
 
+        def shapes_are_to_blame(smaller: Check, tensors: shrinking.Tensors) -> bool:
+            """Whether what passed at the full size fails at this one, so that shrinking has met another bug."""
+            controls = [replace(smaller, target=target) for target in witnesses]
+            if control is not None:
+                cut = {name: array[tuple(map(slice, tensors[name].shape))] for name, array in control.items()}
+                controls += [experiments.with_tensors(check, cut)] if is_valid(cut) else []
+            return any(self._result(one).verdict is not Verdict.PASS for one in controls)
+
         def fails(tensors: shrinking.Tensors) -> bool:
             smaller = experiments.with_tensors(check, tensors)
             trial = self.runner.trial(smaller)
-            result = self.judge(trial)
-            same = _kind(result) == _kind(original) and set(result.symptoms) <= set(original.symptoms)
-            # A backend that was right must still be, or the smaller shapes are what is wrong.
-            if same and all(self._result(replace(smaller, target=one)).verdict is Verdict.PASS for one in witnesses):
-                last[:] = [(trial, result)]
-                return True
-            return False
+            result = checks.diagnosed(trial, self.judge)
+            if not _is_the_same_failure(result, original) or shapes_are_to_blame(smaller, tensors):
+                return False
+            last[:] = [(trial, result)]
+            return True
 
         shrinking.shrink(experiments.tensors_of(found.trial), is_valid, fails, seconds)
         return last[0] if last else None

@@ -62,6 +62,9 @@ def reordered(got: Array, exact: Array, matches: Matches) -> str | None:
     if len(np.unique(exact)) >= max(8, exact.size // 2):
         sorted_back = np.empty_like(got).ravel()
         sorted_back[np.argsort(exact, axis=None)] = np.sort(got, axis=None)
-        if matches(sorted_back.reshape(got.shape), ()):
+        sorted_back = sorted_back.reshape(got.shape)
+        # Sorting also takes much of the noise out of values that lie close together, but not this much.
+        before, after = (np.nansum(np.abs(values.astype("float64") - exact)) for values in (got, sorted_back))
+        if after <= before / 30 and matches(sorted_back, ()):
             return "the values are right, but permuted"
     return None

@@ -12,7 +12,9 @@ from .. import dtypes
 from ..config.tolerances import Tolerance
 from ..judging.assessment import number
 from ..judging.elements import Errors, distance
+from ..verdicts import Pattern
 from ..worker.wire import Array
+from .clue import Clue
 
 _ENOUGH = 4
 """Fewer elements fit a pattern by chance."""
@@ -20,8 +22,9 @@ _NARROWER = {
     "float64": ("bfloat16", "float16", "float32"),
     "float32": ("bfloat16", "float16"),
     "float16": ("bfloat16",),
+    "int64": ("int32", "float32", "float64"),
+    "int32": ("int16", "float32"),
 }
-_NARROWER |= {"bfloat16": ("float16",), "int64": ("int32", "float32", "float64"), "int32": ("int16", "float32")}
 
 
 @dataclass(frozen=True)
@@ -45,24 +48,31 @@ class Mismatch:
         if not dtypes.is_float(self.errors.dtype):
             return bool((self.errors.got == other).all())
         own_rounding = self.tolerance.rtol * np.where(np.isfinite(other), np.abs(other), 0.0)
-        return bool((distance(self.errors.got, other, self.errors.dtype) <= self.allowed + own_rounding + slack).all())
+        residual = distance(self.errors.got, other, self.errors.dtype)
+        is_close = (residual <= self.allowed + own_rounding + slack).all()
+        # An output that is barely outside the tolerance is also close to much that has nothing to do with it.
+        is_closer = residual[self.bad].sum() <= self.errors.error[self.bad].sum() / 2
+        return bool(is_close and is_closer)
 
 
-def _constant(m: Mismatch) -> str | None:
-    got = m.errors.got
-    if (
-        got.size >= _ENOUGH
-        and m.bad.sum() >= _ENOUGH
-        and len(np.unique(got)) == 1
-        and len(np.unique(m.errors.exact)) > 1
-    ):
-        return f"every value of the output is {number(got.flat[0], m.errors.dtype)}"
-    if m.input is not None and got.size >= _ENOUGH and np.array_equal(got, m.input, equal_nan=True):
-        return "the output is the input, unchanged: the op has no effect"
+def constant_output(got: Array, exact: Array, dtype: str) -> Clue | None:
+    """For a wrong output of any shape. Where the exact values are all the same, so may those of a near miss be."""
+    if not got.any() and exact.any():
+        return Clue(f"every value of the output is {number(got.flat[0], dtype)}", Pattern.ZEROS)
+    if got.size >= _ENOUGH and len(np.unique(got)) == 1 and len(np.unique(exact)) > 1:
+        pattern = Pattern.CONSTANT if np.isfinite(got.flat[0]) else None  # the symptom says the rest
+        return Clue(f"every value of the output is {number(got.flat[0], dtype)}", pattern)
     return None
 
 
-def _special_values(m: Mismatch) -> str | None:
+def _constant(m: Mismatch) -> Clue | None:
+    got = m.errors.got
+    if m.input is not None and got.size >= _ENOUGH and np.array_equal(got, m.input, equal_nan=True):
+        return Clue("the output is the input, unchanged: the op has no effect", Pattern.INPUT_UNCHANGED)
+    return constant_output(got, m.errors.exact, m.errors.dtype)
+
+
+def _special_values(m: Mismatch) -> Clue | None:
     got, exact = m.errors.got[m.bad], m.errors.exact[m.bad]
     results = np.unique(got)
     became = (
@@ -73,21 +83,21 @@ def _special_values(m: Mismatch) -> str | None:
         else "something else"
     )
     if np.isnan(exact).all():
-        return f"NaN is lost: it becomes {became}, and every other value is right"
+        return Clue(f"NaN is lost: it becomes {became}, and every other value is right", Pattern.LOST_NAN)
     if m.input is not None and not np.isfinite(m.input[m.bad]).any():
-        return "it is wrong only where the input is NaN or infinite"
+        return Clue("it is wrong only where the input is NaN or infinite", Pattern.SPECIAL_INPUTS)
     return None
 
 
-def _flushed(m: Mismatch) -> str | None:
+def _flushed(m: Mismatch) -> Clue | None:
     if dtypes.is_float(m.errors.dtype):
         tiny = np.abs(m.errors.exact[m.bad]) < dtypes.limits(m.errors.dtype).smallest_normal
         if tiny.all() and not m.errors.got[m.bad].any():
-            return "subnormal results are flushed to zero, and every other value is right"
+            return Clue("subnormal results are flushed to zero, and every other value is right", Pattern.SUBNORMALS)
     return None
 
 
-def _saturated(m: Mismatch) -> str | None:
+def _saturated(m: Mismatch) -> Clue | None:
     got, exact = m.errors.got, m.errors.exact
     finite = got[np.isfinite(got)]
     if not finite.size or not np.isfinite(got[m.bad]).all():
@@ -97,29 +107,42 @@ def _saturated(m: Mismatch) -> str | None:
     # One wrong extreme is not a limit: different exact values must meet at it, or it must be the dtype's own.
     at_the_end = dtypes.is_float(m.errors.dtype) and max(-low, high) == dtypes.limits(m.errors.dtype).max
     flat = len(np.unique(exact[m.bad])) > len(limits) + 1
-    if limits and (at_the_end or (flat and low < high)) and m.equals(np.clip(exact, low, high)):
-        return f"the output saturates at {' and '.join(number(limit, m.errors.dtype) for limit in limits)}"
+    all_at_a_limit = np.isin(got[m.bad], limits).all()
+    if all_at_a_limit and (at_the_end or (flat and low < high)) and m.equals(np.clip(exact, low, high)):
+        written = " and ".join(number(limit, m.errors.dtype) for limit in limits)
+        return Clue(f"the output saturates at {written}", Pattern.SATURATED)
     return None
 
 
-def _narrower(m: Mismatch) -> str | None:
+def _rounded_to(values: Array, narrow: str) -> Array:
+    return dtypes.cast(dtypes.widen(dtypes.cast(values, narrow)), values.dtype.name)
+
+
+def _fills(values: Array, narrow: str) -> bool:
+    """Whether the values use the last bit of that type. What a cancellation leaves fits any type, and does not."""
+    distinct = np.unique(values[np.isfinite(values) & (values != 0)])
+    is_odd = np.abs(distinct) / dtypes.ulp(distinct, narrow) % 2 == 1
+    return len(distinct) >= 2 * _ENOUGH and bool(is_odd.mean() > 1 / 3)
+
+
+def _narrower(m: Mismatch) -> Clue | None:
     got, exact = m.errors.got, m.errors.exact
     for narrow in _NARROWER.get(m.errors.dtype, ()):
-        rounded = dtypes.cast(dtypes.widen(dtypes.cast(exact, narrow)), exact.dtype.name)
-        if np.array_equal(got, rounded, equal_nan=True) and (m.bad.sum() > 1 or not dtypes.is_float(narrow)):
-            return f"the result is narrowed to {narrow}: it is the exact value, cast to that"
-        if dtypes.is_float(narrow) and dtypes.is_float(m.errors.dtype) and len(np.unique(got[m.bad])) >= 2 * _ENOUGH:
-            representable = np.array_equal(dtypes.widen(dtypes.cast(got, narrow)), got, equal_nan=True)
-            if representable and m.equals(
-                exact, 16 * dtypes.limits(narrow).eps * (m.errors.magnitude + m.errors.scale)
-            ):
-                return (
-                    f"it was computed in {narrow}: every value is a {narrow} number, and as close as that type allows"
-                )
+        # Overflow alone does not show which type overflowed.
+        shows_rounding = not dtypes.is_float(narrow) or (m.bad & np.isfinite(got)).sum() > 1
+        if shows_rounding and np.array_equal(got, _rounded_to(exact, narrow), equal_nan=True):
+            return Clue(f"the result is narrowed to {narrow}: it is the exact value, cast to that", Pattern.NARROWED)
+        if not (dtypes.is_float(narrow) and dtypes.is_float(m.errors.dtype) and _fills(got[m.bad], narrow)):
+            continue
+        slack = 16 * dtypes.limits(narrow).eps * (m.errors.magnitude + m.errors.scale)
+        is_close = (m.errors.error <= m.allowed + slack).all()
+        if is_close and np.array_equal(_rounded_to(got, narrow), got, equal_nan=True):
+            text = f"it was computed in {narrow}: every value is a {narrow} number, and as close as that type allows"
+            return Clue(text, Pattern.NARROWED)
     return None
 
 
-def _factor_or_offset(m: Mismatch) -> str | None:
+def _factor_or_offset(m: Mismatch) -> Clue | None:
     got, exact = (values.astype("float64") for values in (m.errors.got, m.errors.exact))
     usable = m.bad & np.isfinite(got) & np.isfinite(exact) & (exact != 0)
     if len(np.unique(exact[usable])) < _ENOUGH or m.bad.sum() < (exact != 0).sum() / 2:
@@ -129,14 +152,12 @@ def _factor_or_offset(m: Mismatch) -> str | None:
     as_offset = m.equals(exact + offset, m.allowed)
     if as_factor == as_offset:  # values that lie close together fit both
         return None
-    return (
-        f"the output is the exact value times {factor:.6g}"
-        if as_factor
-        else f"the output is off by a constant {offset:+.6g}"
-    )
+    if as_factor:
+        return Clue(f"the output is the exact value times {factor:.6g}", Pattern.FACTOR)
+    return Clue(f"the output is off by a constant {offset:+.6g}", Pattern.OFFSET)
 
 
-def _tail(m: Mismatch) -> str | None:
+def _tail(m: Mismatch) -> Clue | None:
     for rows, of in (
         (m.bad.reshape(-1, m.bad.shape[-1] if m.bad.ndim else 1), "of each row"),
         (m.bad.reshape(1, -1), "of the tensor"),
@@ -147,11 +168,14 @@ def _tail(m: Mismatch) -> str | None:
             if 0 < body < length and not rows[:, :body].any() and rows[:, body:].mean() > 0.5:
                 by_chance = (1 - body / length) ** rows.sum()
                 if by_chance < 0.01:
-                    return f"only the tail is wrong: the last {length - body} {of}, past a multiple of {width}"
+                    return Clue(
+                        f"only the tail is wrong: the last {length - body} {of}, past a multiple of {width}",
+                        Pattern.TAIL,
+                    )
     return None
 
 
-def _range(m: Mismatch) -> str | None:
+def _range(m: Mismatch) -> Clue | None:
     values, name = (m.errors.exact, "exact value") if m.input is None else (m.input, "input")
     known = np.isfinite(values)
     if (m.bad & ~known).any() or not m.bad.any():
@@ -169,26 +193,26 @@ def _range(m: Mismatch) -> str | None:
         # An error that merely shrinks with the values also leaves the smallest of them right.
         enough_outside = (~inside & known).sum() >= max(_ENOUGH, 0 if overflows else known.sum() / 4)
         if not (m.bad & ~inside).any() and mostly and m.bad.sum() >= _ENOUGH and enough_outside:
-            return f"it {'overflows' if overflows else 'is wrong'} only where {text}"
+            return Clue(f"it {'overflows' if overflows else 'is wrong'} only where {text}")
     return None
 
 
-# The first group's findings each account for every wrong value, so one is enough.
-_COMPLETE: tuple[Callable[[Mismatch], str | None], ...] = (
-    _special_values,
+# Each of these accounts for every wrong value, so one is enough.
+_COMPLETE: tuple[Callable[[Mismatch], Clue | None], ...] = (
     _flushed,
-    _narrower,
     _constant,
+    _special_values,
+    _narrower,
     _saturated,
     _factor_or_offset,
 )
 
 
-def by_value(mismatch: Mismatch) -> str | None:
+def by_value(mismatch: Mismatch) -> Clue | None:
     """What holds wherever the elements lie, and so can be read from a sample."""
     with np.errstate(all="ignore"):
         return next(filter(None, (pattern(mismatch) for pattern in _COMPLETE)), None) or _range(mismatch)
 
 
-def causes(mismatch: Mismatch) -> Iterator[str]:
+def clues(mismatch: Mismatch) -> Iterator[Clue]:
     yield from filter(None, (_tail(mismatch), by_value(mismatch)))

@@ -10,25 +10,29 @@ import numpy as np
 from .. import dtypes
 from ..catalog.exact import Exact
 from ..judging.elements import distance
-from ..judging.judge import Judge
 from ..judging.outputs import Comparison, ToleranceFor
 from ..judging.result import Result
-from ..running.runner import Trial
-from ..verdicts import Symptom, Verdict
+from ..verdicts import Pattern, Symptom
 from ..worker.wire import Array
 from . import layout, patterns
+from .clue import Clue
 from .patterns import Mismatch
 from .picture import picture_of
 
 
 @dataclass
 class Reading:
-    causes: list[str] = field(default_factory=list)
+    clues: list[Clue] = field(default_factory=list)
     mismatch: Mismatch | None = None
-    """The first output whose values are wrong."""
+    """The first output whose values are wrong; `output` is its index."""
+    output: int = 0
+
+    @property
+    def causes(self) -> list[str]:
+        return [clue.text for clue in self.clues]
 
 
-def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> str | None:
+def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> Clue | None:
     dtype, tolerance = got.dtype.name, tolerance_for(got.dtype.name)
     with np.errstate(all="ignore"):
         size = np.nan_to_num(np.abs(exact.value.astype("float64")), posinf=0.0)
@@ -38,10 +42,14 @@ def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> str | N
         return bool((distance(values, exact.value[window], dtype) <= allowed[window]).all())
 
     values = dtypes.widen(got)
-    return layout.resized(values, exact.value, matches) or layout.reordered(values, exact.value, matches)
+    if text := layout.resized(values, exact.value, matches):
+        return Clue(text, Pattern.RESIZED)
+    with np.errstate(all="ignore"):
+        text = layout.reordered(values, exact.value, matches)
+    return Clue(text, Pattern.MISPLACED) if text else None
 
 
-def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> str | None:
+def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> Clue | None:
     """For indices along an axis of x, and for a one-hot mark on it."""
     if x is None or not isinstance(axis, int) or got.shape != exact.shape:
         return None
@@ -55,7 +63,8 @@ def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> str |
     distinct = (np.diff(np.sort(ours, axis), axis=axis) != 0).all()
     if distinct and (np.take_along_axis(x, ours, axis) == np.take_along_axis(x, right, axis)).all():
         chosen, due = ours[ours != right][0], right[ours != right][0]
-        return f"a tie is broken differently: index {chosen} holds the same value as {due}, which should win"
+        text = f"a tie is broken differently: index {chosen} holds the same value as {due}, which should win"
+        return Clue(text, Pattern.TIE)
     return None
 
 
@@ -69,41 +78,31 @@ def read(
 ) -> Reading:
     reading = Reading()
     x = None if first_input is None else dtypes.widen(first_input)
-    for got, exact, comparison in zip(outputs, expected, comparisons) if len(outputs) == len(expected) else ():
-        symptom = comparison.finding.symptom if comparison.finding else None
+    if len(outputs) != len(expected):
+        return reading
+    for index, (got, exact, comparison) in enumerate(zip(outputs, expected, comparisons)):
+        symptom = comparison.defect.symptom if comparison.defect else None
         if comparison.passes(tolerance_for) or symptom in (Symptom.DTYPE, Symptom.PADDED) or not got.size:
             continue
         found = _other_tie(dtypes.widen(got), exact.value, x, axis)
         found = found or (_misplaced(got, exact, tolerance_for) if exact.review is None else None)
-        causes = [found] if found else []
+        clues = [found] if found else []
         if comparison.errors is not None and not comparison.what:
             aligned = x if x is not None and x.shape == got.shape else None
             mismatch = Mismatch(comparison.errors, tolerance_for(comparison.errors.dtype), aligned)
-            reading.mismatch = reading.mismatch or mismatch
-            causes = causes or list(patterns.causes(mismatch))
-        reading.causes += [comparison.label + cause for cause in causes]
+            if reading.mismatch is None:
+                reading.mismatch, reading.output = mismatch, index
+            clues = clues or list(patterns.clues(mismatch))
+        elif constant := patterns.constant_output(dtypes.widen(got), exact.value, got.dtype.name):
+            clues = [constant]
+        reading.clues += [replace(clue, text=comparison.label + clue.text) for clue in clues]
     return reading
-
-
-def read_trial(trial: Trial, judge: Judge) -> Reading:
-    """Against the reference, also where the check compared two backends."""
-    if trial.outcome.failure:
-        return Reading()
-    context = judge.context(trial)
-    comparisons = judge.comparisons(replace(trial, baseline=None), context)
-    first = next((array for array in trial.sample.inputs.values() if array.dtype != bool), None)
-    axis = trial.check.variant.attributes.get("axis")
-    return read(trial.outcome.outputs, trial.sample.expected, comparisons, context.tolerance_for, first, axis)
 
 
 def annotated(result: Result, reading: Reading) -> Result:
     return replace(
-        result, causes=tuple(reading.causes), picture=picture_of(reading.mismatch) if reading.mismatch else None
+        result,
+        causes=tuple(reading.causes),
+        patterns=tuple(dict.fromkeys(str(clue.pattern) for clue in reading.clues if clue.pattern)),
+        picture=picture_of(reading.mismatch) if reading.mismatch else None,
     )
-
-
-def diagnosed(trial: Trial, judge: Judge) -> Result:
-    """The judge's result, with the causes of a mismatch."""
-    result = judge(trial)
-    worth_it = result.fails or judge.keep_evidence
-    return annotated(result, read_trial(trial, judge)) if result.verdict is Verdict.MISMATCH and worth_it else result

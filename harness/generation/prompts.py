@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from ..errors import UsageError
+from ..lookalikes import refuse_lookalike
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
@@ -34,6 +35,7 @@ class _Written(msgspec.Struct):
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
     try:
+        refuse_lookalike(path)
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
                 if "\0" in line:

@@ -12,6 +12,7 @@ from .. import dtypes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom, Verdict
 from .elements import Errors
+from .extent import Extent
 from .outputs import Comparison, Measured, ToleranceFor
 from .result import Result
 
@@ -36,7 +37,7 @@ class Assessment:
     max_ulps: float = 0.0
     mismatched: int = 0
     elements: int = 0
-
+    extent: Extent | None = None
     firm: list[tuple[Symptom, str]] = field(default_factory=list)
 
     def note(self, symptom: Symptom, line: str, firm: bool = True) -> None:
@@ -58,14 +59,15 @@ class Assessment:
             max_ulps=self.max_ulps,
             mismatched=self.mismatched,
             elements=self.elements,
+            extent=self.extent,
         )
 
 
 def assess(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor, exact_word: str = "exact") -> Assessment:
     assessment = Assessment()
     for comparison in comparisons:
-        if comparison.finding:
-            assessment.note(comparison.finding.symptom, comparison.label + comparison.finding.message)
+        if comparison.defect:
+            assessment.note(comparison.defect.symptom, comparison.label + comparison.defect.message)
         errors = comparison.errors or comparison.large
         if errors is not None and 0 not in errors.shape:
             _add(assessment, comparison, errors, tolerance_for(errors.dtype), exact_word)
@@ -76,6 +78,8 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
     tally, total, noun = errors.tally(tolerance), math.prod(errors.shape), comparison.what or "values"
     assessment.elements += total
     assessment.mismatched += tally.wrong + sum(count for count, _ in tally.hard.values())
+    if comparison.errors is not None and (tally.wrong or tally.hard):
+        assessment.extent = Extent.of(comparison.errors, tolerance).or_worse(assessment.extent)
 
     def element(flat: int, one: Errors) -> str:
         place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.shape))
@@ -85,7 +89,7 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
     for symptom, (count, first) in tally.hard.items():
         line = f"{comparison.label}{count} of {total} {noun} {_HARD[symptom]}: {element(first, errors.at(first))}"
         assessment.note(Symptom.SELECTION if comparison.what else symptom, line)
-    if not dtypes.is_float(errors.dtype):
+    if not dtypes.is_float(errors.dtype) and not tally.max_error:
         return
     if assessment.tolerance is None or tally.used > assessment.used:
         assessment.tolerance, assessment.used = tolerance, tally.used

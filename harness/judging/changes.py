@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from ..text import shortened
 from ..verdicts import Verdict
+from . import messages, stored_causes
 from .result import Result
 
 _GROWTH = 2.0
+_FAILURE_GROWTH = 1.25
 _NOTICEABLE = 0.05
 """Below this share of its tolerance, an error's growth is noise."""
 
 
 class Kind(StrEnum):
     NEW_FAILURE = "new failures"
+    FAILURE_GREW = "failures that grew"
     NO_LONGER_RUNS = "no longer run"
     PLACEMENT = "changed placement or precision"
     ERROR_GREW = "error grew, and still passes"
@@ -24,7 +28,7 @@ class Kind(StrEnum):
 
     @property
     def is_regression(self) -> bool:
-        return self in (Kind.NEW_FAILURE, Kind.NO_LONGER_RUNS)
+        return self in (Kind.NEW_FAILURE, Kind.FAILURE_GREW, Kind.NO_LONGER_RUNS)
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,30 @@ def _ran_as(result: Result) -> str:
     return " in ".join(filter(None, (result.device, result.precision))) or "unknown"
 
 
+def _growth(old: Result, new: Result) -> str | None:
+    """How a failure of the same kind, on the same inputs, has become worse."""
+    if not old.symptoms and new.verdict is not Verdict.FALLBACK and messages.signature(old) != messages.signature(new):
+        return f"another error: {shortened(new.message, 200)}"
+    measures = {"the largest error": (old.max_error, new.max_error), "wrong elements": (old.mismatched, new.mismatched)}
+    if old.tolerance and new.tolerance and not old.tolerance.same_numbers(new.tolerance):
+        del measures["wrong elements"]
+    else:
+        measures["the worst error, in allowances"] = (max(old.used, 1), new.used)
+    if old.extent and new.extent:
+        measures["the largest error in an integer"] = (old.extent.integer_error, new.extent.integer_error)
+        measures["the share of gross errors"] = (max(old.extent.gross_share, _NOTICEABLE), new.extent.gross_share)
+    if not new.symptoms or new.used <= 1:  # its finite values pass
+        del measures["the largest error"]
+    for name, (before, after) in measures.items():
+        if before is not None and after is not None and after > _FAILURE_GROWTH * before:
+            return f"{name}: {before:.3g} -> {after:.3g}"
+    return None
+
+
 def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
-    moved = f"{_state(old)} -> {_state(new)}"
-    why = f"{moved}: {next(iter(new.causes or new.message.splitlines()), '')[:200]}" if new and new.message else moved
+    moved = why = f"{_state(old)} -> {_state(new)}"
+    if new and new.message:
+        why += f": {shortened(next(iter(stored_causes.tested_causes(new)), new.message), 200)}"
     if new is None or new.verdict.skipped:
         return [(Kind.NO_LONGER_RUNS, why)] if old and not old.verdict.skipped else []
     if old is None or old.verdict.skipped:
@@ -56,6 +81,8 @@ def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
     grew = same_inputs and new.max_error > _GROWTH * old.max_error and new.used > _NOTICEABLE
     if new.verdict.wrong and (new.verdict is not old.verdict or not set(new.symptoms) <= set(old.symptoms)):
         changes.append((Kind.NEW_FAILURE, why))
+    elif new.verdict.wrong and same_inputs and (growth := _growth(old, new)):
+        changes.append((Kind.FAILURE_GREW, growth))
     elif old.verdict.wrong and new.verdict is Verdict.PASS:
         changes.append((Kind.FIXED, moved))
     elif new.verdict is Verdict.PASS and grew:
@@ -74,6 +101,12 @@ def between(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
         for key in before | after
         for kind, detail in _of_check(before.get(key), after.get(key))
     ]
+
+
+def as_backend(results: Sequence[Result], label: str, new_label: str) -> list[Result]:
+    """The results of one backend under the label of another, so that their checks pair up."""
+    own = [result for result in results if result.backend == label]
+    return [replace(result, id=result.id.removesuffix(label) + new_label, backend=new_label) for result in own]
 
 
 def versions(old: Sequence[Result], new: Sequence[Result]) -> dict[str, tuple[str, str]]:

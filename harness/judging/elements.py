@@ -64,7 +64,8 @@ class Errors:
     @property
     def magnitude(self) -> Array:
         """What rtol multiplies."""
-        return np.asarray(sizes(self.exact) + self.stored)
+        with np.errstate(over="ignore"):
+            return np.asarray(np.minimum(sizes(self.exact) + self.stored, sys.float_info.max))
 
     def allowance(self, tolerance: Tolerance) -> Array:
         with np.errstate(over="ignore"):
@@ -78,6 +79,8 @@ class Errors:
         return np.where(self.error == 0, 0.0, np.where(np.isinf(self.error), np.inf, share))
 
     def ulps(self, error: Array) -> Array:
+        if not dtypes.is_float(self.dtype):
+            return error
         with np.errstate(all="ignore"):
             return np.asarray(np.minimum(error / dtypes.ulp(self.exact, self.dtype), sys.float_info.max))
 
@@ -85,7 +88,7 @@ class Errors:
         most = float(self.error.max())
         masks = self.hard() if most == np.inf else {}
         hard = {symptom: (int(mask.sum()), int(mask.argmax())) for symptom, mask in masks.items()}
-        if not most or not dtypes.is_float(self.dtype):
+        if not most or (hard and not dtypes.is_float(self.dtype)):
             return Tally(0, hard, 0, 0.0, 0.0, 0.0)
         error = np.where(np.isinf(self.error), 0.0, self.error) if hard else self.error
         with np.errstate(all="ignore"):
@@ -108,6 +111,11 @@ class Errors:
         inf = np.isinf(self.got) & ~lost_nan & ~lost_inf
         masks = {Symptom.NAN: nan, Symptom.INF: inf, Symptom.LOST_NAN: lost_nan, Symptom.LOST_INF: lost_inf}
         return {symptom: mask & wrong for symptom, mask in masks.items() if (mask & wrong).any()}
+
+
+def integer_distance(got: Array, exact: Array) -> Array:
+    """Python's integers neither overflow nor round."""
+    return np.asarray(np.abs(got.astype(object) - exact.astype(object)), np.float64)
 
 
 def distance(got: Array, exact: Array, dtype: str) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -15,17 +15,21 @@ from ..config.tolerances import Labels, Tolerance, Tolerances
 from ..hardware import cpu_features
 from ..planning.targets import Target
 from ..running.outcome import Failure, Outcome
-from ..running.runner import Trial
+from ..running.runner import Trial, case_failure
 from ..verdicts import Symptom, Verdict
-from ..worker import modules
 from ..worker.backend import Node, storage_dtype
 from ..worker.wire import Array
+from . import against
 from .assessment import assess
 from .evidence import Evidence, Witnesses, worst_points
+from .known import KnownIssues
 from .outputs import Comparison, Context, ToleranceFor, compare, compare_bits, compare_one
-from .result import Result
+from .result import Result, Sides
 
 BIT_EXACT = Tolerance(0.0, 0.0, 0.0, "--bit-exact")
+
+Diagnose = Callable[[Trial, "Judge", Result], Result]
+"""Adds the causes to a mismatch with the reference."""
 
 
 class Judge:
@@ -36,14 +40,14 @@ class Judge:
         required: Collection[str] = (),
         keep_evidence: bool = False,
         bit_exact: bool = False,
+        cpu: Collection[str] | None = None,
     ) -> None:
+        """`cpu` holds the features of the CPU on which the checks ran, if that is not this one."""
         self.tolerances = tolerances
-        self.known_issues = known_issues
+        self.known_issues = KnownIssues(known_issues, cpu_features() if cpu is None else cpu)
         self.required = required
         self.keep_evidence = keep_evidence
         self.bit_exact = bit_exact
-        self.cpu: Collection[str] = cpu_features()
-        self._issues_by_op: dict[str, list[KnownIssue]] = {}
 
     def tolerance_for(self, op: str, under_test: str, backend: Labels, *others: Labels) -> ToleranceFor:
         """For one backend, or for a comparison between several."""
@@ -63,29 +67,20 @@ class Judge:
         conventions = [name for target in targets for name in target.conventions]
         return Context(storage_dtype(check.dtype), tolerance_for, conventions, check.variant.attributes)
 
-    def issues_covering(self, check_id: str, labels: Sequence[str], versions: Mapping[str, str]) -> list[KnownIssue]:
-        op = check_id.partition("/")[0]
-        if op not in self._issues_by_op:
-            self._issues_by_op[op] = [issue for issue in self.known_issues if issue.names_op(op)]
-        ids = [check_id.removesuffix(labels[0]) + label for label in labels]
-        return [issue for issue in self._issues_by_op[op] if any(issue.covers(one, versions, self.cpu) for one in ids)]
-
-    def __call__(self, trial: Trial) -> Result:
-        result = self.verdict(trial)
-        if trial.baseline is None or result.verdict.skipped:
-            return self.with_known_issue(result)
-        # The reference tells which of the two is off, and so whose known issue this may be.
+    def __call__(self, trial: Trial, diagnose: Diagnose | None = None) -> Result:
+        """The diagnosis comes before the known issues, since one of those may ask for a pattern."""
+        if trial.baseline is None:
+            result = self.verdict(trial)
+            if diagnose and result.symptoms:
+                result = diagnose(trial, self, result)
+            return self.known_issues.applied_to(result)
         other, outcome = trial.baseline
-        own = self(replace(trial, baseline=None))
-        theirs = self(Trial(replace(trial.check, target=other), trial.sample, outcome))
-        wrong = [side for side in (own, theirs) if side.verdict.wrong]
-        known = wrong[0].known_issue if wrong and all(side.known_issue for side in wrong) else None
-        blame = ("neither", "backend", "against", "both")[own.verdict.wrong + 2 * theirs.verdict.wrong]
-        result = replace(result, known_issue=known if result.verdict.wrong else None, blame=blame)
-        if result.verdict is Verdict.MISMATCH or (result.verdict is Verdict.PASS and blame == "both"):
-            same_runtime = other.backend is trial.check.target.backend and other.options == trial.check.target.options
-            return replace(result, message="\n".join([*result.message.splitlines(), _blame(own, theirs, same_runtime)]))
-        return result
+        sides = Sides(
+            pair=self.known_issues.applied_to(self.verdict(trial)),
+            backend=self(replace(trial, baseline=None), diagnose),
+            other=self(Trial(replace(trial.check, target=other), trial.sample, outcome), diagnose),
+        )
+        return against.combined(sides)
 
     def verdict(self, trial: Trial) -> Result:
         check, outcome = trial.check, trial.outcome
@@ -107,32 +102,34 @@ class Judge:
             required=check.target.name in self.required,
             seconds=round(outcome.seconds, 5),
         )
-        failure = outcome.failure or _baseline_failure(trial)
+        failure = outcome.failure or _baseline_failure(trial) or trial.sample.reference_failure
         if failure:
             if trial.baseline and not outcome.failure:
                 result = replace(result, required=trial.baseline[0].name in self.required)
-            return replace(result, verdict=failure.verdict, message=failure.message)
+            return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
         context = self.context(trial, check.target, *trial.baseline[:1]) if trial.baseline else self.context(trial)
         if result.bit_exact:
             context = replace(context, tolerance_for=lambda _: BIT_EXACT)
         try:
             comparisons = self.comparisons(trial, context)
-            saturated = sum(exact.saturated for exact in trial.sample.expected)
-        except Exception as error:  # a case's reference can raise anything
-            message = f"the case's reference failed: {modules.describe(error)}"
-            return replace(result, verdict=Verdict.ERROR, message=message)
+        except Exception as error:  # a case's `review` can raise anything
+            if not any(exact.review for exact in trial.sample.expected):
+                raise
+            failure = case_failure(check.case, "reference failed", error)
+            return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
         found = assess(comparisons, context.tolerance_for, result.against or "exact")
         fallbacks = fallback_lines(outcome, "") + (
             fallback_lines(trial.baseline[1], f"{result.against}: ") if trial.baseline else []
         )
         result = found.applied_to(result)
+        keeps_evidence = self.keep_evidence or found.symptoms  # findings are ranked by it
         return replace(
             result,
             verdict=Verdict.FALLBACK if fallbacks else result.verdict,
             message="\n".join([*fallbacks, *found.lines, *(_broken_invariants(trial) if found.symptoms else [])]),
-            saturated=saturated,
+            saturated=sum(exact.saturated for exact in trial.sample.expected),
             tolerance=found.tolerance or context.tolerance_for(check.dtype),
-            evidence=Evidence(tuple(found.firm), _witnesses(comparisons)) if self.keep_evidence else None,
+            evidence=Evidence(tuple(found.firm), _witnesses(comparisons)) if keeps_evidence else None,
         )
 
     def comparisons(self, trial: Trial, context: Context) -> list[Comparison]:
@@ -158,28 +155,6 @@ class Judge:
             for index, exact in enumerate(expected)
         ]
         return compare(outputs, standards, context)
-
-    def with_known_issue(self, result: Result) -> Result:
-        for issue in self.issues_covering(result.id, result.labels, result.versions) if result.verdict.wrong else ():
-            if issue.explains(result.verdict, result.symptoms, result.message, result.used):
-                return replace(result, known_issue=issue.name)
-        return result
-
-    def covering(self, result: Result) -> dict[str, bool]:
-        """For each known issue that covers the check: the note that calls it stale, and whether the check fails."""
-        if result.verdict.skipped or result.against:
-            return {}
-        return {
-            f"{issue.where}: the known issue {issue.name} is stale: its checks in this run pass": result.verdict.wrong
-            for issue in self.issues_covering(result.id, result.labels, result.versions)
-        }
-
-    def stale(self, results: Iterable[Result]) -> list[str]:
-        still_fails: dict[str, bool] = {}
-        for result in results:
-            for note, fails in self.covering(result).items():
-                still_fails[note] = still_fails.get(note, False) or fails
-        return [note for note, fails in still_fails.items() if not fails]
 
 
 @lru_cache(maxsize=256)
@@ -212,17 +187,6 @@ def _broken_invariants(trial: Trial) -> list[str]:
     return lines
 
 
-def _blame(own: Result, theirs: Result, same_runtime: bool) -> str:
-    states = " and ".join(f"{side.backend} is {'wrong' if side.verdict.wrong else 'right'}" for side in (own, theirs))
-    if own.verdict.wrong and theirs.verdict.wrong:
-        kind = ", so this is a conversion fault" if same_runtime else ""
-        return f"by the float64 reference, both are wrong{kind}: {theirs.message.splitlines()[0]}"
-    if theirs.verdict.wrong:
-        return f"by the float64 reference, {states}: {theirs.message.splitlines()[0]}"
-    kind = ", so this is a device-side fault" if same_runtime and own.verdict.wrong else ""
-    return f"by the float64 reference, {states}{kind}"
-
-
 def _witnesses(comparisons: Sequence[Comparison]) -> tuple[Witnesses, ...]:
     return tuple(
         Witnesses(c.errors.dtype, Symptom.SELECTION if c.what else Symptom.VALUE, worst_points(c.errors))
@@ -235,7 +199,8 @@ def _baseline_failure(trial: Trial) -> Failure | None:
     if trial.baseline is None or trial.baseline[1].failure is None:
         return None
     failure = trial.baseline[1].failure
-    return Failure(failure.verdict, f"{trial.baseline[0].label}, the backend to compare with: {failure.message}")
+    message = f"{trial.baseline[0].label}, the backend to compare with: {failure.message}"
+    return Failure(failure.verdict, message, failure.own_fault)
 
 
 def _as_standard(output: Array, exact: Exact) -> Exact:

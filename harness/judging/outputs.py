@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,14 +13,16 @@ from ..catalog.exact import INDEX, Exact, Implied, sizes
 from ..config.tolerances import Tolerance
 from ..verdicts import Symptom
 from ..worker.wire import Array
-from .elements import Errors, Tally, measure
+from .elements import Errors, Tally, integer_distance, measure
 
 ToleranceFor = Callable[[str], Tolerance]
 """The tolerance for an output of the given dtype."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Defect:
+    """What is wrong with an output under any tolerance."""
+
     symptom: Symptom
     message: str
 
@@ -41,7 +43,7 @@ class Comparison:
     """One output: what is plainly wrong with it, or else its errors. `what` names them if they are not its values."""
 
     label: str
-    finding: Finding | None = None
+    defect: Defect | None = None
     errors: Errors | None = None
     what: str = ""
     large: Measured | None = None
@@ -52,7 +54,7 @@ class Comparison:
             tally = self.large.tally(tolerance_for(self.large.dtype))
             return not (tally.wrong or tally.hard)
         if self.errors is None:
-            return self.finding is None
+            return self.defect is None
         return bool((self.errors.error <= self.errors.allowance(tolerance_for(self.errors.dtype))).all())
 
 
@@ -64,13 +66,15 @@ class Context:
     conventions: Sequence[str] = ()
     """The format first."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    is_users_own: bool = False
+    """The user gave the tolerance's numbers, so they apply to integers too. Otherwise integers compare exactly."""
 
 
 def compare(outputs: Sequence[Array], expected: Sequence[Exact], context: Context) -> list[Comparison]:
     if len(outputs) != len(expected):
         kind = "missing" if len(outputs) < len(expected) else "extra"
         message = f"{len(outputs)} outputs, expected {len(expected)}: {abs(len(outputs) - len(expected))} {kind}"
-        return [Comparison("", Finding(Symptom.OUTPUTS, message))]
+        return [Comparison("", Defect(Symptom.OUTPUTS, message))]
     return [
         compare_one(got, exact, context, f"output {index}: " if len(expected) > 1 else "")
         for index, (got, exact) in enumerate(zip(outputs, expected))
@@ -82,9 +86,7 @@ def compare_bits(outputs: Sequence[Array], others: Sequence[Array], context: Con
     comparisons = compare(outputs, [Exact(dtypes.widen(other), dtype=other.dtype.name) for other in others], context)
     same_values = all(comparison.passes(context.tolerance_for) for comparison in comparisons)
     if same_values and any(ours.tobytes() != other.tobytes() for ours, other in zip(outputs, others)):
-        return [
-            Comparison("", Finding(Symptom.VALUE, "the values are equal, but a zero's sign or a NaN's bits differ"))
-        ]
+        return [Comparison("", Defect(Symptom.VALUE, "the values are equal, but a zero's sign or a NaN's bits differ"))]
     return comparisons
 
 
@@ -92,7 +94,7 @@ def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> 
     allowed: Collection[str | None] = ("int32", "int64") if exact.dtype == INDEX else (exact.dtype,)
     if dtypes.name_of(got.dtype) not in allowed:
         message = f"dtype {got.dtype.name}, expected {' or '.join(map(str, allowed))}"
-        return Comparison(label, Finding(Symptom.DTYPE, message))
+        return Comparison(label, Defect(Symptom.DTYPE, message))
     compared = _values(got, exact, context, label)
     if got.shape == exact.value.shape or compared.passes(context.tolerance_for):
         return compared
@@ -110,13 +112,16 @@ def _values(got: Array, exact: Exact, context: Context, label: str) -> Compariso
             stored = np.zeros(error.shape) if review.stored is None else review.stored
             errors = Errors(dtype, review.got, review.exact, error, *map(sizes, (review.scale, stored)))
             return Comparison(label, errors=errors, what=review.what)
-        return Comparison(label, Finding(Symptom.SELECTION, review) if review else None)
+        return Comparison(label, Defect(Symptom.SELECTION, review) if review else None)
     if got.shape != exact.value.shape:
-        return Comparison(label, Finding(Symptom.SHAPE, f"shape {got.shape}, expected {exact.value.shape}"))
-    return Comparison(label, errors=measure(got, exact, context.conventions))
+        return Comparison(label, Defect(Symptom.SHAPE, f"shape {got.shape}, expected {exact.value.shape}"))
+    errors = measure(got, exact, context.conventions)
+    if not dtypes.is_float(errors.dtype) and context.is_users_own:
+        errors = replace(errors, error=integer_distance(errors.got, errors.exact))
+    return Comparison(label, errors=errors)
 
 
-def _padding(got: Array, exact: Exact, context: Context) -> Finding | None:
+def _padding(got: Array, exact: Exact, context: Context) -> Defect | None:
     """A right answer followed by one repeated value."""
     shape = exact.value.shape
     if got.ndim != len(shape) or got.shape[1:] != shape[1:] or not got.size:
@@ -137,9 +142,9 @@ def _padding(got: Array, exact: Exact, context: Context) -> Finding | None:
                 f"shape {got.shape}, expected {shape}: the first {kept} {unit} are right and the other "
                 f"{len(got) - kept} are {filling}, so the output is padded with {filling}{target}"
             )
-            return Finding(Symptom.PADDED, message)
+            return Defect(Symptom.PADDED, message)
     if exact.review is not None and len(got) > shortest + 1:  # no selection repeats itself, so the tail is padding
-        before = _values(got[:shortest], exact, context, "").finding
+        before = _values(got[:shortest], exact, context, "").defect
         if before:
-            return Finding(before.symptom, f"{before.message}; the output is also padded from index {shortest} on")
+            return Defect(before.symptom, f"{before.message}; the output is also padded from index {shortest} on")
     return None

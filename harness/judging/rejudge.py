@@ -2,45 +2,66 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
-from ..verdicts import Verdict
+from ..verdicts import Symptom, Verdict
+from . import against
 from .judge import Judge
-from .result import Result
+from .result import Result, Sides
 
 
 def rejudge(result: Result, judge: Judge) -> Result:
-    judged = _under_new_tolerances(result, judge)
-    if result.against:  # which side is wrong was settled when it ran
-        return judged if judged.verdict.wrong and judge.known_issues else replace(judged, known_issue=None)
-    return judge.with_known_issue(replace(judged, known_issue=None))
+    if result.sides:
+        sides = result.sides
+        judged = Sides(*(_alone(side, judge) for side in (sides.pair, sides.backend, sides.other)))
+        return replace(against.combined(judged), nodes=result.nodes)
+    if result.against:
+        return _without_sides(result, judge)
+    return _alone(result, judge)
+
+
+def _alone(result: Result, judge: Judge) -> Result:
+    return judge.known_issues.applied_to(_under_new_tolerances(result, judge))
+
+
+def _without_sides(result: Result, judge: Judge) -> Result:
+    """opdiff 0.1 saved which side the reference found wrong, but not how wrong."""
+    judged = _alone(result, judge)
+    if judged.verdict is Verdict.PASS and result.blame in ("backend", "both"):
+        message = f"by the float64 reference, {result.backend} is wrong; run the check again to see how"
+        return judge.known_issues.applied_to(
+            replace(judged, verdict=Verdict.MISMATCH, symptoms=(Symptom.VALUE,), message=message)
+        )
+    still_listed = any(issue.name == result.known_issue for issue in judge.known_issues.issues)
+    return replace(judged, known_issue=result.known_issue) if judged.verdict.wrong and still_listed else judged
 
 
 def _under_new_tolerances(result: Result, judge: Judge) -> Result:
-    if (
-        result.evidence is None
-        or not result.evidence.witnesses
-        or result.bit_exact
-        or result.verdict is Verdict.FALLBACK
-    ):
+    if result.evidence is None or not result.evidence.witnesses or result.bit_exact:
         return result
     others = [tuple(filter(None, (result.against, result.against_runs_as)))] if result.against else []
     tolerance_for = judge.tolerance_for(result.op, result.dtype, result.labels, *others)
     shares = [(witnesses.used(tolerance_for(witnesses.dtype)), witnesses) for witnesses in result.evidence.witnesses]
     used, worst = max(shares, key=lambda share: share[0])
     tolerance = tolerance_for(worst.dtype)
-    if len(shares) == 1 and result.tolerance and replace(result.tolerance, source=tolerance.source) == tolerance:
+    if result.tolerance and result.tolerance.same_numbers(tolerance) and math.isclose(used, result.used):
         return replace(result, tolerance=tolerance)
     found = [*result.evidence.firm]
     found += [(w.symptom, f"the worst error is {share:.3g} times its allowance") for share, w in shares if share > 1]
+    lines = [line for _, line in found]
+    verdict = Verdict.MISMATCH if found else Verdict.PASS
+    if result.verdict is Verdict.FALLBACK:
+        verdict, lines = Verdict.FALLBACK, [result.message.partition("\n")[0], *lines]
+    # The shares of wrong elements and the diagnosis need the tensors, so they stay as they were when it ran.
     return replace(
         result,
-        verdict=Verdict.MISMATCH if found else Verdict.PASS,
+        verdict=verdict,
         symptoms=tuple(dict.fromkeys(symptom for symptom, _ in found)),
-        message="\n".join(line for _, line in found),
+        message="\n".join(lines),
         tolerance=tolerance,
         used=used,
-        causes=(),
+        causes=result.causes if found else (),
         picture=None,
         mismatched=None if found else 0,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..verdicts import Verdict
 from .result import Result
 
 
@@ -30,15 +29,10 @@ def remarks(results: Sequence[Result]) -> list[str]:
         if worst
         else []
     )
-    agreeing = [
-        f"{r.id} agrees with {r.against}, but {r.message}"
-        for r in results
-        if r.verdict is Verdict.PASS and r.blame == "both"
-    ]
     ignored = {
         f"{r.op} on {r.backend}: {node.name}: {node.note}": None
         for r in results
         for node in r.nodes
         if node.note and not node.fallback
     }
-    return [*_few(worse), *saturation, *_few(agreeing), *_few(list(ignored))]
+    return [*_few(worse), *saturation, *_few(list(ignored))]

@@ -10,6 +10,7 @@ from ..config.tolerances import Tolerance
 from ..verdicts import Cause, Symptom, Verdict
 from ..worker.backend import Node
 from .evidence import Evidence
+from .extent import Extent
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +63,24 @@ class Result:
     evidence: Evidence | None = None
     causes: tuple[str, ...] = ()
     picture: Picture | None = None
+    extent: Extent | None = None
+    """None if no element is wrong, and in a run that was saved by opdiff 0.1."""
+    patterns: tuple[str, ...] | None = None
+    """The patterns among `causes`. None if they were not looked for."""
+    exceeds: str | None = None
+    """A known issue that lists this check, and the bound of it that this failure breaks."""
+    sides: Sides | None = None
+    own_fault: bool = False
+    """The error is in opdiff's own code, so it is no finding about the backend."""
 
     @property
     def labels(self) -> tuple[str, ...]:
         return (self.backend, self.runs_as) if self.runs_as else (self.backend,)
+
+    @property
+    def by_backend(self) -> tuple[Result, ...]:
+        """What the reference says of each backend that took part."""
+        return (self.sides.backend, self.sides.other) if self.sides else (self,)
 
     @property
     def fails(self) -> bool:
@@ -80,6 +95,18 @@ class Result:
         wanted = self.dtype.removeprefix("q")
         differs = dtypes.has_tolerance(self.dtype) and wanted not in self.precision.split("+")
         return self.precision if differs else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sides:
+    """The three comparisons behind a check against another backend."""
+
+    pair: Result
+    """The backend against the other one."""
+    backend: Result
+    """The backend against the reference."""
+    other: Result
+    """The other one against the reference."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx
+from google.protobuf.message import Message
 from onnx import TensorProto, helper, numpy_helper
 
 from .. import dtypes
@@ -108,3 +109,13 @@ def in_float32(graph: Graph, keep: Collection[int]) -> onnx.ModelProto:
     del model.graph.node[:], model.graph.value_info[:]
     model.graph.node.extend([*constants, *nodes])
     return model
+
+
+def strip_metadata(message: Message) -> None:
+    """Removes every doc string and metadata entry, at any depth. Exporters put source lines and paths there."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for inner in [value] if isinstance(value, Message) else value:
+                strip_metadata(inner)

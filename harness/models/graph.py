@@ -15,6 +15,7 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from .. import dtypes
 from ..errors import UsageError
+from ..lookalikes import refuse_lfs_pointer
 from ..worker.wire import Array
 
 _SPILL_BYTES = 32 << 20
@@ -64,6 +65,11 @@ def _tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[TensorProt
             yield from _tensors(inner)
 
 
+def weights_in(model: onnx.ModelProto) -> list[TensorProto]:
+    """Every tensor that the model stores, in its subgraphs and attributes too."""
+    return [tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph)]
+
+
 def _external_file(tensor: TensorProto, path: Path) -> Path:
     try:
         info = external_data_helper.ExternalDataInfo(tensor)
@@ -77,6 +83,7 @@ def _external_file(tensor: TensorProto, path: Path) -> Path:
         )
     if not file.is_file():
         raise UsageError(f"{path}: the external data file {info.location} is missing")
+    refuse_lfs_pointer(file)
     if (info.offset or 0) + (info.length or 0) > file.stat().st_size:
         raise UsageError(f"{path}: the external data file {info.location} is truncated")
     return file
@@ -96,6 +103,7 @@ def _spilled(model: onnx.ModelProto, folder: Path) -> onnx.ModelProto:
 
 def load(path: Path, spill_to: Path | None = None) -> Graph:
     try:
+        refuse_lfs_pointer(path)
         model = onnx.load_from_string(path.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
@@ -103,8 +111,7 @@ def load(path: Path, spill_to: Path | None = None) -> Graph:
         raise UsageError(f"{path} is truncated, or not an ONNX model") from None
     if not model.graph.output or not model.opset_import:
         raise UsageError(f"{path} is truncated, or not an ONNX model: it has no outputs or no opset")
-    tensors = (tensor for graph in (model.graph, *model.functions) for tensor in _tensors(graph))
-    external = {_external_file(t, path) for t in tensors if t.data_location == TensorProto.EXTERNAL}
+    external = {_external_file(t, path) for t in weights_in(model) if t.data_location == TensorProto.EXTERNAL}
     if not external and spill_to and path.stat().st_size > _SPILL_BYTES:
         spill_to.mkdir()
         return Graph(_spilled(model, spill_to), spill_to, path.name, [path])

@@ -25,3 +25,14 @@ class Engine:
 
     def layer(self, name: str, device: str) -> Layer:
         return self.layers.setdefault(name, Layer(name, device))
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a compiler's log or artifacts say."""
+
+    engines: list[Engine]
+    failure: str | None = None
+    """The message that shows that the build failed."""
+    is_cut: bool = False
+    """The log ends before the build does, so more layers may have fallen back."""

@@ -5,14 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .engine import Engine
+from .engine import Build, Engine
+from .log_lines import Message, messages
 
-# What trtexec, the samples, Polygraphy and the Python logger put before a message.
-_PREFIX = re.compile(
-    r"(?:\[\d[\d/:. -]{7,24}\] ?)?(?:\[(?:[VIWEF]|TRT|TensorRT|TRT-LLM)\] ?)+(?:(?:WARNING|INFO|VERBOSE|ERROR): )?"
-    r"|^(?:WARNING|INFO|VERBOSE|ERROR): (?:\[TRT\]: )?|\x1b\[[\d;]*m",
-    re.MULTILINE,
-)
 _NAME = r"(?P<name>.{1,2000}?)"
 _FALLBACKS = [
     re.compile(pattern)
@@ -32,17 +27,16 @@ _OUTCOMES = ("using the fastest implementation", "using a higher precision type"
 _LISTING = re.compile(r"^-+ Layers running on (DLA|GPU)[-: ]*", re.IGNORECASE)
 _LISTED = re.compile(r"^\[(Dla|Gpu)Layer\] (?:[A-Z_a-z]+: )?(.+?),?$")
 _END = re.compile(r"^Detected \d+ inputs and \d+ output network tensors|^Engine generation completed")
+_BUILT = re.compile(r"^Engine generation completed|^Engine built in|^Finished engine building|^&&&& PASSED")
+_FAILED = re.compile(
+    r"^&&&& FAILED|kOBEY_PRECISION_CONSTRAINTS was set|[Ee]ngine (?:could not be created|set up failed|creation failed)"
+    r"|Building engine failed|Failed to (?:build|create) (?:the )?engine|Invalid Engine|^Segmentation fault|^Killed$"
+    r"|^Aborted|^Traceback \(most recent|^terminate called"
+)
 _DLA_ASKED = re.compile(r"no layer in the network can run on DLA|--useDLACore=\d|^Default DLA is enabled|^DLACore: \d")
 _ONLY_MOVES_DATA = re.compile(
     r"(?i)reformat|\b(?:to|from) nvm\b| (?:copy|finish)$|^shuffle_between_|^\(Unnamed Layer\* \d+\) \[Constant\]$"
 )
-
-
-def _messages(text: str) -> Iterator[str]:
-    """A prefix starts a message even in the middle of a line, as in a log that was pasted without its breaks."""
-    for line in _PREFIX.sub("\n", text).splitlines():
-        if message := line.strip():
-            yield message
 
 
 def _names(listing: str) -> Iterator[str]:
@@ -64,6 +58,24 @@ class _Reader:
         self.listed_gpu = False
         self.dla_asked = False
         self.nothing_on_dla: set[int] = set()
+        self.failure: str | None = None
+        self.open_error: str | None = None
+        """The first error since a build last got further. TensorRT also logs errors from which it recovers."""
+        self.in_trtexec = False
+
+    def follow_the_build(self, message: Message) -> None:
+        if _FAILED.search(message.text):
+            self.failure = self.failure or self.open_error or message.text
+        elif _END.match(message.text) or _BUILT.match(message.text):
+            self.open_error = None
+        elif message.is_error:
+            self.open_error = self.open_error or message.text
+        if message.text.startswith("&&&& RUNNING"):
+            self.in_trtexec = True
+        elif _BUILT.match(message.text):
+            self.in_trtexec = False
+            if self.engines[-1].layers:
+                self._next_engine()
 
     def _next_engine(self) -> None:
         self.engines.append(Engine())
@@ -115,11 +127,12 @@ class _Reader:
             self._next_engine()
 
 
-def parse(text: str) -> list[Engine]:
-    """The engines of which the log says anything."""
+def parse(text: str) -> Build:
     reader = _Reader()
-    for message in _messages(text.replace("\xa0", " ")):  # as a web page has it
-        reader.read(message)
+    for message in messages(text):
+        reader.read(message.text)
+        reader.follow_the_build(message)
+    is_cut = reader.in_trtexec or bool(reader.engines[-1].layers) or bool(reader.listing)
     for index in reader.nothing_on_dla:
         if not reader.engines[index].layers:
             reader.engines[index].layer("the whole network", "gpu")
@@ -131,4 +144,4 @@ def parse(text: str) -> list[Engine]:
                 parts = [engine.layers.get(part) for part in layer.name.split(" + ")]
                 layer.fallback = not all(part and part.fallback for part in parts)
                 layer.reason = "listed on the GPU" if layer.fallback else "fused from layers that fell back"
-    return engines
+    return Build(engines, reader.failure or reader.open_error, is_cut)

@@ -54,10 +54,6 @@ def graphs_of(case: Case, full: bool, dtypes: Sequence[str] = ()) -> Iterator[tu
                 yield variant, dtype
 
 
-def _can_build(target: Target, case: Case, variant: Variant, dtype: str) -> bool:
-    return target.backend.takes(dtype, target.options) and case.builder(target.format, variant) is not None
-
-
 @dataclass(frozen=True)
 class Plan:
     targets: Sequence[Target]
@@ -70,8 +66,6 @@ class Plan:
         """In an order that lets each backend build a graph once for all of its inputs."""
         for case in cases:
             for variant, dtype in graphs_of(case, self.full, self.dtypes):
-                if self.against and not _can_build(self.against, case, variant, dtype):
-                    continue
                 targets = [t for t in self.targets if t != self.against and self._builds(t, case, variant, dtype)]
                 for seed, target, input_class in product(self.seeds, targets, classes_of(variant, dtype)):
                     yield Check(case, variant, input_class, dtype, target, seed)
@@ -80,4 +74,4 @@ class Plan:
         # Beyond the quick suite's graphs, a slow backend takes each variant in one dtype, unless the user names dtypes.
         extra = not in_quick_suite(variant, dtype) and dtype != variant.dtypes[-1 if variant.quick else 0]
         thinned = target.backend.slow and not self.dtypes and extra
-        return not thinned and _can_build(target, case, variant, dtype)
+        return not thinned and target.can_build(case, variant, dtype)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from .. import dtypes
-from ..catalog.discovery import Catalog, discover
+from ..casefiles import mentions
+from ..catalog.discovery import Catalog, discover, is_bundled_case
 from ..config import known_issues, named_backends, patterns, project, tolerances
 from ..config.known_issues import KnownIssue
+from ..config.named_backends import NamedBackend
 from ..config.tolerances import Tolerances
 from ..errors import UsageError, unknown
 from . import targets, validation
@@ -32,15 +34,31 @@ class Settings:
     case_folders: Sequence[Path] = ()
     backend_files: Sequence[Path] = ()
     root: Path | None = None
+    if_installed: Sequence[str] = ()
+    """More backends to run, which need not be there."""
+    runs_project_code: bool = True
+    """False where the working folder may be a stranger's: its files then run only for a backend that is asked for."""
+
+    def _backends_to_find(self, named: Mapping[str, NamedBackend]) -> set[str]:
+        asked = [text.partition(":")[0].strip() for text in self.backends]
+        stand_for = {named[name].backend.partition(":")[0] if name in named else name for name in asked}
+        return {name.lower() for name in stand_for} - discover().backends.keys()
 
     @cached_property
     def catalog(self) -> Catalog:
-        catalog = discover(project.code_folders(self.case_folders, self.root))
-        catalog.named = named_backends.load(project.layers("backends", self.backend_files, self.root))
-        for name, named in catalog.named.items():
+        named = named_backends.load(project.layers("backends", self.backend_files, self.root))
+        own, given = project.own_code(self.root), project.code_in(self.case_folders)
+        unread = []
+        if not self.runs_project_code:
+            wanted = self._backends_to_find(named)
+            unread = [path for path in own if not is_bundled_case(path) and not mentions(path, wanted)]
+        catalog = discover([*(path for path in own if path not in unread), *given])
+        catalog.named, catalog.has_unread_code = named, bool(unread)
+        for name, entry in named.items():
             if name in catalog.backends:
-                raise UsageError(f"{named.where}: {name} is a backend already; choose another name")
-            targets.parse(name, catalog)
+                raise UsageError(f"{entry.where}: {name} is a backend already; choose another name")
+            if not catalog.may_be_elsewhere(entry.backend.partition(":")[0]):
+                targets.parse(name, catalog)
         return catalog
 
     @cached_property
@@ -63,15 +81,27 @@ class Settings:
     @cached_property
     def plan(self) -> Plan:
         full = self.suite == "full"
-        chosen = self._targets(self.backends) or targets.defaults(self.catalog, with_slow=full)
-        if not self.backends:
-            chosen += [target for target in self.required if target not in chosen]
+        chosen = self._targets([*self.backends, *self.if_installed]) or targets.defaults(self.catalog, with_slow=full)
+        chosen += [target for target in self.required if not self._is_met(target, chosen)]
         against = targets.parse(self.against, self.catalog) if self.against else None
         if against and chosen == [against]:
             raise UsageError(f"{against.label} cannot be compared with itself")
         names = [dtypes.parse(name) for written in self.dtypes for name in written.split(",")]
         names += [f"q{name}" for name in names if f"q{name}" in dtypes.QUANTIZED]  # int8 means both kinds
         return Plan(chosen, names, full, self.seeds, against)
+
+    @staticmethod
+    def _is_met(required: Target, chosen: Sequence[Target]) -> bool:
+        """A required backend without options is met by that backend with any."""
+        return required in chosen or (not required.chosen and any(required.name == one.name for one in chosen))
+
+    def named_backends(self, names: Sequence[str] = ()) -> list[str]:
+        """The labels of the backends that must judge something: those of -b, --require, --against and of check ids."""
+        in_ids = [name.strip("/").split("/", 3)[3] for name in names if name.strip("/").count("/") >= 3]
+        named = self._targets([*self.backends, *(text for text in in_ids if not patterns.is_glob(text))])
+        named += [target for target in self.required if target in self.plan.targets]
+        named += [self.plan.against] if self.plan.against else []
+        return list(dict.fromkeys(target.label for target in named))
 
     def _targets(self, written: Iterable[str]) -> list[Target]:
         # Commas separate backends, unless they separate one backend's options.
@@ -100,14 +130,12 @@ class Settings:
         return list({(check.id, check.seed): check for check in checks}.values())
 
     def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
-        """A note for each op, dtype and backend that the user named and that no check has."""
+        """A note for each op and dtype that the user named and that no check has."""
         idle = [name for name in names if not self._named(name.strip("/"))]
         ran = {name for check in checks for name in (check.dtype, check.dtype.removeprefix("q"))}
         idle += sorted(
             name for name in set(self.plan.dtypes) - ran if name.removeprefix("q") not in set(self.plan.dtypes) - {name}
         )
-        used = {self.plan.against, *(check.target for check in checks)}
-        idle += [target.label for target in self.plan.targets if self.backends and target not in used]
         return [f"nothing ran for {name}: no check has it with the other choices; see opdiff list" for name in idle]
 
     def _named(self, name: str) -> list[Check]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
 from ..catalog.exact import FLUSH_TO_ZERO
 from ..config.named_backends import NamedBackend
@@ -44,6 +45,10 @@ class Target:
         return self.named.command if self.named else ()
 
     @property
+    def convert_command(self) -> Sequence[str]:
+        return self.named.convert_command if self.named else ()
+
+    @property
     def labels(self) -> tuple[str, ...]:
         return (self.label, self.runs_as) if self.runs_as else (self.label,)
 
@@ -53,6 +58,9 @@ class Target:
     @property
     def format(self) -> str:
         return self.backend.format_for(self.options)
+
+    def can_build(self, case: Case, variant: Variant, dtype: str) -> bool:
+        return self.backend.takes(dtype, self.options) and case.builder(self.format, variant) is not None
 
     @property
     def conventions(self) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
     """Refuses a misspelt op, backend or option, and spells each backend as its label does."""
 
     def backend(written: str, entry: Entry) -> str:
-        if patterns.is_glob(written) or written == USER_KERNEL or written.partition(":")[0] in catalog.elsewhere:
+        if patterns.is_glob(written) or written == USER_KERNEL or catalog.may_be_elsewhere(written.partition(":")[0]):
             return written
         target = targets.parse(written, catalog, entry.where)
         if written.count("=") > len(target.chosen):
@@ -61,13 +61,14 @@ def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
     return [
         f"{entry.where}: this override matches no check"
         for entry in tolerances.entries
-        if entry.is_override and not is_used(entry)
+        if entry.is_override and not catalog.has_unread_code and not is_used(entry)
     ]
 
 
 def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
     for issue in issues:
-        for pattern in issue.checks:
+        # An accepted run may come from a machine with other cases and backends.
+        for pattern in () if issue.accepted else issue.checks:
             op, _, dtype, backend = pattern.split("/", 3)
             for name in patterns.alternatives(op):
                 if not patterns.is_glob(name):
@@ -76,5 +77,5 @@ def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
                 if not patterns.is_glob(name) and dtypes.parse(name, issue.where) != name:
                     raise UsageError(f"{issue.where}: check ids spell {name} as {dtypes.parse(name)}")
             for name in patterns.alternatives(backend):
-                if not patterns.is_glob(name) and name.partition(":")[0] not in catalog.elsewhere:
+                if not patterns.is_glob(name) and not catalog.may_be_elsewhere(name.partition(":")[0]):
                     targets.parse(name, catalog, issue.where)

@@ -11,6 +11,7 @@ import pytest
 from ..casefiles import is_case_file
 
 VERDICT = "opdiff_verdict"
+_SKIPS = {"unsupported", "unavailable"}
 CHECK_ID = re.compile(r"::(?P<graph>[^/:\[]+/[^/.]+)[^/]*/(?P<dtype>[^/]+)/(?P<backend>[^/:]+)")
 """Finds a check's parts in its node id."""
 
@@ -45,7 +46,7 @@ def _may_have_checks(config: pytest.Config) -> bool:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Tally(), "opdiff-tally")
+    config.pluginmanager.register(Tally(is_shard=bool(config.option.opdiff_shard)), "opdiff-tally")
     if hasattr(config, "workerinput"):
         return
     if config.getoption("tx", None) and _may_have_checks(config):
@@ -78,25 +79,40 @@ def pytest_collect_file(
 
 
 class Tally:
-    """Keeps a run in which no check was judged from being green. It reads reports, so it works under xdist too."""
+    """Keeps a run from being green if it, or a backend that was asked for, judged nothing.
 
-    def __init__(self) -> None:
+    It reads reports, so it works under xdist too.
+    """
+
+    def __init__(self, is_shard: bool) -> None:
+        self.is_shard = is_shard
+        self.by_backend: dict[str, set[str]] = {}
+        self.named: dict[str, None] = {}
         self.verdicts: set[object] = set()
         self.notes: dict[object, None] = {}
         self.covered: dict[object, bool] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.verdicts |= {value for name, value in report.user_properties if name == VERDICT}
+        self.named |= dict.fromkeys(getattr(report, "opdiff_named", ()))
+        for backend, verdict in getattr(report, "opdiff_verdicts", {}).items():
+            self.by_backend.setdefault(backend, set()).add(verdict)
         self.notes |= dict.fromkeys(getattr(report, "opdiff_notes", ()))
         for stale_note, fails in getattr(report, "opdiff_covered", {}).items():
             self.covered[stale_note] = self.covered.get(stale_note, False) or fails
 
     @property
     def nothing_judged(self) -> bool:
-        return bool(self.verdicts) and self.verdicts <= {"unsupported", "unavailable"}
+        return bool(self.verdicts) and self.verdicts <= _SKIPS
+
+    @property
+    def idle_backends(self) -> list[str]:
+        """A shard may hold no check that a backend supports, so there only a missing backend counts."""
+        idle = [label for label in self.named if self.by_backend.get(label, set()) <= _SKIPS]
+        return [label for label in idle if not self.is_shard or "unavailable" in self.by_backend.get(label, ())]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.nothing_judged and session.exitstatus == pytest.ExitCode.OK:
+        if (self.nothing_judged or self.idle_backends) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -104,3 +120,5 @@ class Tally:
             terminalreporter.write_line(f"opdiff: {note}", yellow=True)
         if self.nothing_judged:
             terminalreporter.write_line("opdiff: no check could be judged; see opdiff doctor", red=True)
+        for label in self.idle_backends:
+            terminalreporter.write_line(f"opdiff: {label} was asked for and judged nothing", red=True)

@@ -10,7 +10,7 @@ import pytest
 
 from .. import hardware
 from ..catalog.discovery import source_of
-from ..diagnosis.reading import diagnosed
+from ..diagnosis.checks import diagnosed
 from ..errors import UsageError
 from ..judging.judge import Judge
 from ..judging.result import Result
@@ -19,10 +19,10 @@ from ..planning.plan import Check
 from ..planning.settings import Settings
 from ..planning.shards import Shard
 from ..reports import failures, json_file
-from ..reports.run import printable
 from ..running.cache import Cache
 from ..running.process import Limits
 from ..running.runner import Runner
+from ..text import printable
 from .hooks import VERDICT, cases_folder
 
 
@@ -66,12 +66,18 @@ class Engines:
     def __init__(self) -> None:
         self.by_folder: dict[Path, Engine] = {}
         self.shard: Shard | None = None
+        self.planned: set[str] = set()
+        self.named: list[str] = []
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        ours = [item for item in items if isinstance(item, CheckItem)]
+        # A backend whose checks were all deselected, as by -k, is not held to have judged any.
+        deselected = self.planned - {item.check.target.label for item in ours}
+        named = [label for engine in self.by_folder.values() for label in engine.settings.named_backends()]
+        self.named = [label for label in dict.fromkeys(named) if label not in deselected]
         if not config.option.opdiff_shard:
             return
-        ours = [item for item in items if isinstance(item, CheckItem)]
         try:
             self.shard, chosen = shards.pick([item.check for item in ours], config.option.opdiff_shard)
         except UsageError as error:
@@ -85,6 +91,7 @@ class Engines:
         report = yield
         if isinstance(item, CheckItem) and report.when == "call":
             vars(report).update(opdiff_notes=item.engine.notes, opdiff_covered={} if self.shard else item.covered)
+            vars(report).update(opdiff_named=self.named, opdiff_verdicts=item.verdicts)
             if item.result:
                 saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options()])
                 vars(report).update(opdiff_saved=saved)
@@ -92,11 +99,16 @@ class Engines:
         return report
 
 
-def _engine(config: pytest.Config, path: Path) -> Engine:
+def _engines(config: pytest.Config) -> Engines:
     engines = config.pluginmanager.get_plugin("opdiff-engines")
     if not isinstance(engines, Engines):
         engines = Engines()
         config.pluginmanager.register(engines, "opdiff-engines")
+    return engines
+
+
+def _engine(config: pytest.Config, path: Path) -> Engine:
+    engines = _engines(config)
     folder = cases_folder(path, config.rootpath)
     assert folder is not None
     if folder not in engines.by_folder:
@@ -117,6 +129,7 @@ class CaseFile(pytest.File):
             return
         cases = engine.settings.catalog.add(source_of(self.path))
         for check in engine.settings.plan.checks(cases):
+            _engines(self.config).planned.add(check.target.label)
             yield CheckItem.from_parent(self, name=check.id, check=check, engine=engine)
 
 
@@ -126,6 +139,8 @@ class CheckItem(pytest.Item):
         self.check = check
         self.engine = engine
         self.covered: dict[str, bool] = {}
+        self.verdicts: dict[str, str] = {}
+        """By backend: a check against another backend has two."""
         self.result: Result | None = None
 
     def runtest(self) -> None:
@@ -134,7 +149,8 @@ class CheckItem(pytest.Item):
             pytest.fail(printable(reason), pytrace=False)
         result = diagnosed(engine.runner.trial(self.check), engine.judge)
         self.result = result if self.config.option.opdiff_json else None
-        self.covered = engine.judge.covering(result)
+        self.verdicts = {side.backend: side.verdict.value for side in result.by_backend}
+        self.covered = engine.judge.known_issues.still_failing(result)
         self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
         self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]
         if result.fails:

@@ -8,10 +8,11 @@ import msgspec
 import pytest
 
 from ..errors import UsageError
+from ..interrupts import stop_as_on_ctrl_c
 from ..judging.result import Result
 from ..planning.shards import Shard
 from ..reports import json_file
-from ..reports.files import check_writable
+from ..reports.files import check_report_path
 from ..reports.run import Run
 from .hooks import CHECK_ID
 
@@ -20,12 +21,13 @@ class Saver:
     def __init__(self, config: pytest.Config) -> None:
         self.path: Path = config.invocation_params.dir / config.option.opdiff_json
         try:
-            check_writable(self.path)
+            check_report_path(self.path)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
         read = (*config.option.opdiff_tolerances, *config.option.opdiff_known_issues)
         if self.path.suffix == ".py" or self.path.resolve() in [path.resolve() for path in read]:
             raise pytest.UsageError(f"{self.path} is an input; write the results to another file")
+        stop_as_on_ctrl_c()
         self.run = Run()
         self.planned: set[str] = set()
         self.results: dict[str, Result] = {}
@@ -38,6 +40,7 @@ class Saver:
         self.planned.update(filter(CHECK_ID.search, ids))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.run.named_backends = getattr(report, "opdiff_named", self.run.named_backends)
         if saved := getattr(report, "opdiff_saved", None):
             result, shard, rerun = msgspec.json.decode(saved, type=tuple[Result, Shard | None, list[str]])
             self.results[report.nodeid], self.run.shard, self.run.rerun = result, shard, rerun

@@ -5,11 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Sequence
 
+from ..judging import stored_causes
 from ..judging.result import Result
-from ..verdicts import Verdict
-from .run import Run, printable
+from ..text import printable, shortened
 
-_MESSAGE_LINES = 6
+_FIRST_LINES, _LAST_LINES = 2, 4
 _LINE_LENGTH = 400
 
 
@@ -26,43 +26,32 @@ def next_command(result: Result, rerun: Sequence[str] = ()) -> str:
     return shlex.join(words)
 
 
+def _message_lines(message: str) -> list[str]:
+    """The start and the end of a message. Each of several lines gets a bar, so that none can pass for opdiff's own."""
+    lines = [shortened(line, _LINE_LENGTH) for line in message.split("\n") if line.strip()]
+    if lines[_FIRST_LINES + _LAST_LINES + 1 :]:
+        left_out = len(lines) - _FIRST_LINES - _LAST_LINES
+        lines = [*lines[:_FIRST_LINES], f"... {left_out} more lines ...", *lines[-_LAST_LINES:]]
+    return [f"| {line}" for line in lines] if lines[1:] else lines
+
+
 def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[tuple[str, str]] = ()) -> list[str]:
     """With `rerun` None, there is no command that repeats the check."""
-    message = [line for line in result.message.splitlines() if line.strip()]
-    lines = [line if len(line) <= _LINE_LENGTH else line[:_LINE_LENGTH] + " ..." for line in message[:_MESSAGE_LINES]]
-    if len(message) > _MESSAGE_LINES:
-        lines.append(f"... and {len(message) - _MESSAGE_LINES} more lines")
+    lines = _message_lines(result.message)
     labelled = [
         ("tolerance", str(result.tolerance or "")),
         ("ran in", result.other_precision),
         ("saturated", f"{result.saturated} exact values lie beyond the calibrated range" if result.saturated else ""),
         ("known as", result.known_issue or ""),
+        ("exceeds", result.exceeds or ""),
         *facts,
         ("next", "" if rerun is None else next_command(result, rerun)),
     ]
-    causes = [f"{'' if index else 'cause':<10} {cause}" for index, cause in enumerate(result.causes[:4])]
+    causes = [
+        f"{'' if index else 'cause':<10} {cause}" for index, cause in enumerate(stored_causes.tested_causes(result)[:4])
+    ]
     return [printable(line) for line in (*causes, *lines, *(f"{label:<10} {text}" for label, text in labelled if text))]
 
 
 def describe(result: Result, rerun: Sequence[str] | None = ()) -> str:
     return "\n  ".join([headline(result), *details(result, rerun)])
-
-
-def grouped(run: Run) -> list[tuple[Result, list[tuple[str, str]]]]:
-    """One failure for each op, backend and kind of failure, with what the rest of the run says about it."""
-    groups: dict[tuple[object, ...], list[Result]] = {}
-    for result in run.failures:
-        if result.verdict is not Verdict.UNAVAILABLE:
-            groups.setdefault((result.op, result.backend, result.verdict, result.symptoms), []).append(result)
-    passing: dict[tuple[str, int], list[str]] = {}
-    for result in run.checks:
-        if result.verdict is Verdict.PASS:
-            passing.setdefault((result.id.removesuffix(result.backend), result.seed), []).append(result.backend)
-    described = []
-    for first, *others in groups.values():
-        facts = [("passes on", ", ".join(passing.get((first.id.removesuffix(first.backend), first.seed), [])))]
-        if others:
-            names = [one.id.removeprefix(f"{one.op}/").removesuffix(f"/{one.backend}") for one in others]
-            facts.append(("likewise", ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")))
-        described.append((first, facts))
-    return described

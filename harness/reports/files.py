@@ -4,12 +4,27 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from ..config import project
 from ..errors import UsageError
+from ..interrupts import uninterrupted
+
+_NO_REPORT = {".yaml", ".yml", ".py", ".toml", ".onnx", ".tflite", ".npy", ".npz", ".safetensors", ".pb", ".pt", ".pth"}
+
+
+def check_report_path(path: Path) -> None:
+    """A report must be writable, and replace neither a file of the project nor one of a kind that no report is."""
+    check_writable(path)
+    is_configuration = path.stem in project.STEMS and path.suffix in project.SUFFIXES
+    is_other_kind = path.is_file() and {path.suffix.lower(), path.resolve().suffix.lower()} & _NO_REPORT
+    in_use = path.resolve() in [layer.resolve() for stem in project.STEMS for layer in project.layers(stem)]
+    if is_configuration or is_other_kind or in_use:
+        raise UsageError(f"{path} is an input, or a file of that kind; write the report to another file")
 
 
 def check_writable(path: Path) -> None:
@@ -39,3 +54,26 @@ def replacing(path: Path) -> Iterator[TextIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def append(text: str, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(f"\n{text}" if path.is_file() and path.stat().st_size else text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def adding_to(folder: Path) -> Iterator[Path]:
+    """Gives a draft folder. Its files move into `folder` only once all of them are written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".opdiff-", dir=folder) as draft:
+            yield Path(draft)
+            with uninterrupted():
+                for file in Path(draft).iterdir():
+                    file.replace(folder / file.name)
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from ..judging.judge import fallback_lines
 from ..judging.result import Generation, PromptDetails, Result, Token
 from ..running.outcome import Outcome
+from ..text import printable
 from ..verdicts import Cause, Verdict
-from .run import Run, printable
+from .run import Run
 
 _BEFORE, _AFTER = 40, 60
 _PATHS = {"cached": "only with the KV cache: one pass over the same tokens is right", "both": "also without the cache"}

@@ -8,12 +8,14 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from ..findings.grouping import findings_in
 from ..judging.remarks import remarks
 from ..judging.result import Result
-from . import failures, terminal
+from ..text import printable, shortened
+from . import failures, findings, terminal
 from .files import replacing
 from .json_file import dumps
-from .run import Run, printable
+from .run import Run
 
 
 def _check(result: Result, run: Run) -> list[Any]:
@@ -30,7 +32,21 @@ def _check(result: Result, run: Run) -> list[Any]:
     if result.verdict.wrong:
         command = "" if run.rerun is None else printable(failures.next_command(result, run.rerun))
         return [*row, result.other_precision, failures.details(result, None), command, result.picture]
-    return [*row, result.other_precision, [printable(result.message[:300])] if result.message else []]
+    return [*row, result.other_precision, [printable(shortened(result.message, 300))] if result.message else []]
+
+
+def _findings(run: Run) -> list[dict[str, Any]]:
+    """Each names its checks by their places in the run."""
+    places = {id(result): index for index, result in enumerate(run.checks)}
+    return [
+        {
+            "title": findings.title(finding),
+            "scope": findings.scope(finding),
+            "example": printable(shortened(f"{finding.example.id}: {finding.example.message}", 220)),
+            "checks": [places[id(result)] for result in finding.results],
+        }
+        for finding in findings_in(run.checks)
+    ]
 
 
 def write(run: Run, path: Path) -> None:
@@ -38,9 +54,10 @@ def write(run: Run, path: Path) -> None:
     data = {
         "summary": terminal.summary(run),
         "about": [*(str(run.environment.get(key, "")) for key in ("date", "cpu")), *versions],
-        "notes": [*map(printable, (*remarks(run.checks), *run.notes, *run.missing))],
+        "notes": [*map(printable, (*remarks(run.checks), *run.notes, *run.problems))],
         "nodes": run.model.nodes if run.model else [],
         "culprits": [culprit.node for culprit in run.culprits],
+        "findings": _findings(run),
         "checks": [_check(result, run) for result in run.checks],
     }
     page, script = ((files(__package__) / name).read_text("utf-8") for name in ("page.html", "page.js"))

@@ -12,6 +12,9 @@ from typing import Any
 import msgspec
 
 from ..errors import UsageError
+from ..findings.grouping import findings_in
+from ..lookalikes import refuse_lookalike
+from . import findings
 from .files import replacing
 from .run import Run
 
@@ -37,6 +40,7 @@ def dumps(value: Any) -> str:
 
 def write(run: Run, path: Path) -> None:
     head = {"format": FORMAT, **{key: value for key, value in _plain(run).items() if key != "checks"}}
+    head["findings"] = [findings.as_json(finding) for finding in findings_in(run.checks)]
     with replacing(path) as file:
         file.write(dumps(head)[:-1] + ', "checks": [')  # one check a line, for grep and for diffs
         for index, result in enumerate(run.checks):
@@ -53,6 +57,7 @@ def write_document(content: Mapping[str, Any], path: Path) -> None:
 def read(path: Path) -> Run:
     """Fields that this version does not know are left out, and those that the file lacks get their defaults."""
     try:
+        refuse_lookalike(path)
         data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         version = msgspec.json.decode(data, type=_Head).format
         if version != FORMAT:
@@ -60,5 +65,7 @@ def read(path: Path) -> Run:
         return msgspec.json.decode(data, type=Run)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not a run that opdiff saved: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is not a run that opdiff saved: it is nested too deeply") from None

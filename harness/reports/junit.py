@@ -5,16 +5,20 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ..exit_status import INTERRUPTED, NOT_JUDGED
+from ..text import printable
 from ..verdicts import Verdict
 from . import failures
 from .files import replacing
-from .run import INTERRUPTED, NOTHING_JUDGED, Run, printable
+from .run import Run
 
 
 def write(run: Run, path: Path) -> None:
     suite = Element("testsuite", name="opdiff")
     for result in run.checks:
-        case = SubElement(suite, "testcase", classname=result.op, name=printable(result.id), time=str(result.seconds))
+        case = SubElement(
+            suite, "testcase", classname=printable(result.op), name=printable(result.id), time=str(result.seconds)
+        )
         message = printable(f"{result.verdict}: {result.message}")
         if result.fails:
             tag = "failure" if result.verdict in (Verdict.MISMATCH, Verdict.FALLBACK) else "error"
@@ -23,8 +27,8 @@ def write(run: Run, path: Path) -> None:
             known = printable(f"known issue {result.known_issue}: ") if result.known_issue else ""
             SubElement(case, "skipped", message=known + message)
     # A server that reads only this file must not show a cut or empty run as green.
-    about_run = {INTERRUPTED: ["the run was interrupted"], NOTHING_JUDGED: ["nothing was judged"]}
-    for problem in [*run.missing, *about_run.get(run.exit_status, [])]:
+    about_run = {INTERRUPTED: ["the run was interrupted"], NOT_JUDGED: ["the run was not judged in full"]}
+    for problem in run.problems or about_run.get(run.exit_status, []):
         SubElement(SubElement(suite, "testcase", classname="opdiff", name="run"), "error", message=printable(problem))
     suite.set("tests", str(len(suite)))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

@@ -18,7 +18,9 @@ file has each entry's checks, and `opdiff run OP -b BACKEND --suite full --no-kn
 
 def _row(issue: KnownIssue) -> list[str]:
     ops = sorted({op for check in issue.checks for op in patterns.alternatives(check.partition("/")[0])})
-    cpu = f" Only on CPUs without {' or '.join(sorted(issue.cpu_lacks))}." if issue.cpu_lacks else ""
+    conditions = [f"with {' and '.join(sorted(issue.cpu_has))}"] if issue.cpu_has else []
+    conditions += [f"without {' or '.join(sorted(issue.cpu_lacks))}"] if issue.cpu_lacks else []
+    cpu = f" Only on CPUs {' and '.join(conditions)}." if conditions else ""
     texts = (
         issue.name,
         ", ".join(ops),

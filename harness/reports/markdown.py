@@ -6,12 +6,12 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from .run import printable
+from ..text import printable
 
 
 def escaped(text: str) -> str:
     """On one line, with no markup, link, HTML or mention left active."""
-    line = html.escape(" ".join(printable(text).split()), quote=False)
+    line = html.escape(printable(" ".join(text.split())), quote=False)
     line = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
     return re.sub(r"@|:(?=//)|(?<=www)\.", lambda found: f"<span>{found[0]}</span>", line)
 
@@ -23,6 +23,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def fenced(lines: Sequence[str]) -> str:
     """A block of text that nothing inside it can close."""
-    text = printable("\n".join(lines))
+    text = "\n".join(map(printable, lines))
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{text}\n{fence}"

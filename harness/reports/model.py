@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..exit_status import NOT_JUDGED
 from ..judging.result import ModelDetails
 from ..models.analysis import Examination
+from ..text import printable
 from . import failures
-from .run import NOTHING_JUDGED, Run, printable
+from .run import Run
 
 _KINDS = {
     "graph": "a change in the graph",
@@ -59,7 +61,7 @@ def lines_of(found: Examination, run: Run, name: str, origin: str) -> list[str]:
     elif first.verdict.wrong or (first.verdict.skipped and not found.nodes):
         head = f"{first.verdict.upper()}  {first.id} on {first.backend}"
     else:
-        state = "NOT JUDGED IN FULL" if run.exit_status == NOTHING_JUDGED else "PASS"
+        state = "NOT JUDGED IN FULL" if run.exit_status == NOT_JUDGED else "PASS"
         judged = sum(node.judged for node in found.nodes)
         head, first = (
             f"{state}  {name} on {first.backend}: {judged} of {len(found.nodes)} nodes are within their own rounding",

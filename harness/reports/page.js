@@ -7,7 +7,9 @@ const PAGE = 40;
 const SIGNS = { fail: "✖", known: "▲", pass: "✔", skip: "–" };
 const ORDER = Object.keys(SIGNS);
 const kindOf = (state) => ({ pass: "pass", known: "known", unsupported: "skip", unavailable: "skip" })[state] ?? "fail";
+const FIRST_FINDINGS = 20;
 let cell = null;
+let finding = null;
 
 // Strings become text nodes, never markup.
 function make(tag, attributes = {}, ...children) {
@@ -141,8 +143,9 @@ function cellOf(inCell, visible) {
 
 function render() {
   const [verdict, dtype, search] = ["verdict", "dtype", "search"].map((id) => byId(id).value);
-  const visible = checks.filter((c) => (!verdict || c.state === verdict) && (!dtype || c.dtype === dtype) && c.id.includes(search));
-  const backends = [...new Set(checks.map((check) => check.backend))];
+  const inScope = finding ? finding.checks.map((index) => checks[index]) : checks;
+  const visible = inScope.filter((c) => (!verdict || c.state === verdict) && (!dtype || c.dtype === dtype) && c.id.includes(search));
+  const backends = [...new Set(inScope.map((check) => check.backend))];
   const heads = backends.map((label) => make("th", {}, label.split(":")[0], make("small", {}, label.split(":").slice(1).join(":"))));
   const rows = [...groupBy(visible, (check) => check.op)].map(([op, ofOp]) => {
     const cells = groupBy(ofOp, (check) => check.backend);
@@ -150,6 +153,36 @@ function render() {
   });
   byId("matrix").replaceChildren(make("thead", {}, make("tr", {}, make("th"), ...heads)), make("tbody", {}, ...rows));
   showList(visible);
+}
+
+// There is one explorer. It moves under the finding that is open, and shows every check while none is.
+function findingRow(one) {
+  const button = make("button", { class: "finding", "aria-expanded": false },
+    make("b", {}, one.title), make("span", {}, one.scope), make("code", {}, one.example));
+  const row = make("li", {}, button);
+  button.onclick = () => {
+    document.querySelector("[aria-expanded=true]")?.setAttribute("aria-expanded", false);
+    finding = finding === one ? null : one;
+    cell = null;
+    button.setAttribute("aria-expanded", finding === one);
+    (finding ? row : byId("everything")).append(byId("explorer"));
+    for (const id of ["verdict", "dtype", "search"]) byId(id).value = "";
+    render();
+    button.scrollIntoView({ block: "nearest" });
+  };
+  return row;
+}
+
+function showFindings() {
+  byId("findings").hidden = !data.findings.length;
+  byId("ranked").append(...data.findings.slice(0, FIRST_FINDINGS).map(findingRow));
+  const more = byId("all-findings");
+  more.textContent = `Show all ${data.findings.length} findings`;
+  more.hidden = data.findings.length <= FIRST_FINDINGS;
+  more.onclick = () => {
+    byId("ranked").append(...data.findings.slice(FIRST_FINDINGS).map(findingRow));
+    more.hidden = true;
+  };
 }
 
 byId("summary").textContent = `opdiff · ${data.summary}`;
@@ -162,4 +195,5 @@ for (const [id, key] of [["verdict", "state"], ["dtype", "dtype"]]) {
   byId(id).append(make("option", { value: "" }, "all"), ...options);
 }
 for (const id of ["verdict", "dtype", "search"]) byId(id).addEventListener("input", render);
+showFindings();
 render();

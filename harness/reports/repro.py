@@ -19,6 +19,7 @@ from ..judging.outputs import Comparison, ToleranceFor
 from ..judging.result import Result
 from ..worker.backend import Reproduction
 from ..worker.wire import Array, Tensor
+from .files import adding_to
 from .json_file import dumps
 from .markdown import escaped, fenced
 from .run import environment
@@ -158,9 +159,6 @@ def write(bundle: Bundle, folder: Path) -> None:
         "actual": bundle.outputs,
     }
     files = {**bundle.reproduction.files, **{f"{name}.npz": _npz(listed) for name, listed in arrays.items()}}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with adding_to(folder) as draft:
         for name, content in {**files, **{name: text.encode() for name, text in texts.items()}}.items():
-            (folder / Path(name).name).write_bytes(content)
-    except OSError as error:
-        raise UsageError(f"cannot write {folder}: {error.strerror}") from None
+            (draft / Path(name).name).write_bytes(content)

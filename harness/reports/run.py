@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,11 +10,11 @@ from importlib.metadata import version
 from typing import Any
 
 from .. import __version__, hardware
+from ..exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
 from ..judging.result import Culprit, Generation, ModelDetails, Result
 from ..planning.shards import Shard
-from ..verdicts import Cause
-
-FINE, FOUND, BAD_USAGE, NOTHING_JUDGED, INTERRUPTED = 0, 1, 2, 3, 130
+from ..text import shortened
+from ..verdicts import Cause, Verdict
 
 
 def environment() -> dict[str, Any]:
@@ -50,25 +49,63 @@ class Run:
     generation: Generation | None = None
     incomplete: bool = False
     """Part of a model could not be judged, so it has not passed."""
+    named_backends: list[str] = field(default_factory=list)
+    """The labels of the backends that the user asked for. The run has not passed if one of them judged nothing."""
+    own_fault: str | None = None
+    """The exception in opdiff's own code that ended the run."""
+
+    @property
+    def cpu_features(self) -> Sequence[str]:
+        features = self.environment.get("cpu_features")
+        return [str(feature) for feature in features] if isinstance(features, list) else []
 
     @property
     def failures(self) -> list[Result]:
         return [result for result in self.checks if result.fails]
 
     @property
+    def idle_backends(self) -> list[str]:
+        """Why each backend that was asked for, and that judged nothing, did not."""
+        by_backend: dict[str, list[Result]] = {label: [] for label in self.named_backends}
+        for result in self.checks:
+            for side in result.by_backend:
+                if side.backend in by_backend or side.required:
+                    by_backend.setdefault(side.backend, []).append(side)
+        lines = []
+        for label, results in by_backend.items():
+            # A shard may well hold no check that a backend supports. `merge` looks at the whole.
+            counts = self.shard is None or any(result.verdict is Verdict.UNAVAILABLE for result in results)
+            if counts and all(result.verdict.skipped for result in results):
+                lines.append(f"{label} was asked for and judged nothing: {why_idle(results)}")
+        return lines
+
+    @property
+    def problems(self) -> list[str]:
+        """What keeps the run from passing, apart from its failed checks."""
+        stopped = [f"a fault of opdiff's own ended the run: {self.own_fault}"] if self.own_fault else []
+        return [*stopped, *(self.missing or self.idle_backends)]
+
+    @property
     def exit_status(self) -> int:
         if self.interrupted:
             return INTERRUPTED
+        if self.own_fault or any(result.own_fault for result in self.checks):
+            return OWN_FAULT
         if self.failures or self.missing:
             return FOUND
-        return NOTHING_JUDGED if self.incomplete or all(result.verdict.skipped for result in self.checks) else FINE
+        verdicts = {result.verdict for result in self.checks}
+        in_part = self.incomplete or self.idle_backends or Verdict.NOT_JUDGED in verdicts
+        return NOT_JUDGED if in_part or all(verdict.skipped for verdict in verdicts) else FINE
 
     @property
     def passed(self) -> bool:
         return self.exit_status == FINE
 
 
-def printable(text: str) -> str:
-    """Shows control characters as escapes, so that a backend's message cannot steer a terminal or break XML."""
-    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], text)
+def why_idle(skipped: Sequence[Result]) -> str:
+    """Why a backend, whose results these are, judged nothing."""
+    if not skipped:
+        return "it has none of these ops and dtypes; see opdiff list"
+    first = skipped[0]
+    hint = "; see opdiff doctor" if first.verdict is Verdict.UNAVAILABLE else ""
+    return f"{first.verdict}: {shortened(first.message, 300)}{hint}"

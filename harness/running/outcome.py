@@ -11,12 +11,17 @@ from ..worker.wire import Array
 
 
 class Failure(Exception):
-    """A backend gave no outputs."""
+    """A backend gave no outputs. With `own_fault`, the reason is in opdiff's own code."""
 
-    def __init__(self, verdict: Verdict, message: str) -> None:
+    def __init__(self, verdict: Verdict, message: str, own_fault: bool = False) -> None:
         super().__init__(message)
+        self.own_fault = own_fault
         self.verdict = verdict
         self.message = message
+
+    def copy(self) -> Failure:
+        """The same failure without its traceback, which would keep tensors alive."""
+        return Failure(self.verdict, self.message, self.own_fault)
 
 
 @dataclass(frozen=True)

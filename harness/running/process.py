@@ -139,7 +139,7 @@ class Worker:
         if "failure" in reply:
             if _STICKY.search(reply["message"]):
                 self.kill()
-            raise Failure(Verdict(reply["failure"]), reply["message"])
+            raise Failure(Verdict(reply["failure"]), reply["message"], reply.get("own_fault", False))
         return reply, outputs
 
     def _skip_to_greeting(self) -> None:

@@ -8,16 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..catalog.case import Case
 from ..catalog.exact import Exact
 from ..interrupts import load_whole
 from ..planning.expected import expected, problem_of
-from ..planning.plan import Check
+from ..planning.plan import Check, classes_of
 from ..planning.problem import Problem, Tensors
 from ..planning.targets import Target
 from ..verdicts import Verdict
 from ..worker import modules
 from ..worker.backend import Reproduction, Unsupported
-from ..worker.wire import Header, Tensor
+from ..worker.wire import Array, Header, Tensor
 from .cache import Cache, is_bundled
 from .outcome import Failure, Outcome
 from .process import Limits
@@ -29,6 +30,11 @@ _AHEAD_BYTES = 128 << 20
 
 def _described(problem: Problem) -> tuple[object, ...]:
     return problem.case.name, problem.variant.name, problem.dtype, problem.variant.attributes, problem.specs
+
+
+def case_failure(case: Case, what: str, error: Exception) -> Failure:
+    """An exception in a case's own code. In a bundled case it is a fault of opdiff's."""
+    return Failure(Verdict.ERROR, f"the case's {what}: {modules.describe(error)}", own_fault=case.is_bundled)
 
 
 @dataclass(eq=False)
@@ -49,6 +55,14 @@ class Sample:
         if self.cache is None or problem.calibration or not is_bundled(problem.case, problem.case.reference):
             return self._computed()
         return self.cache.exacts(self.cache.key(_described(problem), problem.operands(self.inputs)), self._computed)
+
+    @cached_property
+    def reference_failure(self) -> Failure | None:
+        try:
+            _ = self.expected
+        except Exception as error:  # a case's code can raise anything
+            return case_failure(self.problem.case, "reference failed", error)
+        return None
 
 
 @dataclass(frozen=True)
@@ -93,12 +107,12 @@ def blueprint_of(
             tensors = [Tensor.of(array) for array in problem.constants.values()]
             fields["builder"] = [problem.case.source, problem.case.name, problem.variant.name, format_name]
             fields["constants"] = list(problem.constants)
-        kept = cache if format_name != "onnx" and problem.case.source.startswith("opdiff.cases.") else None
+        kept = cache if format_name != "onnx" and problem.case.is_bundled else None
         return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields, cache=kept)
     except Unsupported as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except Exception as error:  # a case's code can raise anything
-        return Failure(Verdict.ERROR, f"the case's {format_name} builder failed: {modules.describe(error)}")
+        return case_failure(problem.case, f"{format_name} builder failed", error)
 
 
 class _Graph:
@@ -128,7 +142,14 @@ class _Graph:
             self.samples[name] = Sample(self.problem, self.problem.inputs(check.input_class, check.seed), self.cache)
         return self.samples[name]
 
+    def every_input(self, seed: int) -> Iterator[list[Array]]:
+        """The inputs of each class. They are drawn afresh, since a backend's thread calls this."""
+        for input_class in classes_of(self.variant, self.dtype):
+            yield list(self.problem.inputs(input_class, seed).values())
+
     def blueprint(self, target: Target) -> Blueprint | Failure:
+        if not target.can_build(self.case, self.variant, self.dtype):  # only the backend to compare with gets here
+            return Failure(Verdict.UNSUPPORTED, f"the case has no {target.format} graph of this variant and dtype")
         opset = target.options.get("opset")
         key = (target.format, int(opset) if opset else None, target.backend.calibrates)
         if key not in self.blueprints:
@@ -187,13 +208,13 @@ class Runner:
     def _lane(self, target: Target) -> tuple[Session, ThreadPoolExecutor]:
         key = (target.name, target == self.against)
         if key not in self._lanes:
-            self._lanes[key] = (Session(target, self.limits), ThreadPoolExecutor(1, target.name))
+            self._lanes[key] = (Session(self.limits), ThreadPoolExecutor(1, target.name))
         return self._lanes[key]
 
     def probe(self, target: Target) -> Future[Outcome]:
         """Starts the backend in the background."""
         session, thread = self._lane(target)
-        return thread.submit(session.probe)
+        return thread.submit(session.probe, target)
 
     def missing(self, required: Iterable[Target]) -> list[str]:
         """Why each of these backends that cannot run cannot, whether or not a check uses it."""
@@ -204,7 +225,8 @@ class Runner:
 
     def _submit(self, target: Target, graph: _Graph, sample: Sample) -> Future[Outcome]:
         session, thread = self._lane(target)
-        return thread.submit(session.run, target, graph.blueprint(target), list(sample.inputs.values()))
+        inputs = list(sample.inputs.values())
+        return thread.submit(session.run, target, graph.blueprint(target), inputs, graph.every_input(graph.seed))
 
     def _start(self, check: Check) -> _Started:
         if self._graph is None or not self._graph.holds(check):
@@ -214,8 +236,7 @@ class Runner:
             sample = graph.sample(check)
         except Exception as error:  # a case's code can raise anything
             failed: Future[Outcome] = Future()
-            message = f"the case's inputs could not be made: {modules.describe(error)}"
-            failed.set_result(Outcome(failure=Failure(Verdict.ERROR, message)))
+            failed.set_result(Outcome(failure=case_failure(check.case, "inputs could not be made", error)))
             return _Started(check, Sample(Problem(check.case, check.variant, check.dtype), {}), failed, None)
         baseline = None
         if self.against:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import dtypes
 from ..planning.targets import Target
+from ..text import shortened
 from ..verdicts import Verdict
 from ..worker.backend import Node, Reproduction, Runtime, Spec
 from ..worker.wire import Array, Header, Tensor
@@ -66,7 +67,7 @@ class Slot:
         try:
             with self._replacing:
                 if self._refusal:
-                    raise Failure(self._refusal.verdict, self._refusal.message)
+                    raise self._refusal.copy()
                 if self.worker is not None:
                     self.worker.close()
                 self.worker = None
@@ -78,7 +79,7 @@ class Slot:
             self._restarts_left -= 1
             refusal = self._refusal or self._reading_of(failure)
             self._refusal = self._refusal or (refusal if self._restarts_left <= 0 else None)
-            raise Failure(refusal.verdict, refusal.message) from None
+            raise refusal.copy() from None
         self.versions, self._has_started, self._restarts_left = self.worker.versions, True, _RESTARTS
         return self.worker
 
@@ -97,54 +98,117 @@ class Slot:
                 self.worker.kill()
 
 
+def _conversion_key(target: Target) -> Hashable:
+    """Targets that agree on it share one conversion."""
+    converter = target.backend.converter
+    assert converter is not None
+    return (converter, tuple(target.convert_command), *(target.options[name] for name in converter.uses))
+
+
+@dataclass
+class _Build:
+    """What one option set has done with the current blueprint."""
+
+    worker: Worker | None = None
+    failure: Failure | None = None
+    nodes: Sequence[Node] = ()
+    has_run: bool = False
+    tried_other_inputs: bool = False
+
+
 class Session:
-    """Used by one thread at a time; only `cancel` may come from another."""
+    """One backend's workers, one for each option set, since a runtime may keep an option for the life of its process.
 
-    def __init__(self, target: Target, limits: Limits) -> None:
-        named, converter = target.named, target.backend.converter
-        self._main = Slot(target.backend, limits, target.command)
-        self._converter = Slot(converter, limits, named.convert_command if named else ()) if converter else None
-        self._slots = [slot for slot in (self._main, self._converter) if slot]
+    It is used by one thread at a time; only `cancel` may come from another.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._slots: dict[Hashable, Slot] = {}
+        self._adding = threading.Lock()
+        self._cancelled = False
         self._blueprint: Blueprint | None = None
-        self._builds: dict[str, Worker | Failure] = {}
-        self._versions: dict[str, str] = {}
-        self._nodes: dict[str, list[Node]] = {}
+        self._builds: dict[str, _Build] = {}
+        self._versions: dict[str, dict[str, str]] = {}
 
-    @property
-    def versions(self) -> dict[str, str]:
-        """Results share it, for as long as it stays the same."""
-        now = {name: version for slot in self._slots for name, version in slot.versions.items()}
-        self._versions = self._versions if now == self._versions else now
-        return self._versions
+    def _slot(self, key: Hashable, runtime: type[Runtime], command: Sequence[str]) -> Slot:
+        with self._adding:
+            if key not in self._slots:
+                self._slots[key] = Slot(runtime, self._limits, command)
+                if self._cancelled:
+                    self._slots[key].cancel()
+            return self._slots[key]
 
-    def probe(self) -> Outcome:
+    def _main(self, target: Target) -> Slot:
+        return self._slot(target.label, target.backend, target.command)
+
+    def _slots_of(self, target: Target) -> list[Slot]:
+        """The backend's slot, and its converter's if it has one."""
+        converter = target.backend.converter
+        if converter is None:
+            return [self._main(target)]
+        return [self._main(target), self._slot(_conversion_key(target), converter, target.convert_command)]
+
+    def _versions_of(self, target: Target) -> dict[str, str]:
+        """Results share the dictionary, for as long as it stays the same."""
+        now = {name: version for slot in self._slots_of(target) for name, version in slot.versions.items()}
+        if now != self._versions.get(target.label):
+            self._versions[target.label] = now
+        return self._versions[target.label]
+
+    def probe(self, target: Target) -> Outcome:
         """Starts the workers, and says why if that fails."""
         try:
-            for slot in self._slots:
+            for slot in self._slots_of(target):
                 if slot.worker is None or not slot.worker.alive:
                     slot.ready()
         except Failure as failure:
             return Outcome(failure=failure)
-        return Outcome(versions=self.versions)
+        return Outcome(versions=self._versions_of(target))
 
-    def run(self, target: Target, blueprint: Blueprint | Failure, inputs: Sequence[Array]) -> Outcome:
-        if isinstance(blueprint, Failure) or self._blueprint is None:
-            probed = self.probe()  # a missing runtime comes before any word on the model
+    def run(
+        self,
+        target: Target,
+        blueprint: Blueprint | Failure,
+        inputs: Sequence[Array],
+        other_inputs: Iterable[Sequence[Array]] = (),
+    ) -> Outcome:
+        """`other_inputs` are tried if the backend refuses these: a graph that runs on any input is supported."""
+        if isinstance(blueprint, Failure) or target.label not in self._versions:
+            probed = self.probe(target)  # a missing runtime comes before any word on the model
             if probed.failure:
                 return probed
             if isinstance(blueprint, Failure):
-                return Outcome(versions=self.versions, failure=blueprint)
+                return replace(probed, failure=blueprint)
         started = time.perf_counter()
+        outcome = self._attempt(target, blueprint, inputs)
+        refusal = outcome.failure
+        if refusal and refusal.verdict.skipped and self._runs_at_all(target, blueprint, other_inputs):
+            message = f"the backend refused these inputs, though it runs the same graph on others: {refusal.message}"
+            outcome = Outcome(failure=Failure(Verdict.ERROR, message))
+        return replace(outcome, versions=self._versions_of(target), seconds=time.perf_counter() - started)
+
+    def _attempt(self, target: Target, blueprint: Blueprint, inputs: Sequence[Array]) -> Outcome:
+        if blueprint is not self._blueprint:
+            self._blueprint, self._builds = blueprint, {}
+        build = self._builds.setdefault(target.label, _Build())
         try:
-            worker = self._worker_with(target, blueprint)
+            worker = self._worker_with(target, blueprint, build)
             reply, outputs = worker.ask({"do": "run", "label": target.label}, [*map(Tensor.of, inputs)])
         except Failure as failure:
-            bare = Failure(failure.verdict, failure.message)  # its traceback would keep the tensors alive
-            return Outcome(versions=self.versions, failure=bare, seconds=time.perf_counter() - started)
+            return Outcome(failure=failure.copy())
+        build.has_run = True
         if "nodes" in reply:
-            self._nodes[target.label] = [Node(**node) for node in reply["nodes"]]
-        arrays = [dtypes.from_wire(output) for output in outputs]
-        return Outcome(arrays, self._nodes[target.label], self.versions, seconds=time.perf_counter() - started)
+            build.nodes = [Node(**node) for node in reply["nodes"]]
+        return Outcome([dtypes.from_wire(output) for output in outputs], build.nodes)
+
+    def _runs_at_all(self, target: Target, blueprint: Blueprint, other_inputs: Iterable[Sequence[Array]]) -> bool:
+        """The answer does not depend on which of the graph's checks were selected, or on their order."""
+        build = self._builds[target.label]
+        if build.has_run or build.failure or build.tried_other_inputs:
+            return build.has_run
+        build.tried_other_inputs = True
+        return any(self._attempt(target, blueprint, inputs).failure is None for inputs in other_inputs)
 
     def reproduction(
         self, target: Target, blueprint: Blueprint | Failure, inputs: Sequence[Array]
@@ -152,49 +216,43 @@ class Session:
         """Also what the workers print while they build and run the model once more."""
         self._blueprint = None
         self.run(target, blueprint, inputs)
-        log = "".join(slot.worker.settled_log() for slot in reversed(self._slots) if slot.worker)
+        log = "".join(slot.worker.settled_log() for slot in reversed(self._slots_of(target)) if slot.worker)
         if isinstance(blueprint, Failure):
             return Reproduction(why_not=blueprint.message), log
         try:
-            loadable, worker = self._convert(target, blueprint), self._main.ready()
+            loadable, worker = self._convert(target, blueprint), self._main(target).ready()
             worker.begin_build(loadable.tensor_bytes)
             reply, contents = worker.ask(loadable.request("reproduce", target.options), loadable.tensors)
         except Failure as failure:
-            return Reproduction(why_not=failure.message.splitlines()[0]), log
+            return Reproduction(why_not=shortened(failure.message, 300)), log
         files = {name: content.array.tobytes() for name, content in zip(reply["files"], contents)}
         return Reproduction(files, reply["code"], reply["why_not"]), log
 
-    def _worker_with(self, target: Target, blueprint: Blueprint) -> Worker:
-        if blueprint is not self._blueprint:
-            self._blueprint, self._builds = blueprint, {}
-        built = self._builds.get(target.label)
-        if isinstance(built, Failure):
-            raise Failure(built.verdict, built.message)
-        if built is not None and built.alive:
-            return built
+    def _worker_with(self, target: Target, blueprint: Blueprint, build: _Build) -> Worker:
+        if build.failure:
+            raise build.failure.copy()
+        if build.worker is not None and build.worker.alive:
+            return build.worker
         try:
             loadable = self._convert(target, blueprint)
-            worker = self._main.ready()
+            worker = self._main(target).ready()
             worker.begin_build(loadable.tensor_bytes)
-            keep = [label for label, holder in self._builds.items() if holder is worker]
-            worker.ask(
-                {**loadable.request("build", target.options), "label": target.label, "keep": keep}, loadable.tensors
-            )
+            request = {**loadable.request("build", target.options), "label": target.label, "keep": []}
+            worker.ask(request, loadable.tensors)
         except Failure as failure:
-            self._builds[target.label] = failure
+            build.failure = failure.copy()
             raise
-        self._builds[target.label] = worker
+        build.worker = worker
         return worker
 
     def _convert(self, target: Target, blueprint: Blueprint) -> Blueprint:
-        converter = target.backend.converter
-        if self._converter is None or converter is None:
+        if target.backend.converter is None:
             return blueprint
-        key = (converter, self._converter.command, *(target.options[name] for name in converter.uses))
+        key = _conversion_key(target)
         mine: Future[Blueprint] = Future()
         if (conversion := blueprint.conversions.setdefault(key, mine)) is mine:
             try:
-                data = self._converted(self._converter, blueprint, target.options, key)
+                data = self._converted(self._slots[key], blueprint, target.options, key)
                 mine.set_result(Blueprint(blueprint.dtype, blueprint.inputs, data))
             except BaseException as error:  # another backend's thread may be waiting for it
                 mine.set_exception(error)
@@ -215,10 +273,12 @@ class Session:
         return data
 
     def cancel(self) -> None:
-        for slot in self._slots:
-            slot.cancel()
+        with self._adding:
+            self._cancelled = True
+            for slot in self._slots.values():
+                slot.cancel()
 
     def close(self) -> None:
-        for slot in self._slots:
+        for slot in self._slots.values():
             if slot.worker is not None:
                 slot.worker.close()

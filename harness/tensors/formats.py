@@ -42,6 +42,8 @@ def npy(file: IO[bytes], size: int, mapped: bool = False) -> Array:
         dtype = dtypes.numpy_dtype("bfloat16")
     wanted = math.prod(shape) * dtype.itemsize
     _claimed(wanted, size - file.tell())
+    if rest := size - file.tell() - wanted:
+        raise ValueError(f"{rest} bytes follow its array, as when np.save is called twice on one file; use np.savez")
     data: Any = np.memmap(file, np.uint8, "r", file.tell(), wanted) if mapped and wanted else file.read(wanted)
     _claimed(wanted, len(data))
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
@@ -60,6 +62,8 @@ def _archive(file: IO[bytes]) -> zipfile.ZipFile:
 
 def npz(file: IO[bytes]) -> Named:
     archive = _archive(file)
+    if len(set(archive.namelist())) < len(archive.namelist()):
+        raise ValueError("it has two arrays of one name")
     return {
         member.filename.removesuffix(".npy"): npy(archive.open(member), member.file_size)
         for member in archive.infolist()
@@ -148,12 +152,14 @@ def polygraphy(file: IO[bytes], runner: str = "") -> Named:
             for name, entry in iteration.items()
         }
     except (KeyError, TypeError, AttributeError):
-        raise ValueError("it is not what Polygraphy's --save-outputs or --save-inputs writes") from None
+        raise ValueError(
+            "it is not what Polygraphy's --save-outputs or --save-inputs, or trtexec's --exportOutput, writes"
+        ) from None
 
 
-def raw(file: IO[bytes], size: int, dtype: str, shape: tuple[int, ...] | None) -> Array:
+def raw(data: bytes, dtype: str, shape: tuple[int, ...] | None) -> Array:
     """Little-endian and in row-major order."""
-    itemsize = dtypes.numpy_dtype(dtype).itemsize
+    size, itemsize = len(data), dtypes.numpy_dtype(dtype).itemsize
     if size % itemsize or (shape is not None and math.prod(shape) * itemsize != size):
         needed = (
             f"the shape {shape} needs {math.prod(shape) * itemsize}"
@@ -161,4 +167,4 @@ def raw(file: IO[bytes], size: int, dtype: str, shape: tuple[int, ...] | None) -
             else "that is no whole number of values"
         )
         raise ValueError(f"it holds {size} bytes, and in {dtype} {needed}")
-    return np.frombuffer(file.read(), dtypes.numpy_dtype(dtype)).reshape(-1 if shape is None else shape)
+    return np.frombuffer(data, dtypes.numpy_dtype(dtype)).reshape(-1 if shape is None else shape)

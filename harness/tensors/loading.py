@@ -1,19 +1,26 @@
-"""Opens a file of tensors by its suffix."""
+"""Opens a file of tensors by its suffix, or a folder of such files."""
 
 from __future__ import annotations
 
+import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
 
+import numpy as np
+
 from .. import dtypes
 from ..errors import UsageError
-from . import formats
+from ..lookalikes import refuse_lookalike
+from ..worker.wire import Array
+from . import formats, text
 from .formats import MAX_BYTES, Named
+from .text import Printed
 
 _READERS: dict[str, Callable[[IO[bytes]], Named]] = {
     ".npz": formats.npz,
@@ -22,17 +29,30 @@ _READERS: dict[str, Callable[[IO[bytes]], Named]] = {
     ".pt": formats.torch_file,
     ".pth": formats.torch_file,
 }
-SUFFIXES = (".npy", *_READERS, ".json")
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+SUFFIXES = (".npy", *_READERS, ".json", *_TEXT_SUFFIXES)
+_SMALLEST_MAPPED = 16 << 20
+"""A mapping holds a file descriptor, and a folder may have thousands of files."""
+_PRINTED_NUMBERS = re.compile(rb"(?:\xef\xbb\xbf)?(?=.*\d[\s,;])(?:[\d\s,;.+\-eE\[\]]|nan|inf)*.{0,2}", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class RawLayout:
+class Layout:
+    """What the user says of the dumps that do not say it themselves."""
+
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
 
 
-def is_raw(name: str) -> bool:
-    return split_name(name)[0].suffix.lower() not in SUFFIXES
+@dataclass(frozen=True)
+class Raw:
+    """A dump of bare little-endian values."""
+
+    path: Path
+
+
+Saved = Array | Printed | Raw
+"""A tensor as its file gives it. Only an array knows both its dtype and its shape."""
 
 
 def split_name(name: str) -> tuple[Path, str]:
@@ -41,32 +61,119 @@ def split_name(name: str) -> tuple[Path, str]:
     return (Path(stem + ".json"), runner) if found and not Path(name).exists() else (Path(name), "")
 
 
-def _read(path: Path, runner: str, layout: RawLayout) -> Named:
+def _natural(path: Path) -> list[str | int]:
+    """Sorts layer2 before layer10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def files_in(folder: Path) -> list[Path]:
+    """A folder's dumps, in the order of their numbers. Hidden files and folders are left out."""
+    every = [path for path in folder.rglob("*") if not path.is_dir()]
+    shown = [path for path in every if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+    return sorted(shown, key=_natural)
+
+
+def _text_of(path: Path) -> str:
+    if path.stat().st_size > text.MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {text.MAX_BYTES >> 20} MiB for text")
+    return path.read_text("utf-8-sig")
+
+
+def _read(path: Path, runner: str) -> dict[str, Saved]:
     suffix = path.suffix.lower()
+    refuse_lookalike(path, any_bytes=suffix not in (".json", *_TEXT_SUFFIXES))
     with path.open("rb") as file:
-        size = path.stat().st_size
+        size, head = path.stat().st_size, file.peek(4096)[:4096]
         if not size or size > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 30} GiB" if size else "it is empty")
         if suffix in _READERS:
-            return _READERS[suffix](file)
-        if suffix == ".json":
-            return formats.polygraphy(file, runner)
+            return {**_READERS[suffix](file)}
         if suffix == ".npy":
-            return {"": formats.npy(file, size, mapped=True)}
-        if layout.dtype is None:
-            raise ValueError(f"a raw dump needs --dtype and --shape; other files end in {', '.join(SUFFIXES)}")
-        return {"": formats.raw(file, size, layout.dtype, layout.shape)}
+            return {"": formats.npy(file, size, mapped=size >= _SMALLEST_MAPPED)}
+        if suffix == ".json" and not text.is_trtexec_output(head):
+            return {**formats.polygraphy(file, runner)}
+    if runner:
+        raise ValueError(f"it is trtexec's output, which has no runner {runner!r}")
+    if suffix == ".json":
+        return {**text.trtexec_output(_text_of(path))}
+    if suffix in _TEXT_SUFFIXES or _PRINTED_NUMBERS.fullmatch(head):
+        return {"": text.table(_text_of(path))}
+    return {"": Raw(path)}
 
 
-def load(name: str, layout: RawLayout | None = None) -> Named:
-    path, runner = split_name(name)
+def _open_file(path: Path, runner: str = "") -> dict[str, Saved]:
     try:
-        tensors = _read(path, runner, layout or RawLayout())
+        tensors = _read(path, runner)
+    except UsageError:
+        raise
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, KeyError, EOFError, RecursionError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {error or 'it is truncated'}") from None
-    for key, array in tensors.items():
-        if array.dtype.kind not in "biu" and array.dtype.name not in dtypes.ALL_FLOATS:
-            raise UsageError(f"cannot use {path}: the tensor {key!r} has the dtype {array.dtype}")
+    for key, saved in tensors.items():
+        if (
+            isinstance(saved, np.ndarray)
+            and saved.dtype.kind not in "biu"
+            and saved.dtype.name not in dtypes.ALL_FLOATS
+        ):
+            raise UsageError(f"cannot use {path}: the tensor {key!r} has the dtype {saved.dtype}")
     return tensors
+
+
+def _open_folder(folder: Path) -> dict[str, Saved]:
+    """A file's tensor is named by the file, without its suffix. Those of a file with several follow after a slash."""
+    tensors: dict[str, Saved] = {}
+    for path in files_in(folder):
+        stem, own = path.relative_to(folder).with_suffix("").as_posix(), _open_file(path)
+        for key, saved in own.items():
+            name = stem if len(own) == 1 else f"{stem}/{key}"
+            if name in tensors:
+                raise UsageError(f"{folder} has two files for the tensor {name!r}; keep one")
+            tensors[name] = saved
+    if not tensors:
+        raise UsageError(f"{folder} holds no tensors")
+    return tensors
+
+
+def open_saved(name: str) -> dict[str, Saved]:
+    path, runner = split_name(name)
+    return _open_folder(path) if path.is_dir() else _open_file(path, runner)
+
+
+def shape_of(saved: Saved | None) -> tuple[int, ...] | None:
+    """The shape that the file itself gives, if it gives one."""
+    if isinstance(saved, Printed):
+        return saved.values.shape if saved.has_shape else None
+    return saved.shape if isinstance(saved, np.ndarray) else None
+
+
+def as_array(saved: Saved, layout: Layout, source: str) -> Array:
+    """The tensor, with the layout standing in for what its file does not say."""
+    if isinstance(saved, np.ndarray):
+        return saved
+    try:
+        if isinstance(saved, Raw):
+            source = str(saved.path)
+            if layout.dtype is None:
+                raise ValueError(f"a raw dump needs --dtype and --shape; other files end in {', '.join(SUFFIXES)}")
+            return formats.raw(saved.path.read_bytes(), layout.dtype, layout.shape)
+        if layout.shape is not None and not saved.has_shape:
+            if math.prod(layout.shape) != saved.values.size:
+                raise ValueError(f"it holds {saved.values.size} numbers, and the shape is {layout.shape}")
+            saved = replace(saved, values=saved.values.reshape(layout.shape))
+        return saved.stored_as(layout.dtype or saved.likely_dtype)
+    except ValueError as error:
+        raise UsageError(f"cannot read {source}: {error}") from None
+
+
+def check_layout_is_used(layout: Layout, tensors: list[Saved]) -> None:
+    if layout.dtype and all(isinstance(saved, np.ndarray) for saved in tensors):
+        raise UsageError("--dtype describes a raw dump or text, and these files have their own; see --precision")
+    if layout.shape is not None and all(shape_of(saved) is not None for saved in tensors):
+        raise UsageError("--shape describes a raw dump or text, and these files have their own")
+
+
+def load(name: str, layout: Layout | None = None) -> Named:
+    saved, layout = open_saved(name), layout or Layout()
+    check_layout_is_used(layout, list(saved.values()))
+    return {key: as_array(tensor, layout, name) for key, tensor in saved.items()}

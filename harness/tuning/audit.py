@@ -70,7 +70,7 @@ def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Seq
 def score_trial(score: Score, trial: Trial, judge: Judge) -> None:
     """A kernel counts as correct if it gave outputs and no known issue covers the check, pass or fail."""
     check, outcome = trial.check, trial.outcome
-    if outcome.failure or judge.issues_covering(check.id, check.target.labels, outcome.versions):
+    if outcome.failure or judge.known_issues.covering(check.id, check.target.labels, outcome.versions):
         return
     context = judge.context(trial)
     failed = rules.failing(judge.comparisons(trial, context), context.tolerance_for)

@@ -75,7 +75,7 @@ def is_below_rounding(comparisons: Sequence[Comparison], quantized: bool) -> boo
     """
     for comparison in comparisons:
         errors = comparison.errors
-        if comparison.finding:
+        if comparison.defect:
             return False
         if errors is not None and errors.error.any():
             if not dtypes.is_float(errors.dtype):
@@ -92,7 +92,10 @@ class Attempt:
     """One fault on one set of inputs, where it has an effect."""
 
     fault: str
+    variant: str
     inputs: str
+    is_ordinary: bool
+    """The inputs are of the variant's first class."""
     comparisons: Sequence[Comparison]
 
 
@@ -110,4 +113,5 @@ def attempts(
                 outputs = faulty_outputs(sample, name)
                 comparisons = [] if outputs is None else compare(outputs, sample.expected, context)
                 if not is_below_rounding(comparisons, dtype in dtypes.QUANTIZED):
-                    yield Attempt(name, inputs_name(variant, input_class), comparisons)
+                    is_ordinary = input_class is classes_of(variant, dtype)[0]
+                    yield Attempt(name, variant.name, inputs_name(variant, input_class), is_ordinary, comparisons)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from ..catalog.case import Case
 from ..config.tolerances import TERMS, Entry, Tolerance, Tolerances
 from ..judging.judge import Judge
 from ..judging.result import Result
+from ..text import counted, rounded_up, shortened
 from ..verdicts import Verdict
 from ..worker.wire import Array
 from . import faults
@@ -43,6 +42,8 @@ class Proposal:
     """Empty if no change is proposed."""
     reason: str
     looks_like_a_bug: bool = False
+    loosens: bool = False
+    """Checks fail, and only a looser tolerance would pass them. It has `values` only if that was asked for."""
 
     @property
     def entry(self) -> Entry:
@@ -62,6 +63,8 @@ class Measurements:
     def __init__(self, judge: Judge) -> None:
         self.judge = judge
         self.groups: dict[tuple[str, str, str], Measured] = {}
+        self.backends: set[str] = set()
+        """Those that ran any check."""
 
     def _group(self, result: Result, dtype: str) -> Measured:
         key = (result.op, result.backend, dtype)
@@ -69,23 +72,19 @@ class Measurements:
 
     def add(self, result: Result) -> None:
         """Leaves out what a known issue covers: a bug's errors must not set a tolerance."""
-        if result.verdict.skipped or result.against or self.judge.covering(result):
+        if not result.verdict.skipped:
+            self.backends.add(result.backend)
+        if result.verdict.skipped or result.against or self.judge.known_issues.still_failing(result):
             return
         evidence = result.evidence
         if (evidence and evidence.firm) or result.verdict not in (Verdict.PASS, Verdict.MISMATCH):
             group = self._group(result, result.dtype)
-            group.firm = group.firm or f"{result.id}: {result.message.splitlines()[0]}"
+            group.firm = group.firm or f"{result.id}: {shortened(result.message, 200)}"
         for witnesses in evidence.witnesses if evidence else ():
             group = self._group(result, result.dtype if result.dtype in dtypes.QUANTIZED else witnesses.dtype)
             group.points.append(np.array(witnesses.points).reshape(-1, 3))
             group.seeds.add(result.seed)
             group.under_test.add(result.dtype)
-
-
-def _rounded_up(value: float) -> float:
-    """To two digits."""
-    step = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return float(f"{math.ceil(value / step) * step:.1e}")
 
 
 def tightest(points: Array, current: Tolerance, dtype: str, headroom: float) -> dict[str, float]:
@@ -96,7 +95,7 @@ def tightest(points: Array, current: Tolerance, dtype: str, headroom: float) -> 
         over = error > own + current.stol * scale
         if not over.any():
             least = dtypes.limits("float64" if dtype == "float64" else "float32").eps  # one ulp of the accumulator
-            stol = _rounded_up(min(((headroom * error - own) / scale)[scale > 0].max(initial=least), 1.0))
+            stol = rounded_up(min(((headroom * error - own) / scale)[scale > 0].max(initial=least), 1.0))
             return {"stol": stol} if (scale > 0).any() and stol <= 0.75 * current.stol else {}
         excess = error - own
         needs = {
@@ -104,25 +103,32 @@ def tightest(points: Array, current: Tolerance, dtype: str, headroom: float) -> 
             "rtol": (error / magnitude)[over & (scale == 0) & (magnitude > 0)],
             "atol": error[over & (scale == 0) & (magnitude == 0)],
         }
-        return {term: _rounded_up(min(headroom * need.max(), 1e300)) for term, need in needs.items() if need.size}
+        return {term: rounded_up(min(headroom * need.max(), 1e300)) for term, need in needs.items() if need.size}
 
 
-@cache
-def _passing_faults(case: Case, dtype: str, output_dtype: str, tolerance: Tolerance) -> frozenset[str]:
-    """The faults that have an effect, and fail no check under this tolerance."""
-    caught: set[str] = set()
-    seen: set[str] = set()
-    for attempt in faults.attempts(case, dtype, True, lambda name: name not in caught):
+def _faults_let_through(case: Case, dtype: str, output_dtype: str, current: Tolerance, looser: Tolerance) -> list[str]:
+    """The seeded faults that the looser tolerance passes where the current one catches them.
+
+    A fault must stay caught in each variant, and on that variant's first, ordinary, inputs if it is caught on those. It
+    is not enough that some odd input still shows it: the backend's real inputs are ordinary ones.
+    """
+    caught_now: set[tuple[str, str, bool]] = set()
+    caught_then: set[tuple[str, str, bool]] = set()
+    for attempt in faults.attempts(case, dtype, True):
         relevant = [
-            c for c in attempt.comparisons if c.errors is None or output_dtype in (c.errors.dtype, *dtypes.QUANTIZED)
+            comparison
+            for comparison in attempt.comparisons
+            if comparison.errors is None or dtype in dtypes.QUANTIZED or comparison.errors.dtype == output_dtype
         ]
-        seen.add(attempt.fault)
-        if not all(comparison.passes(lambda _: tolerance) for comparison in relevant):
-            caught.add(attempt.fault)
-    return frozenset(seen - caught)
+        places = {(attempt.fault, attempt.variant, False), (attempt.fault, attempt.variant, attempt.is_ordinary)}
+        if not all(comparison.passes(lambda _: current) for comparison in relevant):
+            caught_now |= places
+        if not all(comparison.passes(lambda _: looser) for comparison in relevant):
+            caught_then |= places
+    return sorted({fault for fault, _, _ in caught_now - caught_then})
 
 
-def _propose(group: Measured, current: Tolerance, case: Case | None, headroom: float) -> Proposal | None:
+def _propose(group: Measured, current: Tolerance, case: Case | None, headroom: float, loosen: bool) -> Proposal | None:
     def refusal(reason: str) -> Proposal:
         return Proposal(group.op, group.backend, group.dtype, {}, reason, looks_like_a_bug=True)
 
@@ -132,29 +138,28 @@ def _propose(group: Measured, current: Tolerance, case: Case | None, headroom: f
     if not values:
         return None
     needs = ", ".join(f"{term} {value:g}" for term, value in values.items())
-    if any(values.get(term, 0.0) > getattr(current, term) for term in TERMS):
-        if case is None:
-            return refusal(f"it needs {needs}, and without its case no seeded fault can be tried; pass --cases")
-        looser = replace(current, **values)  # type: ignore[arg-type]
-        through = sorted(
-            name
-            for dtype in group.under_test
-            for name in _passing_faults(case, dtype, group.dtype, looser)
-            - _passing_faults(case, dtype, group.dtype, current)
-        )
-        if through:
-            return refusal(
-                f"it needs {needs}, which would let these faults through: {', '.join(dict.fromkeys(through))}"
-            )
-    seeds = f"{len(group.seeds)} seed{'s' if len(group.seeds) > 1 else ''}"
-    return Proposal(group.op, group.backend, group.dtype, values, f"measured on {seeds}, with {headroom:g}x headroom")
+    reason = f"measured on {counted(len(group.seeds), 'seed')}, with {headroom:g}x headroom"
+    if all(values.get(term, 0.0) <= getattr(current, term) for term in TERMS):
+        return Proposal(group.op, group.backend, group.dtype, values, reason)
+    if case is None:
+        return refusal(f"it needs {needs}, and without its case no seeded fault can be tried; pass --cases")
+    looser = replace(current, **values)  # type: ignore[arg-type]
+    through = [
+        name for one in group.under_test for name in _faults_let_through(case, one, group.dtype, current, looser)
+    ]
+    if through:
+        return refusal(f"it needs {needs}, which would let these faults through: {', '.join(dict.fromkeys(through))}")
+    if not loosen:
+        return Proposal(group.op, group.backend, group.dtype, {}, f"it needs {needs}", loosens=True)
+    return Proposal(group.op, group.backend, group.dtype, values, f"LOOSER: {reason}", loosens=True)
 
 
-def propose(measurements: Measurements, cases: Mapping[str, Case], headroom: float) -> Iterator[Proposal]:
+def propose(measurements: Measurements, cases: Mapping[str, Case], headroom: float, loosen: bool) -> Iterator[Proposal]:
     """A backend's name also matches it with options, so each proposal is in force when the next is weighed."""
     tolerances = measurements.judge.tolerances
     for _, group in sorted(measurements.groups.items()):
-        proposal = _propose(group, tolerances.find(group.op, group.labels, group.dtype), cases.get(group.op), headroom)
+        current = tolerances.find(group.op, group.labels, group.dtype)
+        proposal = _propose(group, current, cases.get(group.op), headroom, loosen)
         if proposal:
             yield proposal
             if proposal.values:

@@ -27,7 +27,7 @@ def failing(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor) -> s
     failed = set() if all(comparison.passes(tolerance_for) for comparison in comparisons) else {OURS}
     for comparison in comparisons:
         errors = comparison.errors
-        if comparison.finding or (errors is not None and np.isinf(errors.error).any()):
+        if comparison.defect or (errors is not None and np.isinf(errors.error).any()):
             return set(NAMES)
         if errors is not None and errors.error.any():
             differs = errors.error > 0

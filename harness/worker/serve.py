@@ -47,7 +47,7 @@ class Server:
         return {}, [Tensor.of_bytes(self.runtime.convert(_model(request, tensors), request["options"]))]
 
     def build(self, request: Header, tensors: list[Tensor]) -> Reply:
-        """One model may be built with several sets of options, each under its own label."""
+        """Each program has a label. Those that the request does not `keep` are closed first."""
         for label in self.programs.keys() - set(request["keep"]):
             self.programs.pop(label).close()
         self.described &= self.programs.keys()
@@ -170,7 +170,8 @@ def main(alone: bool = False) -> None:
             reply, outputs = {"failure": "crash", "message": f"ran out of memory: {modules.describe(error)}"}, ()
         except Exception as error:  # the worker's border
             traceback.print_exc()
-            reply, outputs = {"failure": "error", "message": modules.describe(error)}, ()
+            own_fault = modules.is_slip_of_ours(error)
+            reply, outputs = {"failure": "error", "message": modules.describe(error), "own_fault": own_fault}, ()
         wire.send(replies.write, reply, outputs)
 
 

@@ -1,0 +1,79 @@
+"""`opdiff accept`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from itertools import pairwise
+from pathlib import Path
+
+from ..config import editing, known_issues, project, yaml_file
+from ..config.editing import Fields
+from ..config.known_issues import KnownIssue
+from ..errors import UsageError
+from ..findings import accepting
+from ..judging.judge import Judge
+from ..judging.rejudge import rejudge
+from ..reports import json_file, terminal
+from ..reports.files import replacing
+from ..reports.run import Run
+from ..text import counted, printable, shortened
+from . import common
+
+_MOST_LISTED = 20
+
+
+def _judged_again(run: Run, judge: Judge) -> Run:
+    return replace(run, checks=[rejudge(result, judge) for result in run.checks])
+
+
+def _with_entries(path: Path, entries: Sequence[Fields]) -> tuple[str, list[KnownIssue]]:
+    """The file's new text, and the issues in it. It is read back before anything is written."""
+    before = yaml_file.text_to_edit(path)
+    after = editing.with_entries(before, "issues", [editing.as_block(entry) for entry in entries])
+    if len(after.encode()) > yaml_file.MAX_BYTES:
+        raise UsageError(f"{path} would be larger than the limit of {yaml_file.MAX_BYTES >> 20} MiB; accept fewer ops")
+    try:
+        return after, list(known_issues.issues_in(yaml_file.parse(after.encode(), str(path))).values())
+    except UsageError as error:
+        raise UsageError(
+            f"cannot add to {path}, which must be a list under 'issues:' in block style: {error}"
+        ) from None
+
+
+def _read_run(arguments: Namespace) -> Run:
+    run = json_file.read(arguments.run)
+    if run.rerun is None or not all(result.id.count("/") >= 3 for result in run.checks):
+        raise UsageError(f"{arguments.run} is not from opdiff run or pytest; known issues cover the checks of ops")
+    if not arguments.tolerances:
+        arguments.tolerances = [Path(value) for flag, value in pairwise(run.rerun) if flag == "--tolerances"]
+    return run
+
+
+def main(arguments: Namespace) -> int:
+    saved = _read_run(arguments)
+    path = project.own_file("known-issues", arguments.known_issues)
+    arguments.known_issues = [file for file in arguments.known_issues if file is not path or file.exists()]
+    settings, judge = common.judge_for_saved(arguments, [saved])
+    run = _judged_again(saved, judge)
+    origin = accepting.Origin(date.today().isoformat(), saved.cpu_features)
+    entries = accepting.entries_for(run.checks, origin, [issue.name for issue in settings.known_issues])
+    out = terminal.console()
+    if entries:
+        text, issues = _with_entries(path, entries)
+        with replacing(path) as file:
+            file.write(text)
+        run = _judged_again(
+            saved, Judge(settings.tolerances, [*settings.known_issues, *issues], cpu=saved.cpu_features)
+        )
+        for entry in entries[:_MOST_LISTED]:
+            out.print(printable(shortened(f"{entry['name']}: {entry['cause']}", 160)))
+        if entries[_MOST_LISTED:]:
+            out.print(f"... and {len(entries) - _MOST_LISTED} more")
+        out.print(printable(f"wrote {counted(len(entries), 'known issue')} to {yaml_file.shown(path)}"))
+    else:
+        out.print("there is nothing new to accept")
+    terminal.show_closing(run, out)
+    return run.exit_status

@@ -1,0 +1,63 @@
+"""Diagnoses a check of the catalogue: from its output, and from its reference on other inputs and attributes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .. import dtypes
+from ..interrupts import load_whole
+from ..judging.judge import Judge
+from ..judging.result import Result
+from ..running.runner import Trial
+from ..verdicts import Pattern, Symptom
+from . import experiments, reading, variance
+from .clue import Clue
+from .reading import Reading
+
+_MOST_ELEMENTS = 1 << 18
+"""Experiments run the reference dozens of times, so a check with larger inputs gets none."""
+
+
+def read(trial: Trial, judge: Judge) -> Reading:
+    """What the output alone shows against the reference, also where the check compared two backends."""
+    if trial.outcome.failure:
+        return Reading()
+    context = judge.context(trial)
+    comparisons = judge.comparisons(replace(trial, baseline=None), context)
+    first = next((array for array in trial.sample.inputs.values() if array.dtype != bool), None)
+    axis = trial.check.variant.attributes.get("axis")
+    return reading.read(trial.outcome.outputs, trial.sample.expected, comparisons, context.tolerance_for, first, axis)
+
+
+def _experiments(trial: Trial, judge: Judge, found: Reading) -> list[Clue]:
+    load_whole("torch")
+    from . import half_sums  # it imports torch, which a run that passes may never need
+
+    attributes = list(experiments.other_attributes(trial, judge))
+    arithmetic: list[Clue] = []
+    if found.mismatch and dtypes.is_float(found.mismatch.errors.dtype) and not attributes:
+        arithmetic += half_sums.clues(trial.sample, found.output, found.mismatch)
+        if not arithmetic and found.output == 0:
+            arithmetic += variance.clues(trial.sample, found.mismatch)
+    return [
+        *arithmetic,
+        *experiments.flushed_inputs(trial, judge),
+        *experiments.narrowed_integers(trial),
+        *attributes,
+        *experiments.seeded_faults(trial, judge),
+    ]
+
+
+def diagnose(trial: Trial, judge: Judge, result: Result) -> Result:
+    """The result with the causes of its mismatch."""
+    found = read(trial, judge)
+    is_small = sum(array.size for array in trial.sample.inputs.values()) <= _MOST_ELEMENTS
+    is_explained = Symptom.PADDED in result.symptoms or any(clue.pattern == Pattern.LOST_NAN for clue in found.clues)
+    # A quantized check's allowance comes from a calibration, which holds for no other inputs or attributes.
+    if is_small and not is_explained and trial.check.dtype not in dtypes.QUANTIZED:
+        found.clues += _experiments(trial, judge, found)
+    return reading.annotated(result, found)
+
+
+def diagnosed(trial: Trial, judge: Judge) -> Result:
+    return judge(trial, diagnose)

@@ -1,0 +1,213 @@
+"""Tests whether an output is what a kernel gives that keeps its sums in a half type.
+
+The reference runs again with every sum rounded at each step, in each order that kernels commonly use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .. import dtypes
+from ..judging.elements import distance
+from ..running.runner import Sample
+from ..verdicts import Pattern
+from ..worker.wire import Array
+from .clue import Clue
+from .experiments import exact_output
+from .patterns import Mismatch
+
+_MOST_TERMS = 1 << 22
+_WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)
+_MOST_EXCESS = 64
+"""No order errs this many times more than adding one term after the other does."""
+_MATCHING_SHARE = 0.9
+"""A kernel's other roundings tip a few of its sums the other way."""
+
+
+class Rounding(Enum):
+    NEAREST = auto()
+    TOWARD_ZERO = auto()
+    DOWN_TO_EVEN = auto()
+    """Toward zero whenever that neighbour is even, and not only on a tie, as OpenVINO's bfloat16 does."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A way to add up terms. The default is one after the other."""
+
+    lanes: int = 1
+    """Term i goes to the sum of lane i % lanes, as in a vector register, and the lanes are added up last."""
+    lanes_in_a_tree: bool = False
+    block: int = 1
+    """This many terms are added exactly before each rounding, as a tensor core does."""
+    pairwise: bool = False
+    rounds_terms: bool = True
+    rounding: Rounding = Rounding.NEAREST
+
+
+def _orders(longest_sum: int) -> Iterator[Order]:
+    widths = [width for width in _WIDTHS if width < 2 * longest_sum]
+    yield Order(rounds_terms=False)
+    yield Order(rounding=Rounding.TOWARD_ZERO)
+    yield Order(rounding=Rounding.DOWN_TO_EVEN)
+    yield Order(pairwise=True)
+    for width in widths:
+        yield Order(block=width, rounds_terms=False)
+        yield Order(lanes=width)
+        yield Order(lanes=width, lanes_in_a_tree=True)
+
+
+class _HalfSums(TorchFunctionMode):
+    """While it is active, torch's float64 sums, products and softmaxes round after each addition."""
+
+    def __init__(self, dtype: str, order: Order) -> None:
+        super().__init__()
+        self.dtype: torch.dtype = getattr(torch, dtype)
+        self.order = order
+        self.longest_sum = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        exact = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "").strip("_")
+        if name not in _REPLACED or exact.dtype != torch.float64 or not args[0].numel():
+            return exact
+        try:
+            return _REPLACED[name](self, *args, **(kwargs or {})).reshape(exact.shape)
+        except (TypeError, _TooLarge):  # a TypeError is a call in a form that is not imitated
+            return exact
+
+    def _round(self, x: Tensor) -> Tensor:
+        nearest = x.to(self.dtype)
+        if self.order.rounding is Rounding.NEAREST:
+            return nearest.double()
+        lower = torch.where(nearest.abs() > x.abs(), nearest.nextafter(torch.zeros_like(nearest)), nearest)
+        if self.order.rounding is Rounding.TOWARD_ZERO:
+            return lower.double()
+        return torch.where(lower.view(torch.int16) % 2 == 0, lower, nearest).double()
+
+    def _running(self, terms: Tensor) -> list[Tensor]:
+        sums = [torch.zeros_like(terms[..., 0])]
+        for term in terms.unbind(-1):
+            sums.append(self._round(sums[-1] + term))
+        return sums[1:]
+
+    def _add_up(self, terms: Tensor) -> Tensor:
+        """The sum along the last axis."""
+        order = self.order
+        self.longest_sum = max(self.longest_sum, terms.shape[-1])
+        if order.rounds_terms:
+            terms = self._round(terms)
+        while order.pairwise and terms.shape[-1] > 1:
+            terms = self._round(_in_rows_of(terms, 2).sum(-1))
+        blocks = _in_rows_of(terms, order.block).sum(-1)
+        lanes = self._running(_in_rows_of(blocks, order.lanes).mT)[-1]
+        while order.lanes_in_a_tree and lanes.shape[-1] > 1:
+            low, high = lanes.chunk(2, -1)
+            lanes = self._round(low + high)
+        return self._running(lanes)[-1]
+
+    def sum(self, x: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        return self._add_up(_summed_axes_last(x, dim))
+
+    def mean(self, x: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        terms = _summed_axes_last(x, dim)
+        return self._add_up(terms) / terms.shape[-1]
+
+    def cumsum(self, x: Tensor, dim: int) -> Tensor:
+        self.longest_sum = max(self.longest_sum, 1)  # a running sum has only one order
+        return torch.stack(self._running(x.movedim(dim, -1)), -1).movedim(-1, dim)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        a = a if a.ndim > 1 else a.unsqueeze(0)
+        b = b if b.ndim > 1 else b.unsqueeze(1)
+        rows, columns = torch.broadcast_tensors(a.unsqueeze(-2), b.mT.unsqueeze(-3))
+        if rows.numel() > _MOST_TERMS:
+            raise _TooLarge
+        return self._add_up(rows * columns)
+
+    def conv2d(
+        self, x: Tensor, weight: Tensor, bias: None, stride: Any, padding: Any, dilation: Any, groups: int
+    ) -> Tensor:
+        windows = torch.nn.functional.unfold(x, weight.shape[2:], dilation, padding, stride)
+        filters = weight.reshape(groups, len(weight) // groups, -1)
+        return self.matmul(filters, windows.unflatten(1, (groups, -1)))
+
+    def softmax(self, x: Tensor, dim: int) -> Tensor:
+        powers = (x - x.amax(dim, keepdim=True)).exp()
+        return powers / self.sum(powers, dim).unsqueeze(dim)
+
+    def log_softmax(self, x: Tensor, dim: int) -> Tensor:
+        shifted = x - x.amax(dim, keepdim=True)
+        return shifted - self.sum(shifted.exp(), dim).unsqueeze(dim).log()
+
+
+class _TooLarge(Exception):
+    pass
+
+
+_REPLACED: dict[str, Callable[..., Tensor]] = {
+    name: getattr(_HalfSums, name) for name in ("sum", "mean", "cumsum", "matmul", "conv2d", "softmax", "log_softmax")
+}
+
+
+def _summed_axes_last(x: Tensor, dim: int | Sequence[int] | None) -> Tensor:
+    if dim is None:
+        return x.reshape(-1)
+    axes = sorted(axis % x.ndim for axis in ([dim] if isinstance(dim, int) else dim))
+    return x.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
+
+
+def _in_rows_of(terms: Tensor, width: int) -> Tensor:
+    """The last axis as rows of this width, filled up with zeros."""
+    padded = torch.nn.functional.pad(terms, (0, -terms.shape[-1] % width))
+    return padded.reshape(*padded.shape[:-1], -1, width)
+
+
+def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
+    errors = mismatch.errors
+    if imitated is None or imitated.shape != errors.shape:
+        return False
+    rounded = dtypes.widen(dtypes.cast(imitated, errors.dtype))
+    residual = distance(errors.got, rounded, errors.dtype)
+    own_rounding = mismatch.tolerance.rtol * np.where(np.isfinite(rounded), np.abs(rounded), 0.0)
+    matches = residual <= mismatch.allowed + own_rounding
+    # Few elements, or errors that are barely outside the tolerance, would match one of so many orders by chance.
+    explained = matches & (residual <= errors.error / 4)
+    telling = mismatch.bad.sum() >= 4 or errors.used(mismatch.tolerance).max() >= 8
+    return bool(telling and matches.mean() >= _MATCHING_SHARE and explained[mismatch.bad].mean() >= _MATCHING_SHARE)
+
+
+def clues(sample: Sample, output: int, mismatch: Mismatch) -> Iterator[Clue]:
+    own_dtype = mismatch.errors.dtype
+    for dtype in (own_dtype,) if own_dtype in dtypes.HALVES else dtypes.HALVES:
+        if _some_order_reproduces(sample, output, mismatch, dtype):
+            text = f"it adds up in {dtype}: rounding each partial sum to {dtype} gives these values"
+            yield Clue(text, Pattern.HALF_SUMS)
+            return
+
+
+def _some_order_reproduces(sample: Sample, output: int, mismatch: Mismatch, dtype: str) -> bool:
+    def imitate(mode: _HalfSums) -> Array | None:
+        with mode:
+            return exact_output(sample, sample.inputs, output)
+
+    one_by_one = _HalfSums(dtype, Order())
+    imitated = imitate(one_by_one)
+    if imitated is None or imitated.shape != mismatch.errors.shape or not one_by_one.longest_sum:
+        return False
+    if _reproduces(mismatch, imitated):
+        return True
+    errors = mismatch.errors
+    if np.median(errors.error[mismatch.bad]) > _MOST_EXCESS * distance(imitated, errors.exact, errors.dtype).max():
+        return False
+    return any(_reproduces(mismatch, imitate(_HalfSums(dtype, order))) for order in _orders(one_by_one.longest_sum))

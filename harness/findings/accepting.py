@@ -1,0 +1,126 @@
+"""Turns findings into entries of known-issues.yaml that cover those very failures, and little else."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from ..config.bounds import NO_PATTERN
+from ..config.editing import Fields
+from ..config.known_issues import UNKNOWN_VERSIONS, package_versions
+from ..hardware import CPU_FEATURES, architecture_features
+from ..judging import against, messages
+from ..judging.known import observed
+from ..judging.result import Result
+from ..text import listed, printable, rounded_up
+from ..verdicts import Symptom, Verdict
+from .grouping import Finding, findings_in, grouped_by
+
+HEADROOM = 1.25
+"""A kernel that adds up in another order each time errs a little differently each time."""
+_MEASURED = {Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """When and where a run was made."""
+
+    date: str
+    cpu_features: Collection[str]
+
+
+def _literal(text: str) -> str:
+    """A glob that matches this text."""
+    return re.sub(r"[{}]", "?", re.sub(r"[*?\[]", r"[\g<0>]", text))
+
+
+def _bounds(result: Result) -> Fields:
+    failure = observed(result)
+    bounds: Fields = {}
+    if failure.symptoms:
+        bounds["symptoms"] = sorted(map(str, failure.symptoms))
+    if failure.verdict is Verdict.FALLBACK:
+        bounds["message"] = messages.as_glob(result.message.partition("\n")[0])
+    elif not failure.symptoms or failure.symptoms - _MEASURED:
+        bounds["message"] = messages.as_glob(result.message)
+    if not failure.symptoms:
+        return bounds
+    if failure.patterns or failure.has_all_patterns:
+        bounds["patterns"] = sorted(map(str, failure.patterns)) or [NO_PATTERN]
+    bounds["at_most"] = rounded_up(min(HEADROOM * failure.size, sys.float_info.max)) if failure.size > 1 else 1
+    bounds["share"] = min(rounded_up(HEADROOM * failure.share), 1)
+    if result.extent:
+        # Halfway to 1 at most, so that the bound tells the failure from garbage for as long as it can.
+        bounds["gross_share"] = min(rounded_up(HEADROOM * failure.gross_share), (1 + failure.gross_share) / 2)
+    return bounds
+
+
+def _scopes(results: Sequence[Result]) -> Iterator[Fields]:
+    """Each check has its own bounds. The input classes of one graph share a line where those come out the same."""
+
+    def line_of(result: Result) -> tuple[str, ...]:
+        return result.op, result.dtype, result.backend, repr(_bounds(result))
+
+    for alike in grouped_by(sorted(results, key=lambda result: result.id), line_of).values():
+        first = alike[0]
+        names = list(dict.fromkeys(_literal(result.id.split("/")[1]) for result in alike))
+        inputs = names[0] if len(names) == 1 else f"{{{','.join(names)}}}"
+        glob = "/".join([_literal(first.op), inputs, _literal(first.dtype), _literal(first.backend)])
+        yield {"checks": glob, **_bounds(first)}
+
+
+def _hardware(result: Result, origin: Origin) -> Fields:
+    if "gpu" in result.versions:
+        return {"gpu": _literal(result.versions["gpu"])}
+    has = [feature for feature in CPU_FEATURES if feature in origin.cpu_features]
+    lacks = [feature for feature in architecture_features(has) if feature not in has]
+    return {key: features for key, features in (("cpu_has", has), ("cpu_lacks", lacks)) if features}
+
+
+def _new_name(finding: Finding, taken: Collection[str]) -> str:
+    """A name that is taken would replace that entry."""
+    ops = finding.ops[0] if len(finding.ops) == 1 else ""
+    words = f"{finding.example.backend.partition(':')[0]} {ops} {finding.pattern or finding.harm.name}"
+    stem = "-".join(re.findall(r"[a-z0-9]+", words.lower()))
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
+
+
+def _entry(name: str, finding: Finding, results: Sequence[Result], origin: Origin) -> Fields:
+    first = results[0]
+    versions = {package: f"=={version}" for package, version in package_versions(first.versions).items()}
+    cause = (
+        messages.as_glob(first.message) if not first.symptoms and not finding.harm.is_wrong_output else finding.cause
+    )
+    return {
+        "name": name,
+        "cause": printable(f"{listed(finding.ops, 4)}: {cause}"),
+        "accepted": origin.date,
+        "verdict": str(first.verdict),
+        "versions": versions or UNKNOWN_VERSIONS,
+        **_hardware(first, origin),
+        **({"against": first.against} if first.against else {}),
+        "checks": list(_scopes(results)),
+    }
+
+
+def _unexplained(results: Sequence[Result]) -> Iterator[Result]:
+    """The failures to record. For a check against another backend, they are those of the side that is wrong."""
+    for result in results:
+        if result.fails and not result.own_fault:
+            yield from against.wrong_sides(result.sides) if result.sides else [result]
+
+
+def entries_for(results: Sequence[Result], origin: Origin, taken_names: Collection[str]) -> list[Fields]:
+    entries: list[Fields] = []
+    taken = set(taken_names)
+    for finding in findings_in(_unexplained(results)):
+        by_setting = grouped_by(finding.results, lambda result: (result.against, *sorted(result.versions.items())))
+        for alike in by_setting.values():
+            name = _new_name(finding, taken)
+            taken.add(name)
+            entries.append(_entry(name, finding, alike, origin))
+    return entries

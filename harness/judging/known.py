@@ -1,0 +1,83 @@
+"""Matches results with the known issues."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ..config import patterns
+from ..config.bounds import Observed
+from ..config.known_issues import KnownIssue, Scope
+from . import stored_causes
+from .extent import Extent
+from .result import Result
+
+
+def observed(result: Result) -> Observed:
+    # A result of opdiff 0.1 has no extent. It is held to the measures that it does have.
+    counted_share = (result.mismatched or 0) / max(result.elements, 1)
+    extent = result.extent or Extent(counted_share, gross_share=0.0, integer_error=0.0, out_of_range=False)
+    return Observed(
+        verdict=result.verdict,
+        symptoms=frozenset(result.symptoms),
+        message=result.message,
+        patterns=frozenset(stored_causes.patterns_of(result)),
+        has_all_patterns=result.patterns is not None,
+        size=max(result.used, extent.integer_error),
+        share=extent.share,
+        gross_share=extent.gross_share,
+        out_of_range=extent.out_of_range,
+    )
+
+
+class KnownIssues:
+    """The known issues, for checks that ran on a CPU with the given features."""
+
+    def __init__(self, issues: Sequence[KnownIssue], cpu: Collection[str]) -> None:
+        self.issues = issues
+        self.cpu = cpu
+        self._by_op: dict[str, list[tuple[KnownIssue, Scope]]] = {}
+
+    def covering(
+        self, check_id: str, labels: Sequence[str], versions: Mapping[str, str], against: str | None = None
+    ) -> list[tuple[KnownIssue, Scope]]:
+        """The issues that speak of this check, whether or not it fails in their way."""
+        op = check_id.partition("/")[0]
+        if op not in self._by_op:
+            self._by_op[op] = [(issue, scope) for issue in self.issues for scope in issue.scopes if scope.names_op(op)]
+        ids = [check_id.removesuffix(labels[0]) + label for label in labels]
+        return [
+            (issue, scope)
+            for issue, scope in self._by_op[op]
+            if issue.against == against
+            and any(patterns.matches(scope.checks, one) for one in ids)
+            and issue.holds_for(versions, self.cpu)
+        ]
+
+    def applied_to(self, result: Result) -> Result:
+        """The result with the issue that explains it, or else with the bound of a covering issue that it breaks."""
+        if not result.verdict.wrong or result.own_fault:
+            return replace(result, known_issue=None, exceeds=None)
+        failure, exceeds = observed(result), None
+        for issue, scope in self.covering(result.id, result.labels, result.versions, result.against):
+            broken = scope.bounds.exceeded_by(failure)
+            if broken is None:
+                return replace(result, known_issue=issue.name, exceeds=None)
+            exceeds = f"the known issue {issue.name}: {broken}"
+        return replace(result, known_issue=None, exceeds=exceeds)
+
+    def still_failing(self, result: Result) -> dict[str, bool]:
+        """For each issue that covers the check: the note that calls it stale, and whether the check fails."""
+        if result.verdict.skipped or result.against:
+            return {}
+        return {
+            f"{issue.where}: the known issue {issue.name} is stale: its checks in this run pass": result.verdict.wrong
+            for issue, _ in self.covering(result.id, result.labels, result.versions)
+        }
+
+    def stale(self, results: Iterable[Result]) -> list[str]:
+        still_fails: dict[str, bool] = {}
+        for result in results:
+            for note, fails in self.still_failing(result).items():
+                still_fails[note] = still_fails.get(note, False) or fails
+        return [note for note, fails in still_fails.items() if not fails]

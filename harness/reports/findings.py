@@ -1,0 +1,56 @@
+"""Findings as text and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..findings.grouping import Finding
+from ..judging.result import Result
+from ..text import counted, listed, printable
+from ..verdicts import Verdict
+from . import failures
+
+_MOST_OPS = 6
+
+
+def title(finding: Finding) -> str:
+    return printable(f"{listed(finding.ops, _MOST_OPS)}: {finding.cause}")
+
+
+def scope(finding: Finding) -> str:
+    checks = counted(len(finding.results), "check")
+    if finding.pattern and finding.confirmed < len(finding.results):
+        checks += f", {finding.confirmed} of which show this cause"
+    return printable(f"{finding.harm}; {listed(finding.backends, 3)}; {listed(finding.dtypes, 3)}; {checks}")
+
+
+def one_line(finding: Finding) -> str:
+    where = f"{listed(finding.backends, 1)}, {counted(len(finding.results), 'check')}"
+    return printable(f"{title(finding)} ({where})")
+
+
+def example_lines(finding: Finding, results: Sequence[Result], rerun: Sequence[str] | None) -> list[str]:
+    """The finding's most telling check, with the backends on which the same inputs pass."""
+    example = finding.example
+    inputs = example.id.removesuffix(example.backend)
+    passing = [
+        result.backend
+        for result in results
+        if result.verdict is Verdict.PASS and result.id == inputs + result.backend and result.seed == example.seed
+    ]
+    details = failures.details(example, rerun, [("passes on", ", ".join(passing))])
+    return [failures.headline(example), *(f"  {line}" for line in details)]
+
+
+def as_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "cause": f"{listed(finding.ops, _MOST_OPS)}: {finding.cause}",
+        "harm": finding.harm.name.lower().replace("_", "-"),
+        "pattern": finding.pattern,
+        "confirmed": finding.confirmed,
+        "backends": finding.backends,
+        "ops": finding.ops,
+        "dtypes": finding.dtypes,
+        "checks": [result.id for result in finding.results],
+    }

@@ -1,0 +1,83 @@
+"""Pairs the tensors of two dumps. What one file does not say of its dtype and shape, the other may."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import dtypes
+from ..worker.wire import Array
+from .loading import Layout, Raw, Saved, as_array, shape_of
+from .text import Printed
+
+
+@dataclass(frozen=True)
+class Dump:
+    """A file or folder, by the name that the user gave."""
+
+    source: str
+    tensors: Mapping[str, Saved]
+
+
+@dataclass(frozen=True)
+class Pair:
+    actual: Array
+    expected: Array
+    printed: tuple[Printed, ...]
+    """The sides that were read from text with rounded digits."""
+
+
+def with_one_name(actual: Dump, expected: Dump) -> tuple[Dump, Dump]:
+    """A lone tensor without a name is the other dump's only one."""
+    names = [*actual.tensors, *expected.tensors]
+    if len(actual.tensors) != 1 or len(expected.tensors) != 1 or "" not in names:
+        return actual, expected
+    name = max(names) or "tensor"
+    first, second = (Dump(dump.source, {name: next(iter(dump.tensors.values()))}) for dump in (actual, expected))
+    return first, second
+
+
+def _borrowed_shape(saved: Saved, other: Saved) -> tuple[int, ...] | None:
+    """The other tensor's shape, if this one's lines of text do not contradict it."""
+    shape = other.values.shape if isinstance(other, Printed) else shape_of(other)
+    if shape is None or not isinstance(saved, Printed):
+        return shape
+    own = saved.values.shape
+    row_lengths = {math.prod(shape[axis:]) for axis in range(len(shape))}
+    fits = math.prod(own) == math.prod(shape) and (len(own) == 1 or own[1] in row_lengths)
+    says_more = shape_of(other) is not None or len(shape) > len(own)
+    return shape if fits and says_more else None
+
+
+def _dtype_of_text(actual: Printed, expected: Saved) -> str:
+    """Text does not say in which dtype it was computed. The expected tensor does, unless it is a float64 reference."""
+    if isinstance(expected, np.ndarray):
+        theirs = expected.dtype.name
+    else:
+        theirs = expected.likely_dtype if isinstance(expected, Printed) else "float32"
+    if not dtypes.is_float(theirs):
+        is_whole = np.array_equal(actual.values, np.round(actual.values))
+        fits = is_whole and np.array_equal(dtypes.cast(actual.values, theirs), actual.values)
+        return theirs if fits else actual.likely_dtype
+    if theirs == "float64":
+        return "float64" if actual.likely_dtype == "float64" else "float32"
+    return theirs
+
+
+def paired(name: str, actual: Dump, expected: Dump, layout: Layout) -> Pair:
+    got, wanted = actual.tensors[name], expected.tensors[name]
+    dtype = layout.dtype
+    if isinstance(got, Printed) and dtype is None:
+        dtype = _dtype_of_text(got, wanted)
+    got_array = as_array(got, Layout(dtype, layout.shape or _borrowed_shape(got, wanted)), actual.source)
+
+    dtype = layout.dtype
+    if not isinstance(wanted, Raw) and dtypes.is_float(got_array.dtype.name):
+        dtype = "float64"  # expected digits are kept as they are
+    elif isinstance(wanted, Printed):
+        dtype = _dtype_of_text(wanted, got_array)
+    wanted_array = as_array(wanted, Layout(dtype, layout.shape or _borrowed_shape(wanted, got)), expected.source)
+    return Pair(got_array, wanted_array, tuple(side for side in (got, wanted) if isinstance(side, Printed)))
