@@ -1,5 +1,5 @@
 # Bugs of the backends. A check that fails in the listed way keeps its verdict and does not fail the run.
-# docs/configuration.md explains the fields. After a change, `make docs` writes docs/known-issues.md again.
+# docs/configuration.md explains the fields and the bounds. After a change, `make docs` writes docs/known-issues.md again.
 
 issues:
   - name: torch-conv-transpose-half-sums
@@ -401,9 +401,9 @@ issues:
       - "{abs,neg,relu}/3x347.{past-2e31,past-2e53}/int64/openvino"
       - "{add,clip,div,gather,max,min,mul,pad,reduce_max,reduce_min,sub,top_k,where}/*.{past-2e31,past-2e53}/int64/openvino"
       - "{arg_max,arg_min,cum_sum,matmul,reduce_sum}/*.past-2e31/int64/openvino"
-      - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, share: 0.05, gross_share: 1}
+      - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, at_most: 1e19, share: 0.05, gross_share: 1}
       - {checks: "mod/floor.past-2e31/int64/openvino", patterns: zeros, at_most: 20, gross_share: 1}
-      - {checks: "reduce_sum/rows.past-2e31/int64/openvino", patterns: none, at_most: 9e10, gross_share: 1}
+      - {checks: "{reduce_max,reduce_sum}/*.past-2e31/int64/openvino", patterns: [constant, none], message: "got *21474836"}
     verdict: mismatch
     symptoms: [selection, value]
     patterns: narrowed
@@ -580,14 +580,13 @@ issues:
 
   - name: openvino-drops-cast-pair
     cause: A cast to a half type and back is left out.
-    checks:
-      - cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float16,float32}/openvino
-      - {checks: "cast_pair/through-float16.huge/{bfloat16,float32}/openvino", patterns: input-unchanged, symptoms: lost-inf, gross_share: 1}
+    checks: cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float16,float32}/openvino
     verdict: mismatch
     symptoms: [lost-inf, value]
+    patterns: fault:pair_removed
     at_most: 3e74
     share: 1
-    gross_share: 0.6
+    gross_share: 1
     versions: {openvino: "==2026.5.*"}
     input: "[2049, 70000] through float16"
     got: "[2049, 70000]"
@@ -852,26 +851,27 @@ issues:
       - conv_transpose/upsample.*/{bfloat16,float16}/tensorflow
       - cum_sum/*/{bfloat16,float16}/tensorflow
       - decomposed_layer_norm/pattern.{offset,small}/float16/tensorflow
-      - decomposed_rms_norm/*.offset/float16/tensorflow
       - pad_window/zeros-then-average.*/{bfloat16,float16}/tensorflow
-      - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"
-      - {checks: "average_pool/whole.large/float16/tensorflow", patterns: half-sums, at_most: 60, gross_share: 1}
-      - {checks: "average_pool/whole.large/float16/tensorflow", patterns: half-sums, symptoms: inf, gross_share: 1}
-      - {checks: "decomposed_rms_norm/{pattern,times-reciprocal}.offset/float16/tensorflow", patterns: half-sums, at_most: 2000, gross_share: 1}
-      - {checks: "reduce_l2/{columns,long,rows}.{cancelling,offset,wide}/float16/tensorflow", patterns: half-sums, symptoms: inf, gross_share: 1}
-      - {checks: "reduce_mean/{long,rows}.{large,offset}/float16/tensorflow", patterns: half-sums, symptoms: [inf, nan], gross_share: 1}
-      - {checks: "reduce_mean/{columns,long,rows}.{cancelling,large}/float16/tensorflow", at_most: 300, gross_share: 1}
-      - {checks: "reduce_mean/{columns,rows}.large/float16/tensorflow", patterns: half-sums, at_most: 30, gross_share: 1}
-      - {checks: "reduce_sum/long.cancelling/float16/tensorflow", at_most: 400, gross_share: 1}
+      - "{reduce_mean,reduce_sum}/{columns,two-axes}.*/float16/tensorflow"
+      - {checks: "reduce_l2/*/float16/tensorflow", at_most: 8, share: 0.3}
+      - {checks: "{reduce_mean,reduce_sum}/{long,rows}.*/float16/tensorflow", at_most: 400}
+      # Sums that overflow, and single sums that cancel, keep no digit.
+      - {checks: "{reduce_mean,reduce_sum}/columns.large/float16/tensorflow", at_most: 600, gross_share: 0.92}
+      - {checks: "{reduce_mean,reduce_sum}/long.cancelling/float16/tensorflow", symptoms: value, at_most: 200, gross_share: 1}
       - {checks: "reduce_sum/long.large/float16/tensorflow", symptoms: nan, gross_share: 1}
-      - {checks: "reduce_sum/long.large/float16/tensorflow", patterns: half-sums, symptoms: nan, gross_share: 1}
-      - {checks: "cum_sum/long.{large,offset,positive}/{bfloat16,float16}/tensorflow", patterns: half-sums, at_most: 500, gross_share: 1}
-      - {checks: "cum_sum/long.large/float16/tensorflow", patterns: half-sums, symptoms: [inf, lost-inf], gross_share: 1}
+      - {checks: "decomposed_rms_norm/*.offset/float16/tensorflow", patterns: zeros, gross_share: 1}
+      - checks:
+          - "{average_pool,cum_sum}/*/{bfloat16,float16}/tensorflow"
+          - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"
+        patterns: half-sums
+        symptoms: [inf, lost-inf, nan, value]
+        at_most: 20000
+        gross_share: 1
     verdict: mismatch
-    symptoms: [inf, lost-inf, nan, value]
-    at_most: 20000
+    symptoms: [inf, nan, value]
+    at_most: 3000
     share: 1
-    gross_share: 0.6
+    gross_share: 0.2
     versions: {tensorflow: "==2.22.*"}
     input: "cumsum of float16 [2048, 1, 1]"
     got: "[2048, 2048, 2048]"
@@ -1052,6 +1052,7 @@ issues:
       - {checks: "nms/{best-five,many}.zero-area/float32/{litert,litert:kernels=reference}", patterns: constant}
     verdict: mismatch
     symptoms: selection
+    message: is selected more than once
     versions: {ai-edge-litert: "==2.4.*"}
     input: "boxes [0, 0, 0, 2] and [5, 5, 6, 6], max_output_size 2"
     got: "[0, 0]"
@@ -1086,7 +1087,7 @@ issues:
     checks:
       - softplus/3x347.{huge,inf,large,nan,offset,wide}/float32/litert
       - softplus/3x347.{huge,inf,large,offset,wide}/float32/litert:kernels=reference
-      - {checks: "softplus/3x347.offset/float32/{litert,litert:kernels=reference}", patterns: constant, at_most: 2000000, share: 1, gross_share: 1}
+      - {checks: "softplus/3x347.offset/float32/{litert,litert:kernels=reference}", patterns: constant, message: got 88., share: 1, gross_share: 1}
       - {checks: "softplus/3x347.{huge,large}/float32/{litert,litert:kernels=reference}", patterns: saturated, at_most: 2000000, share: 0.9, gross_share: 1}
     verdict: mismatch
     symptoms: [lost-inf, lost-nan, value]
@@ -1207,7 +1208,7 @@ issues:
     verdict: mismatch
     symptoms: nan
     share: 1
-    gross_share: 1
+    gross_share: 0.8
     versions: {ai-edge-litert: "==2.4.*"}
     cpu_has: avx512f
     input: "1e30"

@@ -75,7 +75,7 @@ def cli(project, capsys):
         words = [str(word) for word in words]
         saved = Path("last-run.json")
         saved.unlink(missing_ok=True)
-        judges = words[0] not in ("list", "doctor") and "--json" not in words
+        judges = words[0] not in ("list", "doctor", "accept") and "--json" not in words
         capsys.readouterr()
         status = main([*words, "--json", str(saved)] if judges else words)
         printed = capsys.readouterr()
@@ -133,3 +133,41 @@ def ssh(tmp_path_factory):
             yield command
         finally:
             server.terminate()
+
+
+FAULTY_BACKEND = """
+import numpy as np
+from opdiff.backends.onnxruntime import OnnxRuntime
+from opdiff.worker.backend import Program, Unsupported
+from opdiff.worker.wire import Tensor
+
+def fail(error):
+    raise error
+
+class Changed(Program):
+    def __init__(self, program):
+        self.program = program
+
+    def run(self, inputs):
+        x, rng = inputs[0].array, np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            outputs = [output.array for output in self.program.run(inputs)]
+            return [Tensor.of(np.asarray(CHANGE).astype(y.dtype)) for y in outputs]
+
+class Faulty(OnnxRuntime):
+    name, by_default = "NAME", ()
+
+    def build(self, model, options):
+        return Changed(super().build(model, options))
+"""
+
+
+@pytest.fixture
+def faulty(project):
+    """Writes a backend that is ONNX Runtime with an expression of its output `y` and first input `x` applied."""
+
+    def write(change, name="faulty"):
+        shutil.rmtree("backends/__pycache__", ignore_errors=True)  # a rewrite within a second would go unnoticed
+        return project(f"backends/{name}.py", FAULTY_BACKEND.replace("CHANGE", change).replace("NAME", name))
+
+    return write

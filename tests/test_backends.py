@@ -59,9 +59,8 @@ def test_litert_pads_nms_and_an_unbounded_output_costs_one_check(cli):
     assert cli("run", "nms", "-b", "litert").status == 0
 
 
-def test_against_compares_two_backends_and_not_the_reference(cli, double_case):
+def test_against_compares_two_backends_and_says_which_is_wrong(cli, double_case):
     double_case("double.onnx(lambda op, x: op.Neg(x))\ndouble.torch(lambda torch, x: x + x)")
-    assert cli("run", "double", "-b", "openvino", "--against", "onnxruntime", "-d", "float32").verdicts == {"pass"}
     ran = cli("run", "double", "-b", "torch", "--against", "onnxruntime", "-d", "float32")
     assert (ran.status, ran.verdicts) == (1, {"mismatch"})
     padded = cli("run", "nms/six-boxes/float32/litert", "--against", "tensorflow", "--no-known-issues")

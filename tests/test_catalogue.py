@@ -1,5 +1,6 @@
 """The bundled cases as a whole."""
 
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -109,3 +110,9 @@ def test_each_pattern_of_a_known_issue_names_checks_that_exist():
     for pattern in (pattern for issue in SETTINGS.known_issues for pattern in issue.checks):
         for op in patterns.alternatives(pattern.partition("/")[0]):
             assert any(patterns.matches((pattern,), check_id) for check_id in ids[op]), pattern
+
+
+def test_every_case_is_importable_by_its_own_name():
+    for name, case in Settings().catalog.cases.items():
+        if case.is_bundled:
+            assert getattr(import_module(f"opdiff.cases.{name}"), name) is case

@@ -35,6 +35,13 @@ ABSENT_BACKEND = """
         (["run", "--timeout", "0"], "above 0"),
         (["run", "--json", "."], "it is a folder"),
         (["run", "-b", "torch", "--against", "torch"], "with itself"),
+        (["run", "--seed", "1", "--seed", "2"], "--seed is given twice"),
+        (["run", "--no-known-issues", "--known-issues", "a.yaml"], "--known-issues has no effect"),
+        (["explain", "a/b/c/d", "--no-shrink", "--shrink-time", "3"], "--shrink-time has no effect"),
+        (["tune", "--from", "a.json", "--seeds", "3"], "--seeds has no effect"),
+        (["compare", "a.npy", "b.npy", "--atol", "1", "--precision", "f16"], "--precision has no effect"),
+        (["model", "a.onnx", "--inputs", "a.npz", "--seed", "3"], "--seed has no effect"),
+        (["list", "--issues", "gelu"], "takes no op"),
         (["rn"], "did you mean 'run'"),
     ],
 )
@@ -76,12 +83,12 @@ def test_a_run_in_which_nothing_ran_is_not_green(cli, project, double_case, tmp_
     assert ElementTree.parse(tmp_path / "out.xml").find("testsuite").get("errors") == "1"
     assert cli("run", "double", "-b", "torch").status == 3
     partly = cli("run", "double", "nms", "-b", "onnxruntime", "-b", "torch", "-d", "f32,int8").out
-    assert ("nothing ran for int8" in partly, "nothing ran for torch" in partly, "for nms" in partly) == (
-        True,
-        True,
-        False,
-    )
-    assert cli("run", "double", "-b", "absent", "-b", "onnxruntime").status == 0
+    assert "nothing ran for int8" in partly
+    assert "torch was asked for and judged nothing" in partly
+    assert "for nms" not in partly
+    assert cli("run", "double", "-b", "absent", "-b", "onnxruntime").status == 3
+    assert cli("run", "double", "--if-installed", "absent,onnxruntime").status == 0
+    assert cli("run", "double", "--if-installed", "absent").status == 3
     required = cli("run", "double", "-b", "onnxruntime", "--require", "absent")
     assert required.status == 1
     assert "absent is required" in required.out
@@ -140,6 +147,10 @@ def test_a_package_adds_cases_through_an_entry_point(cli, project, double_case, 
         "tune --from run.json --json run.json",
         "placement run.json --json run.json",
         "run gelu --tolerances mine.yaml --json mine.yaml",
+        "run gelu --json mine.yaml",
+        "run gelu --json tolerances.yaml",
+        "report run.json --junit known-issues.yml",
+        "run gelu --html a.npy",
         "run gelu --json new --html new",
     ],
 )

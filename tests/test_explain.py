@@ -130,3 +130,17 @@ def test_pdb_stops_inside_the_builder(double_case, backend, shown):
     command = [sys.executable, "-m", "opdiff", "explain", f"double/v.normal/float16/{backend}", "--pdb"]
     done = subprocess.run(command, input="p x.dtype\ncontinue\n", capture_output=True, text=True)
     assert (done.returncode, "cases/double.py" in done.stdout, f"(Pdb) {shown}" in done.stdout) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "np.where(abs(x) > 500, y + x % 1, y) + (y.size < 6) * (x % 2)",
+        "y + (y.size > 40) * (x % 1) / 100 + (y.size <= 40) * x * x",
+    ],
+    ids=["a bug on large values", "a bug on large shapes"],
+)
+def test_shrinking_does_not_drift_to_a_bug_of_small_shapes(cli, alone, faulty, change):
+    faulty(change)
+    cli("explain", "neg/3x347.offset/float32/faulty", "--repro", "out")
+    assert (6 if "500" in change else 41) <= elements("out") < 200

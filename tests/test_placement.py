@@ -1,5 +1,7 @@
 """`opdiff placement`."""
 
+import re
+
 import pytest
 
 OLD = """\
@@ -23,12 +25,20 @@ ON_DLA = """\
 [03/04/2025-10:00:01] [I] [TRT] [DlaLayer] {ForeignNode[/stem/Conv.../head/Relu]}
 [03/04/2025-10:00:01] [I] [TRT] ---------- Layers Running on GPU ----------
 """
+BUILT = "[03/04/2025-10:00:02] [I] [TRT] Detected 1 inputs and 1 output network tensors.\n"
 NEW = f"""\
 [TRT] [W] Layer '/pool' (REDUCE): Unsupported on DLA. Switching this layer's device type to GPU.
 {ON_DLA}\
 [03/04/2025-10:00:01] [I] [TRT] [GpuLayer] REDUCE: /pool
 [03/04/2025-10:00:01] [I] [TRT] [GpuLayer] SOFTMAX: /soft
 """
+
+
+OWN_PREFIX = r"(\[([\d/:-]+|[IW]|TRT)\] ?)+"
+
+
+def behind(prefix, text):
+    return "".join(prefix.format(n=n % 10) + line for n, line in enumerate(text.splitlines(keepends=True))).encode()
 
 
 def layers(ran):
@@ -42,8 +52,12 @@ def layers(ran):
         lambda t: t.replace("\n", " ").encode(),
         lambda t: t.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda t: t.replace(" ", "\xa0").encode(),
+        lambda t: behind("2025-03-04T10:00:0{n}.1234567Z ", t),
+        lambda t: behind("trt-1  | ", t),
+        lambda t: behind("2025-03-04 10:00:01,{n}23 - build - INFO - ", re.sub(OWN_PREFIX, "", t)),
+        lambda t: behind("I0304 10:00:01.00{n} 77 logging.cc:4{n}] ", re.sub(OWN_PREFIX, "", t)),
     ],
-    ids=["clean", "pasted", "windows", "web page"],
+    ids=["clean", "pasted", "windows", "web page", "CI server", "container", "python logging", "glog"],
 )
 def test_old_and_new_wording(cli, project, saved):
     old = cli("placement", project("old.log", saved(OLD)))
@@ -68,8 +82,15 @@ def test_old_and_new_wording(cli, project, saved):
 @pytest.mark.parametrize(
     ("text", "status"),
     [
-        (ON_DLA, 0),
-        ("[I] [TRT] ---------- Layers Running on GPU ----------\n[I] [TRT] [GpuLayer] RELU: a", 0),
+        (ON_DLA + BUILT, 0),
+        ("[I] [TRT] ---------- Layers Running on GPU ----------\n[I] [TRT] [GpuLayer] RELU: a\n" + BUILT, 0),
+        (ON_DLA, 3),
+        (ON_DLA + BUILT + ON_DLA.splitlines()[0], 3),
+        ("&&&& RUNNING TensorRT.trtexec\n" + ON_DLA + BUILT, 3),
+        ("&&&& RUNNING TensorRT.trtexec\n" + ON_DLA + BUILT + "&&&& PASSED TensorRT.trtexec", 0),
+        (ON_DLA + "[E] Error[2]: a tactic ran out of memory\n" + BUILT, 0),
+        (ON_DLA + "[E] Error[10]: Could not find any implementation for node a", 1),
+        (ON_DLA + BUILT + "&&&& FAILED TensorRT.trtexec", 1),
         ("[W] [TRT] setDefaultDeviceType was called but no layer in the network can run on DLA.", 1),
         ("[I] [TRT] Detected 1 inputs and 1 output network tensors.", 3),
         ("", 3),

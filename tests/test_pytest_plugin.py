@@ -40,7 +40,7 @@ def test_failures_junit_two_processes_and_last_failed(project, double_case, tmp_
 
 def test_known_issues_are_expected_failures_and_stale_ones_are_named(project, double_case, tmp_path):
     double_case()
-    double_case("double.onnx(lambda op, x: op.Neg(x))", name="wrong")
+    double_case("double.onnx(lambda op, x: op.Mul(x, 2.01))", name="wrong")
     entry = (
         "- {name: N, cause: c, checks: N/*/*/*, verdict: mismatch, symptoms: value, versions: {onnxruntime: '>1'}}\n"
     )
@@ -56,6 +56,9 @@ def test_a_typo_or_a_run_of_skips_is_not_green(double_case, tmp_path):
     assert (status, "did you mean 'onnxruntime'" in out, "Traceback" in out) == (2, True, False)
     status, out = pytest_in(tmp_path, "cases/", "--opdiff-backend", "onnxruntime", "--opdiff-dtype", "bf16")
     assert (status, "no check could be judged" in out) == (5, True)
+    status, out = pytest_in(tmp_path, "cases/", *ORT, "--opdiff-backend", "torch")
+    assert status == 5, out
+    assert "torch was asked for and judged nothing" in out
 
 
 def test_the_plugin_is_inert_elsewhere(project, tmp_path):

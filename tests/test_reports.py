@@ -27,6 +27,10 @@ def save(name, *checks):
 A = "gelu/a/float32/torch"
 
 
+def wrong(**fields):
+    return check(A, "mismatch", symptoms=["value"], **fields)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "kind", "status"),
     [
@@ -42,6 +46,11 @@ A = "gelu/a/float32/torch"
         (check(A, max_error=1e-7, used=0.1), check(A, max_error=5e-7, used=0.5), "error grew, and still passes", 0),
         (check(A, max_error=1e-7, used=0.1), check(A, max_error=1e-7, used=0.5), None, 0),
         (check(A, "mismatch", known_issue="k"), check(A, "mismatch"), None, 0),
+        (wrong(used=3, mismatched=2), wrong(used=30, mismatched=2), "failures that grew", 1),
+        (wrong(used=3, mismatched=2), wrong(used=3, mismatched=5), "failures that grew", 1),
+        (wrong(used=3, mismatched=2), wrong(used=30, mismatched=5, seed=1), None, 0),
+        (wrong(used=30, mismatched=5), wrong(used=3, mismatched=2), None, 0),
+        (check(A, "error", message="out of range"), check(A, "error", message="not a tensor"), "failures that grew", 1),
     ],
 )
 def test_diff_names_each_kind_of_change(cli, old, new, kind, status):
@@ -59,6 +68,17 @@ def test_diff_shows_versions_and_its_markdown_stays_text(cli):
     page = MarkdownIt("commonmark").enable("table").render(Path("summary.md").read_text())
     assert set(re.findall(r"<(\w+)", page)) == {"h2", "h3", "table", "thead", "tbody", "tr", "th", "td", "span"}
     assert page.count("<td>") == 5
+
+
+def test_diff_compares_two_backends_and_adds_to_a_step_summary(cli, project):
+    run = save("run.json", check(A), check("gelu/a/float32/npu", "mismatch"))
+    summary = project("summary.md", "An earlier step")
+    ran = cli("diff", run, run, "-b", "torch", "-b", "npu", "--markdown", summary)
+    assert [(change["kind"], change["id"]) for change in ran.data["changes"]] == [
+        ("new failures", "gelu/a/float32/npu")
+    ]
+    assert summary.read_text().startswith("An earlier step\n## opdiff: REGRESSION")
+    assert "unknown backend 'gpu'" in cli("diff", run, run, "-b", "torch", "-b", "gpu").err
 
 
 def test_results_are_strict_json_and_a_failed_write_keeps_the_old_file(cli, double_case, monkeypatch):
@@ -136,3 +156,18 @@ def test_the_page_keeps_names_as_text_and_stays_small_with_20000_checks(cli, bro
     assert (seen["title"], seen["images"], seen["op"]) == ("opdiff report", 0, NASTY)
     assert seen["nodes"] < 5000
     assert re.match(r"\d\d checks of op0 on backend", seen["chosen"])
+
+
+def test_the_page_opens_on_its_findings_and_each_leads_to_its_own_checks(cli, browser):
+    errors = [check(f"op{n}/v.normal/float32/gpu", "error", message=f"no kernel for 'op{n}'") for n in range(50)]
+    run = save("saved.json", *errors, check("softmax/v.normal/float32/gpu", "mismatch", symptoms=["value"]))
+    cli("report", run, "--html", "page.html")
+    seen = browser(
+        "page.html",
+        """const titles = all('.finding b').map((b) => b.textContent);
+        all('.finding')[0].click();
+        return {titles, ops: all('#ranked li:first-child tbody th').map((th) => th.textContent)}""",
+    )
+    assert seen["titles"][0] == "softmax: wrong values"
+    assert len(seen["titles"]) == 2
+    assert seen["ops"] == ["softmax"]

@@ -47,7 +47,7 @@ def test_the_kept_elements_give_the_worst_share_under_any_tolerance(elements, at
     error, exact, scale = np.array(elements).T
     errors = Errors("float32", exact + error, exact, error, scale, np.zeros(len(error)))
     tolerance = Tolerance(atol, rtol, stol, "test")
-    kept = Witnesses("float32", Symptom.VALUE, worst_points(errors))
+    kept = Witnesses("float32", Symptom.VALUE, worst_points(errors, Tolerance(0, 0, 0, "")))
     assert kept.used(tolerance) == pytest.approx(errors.used(tolerance).max(), rel=1e-9)
 
 
@@ -108,17 +108,28 @@ def test_the_audit_counts_faults_false_alarms_and_loose_checks(cli, third, proje
     assert cli("audit", *CHECKS).data["totals"]["opdiff"]["false_alarms"] == 3
 
 
-def test_tune_loosens_with_headroom_and_keeps_the_comments(cli, third, project):
+def test_tune_loosens_only_when_asked_with_headroom_and_keeps_the_comments(cli, third, project):
     third(1e-5)
     text = "# ours\ndtypes:\n  float16: {rtol: 1e-3}   # why\n"
     path = project("tolerances.yaml", text)
-    ran = cli("tune", *CHECKS)
+    unasked = cli("tune", *CHECKS, "--write")
+    assert unasked.status == 1
+    assert "pass --loosen" in unasked.out
+    ran = cli("tune", *CHECKS, "--loosen")
     assert (ran.status, path.read_text()) == (0, text)
-    assert "+  - {op: third, backend: torch, dtype: float32, stol: 2.0e-05" in ran.out
-    assert cli("tune", *CHECKS, "--write").status == 0
+    assert '+  - {op: third, backend: torch, dtype: float32, stol: 2.0e-05, reason: "LOOSER: ' in ran.out
+    assert cli("tune", *CHECKS, "--loosen", "--write").status == 0
     assert path.read_text().startswith(text)
     assert cli("run", *CHECKS, "--seed", 99).status == 0
     assert "nothing to change" in cli("tune", *CHECKS).out
+
+
+def test_tune_does_not_loosen_for_a_half_precision_accumulator(cli, faulty, tmp_path):
+    faulty("np.cumsum(x, -1, dtype=np.float16)")
+    ran = cli("tune", "cum_sum/rows.normal", "-b", "faulty", "-d", "float16", "--seeds", 2, "--loosen", "--write")
+    assert ran.status == 1
+    assert "would let these faults through" in ran.out
+    assert not (tmp_path / "tolerances.yaml").exists()
 
 
 def test_tune_tightens(cli, third):
@@ -132,7 +143,7 @@ def test_tune_refuses_to_let_a_seeded_fault_through(cli, third, tmp_path):
     third(-1e-4)
     cli("run", *CHECKS, "--json", "saved.json")
     for words in (CHECKS, ("--from", "saved.json")):
-        ran = cli("tune", *words, "--write")
+        ran = cli("tune", *words, "--loosen", "--write")
         assert ran.status == 1
         assert "looks like a bug" in ran.out
         assert "short_constant" in ran.out

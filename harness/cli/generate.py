@@ -53,7 +53,8 @@ def _target(arguments: Namespace) -> Target:
     has_graphs = path.suffix == ".onnx" or any([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])
     is_export = arguments.candidate and has_graphs and not any([*path.glob("*.safetensors"), *path.glob("*.bin")])
     written = arguments.target or ("onnxruntime" if is_export else "torch")
-    return targets.parse(written, common.settings_from(arguments, dtypes=()).catalog)
+    settings = common.settings_from(arguments, dtypes=(), backends=[written], runs_project_code=False)
+    return targets.parse(written, settings.catalog)
 
 
 def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Prompt], scratch: Path) -> Candidate:

@@ -21,8 +21,8 @@ def _dumped(value: Any) -> str:
     yaml.default_flow_style, yaml.width = True, sys.maxsize
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
-    yaml.dump([value], text)
-    return text.getvalue().strip()[1:-1]
+    yaml.dump({"key": value}, text)
+    return text.getvalue().strip().removeprefix("{key: ").removesuffix("}")
 
 
 def as_block(fields: Fields) -> str:

@@ -26,7 +26,7 @@ from .clue import Clue
 Rerun = Callable[[Check], Verdict]
 FAULT_HINT = "it matches the seeded fault"
 _INT32 = np.iinfo(np.int32)
-_FLOAT32_ROUNDINGS = 1e-6
+_FLOAT32_ROUNDINGS = 1e-5
 
 
 def tensors_of(trial: Trial) -> dict[str, Array]:

@@ -5,6 +5,7 @@ The reference runs again with every sum rounded at each step, in each order that
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -26,6 +27,9 @@ from .patterns import Mismatch
 
 _MOST_TERMS = 1 << 22
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)
+_MOST_SLOW_STEPS = 512
+"""numpy cannot add unrounded terms or round in other ways, so those orders take a loop in Python."""
+_REGISTER_WIDTHS = (1, 4, 8, 16, 32)
 _MOST_EXCESS = 64
 """No order errs this many times more than adding one term after the other does."""
 _MATCHING_SHARE = 0.9
@@ -46,23 +50,34 @@ class Order:
     lanes: int = 1
     """Term i goes to the sum of lane i % lanes, as in a vector register, and the lanes are added up last."""
     lanes_in_a_tree: bool = False
+    registers: int = 0
+    """The loop of a CPU kernel: this many registers of `lanes` each, then single registers, and a scalar tail apart."""
     block: int = 1
     """This many terms are added exactly before each rounding, as a tensor core does."""
     pairwise: bool = False
     rounds_terms: bool = True
+    """Each term, or block, is rounded before it is added. A fused multiply-add does not do that."""
     rounding: Rounding = Rounding.NEAREST
 
 
-def _orders(longest_sum: int) -> Iterator[Order]:
+def _orders(longest_sum: int, dtype: str) -> Iterator[Order]:
     widths = [width for width in _WIDTHS if width < 2 * longest_sum]
-    yield Order(rounds_terms=False)
-    yield Order(rounding=Rounding.TOWARD_ZERO)
-    yield Order(rounding=Rounding.DOWN_TO_EVEN)
+    can_loop = longest_sum <= _MOST_SLOW_STEPS
+    if can_loop:
+        yield Order(rounds_terms=False)
+    if can_loop and dtype == "bfloat16":  # it is the upper half of a float32, and so invites shortcuts
+        yield Order(rounding=Rounding.TOWARD_ZERO)
+        yield Order(rounding=Rounding.DOWN_TO_EVEN)
     yield Order(pairwise=True)
     for width in widths:
-        yield Order(block=width, rounds_terms=False)
+        yield Order(block=width)
+        if longest_sum <= _MOST_SLOW_STEPS * width:
+            yield Order(block=width, rounds_terms=False)
         yield Order(lanes=width)
         yield Order(lanes=width, lanes_in_a_tree=True)
+    for width, registers, in_a_tree in itertools.product(_REGISTER_WIDTHS, (1, 4), (False, True)):
+        if width <= longest_sum:
+            yield Order(lanes=width, lanes_in_a_tree=in_a_tree, registers=registers)
 
 
 class _HalfSums(TorchFunctionMode):
@@ -71,6 +86,7 @@ class _HalfSums(TorchFunctionMode):
     def __init__(self, dtype: str, order: Order) -> None:
         super().__init__()
         self.dtype: torch.dtype = getattr(torch, dtype)
+        self.dtype_name = dtype
         self.order = order
         self.longest_sum = 0
 
@@ -95,26 +111,52 @@ class _HalfSums(TorchFunctionMode):
             return lower.double()
         return torch.where(lower.view(torch.int16) % 2 == 0, lower, nearest).double()
 
-    def _running(self, terms: Tensor) -> list[Tensor]:
-        sums = [torch.zeros_like(terms[..., 0])]
+    def _terms(self, terms: Tensor) -> Tensor:
+        return self._round(terms) if self.order.rounds_terms else terms
+
+    def _running(self, terms: Tensor) -> Tensor:
+        """Every partial sum along the last axis."""
+        if self.order.rounding is Rounding.NEAREST and ((self._round(terms) == terms) | terms.isnan()).all():
+            with np.errstate(all="ignore"):  # numpy rounds each step of this, and is far quicker than the loop
+                sums = np.add.accumulate(dtypes.cast(terms.numpy(), self.dtype_name), -1)
+            return torch.from_numpy(dtypes.widen(sums))
+        partial_sums = [torch.zeros_like(terms[..., 0])]
         for term in terms.unbind(-1):
-            sums.append(self._round(sums[-1] + term))
-        return sums[1:]
+            partial_sums.append(self._round(partial_sums[-1] + term))
+        return torch.stack(partial_sums[1:], -1)
+
+    def _one_by_one(self, terms: Tensor) -> Tensor:
+        return self._running(terms)[..., -1] if terms.shape[-1] else terms.sum(-1)
+
+    def _in_lanes(self, terms: Tensor, lanes: int) -> Tensor:
+        return self._one_by_one(_in_rows_of(terms, lanes).mT)
+
+    def _by_halves(self, lanes: Tensor) -> Tensor:
+        while lanes.shape[-1] > 1:
+            low, high = lanes.chunk(2, -1)
+            lanes = self._round(low + high)
+        return lanes.squeeze(-1)
+
+    def _in_registers(self, terms: Tensor) -> Tensor:
+        lanes, count = self.order.lanes, terms.shape[-1]
+        stride = lanes * self.order.registers
+        unrolled_end, vector_end = count - count % stride, count - count % lanes
+        registers = self._in_lanes(terms[..., :unrolled_end], stride)
+        register = self._in_lanes(torch.cat([registers, terms[..., unrolled_end:vector_end]], -1), lanes)
+        total = self._by_halves(register) if self.order.lanes_in_a_tree else self._round(register.sum(-1))
+        return self._round(total + self._one_by_one(terms[..., vector_end:]))
 
     def _add_up(self, terms: Tensor) -> Tensor:
         """The sum along the last axis."""
         order = self.order
         self.longest_sum = max(self.longest_sum, terms.shape[-1])
-        if order.rounds_terms:
-            terms = self._round(terms)
+        terms = self._terms(_in_rows_of(terms, order.block).sum(-1))
+        if order.registers:
+            return self._in_registers(terms)
         while order.pairwise and terms.shape[-1] > 1:
             terms = self._round(_in_rows_of(terms, 2).sum(-1))
-        blocks = _in_rows_of(terms, order.block).sum(-1)
-        lanes = self._running(_in_rows_of(blocks, order.lanes).mT)[-1]
-        while order.lanes_in_a_tree and lanes.shape[-1] > 1:
-            low, high = lanes.chunk(2, -1)
-            lanes = self._round(low + high)
-        return self._running(lanes)[-1]
+        lanes = self._in_lanes(terms, order.lanes)
+        return self._by_halves(lanes) if order.lanes_in_a_tree else self._one_by_one(lanes)
 
     def sum(self, x: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
         return self._add_up(_summed_axes_last(x, dim))
@@ -125,7 +167,7 @@ class _HalfSums(TorchFunctionMode):
 
     def cumsum(self, x: Tensor, dim: int) -> Tensor:
         self.longest_sum = max(self.longest_sum, 1)  # a running sum has only one order
-        return torch.stack(self._running(x.movedim(dim, -1)), -1).movedim(-1, dim)
+        return self._running(self._terms(x.movedim(dim, -1))).movedim(-1, dim)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         a = a if a.ndim > 1 else a.unsqueeze(0)
@@ -170,7 +212,7 @@ def _summed_axes_last(x: Tensor, dim: int | Sequence[int] | None) -> Tensor:
 def _in_rows_of(terms: Tensor, width: int) -> Tensor:
     """The last axis as rows of this width, filled up with zeros."""
     padded = torch.nn.functional.pad(terms, (0, -terms.shape[-1] % width))
-    return padded.reshape(*padded.shape[:-1], -1, width)
+    return padded.reshape(*padded.shape[:-1], padded.shape[-1] // width, width)
 
 
 def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
@@ -183,7 +225,8 @@ def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
     matches = residual <= mismatch.allowed + own_rounding
     # Few elements, or errors that are barely outside the tolerance, would match one of so many orders by chance.
     explained = matches & (residual <= errors.error / 4)
-    telling = mismatch.bad.sum() >= 4 or errors.used(mismatch.tolerance).max() >= 8
+    same_misses = (residual == 0) & (errors.got != dtypes.widen(dtypes.cast(errors.exact, errors.dtype)))
+    telling = (same_misses | mismatch.bad).sum() >= 4 or errors.used(mismatch.tolerance).max() >= 8
     return bool(telling and matches.mean() >= _MATCHING_SHARE and explained[mismatch.bad].mean() >= _MATCHING_SHARE)
 
 
@@ -210,4 +253,6 @@ def _some_order_reproduces(sample: Sample, output: int, mismatch: Mismatch, dtyp
     errors = mismatch.errors
     if np.median(errors.error[mismatch.bad]) > _MOST_EXCESS * distance(imitated, errors.exact, errors.dtype).max():
         return False
-    return any(_reproduces(mismatch, imitate(_HalfSums(dtype, order))) for order in _orders(one_by_one.longest_sum))
+    return any(
+        _reproduces(mismatch, imitate(_HalfSums(dtype, order))) for order in _orders(one_by_one.longest_sum, dtype)
+    )

@@ -18,6 +18,7 @@ from ..judging.result import Result
 from ..text import listed, printable, rounded_up
 from ..verdicts import Symptom, Verdict
 from .grouping import Finding, findings_in, grouped_by
+from .harm import input_class
 
 HEADROOM = 1.25
 """A kernel that adds up in another order each time errs a little differently each time."""
@@ -55,6 +56,8 @@ def _bounds(result: Result) -> Fields:
     if result.extent:
         # Halfway to 1 at most, so that the bound tells the failure from garbage for as long as it can.
         bounds["gross_share"] = min(rounded_up(HEADROOM * failure.gross_share), (1 + failure.gross_share) / 2)
+    else:  # opdiff 0.1 did not measure it
+        bounds["gross_share"] = bounds["share"]
     return bounds
 
 
@@ -62,14 +65,14 @@ def _scopes(results: Sequence[Result]) -> Iterator[Fields]:
     """Each check has its own bounds. The input classes of one graph share a line where those come out the same."""
 
     def line_of(result: Result) -> tuple[str, ...]:
-        return result.op, result.dtype, result.backend, repr(_bounds(result))
+        inputs = result.id.split("/")[1]
+        graph = inputs.removesuffix(input_class(result))
+        return f"{result.op}/{graph}", f"/{result.dtype}/{result.backend}", repr(_bounds(result))
 
-    for alike in grouped_by(sorted(results, key=lambda result: result.id), line_of).values():
-        first = alike[0]
-        names = list(dict.fromkeys(_literal(result.id.split("/")[1]) for result in alike))
-        inputs = names[0] if len(names) == 1 else f"{{{','.join(names)}}}"
-        glob = "/".join([_literal(first.op), inputs, _literal(first.dtype), _literal(first.backend)])
-        yield {"checks": glob, **_bounds(first)}
+    for (start, end, _), alike in grouped_by(sorted(results, key=lambda result: result.id), line_of).items():
+        names = list(dict.fromkeys(_literal(input_class(result)) for result in alike))
+        classes = names[0] if len(names) == 1 else "{" + ",".join(names) + "}"
+        yield {"checks": _literal(start) + classes + _literal(end), **_bounds(alike[0])}
 
 
 def _hardware(result: Result, origin: Origin) -> Fields:

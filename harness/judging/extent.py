@@ -53,10 +53,10 @@ class Extent:
 
 
 def _gross_share(got: Array, exact: Array, wrong: Array, allowance: Array, dtype: str) -> float:
+    not_zero = np.abs(exact) > allowance
     if dtypes.is_float(dtype):  # the largest finite number is close to an infinity
         top = dtypes.limits(dtype).max
         got, exact = np.clip(got, -top, top), np.clip(exact, -top, top)
-    not_zero = np.abs(exact) > allowance
     close = np.abs(got - exact) < np.abs(exact) / 2
     gross = wrong & not_zero & ~close
     return float(gross.sum() / max(not_zero.sum(), 1))

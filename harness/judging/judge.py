@@ -129,7 +129,9 @@ class Judge:
             message="\n".join([*fallbacks, *found.lines, *(_broken_invariants(trial) if found.symptoms else [])]),
             saturated=sum(exact.saturated for exact in trial.sample.expected),
             tolerance=found.tolerance or context.tolerance_for(check.dtype),
-            evidence=Evidence(tuple(found.firm), _witnesses(comparisons)) if keeps_evidence else None,
+            evidence=Evidence(tuple(found.firm), _witnesses(comparisons, context.tolerance_for))
+            if keeps_evidence
+            else None,
         )
 
     def comparisons(self, trial: Trial, context: Context) -> list[Comparison]:
@@ -187,12 +189,14 @@ def _broken_invariants(trial: Trial) -> list[str]:
     return lines
 
 
-def _witnesses(comparisons: Sequence[Comparison]) -> tuple[Witnesses, ...]:
-    return tuple(
-        Witnesses(c.errors.dtype, Symptom.SELECTION if c.what else Symptom.VALUE, worst_points(c.errors))
-        for c in comparisons
-        if c.errors is not None and dtypes.is_float(c.errors.dtype)
-    )
+def _witnesses(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor) -> tuple[Witnesses, ...]:
+    witnesses = []
+    for comparison in comparisons:
+        errors = comparison.errors
+        if errors is not None and dtypes.is_float(errors.dtype):
+            symptom = Symptom.SELECTION if comparison.what else Symptom.VALUE
+            witnesses.append(Witnesses(errors.dtype, symptom, worst_points(errors, tolerance_for(errors.dtype))))
+    return tuple(witnesses)
 
 
 def _baseline_failure(trial: Trial) -> Failure | None:

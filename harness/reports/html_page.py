@@ -35,6 +35,12 @@ def _check(result: Result, run: Run) -> list[Any]:
     return [*row, result.other_precision, [printable(shortened(result.message, 300))] if result.message else []]
 
 
+def _example(result: Result) -> str:
+    """A mismatch says the most in its first line, and an error at its end."""
+    message = result.message.partition("\n")[0] if result.symptoms else " ".join(result.message.split())
+    return printable(f"{result.id}: {shortened(message, 180)}")
+
+
 def _findings(run: Run) -> list[dict[str, Any]]:
     """Each names its checks by their places in the run."""
     places = {id(result): index for index, result in enumerate(run.checks)}
@@ -42,7 +48,7 @@ def _findings(run: Run) -> list[dict[str, Any]]:
         {
             "title": findings.title(finding),
             "scope": findings.scope(finding),
-            "example": printable(shortened(f"{finding.example.id}: {finding.example.message}", 220)),
+            "example": _example(finding.example),
             "checks": [places[id(result)] for result in finding.results],
         }
         for finding in findings_in(run.checks)

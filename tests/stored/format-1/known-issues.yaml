@@ -1,0 +1,994 @@
+# Bugs of the backends. A check that fails in the listed way keeps its verdict and does not fail the run.
+# docs/configuration.md explains the fields. After a change, `make docs` writes docs/known-issues.md again.
+
+issues:
+  - name: torch-conv-transpose-half-sums
+    cause: Transposed convolution adds up its overlapping windows in the half type.
+    checks:
+      - conv_transpose/*/{bfloat16,float16}/torch
+      - conv_transpose/upsample.*/{bfloat16,float16}/inductor
+    verdict: mismatch
+    symptoms: value
+    at_most: 2000
+    versions: {torch: "==2.13.*"}
+    input: "conv_transpose1d of float16 [1, 2048, 1] with the kernel [1, 1, 1]"
+    got: "2048 in the middle"
+    right: "2050"
+
+  - name: torch-grid-sample-half-coordinates
+    cause: grid_sample computes its coordinates and weights in the half type.
+    checks: grid_sample/linear-zeros.*/{bfloat16,float16}/torch
+    verdict: mismatch
+    symptoms: value
+    at_most: 2000
+    versions: {torch: "==2.13.*"}
+    input: "bfloat16 image [0, 1000] at the grid point (0.002, 0)"
+    got: "500"
+    right: "502"
+
+  - name: torch-hardswish-overflow
+    cause: hardswish multiplies by 6 before it divides, and overflows near the largest float.
+    checks:
+      - hard_swish/3x347.huge/{bfloat16,float32,float64}/{inductor,torch}
+      - hard_swish/every-value/bfloat16/torch
+    verdict: mismatch
+    symptoms: inf
+    versions: {torch: "==2.13.*"}
+    input: "1e38"
+    got: "inf"
+    right: "1e38"
+
+  - name: torch-instance-norm-half-mean
+    cause: instance_norm rounds the mean to the half type before it subtracts it.
+    checks:
+      - instance_norm/*.{offset,tiny}/{bfloat16,float16}/torch
+      - instance_norm/audio.{large,wide}/float16/torch
+    verdict: mismatch
+    symptoms: value
+    at_most: 100
+    versions: {torch: "==2.13.*"}
+    input: "float16 [100, 100.0625]"
+    got: "[0, 1.99]"
+    right: "[-0.995, 0.995]"
+
+  - name: torch-log-softmax-half-sum
+    cause: Along the last axis, log_softmax rounds the sum of the exponentials to the half type.
+    checks:
+      - log_softmax/rows.{cancelling,negative,tiny,wide}/{bfloat16,float16}/torch
+      - beam_search_step/small.peaked/float16/torch
+    verdict: mismatch
+    symptoms: value
+    at_most: 400
+    versions: {torch: "==2.13.*"}
+    input: "bfloat16 [0, -5.5]"
+    got: "-0.00778 first"
+    right: "-0.00408"
+
+  - name: inductor-acosh-overflow
+    cause: The vector acosh squares its input.
+    checks: acosh/3x347.huge/{bfloat16,float32,float64}/inductor
+    verdict: mismatch
+    symptoms: inf
+    versions: {torch: "==2.13.*"}
+    input: eight times 1e25
+    got: "inf"
+    right: "58.2578"
+    report: https://github.com/pytorch/pytorch/issues/183768
+
+  - name: inductor-atanh-near-zero
+    cause: The vector atanh cancels near zero, where eager mode is exact.
+    checks: atanh/3x347.{inf,minus-inf,nan,normal,subnormal,tiny,wide,zeros}/{bfloat16,float32,float64}/inductor
+    verdict: mismatch
+    symptoms: value
+    versions: {torch: "==2.13.*"}
+    input: eight times 1e-8
+    got: "0"
+    right: "1e-8"
+
+  - name: inductor-drops-cast-pair
+    cause: A cast to a half type and back is left out, unless emulate_precision_casts is set.
+    checks: cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float32}/inductor
+    verdict: mismatch
+    symptoms: [lost-inf, value]
+    versions: {torch: "==2.13.*"}
+    input: x.half().float() of 2049
+    got: "2049"
+    right: "2048"
+
+  - name: inductor-remainder-by-division
+    cause: The remainder of floats is a - b * floor(a / b), which loses every digit once a / b is large.
+    checks: mod/floor-of-floats.{huge,landmarks,large,normal,wide,zeros}/float32/inductor
+    verdict: mismatch
+    symptoms: [inf, nan, value]
+    versions: {torch: "==2.13.*"}
+    input: "1e8 and 3"
+    got: "0"
+    right: "1"
+
+  - name: inductor-lstm-bfloat16
+    cause: A bfloat16 LSTM is sent to oneDNN on CPUs for which it has no such kernel; eager mode avoids it.
+    checks: lstm/forward.*/bfloat16/inductor
+    verdict: error
+    message: "could not create a primitive descriptor"
+    versions: {torch: "==2.13.*"}
+    cpu_lacks: avx512_bf16
+    input: any bfloat16 torch.lstm
+    got: RuntimeError
+    right: the states
+
+  - name: inductor-quantize-float16
+    cause: quantize_per_tensor takes float16 in eager mode, and its lowering does not.
+    checks: quantize_linear/int8.*/float16/inductor
+    verdict: error
+    message: "Expecting input to have dtype torch.float32"
+    versions: {torch: "==2.13.*"}
+    input: any float16 tensor
+    got: InductorError
+    right: the quantized tensor
+
+  - name: inductor-quantize-rounding
+    cause: With its scale in a tensor, quantize_per_tensor rounds after the zero point; to int16 it truncates and wraps.
+    checks: quantize_linear/{int16,int8}.*/{bfloat16,float32}/inductor
+    verdict: mismatch
+    symptoms: value
+    versions: {torch: "==2.13.*"}
+    input: "2.5 to int8 with the zero point 3, and 0.9 to int16 with the scale 0.5"
+    got: "6, and 1"
+    right: "5, and 2"
+
+  - name: onnxruntime-norm-fusion-ignores-keepdims
+    cause: The norm fusions also take means with keepdims=0, which on a square broadcast along the other axis.
+    checks: "{decomposed_layer_norm,decomposed_rms_norm}/axes-dropped.*/float32/onnxruntime"
+    verdict: mismatch
+    symptoms: [lost-nan, nan, value]
+    versions: {onnxruntime: "==1.32.*"}
+    input: "the layer norm pattern on [[0, 2], [4, 8]], with keepdims=0"
+    got: "-0.9995 first"
+    right: "-0.343"
+    report: https://github.com/microsoft/onnxruntime/pull/31144
+
+  - name: onnxruntime-norm-fusion-ignores-exponent
+    cause: The layer norm fusion does not check that the exponent is 2.
+    checks: decomposed_layer_norm/fourth-power.*/float32/onnxruntime
+    verdict: mismatch
+    symptoms: value
+    versions: {onnxruntime: "==1.32.*"}
+    input: "the pattern on [[0, 4]], with the exponent 4"
+    got: "-0.9999 first"
+    right: "-0.5"
+
+  - name: onnxruntime-gelu-float32-constants
+    cause: In float64, the tanh form runs ONNX's function body, whose constants are float32.
+    checks: gelu/tanh-3x347.{inf,minus-inf,nan,normal,ties,tiny,wide,zeros}/float64/{onnxruntime,onnxruntime:optimizer=off}
+    verdict: mismatch
+    symptoms: value
+    at_most: 6000000
+    versions: {onnxruntime: "==1.32.*"}
+    input: "1"
+    got: "0.8411919857864"
+    right: "0.8411919906083"
+
+  - name: onnxruntime-group-norm-one-pass
+    cause: "GroupNormalization runs ONNX's function body, whose variance E[x^2] - E[x]^2 cancels when the mean is large."
+    checks: group_norm/*.offset/{float32,float64}/{onnxruntime,onnxruntime:optimizer=off}
+    verdict: mismatch
+    symptoms: value
+    at_most: 800
+    versions: {onnxruntime: "==1.32.*"}
+    input: "[4096, 4097]"
+    got: "[-158.1, 158.1]"
+    right: "[-1, 1]"
+
+  - name: onnxruntime-recurrent-loses-nan
+    cause: With a bias, LSTM and GRU clip their sums, and that turns NaN into a number.
+    checks: "{gru,lstm}/*.nan/{float16,float32}/{onnxruntime,onnxruntime:optimizer=off}"
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {onnxruntime: "==1.32.*"}
+    input: a GRU step on NaN, with weights of 1 and a bias of 0
+    got: "0"
+    right: "NaN"
+
+  - name: onnxruntime-log-softmax-loses-nan
+    cause: In float64, the other elements of a row with a NaN come out positive.
+    checks: log_softmax/*.nan/float64/{onnxruntime,onnxruntime:optimizer=off}
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {onnxruntime: "==1.32.*"}
+    input: "[1, nan, 2]"
+    got: "[45.05, nan, 46.05]"
+    right: "[nan, nan, nan]"
+
+  - name: onnxruntime-int8-pairs-saturate
+    cause: Without VNNI, products of uint8 and int8 are added in pairs that saturate at 16 bits.
+    checks:
+      - conv/*.{extremes,normal}/qint8/onnxruntime
+      - matmul_integer/{int8-weights,zero-points}.full-range/uint8/{onnxruntime,onnxruntime:optimizer=off}
+    verdict: mismatch
+    symptoms: value
+    versions: {onnxruntime: "==1.32.*"}
+    cpu_has: avx2
+    cpu_lacks: [avx_vnni, avx512_vnni]
+    input: "MatMulInteger of [255, 255] and [127, 127]"
+    got: "32767"
+    right: "64770"
+    report: https://github.com/microsoft/onnxruntime/issues/7524
+
+  - name: onnxruntime-max-pool-same-dilation
+    cause: MaxPool and AveragePool work out SAME padding without the dilation.
+    checks: "{average_pool,max_pool}/dilated-same.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
+    verdict: mismatch
+    symptoms: shape
+    versions: {onnxruntime: "==1.32.*"}
+    input: length 4, kernel 2, dilation 2, SAME_UPPER
+    got: length 3
+    right: length 4
+
+  - name: onnxruntime-max-pool-minus-infinity
+    cause: MaxPool starts from the lowest finite float.
+    checks:
+      - max_pool/{ceil,ceil-into-padding,dilated,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/onnxruntime
+      - max_pool/{ceil-into-padding,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/onnxruntime:optimizer=off
+    verdict: mismatch
+    symptoms: lost-inf
+    versions: {onnxruntime: "==1.32.*"}
+    input: a window of -inf
+    got: "-3.4028235e38"
+    right: "-inf"
+
+  - name: onnxruntime-integer-pow-in-double
+    cause: Integer Pow goes through float64.
+    checks: pow/integers.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}
+    verdict: mismatch
+    symptoms: value
+    versions: {onnxruntime: "==1.32.*"}
+    input: int64 7 to the power 21
+    got: "558545864083284032"
+    right: "558545864083284007"
+
+  - name: onnxruntime-log-sum-exp-masked
+    cause: When the first element is -inf, ReduceLogSumExp shifts by 0 instead of by the maximum.
+    checks: reduce_log_sum_exp/{columns,rows,two-axes}.masked-negative/{float16,float32}/{onnxruntime,onnxruntime:optimizer=off}
+    verdict: mismatch
+    symptoms: inf
+    versions: {onnxruntime: "==1.32.*"}
+    input: "[-inf, -200, -201]"
+    got: "-inf"
+    right: "-199.687"
+
+  - name: onnxruntime-relu-clip-float64
+    cause: The fusion of Relu and Clip throws on float64, so the model does not load.
+    checks: relu_clip/pattern.*/float64/onnxruntime
+    verdict: error
+    message: "Unexpected data type for Clip"
+    versions: {onnxruntime: "==1.32.*"}
+    input: Clip(Relu(x), -1, 1) in float64
+    got: an exception
+    right: the clipped values
+    report: https://github.com/microsoft/onnxruntime/issues/11836
+
+  - name: onnxruntime-relu-dropped-before-float8
+    cause: The optimizer drops a Relu before a float8 QuantizeLinear, whose zero point does not clip at zero.
+    checks: relu/3x347-quantized.*/float8/onnxruntime
+    verdict: mismatch
+    symptoms: value
+    versions: {onnxruntime: "==1.32.*"}
+    input: "-1 through Q, DQ, Relu, Q and DQ"
+    got: "-1"
+    right: "0"
+
+  - name: onnxruntime-quantized-pool-dilations
+    cause: The optimizer copies dilations to QLinearAveragePool, which has no such attribute.
+    checks: average_pool/valid-quantized.*/qint8/onnxruntime
+    verdict: error
+    message: "Unrecognized attribute: dilations"
+    versions: {onnxruntime: "==1.32.*"}
+    input: "an int8 Q/DQ AveragePool with dilations [1, 1]"
+    got: InvalidGraph
+    right: the means
+
+  - name: openvino-integers-through-float32
+    cause: Several integer ops compute in float32.
+    checks:
+      - mod/floor.past-2e24/{int32,int64}/openvino
+      - pow/integers.past-2e24/{int32,int64}/openvino
+      - relu/3x347.past-2e24/{int32,int64}/openvino
+      - "{div,reduce_max,reduce_min,reduce_sum}/*.past-2e24/{int32,int64}/openvino"
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: Relu of int32 16777217
+    got: "16777216"
+    right: "16777217"
+
+  - name: openvino-int64-as-int32
+    cause: int64 tensors are narrowed to int32.
+    checks:
+      - cast/to-int64.huge/float32/openvino
+      - mod/floor.{past-2e31,past-2e53}/int64/openvino
+      - pow/integers.past-2e53/int64/openvino
+      - scatter_nd/*.past-2e53/int64/openvino
+      - "{abs,neg,relu}/3x347.{past-2e31,past-2e53}/int64/openvino"
+      - "{add,clip,div,gather,max,min,mul,pad,reduce_max,reduce_min,sub,top_k,where}/*.{past-2e31,past-2e53}/int64/openvino"
+      - "{arg_max,arg_min,cum_sum,matmul,reduce_sum}/*.past-2e31/int64/openvino"
+    verdict: mismatch
+    symptoms: [selection, value]
+    versions: {openvino: "==2026.5.*"}
+    input: "2147483647 + 1"
+    got: "-2147483648"
+    right: "2147483648"
+    report: https://github.com/openvinotoolkit/openvino/issues/35823
+
+  - name: openvino-int8-subtracts-minus-128
+    cause: a - b is a + (-b), and -(-128) saturates.
+    checks: sub/{3x347,square-row}.full-range/int8/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: int8 -57 - (-128)
+    got: "70"
+    right: "71"
+
+  - name: openvino-int8-pairs-saturate
+    cause: Without VNNI, 8-bit products are added in pairs that saturate at 16 bits.
+    checks:
+      - conv/*.{extremes,normal}/qint8/openvino
+      - conv_transpose/upsample-quantized.{extremes,normal}/qint8/openvino
+      - matmul/batched-quantized.{extremes,normal}/qint8/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    cpu_has: avx2
+    cpu_lacks: [avx_vnni, avx512_vnni]
+    input: "a Q/DQ MatMul of [127, 127] and [127, 127]"
+    got: "256"
+    right: "32256"
+
+  - name: openvino-exp-loses-nan
+    cause: Exp turns NaN into infinity.
+    checks:
+      - algebra/{exp-of-log,product-of-exps}.*/float32/openvino
+      - exp/3x347.nan/{bfloat16,float16,float32}/openvino
+      - exp/every-value/float16/openvino
+      - reduce_log_sum_exp/{columns,rows,two-axes}.nan/{bfloat16,float16,float32}/openvino
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {openvino: "==2026.5.*"}
+    input: "NaN"
+    got: "inf"
+    right: "NaN"
+    report: https://github.com/openvinotoolkit/openvino/issues/35685
+
+  - name: openvino-exp-overflows-early
+    cause: Exp overflows from 88.38, and float32 holds it up to 88.72.
+    checks:
+      - exp/3x347.wide/{bfloat16,float32}/openvino
+      - exp/every-value/bfloat16/openvino
+    verdict: mismatch
+    symptoms: [inf, lost-nan]
+    versions: {openvino: "==2026.5.*"}
+    input: "88.5"
+    got: "inf"
+    right: "2.72e38"
+
+  - name: openvino-softmax-loses-nan
+    cause: In a row with a NaN or +inf, softmax gives 0 for the other elements, so attention can hide the NaN entirely.
+    checks:
+      - attention/{additive-mask,causal,causal-masked,causal-wide,grouped-query,masked}.nan/{bfloat16,float16,float32}/openvino
+      - softmax/{middle-axis,rows}.{inf,nan}/{bfloat16,float16,float32}/openvino
+      - "{attention_kv_cache,log_softmax}/*.nan/{bfloat16,float16,float32}/openvino"
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {openvino: "==2026.5.*"}
+    input: "[1, nan, 2]"
+    got: "[0, nan, 0]"
+    right: "[nan, nan, nan]"
+
+  - name: openvino-attention-masked-row
+    cause: In bfloat16, a query that may attend to no key gets the mean of the values; ONNX says zeros.
+    checks: attention/masked.empty-rows/bfloat16/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: "q, k and v of [[[[1]]]], mask [[false]]"
+    got: "1"
+    right: "0"
+
+  - name: openvino-nan-to-bool
+    cause: Cast makes NaN false; ONNX says that only zero is.
+    checks:
+      - cast/to-bool.nan/{float16,float32}/openvino
+      - cast_pair/through-bool.nan/float32/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: "NaN"
+    got: "false"
+    right: "true"
+
+  - name: openvino-bfloat16-rounding
+    cause: Cast to bfloat16 rounds down whenever the lower neighbour is even, not only on a tie.
+    checks: cast/to-bfloat16.*/{float16,float32}/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: "1.007"
+    got: "1"
+    right: "1.0078125"
+
+  - name: openvino-drops-cast-pair
+    cause: A cast to a half type and back is left out.
+    checks: cast_pair/{through-bfloat16,through-float16}.*/{bfloat16,float16,float32}/openvino
+    verdict: mismatch
+    symptoms: [lost-inf, value]
+    versions: {openvino: "==2026.5.*"}
+    input: "[2049, 70000] through float16"
+    got: "[2049, 70000]"
+    right: "[2048, inf]"
+
+  - name: openvino-gelu-fusion-loose-constant
+    cause: The GELU fusion takes a divisor that is only near the square root of 2.
+    checks: decomposed_gelu/erf-root-off.*/float32/openvino
+    verdict: mismatch
+    symptoms: value
+    at_most: 500
+    versions: {openvino: "==2026.5.*"}
+    input: the erf pattern on 1, with the divisor 1.415
+    got: "0.841345"
+    right: "0.841210"
+
+  - name: openvino-norm-fusion-ignores-keepdims
+    cause: The norm fusions also take means with keepdims=0, which on a square broadcast along the other axis.
+    checks: "{decomposed_layer_norm,decomposed_rms_norm}/axes-dropped.*/float32/openvino"
+    verdict: mismatch
+    symptoms: [lost-nan, nan, value]
+    versions: {openvino: "==2026.5.*"}
+    input: "the layer norm pattern on [[0, 2], [4, 8]], with keepdims=0"
+    got: "-0.9995 first"
+    right: "-0.343"
+
+  - name: openvino-dequantize-float16-shift
+    cause: DequantizeLinear to float16 rounds zero_point * scale first, so the zero point does not give 0.
+    checks: dequantize_linear/to-float16.*/int8/openvino
+    verdict: mismatch
+    symptoms: value
+    at_most: 2000
+    versions: {openvino: "==2026.5.*"}
+    input: "7, with the zero point 7 and the scale 0.1"
+    got: "0.000122"
+    right: "0"
+
+  - name: openvino-div-by-reciprocal
+    cause: Div multiplies by the reciprocal, which overflows for a subnormal divisor.
+    checks: div/{3x347,column-row,square-row}.subnormal/{bfloat16,float32}/openvino
+    verdict: mismatch
+    symptoms: inf
+    versions: {openvino: "==2026.5.*"}
+    input: "1e-39 / 1e-39"
+    got: "inf"
+    right: "1"
+
+  - name: openvino-empty-input-crash
+    cause: Compiling a Gather with no indices, or an NMS with no boxes, kills the process.
+    checks:
+      - gather/none.normal/float32/openvino
+      - nms/empty.clustered/float32/openvino
+    verdict: crash
+    message: "signal 8"
+    versions: {openvino: "==2026.5.*"}
+    input: "indices of shape [0]"
+    got: SIGFPE
+    right: an empty tensor
+
+  - name: openvino-ties
+    cause: Hardmax and TopK do not give a tie to the lower index.
+    checks:
+      - hardmax/rows.{negative,normal,offset,ties}/{bfloat16,float16,float32}/openvino
+      - hardmax/rows.nan/bfloat16/openvino
+      - top_k/{all,one,vocabulary}.*/{float16,float32}/openvino
+    verdict: mismatch
+    symptoms: [selection, value]
+    versions: {openvino: "==2026.5.*"}
+    input: "20 values, with the maximum at 3 and at 9"
+    got: "9"
+    right: "3"
+    report: https://github.com/openvinotoolkit/openvino/issues/33398
+
+  - name: openvino-quantized-pool-int16
+    cause: A 16-bit Q/DQ pair around MaxPool fails to compile.
+    checks: max_pool/same-quantized.*/qint16/openvino
+    verdict: error
+    message: "FQ stripping failed"
+    versions: {openvino: "==2026.5.*"}
+    input: an int16 Q/DQ MaxPool
+    got: an exception
+    right: the maxima
+
+  - name: openvino-extremes-start-finite
+    cause: MaxPool, ReduceMax and ReduceMin start from the largest finite float.
+    checks:
+      - max_pool/{ceil,dilated,dilated-same,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/openvino
+      - reduce_max/{columns,no-terms,one-term,rows,two-axes}.{all-minus-inf,masked-negative,minus-inf,normal}/float32/openvino
+      - reduce_min/{columns,no-terms,one-term,rows,two-axes}.{all-inf,inf,normal}/float32/openvino
+    verdict: mismatch
+    symptoms: lost-inf
+    versions: {openvino: "==2026.5.*"}
+    input: "ReduceMax of [-inf]"
+    got: "-3.4028235e38"
+    right: "-inf"
+
+  - name: openvino-max-pool-ceil-window
+    cause: With ceil_mode, MaxPool keeps a window that starts in the padding; ONNX says to drop it.
+    checks: max_pool/ceil-into-padding.*/float32/openvino
+    verdict: mismatch
+    symptoms: shape
+    versions: {openvino: "==2026.5.*"}
+    input: "[1, 2, 3], kernel 2, stride 2, pads 1"
+    got: "[1, 3, -3.4e38]"
+    right: "[1, 3]"
+
+  - name: openvino-fmod-by-division
+    cause: Mod is a - b * trunc(a / b), and ONNX asks for the exact remainder.
+    checks: mod/fmod.{huge,landmarks,large,normal,wide,zeros}/{bfloat16,float16,float32}/openvino
+    verdict: mismatch
+    symptoms: [inf, nan, value]
+    versions: {openvino: "==2026.5.*"}
+    input: "[1e8, 1] and [3, inf]"
+    got: "[0, nan]"
+    right: "[1, 1]"
+
+  - name: openvino-nms-at-threshold
+    cause: NMS drops a box whose overlap equals the threshold; ONNX says that it stays.
+    checks:
+      - multiclass_nms/*.exact-overlaps/float32/openvino
+      - nms/{all,any-overlap,best-five}.*/float32/openvino
+    verdict: mismatch
+    symptoms: selection
+    message: "which is not above the threshold"
+    versions: {openvino: "==2026.5.*"}
+    input: "boxes [0, 0, 2, 2] and [0, 0, 2, 1], iou_threshold 0.5"
+    got: "[0]"
+    right: "[0, 1]"
+
+  - name: openvino-quantize-rounds-after-shift
+    cause: QuantizeLinear adds the zero point and the offset of the range before it rounds.
+    checks: quantize_linear/{int16,int8,per-axis}.*/{bfloat16,float16,float32}/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: "2.5, with the scale 1 and the zero point 3"
+    got: "6"
+    right: "5"
+
+  - name: openvino-resize-ignores-antialias
+    cause: Resize ignores antialias.
+    checks: resize/{cubic-antialias,cubic-antialias-edge,linear-antialias}.*/float32/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: "[0, 0, 8, 0] to length 2, linear"
+    got: "[0, 4]"
+    right: "[1, 3]"
+    report: https://github.com/openvinotoolkit/openvino/issues/35893
+
+  - name: openvino-resize-ignores-exclude-outside
+    cause: Resize ignores exclude_outside.
+    checks: resize/cubic-excluding.*/float32/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: "[0, 8] to length 4, cubic"
+    got: "-0.844 first"
+    right: "-1.091"
+
+  - name: openvino-roi-align-max-from-zero
+    cause: RoiAlign's maximum starts from 0.
+    checks: roi_align/max.*/float32/openvino
+    verdict: mismatch
+    symptoms: value
+    versions: {openvino: "==2026.5.*"}
+    input: a map of -1
+    got: "0"
+    right: "-1"
+
+  - name: openvino-softplus-tail
+    cause: Softplus gives 2^-17 for some inputs far below zero.
+    checks:
+      - softplus/3x347.{huge,wide}/{bfloat16,float16,float32}/openvino
+      - softplus/every-value/{bfloat16,float16}/openvino
+    verdict: mismatch
+    symptoms: value
+    at_most: 200
+    versions: {openvino: "==2026.5.*"}
+    input: "-79"
+    got: "7.6e-6"
+    right: "4.9e-35"
+
+  - name: tensorflow-softplus-bfloat16-threshold
+    cause: softplus returns x itself from -log(eps) - 2 on, which in bfloat16 is as early as 2.85.
+    checks:
+      - softplus/3x347.{inf,minus-inf,nan,normal,wide,zeros}/bfloat16/{tensorflow,xla}
+      - softplus/every-value/bfloat16/{tensorflow,xla}
+    verdict: mismatch
+    symptoms: value
+    at_most: 1.2
+    versions: {tensorflow: "==2.22.*"}
+    input: "bfloat16 2.859"
+    got: "2.859"
+    right: "2.915"
+
+  - name: tensorflow-half-accumulators
+    cause: On the CPU, sums, means, pools and some convolutions accumulate in the half type; they stall and overflow.
+    checks:
+      - average_pool/{valid,whole}.*/{bfloat16,float16}/tensorflow
+      - conv/depthwise.*/{bfloat16,float16}/tensorflow
+      - conv_transpose/upsample.*/{bfloat16,float16}/tensorflow
+      - cum_sum/*/{bfloat16,float16}/tensorflow
+      - decomposed_layer_norm/pattern.{offset,small}/float16/tensorflow
+      - decomposed_rms_norm/*.offset/float16/tensorflow
+      - pad_window/zeros-then-average.*/{bfloat16,float16}/tensorflow
+      - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"
+    verdict: mismatch
+    symptoms: [inf, lost-inf, nan, value]
+    at_most: 20000
+    versions: {tensorflow: "==2.22.*"}
+    input: "cumsum of float16 [2048, 1, 1]"
+    got: "[2048, 2048, 2048]"
+    right: "[2048, 2048, 2050]"
+
+  - name: tensorflow-erf-float64-nan
+    cause: In float64, erf of an infinite or huge value is NaN.
+    checks: erf/3x347.{huge,inf,minus-inf}/float64/tensorflow
+    verdict: mismatch
+    symptoms: nan
+    versions: {tensorflow: "==2.22.*"}
+    input: eight times inf
+    got: "NaN"
+    right: "1"
+
+  - name: tensorflow-gelu-float32-constants
+    cause: gelu's constants pass through float32, also in float64.
+    checks: gelu/*.{inf,minus-inf,nan,normal,ties,tiny,wide,zeros}/float64/{tensorflow,xla}
+    verdict: mismatch
+    symptoms: value
+    at_most: 5000000
+    versions: {tensorflow: "==2.22.*"}
+    input: "1"
+    got: "0.8413447419274"
+    right: "0.8413447460685"
+
+  - name: tensorflow-max-pool-minus-infinity
+    cause: max_pool starts from the lowest finite value.
+    checks: max_pool/{padded,same}.only-minus-inf/{bfloat16,float16,float32,float64}/tensorflow
+    verdict: mismatch
+    symptoms: lost-inf
+    versions: {tensorflow: "==2.22.*"}
+    input: a window of -inf
+    got: "-3.4028235e38"
+    right: "-inf"
+
+  - name: tensorflow-subnormals-half-flushed
+    cause: With subnormals flushed, some library routines give neither the exact result nor that for zero.
+    checks:
+      - log/3x347.subnormal/{bfloat16,float32}/tensorflow
+      - mod/floor-of-floats.subnormal/{bfloat16,float32}/{tensorflow,xla}
+      - pow/{inverse-root,root}.subnormal/float32/{tensorflow,xla}
+    verdict: mismatch
+    symptoms: value
+    versions: {tensorflow: "==2.22.*"}
+    input: "1e-39 to the power -0.5"
+    got: "3.78e22"
+    right: "3.16e19, or inf"
+
+  - name: xla-maximum-loses-nan
+    cause: maximum, minimum and their reductions drop NaN, which eager TensorFlow keeps.
+    checks:
+      - "{max,min}/{3x347,column-row,square-row}.landmarks/{bfloat16,float16,float32,float64}/xla"
+      - "{reduce_max,reduce_min}/{columns,long,rows,two-axes}.nan/{bfloat16,float16,float32,float64}/xla"
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {tensorflow: "==2.22.*"}
+    input: "reduce_max of [1, nan, 3, 2]"
+    got: "3"
+    right: "NaN"
+    report: https://github.com/tensorflow/tensorflow/issues/119990
+
+  - name: xla-div-by-reciprocal
+    cause: A division by a broadcast tensor multiplies by its reciprocal, which underflows or overflows.
+    checks: div/{column-row,square-row}.{huge,subnormal}/{bfloat16,float16,float32,float64}/xla
+    verdict: mismatch
+    symptoms: [inf, value]
+    versions: {tensorflow: "==2.22.*"}
+    input: "[[1e38], [1e38]] / [2e38]"
+    got: "0"
+    right: "0.5"
+
+  - name: xla-depthwise-float64-spreads-nan
+    cause: A float64 depthwise convolution runs as a dense one with zero weights, so NaN reaches the other channels.
+    checks: conv/depthwise.{inf,minus-inf,nan}/float64/xla
+    verdict: mismatch
+    symptoms: nan
+    versions: {tensorflow: "==2.22.*"}
+    input: "one pixel [nan, 1], with a multiplier of 2"
+    got: "[nan, nan, nan, nan]"
+    right: "[nan, nan, 1, 1]"
+
+  - name: xla-nms-limit-above-box-count
+    cause: NMS does not compile when max_output_size is larger than the number of boxes.
+    checks:
+      - nms/no-limit/float32/xla
+      - nms/six-boxes/{float16,float32}/xla
+    verdict: error
+    message: "must be less than or equal to dimension size"
+    versions: {tensorflow: "==2.22.*"}
+    input: six boxes, max_output_size 100
+    got: InvalidArgumentError
+    right: "[3, 0, 5]"
+
+  - name: xla-nms-float16
+    cause: NMS accepts float16 boxes, then builds a module that mixes float types and fails its own verifier.
+    checks: nms/{all,any-overlap,best-five,many,one}.*/float16/xla
+    verdict: error
+    message: "floating point types of different precisions"
+    versions: {tensorflow: "==2.22.*"}
+    input: any float16 boxes
+    got: InternalError
+    right: the indices
+
+  - name: litert-nms-zero-padding
+    cause: The converted NMS always returns max_output_size indices, and fills the unused ones with zeros.
+    checks: nms/*/float32/litert*
+    verdict: mismatch
+    symptoms: padded
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: three boxes that survive, max_output_size 100
+    got: "[3, 0, 5] and 97 zeros"
+    right: "[3, 0, 5]"
+    report: https://github.com/tensorflow/tensorflow/issues/84033
+
+  - name: litert-nms-unbounded-output
+    cause: Because of the padding, max_output_size 2^31 - 1 makes the interpreter allocate and fill gigabytes.
+    checks: nms/no-limit/float32/litert*
+    verdict: [crash, error]
+    message: ["ran out of memory", "RuntimeError: (no message)"]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: six boxes, max_output_size 2147483647
+    got: out of memory
+    right: "[3, 0, 5]"
+    report: https://github.com/tensorflow/tensorflow/issues/84033
+
+  - name: litert-nms-at-threshold
+    cause: NMS drops a box whose overlap equals the threshold; TensorFlow drops only those above it.
+    checks:
+      - nms/*.exact-overlaps/float32/litert*
+      - nms/any-overlap.*/float32/litert*
+    verdict: mismatch
+    symptoms: selection
+    message: "which is not above the threshold"
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "boxes [0, 0, 2, 2] and [0, 0, 2, 1], iou_threshold 0.5, max_output_size 2"
+    got: "[0, 0]"
+    right: "[0, 1]"
+
+  - name: litert-nms-zero-area
+    cause: NMS selects a box without area again and again.
+    checks: nms/*.zero-area/float32/litert*
+    verdict: mismatch
+    symptoms: selection
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "boxes [0, 0, 0, 2] and [5, 5, 6, 6], max_output_size 2"
+    got: "[0, 0]"
+    right: "[0, 1]"
+
+  - name: litert-reference-reductions-float16
+    cause: The converter emits float16 reductions that the reference kernels refuse, without saying why.
+    checks: "{reduce_max,reduce_mean,reduce_sum}/*/float16/litert:kernels=reference"
+    verdict: error
+    message: "failed to prepare"
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: any float16 reduce_sum
+    got: RuntimeError
+    right: the sum
+
+  - name: litert-converter-clamps-infinite-constants
+    cause: The converter replaces an infinite constant by the largest finite one.
+    checks:
+      - pad/minus-infinity.*/float32/litert*
+      - where/mask.*/{float16,float32}/litert*
+    verdict: mismatch
+    symptoms: lost-inf
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "[1] padded with -inf"
+    got: "[1, -3.4028235e38]"
+    right: "[1, -inf]"
+
+  - name: litert-softplus-overflow
+    cause: softplus becomes log(1 + exp(x)), which stops at 88.
+    checks:
+      - softplus/3x347.{huge,inf,large,nan,offset,wide}/float32/litert
+      - softplus/3x347.{huge,inf,large,offset,wide}/float32/litert:kernels=reference
+    verdict: mismatch
+    symptoms: [lost-inf, lost-nan, value]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "100"
+    got: "88.38"
+    right: "100"
+
+  - name: litert-scatter-by-arithmetic
+    cause: Scatters become arithmetic with a mask, so a NaN or an infinity that is overwritten stays as NaN.
+    checks: scatter_nd/{add,replace}.{inf,minus-inf,nan}/float32/litert*
+    verdict: mismatch
+    symptoms: [lost-inf, nan]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "[[inf, 1], [2, 3]], with the first row set to [5, 6]"
+    got: "[[nan, 6], [2, 3]]"
+    right: "[[5, 6], [2, 3]]"
+
+  - name: litert-maximum-loses-nan
+    cause: maximum, minimum, clip and their reductions drop NaN, which TensorFlow keeps.
+    checks:
+      - clip/both.nan/float32/litert:kernels=reference
+      - max/*.landmarks/{float16,float32}/litert*
+      - min/*.landmarks/float32/litert:kernels=reference
+      - min/{3x347,column-row,square-row}.landmarks/float32/litert
+      - reduce_max/{columns,long,rows,two-axes}.nan/{float16,float32}/litert
+      - reduce_min/{columns,rows,two-axes}.nan/float32/litert
+      - "{reduce_max,reduce_min}/{columns,one-term,rows,two-axes}.nan/float32/litert:kernels=reference"
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "reduce_max of [1, nan, 3]"
+    got: "3"
+    right: "NaN"
+
+  - name: litert-times-zero
+    cause: The converter folds x * 0 to 0.
+    checks: algebra/times-zero.landmarks/float32/litert*
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: NaN * 0
+    got: "0"
+    right: "NaN"
+
+  - name: litert-xnnpack-log
+    cause: XNNPACK's log gives about 88 for NaN and infinity, and has an absolute error of 1e-7 near 1.
+    checks: log/3x347.{huge,inf,minus-inf,nan,near-one,normal,wide,zeros}/float32/litert
+    verdict: mismatch
+    symptoms: [lost-inf, lost-nan, value]
+    at_most: 300000
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "[nan, inf, 1.0000011]"
+    got: "[88.78, 88.38, 1.19e-6]"
+    right: "[nan, inf, 1.07e-6]"
+
+  - name: litert-xnnpack-exp-and-log-specials
+    cause: XNNPACK's exp gives 0 for NaN. With the faults of its log, that reaches the graphs made of the two.
+    checks:
+      - algebra/{exp-of-log,log-of-square,product-of-exps}.*/float32/litert
+      - exp/3x347.nan/float32/litert
+      - reduce_log_sum_exp/*.{all-inf,inf,nan,normal}/float32/litert
+    verdict: mismatch
+    symptoms: [lost-inf, lost-nan]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: exp of NaN
+    got: "0"
+    right: "NaN"
+
+  - name: litert-xnnpack-exp-overflows-early
+    cause: XNNPACK's exp overflows from 88.38, and float32 holds it up to 88.72.
+    checks: exp/3x347.wide/float32/litert
+    verdict: mismatch
+    symptoms: inf
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "88.5"
+    got: "inf"
+    right: "2.72e38"
+
+  - name: litert-xnnpack-exp-float16
+    cause: XNNPACK's float16 exp stops at 3.05e-5, and gives that for NaN too.
+    checks:
+      - exp/3x347.*/float16/litert
+      - exp/every-value/float16/litert
+    verdict: mismatch
+    symptoms: [lost-nan, value]
+    at_most: 3000
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "-50"
+    got: "3.05e-5"
+    right: "0"
+
+  - name: litert-xnnpack-sine-range
+    cause: XNNPACK's sine and cosine break down on huge arguments.
+    checks: "{cos,sin}/3x347.huge/float32/litert"
+    verdict: mismatch
+    symptoms: [inf, nan]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: sin of 1e20
+    got: "NaN"
+    right: "0.6566"
+
+  - name: litert-xnnpack-roots
+    cause: XNNPACK's square roots are wrong near the largest float, and its rsqrt of 0 is NaN.
+    checks:
+      - pow/{inverse-root,root}.{huge,subnormal,ties,zeros}/float32/litert
+      - sqrt/3x347.huge/float32/litert
+    verdict: mismatch
+    symptoms: [nan, value]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: sqrt of 3e38, and 0 to the power -0.5
+    got: "2.6e19, and NaN"
+    right: "1.73e19, and inf"
+
+  - name: litert-xnnpack-clamp-loses-nan
+    cause: XNNPACK's output clamp turns NaN into minus infinity in average pools and float16 products.
+    checks:
+      - average_pool/{same,valid,whole}.nan/float32/litert
+      - gemm/linear.nan/float16/litert
+      - matmul/{batched,broadcast,long}.nan/float16/litert
+    verdict: mismatch
+    symptoms: lost-nan
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "the mean of [nan, 1, 1, 1]"
+    got: "-inf"
+    right: "NaN"
+
+  - name: litert-hard-swish-overflow
+    cause: The reference hard swish multiplies by 6 before it divides.
+    checks: hard_swish/3x347.huge/float32/litert:kernels=reference
+    verdict: mismatch
+    symptoms: inf
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "1e38"
+    got: "inf"
+    right: "1e38"
+
+  - name: litert-resize-int16
+    cause: The 16-bit bilinear resize keeps its coordinates in 10 bits.
+    checks: resize/linear-quantized.*/qint16/litert*
+    verdict: mismatch
+    symptoms: value
+    at_most: 300
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: resize/linear-quantized.normal
+    got: an error of 0.012
+    right: within 0.0003
+
+  - name: litert-clamped-square-in-rms-norm
+    cause: The reference multiply clamps the square of infinity, so the rest of its row does not become 0.
+    checks: rms_norm/*.{inf,minus-inf}/{float16,float32}/litert:kernels=reference
+    verdict: mismatch
+    symptoms: [lost-nan, value]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: a row with inf
+    got: values near 1e-17
+    right: "0"
+
+  - name: litert-clamps-infinity
+    cause: Kernels with a fused activation clamp to the largest finite float even when the activation is none.
+    checks:
+      - add/*.{huge,landmarks}/{float16,float32}/litert:kernels=reference
+      - algebra/{added-and-subtracted,chained-constants,log-of-square,multiplied-and-divided,one-over,power-of-power,product-of-exps,root-of-square,square-of-root,times-a-reciprocal,zero-minus}.landmarks/{float16,float32}/litert:kernels=reference
+      - average_pool/{same,valid,whole}.{inf,minus-inf}/float32/litert:kernels=reference
+      - conv/{blocked,depthwise,dilated,dilated-same,grouped,padded,pointwise}.{inf,minus-inf}/float32/litert:kernels=reference
+      - conv_transpose/{same,upsample}.{inf,minus-inf}/float32/litert:kernels=reference
+      - div/*.{landmarks,ties,zeros}/float32/litert:kernels=reference
+      - matmul/outer.{inf,minus-inf}/float32/litert
+      - matmul/{long,outer}.{inf,minus-inf}/float32/litert:kernels=reference
+      - max_pool/same.{inf,only-minus-inf}/float32/litert:kernels=reference
+      - mul/*.{huge,landmarks,large}/{float16,float32}/litert:kernels=reference
+      - pow/cube.{huge,inf,minus-inf}/float32/litert
+      - pow/{cube,square}.{huge,inf,minus-inf}/float32/litert:kernels=reference
+      - reciprocal/3x347.{subnormal,ties,zeros}/float32/litert:kernels=reference
+      - reduce_log_sum_exp/*.{all-inf,all-minus-inf,inf,masked-negative,minus-inf,normal}/float32/litert:kernels=reference
+      - reduce_max/{columns,no-terms,one-term,rows,two-axes}.{all-minus-inf,masked-negative,minus-inf,normal}/float32/litert:kernels=reference
+      - reduce_min/{columns,no-terms,one-term,rows,two-axes}.{all-inf,inf,normal}/float32/litert:kernels=reference
+      - sub/*.{huge,landmarks}/float32/litert:kernels=reference
+      - "{batch_norm,gemm}/*.{inf,minus-inf}/float32/litert:kernels=reference"
+      - "{mish,silu}/3x347.inf/float32/litert:kernels=reference"
+    verdict: mismatch
+    symptoms: [lost-inf, lost-nan]
+    versions: {ai-edge-litert: "==2.4.*"}
+    input: "matmul of [[inf]] and [[1, 2]]"
+    got: "[[3.4028235e38, 3.4028235e38]]"
+    right: "[[inf, inf]]"

@@ -1,0 +1,100 @@
+# An element passes if  |got - exact| <= atol + rtol * |exact| + stol * scale.
+# docs/tolerances.md explains the rule. A failure is never cured by loosening a number: find its cause.
+
+dtypes:
+  # atol: results below the smallest normal number may be flushed; float16 keeps its subnormals, so one of those.
+  # rtol: one ulp of the dtype.
+  # stol: 16 ulps of the type that sums are accumulated in, which is float32 for the half types.
+  float32:  {atol: 1.2e-38, rtol: 1.2e-7, stol: 1.9e-6}
+  float16:  {atol: 6.0e-8, rtol: 9.8e-4, stol: 1.9e-6}
+  bfloat16: {atol: 1.2e-38, rtol: 7.82e-3, stol: 1.9e-6}
+  float64:  {atol: 2.3e-308, rtol: 2.3e-16, stol: 3.6e-15}
+  # One step is a step of the output's grid plus what a step of every input and weight does to it. Rounding to the
+  # nearest costs up to half of that, and fixed-point rescaling and look-up tables cost the rest.
+  qint8:    {steps: 2}
+  qint16:   {steps: 2}
+  float8:   {steps: 2}
+
+# Later entries win. op, backend and dtype each take a name, a list or a glob.
+overrides:
+  - op: [abs, cast, cast_pair, clip, floor, gather, hardmax, max, max_pool, min, neg, pad, reduce_max, reduce_min, relu,
+         round, top_k, where]
+    rtol: 0
+    reason: Tighter. These ops choose or round values and compute none, so one answer is right and a neighbour is not.
+
+  - op: [attention, attention_kv_cache]
+    backend: [onnxruntime, openvino]
+    dtype: float16
+    stol: 9.8e-4
+    reason: ONNX defines Attention's scale, scores and softmax in the input's type.
+  - op: [attention, attention_kv_cache]
+    backend: openvino
+    dtype: bfloat16
+    stol: 2.0e-3
+    reason: OpenVINO rounds Attention's scale to bfloat16, as ONNX's definition does, and runs the rest in float32.
+  - op: attention
+    backend: onnxruntime
+    dtype: float64
+    stol: 1.2e-7
+    reason: ONNX defines Attention's scale, and its square root, in float32.
+
+  - op: &stepwise [acosh, asinh, atanh, decomposed_gelu, elu, gelu, log_softmax, reduce_log_sum_exp, sigmoid, silu,
+                   softmax, softplus, swiglu]
+    backend: [tensorflow, xla, litert]
+    dtype: float16
+    stol: 9.8e-4
+    reason: TensorFlow makes these ops of several steps and rounds each to float16; XLA and LiteRT inherit the steps.
+  - op: *stepwise
+    backend: [tensorflow, xla]
+    dtype: bfloat16
+    stol: 7.8e-3
+    reason: The same steps, each rounded to bfloat16.
+  - op: softmax
+    backend: litert
+    dtype: float16
+    atol: 6.2e-5
+    reason: XNNPACK's float16 exp returns 0 below the smallest normal float16.
+
+  - op: batch_norm
+    backend: openvino
+    dtype: float16
+    stol: 3.9e-3
+    reason: OpenVINO folds the statistics into one gain and one shift, and computes those in the model's type.
+  - op: batch_norm
+    backend: openvino
+    dtype: bfloat16
+    stol: 3.1e-2
+    reason: The same folding, in bfloat16.
+
+  - op: [gelu, softmax]
+    backend: litert
+    dtype: qint16
+    steps: 16
+    reason: LiteRT's 16-bit kernels interpolate in a table of 513 entries, and softmax's grid is fixed to [0, 1].
+
+  # These follow from the formats and the vendors' source; none has been measured on a GPU.
+  - op: gelu
+    backend: tensorrt-llm
+    dtype: float16
+    stol: 9.8e-4
+    reason: Its functional gelu is the tanh formula, step by step in the input's type.
+  - op: gelu
+    backend: tensorrt-llm
+    dtype: bfloat16
+    stol: 7.8e-3
+    reason: The same steps, in bfloat16.
+  - op: &products [attention*, conv*, gemm, gru, lstm, matmul, matmul_bias_activation]
+    backend: "*:tf32=on"
+    dtype: float32
+    stol: 7.8e-3
+    reason: TF32 cuts both factors to 11 bits, so a product is off by 2^-10, and the scale is an eighth of their sum.
+  - op: *products
+    backend: "*-cuda:reduced=on"
+    dtype: float16
+    stol: 3.9e-3
+    reason: cuBLAS may round the partial sums of a split product to float16.
+  - op: *products
+    backend: "*-cuda:reduced=on"
+    dtype: bfloat16
+    stol: 3.1e-2
+    reason: The same, in bfloat16.

@@ -1,0 +1,93 @@
+"""`opdiff compare` on text, on trtexec's JSON and on folders."""
+
+import numpy as np
+import pytest
+
+X = np.random.default_rng(0).standard_normal((2, 3, 4)).astype("float32")
+
+
+def rows(values, form="{:g}", between=","):
+    return "".join(between.join(form.format(value) for value in row) + "\n" for row in values.reshape(-1, 4).tolist())
+
+
+def trtexec(values):
+    printed = ", ".join(f"{value:g}" for value in values.flat)
+    return f'[\n  {{ "name" : "y"\n  , "dimensions" : "2x3x4"\n  , "values" : [ {printed} ]\n  }}\n]\n'
+
+
+FORMS = {
+    "a.csv": rows,
+    "fixed.txt": lambda x: rows(x, "{:f}", " "),
+    "savetxt.txt": lambda x: rows(x, "{:.18e}", "\n"),
+    "excel.csv": lambda x: "\ufeffa;b;c;d\r\n" + rows(x, between=";").replace(".", ",").replace("\n", "\r\n"),
+    "loop.dat": lambda x: rows(x, "{:g}, ", "").replace("\n", ""),
+    "printed.txt": lambda x: f"# layer 3\n{x}",
+    "trtexec.json": trtexec,
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_text_passes_as_far_as_its_digits_go_and_a_small_error_does_not(cli, project, name):
+    np.save("expected.npy", X)
+    project(name, FORMS[name](X).encode())
+    for words in ((name, "expected.npy"), ("expected.npy", name), (name, name)):
+        ran = cli("compare", *words)
+        assert ran.status == 0, ran.out + ran.err
+    off = X.copy()
+    off[1, 2, 3] *= 1.001
+    project(name, FORMS[name](off).encode())
+    ran = cli("compare", name, "expected.npy")
+    assert ran.status == 1
+    assert "at [1, 2, 3]" in ran.out
+
+
+def test_trtexec_writes_nan_and_inf_as_c_does(cli, project):
+    special = np.where(X > 1, np.nan, np.where(X < -1, -np.inf, X))
+    np.savez("expected.npz", y=special)
+    project("out.json", trtexec(special).replace("nan", "-nan"))
+    assert cli("compare", "out.json", "expected.npz").status == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "said"),
+    [
+        (rows(X, "{:.2f}"), 3, "2 decimals are too few"),
+        (",0,1\n0,0.5,0.25\n", 2, "looks like an index"),
+        ("[0.5 0.25 ... 0.125]", 2, "line 1 has '...'"),
+        (rows(X) + "0.5", 1, "shape (25,)"),
+    ],
+)
+def test_text_that_cannot_show_a_pass_says_why(cli, project, text, status, said):
+    np.save("expected.npy", X)
+    ran = cli("compare", project("a.csv", text), "expected.npy")
+    assert ran.status == status
+    assert said in ran.out + ran.err
+
+
+def test_folders_pair_their_files_and_show_the_first_wrong_layer_first(cli, project):
+    for layer in range(1, 12):
+        project(f"board/layer{layer}.txt", rows(X * (1.1 if layer in (2, 10) else 1)))
+        np.save(project(f"host/layer{layer}.npy", b""), X)
+    project("host/.DS_Store", "x")
+    ran = cli("compare", "board", "host")
+    assert [name for name, check in ran.checks.items() if check["verdict"] != "pass"] == ["layer2", "layer10"]
+    project("host/layer12.txt", "1")
+    assert "board has no such output" in cli("compare", "board", "host").out
+    assert "is an input" in cli("compare", "board", "host", "--json", "host/layer12.txt").err
+
+
+def test_agreeing_on_nothing_is_no_pass_and_nothing_in_a_file_is_ignored(cli, project):
+    for values in (np.full(3, np.nan), np.full(3, np.inf), np.zeros(0)):
+        np.save("a.npy", values)
+        assert cli("compare", "a.npy", "a.npy").status == 3
+    with open("twice.npy", "wb") as file:
+        np.save(file, X)
+        np.save(file, X)
+    assert "np.save is called twice" in cli("compare", "twice.npy", "twice.npy").err
+
+
+def test_a_typed_tolerance_applies_to_integers(cli):
+    np.save("a.npy", [2**60 + 1])
+    np.save("b.npy", [2**60 + 3])
+    statuses = [cli("compare", "a.npy", "b.npy", *words).status for words in ([], ["--atol", 1], ["--atol", 2])]
+    assert statuses == [1, 1, 0]
