@@ -60,9 +60,9 @@ def reordered(got: Array, exact: Array, matches: Matches) -> str | None:
                 return f"the values are right, but moved by {shift} along axis {axis}"
     # With few distinct values, such as a one-hot row, another answer is a permutation by chance.
     if len(np.unique(exact)) >= max(8, exact.size // 2):
-        sorted_back = np.empty_like(got).ravel()
-        sorted_back[np.argsort(exact, axis=None)] = np.sort(got, axis=None)
-        sorted_back = sorted_back.reshape(got.shape)
+        flat = np.empty_like(got).ravel()
+        flat[np.argsort(exact, axis=None)] = np.sort(got, axis=None)
+        sorted_back = flat.reshape(got.shape)
         # Sorting also takes much of the noise out of values that lie close together, but not this much.
         before, after = (np.nansum(np.abs(values.astype("float64") - exact)) for values in (got, sorted_back))
         if after <= before / 30 and matches(sorted_back, ()):
