@@ -863,7 +863,7 @@ issues:
       - checks:
           - "{average_pool,cum_sum}/*/{bfloat16,float16}/tensorflow"
           - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"
-        patterns: half-sums
+        patterns: [half-sums, narrowed]
         symptoms: [inf, lost-inf, nan, value]
         at_most: 20000
         gross_share: 1

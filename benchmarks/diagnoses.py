@@ -48,7 +48,9 @@ def diagnoses(case: Case, judge: Judge) -> Iterator[tuple[str, str, list[str]]]:
         runner = FaultRunner(name)
         for trial in map(runner.trial, checks):
             if trial.outcome.outputs and (result := judge(trial)).verdict is Verdict.MISMATCH:
-                causes = Explainer(runner, judge, fault_hint=False).causes(trial, diagnosed(trial, judge))
+                causes = Explainer(runner, judge, fault_hint=False).causes(
+                    trial, diagnosed(trial, judge, fault_hint=False)
+                )
                 stated = {Symptom.PADDED, Symptom.SELECTION} & set(result.symptoms)
                 yield name, trial.check.id, causes or (result.message.splitlines()[:1] if stated else [])
                 break

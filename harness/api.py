@@ -140,7 +140,7 @@ def assert_close(
     given = {"atol": atol, "rtol": rtol, "stol": stol}
     tolerance_for = unknown_op.rows(_tolerances(tolerances), given, "the call's arguments")
     causes: list[str] = []
-    context = Context("", tolerance_for, is_users_own=any(value is not None for value in given.values()))
+    context = Context("", tolerance_for, has_typed_tolerance=any(value is not None for value in given.values()))
     found = assess(_compare(actual, expected, scale, context, causes), tolerance_for, "expected")
     if found.symptoms:
         lines = [
@@ -179,7 +179,7 @@ class Report:
         parts += [] if self.judged else [printable(result.message) for result in self.checks[:1]]
         for finding in findings_in(self.checks):
             parts.append(findings.title(finding))
-            parts += [f"  {line}" for line in (findings.scope(finding), *findings.example_lines(finding, (), None))]
+            parts += [f"  {line}" for line in (findings.subtitle(finding), *findings.example_lines(finding, (), None))]
         return "\n".join([*parts, *self.notes])
 
 

@@ -30,5 +30,6 @@ def refuse_lookalike(path: Path, any_bytes: bool = False) -> None:
     head = _head(path)
     has_mark = head.startswith(_BYTE_ORDER_MARKS)
     has_text = _ASCII_IN_UTF_16.match(head, 2 if has_mark else 0) is not None
-    if (has_mark and has_text) if any_bytes else (has_mark or has_text):
+    is_utf_16 = (has_mark and has_text) if any_bytes else (has_mark or has_text)
+    if is_utf_16:
         raise UsageError(f"{path} is in UTF-16, as PowerShell's > writes it; save it as UTF-8")

@@ -43,7 +43,7 @@ class Symptom(StrEnum):
 class Pattern(StrEnum):
     """A cause of a mismatch that was tested on its tensors. Findings group checks by it, and a known issue can name it.
 
-    A result holds `attribute` and `fault` with the attribute's or seeded fault's name, as in `fault:rounds_down`.
+    A result holds some of them with a detail, as in `fault:rounds_down` or `factor:0.5`.
     """
 
     ZEROS = "zeros"

@@ -71,7 +71,7 @@ def test_nothing_of_a_users_case_is_cached(cli, folder, double_case):
 
 def test_a_folder_that_cannot_be_made_is_no_error(cli, folder):
     folder.write_text("a file")
-    assert cli(*WORDS[:2], "-b", "onnxruntime").status == 0
+    assert cli("run", "relu/*.normal", "-b", "onnxruntime").status == 0
 
 
 def test_it_drops_the_oldest_of_its_own_files_and_no_others(folder, monkeypatch):

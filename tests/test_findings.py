@@ -69,8 +69,29 @@ def test_noise_of_the_same_size_is_not_called_half_precision_sums():
     assert "half-sums" not in patterns_in(opdiff.check("matmul", noisy_matmul, "bfloat16"))
 
 
-def test_a_variance_in_one_pass_is_named():
-    assert "the variance is taken in one pass" in repr(opdiff.check("layer_norm", norm_with(one_pass)))
+def test_a_sum_that_is_rounded_once_is_not_called_half_precision_sums():
+    def softmax(x, dim):
+        powers = (x - x.amax(dim, keepdim=True)).exp()
+        return powers / powers.sum(dim, keepdim=True).half().float()
+
+    found = patterns_in(opdiff.check("softmax", softmax))
+    assert "narrowed" in found
+    assert "half-sums" not in found
+
+
+def from_sums(x):
+    count, total = x.shape[-1], x.sum(-1, keepdim=True)
+    return total / count, ((x * x).sum(-1, keepdim=True) - total * total / count) / count
+
+
+def fused(x):
+    mean = x.mean(-1, keepdim=True)
+    return mean, ((x * x).mean(-1, keepdim=True).double() - mean.double() ** 2).float()
+
+
+@pytest.mark.parametrize("statistics", [one_pass, from_sums, fused])
+def test_a_variance_in_one_pass_is_named(statistics):
+    assert "the variance is taken in one pass" in repr(opdiff.check("layer_norm", norm_with(statistics)))
 
 
 @pytest.mark.parametrize(
@@ -79,8 +100,10 @@ def test_a_variance_in_one_pass_is_named():
         lambda x: (x.mean(-1, keepdim=True), x.var(-1, keepdim=True)),
         lambda x: (x.mean(-1, keepdim=True), x.var(-1, keepdim=True, correction=0) + 0.1),
         lambda x: (x.mean(-1, keepdim=True).half().float(), x.var(-1, keepdim=True, correction=0)),
+        lambda x: (x.mean(-1, keepdim=True), (x - x.mean(-1, keepdim=True).half()).square().mean(-1, keepdim=True)),
+        lambda x: (x.mean(-1, keepdim=True), x[..., :64].var(-1, keepdim=True, correction=0)),
     ],
-    ids=["unbiased", "epsilon", "rounded mean"],
+    ids=["unbiased", "epsilon", "rounded mean", "around a rounded mean", "tail dropped"],
 )
 def test_other_faults_of_a_norm_are_not_called_one_pass(statistics):
     assert "one-pass-variance" not in patterns_in(opdiff.check("layer_norm", norm_with(statistics)))

@@ -33,11 +33,14 @@ def wrong_outputs(kind, sample):
     return [dtypes.cast(makers[kind](exact.value.shape), dtype) for exact, dtype in zip(sample.expected, stored)]
 
 
-@pytest.mark.parametrize("issue", [one for one in SHIPPED if one.scopes[0].bounds.symptoms], ids=lambda one: one.name)
+@pytest.mark.parametrize(
+    "issue", [one for one in SHIPPED if any(s.bounds.symptoms for s in one.scopes)], ids=lambda one: one.name
+)
 def test_no_shipped_entry_covers_zeros_or_garbage(issue):
     """On one check of each glob. Left out are the checks on which the bug itself gives such an output."""
     settings, checks = full_suite()
-    judge = Judge(settings.tolerances, [replace(issue, versions={}, cpu_has=frozenset(), cpu_lacks=frozenset())])
+    anywhere = replace(issue, versions={}, cpu_has=frozenset(), cpu_lacks=frozenset())  # our outcomes have no version
+    judge = Judge(settings.tolerances, [anywhere])
     own = [check for check in checks if patterns.matches(tuple(issue.checks), check.id)]
     constant = tuple(g for s in issue.scopes if s.bounds.patterns & {"zeros", "constant"} for g in s.checks)
     tried = 0
@@ -50,6 +53,7 @@ def test_no_shipped_entry_covers_zeros_or_garbage(issue):
                 continue  # any number is what a lost NaN, or one sum that keeps no digit, looks like
             for kind in ("noise",) if patterns.matches(constant, check.id) else ("zeros", "sevens", "noise"):
                 result = diagnosed(Trial(check, sample, Outcome(wrong_outputs(kind, sample))), judge)
+                assert judge.known_issues.lists(result)
                 assert result.known_issue is None, (check.id, kind)
                 tried += result.verdict.wrong
             break
@@ -147,3 +151,40 @@ def test_a_difference_between_two_right_backends_can_be_accepted(cli, faulty):
     assert cli(*words, "--json", "run.json").status == 1
     assert cli("accept", "run.json").status == 0
     assert cli(*words).status == 0
+
+
+@pytest.mark.parametrize(
+    ("accepted", "later"),
+    [
+        ("-y", "y * 1e-20"),
+        ("np.roll(y, 1, -1)", "rng.permutation(y, axis=-1)"),
+        ("fail(RuntimeError('CUDA error 2: no launch'))", "fail(RuntimeError('CUDA error 700: no launch'))"),
+        ("fail(RuntimeError('no launch'))", "fail(RuntimeError('no launch: illegal memory access'))"),
+        ("fail(RuntimeError('核が見つかりません'))", "fail(RuntimeError('メモリ不足'))"),
+        ("y.reshape(-1)", "rng.normal(size=y.size)"),
+    ],
+)
+def test_another_failure_of_the_same_size_is_not_accepted_with_it(cli, faulty, accepted, later):
+    words = ("run", "neg/3x347.normal/float32/faulty")
+    faulty(accepted)
+    cli(*words, "--json", "old.json")
+    assert cli("accept", "old.json").status == 0
+    faulty(later)
+    assert cli(*words, "--json", "new.json").status == 1
+
+
+def test_a_known_dtype_hides_no_wrong_values(cli, project, faulty):
+    project("known-issues.yaml", UNBOUNDED.replace("[value, nan]", "dtype"))
+    for change, status in (("y", 0), ("y * 0", 1)):
+        path = faulty(change)
+        path.write_text(path.read_text().replace("astype(y.dtype)", "astype('float64')"))
+        assert cli("run", "neg/3x347.normal/float32/faulty").status == status
+
+
+def test_judge_does_not_trust_a_share_that_was_counted_under_a_looser_tolerance(cli, project, faulty):
+    faulty(f"y * 1.00001 + {FIRST_FEW} / 100")
+    project("known-issues.yaml", UNBOUNDED.replace("verdict:", "share: 0.1, verdict:"))
+    loose = project("tolerances.yaml", "overrides: [{op: neg, rtol: 1e-4}]")
+    assert cli("run", "neg/3x347.normal/float32/faulty", "--json", "run.json").status == 0
+    loose.unlink()
+    assert cli("judge", "run.json").status == 1

@@ -49,6 +49,7 @@ def wrong(**fields):
         (wrong(used=3, mismatched=2), wrong(used=30, mismatched=2), "failures that grew", 1),
         (wrong(used=3, mismatched=2), wrong(used=3, mismatched=5), "failures that grew", 1),
         (wrong(used=3, mismatched=2), wrong(used=30, mismatched=5, seed=1), None, 0),
+        (wrong(patterns=["factor:1"]), wrong(patterns=["zeros"], seed=1), "failures that grew", 1),
         (wrong(used=30, mismatched=5), wrong(used=3, mismatched=2), None, 0),
         (check(A, "error", message="out of range"), check(A, "error", message="not a tensor"), "failures that grew", 1),
     ],
@@ -128,7 +129,7 @@ def browser(tmp_path):
 
 def test_the_page_shows_a_failure_with_its_plot_map_and_command(cli, browser, double_case):
     double_case("double.onnx(lambda op, x: op.Mul(x, 3.0))")
-    cli("run", "double", "relu", "-b", "onnxruntime", "--json", "saved.json")
+    cli("run", "double", "relu/*.normal", "-b", "onnxruntime", "--json", "saved.json")
     cli("report", "saved.json", "--html", "page.html")
     seen = browser(
         "page.html",
@@ -137,7 +138,7 @@ def test_the_page_shows_a_failure_with_its_plot_map_and_command(cli, browser, do
         pick('dtype', 'float16'); pick('verdict', 'pass');
         return {before, text, drawn, after: all('tbody th').map((th) => th.textContent), loaded: frames[0].performance.getEntriesByType('resource')}""",
     )
-    assert seen["before"] == ["✖ 6 fail", "✔ 24 · 0%"]
+    assert seen["before"] == ["✖ 6 fail", "✔ 2 · 0%"]
     assert "the exact value times 1.5" in seen["text"]
     assert "opdiff explain double/v.normal/float32/onnxruntime" in seen["text"]
     assert (seen["drawn"], seen["after"], seen["loaded"]) == ([1, 5], ["relu"], [])

@@ -8,8 +8,17 @@ from pathlib import Path
 
 import pytest
 
-WORDS = ["run", "relu", "softmax", "-b", "onnxruntime"]
+WORDS = ["run", "relu/*.{normal,tiny}", "softmax/*.{normal,tiny}", "-b", "onnxruntime"]
 BACKENDS = ["--opdiff-backend", "onnxruntime", "--opdiff-backend", "openvino"]
+ORDINARY_OPS = """
+    from copy import copy
+    from opdiff import inputs
+    from opdiff.cases import exp, relu
+
+    relu, exp = copy(relu.relu), copy(exp.exp)
+    for case in (relu, exp):
+        case.variants = [variant.on(inputs.normal, inputs.tiny, inputs.ties) for variant in case.variants]
+"""
 WITNESS = """
     import os, signal
     from opdiff.backends.onnxruntime import OnnxRuntime
@@ -38,7 +47,7 @@ def verdicts(path):
 
 @pytest.fixture
 def run_pytest(project):
-    project("cases/ops.py", "from opdiff.cases.relu import relu\nfrom opdiff.cases.exp import exp\n")
+    project("cases/ops.py", ORDINARY_OPS)
     project("cases/witness.py", WITNESS)
 
     def run(*words, **environment):

@@ -22,6 +22,8 @@ FORMS = {
     "excel.csv": lambda x: "\ufeffa;b;c;d\r\n" + rows(x, between=";").replace(".", ",").replace("\n", "\r\n"),
     "loop.dat": lambda x: rows(x, "{:g}, ", "").replace("\n", ""),
     "printed.txt": lambda x: f"# layer 3\n{x}",
+    "wrapped.txt": lambda x: np.array2string(x, max_line_width=30),
+    "pandas.csv": lambda x: "0,1,2,3\n" + rows(x),
     "trtexec.json": trtexec,
 }
 
@@ -54,6 +56,7 @@ def test_trtexec_writes_nan_and_inf_as_c_does(cli, project):
         (rows(X, "{:.2f}"), 3, "2 decimals are too few"),
         (",0,1\n0,0.5,0.25\n", 2, "looks like an index"),
         ("[0.5 0.25 ... 0.125]", 2, "line 1 has '...'"),
+        ("1.#QNAN, 2.0", 2, "'1.#QNAN'"),
         (rows(X) + "0.5", 1, "shape (25,)"),
     ],
 )

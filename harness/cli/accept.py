@@ -9,6 +9,8 @@ from datetime import date
 from itertools import pairwise
 from pathlib import Path
 
+from ruamel.yaml.error import YAMLError
+
 from ..config import editing, known_issues, project, yaml_file
 from ..config.editing import Fields
 from ..config.known_issues import KnownIssue
@@ -31,16 +33,18 @@ def _judged_again(run: Run, judge: Judge) -> Run:
 
 def _with_entries(path: Path, entries: Sequence[Fields]) -> tuple[str, list[KnownIssue]]:
     """The file's new text, and the issues in it. It is read back before anything is written."""
-    before = yaml_file.text_to_edit(path)
-    after = editing.with_entries(before, "issues", [editing.as_block(entry) for entry in entries])
+    try:
+        before = yaml_file.text_to_edit(path)
+        after = editing.with_entries(before, "issues", [editing.as_block(entry) for entry in entries])
+    except (YAMLError, UnicodeDecodeError):
+        raise UsageError(f"cannot add to {path}; it must be in UTF-8, with 'issues:' on a line of its own") from None
     if len(after.encode()) > yaml_file.MAX_BYTES:
         raise UsageError(f"{path} would be larger than the limit of {yaml_file.MAX_BYTES >> 20} MiB; accept fewer ops")
     try:
-        return after, list(known_issues.issues_in(yaml_file.parse(after.encode(), str(path))).values())
+        issues = known_issues.issues_in(yaml_file.parse(after.encode(), str(path)))
     except UsageError as error:
-        raise UsageError(
-            f"cannot add to {path}, which must be a list under 'issues:' in block style: {error}"
-        ) from None
+        raise UsageError(f"cannot add to {path}, since it would no longer load: {error}") from None
+    return after, list(issues.values())
 
 
 def _read_run(arguments: Namespace) -> Run:
@@ -55,7 +59,7 @@ def _read_run(arguments: Namespace) -> Run:
 def main(arguments: Namespace) -> int:
     saved = _read_run(arguments)
     path = project.own_file("known-issues", arguments.known_issues)
-    arguments.known_issues = [file for file in arguments.known_issues if file is not path or file.exists()]
+    arguments.known_issues = [file for file in arguments.known_issues if file != path or file.exists()]
     settings, judge = common.judge_for_saved(arguments, [saved])
     run = _judged_again(saved, judge)
     origin = accepting.Origin(date.today().isoformat(), saved.cpu_features)

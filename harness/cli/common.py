@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from rich.console import Console
 
+from .. import dtypes
 from ..errors import UsageError
 from ..interrupts import uninterrupted
 from ..judging.judge import Judge
@@ -20,7 +22,7 @@ from ..reports import html_page, json_file, junit, terminal
 from ..reports.files import check_report_path
 from ..reports.run import Run
 from ..running.process import Limits
-from ..tensors.loading import files_in, split_name
+from ..tensors.loading import Layout, files_in, split_name
 from ..text import printable
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
@@ -68,6 +70,18 @@ def judge_for_saved(
     return settings, Judge(settings.tolerances, settings.known_issues, cpu=runs[0].cpu_features)
 
 
+def layout_from(arguments: Namespace) -> Layout:
+    dtype = arguments.raw_dtype and dtypes.parse(arguments.raw_dtype)
+    if dtype and dtype not in dtypes.NAMES:
+        raise UsageError(f"a raw dump cannot be {dtype}; give the dtype that is stored")
+    if arguments.shape is None:
+        return Layout(dtype)
+    lengths = re.split(r"\s*[x,]\s*|\s+", arguments.shape.strip("()[] ,"))
+    if not all(length.isdecimal() for length in lengths):
+        raise UsageError(f"cannot read the shape {arguments.shape!r}; write it as 1x3x224x224")
+    return Layout(dtype, tuple(map(int, lengths)))
+
+
 def limits_from(arguments: Namespace) -> Limits:
     return Limits(arguments.timeout, arguments.memory_limit)
 
@@ -81,7 +95,7 @@ def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
     read = [*also_read, *(one for one in listed if isinstance(one, Path))]
     dumps = [split_name(given[name])[0] for name in _TENSOR_FILES if given.get(name)]
     read += [file for dump in dumps for file in (files_in(dump) if dump.is_dir() else [dump])]
-    taken: dict[Path, str] = {}
+    taken = {given[name].resolve(): name.replace("_", "-") for name in ("save_mixed", "repro") if given.get(name)}
     for name, path in reports.items():
         check_report_path(path)
         if path.exists() and not path.is_file():  # a pipe or a device loses nothing

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,19 +32,7 @@ from . import common
 
 _MOST_SHOWN = 10
 _FINE_ENOUGH = 1e-5
-"""Text can pass a tensor if its rounding is at most this share of the largest value."""
-
-
-def layout_from(arguments: Namespace) -> Layout:
-    dtype = arguments.raw_dtype and dtypes.parse(arguments.raw_dtype)
-    if dtype and dtype not in dtypes.NAMES:
-        raise UsageError(f"a raw dump cannot be {dtype}; give the dtype that is stored")
-    if arguments.shape is None:
-        return Layout(dtype)
-    lengths = re.split(r"\s*[x,]\s*|\s+", arguments.shape.strip("()[] ,"))
-    if not all(length.isdecimal() for length in lengths):
-        raise UsageError(f"cannot read the shape {arguments.shape!r}; write it as 1x3x224x224")
-    return Layout(dtype, tuple(map(int, lengths)))
+"""Text can pass a tensor if its rounding is at most this share of its typical value."""
 
 
 def _judged(unjudged: Result, pair: Pair, context: Context, x: Array | None) -> tuple[Result, list[str]]:
@@ -79,14 +66,16 @@ def _with_printing(tolerance_for: ToleranceFor, printed: Sequence[Printed]) -> T
 
 
 def _is_too_coarse(side: Printed, tolerance: Tolerance) -> bool:
-    largest = np.abs(side.values[np.isfinite(side.values)]).max(initial=0.0)
-    return bool(side.absolute_rounding > largest * max(_FINE_ENOUGH, tolerance.rtol))
+    sizes = np.abs(side.values[np.isfinite(side.values) & (side.values != 0)])
+    typical = np.median(sizes) if sizes.size else 0.0
+    return bool(side.absolute_rounding > typical * max(_FINE_ENOUGH, tolerance.rtol))
 
 
 def _of_pair(unjudged: Result, pair: Pair, context: Context, x: Array | None) -> tuple[Result, list[str]]:
-    """Tensors that agree have passed only if they could have disagreed."""
+    """The result and its worst elements. Tensors that agree have passed only if they could have disagreed."""
     result, worst = _judged(unjudged, pair, context, x)
-    if pair.printed and not context.is_users_own and (result.symptoms or not pair.actual.any()):
+    may_have_vanished = not pair.actual.any()  # small values print as 0.000000 on both sides
+    if pair.printed and not context.has_typed_tolerance and (result.symptoms or may_have_vanished):
         widened = replace(context, tolerance_for=_with_printing(context.tolerance_for, pair.printed))
         result, worst = _judged(unjudged, pair, widened, x)
         coarse = [side for side in pair.printed if _is_too_coarse(side, context.tolerance_for(result.dtype))]
@@ -139,11 +128,11 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"--precision takes a float dtype, not {precision}")
     terms = {term: getattr(arguments, term) for term in tolerances.TERMS}
     tolerance_for = unknown_op.rows(table, terms, "the command line", precision)
-    context = Context("", tolerance_for, is_users_own=any(value is not None for value in terms.values()))
+    context = Context("", tolerance_for, has_typed_tolerance=any(value is not None for value in terms.values()))
 
     dumps = (Dump(name, loading.open_saved(name)) for name in (arguments.actual, arguments.expected))
     actual, expected = pairing.with_one_name(*dumps)
-    layout = layout_from(arguments)
+    layout = common.layout_from(arguments)
     x = _op_input(arguments, layout, [*actual.tensors.values(), *expected.tensors.values()])
     run, worst = Run(rerun=None), {}
     for name in dict.fromkeys([*expected.tensors, *actual.tensors]):

@@ -13,7 +13,7 @@ from ..judging.changes import Change, Kind
 from ..reports import files, json_file, markdown, terminal
 from ..reports.markdown import escaped
 from ..reports.run import Run
-from ..text import printable
+from ..text import listed, printable
 from . import common
 
 _ON_TERMINAL, _IN_MARKDOWN = 10, 100
@@ -27,12 +27,12 @@ def _markdown(summary: str, versions: Mapping[str, tuple[str, str]], groups: Map
                 ["Changed", "Old", "New"], ([*map(escaped, (name, *pair))] for name, pair in versions.items())
             )
         )
-    for kind, listed in groups.items():
-        parts.append(f"### {kind.capitalize()} ({len(listed)})")
+    for kind, changed in groups.items():
+        parts.append(f"### {kind.capitalize()} ({len(changed)})")
         parts.append(
-            markdown.table(["Check", "Change"], ([escaped(c.id), escaped(c.detail)] for c in listed[:_IN_MARKDOWN]))
+            markdown.table(["Check", "Change"], ([escaped(c.id), escaped(c.detail)] for c in changed[:_IN_MARKDOWN]))
         )
-        parts += [f"... and {len(listed) - _IN_MARKDOWN} more"] if listed[_IN_MARKDOWN:] else []
+        parts += [f"... and {len(changed) - _IN_MARKDOWN} more"] if changed[_IN_MARKDOWN:] else []
     return "\n\n".join(parts) + "\n"
 
 
@@ -59,10 +59,13 @@ def main(arguments: Namespace) -> int:
     for key in ("opdiff", "python", "cpu"):
         pair = str(old.environment.get(key)), str(new.environment.get(key))
         versions |= {key: pair} if pair[0] != pair[1] else {}
-    groups = {kind: listed for kind in Kind if (listed := [change for change in found if change.kind is kind])}
+    old_seeds, new_seeds = (listed((str(result.seed) for result in run.checks), 3) for run in (old, new))
+    if old_seeds != new_seeds:
+        versions["seed, so that the sizes of errors are not compared"] = (old_seeds, new_seeds)
+    groups = {kind: changed for kind in Kind if (changed := [change for change in found if change.kind is kind])}
     regressed = any(kind.is_regression for kind in groups)
     status = FOUND if regressed else NOT_JUDGED if all(r.verdict.skipped for r in new.checks) else FINE
-    counts = "; ".join(f"{len(listed)} {kind}" for kind, listed in groups.items()) or "no check changed"
+    counts = "; ".join(f"{len(changed)} {kind}" for kind, changed in groups.items()) or "no check changed"
     summary = f"{ {FOUND: 'REGRESSION', NOT_JUDGED: 'NOTHING JUDGED', FINE: 'OK'}[status] }: {counts}"
     if arguments.json:
         json_file.write_document({"regression": regressed, "versions": versions, "changes": found}, arguments.json)
@@ -71,12 +74,12 @@ def main(arguments: Namespace) -> int:
     out = terminal.console()
     for name, (before, after) in versions.items():
         out.print(printable(f"{name}: {before} -> {after}"))
-    for kind, listed in groups.items():
-        out.print(f"\n{kind} ({len(listed)})", style="bold red" if kind.is_regression else "bold")
-        for change in listed[:_ON_TERMINAL]:
+    for kind, changed in groups.items():
+        out.print(f"\n{kind} ({len(changed)})", style="bold red" if kind.is_regression else "bold")
+        for change in changed[:_ON_TERMINAL]:
             out.print(printable(f"  {change.id}  {change.detail}"))
-        if listed[_ON_TERMINAL:]:
-            out.print(f"  ... and {len(listed) - _ON_TERMINAL} more")
+        if changed[_ON_TERMINAL:]:
+            out.print(f"  ... and {len(changed) - _ON_TERMINAL} more")
     if not {result.backend for result in old.checks} & {result.backend for result in new.checks}:
         out.print("\nthe runs have no backend in common; -b OLD -b NEW compares one with another")
     out.print(f"\n{summary}", style="bold red" if status else "bold green")

@@ -27,7 +27,6 @@ from ..running.session import Session
 from ..tensors.loading import load
 from ..text import counted, printable
 from . import common
-from .compare import layout_from
 
 
 def _model_file(path: Path) -> Path:
@@ -54,7 +53,9 @@ def _feeds(arguments: Namespace, graph: Graph) -> list[Feed]:
             raise UsageError(f"{arguments.inputs} holds no test_data_set_N folder")
         return sets
     if arguments.inputs:
-        tensors = {name: x for name, x in load(arguments.inputs, layout_from(arguments)).items() if "#" not in name}
+        tensors = {
+            name: x for name, x in load(arguments.inputs, common.layout_from(arguments)).items() if "#" not in name
+        }
         return [Feed(feeding.checked(graph, tensors, arguments.inputs), f"from {Path(arguments.inputs).name}")]
     lengths = {}
     for written in arguments.dim:

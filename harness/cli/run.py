@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import compress
 
 from ..diagnosis.checks import diagnosed
-from ..exit_status import FINE, FOUND
+from ..exit_status import FINE, FOUND, NOT_JUDGED
 from ..findings.grouping import findings_in
 from ..judging.judge import Judge
 from ..planning import shards
@@ -42,8 +42,10 @@ def _run_checks(run: Run, checks: Sequence[Check], runner: Runner, judge: Judge)
 
 def _finish(run: Run, arguments: Namespace) -> int:
     status = common.finish(run, arguments)
-    if status != FOUND or run.problems or not arguments.exit_zero:
+    if status != FOUND or run.missing or not arguments.exit_zero:
         return status
+    if run.idle_backends:
+        return NOT_JUDGED
     findings = counted(len(findings_in(run.checks)), "new finding")
     accept = shlex.join(["opdiff", "accept", str(arguments.json or "RUN.json")])
     saving = "" if arguments.json else " save the run with --json RUN.json, then"

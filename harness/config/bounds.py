@@ -20,7 +20,7 @@ class Observed:
     message: str
     patterns: frozenset[str]
     has_all_patterns: bool
-    """False for a result of opdiff 0.1, which looked for fewer."""
+    """Whether the output was diagnosed. opdiff 0.1 looked for fewer patterns, and a saved pass for none."""
     size: float
     """The worst error: in allowances for floats, and in units for integers."""
     share: float
@@ -61,7 +61,8 @@ class Bounds:
         return None
 
     def _fits_patterns(self, failure: Observed) -> bool:
-        if self.patterns & (failure.patterns or {NO_PATTERN}):
+        kinds = {Pattern.of(pattern) for pattern in failure.patterns}
+        if self.patterns & ((failure.patterns | kinds) or {NO_PATTERN}):
             return True
         if not failure.patterns.isdisjoint(_NEVER_IMPLIED):
             return False
@@ -69,10 +70,11 @@ class Bounds:
 
 
 def _holds(message: str, wanted: str) -> bool:
-    """Whether the wanted text is in the message. A `*` in it stands for any text."""
-    rest = message
-    for part in filter(None, wanted.split("*")):
+    """Whether the wanted text is in the message. A `*` in it stands for any text, and a final `$` for the end."""
+    *parts, last = wanted.split("*")
+    rest = message.rstrip()
+    for part in filter(None, parts):
         _, found, rest = rest.partition(part)
         if not found:
             return False
-    return True
+    return rest.endswith(last.removesuffix("$")) if last.endswith("$") else last in rest

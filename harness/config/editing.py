@@ -64,7 +64,8 @@ def with_entries(text: str, section: str, entries: Sequence[str]) -> str:
     indent = " " * (listed.start_mark.column if has_entries else key.start_mark.column + 2)
     for entry in reversed(entries):
         gap = newline if "\n" in entry else ""
-        lines.insert(after, f"{gap}{indent}- {entry.replace(chr(10), f'{newline}{indent}  ')}{newline}")
+        indented = entry.replace("\n", f"{newline}{indent}  ")
+        lines.insert(after, f"{gap}{indent}- {indented}{newline}")
     if not has_entries:
         first = key.start_mark.line
         lines[first] = re.sub(r":[ \t]*(\[ *\]|null|~)", ":", lines[first], count=1)

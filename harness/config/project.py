@@ -34,8 +34,10 @@ def nearest(name: str, start: Path | None = None) -> Path | None:
 
 def own_file(stem: str, named: Sequence[Path] = ()) -> Path:
     """The file to write to: the last one that the user named, or the project's, or a new one at its root."""
+    if named:
+        return named[-1]
     existing = [path for suffix in SUFFIXES if (path := nearest(stem + suffix))]
-    return [_folders(None)[-1] / f"{stem}.yaml", *existing, *named][-1]
+    return existing[0] if existing else _folders(None)[-1] / f"{stem}.yaml"
 
 
 def layers(stem: str, named: Iterable[Path] = (), start: Path | None = None) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from .. import dtypes
 from ..interrupts import load_whole
@@ -29,13 +30,14 @@ def read(trial: Trial, judge: Judge) -> Reading:
     return reading.read(trial.outcome.outputs, trial.sample.expected, comparisons, context.tolerance_for, first, axis)
 
 
-def _experiments(trial: Trial, judge: Judge, found: Reading) -> list[Clue]:
+def _experiments(trial: Trial, judge: Judge, found: Reading, fault_hint: bool) -> list[Clue]:
     load_whole("torch")
     from . import half_sums  # it imports torch, which a run that passes may never need
 
     attributes = list(experiments.other_attributes(trial, judge))
     arithmetic: list[Clue] = []
-    if found.mismatch and dtypes.is_float(found.mismatch.errors.dtype) and not attributes:
+    is_explained = bool(attributes) or any(clue.pattern == Pattern.NARROWED for clue in found.clues)
+    if found.mismatch and dtypes.is_float(found.mismatch.errors.dtype) and not is_explained:
         arithmetic += half_sums.clues(trial.sample, found.output, found.mismatch)
         if not arithmetic and found.output == 0:
             arithmetic += variance.clues(trial.sample, found.mismatch)
@@ -44,20 +46,21 @@ def _experiments(trial: Trial, judge: Judge, found: Reading) -> list[Clue]:
         *experiments.flushed_inputs(trial, judge),
         *experiments.narrowed_integers(trial),
         *attributes,
-        *experiments.seeded_faults(trial, judge),
+        *(experiments.seeded_faults(trial, judge) if fault_hint else ()),
     ]
 
 
-def diagnose(trial: Trial, judge: Judge, result: Result) -> Result:
+def _with_causes(trial: Trial, judge: Judge, result: Result, fault_hint: bool) -> Result:
     """The result with the causes of its mismatch."""
     found = read(trial, judge)
     is_small = sum(array.size for array in trial.sample.inputs.values()) <= _MOST_ELEMENTS
     is_explained = Symptom.PADDED in result.symptoms or any(clue.pattern == Pattern.LOST_NAN for clue in found.clues)
     # A quantized check's allowance comes from a calibration, which holds for no other inputs or attributes.
     if is_small and not is_explained and trial.check.dtype not in dtypes.QUANTIZED:
-        found.clues += _experiments(trial, judge, found)
+        found.clues += _experiments(trial, judge, found, fault_hint)
     return reading.annotated(result, found)
 
 
-def diagnosed(trial: Trial, judge: Judge) -> Result:
-    return judge(trial, diagnose)
+def diagnosed(trial: Trial, judge: Judge, fault_hint: bool = True) -> Result:
+    """The judge's result, with the causes of a mismatch. Without `fault_hint`, no seeded fault is tried."""
+    return judge(trial, partial(_with_causes, fault_hint=fault_hint))

@@ -24,7 +24,6 @@ from ..worker.wire import Array
 from .clue import Clue
 
 Rerun = Callable[[Check], Verdict]
-FAULT_HINT = "it matches the seeded fault"
 _INT32 = np.iinfo(np.int32)
 _FLOAT32_ROUNDINGS = 1e-5
 
@@ -108,7 +107,7 @@ def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
             for output, exact in zip(outputs, trial.sample.expected)
         ]
         if others and _equals(trial, judge, others):
-            yield Clue(f"{FAULT_HINT} {name.replace('_', ' ')!r}", f"{Pattern.FAULT}:{name}")
+            yield Clue(f"it matches the seeded fault {name.replace('_', ' ')!r}", f"{Pattern.FAULT}:{name}")
 
 
 def _wrapped(array: Array) -> Array:

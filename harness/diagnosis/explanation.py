@@ -58,7 +58,7 @@ class Explainer:
 
     def explain(self, check: Check, others: Sequence[Target], shrink_seconds: float) -> Explanation:
         trial, *other_trials = self.runner.trials([check, *(replace(check, target=target) for target in others)])
-        result = checks.diagnosed(trial, self.judge)
+        result = checks.diagnosed(trial, self.judge, self.fault_hint)
         found = Explanation(trial, result, Reading(), [self.judge(other) for other in other_trials])
         if result.verdict in (Verdict.MISMATCH, Verdict.FALLBACK):
             found.reading = checks.read(trial, self.judge)
@@ -70,12 +70,12 @@ class Explainer:
             found.shrunk = self._shrunk(found, passing[:1], shrink_seconds)
         return found
 
-    def causes(self, trial: Trial, diagnosed: Result) -> list[str]:
+    def causes(self, trial: Trial, result: Result) -> list[str]:
         """The result's own causes, and those that show only when the backend runs again."""
-        own = diagnosed.sides.backend if diagnosed.sides else diagnosed
+        own = result.by_backend[0]
         if own.verdict is not Verdict.MISMATCH or Symptom.PADDED in own.symptoms:  # that message is the cause
             return []
-        causes = [cause for cause in own.causes if self.fault_hint or not cause.startswith(experiments.FAULT_HINT)]
+        causes = list(own.causes)
         if {Pattern.LOST_NAN, Pattern.SPECIAL_INPUTS}.isdisjoint(own.patterns or ()):
             causes += experiments.special_inputs(trial, lambda check: self._result(check).verdict)
         return causes
@@ -117,7 +117,7 @@ class Explainer:
         def fails(tensors: shrinking.Tensors) -> bool:
             smaller = experiments.with_tensors(check, tensors)
             trial = self.runner.trial(smaller)
-            result = checks.diagnosed(trial, self.judge)
+            result = checks.diagnosed(trial, self.judge, self.fault_hint)
             if not _is_the_same_failure(result, original) or shapes_are_to_blame(smaller, tensors):
                 return False
             last[:] = [(trial, result)]

@@ -32,6 +32,9 @@ _MOST_SLOW_STEPS = 512
 _REGISTER_WIDTHS = (1, 4, 8, 16, 32)
 _MOST_EXCESS = 64
 """No order errs this many times more than adding one term after the other does."""
+_ENOUGH_ELEMENTS = 4
+_CLEARLY_WRONG = 8
+"""In allowances."""
 _MATCHING_SHARE = 0.9
 """A kernel's other roundings tip a few of its sums the other way."""
 
@@ -55,6 +58,8 @@ class Order:
     block: int = 1
     """This many terms are added exactly before each rounding, as a tensor core does."""
     pairwise: bool = False
+    only_the_total: bool = False
+    """The sum is exact, and rounded once. That is no sum in a half type, and must not be taken for one."""
     rounds_terms: bool = True
     """Each term, or block, is rounded before it is added. A fused multiply-add does not do that."""
     rounding: Rounding = Rounding.NEAREST
@@ -150,6 +155,8 @@ class _HalfSums(TorchFunctionMode):
         """The sum along the last axis."""
         order = self.order
         self.longest_sum = max(self.longest_sum, terms.shape[-1])
+        if order.only_the_total:
+            return self._round(terms.sum(-1))
         terms = self._terms(_in_rows_of(terms, order.block).sum(-1))
         if order.registers:
             return self._in_registers(terms)
@@ -167,6 +174,8 @@ class _HalfSums(TorchFunctionMode):
 
     def cumsum(self, x: Tensor, dim: int) -> Tensor:
         self.longest_sum = max(self.longest_sum, 1)  # a running sum has only one order
+        if self.order.only_the_total:
+            return self._round(x.cumsum(dim))
         return self._running(self._terms(x.movedim(dim, -1))).movedim(-1, dim)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
@@ -226,17 +235,25 @@ def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
     # Few elements, or errors that are barely outside the tolerance, would match one of so many orders by chance.
     explained = matches & (residual <= errors.error / 4)
     same_misses = (residual == 0) & (errors.got != dtypes.widen(dtypes.cast(errors.exact, errors.dtype)))
-    telling = (same_misses | mismatch.bad).sum() >= 4 or errors.used(mismatch.tolerance).max() >= 8
+    telling = (same_misses | mismatch.bad).sum() >= _ENOUGH_ELEMENTS or errors.used(
+        mismatch.tolerance
+    ).max() >= _CLEARLY_WRONG
     return bool(telling and matches.mean() >= _MATCHING_SHARE and explained[mismatch.bad].mean() >= _MATCHING_SHARE)
 
 
 def clues(sample: Sample, output: int, mismatch: Mismatch) -> Iterator[Clue]:
     own_dtype = mismatch.errors.dtype
     for dtype in (own_dtype,) if own_dtype in dtypes.HALVES else dtypes.HALVES:
-        if _some_order_reproduces(sample, output, mismatch, dtype):
+        if not _some_order_reproduces(sample, output, mismatch, dtype):
+            continue
+        with _HalfSums(dtype, Order(only_the_total=True)):
+            rounded_once = exact_output(sample, sample.inputs, output)
+        if _reproduces(mismatch, rounded_once):
+            yield Clue(f"a sum is stored in {dtype}: rounding it once gives these values", Pattern.NARROWED)
+        else:
             text = f"it adds up in {dtype}: rounding each partial sum to {dtype} gives these values"
             yield Clue(text, Pattern.HALF_SUMS)
-            return
+        return
 
 
 def _some_order_reproduces(sample: Sample, output: int, mismatch: Mismatch, dtype: str) -> bool:

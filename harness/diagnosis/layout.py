@@ -7,12 +7,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..verdicts import Pattern
 from ..worker.wire import Array
+from .clue import Clue
 
 Matches = Callable[[Array, tuple[slice, ...]], bool]
 """Whether values are the exact ones in that window, within the tolerance."""
 _MOST_WINDOWS = 200
 _MOST_AXES = 5
+_LEAST_GAIN = 30
 
 
 def _windows(small: tuple[int, ...], large: tuple[int, ...]) -> list[tuple[slice, ...]]:
@@ -40,24 +43,30 @@ def resized(got: Array, exact: Array, matches: Matches) -> str | None:
     return None
 
 
-def reordered(got: Array, exact: Array, matches: Matches) -> str | None:
+def _misplaced(how: str, text: str) -> Clue:
+    return Clue(text, f"{Pattern.MISPLACED}:{how}")
+
+
+def reordered(got: Array, exact: Array, matches: Matches) -> Clue | None:
     if got.size != exact.size or got.size < 2:
         return None
     if got.shape != exact.shape and matches(got.reshape(exact.shape), ()):
-        return "the values are right and in order; only the shape differs"
+        return _misplaced("reshaped", "the values are right and in order; only the shape differs")
     axes = tuple(range(exact.ndim))
     for order in itertools.permutations(axes) if exact.ndim <= _MOST_AXES else ():
         shape = tuple(exact.shape[axis] for axis in order)
         if order != axes and matches(got.reshape(shape).transpose(np.argsort(order)), ()):
-            return f"the layout is transposed: the values are right, with the axes in the order {order}"
+            return _misplaced(
+                "transposed", f"the layout is transposed: the values are right, with the axes in the order {order}"
+            )
     if got.shape != exact.shape:
         return None
     for axis in axes:
         if matches(np.flip(got, axis), ()):
-            return f"the values are right, but reversed along axis {axis}"
+            return _misplaced("reversed", f"the values are right, but reversed along axis {axis}")
         for shift in (1, -1) if got.shape[axis] > 2 else ():
             if matches(np.roll(got, -shift, axis), ()):
-                return f"the values are right, but moved by {shift} along axis {axis}"
+                return _misplaced("shifted", f"the values are right, but moved by {shift} along axis {axis}")
     # With few distinct values, such as a one-hot row, another answer is a permutation by chance.
     if len(np.unique(exact)) >= max(8, exact.size // 2):
         flat = np.empty_like(got).ravel()
@@ -65,6 +74,6 @@ def reordered(got: Array, exact: Array, matches: Matches) -> str | None:
         sorted_back = flat.reshape(got.shape)
         # Sorting also takes much of the noise out of values that lie close together, but not this much.
         before, after = (np.nansum(np.abs(values.astype("float64") - exact)) for values in (got, sorted_back))
-        if after <= before / 30 and matches(sorted_back, ()):
-            return "the values are right, but permuted"
+        if after <= before / _LEAST_GAIN and matches(sorted_back, ()):
+            return _misplaced("permuted", "the values are right, but permuted")
     return None

@@ -47,7 +47,8 @@ class Mismatch:
         """Whether the output is `other`, in every element, as closely as it should have been the exact value."""
         if not dtypes.is_float(self.errors.dtype):
             return bool((self.errors.got == other).all())
-        own_rounding = self.tolerance.rtol * np.where(np.isfinite(other), np.abs(other), 0.0)
+        rtol = max(self.tolerance.rtol, 2 * dtypes.limits(self.errors.dtype).eps)  # an op that only selects has none
+        own_rounding = rtol * np.where(np.isfinite(other), np.abs(other), 0.0)
         residual = distance(self.errors.got, other, self.errors.dtype)
         is_close = (residual <= self.allowed + own_rounding + slack).all()
         # An output that is barely outside the tolerance is also close to much that has nothing to do with it.
@@ -56,7 +57,7 @@ class Mismatch:
 
 
 def constant_output(got: Array, exact: Array, dtype: str) -> Clue | None:
-    """For a wrong output of any shape. Where the exact values are all the same, so may those of a near miss be."""
+    """The clue that a wrong output, of any shape, is all zeros, or is one value where the exact ones differ."""
     if not got.any() and exact.any():
         return Clue(f"every value of the output is {number(got.flat[0], dtype)}", Pattern.ZEROS)
     if got.size >= _ENOUGH and len(np.unique(got)) == 1 and len(np.unique(exact)) > 1:
@@ -153,7 +154,7 @@ def _factor_or_offset(m: Mismatch) -> Clue | None:
     if as_factor == as_offset:  # values that lie close together fit both
         return None
     if as_factor:
-        return Clue(f"the output is the exact value times {factor:.6g}", Pattern.FACTOR)
+        return Clue(f"the output is the exact value times {factor:.6g}", f"{Pattern.FACTOR}:{factor:.2g}")
     return Clue(f"the output is off by a constant {offset:+.6g}", Pattern.OFFSET)
 
 

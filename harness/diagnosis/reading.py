@@ -45,8 +45,7 @@ def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> Clue | 
     if text := layout.resized(values, exact.value, matches):
         return Clue(text, Pattern.RESIZED)
     with np.errstate(all="ignore"):
-        text = layout.reordered(values, exact.value, matches)
-    return Clue(text, Pattern.MISPLACED) if text else None
+        return layout.reordered(values, exact.value, matches)
 
 
 def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> Clue | None:
@@ -82,7 +81,8 @@ def read(
         return reading
     for index, (got, exact, comparison) in enumerate(zip(outputs, expected, comparisons)):
         symptom = comparison.defect.symptom if comparison.defect else None
-        if comparison.passes(tolerance_for) or symptom in (Symptom.DTYPE, Symptom.PADDED) or not got.size:
+        values_are_right = symptom in (Symptom.DTYPE, Symptom.PADDED) and comparison.errors is None
+        if comparison.passes(tolerance_for) or values_are_right or not got.size:
             continue
         found = _other_tie(dtypes.widen(got), exact.value, x, axis)
         found = found or (_misplaced(got, exact, tolerance_for) if exact.review is None else None)

@@ -1,11 +1,13 @@
 """Tests whether a norm takes its variance in one pass, as E[x^2] - E[x]^2.
 
 That difference cancels when the mean is large, so each row is divided by a deviation that is wrong by the rounding of
-E[x^2]. The test reads from the output which variance each row was given. It needs no order of summation.
+E[x^2]. The test reads from the output which variance each row was given. Adding the square of the mean back must give a
+number of the working type, which a variance that is wrong for another reason does not. It needs no order of summation.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,8 +21,13 @@ from .clue import Clue
 from .experiments import exact_output
 from .patterns import Mismatch
 
-_ULPS = (1 / 16, 32)
-"""The least and the most by which E[x^2] - E[x]^2 is taken to be off, in ulps of E[x^2]."""
+_MOST_ULPS = 64
+"""The most by which E[x^2] - E[x]^2 is taken to be off, in ulps of E[x^2]."""
+_MEAN_ULPS = 8
+"""The most by which the kernel's mean is taken to be off."""
+_OFF_THE_GRID = 0.005
+"""In steps of the grid."""
+_FEWEST_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -70,14 +77,14 @@ def _factor(scaled: Array, centred: Array, got: Array, allowed: Array) -> float 
     return float(factor) if fits and not mostly_the_mean else None
 
 
-def _variance_errors(norm: _Norm, mismatch: Mismatch) -> Array | None:
-    """For each finite row, the variance that it was given minus the right one. None if no variance gives some row."""
+def _implied_variances(norm: _Norm, mismatch: Mismatch) -> Array | None:
+    """The variance that each row was given. None if no variance gives some row."""
     got = mismatch.errors.got.reshape(norm.x.shape) - norm.bias
     allowed = mismatch.allowed.reshape(norm.x.shape)
-    errors = []
+    variances = []
     for x, scaled, row, allowance in zip(norm.x, norm.scaled, got, allowed):
         if not np.isfinite(row).any():  # the root of a variance that came out negative
-            errors.append(-x.var())
+            variances.append(np.nan)
             continue
         centred = x - x.mean()
         usable = centred != 0
@@ -86,26 +93,52 @@ def _variance_errors(norm: _Norm, mismatch: Mismatch) -> Array | None:
         factor = _factor(scaled[usable], centred[usable], row[usable], allowance[usable])
         if factor is None:
             return None
-        errors.append(x.var() / factor**2 - x.var())
-    return np.array(errors)
+        variances.append(x.var() / factor**2)
+    return np.array(variances)
+
+
+def _is_difference_of_squares(variances: Array, x: Array, dtype: str, precision: float) -> bool:
+    """Whether each variance is a rounded E[x^2], or a rounded sum over n, minus the square of a rounded mean."""
+    length = x.shape[1]
+    mean = dtypes.widen(dtypes.cast(x.mean(1, keepdims=True), dtype))
+    means = mean + np.arange(-_MEAN_ULPS, _MEAN_ULPS + 1) * dtypes.ulp(mean, dtype)
+    mean_square = np.square(x).mean(1, keepdims=True)
+    steps = (dtypes.ulp(mean_square, dtype), dtypes.ulp(mean_square * length, dtype) / length)
+    # A fused multiply-add does not round the square. With a sum in its place, n times the square is rounded.
+    squares = (
+        dtypes.widen(dtypes.cast(means**2, dtype)),
+        means**2,
+        dtypes.widen(dtypes.cast(means**2 * length, dtype)) / length,
+    )
+    for step, square in itertools.product(steps, squares):
+        in_steps = (variances[:, None] + square) / step
+        doubt = _OFF_THE_GRID + precision * variances[:, None] / step
+        on_the_grid = (np.abs(in_steps - np.round(in_steps)) <= doubt) & (doubt < 4 * _OFF_THE_GRID)
+        if (on_the_grid.any(1) | np.isnan(variances)).all():
+            return True
+    return False
+
+
+def _working_type(norm: _Norm, variances: Array, output_dtype: str) -> str | None:
+    """The type in which a variance in one pass gives these, if there is one."""
+    mean_squares, right = np.square(norm.x).mean(1), norm.x.var(1)
+    if np.isfinite(variances).sum() < _FEWEST_ROWS:
+        return None
+    for dtype in dict.fromkeys((output_dtype, "float32")):
+        ulps = dtypes.ulp(mean_squares, dtype)
+        is_near = (np.abs(np.nan_to_num(variances) - right) <= _MOST_ULPS * ulps).all()
+        if is_near and _is_difference_of_squares(variances, norm.x, dtype, dtypes.limits(output_dtype).eps):
+            return dtype
+    return None
 
 
 def clues(sample: Sample, mismatch: Mismatch) -> Iterator[Clue]:
     with np.errstate(all="ignore"):
         norm = _as_norm(sample)
-        errors = _variance_errors(norm, mismatch) if norm else None
-    if norm is None or errors is None or len(errors) < 2:
-        return
-    mean_squares, variances = np.square(norm.x).mean(1), norm.x.var(1)
-    cancels = (mean_squares > 16 * variances).all()
-    # A wrong epsilon is the same error in every row, and a wrong divisor the same share. Rounding is neither.
-    is_irregular = all(np.std(each) > np.abs(each).mean() / 8 for each in (errors, errors / variances))
-    for dtype in dict.fromkeys((mismatch.errors.dtype, "float32")):
-        ulps = np.abs(errors / dtypes.ulp(mean_squares, dtype)).max()
-        if cancels and is_irregular and _ULPS[0] <= ulps <= _ULPS[1]:
-            text = (
-                f"it takes the variance in one pass, as E[x^2] - E[x]^2: each row is right for a variance that is off "
-                f"by the rounding of E[x^2] in {dtype}"
-            )
-            yield Clue(text, Pattern.ONE_PASS_VARIANCE)
+        variances = _implied_variances(norm, mismatch) if norm else None
+        if norm is None or variances is None:
             return
+        dtype = _working_type(norm, variances, mismatch.errors.dtype)
+    if dtype:
+        text = f"it takes the variance in one pass: each row is right for E[x^2] - E[x]^2, as rounded in {dtype}"
+        yield Clue(text, Pattern.ONE_PASS_VARIANCE)

@@ -44,7 +44,7 @@ def _bounds(result: Result) -> Fields:
     if failure.symptoms:
         bounds["symptoms"] = sorted(map(str, failure.symptoms))
     if failure.verdict is Verdict.FALLBACK:
-        bounds["message"] = messages.as_glob(result.message.partition("\n")[0])
+        bounds["message"] = messages.as_glob(result.message.partition("\n")[0]).removesuffix("$")
     elif not failure.symptoms or failure.symptoms - _MEASURED:
         bounds["message"] = messages.as_glob(result.message)
     if not failure.symptoms:
@@ -95,9 +95,8 @@ def _new_name(finding: Finding, taken: Collection[str]) -> str:
 def _entry(name: str, finding: Finding, results: Sequence[Result], origin: Origin) -> Fields:
     first = results[0]
     versions = {package: f"=={version}" for package, version in package_versions(first.versions).items()}
-    cause = (
-        messages.as_glob(first.message) if not first.symptoms and not finding.harm.is_wrong_output else finding.cause
-    )
+    # An error's own text may hold the user's paths.
+    cause = finding.cause if finding.harm.is_wrong_output else messages.as_glob(first.message).removesuffix("$")
     return {
         "name": name,
         "cause": printable(f"{listed(finding.ops, 4)}: {cause}"),

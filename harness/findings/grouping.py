@@ -84,7 +84,7 @@ class Finding:
     @property
     def confirmed(self) -> int:
         """How many of the checks show the pattern themselves. The others fail alike, in the same op and dtype."""
-        return sum(self.pattern in stored_causes.patterns_of(result) for result in self.results)
+        return sum(self.pattern in _patterns(result) for result in self.results)
 
 
 @dataclass
@@ -103,6 +103,16 @@ def grouped_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
+def _is_ops_own(pattern: str) -> bool:
+    return Pattern.of(pattern) in (Pattern.ATTRIBUTE, Pattern.FAULT)
+
+
+def _patterns(result: Result) -> list[str]:
+    """A check's patterns, without the details in which checks of one cause differ, such as a factor's last digit."""
+    found = stored_causes.patterns_of(result)
+    return [pattern if _is_ops_own(pattern) else str(Pattern.of(pattern)) for pattern in found]
+
+
 def _backend_name(result: Result) -> str:
     return result.backend.partition(":")[0]
 
@@ -114,7 +124,7 @@ def _main_symptom(results: Sequence[Result]) -> Symptom:
 
 def _main_pattern(result: Result, counts: Counter[str]) -> str | None:
     """The pattern of this check that most of its op's checks share. A seeded fault counts only if nothing else fits."""
-    patterns = stored_causes.patterns_of(result)
+    patterns = _patterns(result)
     general = [pattern for pattern in patterns if Pattern.of(pattern) is not Pattern.FAULT]
     return max(general or patterns, key=counts.__getitem__, default=None)
 
@@ -133,7 +143,7 @@ def _harms_within_op(results: Sequence[Result]) -> dict[Harm, list[Result]]:
 
 
 def _clusters_of_op(results: Sequence[Result]) -> Iterator[_Cluster]:
-    counts = Counter(pattern for result in results for pattern in stored_causes.patterns_of(result))
+    counts = Counter(pattern for result in results for pattern in _patterns(result))
     for harm, alike in _harms_within_op(results).items():
         by_pattern = grouped_by(alike, lambda result: _main_pattern(result, counts))
         unexplained = by_pattern.pop(None, [])
@@ -144,12 +154,14 @@ def _clusters_of_op(results: Sequence[Result]) -> Iterator[_Cluster]:
             home = next((cluster.results for cluster in explained if _fails_like(result, cluster.results)), rest)
             home.append(result)
         yield from explained
-        for checks in grouped_by(rest, lambda result: _is_about_values(result) or _main_symptom([result])).values():
+        for checks in grouped_by(rest, _kind_of_symptom).values():
             yield _Cluster(harm, None, checks)
 
 
-def _is_about_values(result: Result) -> bool:
-    return not set(result.symptoms).isdisjoint({Symptom.VALUE, Symptom.INF, Symptom.NAN})
+def _kind_of_symptom(result: Result) -> Symptom:
+    """A wrong value, a wrong infinity and a wrong NaN count as one kind: an overflow gives all three."""
+    symptom = _main_symptom([result])
+    return Symptom.VALUE if symptom in (Symptom.INF, Symptom.NAN) else symptom
 
 
 def _fails_like(result: Result, others: Sequence[Result]) -> bool:
@@ -161,25 +173,38 @@ def _only_in_halves(results: Sequence[Result]) -> bool:
     return all(result.dtype in dtypes.HALVES for result in results)
 
 
-def _kinship(cluster: _Cluster) -> Hashable:
-    """Clusters of different ops are one finding if this is the same for them."""
-    results = cluster.results
+@dataclass(frozen=True)
+class _FindingKey:
+    """Clusters of different ops are one finding if they agree in this. A field that is None does not matter."""
+
+    pattern: str | None = None
+    harm: Harm | None = None
+    op: str | None = None
+    symptom: Symptom | None = None
+    input_classes: frozenset[str] | None = None
+    only_in_halves: bool | None = None
+
+
+def _finding_key(cluster: _Cluster) -> _FindingKey:
+    results, harm, op = cluster.results, cluster.harm, cluster.results[0].op
     if cluster.pattern:
-        is_ops_own = Pattern.of(cluster.pattern) in (Pattern.ATTRIBUTE, Pattern.FAULT)
-        return cluster.pattern, results[0].op if is_ops_own else ""
+        return _FindingKey(pattern=cluster.pattern, op=op if _is_ops_own(cluster.pattern) else None)
     classes = frozenset(map(input_class, results))
-    if cluster.harm is Harm.PRECISION:
-        return cluster.harm, _only_in_halves(results)
-    if cluster.harm is Harm.LARGE:
-        return cluster.harm, _main_symptom(results), classes, _only_in_halves(results)
-    if cluster.harm is Harm.SPECIAL:
-        return cluster.harm, "subnormal" if classes == {"subnormal"} else _main_symptom(results)
-    return cluster.harm, _main_symptom(results), results[0].op
+    symptom, in_halves = _main_symptom(results), _only_in_halves(results)
+    if harm is Harm.PRECISION:
+        return _FindingKey(harm=harm, only_in_halves=in_halves)
+    if harm is Harm.LARGE:
+        return _FindingKey(harm=harm, symptom=symptom, input_classes=classes, only_in_halves=in_halves)
+    if harm is Harm.SPECIAL and classes == {"subnormal"}:
+        return _FindingKey(harm=harm, input_classes=classes)
+    if harm is Harm.SPECIAL:
+        return _FindingKey(harm=harm, symptom=symptom)
+    return _FindingKey(harm=harm, symptom=symptom, op=op)
 
 
 def _most_telling_first(results: Iterable[Result], pattern: str | None = None) -> list[Result]:
     def rank(result: Result) -> tuple[bool, int, int, bool, float]:
-        lacks_pattern = pattern is not None and pattern not in stored_causes.patterns_of(result)
+        lacks_pattern = pattern is not None and pattern not in _patterns(result)
         is_half = result.dtype in dtypes.HALVES
         wrong_share = (result.mismatched or 0) / max(result.elements, 1)
         return lacks_pattern, harm_of(result).rank, harm_of_inputs(result).rank, is_half, -wrong_share
@@ -201,7 +226,7 @@ def _cause(harm: Harm, pattern: str | None, results: Sequence[Result]) -> str:
 def _wrong_outputs(mismatches: Sequence[Result]) -> Iterator[Finding]:
     by_op = grouped_by(mismatches, lambda result: result.op)
     clusters = [cluster for results in by_op.values() for cluster in _clusters_of_op(results)]
-    for kin in grouped_by(clusters, _kinship).values():
+    for kin in grouped_by(clusters, _finding_key).values():
         harm = min((cluster.harm for cluster in kin), key=lambda harm: harm.rank)
         pattern = kin[0].pattern
         results = _most_telling_first((result for cluster in kin for result in cluster.results), pattern)

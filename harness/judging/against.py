@@ -46,7 +46,7 @@ def _as_a_difference(sides: Sides) -> Result:
         picture=backend.picture,
     )
     if pair.verdict is Verdict.MISMATCH:
-        return replace(result, message=f"{pair.message}\n{_referees_word(sides)}")
+        return replace(result, message=f"{pair.message}\n{_reference_verdict(sides)}")
     if backend.verdict is Verdict.MISMATCH:  # the other side failed to run
         return replace(result, message=f"{pair.message}\nby the float64 reference, {backend.message}")
     return result
@@ -54,7 +54,9 @@ def _as_a_difference(sides: Sides) -> Result:
 
 def _as_the_backends_fault(sides: Sides) -> Result:
     pair = sides.pair
-    context = pair.message if pair.verdict.skipped else f"it agrees with {pair.against}, but {_referees_word(sides)}"
+    context = (
+        pair.message if pair.verdict.skipped else f"it agrees with {pair.against}, but {_reference_verdict(sides)}"
+    )
     return replace(
         sides.backend,
         against=pair.against,
@@ -64,7 +66,7 @@ def _as_the_backends_fault(sides: Sides) -> Result:
     )
 
 
-def _referees_word(sides: Sides) -> str:
+def _reference_verdict(sides: Sides) -> str:
     backend, other = sides.backend, sides.other
     same_runtime = backend.labels[-1] == other.labels[-1]  # as a board and its emulator are
     others_error = other.message.partition("\n")[0]

@@ -79,7 +79,7 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
     assessment.elements += total
     assessment.mismatched += tally.wrong + sum(count for count, _ in tally.hard.values())
     if comparison.errors is not None and (tally.wrong or tally.hard):
-        assessment.extent = Extent.of(comparison.errors, tolerance).or_worse(assessment.extent)
+        assessment.extent = Extent.of(comparison.errors, tolerance).worst_of(assessment.extent)
 
     def element(flat: int, one: Errors) -> str:
         place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.shape))

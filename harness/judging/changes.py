@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ..text import shortened
-from ..verdicts import Verdict
+from ..verdicts import Pattern, Symptom, Verdict
 from . import messages, stored_causes
 from .result import Result
 
 _GROWTH = 2.0
 _FAILURE_GROWTH = 1.25
+_MANY_MORE = 0.5
 _NOTICEABLE = 0.05
 """Below this share of its tolerance, an error's growth is noise."""
 
@@ -48,24 +49,42 @@ def _ran_as(result: Result) -> str:
     return " in ".join(filter(None, (result.device, result.precision))) or "unknown"
 
 
-def _growth(old: Result, new: Result) -> str | None:
-    """How a failure of the same kind, on the same inputs, has become worse."""
-    if not old.symptoms and new.verdict is not Verdict.FALLBACK and messages.signature(old) != messages.signature(new):
+def _another_failure(old: Result, new: Result) -> str | None:
+    """How a failure with the same verdict and symptoms is no longer the same failure."""
+    before, after = (set(stored_causes.patterns_of(result)) for result in (old, new))
+    if (after - before) & {Pattern.ZEROS, Pattern.CONSTANT}:
+        return "the output is now one constant"
+    if old.extent and new.extent and new.extent.gross_share > old.extent.gross_share + _MANY_MORE:
+        return f"the share of gross errors: {old.extent.gross_share:.3g} -> {new.extent.gross_share:.3g}"
+    if old.seed != new.seed:
+        return None
+    if new.verdict is not Verdict.FALLBACK and not new.symptoms and messages.signature(old) != messages.signature(new):
         return f"another error: {shortened(new.message, 200)}"
-    measures = {"the largest error": (old.max_error, new.max_error), "wrong elements": (old.mismatched, new.mismatched)}
-    if old.tolerance and new.tolerance and not old.tolerance.same_numbers(new.tolerance):
-        del measures["wrong elements"]
-    else:
-        measures["the worst error, in allowances"] = (max(old.used, 1), new.used)
-    if old.extent and new.extent:
-        measures["the largest error in an integer"] = (old.extent.integer_error, new.extent.integer_error)
-        measures["the share of gross errors"] = (max(old.extent.gross_share, _NOTICEABLE), new.extent.gross_share)
-    if not new.symptoms or new.used <= 1:  # its finite values pass
-        del measures["the largest error"]
-    for name, (before, after) in measures.items():
-        if before is not None and after is not None and after > _FAILURE_GROWTH * before:
-            return f"{name}: {before:.3g} -> {after:.3g}"
+    if {Symptom.SHAPE, Symptom.DTYPE, Symptom.OUTPUTS} & set(new.symptoms):
+        lost_its_pattern = bool(before) and new.patterns is not None and not before & after
+        if lost_its_pattern or old.message != new.message:
+            return f"another output: {shortened(new.message, 200)}"
     return None
+
+
+def _measures(old: Result, new: Result) -> Iterator[tuple[str, float, float]]:
+    """The name, old value and new value of each measure of size that both failures have."""
+    if new.used > 1:
+        yield "the largest error", old.max_error, new.max_error
+    if not (old.tolerance and new.tolerance) or old.tolerance.same_numbers(new.tolerance):
+        yield "the worst error, in allowances", max(old.used, 1), new.used
+        if old.mismatched is not None and new.mismatched is not None:
+            yield "wrong elements", old.mismatched, new.mismatched
+    if old.extent and new.extent:
+        yield "the largest error in an integer", old.extent.integer_error, new.extent.integer_error
+
+
+def _growth(old: Result, new: Result) -> str | None:
+    """How a failure has become worse. Sizes are compared only on the same inputs."""
+    for name, before, after in _measures(old, new) if old.seed == new.seed else ():
+        if after > _FAILURE_GROWTH * before:
+            return f"{name}: {before:.3g} -> {after:.3g}"
+    return _another_failure(old, new)
 
 
 def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
@@ -81,7 +100,7 @@ def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
     grew = same_inputs and new.max_error > _GROWTH * old.max_error and new.used > _NOTICEABLE
     if new.verdict.wrong and (new.verdict is not old.verdict or not set(new.symptoms) <= set(old.symptoms)):
         changes.append((Kind.NEW_FAILURE, why))
-    elif new.verdict.wrong and same_inputs and (growth := _growth(old, new)):
+    elif new.verdict.wrong and (growth := _growth(old, new)):
         changes.append((Kind.FAILURE_GREW, growth))
     elif old.verdict.wrong and new.verdict is Verdict.PASS:
         changes.append((Kind.FIXED, moved))

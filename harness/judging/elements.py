@@ -114,7 +114,7 @@ class Errors:
 
 
 def integer_distance(got: Array, exact: Array) -> Array:
-    """Python's integers neither overflow nor round."""
+    """The difference between integers, taken in Python's own, which neither overflow nor round."""
     return np.asarray(np.abs(got.astype(object) - exact.astype(object)), np.float64)
 
 

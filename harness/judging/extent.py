@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,7 +40,12 @@ class Extent:
                 out_of_range=bool(largest_error > 2 * largest_value),
             )
 
-    def or_worse(self, other: Extent | None) -> Extent:
+    @classmethod
+    def uncounted(cls, before: Extent | None) -> Extent:
+        """The extent under a tighter tolerance than the one it was measured under: any element may now be wrong."""
+        return replace(before or cls(0.0, 0.0, 0.0, out_of_range=False), share=1.0)
+
+    def worst_of(self, other: Extent | None) -> Extent:
         """The worse of two outputs in each measure, so that a large right output cannot dilute a small wrong one."""
         if other is None:
             return self
@@ -53,10 +58,10 @@ class Extent:
 
 
 def _gross_share(got: Array, exact: Array, wrong: Array, allowance: Array, dtype: str) -> float:
-    not_zero = np.abs(exact) > allowance
+    counts = (np.abs(exact) > allowance) | (wrong & ~np.isfinite(got) & np.isfinite(exact))
     if dtypes.is_float(dtype):  # the largest finite number is close to an infinity
         top = dtypes.limits(dtype).max
         got, exact = np.clip(got, -top, top), np.clip(exact, -top, top)
     close = np.abs(got - exact) < np.abs(exact) / 2
-    gross = wrong & not_zero & ~close
-    return float(gross.sum() / max(not_zero.sum(), 1))
+    gross = wrong & counts & ~close
+    return float(gross.sum() / max(counts.sum(), 1))

@@ -64,7 +64,12 @@ class KnownIssues:
             if broken is None:
                 return replace(result, known_issue=issue.name, exceeds=None)
             exceeds = f"the known issue {issue.name}: {broken}"
+            if result.mismatched is None:
+                exceeds += "; the tolerance has changed, so only a new run can count the wrong elements"
         return replace(result, known_issue=None, exceeds=exceeds)
+
+    def lists(self, result: Result) -> bool:
+        return bool(self.covering(result.id, result.labels, result.versions))
 
     def still_failing(self, result: Result) -> dict[str, bool]:
         """For each issue that covers the check: the note that calls it stale, and whether the check fails."""

@@ -40,7 +40,7 @@ class Measured(Protocol):
 
 @dataclass(frozen=True)
 class Comparison:
-    """One output: what is plainly wrong with it, or else its errors. `what` names them if they are not its values."""
+    """One output: what is plainly wrong with it, and its errors. `what` names them if they are not its values."""
 
     label: str
     defect: Defect | None = None
@@ -50,11 +50,13 @@ class Comparison:
     """In the place of `errors`."""
 
     def passes(self, tolerance_for: ToleranceFor) -> bool:
+        if self.defect is not None:
+            return False
         if self.large is not None:
             tally = self.large.tally(tolerance_for(self.large.dtype))
             return not (tally.wrong or tally.hard)
         if self.errors is None:
-            return self.defect is None
+            return True
         return bool((self.errors.error <= self.errors.allowance(tolerance_for(self.errors.dtype))).all())
 
 
@@ -66,7 +68,7 @@ class Context:
     conventions: Sequence[str] = ()
     """The format first."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    is_users_own: bool = False
+    has_typed_tolerance: bool = False
     """The user gave the tolerance's numbers, so they apply to integers too. Otherwise integers compare exactly."""
 
 
@@ -94,12 +96,24 @@ def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> 
     allowed: Collection[str | None] = ("int32", "int64") if exact.dtype == INDEX else (exact.dtype,)
     if dtypes.name_of(got.dtype) not in allowed:
         message = f"dtype {got.dtype.name}, expected {' or '.join(map(str, allowed))}"
-        return Comparison(label, Defect(Symptom.DTYPE, message))
+        return Comparison(label, Defect(Symptom.DTYPE, message), _errors_in_another_dtype(got, exact, context))
     compared = _values(got, exact, context, label)
     if got.shape == exact.value.shape or compared.passes(context.tolerance_for):
         return compared
     padding = _padding(got, exact, context)
     return Comparison(label, padding) if padding else compared
+
+
+def _errors_in_another_dtype(got: Array, exact: Exact, context: Context) -> Errors | None:
+    """The errors of an output of the wrong dtype, if its values are wrong too. A known dtype must not hide that."""
+    if got.shape != exact.value.shape or exact.review is not None or got.dtype.kind not in "biufV":
+        return None
+    own, wanted = dtypes.name_of(got.dtype), "int64" if exact.dtype == INDEX else str(exact.dtype)
+    is_coarser = dtypes.is_float(own) and (
+        not dtypes.is_float(wanted) or dtypes.limits(own).eps > dtypes.limits(wanted).eps
+    )
+    errors = measure(got if is_coarser else dtypes.cast(got, wanted), exact, context.conventions)
+    return None if Comparison("", errors=errors).passes(context.tolerance_for) else errors
 
 
 def _values(got: Array, exact: Exact, context: Context, label: str) -> Comparison:
@@ -116,7 +130,7 @@ def _values(got: Array, exact: Exact, context: Context, label: str) -> Compariso
     if got.shape != exact.value.shape:
         return Comparison(label, Defect(Symptom.SHAPE, f"shape {got.shape}, expected {exact.value.shape}"))
     errors = measure(got, exact, context.conventions)
-    if not dtypes.is_float(errors.dtype) and context.is_users_own:
+    if not dtypes.is_float(errors.dtype) and context.has_typed_tolerance:
         errors = replace(errors, error=integer_distance(errors.got, errors.exact))
     return Comparison(label, errors=errors)
 

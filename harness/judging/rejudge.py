@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ..config.tolerances import TERMS
 from ..verdicts import Symptom, Verdict
 from . import against
+from .extent import Extent
 from .judge import Judge
 from .result import Result, Sides
 
@@ -53,7 +55,10 @@ def _under_new_tolerances(result: Result, judge: Judge) -> Result:
     verdict = Verdict.MISMATCH if found else Verdict.PASS
     if result.verdict is Verdict.FALLBACK:
         verdict, lines = Verdict.FALLBACK, [result.message.partition("\n")[0], *lines]
-    # The shares of wrong elements and the diagnosis need the tensors, so they stay as they were when it ran.
+    # Counting wrong elements needs the tensors. Under a looser tolerance the old share is the most that it can be.
+    before = result.tolerance or tolerance
+    is_tighter = any(getattr(tolerance, term) < getattr(before, term) for term in TERMS)
+    extent = Extent.uncounted(result.extent) if used > 1 and (is_tighter or not result.symptoms) else result.extent
     return replace(
         result,
         verdict=verdict,
@@ -63,5 +68,6 @@ def _under_new_tolerances(result: Result, judge: Judge) -> Result:
         used=used,
         causes=result.causes if found else (),
         picture=None,
+        extent=extent if found else None,
         mismatched=None if found else 0,
     )

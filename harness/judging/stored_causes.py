@@ -20,13 +20,15 @@ _SENTENCES = {
     Pattern.FACTOR: "the output is the exact value times",
     Pattern.OFFSET: "the output is off by a constant",
 }
+_KNOWN = {pattern.value for pattern in Pattern}
+"""A later opdiff may save patterns that this one lacks."""
 _UNSOUND = re.compile("it was computed in|is narrowed to float16|saturates at|right, but permuted")
 """opdiff 0.1 also said these of outputs that fit them by chance."""
 
 
 def patterns_of(result: Result) -> Sequence[str]:
     if result.patterns is not None:
-        return result.patterns
+        return [pattern for pattern in result.patterns if pattern.partition(":")[0] in _KNOWN]
     return [
         pattern
         for pattern, sentence in _SENTENCES.items()

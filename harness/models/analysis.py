@@ -22,7 +22,7 @@ from . import editing, half, noise, outputs, quantization
 from .changes import Changes, GraphComparison
 from .execution import Executor, working_dtype
 from .feeding import Feed
-from .findings import Finding
+from .findings import NodeFinding
 from .graph import Graph, label
 from .interpreter import Interpreter, first_without_reference
 from .kernels import Replay, Replayer
@@ -35,7 +35,7 @@ _FIRST = ("graph", "kernel", "fusion", "overflow")
 @dataclass
 class Examination:
     outputs: list[Result] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[NodeFinding] = field(default_factory=list)
     unjudged: dict[str, str] = field(default_factory=dict)
     nodes: list[NodeError] = field(default_factory=list)
     facts: list[tuple[str, str]] = field(default_factory=list)

@@ -16,7 +16,7 @@ from ..judging.result import Culprit, Result
 from ..verdicts import Symptom, Verdict
 from ..worker.wire import Array
 from . import noise, pairing
-from .findings import Finding
+from .findings import NodeFinding
 from .graph import Graph, attributes, label, reads, subgraphs
 from .interpreter import MISSING, Hooks, Interpreter
 from .operators import PRODUCTS, NoReference, is_array, is_float, wide
@@ -118,7 +118,7 @@ class _Restored(Hooks):
 
 @dataclass
 class Changes:
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[NodeFinding] = field(default_factory=list)
     errors: dict[str, float] = field(default_factory=dict)
     """By node, the relative error that the change of the graph makes there."""
     local: dict[str, Array] = field(default_factory=dict)
@@ -289,7 +289,7 @@ class GraphComparison:
         shows = any(share > 1 for share, _ in shares.values()) and any(
             share > 1 for share, _ in self._shares(forced=False)[1].values()
         )
-        blamed: dict[str, Finding] = {}
+        blamed: dict[str, NodeFinding] = {}
         for name, (share, allowed) in shares.items():
             found.errors[label(self.candidate.producers[name])] = noise.relative(values[name], self.original(name))
             found.local[self.pairs[name]] = values[name]
@@ -318,7 +318,7 @@ class GraphComparison:
         found.findings = list(blamed.values())
         return found
 
-    def _finding(self, node: onnx.NodeProto, message: str, share: float) -> Finding:
+    def _finding(self, node: onnx.NodeProto, message: str, share: float) -> NodeFinding:
         result = replace(
             self.blank,
             id=label(node),
@@ -328,4 +328,4 @@ class GraphComparison:
             message=message,
             used=share,
         )
-        return Finding(Culprit(label(node), node.op_type, "graph", share, message), result)
+        return NodeFinding(Culprit(label(node), node.op_type, "graph", share, message), result)

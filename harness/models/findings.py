@@ -13,7 +13,7 @@ from ..judging.result import Culprit, Result
 
 
 @dataclass(frozen=True)
-class Finding:
+class NodeFinding:
     """A culprit, with what it takes to show it apart from the model."""
 
     culprit: Culprit

@@ -15,7 +15,7 @@ from ..judging.result import Culprit, Result
 from ..verdicts import Symptom, Verdict
 from . import editing, noise
 from .execution import Executor
-from .findings import Finding
+from .findings import NodeFinding
 from .graph import Graph, label, reads
 from .interpreter import Hooks, Interpreter
 from .operators import MOVES, NoReference, is_array, is_float
@@ -34,7 +34,7 @@ class _Rounded(Hooks):
 
 @dataclass
 class HalfReport:
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[NodeFinding] = field(default_factory=list)
     lines: list[tuple[str, str]] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
     mixed: onnx.ModelProto | None = None
@@ -111,7 +111,7 @@ def examine(
             blank, id=label(node), op=node.op_type, verdict=Verdict.MISMATCH, symptoms=(Symptom.INF,), message=message
         )
         report.findings.append(
-            Finding(Culprit(label(node), node.op_type, "overflow", top / dtypes.limits(dtype).max, message), result)
+            NodeFinding(Culprit(label(node), node.op_type, "overflow", top / dtypes.limits(dtype).max, message), result)
         )
     losses = {index: loss for index, loss in _losses(graph, trace).items() if index not in touching}
     worst = sorted(filter(losses.get, losses), key=lambda index: -losses[index])[:_FEW]

@@ -20,7 +20,7 @@ from ..judging.result import Culprit, Result
 from ..planning.targets import Target
 from ..worker.wire import Array
 from . import noise
-from .findings import Finding
+from .findings import NodeFinding
 from .graph import Graph, attributes, label, reads
 from .interpreter import MISSING, Interpreter, Scaled
 from .nudging import Nudger
@@ -36,7 +36,7 @@ def case_name(op: str) -> str:
 
 @dataclass
 class Replay:
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[NodeFinding] = field(default_factory=list)
     unjudged: dict[str, str] = field(default_factory=dict)
     """By node, the reason."""
     choices: dict[str, Array] = field(default_factory=dict)
@@ -166,4 +166,4 @@ class Replayer:
             for name, (exact, one) in judged.items()
         }
         culprit = Culprit(label(node), node.op_type, "kernel", self.replay.errors[label(node)][1], result.message)
-        self.replay.findings.append(Finding(culprit, result, [node], inputs, expected))
+        self.replay.findings.append(NodeFinding(culprit, result, [node], inputs, expected))

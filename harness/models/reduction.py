@@ -17,7 +17,7 @@ from ..running.outcome import Outcome
 from ..verdicts import Verdict
 from . import editing, noise
 from .execution import Executor
-from .findings import Finding
+from .findings import NodeFinding
 from .graph import Graph, label
 from .interpreter import Interpreter
 from .operators import is_array
@@ -59,7 +59,7 @@ class Reducer:
     ) -> None:
         self.graph, self.executor, self.trace, self.choices, self.blank = graph, executor, trace, choices, blank
 
-    def attempt(self, nodes: Sequence[onnx.NodeProto], only_runs: bool) -> Finding | None:
+    def attempt(self, nodes: Sequence[onnx.NodeProto], only_runs: bool) -> NodeFinding | None:
         """None if these nodes cannot be cut out. With `only_runs` it does not look at the values."""
         taken, given = editing.ends(self.graph, nodes)
         if not all(is_array(self.trace.get(name)) and editing.can_expose(self.graph, name) for name in taken):
@@ -91,9 +91,9 @@ class Reducer:
             tuple(map(label, nodes)),
             tuple(n.op_type for n in nodes),
         )
-        return Finding(culprit, result, nodes, inputs, standards)
+        return NodeFinding(culprit, result, nodes, inputs, standards)
 
-    def is_right_alone(self, finding: Finding) -> bool:
+    def is_right_alone(self, finding: NodeFinding) -> bool:
         """Whether a node that is wrong in the graph is right as a model of its own, on the same inputs."""
         if not all(is_array(x) and editing.can_expose(self.graph, name) for name, x in finding.inputs.items()):
             return False
@@ -101,8 +101,8 @@ class Reducer:
         alone = self.executor.run(editing.excerpt(self.graph, finding.nodes, inputs, finding.expected), inputs)
         return judged(alone, list(finding.expected.values()), self.blank).verdict is Verdict.PASS
 
-    def reduce(self, among: Sequence[onnx.NodeProto], verdict: Verdict, message: str) -> Finding | None:
-        def same(finding: Finding | None) -> bool:
+    def reduce(self, among: Sequence[onnx.NodeProto], verdict: Verdict, message: str) -> NodeFinding | None:
+        def same(finding: NodeFinding | None) -> bool:
             if finding is None or finding.result.verdict is not verdict:
                 return False
             return verdict is not Verdict.ERROR or finding.result.message[:40] == message[:40]
@@ -112,7 +112,7 @@ class Reducer:
         finding = self.attempt(nodes, only_runs)
         return finding if same(finding) else None
 
-    def causes(self, finding: Finding) -> list[str]:
+    def causes(self, finding: NodeFinding) -> list[str]:
         causes, target = [], self.executor.target
         if target.options.get("optimizer") == "on":
             given = editing.ends(self.graph, finding.nodes)[1]

@@ -30,8 +30,10 @@ _END = re.compile(r"^Detected \d+ inputs and \d+ output network tensors|^Engine 
 _BUILT = re.compile(r"^Engine generation completed|^Engine built in|^Finished engine building|^&&&& PASSED")
 _FAILED = re.compile(
     r"^&&&& FAILED|kOBEY_PRECISION_CONSTRAINTS was set|[Ee]ngine (?:could not be created|set up failed|creation failed)"
-    r"|Building engine failed|Failed to (?:build|create) (?:the )?engine|Invalid Engine|^Segmentation fault|^Killed$"
-    r"|^Aborted|^Traceback \(most recent|^terminate called"
+    r"|Building engine failed|Failed to (?:build|create) (?:the )?engine|Invalid Engine|engine != nullptr"
+    # What Python, a shell and a CI server print when the process dies.
+    r"|Traceback \(most recent|\b[A-Z]\w+Error: |terminate called|##\[error\]"
+    r"|(?:^|\d )(?:Segmentation fault|Killed|Aborted|Bus error)\b"
 )
 _DLA_ASKED = re.compile(r"no layer in the network can run on DLA|--useDLACore=\d|^Default DLA is enabled|^DLACore: \d")
 _ONLY_MOVES_DATA = re.compile(
@@ -87,6 +89,7 @@ class _Reader:
             next(filter(None, (pattern.search(message) for pattern in _FALLBACKS)), None) if "GPU" in message else None
         )
         if self.listed_gpu and (fallback or (heading and heading[1].upper() == "DLA")):
+            self.failure = self.failure or self.open_error
             self._next_engine()  # a log cut down to its warnings has no closing line
         engine = self.engines[-1]
         self.dla_asked = self.dla_asked or bool(_DLA_ASKED.search(message))

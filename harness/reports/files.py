@@ -14,7 +14,26 @@ from ..config import project
 from ..errors import UsageError
 from ..interrupts import uninterrupted
 
-_NO_REPORT = {".yaml", ".yml", ".py", ".toml", ".onnx", ".tflite", ".npy", ".npz", ".safetensors", ".pb", ".pt", ".pth"}
+_NO_REPORT = {
+    ".yaml",
+    ".yml",
+    ".py",
+    ".toml",
+    ".onnx",
+    ".tflite",
+    ".npy",
+    ".npz",
+    ".safetensors",
+    ".pb",
+    ".pt",
+    ".pth",
+    ".csv",
+    ".tsv",
+    ".bin",
+    ".raw",
+    ".engine",
+    ".gguf",
+}
 
 
 def check_report_path(path: Path) -> None:

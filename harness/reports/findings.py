@@ -18,7 +18,7 @@ def title(finding: Finding) -> str:
     return printable(f"{listed(finding.ops, _MOST_OPS)}: {finding.cause}")
 
 
-def scope(finding: Finding) -> str:
+def subtitle(finding: Finding) -> str:
     checks = counted(len(finding.results), "check")
     if finding.pattern and finding.confirmed < len(finding.results):
         checks += f", {finding.confirmed} of which show this cause"

@@ -47,7 +47,7 @@ def _findings(run: Run) -> list[dict[str, Any]]:
     return [
         {
             "title": findings.title(finding),
-            "scope": findings.scope(finding),
+            "subtitle": findings.subtitle(finding),
             "example": _example(finding.example),
             "checks": [places[id(result)] for result in finding.results],
         }

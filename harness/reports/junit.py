@@ -27,8 +27,9 @@ def write(run: Run, path: Path) -> None:
             known = printable(f"known issue {result.known_issue}: ") if result.known_issue else ""
             SubElement(case, "skipped", message=known + message)
     # A server that reads only this file must not show a cut or empty run as green.
-    about_run = {INTERRUPTED: ["the run was interrupted"], NOT_JUDGED: ["the run was not judged in full"]}
-    for problem in run.problems or about_run.get(run.exit_status, []):
+    not_judged = [] if run.problems else ["the run was not judged in full"]
+    about_run = {INTERRUPTED: ["the run was interrupted"], NOT_JUDGED: not_judged}
+    for problem in [*run.problems, *about_run.get(run.exit_status, [])]:
         SubElement(SubElement(suite, "testcase", classname="opdiff", name="run"), "error", message=printable(problem))
     suite.set("tests", str(len(suite)))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

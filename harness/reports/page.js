@@ -158,7 +158,7 @@ function render() {
 // There is one explorer. It moves under the finding that is open, and shows every check while none is.
 function findingRow(one) {
   const button = make("button", { class: "finding", "aria-expanded": false },
-    make("b", {}, one.title), make("span", {}, one.scope), make("code", {}, one.example));
+    make("b", {}, one.title), make("span", {}, one.subtitle), make("code", {}, one.example));
   const row = make("li", {}, button);
   button.onclick = () => {
     document.querySelector("[aria-expanded=true]")?.setAttribute("aria-expanded", false);

@@ -83,7 +83,7 @@ class Run:
     def problems(self) -> list[str]:
         """What keeps the run from passing, apart from its failed checks."""
         stopped = [f"a fault of opdiff's own ended the run: {self.own_fault}"] if self.own_fault else []
-        return [*stopped, *(self.missing or self.idle_backends)]
+        return [*stopped, *self.missing, *self.idle_backends]
 
     @property
     def exit_status(self) -> int:

@@ -69,7 +69,7 @@ def _findings(run: Run, findings: Sequence[Finding], out: Console) -> None:
     numbered = list(enumerate(findings, 1))
     for number, finding in numbered[:_IN_DETAIL]:
         out.print(f"{number}. {finding_text.title(finding)}", style="bold red")
-        for line in (finding_text.scope(finding), *finding_text.example_lines(finding, run.checks, run.rerun)):
+        for line in (finding_text.subtitle(finding), *finding_text.example_lines(finding, run.checks, run.rerun)):
             out.print(f"   {line}")
         out.print()
     # Errors and fallbacks rank last, so they have places of their own.

@@ -9,6 +9,9 @@ from ..verdicts import Verdict
 from ..worker.backend import Node
 from ..worker.wire import Array
 
+LAST_OUTPUT = "; it last printed: "
+"""In the message of a crash, this comes before what the worker printed last."""
+
 
 class Failure(Exception):
     """A backend gave no outputs. With `own_fault`, the reason is in opdiff's own code."""

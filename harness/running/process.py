@@ -23,7 +23,7 @@ from ..worker import modules, wire
 from ..worker.backend import Runtime
 from ..worker.wire import Header, Tensor
 from . import bootstrap
-from .outcome import Failure
+from .outcome import LAST_OUTPUT, Failure
 
 GB = 1 << 30
 _POLL_MS = 20
@@ -211,7 +211,7 @@ class Worker:
     def _last_words(self) -> str:
         self._drainer.join(1)
         before_stack = self.log.partition("Fatal Python error")[0].strip().splitlines()
-        return f"; it last printed: {before_stack[-1][-300:]}" if before_stack else ""
+        return LAST_OUTPUT + before_stack[-1][-300:] if before_stack else ""
 
     def kill(self) -> None:
         """Ends the worker and whatever it started. Any thread may call it."""

@@ -203,7 +203,7 @@ class Session:
         return Outcome([dtypes.from_wire(output) for output in outputs], build.nodes)
 
     def _runs_at_all(self, target: Target, blueprint: Blueprint, other_inputs: Iterable[Sequence[Array]]) -> bool:
-        """The answer does not depend on which of the graph's checks were selected, or on their order."""
+        """Whether the graph runs on any input class, whichever of its checks were selected and in whatever order."""
         build = self._builds[target.label]
         if build.has_run or build.failure or build.tried_other_inputs:
             return build.has_run

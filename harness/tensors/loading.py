@@ -66,11 +66,18 @@ def _natural(path: Path) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
+def _is_clutter(path: Path) -> bool:
+    """Whether git, an editor or a file manager left this. A tensor's name may start with a dot too."""
+    return path.name.startswith("._") or (
+        path.name.startswith(".") and path.suffix.lower() not in (*SUFFIXES, ".bin", ".raw")
+    )
+
+
 def files_in(folder: Path) -> list[Path]:
-    """A folder's dumps, in the order of their numbers. Hidden files and folders are left out."""
-    every = [path for path in folder.rglob("*") if not path.is_dir()]
-    shown = [path for path in every if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
-    return sorted(shown, key=_natural)
+    """A folder's dumps, in the order of their numbers."""
+    files = [path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()]
+    dumps = [folder / path for path in files if not any(map(_is_clutter, (path, *path.parents)))]
+    return sorted(dumps, key=_natural)
 
 
 def _text_of(path: Path) -> str:
@@ -124,7 +131,10 @@ def _open_folder(folder: Path) -> dict[str, Saved]:
     """A file's tensor is named by the file, without its suffix. Those of a file with several follow after a slash."""
     tensors: dict[str, Saved] = {}
     for path in files_in(folder):
-        stem, own = path.relative_to(folder).with_suffix("").as_posix(), _open_file(path)
+        stem = path.relative_to(folder).as_posix()
+        if not path.suffix[1:].isdecimal():  # the 0 of layer.0 is part of its name
+            stem = stem.removesuffix(path.suffix)
+        own = _open_file(path)
         for key, saved in own.items():
             name = stem if len(own) == 1 else f"{stem}/{key}"
             if name in tensors:

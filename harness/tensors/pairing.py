@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import dtypes
 from ..worker.wire import Array
-from .loading import Layout, Raw, Saved, as_array, shape_of
+from .loading import Layout, Saved, as_array, shape_of
 from .text import Printed
 
 
@@ -43,7 +43,7 @@ def with_one_name(actual: Dump, expected: Dump) -> tuple[Dump, Dump]:
 def _borrowed_shape(saved: Saved, other: Saved) -> tuple[int, ...] | None:
     """The other tensor's shape, if this one's lines of text do not contradict it."""
     shape = other.values.shape if isinstance(other, Printed) else shape_of(other)
-    if shape is None or not isinstance(saved, Printed):
+    if shape is None or not isinstance(saved, Printed) or saved.has_shape:
         return shape
     own = saved.values.shape
     row_lengths = {math.prod(shape[axis:]) for axis in range(len(shape))}
@@ -55,16 +55,16 @@ def _borrowed_shape(saved: Saved, other: Saved) -> tuple[int, ...] | None:
 def _dtype_of_text(actual: Printed, expected: Saved) -> str:
     """Text does not say in which dtype it was computed. The expected tensor does, unless it is a float64 reference."""
     if isinstance(expected, np.ndarray):
-        theirs = expected.dtype.name
+        expected_dtype = expected.dtype.name
     else:
-        theirs = expected.likely_dtype if isinstance(expected, Printed) else "float32"
-    if not dtypes.is_float(theirs):
+        expected_dtype = expected.likely_dtype if isinstance(expected, Printed) else "float32"
+    if not dtypes.is_float(expected_dtype):
         is_whole = np.array_equal(actual.values, np.round(actual.values))
-        fits = is_whole and np.array_equal(dtypes.cast(actual.values, theirs), actual.values)
-        return theirs if fits else actual.likely_dtype
-    if theirs == "float64":
+        fits = is_whole and np.array_equal(dtypes.cast(actual.values, expected_dtype), actual.values)
+        return expected_dtype if fits else actual.likely_dtype
+    if expected_dtype == "float64":
         return "float64" if actual.likely_dtype == "float64" else "float32"
-    return theirs
+    return expected_dtype
 
 
 def paired(name: str, actual: Dump, expected: Dump, layout: Layout) -> Pair:
@@ -75,9 +75,9 @@ def paired(name: str, actual: Dump, expected: Dump, layout: Layout) -> Pair:
     got_array = as_array(got, Layout(dtype, layout.shape or _borrowed_shape(got, wanted)), actual.source)
 
     dtype = layout.dtype
-    if not isinstance(wanted, Raw) and dtypes.is_float(got_array.dtype.name):
-        dtype = "float64"  # expected digits are kept as they are
-    elif isinstance(wanted, Printed):
-        dtype = _dtype_of_text(wanted, got_array)
+    describes_expected = dtype is not None and isinstance(got, np.ndarray)
+    if isinstance(wanted, Printed) and not describes_expected:
+        # Expected digits are kept as they are.
+        dtype = "float64" if dtypes.is_float(got_array.dtype.name) else _dtype_of_text(wanted, got_array)
     wanted_array = as_array(wanted, Layout(dtype, layout.shape or _borrowed_shape(wanted, got)), expected.source)
     return Pair(got_array, wanted_array, tuple(side for side in (got, wanted) if isinstance(side, Printed)))

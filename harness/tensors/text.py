@@ -21,6 +21,7 @@ _INTEGER = re.compile(r"[+-]?\d+")
 _DECIMAL = re.compile(r"[+-]?(\d*)\.?(\d*)(?:[eE][+-]?\d+)?")
 _NOT_FINITE = re.compile(r"[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?)", re.IGNORECASE)
 _STRING_OR_NOT_FINITE = re.compile(rf'"(?:[^"\\]|\\.)*"|({_NOT_FINITE.pattern})', re.IGNORECASE)
+_BOOLEANS = {"true": "1", "false": "0"}
 _FEWEST_DIGITS = 6
 """C and C++ print this many significant digits, and drop the zeros at their end."""
 
@@ -82,18 +83,27 @@ def _cells(line: str) -> list[str]:
     else:
         cells = line.split(",") if "," in line else line.split()
     cells = [cell.strip().strip('"').replace("\u2212", "-") for cell in cells]
+    cells = [_BOOLEANS.get(cell.lower(), cell) for cell in cells]
     return cells if cells[-1] else cells[:-1]  # a loop prints its separator after the last value too
+
+
+def _is_header(first_row: list[str], text: str) -> bool:
+    """A header is names, or the numbers by which pandas names the columns of an array of floats."""
+    counts_columns = len(first_row) > 1 and first_row == [str(column) for column in range(len(first_row))]
+    return (counts_columns and "." in text) or not any(map(_is_number, first_row))
 
 
 def table(text: str) -> Printed:
     """Rows of numbers between commas, semicolons or spaces. Brackets, `#` comments and a header row are skipped."""
     rows: dict[int, list[str]] = {}
     for number, line in enumerate(text.splitlines(), 1):
-        content = re.sub(r"[\[\]]", " ", line.partition("#")[0]).strip(" ")
+        content = re.sub(
+            r"[\[\]]|(?:^|\s)#(?![A-Z/0]+(?:[!?,;]|$)).*", " ", line
+        ).strip()  # a spreadsheet's #N/A is no comment
         if content.strip(",; \t"):
             rows[number] = _cells(content)
     header = next(iter(rows.values()), None)
-    if header is not None and not any(map(_is_number, header)):
+    if header is not None and _is_header(header, text):
         del rows[next(iter(rows))]
     if header is not None and not header[0]:
         raise ValueError(
@@ -107,7 +117,8 @@ def table(text: str) -> Printed:
         raise ValueError("it holds no numbers")
     words = [word for row in rows.values() for word in row]
     widths = {len(row) for row in rows.values()}
-    is_grid = len(rows) > 1 and len(widths) == 1 and widths != {1}
+    may_be_wrapped = "[" in text  # numpy breaks a long row over several lines
+    is_grid = not may_be_wrapped and len(rows) > 1 and len(widths) == 1 and widths != {1}
     return _printed(words, (len(rows), widths.pop()) if is_grid else (len(words),))
 
 

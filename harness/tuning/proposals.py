@@ -74,7 +74,7 @@ class Measurements:
         """Leaves out what a known issue covers: a bug's errors must not set a tolerance."""
         if not result.verdict.skipped:
             self.backends.add(result.backend)
-        if result.verdict.skipped or result.against or self.judge.known_issues.still_failing(result):
+        if result.verdict.skipped or result.against or self.judge.known_issues.lists(result):
             return
         evidence = result.evidence
         if (evidence and evidence.firm) or result.verdict not in (Verdict.PASS, Verdict.MISMATCH):
@@ -112,20 +112,19 @@ def _faults_let_through(case: Case, dtype: str, output_dtype: str, current: Tole
     A fault must stay caught in each variant, and on that variant's first, ordinary, inputs if it is caught on those. It
     is not enough that some odd input still shows it: the backend's real inputs are ordinary ones.
     """
-    caught_now: set[tuple[str, str, bool]] = set()
-    caught_then: set[tuple[str, str, bool]] = set()
+    relevant_attempts = []
     for attempt in faults.attempts(case, dtype, True):
         relevant = [
             comparison
             for comparison in attempt.comparisons
             if comparison.errors is None or dtype in dtypes.QUANTIZED or comparison.errors.dtype == output_dtype
         ]
-        places = {(attempt.fault, attempt.variant, False), (attempt.fault, attempt.variant, attempt.is_ordinary)}
-        if not all(comparison.passes(lambda _: current) for comparison in relevant):
-            caught_now |= places
-        if not all(comparison.passes(lambda _: looser) for comparison in relevant):
-            caught_then |= places
-    return sorted({fault for fault, _, _ in caught_now - caught_then})
+        caught_now = not all(comparison.passes(lambda _: current) for comparison in relevant)
+        caught_then = not all(comparison.passes(lambda _: looser) for comparison in relevant)
+        relevant_attempts.append((replace(attempt, comparisons=()), caught_now, caught_then))
+    still_caught = {(attempt.fault, attempt.variant) for attempt, _, caught_then in relevant_attempts if caught_then}
+    lost = [attempt for attempt, caught_now, caught_then in relevant_attempts if caught_now and not caught_then]
+    return sorted({one.fault for one in lost if one.is_ordinary or (one.fault, one.variant) not in still_caught})
 
 
 def _propose(group: Measured, current: Tolerance, case: Case | None, headroom: float, loosen: bool) -> Proposal | None:

@@ -40,7 +40,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}{place}: {str(error).strip() or '(no message)'}"
 
 
-def is_slip_of_ours(error: BaseException) -> bool:
+def is_own_fault(error: BaseException) -> bool:
     """Whether a bundled backend or case raised an exception of a kind by which no runtime reports a failure."""
     innermost, _ = list(traceback.walk_tb(error.__traceback__))[-1]
     is_ours = innermost.f_globals.get("__name__", "").startswith(("opdiff.backends.", "opdiff.cases."))

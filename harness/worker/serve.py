@@ -170,7 +170,7 @@ def main(alone: bool = False) -> None:
             reply, outputs = {"failure": "crash", "message": f"ran out of memory: {modules.describe(error)}"}, ()
         except Exception as error:  # the worker's border
             traceback.print_exc()
-            own_fault = modules.is_slip_of_ours(error)
+            own_fault = modules.is_own_fault(error)
             reply, outputs = {"failure": "error", "message": modules.describe(error), "own_fault": own_fault}, ()
         wire.send(replies.write, reply, outputs)
 
