@@ -401,9 +401,9 @@ issues:
       - "{abs,neg,relu}/3x347.{past-2e31,past-2e53}/int64/openvino"
       - "{add,clip,div,gather,max,min,mul,pad,reduce_max,reduce_min,sub,top_k,where}/*.{past-2e31,past-2e53}/int64/openvino"
       - "{arg_max,arg_min,cum_sum,matmul,reduce_sum}/*.past-2e31/int64/openvino"
-      - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, at_most: 1e19, share: 0.05, gross_share: 1}
+      - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, message: "got -2147483648,", at_most: 1e19, share: 0.05, gross_share: 1}
       - {checks: "mod/floor.past-2e31/int64/openvino", patterns: zeros, at_most: 20, gross_share: 1}
-      - {checks: "{reduce_max,reduce_sum}/*.past-2e31/int64/openvino", patterns: [constant, none], message: "got *21474836"}
+      - {checks: "{reduce_max,reduce_sum}/*.past-2e31/int64/openvino", patterns: [constant, none], message: "got -2147483648,"}
     verdict: mismatch
     symptoms: [selection, value]
     patterns: narrowed

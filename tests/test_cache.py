@@ -56,7 +56,7 @@ def test_a_warm_run_needs_no_torch_and_still_runs_the_backend(cli, folder, proje
                 raise RuntimeError("it really ran")
         """,
     )
-    words = ["run", "gelu", "-d", "float32", "-b", "onnxruntime"]
+    words = ["run", "gelu/*.normal", "-d", "float32", "-b", "onnxruntime"]
     assert cli(*words).status == 0
     script = f"import sys; from opdiff.cli.main import main; print(main({words}), 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("0 False\n")

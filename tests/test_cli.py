@@ -35,7 +35,7 @@ ABSENT_BACKEND = """
         (["run", "--timeout", "0"], "above 0"),
         (["run", "--json", "."], "it is a folder"),
         (["run", "-b", "torch", "--against", "torch"], "with itself"),
-        (["run", "--seed", "1", "--seed", "2"], "--seed is given twice"),
+        (["model", "a.onnx", "-b", "openvino", "-b", "tensorrt"], "--backend is given twice"),
         (["run", "--no-known-issues", "--known-issues", "a.yaml"], "--known-issues has no effect"),
         (["explain", "a/b/c/d", "--no-shrink", "--shrink-time", "3"], "--shrink-time has no effect"),
         (["tune", "--from", "a.json", "--seeds", "3"], "--seeds has no effect"),

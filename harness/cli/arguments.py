@@ -28,7 +28,10 @@ _OVERRULES = {
 
 
 class _Noted(argparse.Action):
-    """Stores an option, and notes its long name in `given`. Only a list may get a second value."""
+    """Stores an option, and notes its long name in `given`. One whose default is a list collects its values.
+
+    A later number replaces an earlier one, as in any command. A second name or file is refused: the user wants both.
+    """
 
     def __call__(
         self, parser: argparse.ArgumentParser, arguments: argparse.Namespace, value: Any, _: Any = None
@@ -40,7 +43,7 @@ class _Noted(argparse.Action):
                 value = [*before, value]
             elif self.nargs == 0:
                 value = True
-            elif flag in arguments.given and value != before:
+            elif flag in arguments.given and value != before and not isinstance(value, (int, float)):
                 parser.error(f"{flag} is given twice, and takes one value")
             arguments.given = {*arguments.given, flag}
         setattr(arguments, self.dest, value)

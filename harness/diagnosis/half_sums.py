@@ -28,7 +28,7 @@ from .patterns import Mismatch
 _MOST_TERMS = 1 << 22
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 _MOST_SLOW_STEPS = 512
-"""numpy cannot add unrounded terms or round in other ways, so those orders take a loop in Python."""
+"""numpy cannot add unrounded terms, so those orders take a loop in Python."""
 _REGISTER_WIDTHS = (1, 4, 8, 16, 32)
 _MOST_EXCESS = 64
 """No order errs this many times more than adding one term after the other does."""
@@ -67,10 +67,9 @@ class Order:
 
 def _orders(longest_sum: int, dtype: str) -> Iterator[Order]:
     widths = [width for width in _WIDTHS if width < 2 * longest_sum]
-    can_loop = longest_sum <= _MOST_SLOW_STEPS
-    if can_loop:
+    if longest_sum <= _MOST_SLOW_STEPS:
         yield Order(rounds_terms=False)
-    if can_loop and dtype == "bfloat16":  # it is the upper half of a float32, and so invites shortcuts
+    if dtype == "bfloat16":  # it is the upper half of a float32, and so invites shortcuts
         yield Order(rounding=Rounding.TOWARD_ZERO)
         yield Order(rounding=Rounding.DOWN_TO_EVEN)
     yield Order(pairwise=True)

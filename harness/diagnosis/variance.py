@@ -27,7 +27,7 @@ _MEAN_ULPS = 8
 """The most by which the kernel's mean is taken to be off."""
 _OFF_THE_GRID = 0.005
 """In steps of the grid."""
-_FEWEST_ROWS = 3
+_FEWEST_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,10 @@ def _is_difference_of_squares(variances: Array, x: Array, dtype: str, precision:
         means**2,
         dtypes.widen(dtypes.cast(means**2 * length, dtype)) / length,
     )
-    for step, square in itertools.product(steps, squares):
+    forms = list(itertools.product(steps, squares))
+    if np.isfinite(variances).sum() == _FEWEST_ROWS:  # two rows would fit one of the other forms by chance
+        forms = forms[:1]
+    for step, square in forms:
         in_steps = (variances[:, None] + square) / step
         doubt = _OFF_THE_GRID + precision * variances[:, None] / step
         on_the_grid = (np.abs(in_steps - np.round(in_steps)) <= doubt) & (doubt < 4 * _OFF_THE_GRID)
