@@ -861,7 +861,8 @@ issues:
       - {checks: "reduce_sum/long.large/float16/tensorflow", symptoms: nan, gross_share: 1}
       - {checks: "decomposed_rms_norm/*.offset/float16/tensorflow", patterns: zeros, gross_share: 1}
       - checks:
-          - "{average_pool,cum_sum}/*/{bfloat16,float16}/tensorflow"
+          - average_pool/{valid,whole}.*/{bfloat16,float16}/tensorflow
+          - cum_sum/*/{bfloat16,float16}/tensorflow
           - "{reduce_l2,reduce_mean,reduce_sum}/*/float16/tensorflow"
         patterns: [half-sums, narrowed]
         symptoms: [inf, lost-inf, nan, value]

@@ -34,6 +34,11 @@ def test_a_saved_run_can_be_judged_and_accepted(cli):
     assert cli("judge", STORED / "run.json").status == 0
 
 
+def test_judge_shows_a_saved_model_as_it_was_judged(cli):
+    assert cli("judge", STORED / "model.json").status == 1
+    assert "has no effect" in cli("judge", STORED / "model.json", "--tolerances", STORED / "tolerances.yaml").err
+
+
 def test_a_cause_that_was_not_tested_is_not_repeated(cli):
     assert "computed in float16" in (STORED / "run.json").read_text()
     assert "computed in float16" not in cli("report", STORED / "run.json").out

@@ -14,8 +14,10 @@ from . import common
 def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
     saved = json_file.read(arguments.run)
-    if saved.rerun is None:
-        raise UsageError(f"{arguments.run} is not from opdiff run or pytest; opdiff report shows it as it was judged")
+    if saved.rerun is None:  # of `model`, `compare` or `generate`, which save no evidence
+        for option in sorted({"--tolerances", "--known-issues"} & arguments.given):
+            raise UsageError(f"{option} has no effect: only a run of ops can be judged again")
+        return common.finish(saved, arguments)
     settings, judge = common.judge_for_saved(arguments, [saved])
     checks = [rejudge(result, judge) for result in saved.checks]
     notes = [*settings.notes(), *([] if saved.shard else judge.known_issues.stale(checks))]
