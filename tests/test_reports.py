@@ -50,6 +50,7 @@ def wrong(**fields):
         (wrong(used=3, mismatched=2), wrong(used=3, mismatched=5), "failures that grew", 1),
         (wrong(used=3, mismatched=2), wrong(used=30, mismatched=5, seed=1), None, 0),
         (wrong(patterns=["factor:1"]), wrong(patterns=["zeros"], seed=1), "failures that grew", 1),
+        (wrong(), wrong(patterns=["zeros"]), None, 0),
         (wrong(used=30, mismatched=5), wrong(used=3, mismatched=2), None, 0),
         (check(A, "error", message="out of range"), check(A, "error", message="not a tensor"), "failures that grew", 1),
     ],

@@ -52,7 +52,7 @@ def _ran_as(result: Result) -> str:
 def _another_failure(old: Result, new: Result) -> str | None:
     """How a failure with the same verdict and symptoms is no longer the same failure."""
     before, after = (set(stored_causes.patterns_of(result)) for result in (old, new))
-    if (after - before) & {Pattern.ZEROS, Pattern.CONSTANT}:
+    if old.patterns is not None and (after - before) & {Pattern.ZEROS, Pattern.CONSTANT}:
         return "the output is now one constant"
     if old.extent and new.extent and new.extent.gross_share > old.extent.gross_share + _MANY_MORE:
         return f"the share of gross errors: {old.extent.gross_share:.3g} -> {new.extent.gross_share:.3g}"
