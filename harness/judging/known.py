@@ -57,7 +57,8 @@ class KnownIssues:
     def applied_to(self, result: Result) -> Result:
         """The result with the issue that explains it, or else with the bound of a covering issue that it breaks."""
         if not result.verdict.wrong or result.own_fault:
-            return replace(result, known_issue=None, exceeds=None)
+            has_old_match = result.known_issue is not None or result.exceeds is not None  # a saved result may
+            return replace(result, known_issue=None, exceeds=None) if has_old_match else result
         failure, exceeds = observed(result), None
         for issue, scope in self.covering(result.id, result.labels, result.versions, result.against):
             broken = scope.bounds.exceeded_by(failure)

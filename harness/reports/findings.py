@@ -14,8 +14,12 @@ from . import failures
 _MOST_OPS = 6
 
 
+def _ops_and_cause(finding: Finding) -> str:
+    return f"{listed(finding.ops, _MOST_OPS)}: {finding.cause}"
+
+
 def title(finding: Finding) -> str:
-    return printable(f"{listed(finding.ops, _MOST_OPS)}: {finding.cause}")
+    return printable(_ops_and_cause(finding))
 
 
 def subtitle(finding: Finding) -> str:
@@ -45,7 +49,7 @@ def example_lines(finding: Finding, results: Sequence[Result], rerun: Sequence[s
 
 def as_json(finding: Finding) -> dict[str, Any]:
     return {
-        "cause": f"{listed(finding.ops, _MOST_OPS)}: {finding.cause}",
+        "cause": _ops_and_cause(finding),
         "harm": finding.harm.name.lower().replace("_", "-"),
         "pattern": finding.pattern,
         "confirmed": finding.confirmed,
