@@ -15,6 +15,36 @@ dtypes:
   qint16:   {steps: 2}
   float8:   {steps: 2}
 
+# opdiff model. A node with a reference of its own is judged as that op is; these numbers are for the rest.
+models:
+  rounding: 0.3                # One rounding's standard deviation, in ulps. A uniform error has 0.29.
+  quantizer_steps: 0.5         # An integer kernel rescales in fixed point, which moves a value by up to this many steps.
+  dynamic_quantizer_steps: 0.03  # The same after a float kernel, whose rounding tips only values very near a border.
+  runs: 3                      # The float64 runs with random roundings from which a spread is estimated,
+  most_runs: 16                # and those for a small output, or for one that would otherwise just fail.
+  spreads: 8                   # An element may be off by this many spreads.
+  rms_spreads: 3               # Where that would let zeros pass, the root mean square error may be this many.
+  fusion_ulps: 16              # A node that is right alone and this far off in the graph is run with its ancestors.
+  change_rtol: 3.0e-7          # Two graphs may differ by two roundings of an attribute, which is always float32.
+  stored_atol: 1.0e-7          # What ONNX's test runner allows for the outputs that are stored with a model.
+  stored_rtol: 1.0e-3
+
+# opdiff generate: how many times an honest run's error the logits may be off, at one step and on average.
+generation:
+  half_step: 6                 # In a half type, both runs' errors are mostly the same roundings of tensors.
+  half_mean: 2.5
+  float32_step: 32             # In float32 they are mostly inside sums, which each library orders in its own way.
+  float32_mean: 16
+  experts_step: 1.0e+4         # Rounding can choose another expert, so in a half type one step shows only overflows.
+  margins: 4                   # Rounding may overturn a margin of this many times its expected noise.
+  pixels_rtol: 1.0e-6          # How far two sides' preprocessed images may differ, as a share of the largest value.
+
+# assert_close and opdiff compare, which do not know the op and so guess the scale.
+unknown_op:
+  quantile: 0.75               # The scale is the value itself, or this quantile of the tensor's magnitudes,
+  largest_scale: 4             # up to this, so that large neighbours cannot excuse an error in a small element.
+  printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.
+
 # Later entries win. op, backend and dtype each take a name, a list or a glob.
 overrides:
   - op: [abs, cast, cast_pair, clip, floor, gather, hardmax, max, max_pool, min, neg, pad, reduce_max, reduce_min, relu,

@@ -7,17 +7,17 @@ import sys
 from collections.abc import Iterator
 
 from opdiff.catalog.case import Case
+from opdiff.checking.judge import Judge
+from opdiff.core.outcome import Outcome
+from opdiff.core.verdicts import Symptom, Verdict
 from opdiff.diagnosis.checks import diagnosed
 from opdiff.diagnosis.explanation import Explainer
-from opdiff.judging.judge import Judge
 from opdiff.planning.expected import problem_of
 from opdiff.planning.plan import Check, classes_of, graphs_of
 from opdiff.planning.settings import Settings
 from opdiff.planning.targets import Target
-from opdiff.running.outcome import Outcome
 from opdiff.running.runner import Runner, Sample, Trial
 from opdiff.tuning import faults
-from opdiff.verdicts import Symptom, Verdict
 from opdiff.worker.backend import Backend
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
-from opdiff.errors import UsageError
+from opdiff.core.errors import UsageError
 from opdiff.models import feeding, graph
 from opdiff.models.analysis import Examiner
 from opdiff.models.execution import Executor

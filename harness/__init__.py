@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from . import inputs
     from .api import assert_close, check, run
     from .catalog.case import Case, Library, Value, Variant
-    from .catalog.exact import Exact, Leeway
+    from .core import dtypes
+    from .core.exact import Exact, Implied, Leeway
     from .worker.backend import Backend
 
 __version__ = "0.1.0"
@@ -17,18 +18,22 @@ __all__ = [
     "Backend",
     "Case",
     "Exact",
+    "Implied",
     "Leeway",
     "Library",
     "Value",
     "Variant",
     "assert_close",
     "check",
+    "dtypes",
     "inputs",
     "run",
 ]
 
 # Loaded on first use, so that `opdiff --help`, the pytest plugin and the workers import only what they need.
+_MODULES = {"dtypes": ".core.dtypes", "inputs": ".inputs"}
 _HOMES = {
+    "Implied": ".core.exact",
     "assert_close": ".api",
     "check": ".api",
     "run": ".api",
@@ -36,15 +41,15 @@ _HOMES = {
     "Library": ".catalog.case",
     "Value": ".catalog.case",
     "Variant": ".catalog.case",
-    "Exact": ".catalog.exact",
-    "Leeway": ".catalog.exact",
+    "Exact": ".core.exact",
+    "Leeway": ".core.exact",
     "Backend": ".worker.backend",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "inputs":
-        return import_module(".inputs", __name__)
+    if name in _MODULES:
+        return import_module(_MODULES[name], __name__)
     if name in _HOMES:
         return getattr(import_module(_HOMES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

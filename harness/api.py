@@ -12,21 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
-from .backends.torch import from_torch, to_torch
 from .catalog.case import attributes_in
+from .checking.judge import Judge
 from .config import project
 from .config import tolerances as tolerance_files
 from .config.tolerances import Tolerances
+from .core import dtypes
+from .core.errors import UsageError, unknown
+from .core.outcome import Failure, Outcome
+from .core.placement import PlacedNode
+from .core.result import Result, never_judged
+from .core.tensor import Array, Tensor
+from .core.text import printable
+from .core.tolerance import UnknownOpLimits
+from .core.verdicts import Symptom, Verdict
 from .diagnosis import patterns, reading
 from .diagnosis.checks import diagnosed
-from .errors import UsageError, unknown
 from .findings.grouping import findings_in
 from .judging import unknown_op
 from .judging.assessment import assess
-from .judging.judge import Judge
 from .judging.outputs import Comparison, Context, Defect, compare_one
-from .judging.result import Result
 from .planning.expected import problem_of
 from .planning.plan import Check, classes_of, graphs_of
 from .planning.settings import Settings
@@ -35,13 +40,10 @@ from .planning.validation import USER_KERNEL
 from .reports import findings, terminal
 from .reports.run import Run
 from .running.cache import Cache
-from .running.outcome import Failure, Outcome
 from .running.runner import Runner, Sample, Trial
-from .text import printable
-from .verdicts import Symptom, Verdict
 from .worker import modules
-from .worker.backend import Backend, Node
-from .worker.wire import Array, Tensor
+from .worker.backend import Backend
+from .worker.torch_tensors import from_torch, to_torch
 
 
 def _array(tensor: Any) -> Array:
@@ -71,7 +73,7 @@ def _is_group(value: Any) -> bool:
     )
 
 
-def _large(actual: Any, expected: Any, scale: Any) -> unknown_op.Large | None:
+def _large(actual: Any, expected: Any, scale: Any, limits: UnknownOpLimits) -> unknown_op.Large | None:
     if not all(hasattr(side, "shape") for side in (actual, expected)) or math.prod(actual.shape) < unknown_op.LARGE:
         return None
     if all(getattr(side, "is_cuda", False) for side in (actual, expected)) and actual.device == expected.device:
@@ -80,11 +82,11 @@ def _large(actual: Any, expected: Any, scale: Any) -> unknown_op.Large | None:
             scale = (scale if hasattr(scale, "is_cuda") else to_torch(Tensor.of(_array(scale)))).detach().to(got.device)
     else:
         got, wanted, scale = _array(actual), _array(expected), None if scale is None else _array(scale)
-    return unknown_op.Large(got, wanted, scale) if unknown_op.is_large(got, wanted) else None
+    return unknown_op.Large(got, wanted, limits, scale) if unknown_op.is_large(got, wanted) else None
 
 
 def _compare(
-    actual: Any, expected: Any, scale: Any, context: Context, causes: list[str], path: str = ""
+    actual: Any, expected: Any, scale: Any, context: Context, limits: UnknownOpLimits, causes: list[str], path: str = ""
 ) -> list[Comparison]:
     label = f"{path}: " if path else ""
     keys: Sequence[Any] = ()
@@ -98,7 +100,7 @@ def _compare(
         problem = f"{len(actual)} outputs, expected {len(expected)}" if len(actual) != len(expected) else ""
     elif any(side is None or isinstance(side, Mapping) or _is_group(side) for side in (actual, expected)):
         problem = "" if actual is expected else f"a {type(actual).__name__}, expected a {type(expected).__name__}"
-    elif large := _large(actual, expected, scale):
+    elif large := _large(actual, expected, scale, limits):
         comparison, tolerance = Comparison(label, large=large), context.tolerance_for(large.dtype)
         if not comparison.passes(context.tolerance_for):
             found = patterns.by_value(patterns.Mismatch(large.sample(tolerance), tolerance))
@@ -107,7 +109,7 @@ def _compare(
     else:
         got, wanted = _array(actual), _array(expected)
         untyped = not hasattr(expected, "dtype") and got.dtype.kind != "b" and wanted.dtype.kind == "i"
-        exact = unknown_op.standard(got, wanted, None if scale is None else _array(scale), any_dtype=untyped)
+        exact = unknown_op.standard(got, wanted, limits, None if scale is None else _array(scale), any_dtype=untyped)
         comparison = compare_one(got, exact, context, label)
         causes += reading.read([got], [exact], [comparison], context.tolerance_for).causes
         return [comparison]
@@ -116,7 +118,7 @@ def _compare(
     return [
         found
         for key in keys
-        for found in _compare(actual[key], expected[key], scale, context, causes, f"{path}[{key!r}]")
+        for found in _compare(actual[key], expected[key], scale, context, limits, causes, f"{path}[{key!r}]")
     ]
 
 
@@ -138,10 +140,12 @@ def assert_close(
     """
     __tracebackhide__ = True
     given = {"atol": atol, "rtol": rtol, "stol": stol}
-    tolerance_for = unknown_op.rows(_tolerances(tolerances), given, "the call's arguments")
+    table = _tolerances(tolerances)
+    tolerance_for = unknown_op.rows(table, given, "the call's arguments")
     causes: list[str] = []
     context = Context("", tolerance_for, has_typed_tolerance=any(value is not None for value in given.values()))
-    found = assess(_compare(actual, expected, scale, context, causes), tolerance_for, "expected")
+    comparisons = _compare(actual, expected, scale, context, table.limits.unknown_op, causes)
+    found = assess(comparisons, tolerance_for, "expected")
     if found.symptoms:
         lines = [
             *(f"cause      {cause}" for cause in causes),
@@ -164,8 +168,8 @@ class Report:
 
     @property
     def judged(self) -> bool:
-        """Whether any check ran: a backend may be missing, or lack the op."""
-        return not all(result.verdict.skipped for result in self.checks)
+        """Whether it was judged in full. A backend may be missing or lack the op, and an allowance may be too wide."""
+        return not all(result.verdict.skipped for result in self.checks) and not never_judged(self.checks)
 
     @property
     def passed(self) -> bool:
@@ -176,7 +180,11 @@ class Report:
 
     def __repr__(self) -> str:
         parts = [terminal.summary(Run(self.checks, {}))]
-        parts += [] if self.judged else [printable(result.message) for result in self.checks[:1]]
+        parts += (
+            []
+            if self.judged
+            else [printable(result.message) for result in (never_judged(self.checks) or self.checks)[:1]]
+        )
         for finding in findings_in(self.checks):
             parts.append(findings.title(finding))
             parts += [f"  {line}" for line in (findings.subtitle(finding), *findings.example_lines(finding, (), None))]
@@ -198,7 +206,9 @@ def _call(kernel: Callable[..., Any], sample: Sample, device: str) -> Outcome:
         outputs = returned if isinstance(returned, (tuple, list)) else [returned]
         asked = device.partition(":")[0]
         places = [getattr(getattr(output, "device", None), "type", "cpu") for output in outputs]
-        nodes = [Node(f"output {index}", "", place, fallback=place != asked) for index, place in enumerate(places)]
+        nodes = [
+            PlacedNode(f"output {index}", "", place, fallback=place != asked) for index, place in enumerate(places)
+        ]
         return Outcome([_array(output).copy() for output in outputs], nodes)
     except Exception as error:  # the user's kernel can raise anything
         return Outcome(failure=Failure(Verdict.ERROR, modules.describe(error)))

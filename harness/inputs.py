@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from . import dtypes
-from .worker.wire import Array
+from .core import dtypes
+from .core.tensor import Array
 
 
 @dataclass(frozen=True)

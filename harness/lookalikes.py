@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from .errors import UsageError
+from .core.errors import UsageError
 
 _LFS_POINTER = b"version https://git-lfs"
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")

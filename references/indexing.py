@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdiff import Exact, Leeway
-from opdiff.worker.wire import Array
+from opdiff.core.tensor import Array
 
 from ._base import Tensor, finite, torch
 

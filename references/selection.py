@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from opdiff import Exact, Leeway
-from opdiff.catalog.exact import INDEX, Implied, Review
-from opdiff.worker.wire import Array
+from opdiff.core.exact import INDEX, Implied, Review
+from opdiff.core.tensor import Array
 
 from ._base import Tensor, finite, smallest_normal, torch
 from .softmaxes import log_softmax, softmax

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdiff import Exact
-from opdiff.catalog.exact import INDEX, Implied
-from opdiff.worker.wire import Array
+from opdiff.core.exact import INDEX, Implied
+from opdiff.core.tensor import Array
 
 from ._base import Tensor, torch
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from opdiff.core.tensor import Tensor
 from opdiff.running import cache
-from opdiff.worker.wire import Tensor
 
 WORDS = ["run", "relu", "max_pool", "top_k", "cast", "sub/*/uint8", "-b", "onnxruntime"]
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from opdiff import dtypes
+from opdiff.checking.judge import Judge
 from opdiff.config import patterns
-from opdiff.judging.judge import Judge
+from opdiff.core import dtypes
+from opdiff.core.outcome import Failure
 from opdiff.planning.expected import problem_of
 from opdiff.planning.plan import graphs_of
 from opdiff.planning.settings import Settings
-from opdiff.running.outcome import Failure
 from opdiff.running.runner import blueprint_of
 from opdiff.tuning.audit import score_faults
 

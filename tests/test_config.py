@@ -2,7 +2,7 @@
 
 import pytest
 
-from opdiff.errors import UsageError
+from opdiff.core.errors import UsageError
 from opdiff.planning.settings import Settings
 
 RUN = ("run", "double", "-b", "onnxruntime", "-d", "float32")

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdiff import dtypes
-from opdiff.catalog.exact import Exact
-from opdiff.config.tolerances import Tolerance
+from opdiff.core import dtypes
+from opdiff.core.exact import Exact
+from opdiff.core.tolerance import Tolerance
 from opdiff.diagnosis import reading, shrinking
 from opdiff.judging.outputs import Context, compare
 

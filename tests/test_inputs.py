@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from opdiff import dtypes, inputs
+from opdiff import inputs
+from opdiff.core import dtypes
 from opdiff.planning.problem import Problem
 from opdiff.planning.settings import Settings
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opdiff import dtypes
+from opdiff.checking.judge import Judge
 from opdiff.config import known_issues, patterns, yaml_file
+from opdiff.core import dtypes
+from opdiff.core.outcome import Outcome
 from opdiff.diagnosis.checks import diagnosed
-from opdiff.judging.judge import Judge
 from opdiff.planning.expected import problem_of
 from opdiff.planning.settings import Settings
-from opdiff.running.outcome import Outcome
 from opdiff.running.runner import Sample, Trial
 
 SHIPPED = known_issues.load([yaml_file.BUNDLED / "known-issues.yaml"])

@@ -9,13 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opdiff
-from opdiff import dtypes
-from opdiff.backends.torch import to_torch
-from opdiff.config.tolerances import Tolerance
+from opdiff.config import tolerances
+from opdiff.config.yaml_file import BUNDLED
+from opdiff.core import dtypes
+from opdiff.core.tensor import Tensor
+from opdiff.core.tolerance import Tolerance
 from opdiff.judging import on_device, streaming, unknown_op
 from opdiff.judging.assessment import assess
 from opdiff.judging.outputs import Comparison, Context, compare_one
-from opdiff.worker.wire import Tensor
+from opdiff.worker.torch_tensors import to_torch
+
+LIMITS = tolerances.load([BUNDLED / "tolerances.yaml"]).limits.unknown_op
 
 PAIRS = [(a, b) for a in dtypes.ALL_FLOATS for b in dtypes.ALL_FLOATS if a == b or int(a[-2:]) < int(b[-2:])]
 LAYOUTS = [lambda x: x, lambda x: x.T, lambda x: x[::-1, :, ::2], lambda x: np.broadcast_to(x[:1], x.shape)]
@@ -34,10 +38,10 @@ def both_ways(got, wanted, tolerance, scale=None):
     def tolerance_for(dtype):
         return tolerance
 
-    plain = compare_one(got, unknown_op.standard(got, wanted, scale), Context("", tolerance_for))
+    plain = compare_one(got, unknown_op.standard(got, wanted, LIMITS, scale), Context("", tolerance_for))
     tensors = [None if x is None else to_torch(Tensor.of(x)) for x in (got, wanted, scale)]
     for given_as in ((got, wanted, scale), tensors):
-        large = Comparison("", large=unknown_op.Large(*given_as))
+        large = Comparison("", large=unknown_op.Large(*given_as[:2], LIMITS, given_as[2]))
         ours, theirs = assess([large], tolerance_for), assess([plain], tolerance_for)
         assert (ours.symptoms, ours.mismatched, ours.firm) == (theirs.symptoms, theirs.mismatched, theirs.firm)
         figures = [(one.used, one.max_error, one.max_ulps) for one in (ours, theirs)]
@@ -72,7 +76,7 @@ def test_every_figure_and_message_is_that_of_the_plain_rule(pair, layout, terms,
 @pytest.mark.parametrize("dtype", dtypes.HALVES)
 def test_every_half_precision_value_is_read_rightly(dtype):
     values = np.arange(1 << 16, dtype=np.uint16).view(dtypes.numpy_dtype(dtype))
-    exact = unknown_op.Large(values, dtypes.widen(values)).tally(Tolerance(0.0, 0.0, 0.0, ""))
+    exact = unknown_op.Large(values, dtypes.widen(values), LIMITS).tally(Tolerance(0.0, 0.0, 0.0, ""))
     assert (exact.wrong, exact.hard, exact.max_error) == (0, {}, 0)
 
 

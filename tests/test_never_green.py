@@ -85,7 +85,7 @@ def test_exit_zero_passes_findings_and_nothing_else(cli, faulty):
     assert cli(*NEG, "-b", "faulty", "--exit-zero").status == 3
 
 
-@pytest.mark.parametrize("broken", ["opdiff.judging.judge.assess", "opdiff.running.runner.expected"])
+@pytest.mark.parametrize("broken", ["opdiff.checking.judge.assess", "opdiff.running.runner.expected"])
 def test_a_fault_of_opdiffs_own_has_its_own_status(cli, monkeypatch, broken):
     monkeypatch.setenv("OPDIFF_CACHE", "off")
     monkeypatch.setattr(broken, lambda *arguments: 1 / 0)
@@ -159,7 +159,7 @@ def test_a_models_reproduction_holds_no_source_and_names_forge_no_line(cli, proj
 
 
 def test_files_appear_together_or_not_at_all(project):
-    from opdiff.errors import UsageError
+    from opdiff.core.errors import UsageError
     from opdiff.reports.files import adding_to
 
     with pytest.raises(UsageError, match="No space"), adding_to(Path("out")) as draft:

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from opdiff import dtypes
-from opdiff.config.tolerances import Tolerance
+from opdiff.core import dtypes
+from opdiff.core.tolerance import Tolerance
 from opdiff.judging.assessment import assess
 from opdiff.judging.outputs import Context, compare_one
-from opdiff.planning.expected import as_numpy, widened
+from opdiff.oracle.settling import as_numpy
+from opdiff.planning.expected import widened
 from opdiff.planning.settings import Settings
 from opdiff.references import onnx_nodes
 

@@ -8,7 +8,7 @@ import tiny_models
 import torch
 from tiny_models import save
 
-from opdiff.errors import UsageError
+from opdiff.core.errors import UsageError
 from opdiff.generation import prompts
 
 FORMS = ["text", "token_ids", "logprobs", "logits"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from opdiff.catalog.case import keywords_for
-from opdiff.judging.judge import Judge
+from opdiff.checking.judge import Judge
 from opdiff.planning.plan import Check, classes_of
 from opdiff.planning.settings import Settings
 from opdiff.references import activations, suppression

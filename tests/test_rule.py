@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdiff import Exact, Leeway, dtypes
-from opdiff.config.tolerances import Tolerance
+from opdiff import Exact, Leeway
+from opdiff.core import dtypes
+from opdiff.core.tolerance import Tolerance
 from opdiff.judging.assessment import assess
 from opdiff.judging.outputs import Context, compare
-from opdiff.planning.expected import as_numpy
+from opdiff.oracle.settling import as_numpy
 
 NAN, INF = math.nan, math.inf
 LOOSE = Tolerance(1e300, 1e300, 1e300, "test")

@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opdiff.config import tolerances, yaml_file
-from opdiff.config.tolerances import Tolerance
+from opdiff.core.evidence import Witnesses
+from opdiff.core.tolerance import Tolerance
+from opdiff.core.verdicts import Symptom
 from opdiff.judging.elements import Errors
-from opdiff.judging.evidence import Witnesses, worst_points
+from opdiff.judging.evidence import worst_points
 from opdiff.tuning.editing import with_overrides
 from opdiff.tuning.proposals import Proposal
-from opdiff.verdicts import Symptom
 
 CHECKS = ("third", "-b", "torch", "-d", "float32")
 

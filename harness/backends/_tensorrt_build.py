@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.tensor import Array, Tensor
 from ..worker.backend import Model, Unsupported, storage_dtype
-from ..worker.wire import Array, Tensor
 
 _TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BF16", "int8": "INT8", "uint8": "UINT8"}
 _TYPES |= {"int32": "INT32", "int64": "INT64", "bool": "BOOL"}

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.tensor import Tensor
 from ..worker.backend import Model, Node, Program, Unsupported
-from ..worker.wire import Tensor
 
 
 class Generator(Program):

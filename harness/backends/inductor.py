@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ..core.tensor import Tensor
 from ..worker.backend import Model, Node, Program, Unavailable
-from ..worker.wire import Tensor
 from .torch import Eager, Torch
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.tensor import Tensor
 from ..worker.backend import (
     QUANTIZED,
     Backend,
@@ -22,7 +23,6 @@ from ..worker.backend import (
     narrowest_float,
     unsupported_if,
 )
-from ..worker.wire import Tensor
 from . import _scripts, tensorflow
 
 _RESOLVERS = {

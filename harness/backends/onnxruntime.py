@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..worker import wire
+from ..core.tensor import BITS, Tensor
 from ..worker.backend import (
     ONNX_OPTIONS,
     QUANTIZED,
@@ -28,7 +28,6 @@ from ..worker.backend import (
     scratch,
     unsupported_if,
 )
-from ..worker.wire import Tensor
 from . import _scripts
 
 _NO_KERNEL = (
@@ -116,9 +115,9 @@ def load() -> Any:
 def _tensor(value: Any) -> Tensor:
     name = value.data_type().removeprefix("tensor(").removesuffix(")")
     name = _NAMES.get(name, name)
-    if name not in wire.BITS:
+    if name not in BITS:
         return Tensor.of(value.numpy().copy())
-    bits = np.empty(value.shape(), wire.BITS[name])  # numpy() refuses a dtype that numpy lacks
+    bits = np.empty(value.shape(), BITS[name])  # numpy() refuses a dtype that numpy lacks
     if bits.size:
         ctypes.memmove(bits.ctypes.data, value.data_ptr(), bits.nbytes)
     return Tensor(name, bits)

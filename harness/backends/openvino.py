@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..worker import wire
+from ..core.tensor import BITS, Tensor
 from ..worker.backend import (
     ONNX_OPTIONS,
     QUANTIZED,
@@ -21,7 +21,6 @@ from ..worker.backend import (
     Unsupported,
     unsupported_if,
 )
-from ..worker.wire import Tensor
 from . import _scripts
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
@@ -73,7 +72,7 @@ def _tensor(tensor: Any) -> Tensor:
     name = _BITS.get(tensor.element_type.get_type_name())
     if name is None:
         return Tensor.of(np.array(tensor.data))
-    return Tensor(name, np.array(tensor.data).view(wire.BITS[name]))
+    return Tensor(name, np.array(tensor.data).view(BITS[name]))
 
 
 class OpenVino(Backend):

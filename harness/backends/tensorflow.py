@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from ..core.tensor import Tensor
 from ..worker.backend import Backend, Evidence, Model, Node, Program, Reproduction, narrowest_float, unsupported_if
-from ..worker.wire import Tensor
 from . import _scripts
 
 ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2"}

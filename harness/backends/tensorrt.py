@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ..core.tensor import Tensor
 from ..worker.backend import (
     ONNX_OPTIONS,
     SWITCH,
@@ -23,9 +24,8 @@ from ..worker.backend import (
     Unavailable,
     Unsupported,
 )
-from ..worker.wire import Tensor
+from ..worker.torch_tensors import from_torch, to_torch
 from . import _cuda, _scripts, _tensorrt_build, _tensorrt_layers
-from .torch import from_torch, to_torch
 
 Built = tuple[Any, list[str]]
 """A serialized engine, and its outputs' names in the model's order."""

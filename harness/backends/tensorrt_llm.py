@@ -7,10 +7,11 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from ..core.tensor import Tensor
 from ..worker.backend import Evidence, Model, Node, Option, Program, Reproduction, Spec, Unsupported, unsupported_if
-from ..worker.wire import Tensor
+from ..worker.torch_tensors import from_torch, to_torch
 from . import _tensorrt_layers, _tensorrt_llm_text
-from .torch import Eager, from_torch, to_torch
+from .torch import Eager
 from .torch_cuda import TorchCuda
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..core.tensor import Tensor
 from ..placement import tidl_artifacts
 from ..worker.backend import (
     ONNX_OPTIONS,
@@ -26,7 +27,6 @@ from ..worker.backend import (
     Unavailable,
     scratch,
 )
-from ..worker.wire import Tensor
 from . import _scripts, onnxruntime
 
 _BITS = {"qint8": "8", "qint16": "16", "float32": "32"}

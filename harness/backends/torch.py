@@ -9,33 +9,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..worker import wire
+from ..core.tensor import Tensor
 from ..worker.backend import Backend, Evidence, Model, Node, Program, Reproduction, narrowest_float, unsupported_if
-from ..worker.wire import Tensor
+from ..worker.torch_tensors import dtype_name, from_torch, to_torch
 from . import _scripts
 
 # Ops that only move data: their dtype says nothing about the precision of the arithmetic.
 _MOVES = {"_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
-
-
-def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
-def to_torch(tensor: Tensor, device: str = "cpu") -> Any:
-    import torch
-
-    # A copy, so that a kernel that works in place cannot change what the reference sees.
-    return torch.from_numpy(tensor.array.copy()).view(getattr(torch, tensor.dtype)).to(device)
-
-
-def from_torch(tensor: Any) -> Tensor:
-    import torch
-
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"an output is a {type(tensor).__name__}, not a torch tensor")
-    name = dtype_name(tensor)
-    return Tensor(name, tensor.detach().cpu().view(getattr(torch, wire.storage(name))).numpy())
 
 
 def no_kernel(dtype: str) -> str:

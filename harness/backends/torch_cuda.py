@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from ..core.tensor import Tensor
 from ..worker.backend import SWITCH, Evidence, Model, Node, Option, Program, Unavailable, unsupported_if
-from ..worker.wire import Tensor
 from . import _cuda
 from .inductor import Compiled
 from .torch import Eager, Torch

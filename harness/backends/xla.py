@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.tensor import Tensor
 from ..worker.backend import Model, Node, unsupported_if
-from ..worker.wire import Tensor
 from .tensorflow import Function, TensorFlow
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
-from .. import dtypes as dtype_names
 from .. import inputs
-from ..errors import UsageError, unknown
+from ..core import dtypes as dtype_names
+from ..core.errors import UsageError, unknown
 from ..inputs import InputClass, Operand
 
 Library: TypeAlias = Any

@@ -10,7 +10,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 
 from ..config.named_backends import NamedBackend
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
 from ..worker import modules
 from ..worker.backend import Backend
 from .case import Case

@@ -11,17 +11,17 @@ from pathlib import Path
 
 from ruamel.yaml.error import YAMLError
 
+from ..checking.judge import Judge
+from ..checking.rejudge import rejudge
 from ..config import editing, known_issues, project, yaml_file
 from ..config.editing import Fields
 from ..config.known_issues import KnownIssue
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.text import counted, printable, shortened
 from ..findings import accepting
-from ..judging.judge import Judge
-from ..judging.rejudge import rejudge
 from ..reports import json_file, terminal
 from ..reports.files import replacing
 from ..reports.run import Run
-from ..text import counted, printable, shortened
 from . import common
 
 _MOST_LISTED = 20

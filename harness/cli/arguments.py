@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
 
 _EXIT_STATUS = (
     "exit status: 0 nothing wrong, 1 something found, 2 bad usage or input, 3 not judged, 4 a fault of opdiff's own"

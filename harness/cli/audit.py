@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from ..checking.judge import Judge
+from ..core.text import printable
 from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..judging.judge import Judge
 from ..reports import json_file, terminal
 from ..reports.run import environment
 from ..reports.tables import table
 from ..running.runner import Runner
-from ..text import printable
 from ..tuning import rules
 from ..tuning.audit import Score, score_faults, score_trial
 from ..worker.backend import QUANTIZED

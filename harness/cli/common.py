@@ -13,17 +13,17 @@ from typing import Any
 
 from rich.console import Console
 
-from .. import dtypes
-from ..errors import UsageError
+from ..checking.judge import Judge
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.text import printable
 from ..interrupts import uninterrupted
-from ..judging.judge import Judge
 from ..planning.settings import Settings
 from ..reports import html_page, json_file, junit, terminal
 from ..reports.files import check_report_path
 from ..reports.run import Run
 from ..running.process import Limits
 from ..tensors.loading import Layout, files_in, split_name
-from ..text import printable
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
 _TENSOR_FILES = ("actual", "expected", "input", "inputs")

@@ -9,15 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import dtypes
 from ..config import project, tolerances
-from ..config.tolerances import Tolerance
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.text import listed, printable
+from ..core.tolerance import TERMS, Tolerance, UnknownOpLimits
+from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
-from ..errors import UsageError
 from ..judging import unknown_op
 from ..judging.assessment import assess
 from ..judging.outputs import Comparison, Context, ToleranceFor, compare_one
-from ..judging.result import Result
 from ..reports import failures, terminal
 from ..reports.explanation import worst_elements
 from ..reports.run import Run
@@ -25,24 +28,21 @@ from ..tensors import loading, pairing
 from ..tensors.loading import Layout, Saved
 from ..tensors.pairing import Dump, Pair
 from ..tensors.text import Printed
-from ..text import listed, printable
-from ..verdicts import Symptom, Verdict
-from ..worker.wire import Array
 from . import common
 
 _MOST_SHOWN = 10
-_FINE_ENOUGH = 1e-5
-"""Text can pass a tensor if its rounding is at most this share of its typical value."""
 
 
-def _judged(unjudged: Result, pair: Pair, context: Context, x: Array | None) -> tuple[Result, list[str]]:
+def _judged(
+    unjudged: Result, pair: Pair, context: Context, limits: UnknownOpLimits, x: Array | None
+) -> tuple[Result, list[str]]:
     """The result, and its worst elements."""
     got, wanted, tolerance_for = pair.actual, pair.expected, context.tolerance_for
     if unknown_op.is_large(got, wanted):  # only the diagnosis of a failure needs every element's error
-        found = assess([Comparison("", large=unknown_op.Large(got, wanted))], tolerance_for)
+        found = assess([Comparison("", large=unknown_op.Large(got, wanted, limits))], tolerance_for)
         if not found.symptoms:
             return found.applied_to(unjudged), []
-    exact = unknown_op.standard(got, wanted)
+    exact = unknown_op.standard(got, wanted, limits)
     comparison = compare_one(got, exact, context)
     found = assess([comparison], tolerance_for, "expected")
     result = found.applied_to(unjudged)
@@ -65,20 +65,22 @@ def _with_printing(tolerance_for: ToleranceFor, printed: Sequence[Printed]) -> T
     return widened
 
 
-def _is_too_coarse(side: Printed, tolerance: Tolerance) -> bool:
+def _is_too_coarse(side: Printed, tolerance: Tolerance, limits: UnknownOpLimits) -> bool:
     sizes = np.abs(side.values[np.isfinite(side.values) & (side.values != 0)])
     typical = np.median(sizes) if sizes.size else 0.0
-    return bool(side.absolute_rounding > typical * max(_FINE_ENOUGH, tolerance.rtol))
+    return bool(side.absolute_rounding > typical * max(limits.printed_rtol, tolerance.rtol))
 
 
-def _of_pair(unjudged: Result, pair: Pair, context: Context, x: Array | None) -> tuple[Result, list[str]]:
+def _of_pair(
+    unjudged: Result, pair: Pair, context: Context, limits: UnknownOpLimits, x: Array | None
+) -> tuple[Result, list[str]]:
     """The result and its worst elements. Tensors that agree have passed only if they could have disagreed."""
-    result, worst = _judged(unjudged, pair, context, x)
+    result, worst = _judged(unjudged, pair, context, limits, x)
     may_have_vanished = not pair.actual.any()  # small values print as 0.000000 on both sides
     if pair.printed and not context.has_typed_tolerance and (result.symptoms or may_have_vanished):
         widened = replace(context, tolerance_for=_with_printing(context.tolerance_for, pair.printed))
-        result, worst = _judged(unjudged, pair, widened, x)
-        coarse = [side for side in pair.printed if _is_too_coarse(side, context.tolerance_for(result.dtype))]
+        result, worst = _judged(unjudged, pair, widened, limits, x)
+        coarse = [side for side in pair.printed if _is_too_coarse(side, context.tolerance_for(result.dtype), limits)]
         if coarse and not result.symptoms:
             why = f"the text's {coarse[0].digits} are too few to tell rounding from a bug; print more, or give --atol"
             return replace(result, verdict=Verdict.NOT_JUDGED, message=why), []
@@ -126,7 +128,7 @@ def main(arguments: Namespace) -> int:
     precision = arguments.precision and dtypes.parse(arguments.precision)
     if precision and not dtypes.is_float(precision):
         raise UsageError(f"--precision takes a float dtype, not {precision}")
-    terms = {term: getattr(arguments, term) for term in tolerances.TERMS}
+    terms = {term: getattr(arguments, term) for term in TERMS}
     tolerance_for = unknown_op.rows(table, terms, "the command line", precision)
     context = Context("", tolerance_for, has_typed_tolerance=any(value is not None for value in terms.values()))
 
@@ -137,7 +139,7 @@ def main(arguments: Namespace) -> int:
     run, worst = Run(rerun=None), {}
     for name in dict.fromkeys([*expected.tensors, *actual.tensors]):
         label = name or "tensor"
-        result = Result(label, label, Path(arguments.actual).name, "", Verdict.NOT_JUDGED)
+        result = Result(label, label, Path(arguments.actual).name, "")
         if name not in actual.tensors:
             result = _unpaired(result, actual, expected)
         elif name not in expected.tensors:
@@ -145,7 +147,7 @@ def main(arguments: Namespace) -> int:
         else:
             pair = pairing.paired(name, actual, expected, layout)
             result = replace(result, dtype=pair.actual.dtype.name)
-            result, worst[label] = _of_pair(result, pair, context, x)
+            result, worst[label] = _of_pair(result, pair, context, table.limits.unknown_op, x)
         run.checks.append(result)
     if precision and not any(dtypes.is_float(result.dtype or precision) for result in run.checks):
         raise UsageError("--precision chooses a tolerance for floats, and these tensors are integers; see --atol")

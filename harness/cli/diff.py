@@ -6,14 +6,14 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
+from ..core.text import listed, printable
 from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..judging import changes
-from ..judging.changes import Change, Kind
+from ..findings import changes
+from ..findings.changes import Change, Kind
 from ..reports import files, json_file, markdown, terminal
 from ..reports.markdown import escaped
 from ..reports.run import Run
-from ..text import listed, printable
 from . import common
 
 _ON_TERMINAL, _IN_MARKDOWN = 10, 100

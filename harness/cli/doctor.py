@@ -7,11 +7,11 @@ from argparse import Namespace
 
 from ..config import project
 from ..config.yaml_file import shown
+from ..core.text import printable
 from ..planning import targets
 from ..reports import terminal
 from ..reports.run import environment
 from ..running.runner import Runner
-from ..text import printable
 from . import common
 
 

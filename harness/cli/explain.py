@@ -6,10 +6,11 @@ import traceback
 from argparse import Namespace
 from dataclasses import replace
 
+from ..checking.judge import Judge
+from ..core.errors import UsageError
+from ..core.text import printable
 from ..diagnosis.explanation import Explainer, Explanation
-from ..errors import UsageError
 from ..exit_status import FOUND
-from ..judging.judge import Judge
 from ..planning import targets
 from ..planning.plan import Check, Plan
 from ..planning.settings import Settings
@@ -17,7 +18,6 @@ from ..planning.targets import Target
 from ..reports import explanation, failures, repro, terminal
 from ..reports.run import Run
 from ..running.runner import Runner
-from ..text import printable
 from . import common
 
 

@@ -11,19 +11,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import dtypes
 from ..backends.onnxruntime import OnnxRuntime
 from ..backends.tensorrt_llm import TensorRtLlm
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.outcome import Failure
+from ..core.result import Result
 from ..generation import prompts
 from ..generation.prompts import Prompt
-from ..judging.result import Result
 from ..planning import targets
 from ..planning.targets import Target
 from ..reports import failures
 from ..reports import generation as report
 from ..reports.run import Run
-from ..running.outcome import Failure
 from . import common
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 from dataclasses import replace
 
-from ..errors import UsageError
-from ..judging.rejudge import rejudge
+from ..checking.rejudge import rejudge
+from ..core.errors import UsageError
 from ..reports import json_file
 from . import common
 

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
-from ..errors import UsageError
+from ..core.errors import UsageError
 from ..inputs import ABSENT
 from ..reports import known_issues_page, terminal
 from ..reports.tables import table

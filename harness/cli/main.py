@@ -8,10 +8,10 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.text import printable, shortened
 from ..exit_status import BAD_USAGE, CLOSED_PIPE, INTERRUPTED, OWN_FAULT
 from ..interrupts import stop_as_on_ctrl_c
-from ..text import printable, shortened
 from .arguments import parse
 
 _FRAMES_SHOWN = 6

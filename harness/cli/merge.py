@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 from ..reports import json_file
 from ..reports.run import Run
 from . import common

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import onnx
 
-from .. import dtypes
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.text import counted, printable
 from ..judging.outputs import Context, compare
 from ..models import editing, feeding, noise
 from ..models import graph as graphs
@@ -25,7 +26,6 @@ from ..reports import repro
 from ..reports.files import adding_to, check_writable
 from ..running.session import Session
 from ..tensors.loading import load
-from ..text import counted, printable
 from . import common
 
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.text import printable, shortened
 from ..exit_status import FINE, FOUND, NOT_JUDGED
 from ..lookalikes import refuse_lookalike
 from ..placement import tensorrt_log, tidl_artifacts
 from ..placement.engine import Build, Engine
 from ..reports import json_file, terminal
-from ..text import printable, shortened
 from . import common
 
 _MAX_BYTES = 512 << 20

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 
+from ..checking.judge import Judge
+from ..core.text import counted, printable
 from ..diagnosis.checks import diagnosed
 from ..exit_status import FINE, FOUND, NOT_JUDGED
 from ..findings.grouping import findings_in
-from ..judging.judge import Judge
 from ..planning import shards
 from ..planning.plan import Check
 from ..reports import terminal
 from ..reports.run import Run
 from ..running.cache import Cache
 from ..running.runner import Runner
-from ..text import counted, printable
 from ..worker import modules
 from . import common
 

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from ruamel.yaml.error import YAMLError
 
+from ..checking.judge import Judge
 from ..config import patterns, project, tolerances, yaml_file
 from ..config.tolerances import Entry
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.result import Result
+from ..core.text import printable
 from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..judging.judge import Judge
-from ..judging.result import Result
 from ..planning.settings import Settings
 from ..reports import json_file, terminal
 from ..reports.files import replacing
 from ..running.runner import Runner
-from ..text import printable
 from ..tuning.editing import with_overrides
 from ..tuning.proposals import Measurements, propose
 from . import common

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..verdicts import Pattern, Symptom, Verdict
+from ..core.verdicts import Pattern, Symptom, Verdict
 
 NO_PATTERN = "none"
 """In an entry's `patterns`: a mismatch that fits none."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from ..errors import unknown
+from ..core.errors import unknown
+from ..core.verdicts import Pattern, Symptom, Verdict
 from ..hardware import CPU_FEATURES
-from ..verdicts import Pattern, Symptom, Verdict
 from . import patterns
 from .bounds import NO_PATTERN, Bounds
 from .yaml_file import Item, read, sections_of

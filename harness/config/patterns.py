@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 
 _MOST_ALTERNATIVES = 4096
 

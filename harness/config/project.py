@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..casefiles import is_case_file
-from ..errors import UsageError
+from ..core.errors import UsageError
 from .yaml_file import BUNDLED
 
 STEMS = ("tolerances", "known-issues", "backends")

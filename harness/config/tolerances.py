@@ -2,43 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.tolerance import TERMS, GenerationLimits, ModelLimits, SubjectLimits, Tolerance, UnknownOpLimits
 from . import patterns
 from .yaml_file import Item, read, sections_of
 
-TERMS = ("atol", "rtol", "stol")
 Labels = str | tuple[str, ...] | None
 """A backend's label. A named backend also has that of the backend which it stands for."""
+Limits = TypeVar("Limits", ModelLimits, GenerationLimits, UnknownOpLimits)
+_SECTIONS = ("dtypes", "overrides", "models", "generation", "unknown_op")
+_LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1}
+_SMALLEST = {"runs": 1, "most_runs": 1}
 _SELECTORS = ("op", "backend", "dtype")
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """|got - exact| <= atol + rtol * |exact| + stol * scale. `source` names the entries that set the numbers."""
-
-    atol: float
-    rtol: float
-    stol: float
-    source: str
-    in_steps: bool = False
-    """For a quantized dtype, whose scale is one quantization step: `steps` in the file is its stol."""
-
-    def __str__(self) -> str:
-        if self.in_steps:
-            return f"{self.stol:.3g} steps from {self.source}"
-        return f"atol {self.atol:.3g}, rtol {self.rtol:.3g}, stol {self.stol:.3g} from {self.source}"
-
-    def same_numbers(self, other: Tolerance) -> bool:
-        return replace(self, source="") == replace(other, source="")
-
-    def __add__(self, other: Tolerance) -> Tolerance:
-        """For two results that were both rounded."""
-        source = f"twice {self.source}" if self == other else f"{self.source} plus {other.source}"
-        return Tolerance(self.atol + other.atol, self.rtol + other.rtol, self.stol + other.stol, source, self.in_steps)
 
 
 @dataclass(frozen=True)
@@ -53,6 +35,7 @@ class Entry:
     reason: str = ""
     is_override: bool = False
     in_steps: bool = False
+    is_bundled: bool = False
 
     def matches(self, op: str | None, backend: Labels, dtype: str) -> bool:
         labels = (backend,) if isinstance(backend, str) else backend or ()
@@ -81,8 +64,9 @@ class Entry:
 class Tolerances:
     """Later entries win, term by term, and every entry of a later file comes after those of an earlier one."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[Entry], limits: SubjectLimits) -> None:
         self.entries = list(entries)
+        self.limits = limits
         self._found: dict[tuple[str | None, Labels, str], Tolerance] = {}
 
     def find(self, op: str | None, backend: Labels, dtype: str) -> Tolerance:
@@ -94,11 +78,18 @@ class Tolerances:
     def _resolve(self, op: str | None, backend: Labels, dtype: str) -> Tolerance:
         if not dtypes.has_tolerance(dtype):
             return Tolerance(0.0, 0.0, 0.0, "the rule that integers compare exactly")
-        setters = {term: e for e in self.entries if e.matches(op, backend, dtype) for term in e.values}
-        used = [entry for entry in reversed(self.entries) if any(entry is setter for setter in setters.values())]
-        source = " over ".join(f"{e.where} ({'override' if e.is_override else 'dtypes.' + dtype})" for e in used)
-        atol, rtol, stol = (setters[term].values[term] if term in setters else 0.0 for term in TERMS)
-        return Tolerance(atol, rtol, stol, source or f"no entry for {dtype}", dtype in dtypes.QUANTIZED)
+        matching = [entry for entry in self.entries if entry.matches(op, backend, dtype)]
+        tolerance = _layered(matching, dtype)
+        bundled = _layered([entry for entry in matching if entry.is_bundled], dtype)
+        return replace(tolerance, loosened=any(getattr(tolerance, term) > getattr(bundled, term) for term in TERMS))
+
+
+def _layered(entries: Sequence[Entry], dtype: str) -> Tolerance:
+    setters = {term: entry for entry in entries for term in entry.values}
+    used = [entry for entry in reversed(entries) if any(entry is setter for setter in setters.values())]
+    source = " over ".join(f"{e.where} ({'override' if e.is_override else 'dtypes.' + dtype})" for e in used)
+    atol, rtol, stol = (setters[term].values[term] if term in setters else 0.0 for term in TERMS)
+    return Tolerance(atol, rtol, stol, source or f"no entry for {dtype}", dtype in dtypes.QUANTIZED)
 
 
 def _tolerant_dtype(name: str, item: Item) -> str:
@@ -130,7 +121,7 @@ def _override(item: Item) -> Entry:
 
 
 def entries_in(document: Item) -> list[Entry]:
-    sections = sections_of(document, ("dtypes", "overrides"))
+    sections = sections_of(document, _SECTIONS)
     rows: dict[str, Entry] = {}
     for name, item in (sections["dtypes"].mapping() if "dtypes" in sections else {}).items():
         dtype = _tolerant_dtype(name, item)
@@ -141,5 +132,29 @@ def entries_in(document: Item) -> list[Entry]:
     return [*rows.values(), *map(_override, overrides)]
 
 
+def _section(documents: Sequence[Item], name: str, kind: type[Limits]) -> Limits:
+    """A section of plain numbers. A later file replaces them one by one."""
+    keys = [field.name for field in dataclasses.fields(kind)]
+    numbers: dict[str, float] = {}
+    for document in documents:
+        section = sections_of(document, _SECTIONS).get(name)
+        for key, item in section.mapping(keys).items() if section else ():
+            numbers[key] = item.amount(key)
+            if numbers[key] > _LARGEST.get(key, math.inf):
+                raise item.refuse(f"{key} may be {_LARGEST[key]} at most")
+            if numbers[key] < _SMALLEST.get(key, 0):
+                raise item.refuse(f"{key} must be {_SMALLEST[key]} at least")
+    return kind(**numbers)
+
+
 def load(paths: Iterable[Path]) -> Tolerances:
-    return Tolerances(entry for path in paths for entry in entries_in(read(path)))
+    """The first path is that of the bundled file."""
+    documents = [read(path) for path in paths]
+    entries = [replace(entry, is_bundled=True) for entry in entries_in(documents[0])]
+    entries += [entry for document in documents[1:] for entry in entries_in(document)]
+    limits = SubjectLimits(
+        models=_section(documents, "models", ModelLimits),
+        generation=_section(documents, "generation", GenerationLimits),
+        unknown_op=_section(documents, "unknown_op", UnknownOpLimits),
+    )
+    return Tolerances(entries, limits)

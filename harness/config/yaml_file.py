@@ -15,7 +15,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
 from ..lookalikes import refuse_lfs_pointer, refuse_lookalike
 
 MAX_BYTES = 1 << 20

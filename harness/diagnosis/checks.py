@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from .. import dtypes
+from ..checking.judge import Judge
+from ..core import dtypes
+from ..core.result import Result
+from ..core.verdicts import Pattern, Symptom
 from ..interrupts import load_whole
-from ..judging.judge import Judge
-from ..judging.result import Result
 from ..running.runner import Trial
-from ..verdicts import Pattern, Symptom
 from . import experiments, reading, variance
 from .clue import Clue
 from .reading import Reading

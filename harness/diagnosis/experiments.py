@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import Exact
+from ..checking.judge import Judge
+from ..core import dtypes
+from ..core.exact import Exact
+from ..core.tensor import Array
+from ..core.verdicts import Pattern, Verdict
 from ..inputs import ABSENT, Operand, given
 from ..judging.assessment import assess
-from ..judging.judge import Judge
 from ..judging.outputs import compare
 from ..planning.expected import expected
 from ..planning.plan import Check
 from ..planning.problem import Problem
 from ..running.runner import Sample, Trial
 from ..tuning.faults import faulty_outputs
-from ..verdicts import Pattern, Verdict
-from ..worker.wire import Array
 from .clue import Clue
 
 Rerun = Callable[[Check], Verdict]
@@ -167,6 +167,6 @@ def special_inputs(trial: Trial, rerun: Rerun) -> Iterator[str]:
                 name: np.where(picks(a), a[np.isfinite(a)][:1].sum(), a) if picks(a).any() else a
                 for name, a in tensors.items()
             }
-            if rerun(with_tensors(trial.check, calm)) is Verdict.PASS:
+            if rerun(with_tensors(trial.check, calm)).agrees:
                 yield f"{kind} in the input is mishandled: with an ordinary value in its place, the check passes"
                 return

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ..checking.judge import Judge
+from ..core.result import Result
+from ..core.verdicts import Pattern, Symptom, Verdict
 from ..judging import messages
-from ..judging.judge import Judge
-from ..judging.result import Result
 from ..planning.plan import Check, classes_of
 from ..planning.targets import Target
 from ..running.runner import Runner, Trial
-from ..verdicts import Pattern, Symptom, Verdict
 from . import checks, experiments, shrinking
 from .reading import Reading
 
@@ -66,7 +66,7 @@ class Explainer:
             return found
         found.result = replace(result, causes=(*self._optimizer(found, others), *self.causes(trial, result)))
         if shrink_seconds and found.result.verdict not in (Verdict.FALLBACK, Verdict.TIMEOUT):
-            passing = [target for target, result in zip(others, found.others) if result.verdict is Verdict.PASS]
+            passing = [target for target, result in zip(others, found.others) if result.verdict.agrees]
             found.shrunk = self._shrunk(found, passing[:1], shrink_seconds)
         return found
 
@@ -83,7 +83,7 @@ class Explainer:
     def _optimizer(self, found: Explanation, others: Sequence[Target]) -> list[str]:
         own = found.trial.check.target
         for target, result in zip(others, found.others):
-            if target.name == own.name and target.options.get("optimizer") == "off" and result.verdict is Verdict.PASS:
+            if target.name == own.name and target.options.get("optimizer") == "off" and result.verdict.agrees:
                 made = sorted({node.op for node in found.result.nodes} - {node.op for node in result.nodes})
                 return [
                     "the fault vanishes with the optimizer off"
@@ -112,7 +112,7 @@ class Explainer:
             if control is not None:
                 cut = {name: array[tuple(map(slice, tensors[name].shape))] for name, array in control.items()}
                 controls += [experiments.with_tensors(check, cut)] if is_valid(cut) else []
-            return any(self._result(one).verdict is not Verdict.PASS for one in controls)
+            return not all(self._result(one).verdict.agrees for one in controls)
 
         def fails(tensors: shrinking.Tensors) -> bool:
             smaller = experiments.with_tensors(check, tensors)

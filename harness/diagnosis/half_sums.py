@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.tensor import Array
+from ..core.verdicts import Pattern
 from ..judging.elements import Errors, distance
 from ..running.runner import Sample
-from ..verdicts import Pattern
-from ..worker.wire import Array
 from .clue import Clue
 from .experiments import exact_output
 from .patterns import Mismatch

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..verdicts import Pattern
-from ..worker.wire import Array
+from ..core.tensor import Array
+from ..core.verdicts import Pattern
 from .clue import Clue
 
 Matches = Callable[[Array, tuple[slice, ...]], bool]

@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import dtypes
-from ..config.tolerances import Tolerance
+from ..core import dtypes
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Pattern
 from ..judging.assessment import number
 from ..judging.elements import Errors, distance
-from ..verdicts import Pattern
-from ..worker.wire import Array
 from .clue import Clue
 
 _ENOUGH = 4

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..judging.result import Picture
-from ..worker.wire import Array
+from ..core.result import Picture
+from ..core.tensor import Array
 from .patterns import Mismatch
 
 _POINTS = 70

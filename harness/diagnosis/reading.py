@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import Exact
+from ..core import dtypes
+from ..core.exact import Exact
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.verdicts import Pattern, Symptom
 from ..judging.elements import distance
 from ..judging.outputs import Comparison, ToleranceFor
-from ..judging.result import Result
-from ..verdicts import Pattern, Symptom
-from ..worker.wire import Array
 from . import layout, patterns
 from .clue import Clue
 from .patterns import Mismatch

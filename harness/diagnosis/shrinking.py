@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ..worker.wire import Array
+from ..core.tensor import Array
 
 Tensors = Mapping[str, Array]
 Axes = tuple[tuple[str, int], ...]

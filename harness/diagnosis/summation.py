@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import dtypes
+from ..core import dtypes
 
 _MOST_TERMS = 1 << 22
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)

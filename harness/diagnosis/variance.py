@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.tensor import Array
+from ..core.verdicts import Pattern
 from ..running.runner import Sample
-from ..verdicts import Pattern
-from ..worker.wire import Array
 from .clue import Clue
 from .experiments import exact_output
 from .patterns import Mismatch

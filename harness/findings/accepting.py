@@ -8,17 +8,18 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..checking import against
 from ..config.bounds import NO_PATTERN
 from ..config.editing import Fields
 from ..config.known_issues import UNKNOWN_VERSIONS, package_versions
+from ..core.check_id import CheckId
+from ..core.result import Result
+from ..core.text import listed, printable, rounded_up
+from ..core.verdicts import Symptom, Verdict
 from ..hardware import CPU_FEATURES, architecture_features
-from ..judging import against, messages
+from ..judging import messages
 from ..judging.known import observed
-from ..judging.result import Result
-from ..text import listed, printable, rounded_up
-from ..verdicts import Symptom, Verdict
 from .grouping import Finding, findings_in, grouped_by
-from .harm import input_class
 
 HEADROOM = 1.25
 """A kernel that adds up in another order each time errs a little differently each time."""
@@ -64,13 +65,17 @@ def _bounds(result: Result) -> Fields:
 def _scopes(results: Sequence[Result]) -> Iterator[Fields]:
     """Each check has its own bounds. The input classes of one graph share a line where those come out the same."""
 
+    def id_of(result: Result) -> CheckId:
+        assert result.check_id
+        return result.check_id
+
     def line_of(result: Result) -> tuple[str, ...]:
-        inputs = result.id.split("/")[1]
-        graph = inputs.removesuffix(input_class(result))
-        return f"{result.op}/{graph}", f"/{result.dtype}/{result.backend}", repr(_bounds(result))
+        check = id_of(result)
+        graph = check.part.removesuffix(check.input_class)
+        return f"{check.subject}/{graph}", f"/{check.dtype}/{check.backend}", repr(_bounds(result))
 
     for (start, end, _), alike in grouped_by(sorted(results, key=lambda result: result.id), line_of).items():
-        names = list(dict.fromkeys(_literal(input_class(result)) for result in alike))
+        names = list(dict.fromkeys(_literal(id_of(result).input_class) for result in alike))
         classes = names[0] if len(names) == 1 else "{" + ",".join(names) + "}"
         yield {"checks": _literal(start) + classes + _literal(end), **_bounds(alike[0])}
 

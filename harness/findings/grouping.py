@@ -11,11 +11,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.result import Result
+from ..core.text import listed, shortened
+from ..core.verdicts import Pattern, Symptom, Verdict
 from ..judging import messages, stored_causes
-from ..judging.result import Result
-from ..text import listed, shortened
-from ..verdicts import Pattern, Symptom, Verdict
 from .harm import Harm, harm_of, harm_of_inputs, input_class, is_imprecise
 
 T = TypeVar("T")
@@ -42,6 +42,7 @@ _PATTERN_CAUSES = {
     Pattern.FAULT: "the output matches the seeded fault {}",
 }
 _SYMPTOM_CAUSES = {
+    Symptom.GRAPH: "a change in the graph",
     Symptom.OUTPUTS: "the wrong number of outputs",
     Symptom.DTYPE: "the wrong dtype",
     Symptom.SHAPE: "the wrong shape",

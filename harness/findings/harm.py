@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from enum import StrEnum
 
-from .. import dtypes
-from ..config.tolerances import Tolerance
+from ..core import dtypes
+from ..core.result import Result
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Pattern, Symptom, Verdict
 from ..judging import stored_causes
-from ..judging.result import Result
-from ..verdicts import Pattern, Symptom, Verdict
 
 
 class Harm(StrEnum):
@@ -47,9 +47,8 @@ _FEW_GROSS_ERRORS = 0.25
 
 def input_class(result: Result) -> str:
     """The input class in a check's id, or "" for a result that is no check of an op."""
-    _, _, rest = result.id.partition("/")
-    inputs = rest.partition("/")[0]
-    return inputs.rpartition(".")[2]
+    check = result.check_id
+    return check.input_class if check and check.is_of_an_op else ""
 
 
 def harm_of_inputs(result: Result) -> Harm:

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.outcome import Failure, Outcome
+from ..core.placement import PlacedNode
+from ..core.verdicts import Verdict
 from ..planning.targets import Target
 from ..running.chain import Chain
-from ..running.outcome import Failure, Outcome
 from ..running.process import Limits
-from ..verdicts import Verdict
-from ..worker.backend import Node
 from .checkpoint import Checkpoint
 from .onnx_decoder import OnnxDecoder, files_in
 from .prompts import Prompt
@@ -102,7 +102,7 @@ class InTorch(FromCheckpoint):
 
     def outcome(self) -> Outcome:
         versions = {name: version(name) for name in ("torch", "transformers")}
-        return Outcome(nodes=[Node("the model", "", self.device, self.dtype)], versions=versions)
+        return Outcome(nodes=[PlacedNode("the model", "", self.device, self.dtype)], versions=versions)
 
 
 class Exported(FromCheckpoint):

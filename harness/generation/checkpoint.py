@@ -14,7 +14,7 @@ import transformers as hf
 from PIL import Image
 from transformers.utils import cached_file
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 from .prompts import Prompt
 from .rules import START, Encoded, Rules
 

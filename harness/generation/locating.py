@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..worker.wire import Array
+from ..core.tensor import Array
 from . import budget
 from .budget import Distance
 from .rules import Encoded

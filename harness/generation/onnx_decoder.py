@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.tensor import Array, Tensor
 from ..models import graph as graphs
 from ..models.graph import Graph, dtype_of
 from ..running.chain import Chain
 from ..running.session import Blueprint
 from ..worker.backend import Spec
-from ..worker.wire import Array, Tensor
 from .rules import Encoded
 from .steps import Decoder
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 from ..lookalikes import refuse_lookalike
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

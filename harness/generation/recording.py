@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.tensor import Array
 from ..tensors.loading import load
-from ..worker.wire import Array
 from . import records
 from .prompts import Prompt
 from .records import Record

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
 from . import prompts
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 import transformers as hf
 
-from ..errors import UsageError, unknown
-from ..worker.wire import Array
+from ..core.errors import UsageError, unknown
+from ..core.tensor import Array
 
 Scorer = Callable[[Sequence[int], Array], Array]
 """From the tokens so far and the raw logits to the scores, of which greedy decoding takes the largest."""

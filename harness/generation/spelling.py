@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from ..worker.wire import Array
+from ..core.tensor import Array
 from .reference import Reference
 from .rules import Encoded
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..running.outcome import Outcome
-from ..worker.wire import Array
+from ..core.outcome import Outcome
+from ..core.tensor import Array
 from .rules import Encoded, Rules
 
 

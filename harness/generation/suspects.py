@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..worker.wire import Array
+from ..core.tensor import Array
 from .rules import END, NOT_APPLIED, START, Encoded, Rules
 from .steps import Step
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.tensor import Array, Tensor
 from ..running.chain import Chain
 from ..running.session import Blueprint
-from ..worker.wire import Array, Tensor
 from .candidates import FromCheckpoint, Request
 from .prompts import Prompt
 from .reference import Reference

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..running.outcome import Failure
-from ..verdicts import Verdict
-from ..worker.wire import Array
+from ..core.outcome import Failure
+from ..core.tensor import Array
+from ..core.verdicts import Verdict
 from .rules import Encoded
 from .steps import Decoder
 

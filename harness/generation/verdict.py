@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .. import dtypes
-from ..judging.result import Generation, PromptDetails, Split
-from ..verdicts import Cause
+from ..core import dtypes
+from ..core.generation_details import Generation, PromptDetails, Split
+from ..core.verdicts import Cause
 from . import budget
 from .budget import Distance
 from .locating import Location, Locator

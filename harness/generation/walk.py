@@ -9,10 +9,10 @@ from itertools import islice
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import UsageError
-from ..judging.result import Split, Token
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.generation_details import Split, Token
+from ..core.tensor import Array
 from . import budget
 from .budget import Measure
 from .reference import Reference

@@ -1,1 +1,1 @@
-"""Holds what a backend returned against the exact value, and states the verdict."""
+"""Outputs and their exact values in, a result out. It knows no case, trial or model."""

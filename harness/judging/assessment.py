@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .. import dtypes
-from ..config.tolerances import Tolerance
-from ..verdicts import Symptom, Verdict
+from ..core import dtypes
+from ..core.coverage import Coverage
+from ..core.result import Extent, Result
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Symptom
 from .elements import Errors
-from .extent import Extent
+from .extent import extent_of
 from .outputs import Comparison, Measured, ToleranceFor
-from .result import Result
 
 _HARD = {
     Symptom.NAN: "are NaN and should not be",
@@ -38,6 +39,7 @@ class Assessment:
     mismatched: int = 0
     elements: int = 0
     extent: Extent | None = None
+    coverage: Coverage = field(default_factory=Coverage)
     firm: list[tuple[Symptom, str]] = field(default_factory=list)
 
     def note(self, symptom: Symptom, line: str, firm: bool = True) -> None:
@@ -49,9 +51,7 @@ class Assessment:
 
     def applied_to(self, result: Result) -> Result:
         return replace(
-            result,
-            verdict=Verdict.MISMATCH if self.symptoms else Verdict.PASS,
-            message="\n".join(self.lines),
+            result.concluded(self.coverage, bool(self.symptoms), "\n".join(self.lines)),
             symptoms=tuple(self.symptoms),
             tolerance=self.tolerance,
             used=self.used,
@@ -63,14 +63,23 @@ class Assessment:
         )
 
 
-def assess(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor, exact_word: str = "exact") -> Assessment:
+def assess(
+    comparisons: Sequence[Comparison], tolerance_for: ToleranceFor, exact_word: str = "exact", counts_nan: bool = True
+) -> Assessment:
+    """`counts_nan` is for checks whose inputs were chosen to give NaN. Elsewhere, meeting a NaN earns nothing."""
     assessment = Assessment()
     for comparison in comparisons:
         if comparison.defect:
             assessment.note(comparison.defect.symptom, comparison.label + comparison.defect.message)
         errors = comparison.errors or comparison.large
-        if errors is not None and 0 not in errors.shape:
-            _add(assessment, comparison, errors, tolerance_for(errors.dtype), exact_word)
+        if errors is None:  # its shape or its selection was judged as a whole
+            assessment.coverage += Coverage(outputs=1, rejects_zeros=True)
+        elif 0 in errors.shape:
+            assessment.coverage += Coverage(outputs=1)
+        else:
+            tolerance = tolerance_for(errors.dtype)
+            assessment.coverage += errors.coverage(tolerance, counts_nan)
+            _add(assessment, comparison, errors, tolerance, exact_word)
     return assessment
 
 
@@ -79,7 +88,7 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
     assessment.elements += total
     assessment.mismatched += tally.wrong + sum(count for count, _ in tally.hard.values())
     if comparison.errors is not None and (tally.wrong or tally.hard):
-        assessment.extent = Extent.of(comparison.errors, tolerance).worst_of(assessment.extent)
+        assessment.extent = extent_of(comparison.errors, tolerance).worst_of(assessment.extent)
 
     def element(flat: int, one: Errors) -> str:
         place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.shape))

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import Exact, sizes, spread_over
-from ..config.tolerances import Tolerance
-from ..verdicts import Symptom
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.coverage import Coverage
+from ..core.exact import Exact, sizes, spread_over
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Symptom
 
 HARD = (Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF)
 
@@ -51,6 +52,8 @@ class Errors:
     error: Array
     scale: Array
     stored: Array
+    is_open: Array | None = None
+    """The elements at which the format allows any value."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,6 +101,18 @@ class Errors:
         wrong = int(np.count_nonzero(used > 1)) if share > 1 else 0
         return Tally(wrong, hard, worst, share, float(error.max()), float(self.ulps(error).max()))
 
+    def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage:
+        """Without `counts_nan`, a NaN that is met shows nothing."""
+        size = np.abs(self.exact, dtype=np.float64)
+        # Only the user's own numbers can make a pass mean less than that zeros would have failed.
+        limit = 0.0 if tolerance.loosened else self.allowance(tolerance)
+        rejects_zero = ~(size <= limit) if counts_nan else size > limit
+        is_judged = rejects_zero | (size <= tolerance.atol)
+        if self.is_open is not None:
+            rejects_zero, is_judged = rejects_zero & ~self.is_open, is_judged & ~self.is_open
+        judged = int(np.count_nonzero(is_judged))
+        return Coverage(1, judged, elements_open=self.got.size - judged, rejects_zeros=bool(rejects_zero.any()))
+
     def hard(self) -> dict[Symptom, Array]:
         """The elements that no tolerance can excuse, by symptom."""
         wrong = np.isinf(self.error)
@@ -138,11 +153,14 @@ def measure(got: Array, exact: Exact, conventions: Collection[str] = ()) -> Erro
     got = dtypes.widen(got)
     value, scale = exact.value, spread_over(exact.scale, got.shape)
     error = distance(got, value, dtype)
+    is_open = None
     for leeway in exact.leeway:
         if not leeway.under or any(name in conventions for name in leeway.under):
+            if leeway.value is None:
+                is_open = np.asarray(leeway.where) if is_open is None else is_open | leeway.where
             other = got if leeway.value is None else leeway.value
             other_error = distance(got, other, dtype)
             nearer = leeway.where & (other_error < error)
             value, error = np.where(nearer, other, value), np.where(nearer, other_error, error)
             scale = np.where(nearer, np.maximum(scale, leeway.scale), scale)
-    return Errors(dtype, got, value, error, scale, spread_over(exact.stored, got.shape))
+    return Errors(dtype, got, value, error, scale, spread_over(exact.stored, got.shape), is_open)

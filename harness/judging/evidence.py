@@ -1,46 +1,15 @@
-"""What a check must keep so that it can be judged again under any tolerance, without its tensors."""
+"""Chooses the elements that a check keeps as its evidence."""
 
 from __future__ import annotations
 
-import sys
-from dataclasses import dataclass
-
 import numpy as np
 
-from ..config.tolerances import Tolerance
-from ..verdicts import Symptom
+from ..core.evidence import Point
+from ..core.tolerance import Tolerance
 from .elements import Errors
 
 _EXACT_POINTS = 100
 _SLACK_PER_POINT = 0.01
-
-Point = tuple[float, float, float]
-"""One element's error, the magnitude that rtol multiplies, and its scale."""
-
-
-@dataclass(frozen=True, slots=True)
-class Witnesses:
-    """The elements of one output that can be the worst: under any tolerance, one of these is."""
-
-    dtype: str
-    symptom: Symptom
-    points: tuple[Point, ...]
-
-    def used(self, tolerance: Tolerance) -> float:
-        shares = (
-            error / allowed
-            if (allowed := tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * scale)
-            else np.inf
-            for error, magnitude, scale in self.points
-        )
-        return min(max(shares, default=0.0), sys.float_info.max)
-
-
-@dataclass(frozen=True, slots=True)
-class Evidence:
-    firm: tuple[tuple[Symptom, str], ...]
-    """What is wrong whatever the tolerance."""
-    witnesses: tuple[Witnesses, ...]
 
 
 def worst_points(errors: Errors, tolerance: Tolerance) -> tuple[Point, ...]:

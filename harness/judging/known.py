@@ -8,9 +8,8 @@ from dataclasses import replace
 from ..config import patterns
 from ..config.bounds import Observed
 from ..config.known_issues import KnownIssue, Scope
+from ..core.result import Extent, Result
 from . import stored_causes
-from .extent import Extent
-from .result import Result
 
 
 def observed(result: Result) -> Observed:
@@ -74,7 +73,7 @@ class KnownIssues:
 
     def still_failing(self, result: Result) -> dict[str, bool]:
         """For each issue that covers the check: the note that calls it stale, and whether the check fails."""
-        if result.verdict.skipped or result.against:
+        if not result.verdict.ran or result.against:
             return {}
         return {
             f"{issue.where}: the known issue {issue.name} is stale: its checks in this run pass": result.verdict.wrong

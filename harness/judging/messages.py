@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..running.outcome import LAST_OUTPUT
-from .result import Result
+from ..core.outcome import LAST_OUTPUT
+from ..core.result import Result
 
 _PATH = r"(?<![\w.])~?(?:/[\w.+@-]+){2,}"
 _WITH_A_DIGIT = r"(?<![\w.])[\w.]*\d[\w.]*"

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import dtypes
-from ..backends.torch import dtype_name, from_torch
-from ..config.tolerances import Tolerance
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..worker.torch_tensors import dtype_name, from_torch
 from .elements import HARD, Tally
 from .pieces import pieces
 

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import INDEX, Exact, Implied, sizes
-from ..config.tolerances import Tolerance
-from ..verdicts import Symptom
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.coverage import Coverage
+from ..core.exact import INDEX, Exact, Implied, sizes
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Symptom
 from .elements import Errors, Tally, integer_distance, measure
 
 ToleranceFor = Callable[[str], Tolerance]
@@ -35,6 +36,7 @@ class Measured(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
     def tally(self, tolerance: Tolerance) -> Tally: ...
+    def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage: ...
     def at(self, flat: int) -> Errors: ...
 
 

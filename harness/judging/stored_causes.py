@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ..verdicts import Pattern
-from .result import Result
+from ..core.result import Result
+from ..core.verdicts import Pattern
 
 _SENTENCES = {
     Pattern.ZEROS: r"every value of the output is (-?0|False)$",

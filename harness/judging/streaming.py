@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import sizes
-from ..config.tolerances import Tolerance
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.exact import sizes
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
 from . import _compiled
 from .elements import HARD, Tally
 from .pieces import Piece, pieces

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import Exact, sizes
-from ..config.tolerances import Tolerance, Tolerances
-from ..errors import UsageError
-from ..worker.wire import Array
+from ..config.tolerances import Tolerances
+from ..core import dtypes
+from ..core.coverage import Coverage
+from ..core.errors import UsageError
+from ..core.exact import Exact, sizes
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance, UnknownOpLimits
 from .elements import Errors, Tally, measure
 from .outputs import ToleranceFor
 
@@ -20,20 +22,19 @@ if TYPE_CHECKING:
     from .on_device import OnDevice
     from .streaming import Streamed
 
-_TYPICAL, _LARGEST_GUESSED_SCALE = 0.75, 4.0
 LARGE = 1 << 20
 _SAMPLE = 2048
 
 
-def _guessed_scale(expected: Array, typical: float | None = None) -> Array:
+def _guessed_scale(expected: Array, limits: UnknownOpLimits, typical: float | None = None) -> Array:
     """Without the op, the terms behind a value are unknown: take the value itself, or the tensor's typical one.
 
     The cap keeps large neighbours from excusing an error in a small element.
     """
     own = sizes(expected)
     if typical is None:
-        typical = float(np.quantile(own, _TYPICAL, method="lower")) if own.size else 0.0
-    return np.asarray(np.maximum(own, min(typical, _LARGEST_GUESSED_SCALE)))
+        typical = float(np.quantile(own, limits.quantile, method="lower")) if own.size else 0.0
+    return np.asarray(np.maximum(own, min(typical, limits.largest_scale)))
 
 
 def _check_scale(scale: Any, shape: Sequence[int]) -> None:
@@ -43,14 +44,16 @@ def _check_scale(scale: Any, shape: Sequence[int]) -> None:
             raise UsageError(f"scale must be finite, and broadcast to the shape {tuple(shape)}")
 
 
-def standard(got: Array, wanted: Array, scale: Array | None = None, any_dtype: bool = False) -> Exact:
+def standard(
+    got: Array, wanted: Array, limits: UnknownOpLimits, scale: Array | None = None, any_dtype: bool = False
+) -> Exact:
     """The dtypes must be equal, but the expected tensor may be a wider float."""
     both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
     is_wider = both_float and wanted.dtype.itemsize > got.dtype.itemsize
     value = dtypes.widen(wanted)
     if scale is not None:
         _check_scale(scale, value.shape)
-    own = _guessed_scale(value) if scale is None else np.abs(dtypes.widen(scale))
+    own = _guessed_scale(value, limits) if scale is None else np.abs(dtypes.widen(scale))
     return Exact(value, own, dtype=got.dtype.name if is_wider or any_dtype else wanted.dtype.name)
 
 
@@ -69,7 +72,8 @@ def is_large(got: Any, wanted: Any) -> bool:
 class Large:
     """Two numpy arrays, or two torch tensors on one device, judged as `standard` would have them judged."""
 
-    def __init__(self, got: Any, wanted: Any, scale: Any = None) -> None:
+    def __init__(self, got: Any, wanted: Any, limits: UnknownOpLimits, scale: Any = None) -> None:
+        self.limits = limits
         self.dtype, self.shape, self.scale = _dtype_of(got), tuple(got.shape), scale
         self.pair: Streamed | OnDevice
         if isinstance(got, np.ndarray):
@@ -82,7 +86,7 @@ class Large:
             self.pair = on_device.OnDevice(got, wanted)
         if scale is not None:
             _check_scale(scale, self.shape)
-        self.typical = min(self.pair.magnitude_at(_TYPICAL), _LARGEST_GUESSED_SCALE) if scale is None else 0.0
+        self.typical = min(self.pair.magnitude_at(limits.quantile), limits.largest_scale) if scale is None else 0.0
         self._tallies: dict[Tolerance, Tally] = {}
 
     def tally(self, tolerance: Tolerance) -> Tally:
@@ -92,11 +96,15 @@ class Large:
 
     def _some(self, flat: Array) -> Errors:
         got, wanted = self.pair.take(flat)
-        scale = _guessed_scale(wanted, self.typical)
+        scale = _guessed_scale(wanted, self.limits, self.typical)
         if self.scale is not None:
             where = np.unravel_index(flat, self.shape)[len(self.shape) - self.scale.ndim :]
             scale = sizes(self.scale[tuple(index % n for index, n in zip(where, self.scale.shape))].tolist())
         return measure(got, Exact(dtypes.widen(wanted), scale))
+
+    def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage:
+        """Every element is judged: a guessed scale is far too small to excuse zeros."""
+        return Coverage(outputs=1, elements_judged=math.prod(self.shape), rejects_zeros=True)
 
     def at(self, flat: int) -> Errors:
         return self._some(np.array([flat]))
@@ -116,5 +124,5 @@ def rows(
             raise UsageError(f"{name} must be finite and not negative, but is {value}")
     if all(value is None for value in given.values()):
         return lambda dtype: tolerances.find(None, None, as_dtype if as_dtype and dtypes.is_float(dtype) else dtype)
-    tolerance = Tolerance(given["atol"] or 0.0, given["rtol"] or 0.0, given["stol"] or 0.0, source)
+    tolerance = Tolerance(given["atol"] or 0.0, given["rtol"] or 0.0, given["stol"] or 0.0, source, loosened=True)
     return lambda dtype: tolerance

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
 from ..config.tolerances import Tolerances
-from ..errors import UsageError
-from ..judging.judge import fallback_lines
-from ..judging.result import Damage, NodeError, Result
-from ..running.outcome import Outcome
-from ..verdicts import Verdict
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.model_details import Damage, NodeError
+from ..core.outcome import Outcome
+from ..core.result import Result
+from ..core.verdicts import Verdict
+from ..judging.fallbacks import fallback_lines
 from . import editing, half, noise, outputs, quantization
 from .changes import Changes, GraphComparison
 from .execution import Executor, working_dtype
@@ -237,5 +238,5 @@ class Examiner:
         for index, finding in enumerate(found.findings):
             own = finding.result.nodes or [by_name[name] for name in [finding.culprit.node] if name in by_name]
             found.findings[index] = replace(finding, culprit=replace(finding.culprit, placement=where(own) or overall))
-        for line in fallback_lines(outcome, ""):
+        for line in fallback_lines(outcome.nodes):
             found.outputs.append(replace(self.blank, verdict=Verdict.FALLBACK, message=line))

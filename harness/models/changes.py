@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..catalog.exact import Exact, sizes
+from ..core import dtypes
+from ..core.exact import Exact, sizes
+from ..core.model_details import Culprit
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.verdicts import Symptom, Verdict
 from ..judging.elements import distance
-from ..judging.result import Culprit, Result
-from ..verdicts import Symptom, Verdict
-from ..worker.wire import Array
 from . import noise, pairing
 from .findings import NodeFinding
 from .graph import Graph, attributes, label, reads, subgraphs

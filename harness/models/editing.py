@@ -8,9 +8,9 @@ import onnx
 from google.protobuf.message import Message
 from onnx import TensorProto, helper, numpy_helper
 
-from .. import dtypes
-from ..planning.onnx_graph import element_type
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.tensor import Array
+from ..formats.onnx.building import element_type
 from .graph import Graph, reads
 
 _NEAR = 16

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import onnx
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.outcome import Outcome
+from ..core.tensor import Array, Tensor
 from ..planning.targets import Target
-from ..running.outcome import Outcome
 from ..running.session import Blueprint, Session
 from ..worker.backend import Reproduction, Spec
-from ..worker.wire import Array, Tensor
 from .graph import Graph
 from .noise import QUANTIZERS
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..errors import UsageError, unknown
+from ..core import dtypes
+from ..core.errors import UsageError, unknown
+from ..core.tensor import Array
 from ..tensors.loading import load
-from ..worker.wire import Array
 from .graph import Graph, attributes, dtype_of
 
 _PASSES_THROUGH = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}

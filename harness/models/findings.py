@@ -8,8 +8,9 @@ from typing import Any
 
 import onnx
 
-from ..catalog.exact import Exact
-from ..judging.result import Culprit, Result
+from ..core.exact import Exact
+from ..core.model_details import Culprit
+from ..core.result import Result
 
 
 @dataclass(frozen=True)

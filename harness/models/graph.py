@@ -13,10 +13,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
-from .. import dtypes
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.tensor import Array
 from ..lookalikes import refuse_lfs_pointer
-from ..worker.wire import Array
 
 _SPILL_BYTES = 32 << 20
 _SMALL = 1 << 16

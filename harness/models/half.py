@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..catalog.exact import Exact, sizes
-from ..judging.result import Culprit, Result
-from ..verdicts import Symptom, Verdict
+from ..core import dtypes
+from ..core.exact import Exact, sizes
+from ..core.model_details import Culprit
+from ..core.result import Result
+from ..core.verdicts import Symptom, Verdict
 from . import editing, noise
 from .execution import Executor
 from .findings import NodeFinding

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..catalog.exact import Exact
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.exact import Exact
 from . import operators
 from .graph import Graph, attributes, label, reads
 from .operators import NoReference

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..catalog.exact import Exact, Leeway, sizes
 from ..config.tolerances import Tolerances
+from ..core import dtypes
+from ..core.exact import Exact, Leeway, sizes
+from ..core.model_details import Culprit
+from ..core.result import Result
+from ..core.tensor import Array
 from ..diagnosis import reading
 from ..judging.assessment import assess
 from ..judging.outputs import Comparison, Context, compare_one
-from ..judging.result import Culprit, Result
 from ..planning.targets import Target
-from ..worker.wire import Array
 from . import noise
 from .findings import NodeFinding
 from .graph import Graph, attributes, label, reads

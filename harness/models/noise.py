@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..catalog.exact import Exact, Leeway, sizes
-from ..config.tolerances import Tolerance
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.exact import Exact, Leeway, sizes
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
 from .graph import Graph, attributes
 from .interpreter import Hooks, Interpreter
 from .operators import MOVES, PRODUCTS, is_array, is_float

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..catalog.exact import sizes
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.exact import sizes
+from ..core.tensor import Array
 from . import noise
 from .graph import Graph, reads
 from .interpreter import Hooks, Interpreter

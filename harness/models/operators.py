@@ -12,9 +12,9 @@ import onnx
 
 from opdiff.references import fused_nodes, onnx_nodes
 
-from .. import dtypes
-from ..catalog.exact import INDEX, Exact
-from ..planning.expected import as_numpy
+from ..core import dtypes
+from ..core.exact import INDEX, Exact
+from ..oracle.settling import as_numpy
 from .graph import attributes
 
 _MOVES = """Abs Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Gather GatherElements

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..catalog.exact import Exact, Leeway, sizes
-from ..config.tolerances import Tolerance
-from ..judging.result import Result
-from ..running.outcome import Outcome
-from ..verdicts import Verdict
-from ..worker.wire import Array
+from ..core.exact import Exact, Leeway, sizes
+from ..core.outcome import Outcome
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Verdict
 from . import noise
 from .graph import Graph, label
 from .kernels import Replay

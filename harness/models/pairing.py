@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import dtypes
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.tensor import Array
 from .graph import Graph
 from .operators import is_float
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..judging.result import Damage
-from ..worker.wire import Array
+from ..core.model_details import Damage
+from ..core.tensor import Array
 from . import noise
 from .graph import Graph, label, reads
 from .interpreter import Interpreter

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import onnx
 
-from .. import dtypes
-from ..catalog.exact import Exact
+from ..core import dtypes
+from ..core.exact import Exact
+from ..core.model_details import Culprit
+from ..core.outcome import Outcome
+from ..core.result import Result
+from ..core.verdicts import Verdict
 from ..judging.assessment import assess
 from ..judging.outputs import Context, compare
-from ..judging.result import Culprit, Result
-from ..running.outcome import Outcome
-from ..verdicts import Verdict
 from . import editing, noise
 from .execution import Executor
 from .findings import NodeFinding

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from ..catalog.case import Case, Variant, keywords_for
-from ..catalog.exact import FLUSH_TO_ZERO, INDEX, Exact, Leeway, sizes, spread_over
+from ..core import dtypes
+from ..core.exact import FLUSH_TO_ZERO, Exact, Leeway
+from ..core.tensor import Array
 from ..inputs import CALIBRATED
-from ..worker.wire import Array
+from ..oracle.quantized import Calibration, Range, in_steps, weight_dtype
+from ..oracle.settling import as_numpy
 from .problem import Problem, Tensors
-from .quantized import Calibration, Range, in_steps, weight_dtype
 
 
 def widened(operands: Sequence[Array | None]) -> list[Any]:
@@ -66,37 +67,6 @@ def _reference(problem: Problem, operands: Sequence[Array | None]) -> list[Exact
     returned = reference(*widened(operands), **keywords_for(reference, problem.variant, problem.storage))
     outputs = returned if isinstance(returned, (tuple, list)) else [returned]
     return [as_numpy(output if isinstance(output, Exact) else Exact(output), problem.storage) for output in outputs]
-
-
-def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
-    """With its dtype settled, and with its scales as arrays of the value's shape."""
-    value = np.asarray(exact.value)
-    if dtypes.name_of(value.dtype) not in ("float64", "int64", "bool"):
-        raise TypeError(f"a reference must return float64, int64 or bool, not {value.dtype.name}")
-    same_kind = (value.dtype.kind == "f") == dtypes.is_float(dtype_under_test) and value.dtype.kind != "b"
-    dtype = exact.dtype or (
-        dtype_under_test if same_kind else {"i": INDEX, "f": "float32", "b": "bool"}[value.dtype.kind]
-    )
-
-    def size(amounts: Any) -> Array:
-        return spread_over(sizes(amounts), value.shape)
-
-    leeway = [
-        Leeway(
-            spread_over(where, value.shape),
-            None if one.value is None else np.asarray(one.value),
-            one.under,
-            size(one.scale),
-        )
-        for one in exact.leeway
-        if value.size and (where := np.asarray(one.where)).any()
-    ]
-    if dtype in dtypes.INTEGERS:
-        wrapped = dtypes.widen(dtypes.cast(value, dtype))
-        if (overflows := wrapped != value).any():
-            leeway.append(Leeway(overflows, under=("onnx",)))  # ONNX does not define integer overflow
-        value = wrapped
-    return Exact(value, size(exact.scale), size(exact.stored), dtype, tuple(leeway), exact.review)
 
 
 def _flushed(array: Array | None) -> Array | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from ..catalog.case import Case, Variant
+from ..core.check_id import CheckId
 from ..inputs import InputClass
 from ..worker.backend import QUANTIZED
 from .targets import Target
@@ -29,7 +30,7 @@ class Check:
 
     @property
     def id(self) -> str:
-        return f"{self.case.name}/{self.inputs_name}/{self.dtype}/{self.target.label}"
+        return str(CheckId(self.case.name, self.inputs_name, self.dtype, self.target.label))
 
 
 def inputs_name(variant: Variant, input_class: InputClass) -> str:

@@ -9,12 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import dtypes
 from ..catalog.case import Case, Variant, keywords_for
+from ..core import dtypes
+from ..core.tensor import Array
 from ..inputs import ABSENT, Draw, Fill, InputClass, Operand
+from ..oracle.quantized import Calibration, weight_dtype
 from ..worker.backend import Spec, Unsupported, storage_dtype
-from ..worker.wire import Array
-from .quantized import Calibration, weight_dtype
 
 Tensors = Mapping[str, Array]
 
@@ -81,7 +81,7 @@ class Problem:
         """Raises `Unsupported` where ONNX lacks the op in this dtype or opset; all else is the builder's fault."""
         from onnx.checker import ValidationError
 
-        from .onnx_graph import OPSET, NoSuchOp, TypeNotAllowed
+        from ..formats.onnx.building import OPSET, NoSuchOp, TypeNotAllowed
 
         home = self.variant.dtypes[0]
         try:
@@ -94,9 +94,9 @@ class Problem:
             raise Unsupported(str(error).splitlines()[0]) from None
 
     def _build_onnx(self, opset: int, with_qdq: bool) -> bytes:
-        from .onnx_graph import Graph
+        from ..formats.onnx.building import OnnxBuilder
 
-        graph = Graph(self.case.name, opset)
+        graph = OnnxBuilder(self.case.name, opset)
         symbols = {spec.name: graph.input(spec.name, spec.dtype, spec.shape) for spec in self.specs}
         symbols |= {name: graph.constant(array, array.dtype.name, name) for name, array in self.constants.items()}
         calibration = self.calibration if with_qdq else None

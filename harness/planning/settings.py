@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from .. import dtypes
 from ..casefiles import mentions
 from ..catalog.discovery import Catalog, discover, is_bundled_case
 from ..config import known_issues, named_backends, patterns, project, tolerances
 from ..config.known_issues import KnownIssue
 from ..config.named_backends import NamedBackend
 from ..config.tolerances import Tolerances
-from ..errors import UsageError, unknown
+from ..core import dtypes
+from ..core.errors import UsageError, unknown
 from . import targets, validation
 from .plan import Check, Plan, classes_of, inputs_name
 from .targets import Target

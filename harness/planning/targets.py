@@ -8,9 +8,9 @@ from functools import cached_property
 
 from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
-from ..catalog.exact import FLUSH_TO_ZERO
 from ..config.named_backends import NamedBackend
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
+from ..core.exact import FLUSH_TO_ZERO
 from ..worker.backend import Backend
 
 _SWITCH = {**dict.fromkeys(("true", "yes", "1"), "on"), **dict.fromkeys(("false", "no", "0"), "off")}

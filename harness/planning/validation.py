@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .. import dtypes
 from ..catalog.case import Case
 from ..catalog.discovery import Catalog
 from ..config import patterns
 from ..config.known_issues import KnownIssue
 from ..config.tolerances import Entry, Tolerances
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.check_id import CheckId
+from ..core.errors import UsageError
 from ..worker.backend import Backend
 from . import targets
 
@@ -34,7 +35,10 @@ def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
         for op in entry.op:
             if not patterns.is_glob(op):
                 catalog.check_op(op, entry.where)
-    return Tolerances(replace(e, backend=tuple(backend(name, e) for name in e.backend)) for e in tolerances.entries)
+    entries = [
+        replace(entry, backend=tuple(backend(name, entry) for name in entry.backend)) for entry in tolerances.entries
+    ]
+    return Tolerances(entries, tolerances.limits)
 
 
 def _has_builders(case: Case, backend: type[Backend]) -> bool:
@@ -69,7 +73,10 @@ def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
     for issue in issues:
         # An accepted run may come from a machine with other cases and backends.
         for pattern in () if issue.accepted else issue.checks:
-            op, _, dtype, backend = pattern.split("/", 3)
+            check = CheckId.parse(pattern)
+            if check is None or not check.is_of_an_op:
+                continue
+            op, dtype, backend = check.subject, check.dtype, check.backend
             for name in patterns.alternatives(op):
                 if not patterns.is_glob(name):
                     catalog.check_op(name, issue.where)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
 from ..casefiles import is_case_file
+from .names import VERDICT, cases_folder
 
-VERDICT = "opdiff_verdict"
-_SKIPS = {"unsupported", "unavailable"}
-CHECK_ID = re.compile(r"::(?P<graph>[^/:\[]+/[^/.]+)[^/]*/(?P<dtype>[^/]+)/(?P<backend>[^/:]+)")
-"""Finds a check's parts in its node id."""
+_SKIPS = {"unsupported", "unavailable", "not-judged"}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,11 +54,6 @@ def pytest_configure(config: pytest.Config) -> None:
         from .saving import Saver
 
         config.pluginmanager.register(Saver(config), "opdiff-saver")
-
-
-def cases_folder(path: Path, root: Path) -> Path | None:
-    """The folder named `cases` that holds the file; those above the project do not count."""
-    return next((folder for folder in path.parents if folder.name == "cases" and folder not in root.parents), None)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,10 +10,11 @@ import pytest
 
 from .. import hardware
 from ..catalog.discovery import source_of
+from ..checking.judge import Judge
+from ..core.errors import UsageError
+from ..core.result import Result
+from ..core.text import printable
 from ..diagnosis.checks import diagnosed
-from ..errors import UsageError
-from ..judging.judge import Judge
-from ..judging.result import Result
 from ..planning import shards
 from ..planning.plan import Check
 from ..planning.settings import Settings
@@ -22,8 +23,7 @@ from ..reports import failures, json_file
 from ..running.cache import Cache
 from ..running.process import Limits
 from ..running.runner import Runner
-from ..text import printable
-from .hooks import VERDICT, cases_folder
+from .names import VERDICT, cases_folder
 
 
 class Engine:

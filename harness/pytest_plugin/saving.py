@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..core.result import Result
 from ..interrupts import stop_as_on_ctrl_c
-from ..judging.result import Result
 from ..planning.shards import Shard
 from ..reports import json_file
 from ..reports.files import check_report_path
 from ..reports.run import Run
-from .hooks import CHECK_ID
+from .names import CHECK_ID
 
 
 class Saver:

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from .hooks import CHECK_ID
+from .names import CHECK_ID
 
 
 class ByBackend(LoadScopeScheduling):  # type: ignore[misc]

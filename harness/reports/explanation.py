@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.tensor import Array
+from ..core.verdicts import Symptom, Verdict
 from ..diagnosis.experiments import tensors_of
 from ..diagnosis.explanation import Explanation
 from ..diagnosis.patterns import Mismatch
 from ..judging.assessment import number
-from ..verdicts import Symptom, Verdict
-from ..worker.wire import Array
 from . import failures
 
 _WORST = 3

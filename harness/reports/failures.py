@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Sequence
 
+from ..core.result import Result
+from ..core.text import printable, shortened
 from ..judging import stored_causes
-from ..judging.result import Result
-from ..text import printable, shortened
 
 _FIRST_LINES, _LAST_LINES = 2, 4
 _LINE_LENGTH = 400

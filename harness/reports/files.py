@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ..config import project
-from ..errors import UsageError
+from ..core.errors import UsageError
 from ..interrupts import uninterrupted
 
 _NO_REPORT = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.result import Result
+from ..core.text import counted, listed, printable
+from ..core.verdicts import Verdict
 from ..findings.grouping import Finding
-from ..judging.result import Result
-from ..text import counted, listed, printable
-from ..verdicts import Verdict
 from . import failures
 
 _MOST_OPS = 6

@@ -6,11 +6,12 @@ import json
 import os
 from collections.abc import Sequence
 
-from ..judging.judge import fallback_lines
-from ..judging.result import Generation, PromptDetails, Result, Token
-from ..running.outcome import Outcome
-from ..text import printable
-from ..verdicts import Cause, Verdict
+from ..core.generation_details import Generation, PromptDetails, Token
+from ..core.outcome import Outcome
+from ..core.result import Result
+from ..core.text import printable
+from ..core.verdicts import Cause, Verdict
+from ..judging.fallbacks import fallback_lines
 from .run import Run
 
 _BEFORE, _AFTER = 40, 60
@@ -32,7 +33,7 @@ def as_run(found: Generation, outcome: Outcome) -> Run:
         )
         for prompt in found.prompts
     ]
-    checks += [result("placement", Verdict.FALLBACK, line) for line in fallback_lines(outcome, "")]
+    checks += [result("placement", Verdict.FALLBACK, line) for line in fallback_lines(outcome.nodes)]
     return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=found.noise is None)
 
 

@@ -8,10 +8,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from ..core.result import Result
+from ..core.text import printable, shortened
 from ..findings.grouping import findings_in
-from ..judging.remarks import remarks
-from ..judging.result import Result
-from ..text import printable, shortened
+from ..findings.remarks import remarks
 from . import failures, findings, terminal
 from .files import replacing
 from .json_file import dumps

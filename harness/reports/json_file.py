@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 from ..findings.grouping import findings_in
 from ..lookalikes import refuse_lookalike
 from . import findings

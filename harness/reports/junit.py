@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ..core.text import printable
+from ..core.verdicts import Verdict
 from ..exit_status import INTERRUPTED, NOT_JUDGED
-from ..text import printable
-from ..verdicts import Verdict
 from . import failures
 from .files import replacing
 from .run import Run

@@ -6,7 +6,7 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from ..text import printable
+from ..core.text import printable
 
 
 def escaped(text: str) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ..judging.result import Result
-from ..text import printable
-from ..verdicts import Verdict
+from ..core.result import Result
+from ..core.text import printable
+from ..core.verdicts import Verdict
 from .tables import table
 
 _SHORT = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..core.model_details import ModelDetails
+from ..core.text import printable
 from ..exit_status import NOT_JUDGED
-from ..judging.result import ModelDetails
 from ..models.analysis import Examination
-from ..text import printable
 from . import failures
 from .run import Run
 

@@ -6,7 +6,7 @@ const checks = data.checks.map(([id, op, backend, dtype, state, used, precision,
 const PAGE = 40;
 const SIGNS = { fail: "✖", known: "▲", pass: "✔", skip: "–" };
 const ORDER = Object.keys(SIGNS);
-const kindOf = (state) => ({ pass: "pass", known: "known", unsupported: "skip", unavailable: "skip" })[state] ?? "fail";
+const kindOf = (state) => ({ pass: "pass", known: "known", unsupported: "skip", unavailable: "skip", "not-judged": "skip" })[state] ?? "fail";
 const FIRST_FINDINGS = 20;
 let cell = null;
 let finding = null;

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.result import Result
+from ..core.tensor import Array, Tensor
 from ..judging.outputs import Comparison, ToleranceFor
-from ..judging.result import Result
 from ..worker.backend import Reproduction
-from ..worker.wire import Array, Tensor
 from .files import adding_to
 from .json_file import dumps
 from .markdown import escaped, fenced

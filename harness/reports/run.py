@@ -10,11 +10,13 @@ from importlib.metadata import version
 from typing import Any
 
 from .. import __version__, hardware
+from ..core.generation_details import Generation
+from ..core.model_details import Culprit, ModelDetails
+from ..core.result import Result, never_judged
+from ..core.text import shortened
+from ..core.verdicts import Cause, Verdict
 from ..exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
-from ..judging.result import Culprit, Generation, ModelDetails, Result
 from ..planning.shards import Shard
-from ..text import shortened
-from ..verdicts import Cause, Verdict
 
 
 def environment() -> dict[str, Any]:
@@ -93,9 +95,8 @@ class Run:
             return OWN_FAULT
         if self.failures or self.missing:
             return FOUND
-        verdicts = {result.verdict for result in self.checks}
-        in_part = self.incomplete or self.idle_backends or Verdict.NOT_JUDGED in verdicts
-        return NOT_JUDGED if in_part or all(verdict.skipped for verdict in verdicts) else FINE
+        in_part = self.incomplete or self.idle_backends or never_judged(self.checks)
+        return NOT_JUDGED if in_part or all(result.verdict.skipped for result in self.checks) else FINE
 
     @property
     def passed(self) -> bool:

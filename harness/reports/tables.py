@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ..text import printable
+from ..core.text import printable
 
 
 def table(out: Console, rows: Sequence[Sequence[str | Text]], header_rows: int = 1) -> None:

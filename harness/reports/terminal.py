@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from ..core.result import Result, never_judged
+from ..core.text import counted, listed, printable
+from ..core.verdicts import Verdict
 from ..exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
 from ..findings.grouping import Finding, findings_in, grouped_by
-from ..judging.remarks import remarks
-from ..judging.result import Result
-from ..text import counted, listed, printable
-from ..verdicts import Verdict
+from ..findings.remarks import remarks
 from . import findings as finding_text
 from . import matrix
 from .run import Run, why_idle
@@ -42,7 +42,7 @@ def console() -> Console:
 
 
 def _backends(results: Sequence[Result], findings: Sequence[Finding], out: Console) -> None:
-    rows: list[list[str | Text]] = [["backend", "pass", "known", "failed", "findings", "not run"]]
+    rows: list[list[str | Text]] = [["backend", "pass", "known", "failed", "findings", "not judged"]]
     for backend, own in grouped_by(results, lambda result: result.backend).items():
         passed = sum(result.verdict is Verdict.PASS for result in own)
         known = sum(result.known_issue is not None for result in own)
@@ -58,11 +58,14 @@ def _not_run(run: Run, out: Console) -> None:
     """One line for each backend that did not run, or that has no kernel for some ops in any dtype."""
     for backend, own in grouped_by(run.checks, lambda result: result.backend).items():
         by_op = grouped_by(own, lambda result: result.op)
-        lacking = [op for op, results in by_op.items() if all(result.verdict.skipped for result in results)]
+        lacking = [op for op, results in by_op.items() if not any(result.verdict.ran for result in results)]
         if 0 < len(lacking) < len(by_op):
             out.print(printable(f"{backend} has no kernel for {listed(lacking, 6)}"), style="dim")
         elif lacking and backend not in run.named_backends:
             out.print(printable(f"{backend}: {why_idle(own)}"), style="dim")
+    if unearned := never_judged(run.checks):
+        names = listed((result.id for result in unearned), 3)
+        out.print(printable(f"not judged: {names}: {unearned[0].message}"), style="bold red")
 
 
 def _findings(run: Run, findings: Sequence[Finding], out: Console) -> None:

@@ -19,7 +19,7 @@ from ..worker.modules import FOLDER_PACKAGE
 ARGUMENTS = ("-q", "-i")
 _PACKAGES = (
     "opdiff",
-    *(f"opdiff.{name}" for name in ("backends", "cases", "catalog", "placement", "references", "worker")),
+    *(f"opdiff.{name}" for name in ("backends", "cases", "catalog", "core", "placement", "references", "worker")),
 )
 
 _PROGRAM = """
@@ -44,7 +44,7 @@ try:
     sys.meta_path.insert(0, Sent())
     for key, value in ENVIRONMENT.items():
         os.environ.setdefault(key, value)
-    from opdiff.worker import serve
+    from opdiff import serve
     serve.main(alone=True)
 except BaseException as error:
     print(type(error).__name__ + ":", error, file=sys.stderr, flush=True)

@@ -21,9 +21,10 @@ import numpy as np
 
 from .. import hardware
 from ..catalog.case import Case
-from ..catalog.exact import Exact, Leeway, spread_over
+from ..core.exact import Exact, Leeway, spread_over
+from ..core.tensor import Array, Tensor
 from ..worker import wire
-from ..worker.wire import Array, Header, Tensor
+from ..worker.wire import Header
 
 MAX_BYTES = 512 << 20
 _LARGEST_ENTRY = 16 << 20

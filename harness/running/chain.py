@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.outcome import Outcome
+from ..core.placement import PlacedNode
+from ..core.tensor import Array, Tensor
 from ..planning.targets import Target
-from ..worker.backend import Node
-from ..worker.wire import Array, Tensor
-from .outcome import Outcome
 from .process import Limits
 from .session import Blueprint, Slot
 
@@ -20,7 +20,7 @@ class Chain:
         self.target = target
         self._slot = Slot(target.backend, limits, target.command)
         self._labels: list[str] = []
-        self._nodes: list[Node] = []
+        self._nodes: list[PlacedNode] = []
 
     def build(self, label: str, blueprint: Blueprint) -> None:
         worker = self._slot.worker or self._slot.ready()
@@ -39,7 +39,7 @@ class Chain:
         reply, (output,) = self._slot.worker.ask(
             request, [Tensor.of(one) for one in inputs if not isinstance(one, str)]
         )
-        self._nodes += [Node(**node) for node in reply.get("nodes", ())]
+        self._nodes += [PlacedNode(**node) for node in reply.get("nodes", ())]
         return dtypes.from_wire(output)
 
     def outcome(self) -> Outcome:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from functools import partial
 
 from ..catalog.case import keywords_for
+from ..core.tensor import Tensor
+from ..formats.onnx.building import OnnxBuilder
 from ..planning.expected import problem_of
-from ..planning.onnx_graph import Graph
 from ..planning.plan import Check
 from ..worker.backend import Backend, Model
-from ..worker.wire import Tensor
 
 
 def step_through(check: Check, backends: Mapping[str, type[Backend]]) -> None:
@@ -21,7 +21,7 @@ def step_through(check: Check, backends: Mapping[str, type[Backend]]) -> None:
     assert builder is not None
     keywords = keywords_for(builder, check.variant, problem.storage)
     if format_name == "onnx":
-        graph = Graph(check.case.name)
+        graph = OnnxBuilder(check.case.name)
         symbols = {spec.name: graph.input(spec.name, spec.dtype, spec.shape) for spec in problem.specs}
         symbols |= {name: graph.constant(array, array.dtype.name, name) for name, array in problem.constants.items()}
         pdb.runcall(builder, graph, *map(symbols.get, check.variant.operands), **keywords)

@@ -18,12 +18,13 @@ from dataclasses import dataclass
 
 import psutil
 
-from ..verdicts import Verdict
+from ..core.outcome import LAST_OUTPUT, Failure
+from ..core.tensor import Tensor
+from ..core.verdicts import Verdict
 from ..worker import modules, wire
 from ..worker.backend import Runtime
-from ..worker.wire import Header, Tensor
+from ..worker.wire import Header
 from . import bootstrap
-from .outcome import LAST_OUTPUT, Failure
 
 GB = 1 << 30
 _POLL_MS = 20
@@ -57,7 +58,7 @@ class Worker:
         own_gpu = {"CUDA_VISIBLE_DEVICES": limits.gpu} if limits.gpu else {}
         try:
             self._process = subprocess.Popen(
-                [*command, *bootstrap.ARGUMENTS] if command else [sys.executable, "-P", "-m", "opdiff.worker.serve"],
+                [*command, *bootstrap.ARGUMENTS] if command else [sys.executable, "-P", "-m", "opdiff.serve"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -9,18 +9,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..catalog.case import Case
-from ..catalog.exact import Exact
+from ..core.exact import Exact
+from ..core.outcome import Failure, Outcome
+from ..core.tensor import Array, Tensor
+from ..core.verdicts import Verdict
 from ..interrupts import load_whole
 from ..planning.expected import expected, problem_of
 from ..planning.plan import Check, classes_of
 from ..planning.problem import Problem, Tensors
 from ..planning.targets import Target
-from ..verdicts import Verdict
 from ..worker import modules
 from ..worker.backend import Reproduction, Unsupported
-from ..worker.wire import Array, Header, Tensor
+from ..worker.wire import Header
 from .cache import Cache, is_bundled
-from .outcome import Failure, Outcome
 from .process import Limits
 from .session import Blueprint, Session
 
@@ -115,7 +116,7 @@ def blueprint_of(
         return case_failure(problem.case, f"{format_name} builder failed", error)
 
 
-class _Graph:
+class _Shared:
     """What the checks of one variant and dtype share."""
 
     def __init__(self, check: Check, cache: Cache | None = None) -> None:
@@ -185,7 +186,7 @@ class Runner:
         self.limits = limits or Limits()
         self.against = against
         self._lanes: dict[tuple[str, bool], tuple[Session, ThreadPoolExecutor]] = {}
-        self._graph: _Graph | None = None
+        self._graph: _Shared | None = None
         self._pending: deque[_Started] = deque()
 
     def __enter__(self) -> Runner:
@@ -223,14 +224,14 @@ class Runner:
             f"{target.name} is required and cannot run: {failure.message}" for target, failure in failures if failure
         ]
 
-    def _submit(self, target: Target, graph: _Graph, sample: Sample) -> Future[Outcome]:
+    def _submit(self, target: Target, graph: _Shared, sample: Sample) -> Future[Outcome]:
         session, thread = self._lane(target)
         inputs = list(sample.inputs.values())
         return thread.submit(session.run, target, graph.blueprint(target), inputs, graph.every_input(graph.seed))
 
     def _start(self, check: Check) -> _Started:
         if self._graph is None or not self._graph.holds(check):
-            self._graph = _Graph(check, self.cache)
+            self._graph = _Shared(check, self.cache)
         graph = self._graph
         try:
             sample = graph.sample(check)
@@ -249,7 +250,7 @@ class Runner:
         return self._start(check).wait()
 
     def reproduction(self, check: Check) -> tuple[Reproduction, str]:
-        graph, (session, thread) = _Graph(check), self._lane(check.target)
+        graph, (session, thread) = _Shared(check), self._lane(check.target)
         inputs = list(graph.sample(check).inputs.values())
         return thread.submit(session.reproduction, check.target, graph.blueprint(check.target), inputs).result()
 

@@ -9,14 +9,16 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.outcome import Failure, Outcome
+from ..core.placement import PlacedNode
+from ..core.tensor import Array, Tensor
+from ..core.text import shortened
+from ..core.verdicts import Verdict
 from ..planning.targets import Target
-from ..text import shortened
-from ..verdicts import Verdict
-from ..worker.backend import Node, Reproduction, Runtime, Spec
-from ..worker.wire import Array, Header, Tensor
+from ..worker.backend import Reproduction, Runtime, Spec
+from ..worker.wire import Header
 from .cache import Cache
-from .outcome import Failure, Outcome
 from .process import Limits, Worker
 
 _RESTARTS = 3
@@ -111,7 +113,7 @@ class _Build:
 
     worker: Worker | None = None
     failure: Failure | None = None
-    nodes: Sequence[Node] = ()
+    nodes: Sequence[PlacedNode] = ()
     has_run: bool = False
     tried_other_inputs: bool = False
 
@@ -199,7 +201,7 @@ class Session:
             return Outcome(failure=failure.copy())
         build.has_run = True
         if "nodes" in reply:
-            build.nodes = [Node(**node) for node in reply["nodes"]]
+            build.nodes = [PlacedNode(**node) for node in reply["nodes"]]
         return Outcome([dtypes.from_wire(output) for output in outputs], build.nodes)
 
     def _runs_at_all(self, target: Target, blueprint: Blueprint, other_inputs: Iterable[Sequence[Array]]) -> bool:

@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .. import dtypes
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.tensor import Array
 
 MAX_BYTES = 16 << 30
 Named = dict[str, Array]
@@ -110,7 +110,7 @@ def _flattened(value: Any, path: str, leaf: type) -> Iterator[tuple[str, Any]]:
 def torch_file(file: IO[bytes]) -> Named:
     import torch
 
-    from ..backends.torch import from_torch
+    from ..worker.torch_tensors import from_torch
 
     _archive(file)
     file.seek(0)

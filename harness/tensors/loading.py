@@ -14,10 +14,10 @@ from typing import IO
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import UsageError
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.tensor import Array
 from ..lookalikes import refuse_lookalike
-from ..worker.wire import Array
 from . import formats, text
 from .formats import MAX_BYTES, Named
 from .text import Printed

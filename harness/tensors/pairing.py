@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dtypes
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.tensor import Array
 from .loading import Layout, Saved, as_array, shape_of
 from .text import Printed
 

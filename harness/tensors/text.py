@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dtypes
-from ..worker.wire import Array
+from ..core import dtypes
+from ..core.tensor import Array
 
 MAX_BYTES = 512 << 20
 _INTEGER = re.compile(r"[+-]?\d+")

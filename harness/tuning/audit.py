@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..catalog.case import Case
-from ..judging.judge import Judge
+from ..checking.judge import Judge
 from ..planning.validation import USER_KERNEL
 from ..running.runner import Trial
 from . import faults, rules

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dtypes
 from ..catalog.case import Case, keywords_for
-from ..catalog.exact import INDEX, Exact
-from ..config.tolerances import Tolerance
+from ..core import dtypes
+from ..core.exact import INDEX, Exact
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
 from ..judging.outputs import Comparison, Context, compare
 from ..planning.expected import problem_of, widened
 from ..planning.plan import classes_of, graphs_of, inputs_name
 from ..running.runner import Sample
-from ..worker.wire import Array
 
 ZEROS = "all_zeros"
 SCALED = "small_scale_error"

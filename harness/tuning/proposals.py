@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .. import dtypes
 from ..catalog.case import Case
-from ..config.tolerances import TERMS, Entry, Tolerance, Tolerances
-from ..judging.judge import Judge
-from ..judging.result import Result
-from ..text import counted, rounded_up, shortened
-from ..verdicts import Verdict
-from ..worker.wire import Array
+from ..checking.judge import Judge
+from ..config.tolerances import Entry, Tolerances
+from ..core import dtypes
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.text import counted, rounded_up, shortened
+from ..core.tolerance import TERMS, Tolerance
+from ..core.verdicts import Verdict
 from . import faults
 
 
@@ -72,12 +73,12 @@ class Measurements:
 
     def add(self, result: Result) -> None:
         """Leaves out what a known issue covers: a bug's errors must not set a tolerance."""
-        if not result.verdict.skipped:
+        if result.verdict.ran:
             self.backends.add(result.backend)
-        if result.verdict.skipped or result.against or self.judge.known_issues.lists(result):
+        if not result.verdict.ran or result.against or self.judge.known_issues.lists(result):
             return
         evidence = result.evidence
-        if (evidence and evidence.firm) or result.verdict not in (Verdict.PASS, Verdict.MISMATCH):
+        if (evidence and evidence.firm) or not (result.verdict.agrees or result.verdict is Verdict.MISMATCH):
             group = self._group(result, result.dtype)
             group.firm = group.firm or f"{result.id}: {shortened(result.message, 200)}"
         for witnesses in evidence.witnesses if evidence else ():
@@ -162,4 +163,4 @@ def propose(measurements: Measurements, cases: Mapping[str, Case], headroom: flo
         if proposal:
             yield proposal
             if proposal.values:
-                tolerances = Tolerances([*tolerances.entries, proposal.entry])
+                tolerances = Tolerances([*tolerances.entries, proposal.entry], tolerances.limits)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.tensor import Array
 from ..judging.outputs import Comparison, ToleranceFor
-from ..worker.wire import Array
 
 OURS = "opdiff"
 # (atol, rtol), as torch.testing.assert_close documents them.

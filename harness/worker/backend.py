@@ -12,7 +12,9 @@ from enum import Enum
 from importlib import metadata
 from typing import Any, ClassVar
 
-from .wire import Tensor
+from ..core.dtypes import QUANTIZED as QUANTIZED
+from ..core.placement import PlacedNode
+from ..core.tensor import Tensor
 
 
 class Unavailable(Exception):
@@ -38,9 +40,6 @@ def unsupported_if(pattern: str) -> Iterator[None]:
 def scratch() -> str:
     """A folder for temporary files. The parent removes it with the worker, also after a crash."""
     return os.environ.get("OPDIFF_SCRATCH") or tempfile.gettempdir()
-
-
-QUANTIZED = ("qint8", "qint16", "float8")
 
 
 def storage_dtype(dtype: str) -> str:
@@ -88,18 +87,8 @@ class Model:
         return function
 
 
-@dataclass(frozen=True)
-class Node:
-    """One node as it really ran. `precision` is the float type that its kernel was given, if it does arithmetic."""
-
-    name: str
-    op: str
-    device: str
-    precision: str = ""
-    fallback: bool = False
-    note: str = ""
-    """Why it fell back, or which precision constraint was ignored."""
-
+Node = PlacedNode
+"""What `Program.nodes` returns."""
 
 _WIDEST_FIRST = ("float64", "float32", "float16", "bfloat16")
 

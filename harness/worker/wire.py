@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 
-Array: TypeAlias = npt.NDArray[Any]
+from ..core.tensor import Array, storage
+from ..core.tensor import Tensor as Tensor
+
 Header: TypeAlias = dict[str, Any]
 
 GREETING = b"\n\x00opdiff worker 1\x00\n"
@@ -23,39 +22,6 @@ SMALL = 1 << 16
 
 _LENGTH = struct.Struct("<I")
 _MAX_HEADER = 256 << 20
-# Plain numpy has no such dtypes, so they travel as their bits.
-BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
-_PLAIN = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))}
-_PLAIN |= {"float16", "float32", "float64"}
-
-
-def storage(dtype: str) -> str:
-    """The numpy dtype that holds a tensor of this dtype."""
-    if dtype not in _PLAIN and dtype not in BITS:
-        raise ValueError(f"a tensor of dtype {dtype} cannot be sent")
-    return BITS.get(dtype, dtype)
-
-
-@cache
-def name_of(dtype: np.dtype[Any]) -> str:
-    """numpy works out `dtype.name` anew each time, which takes as long as adding a thousand numbers."""
-    return dtype.name
-
-
-@dataclass(frozen=True)
-class Tensor:
-    dtype: str
-    array: Array
-
-    @classmethod
-    def of(cls, values: Any) -> Tensor:
-        array = np.asarray(values)
-        name = name_of(array.dtype)
-        return cls(name, array.view(storage(name)))
-
-    @classmethod
-    def of_bytes(cls, data: bytes) -> Tensor:
-        return cls("uint8", np.frombuffer(data, np.uint8))
 
 
 def bytes_of(array: Array) -> memoryview:

@@ -8,23 +8,27 @@ from functools import lru_cache
 
 import numpy as np
 
-from .. import dtypes
-from ..catalog.exact import INDEX, Exact, Leeway
 from ..config.known_issues import KnownIssue
-from ..config.tolerances import Labels, Tolerance, Tolerances
+from ..config.tolerances import Labels, Tolerances
+from ..core import dtypes
+from ..core.evidence import Evidence, Witnesses
+from ..core.exact import INDEX, Exact, Leeway
+from ..core.outcome import Failure
+from ..core.placement import PlacedNode
+from ..core.result import Result, Sides
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Symptom, Verdict
 from ..hardware import cpu_features
+from ..judging.assessment import assess
+from ..judging.evidence import worst_points
+from ..judging.fallbacks import fallback_lines
+from ..judging.known import KnownIssues
+from ..judging.outputs import Comparison, Context, ToleranceFor, compare, compare_bits, compare_one
 from ..planning.targets import Target
-from ..running.outcome import Failure, Outcome
 from ..running.runner import Trial, case_failure
-from ..verdicts import Symptom, Verdict
-from ..worker.backend import Node, storage_dtype
-from ..worker.wire import Array
+from ..worker.backend import storage_dtype
 from . import against
-from .assessment import assess
-from .evidence import Evidence, Witnesses, worst_points
-from .known import KnownIssues
-from .outputs import Comparison, Context, ToleranceFor, compare, compare_bits, compare_one
-from .result import Result, Sides
 
 BIT_EXACT = Tolerance(0.0, 0.0, 0.0, "--bit-exact")
 
@@ -89,8 +93,7 @@ class Judge:
             check.case.name,
             check.target.label,
             check.dtype,
-            Verdict.PASS,
-            check.seed,
+            seed=check.seed,
             precision="+".join(sorted({node.precision for node in outcome.nodes if node.precision})),
             device="+".join(sorted({node.device for node in outcome.nodes})),
             nodes=_kinds_of(tuple(outcome.nodes)),
@@ -118,15 +121,16 @@ class Judge:
             failure = case_failure(check.case, "reference failed", error)
             return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
         found = assess(comparisons, context.tolerance_for, result.against or "exact")
-        fallbacks = fallback_lines(outcome, "") + (
-            fallback_lines(trial.baseline[1], f"{result.against}: ") if trial.baseline else []
-        )
+        fallbacks = fallback_lines(outcome.nodes)
+        if trial.baseline:
+            fallbacks += fallback_lines(trial.baseline[1].nodes, f"{result.against}: ")
         result = found.applied_to(result)
+        broken = _broken_invariants(trial) if found.symptoms else []
         keeps_evidence = self.keep_evidence or found.symptoms  # findings are ranked by it
         return replace(
             result,
             verdict=Verdict.FALLBACK if fallbacks else result.verdict,
-            message="\n".join([*fallbacks, *found.lines, *(_broken_invariants(trial) if found.symptoms else [])]),
+            message="\n".join([*fallbacks, *found.lines, *broken]) or result.message,
             saturated=sum(exact.saturated for exact in trial.sample.expected),
             tolerance=found.tolerance or context.tolerance_for(check.dtype),
             evidence=Evidence(tuple(found.firm), _witnesses(comparisons, context.tolerance_for))
@@ -160,20 +164,9 @@ class Judge:
 
 
 @lru_cache(maxsize=256)
-def _kinds_of(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+def _kinds_of(nodes: tuple[PlacedNode, ...]) -> tuple[PlacedNode, ...]:
     """The first of each that differ in more than their names. Results share the tuple."""
     return tuple({replace(node, name=""): node for node in reversed(nodes)}.values())[::-1]
-
-
-def fallback_lines(outcome: Outcome, label: str) -> list[str]:
-    fallen = [node for node in outcome.nodes if node.fallback]
-    if not fallen:
-        return []
-    names = ", ".join(dict.fromkeys(f"{node.name} on the {node.device}" for node in fallen[:3])) + (
-        ", ..." if fallen[3:] else ""
-    )
-    why = next((f" ({node.note})" for node in fallen if node.note), "")
-    return [f"{label}{len(fallen)} of {len(outcome.nodes)} nodes did not run on the device asked for: {names}{why}"]
 
 
 def _broken_invariants(trial: Trial) -> list[str]:

@@ -17,9 +17,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import modules, wire
-from .backend import Model, Program, Spec, Unavailable, Unsupported
-from .wire import Header, Tensor
+from .core.tensor import Tensor
+from .worker import modules, wire
+from .worker.backend import Model, Program, Spec, Unavailable, Unsupported
+from .worker.wire import Header
 
 Reply = tuple[Header, Sequence[Tensor]]
 
@@ -94,7 +95,7 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
         return replace(model, data=tensors[0].array.tobytes())
 
     # Only the formats that are Python functions need opdiff's cases in the worker.
-    from ..catalog.case import Case, keywords_for
+    from .catalog.case import Case, keywords_for
 
     source, op, variant_name, format_name = request["builder"]
     case = next(c for c in vars(modules.load(source)).values() if isinstance(c, Case) and c.name == op)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..config.tolerances import TERMS
-from ..verdicts import Symptom, Verdict
+from ..core.coverage import Coverage, verdict_of
+from ..core.result import Extent, Result, Sides
+from ..core.tolerance import TERMS
+from ..core.verdicts import Symptom, Verdict
 from . import against
-from .extent import Extent
 from .judge import Judge
-from .result import Result, Sides
 
 
 def rejudge(result: Result, judge: Judge) -> Result:
@@ -52,7 +52,10 @@ def _under_new_tolerances(result: Result, judge: Judge) -> Result:
     found = [*result.evidence.firm]
     found += [(w.symptom, f"the worst error is {share:.3g} times its allowance") for share, w in shares if share > 1]
     lines = [line for _, line in found]
-    verdict = Verdict.MISMATCH if found else Verdict.PASS
+    coverage = result.coverage or Coverage(outputs=1, elements_judged=result.elements)
+    verdict = verdict_of(coverage, is_wrong=bool(found))
+    if verdict is Verdict.NOT_JUDGED:
+        lines = [str(coverage.shortfall)]
     if result.verdict is Verdict.FALLBACK:
         verdict, lines = Verdict.FALLBACK, [result.message.partition("\n")[0], *lines]
     # Counting wrong elements needs the tensors. Under a looser tolerance the old share is the most that it can be.

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..catalog.exact import Exact
-from ..worker.wire import Array
+from ..core.exact import Exact
+from ..core.tensor import Array
 
 _FLOAT8_MAX, _FLOAT8_SMALLEST_NORMAL = 448.0, 2.0**-6
 _PERTURBATIONS = 32

@@ -21,6 +21,16 @@ class Verdict(StrEnum):
         return self in (Verdict.UNSUPPORTED, Verdict.UNAVAILABLE, Verdict.NOT_JUDGED)
 
     @property
+    def ran(self) -> bool:
+        """Whether the backend was there and took the graph."""
+        return self not in (Verdict.UNSUPPORTED, Verdict.UNAVAILABLE)
+
+    @property
+    def agrees(self) -> bool:
+        """Whether it ran and nothing was wrong, however little that shows."""
+        return self in (Verdict.PASS, Verdict.NOT_JUDGED)
+
+    @property
     def wrong(self) -> bool:
         return self is not Verdict.PASS and not self.skipped
 
@@ -38,6 +48,8 @@ class Symptom(StrEnum):
     INF = "inf"
     LOST_NAN = "lost-nan"
     LOST_INF = "lost-inf"
+    GRAPH = "graph"
+    """A converted model computes another function than its original."""
 
 
 class Pattern(StrEnum):

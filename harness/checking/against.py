@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..verdicts import Verdict
-from .result import Result, Sides
+from ..core.result import Result, Sides
+from ..core.verdicts import Verdict
 
 
 def combined(sides: Sides) -> Result:
@@ -18,7 +18,7 @@ def combined(sides: Sides) -> Result:
         result = pair
     # The result has the nodes, so its sides need not repeat them.
     slim = Sides(*(replace(side, nodes=()) for side in (pair, backend, other)))
-    return replace(result, blame=None if result.verdict.skipped else _blame(sides), sides=slim)
+    return replace(result, blame=_blame(sides) if result.verdict.ran else None, sides=slim)
 
 
 def wrong_sides(sides: Sides) -> list[Result]:
@@ -54,9 +54,7 @@ def _as_a_difference(sides: Sides) -> Result:
 
 def _as_the_backends_fault(sides: Sides) -> Result:
     pair = sides.pair
-    context = (
-        pair.message if pair.verdict.skipped else f"it agrees with {pair.against}, but {_reference_verdict(sides)}"
-    )
+    context = f"it agrees with {pair.against}, but {_reference_verdict(sides)}" if pair.verdict.ran else pair.message
     return replace(
         sides.backend,
         against=pair.against,

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from .. import dtypes
-from ..config.tolerances import Tolerance
-from ..verdicts import Cause, Symptom, Verdict
-from ..worker.backend import Node
+from . import dtypes
+from .check_id import CheckId
+from .coverage import Coverage, verdict_of
 from .evidence import Evidence
-from .extent import Extent
+from .placement import PlacedNode
+from .tolerance import Tolerance
+from .verdicts import Symptom, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +27,42 @@ class Picture:
 
 
 @dataclass(frozen=True, slots=True)
+class Extent:
+    """How much of an output is wrong, in the measures by which a known issue is bounded."""
+
+    share: float
+    """The share of the elements that are wrong, NaNs and infinities included."""
+    gross_share: float
+    """The share of the values that are off by half their size or more. It is 1 for zeros, and near 1 for garbage."""
+    integer_error: float
+    """The largest difference between integers."""
+    out_of_range: bool
+    """Some finite error is more than twice the largest exact value."""
+
+    @classmethod
+    def uncounted(cls, before: Extent | None) -> Extent:
+        """The extent under a tighter tolerance than the one it was measured under: any element may now be wrong."""
+        return replace(before or cls(0.0, 0.0, 0.0, out_of_range=False), share=1.0)
+
+    def worst_of(self, other: Extent | None) -> Extent:
+        """The worse of two outputs in each measure, so that a large right output cannot dilute a small wrong one."""
+        if other is None:
+            return self
+        return Extent(
+            max(self.share, other.share),
+            max(self.gross_share, other.gross_share),
+            max(self.integer_error, other.integer_error),
+            self.out_of_range or other.out_of_range,
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     id: str
     op: str
     backend: str
     dtype: str
-    verdict: Verdict
+    verdict: Verdict = Verdict.NOT_JUDGED
     seed: int = 0
     known_issue: str | None = None
     message: str = ""
@@ -47,7 +78,7 @@ class Result:
     precision: str = ""
     """The float types that the kernels were given, joined by '+'; empty where that is not known."""
     device: str = ""
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[PlacedNode, ...] = ()
     """One node for each combination of op, device, precision and note."""
     saturated: int = 0
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -72,6 +103,19 @@ class Result:
     sides: Sides | None = None
     own_fault: bool = False
     """The error is in opdiff's own code, so it is no finding about the backend."""
+    coverage: Coverage | None = None
+    """None if the backend gave no outputs, and in a run that was saved before results had it."""
+
+    @property
+    def check_id(self) -> CheckId | None:
+        return CheckId.parse(self.id)
+
+    def concluded(self, coverage: Coverage, is_wrong: bool, message: str = "") -> Result:
+        """This result with the verdict that the coverage earns. Nothing else makes a pass."""
+        verdict = verdict_of(coverage, is_wrong)
+        if verdict is Verdict.NOT_JUDGED:
+            message = message or coverage.shortfall or ""
+        return replace(self, verdict=verdict, coverage=coverage, message=message)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -109,106 +153,16 @@ class Sides:
     """The other one against the reference."""
 
 
-@dataclass(frozen=True, slots=True)
-class Culprit:
-    """A node of a model at which something goes wrong."""
+def never_judged(results: Sequence[Result]) -> list[Result]:
+    """The results that are not judged, except those of an op whose graph was judged on another class of inputs."""
 
-    node: str
-    op: str
-    kind: str
-    """graph, kernel, fusion or overflow."""
-    used: float
-    """Its error as a share of its own allowance."""
-    message: str
-    nodes: tuple[str, ...] = ()
-    """The smallest subgraph that fails, where it was reduced to one; `ops` are their types."""
-    ops: tuple[str, ...] = ()
-    placement: str = ""
+    def graph_of(result: Result) -> tuple[str, ...]:
+        check = result.check_id
+        if check is None or not check.is_of_an_op:
+            return (result.id,)
+        return check.subject, check.variant, check.dtype, check.backend
 
-
-@dataclass(frozen=True, slots=True)
-class NodeError:
-    """A node's error, split three ways. Each is a root mean square, relative to that of the node's output."""
-
-    node: str
-    op: str
-    inherited: float
-    kernel: float
-    graph: float
-    used: float
-    judged: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Damage:
-    node: str
-    output_error: float
-    local_error: float
-
-
-@dataclass(frozen=True, slots=True)
-class ModelDetails:
-    nodes: list[NodeError]
-    not_judged: dict[str, str]
-    damage: list[Damage]
-    saturation: dict[str, float]
-    keep_float32: list[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Token:
-    id: int
-    text: str
-    score: float
-    """A raw logit, or a recorded log-probability."""
-
-
-@dataclass(frozen=True, slots=True)
-class Split:
-    """A step at which the two sides choose different tokens."""
-
-    step: int
-    reference_token: int
-    candidate_token: int
-    margin: float | None
-    """Between the two in the reference's scores; None if its settings rule out the candidate's."""
-    noise: float
-    reference_top: list[Token]
-    candidate_top: list[Token]
-
-
-@dataclass(frozen=True, slots=True)
-class PromptDetails:
-    where: str
-    cause: Cause
-    shared_text: str
-    reference_text: str
-    candidate_text: str
-    steps: int
-    differing: int
-    used: float
-    """The logits' error as a share of its budget: at the first step that exceeds it, or else at the worst."""
-    split: Split | None
-
-
-@dataclass(slots=True)
-class Generation:
-    cause: Cause
-    candidate: str
-    dtype: str
-    prompts: list[PromptDetails]
-    shown: int = 0
-    """The prompt that shows the cause."""
-    reason: str = ""
-    setting: str = ""
-    part: str = ""
-    """inputs, encoder or decoder"""
-    path: str = ""
-    """cached or both"""
-    module: str = ""
-    detail: str = ""
-    remedy: str = ""
-    error: float | None = None
-    """The root mean square of the centred logits' error; `noise` is the same for the honest run."""
-    noise: float | None = None
-    notes: list[str] = field(default_factory=list)
+    open_results = [result for result in results if result.verdict is Verdict.NOT_JUDGED]
+    ops = {result.op for result in open_results}
+    judged = {graph_of(result) for result in results if result.op in ops and not result.verdict.skipped}
+    return [result for result in open_results if graph_of(result) not in judged]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..verdicts import Verdict
-from ..worker.backend import Node
-from ..worker.wire import Array
+from .placement import PlacedNode
+from .tensor import Array
+from .verdicts import Verdict
 
 LAST_OUTPUT = "; it last printed: "
 """In the message of a crash, this comes before what the worker printed last."""
@@ -30,7 +30,7 @@ class Failure(Exception):
 @dataclass(frozen=True)
 class Outcome:
     outputs: Sequence[Array] = ()
-    nodes: Sequence[Node] = ()
+    nodes: Sequence[PlacedNode] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
     failure: Failure | None = None
     seconds: float = 0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .result import Result
+from ..core.result import Result
 
 
 def _few(lines: Sequence[str]) -> list[str]:

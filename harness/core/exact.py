@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..worker.wire import Array
+from .tensor import Array
 
 INDEX = "index"
 """As an output's dtype: int32 or int64, since formats differ and both are right."""

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from .errors import unknown
-from .worker.backend import QUANTIZED as QUANTIZED
-from .worker.wire import Array, Tensor
-from .worker.wire import name_of as name_of
+from .tensor import Array, Tensor
+from .tensor import name_of as name_of
 
 HALVES = ("float16", "bfloat16")
 FLOATS = ("float32", *HALVES)
 ALL_FLOATS = (*FLOATS, "float64")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
+QUANTIZED = ("qint8", "qint16", "float8")
 NAMES = (*ALL_FLOATS, *INTEGERS, "bool")
 """The dtypes of tensors. A check may also be in one of QUANTIZED."""
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from ..text import shortened
-from ..verdicts import Pattern, Symptom, Verdict
-from . import messages, stored_causes
-from .result import Result
+from ..core.result import Result
+from ..core.text import shortened
+from ..core.verdicts import Pattern, Symptom, Verdict
+from ..judging import messages, stored_causes
 
 _GROWTH = 2.0
 _FAILURE_GROWTH = 1.25
@@ -25,6 +25,7 @@ class Kind(StrEnum):
     PLACEMENT = "changed placement or precision"
     ERROR_GREW = "error grew, and still passes"
     FIXED = "fixed"
+    SHOWS_NOTHING = "run, and show nothing on these inputs"
     NEW = "run for the first time"
 
     @property
@@ -91,9 +92,12 @@ def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
     moved = why = f"{_state(old)} -> {_state(new)}"
     if new and new.message:
         why += f": {shortened(next(iter(stored_causes.tested_causes(new)), new.message), 200)}"
-    if new is None or new.verdict.skipped:
-        return [(Kind.NO_LONGER_RUNS, why)] if old and not old.verdict.skipped else []
-    if old is None or old.verdict.skipped:
+    if new is None or not new.verdict.ran:
+        return [(Kind.NO_LONGER_RUNS, why)] if old and old.verdict.ran else []
+    if old and old.verdict is Verdict.PASS and new.verdict is Verdict.NOT_JUDGED:
+        is_comparable = old.coverage is not None and old.seed == new.seed
+        return [(Kind.NO_LONGER_RUNS if is_comparable else Kind.SHOWS_NOTHING, why)]
+    if old is None or not old.verdict.ran:
         return [(Kind.NEW_FAILURE if new.fails else Kind.NEW, why)]
     changes = []
     same_inputs = old.seed == new.seed
@@ -102,7 +106,7 @@ def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
         changes.append((Kind.NEW_FAILURE, why))
     elif new.verdict.wrong and (growth := _growth(old, new)):
         changes.append((Kind.FAILURE_GREW, growth))
-    elif old.verdict.wrong and new.verdict is Verdict.PASS:
+    elif old.verdict.wrong and new.verdict.agrees:
         changes.append((Kind.FIXED, moved))
     elif new.verdict is Verdict.PASS and grew:
         changes.append(

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .. import dtypes
-from ..worker.wire import Array
+from ...core import dtypes
+from ...core.tensor import Array
 
 OPSET = 23
 
@@ -48,7 +48,7 @@ def element_type(dtype: str) -> int:
     return helper.np_dtype_to_tensor_dtype(dtypes.numpy_dtype(dtype))
 
 
-class Graph:
+class OnnxBuilder:
     """As a node's input, a Python float takes the dtype of the node's first tensor, and an int or a list is int64.
 
     `outputs=n` asks for several outputs. To build for an older opset, set `op.opset` before the first node.

@@ -1,0 +1,1 @@
+"""Judges the checks of ops: from a trial to its result."""

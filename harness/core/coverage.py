@@ -1,0 +1,58 @@
+"""What a check has looked at, and the one function that turns that into a verdict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .verdicts import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """Counts of what was judged, left open and skipped. The default has looked at nothing.
+
+    An element is open if the format allows any value there, or if its allowance is as large as its value. A node is
+    open if its outputs earn no pass for that reason. What has no reference, or was never shown, is skipped.
+    """
+
+    outputs: int = 0
+    """The tensors whose shape and dtype were compared."""
+    elements_judged: int = 0
+    elements_open: int = 0
+    elements_skipped: int = 0
+    rejects_zeros: bool = False
+    """Whether an output of zeros would fail."""
+    nodes_judged: int = 0
+    nodes_open: int = 0
+    nodes_skipped: int = 0
+
+    def __add__(self, other: Coverage) -> Coverage:
+        return Coverage(
+            outputs=self.outputs + other.outputs,
+            elements_judged=self.elements_judged + other.elements_judged,
+            elements_open=self.elements_open + other.elements_open,
+            elements_skipped=self.elements_skipped + other.elements_skipped,
+            rejects_zeros=self.rejects_zeros or other.rejects_zeros,
+            nodes_judged=self.nodes_judged + other.nodes_judged,
+            nodes_open=self.nodes_open + other.nodes_open,
+            nodes_skipped=self.nodes_skipped + other.nodes_skipped,
+        )
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why this coverage earns no pass. Zeros may pass only where they are the right answer throughout."""
+        if not self.outputs:
+            return "no output was compared"
+        if self.nodes_skipped:
+            return "some nodes were not judged"
+        if self.elements_skipped:
+            return "some values have no reference"
+        if self.elements_open and not self.rejects_zeros:
+            return "an output of zeros would pass too: each value is left open, or is no larger than its allowance"
+        return None
+
+
+def verdict_of(coverage: Coverage, is_wrong: bool) -> Verdict:
+    if is_wrong:
+        return Verdict.MISMATCH
+    return Verdict.NOT_JUDGED if coverage.shortfall else Verdict.PASS

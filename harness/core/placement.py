@@ -1,0 +1,18 @@
+"""Where a runtime ran a node, and in which precision."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PlacedNode:
+    """One node as it really ran. `precision` is the float type that its kernel was given, if it does arithmetic."""
+
+    name: str
+    op: str
+    device: str
+    precision: str = ""
+    fallback: bool = False
+    note: str = ""
+    """Why it fell back, or which precision constraint was ignored."""

@@ -1,0 +1,83 @@
+"""The numbers that decide a verdict. Their values are in tolerances.yaml."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+TERMS = ("atol", "rtol", "stol")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """|got - exact| <= atol + rtol * |exact| + stol * scale. `source` names the entries that set the numbers."""
+
+    atol: float
+    rtol: float
+    stol: float
+    source: str
+    in_steps: bool = False
+    """For a quantized dtype, whose scale is one quantization step: `steps` in the file is its stol."""
+    loosened: bool = False
+    """The user chose wider numbers than the bundled ones, and so decides how much a pass shows."""
+
+    def __str__(self) -> str:
+        if self.in_steps:
+            return f"{self.stol:.3g} steps from {self.source}"
+        return f"atol {self.atol:.3g}, rtol {self.rtol:.3g}, stol {self.stol:.3g} from {self.source}"
+
+    def same_numbers(self, other: Tolerance) -> bool:
+        return (self.atol, self.rtol, self.stol, self.in_steps) == (other.atol, other.rtol, other.stol, other.in_steps)
+
+    def __add__(self, other: Tolerance) -> Tolerance:
+        """For two results that were both rounded."""
+        source = f"twice {self.source}" if self == other else f"{self.source} plus {other.source}"
+        atol, rtol, stol = self.atol + other.atol, self.rtol + other.rtol, self.stol + other.stol
+        return Tolerance(atol, rtol, stol, source, self.in_steps, self.loosened or other.loosened)
+
+
+@dataclass(frozen=True)
+class ModelLimits:
+    """The section `models`, which explains each."""
+
+    rounding: float
+    quantizer_steps: float
+    dynamic_quantizer_steps: float
+    runs: float
+    most_runs: float
+    spreads: float
+    rms_spreads: float
+    fusion_ulps: float
+    change_rtol: float
+    stored_atol: float
+    stored_rtol: float
+
+
+@dataclass(frozen=True)
+class GenerationLimits:
+    """The section `generation`, which explains each."""
+
+    half_step: float
+    half_mean: float
+    float32_step: float
+    float32_mean: float
+    experts_step: float
+    margins: float
+    pixels_rtol: float
+
+
+@dataclass(frozen=True)
+class UnknownOpLimits:
+    """The section `unknown_op`, which explains each."""
+
+    quantile: float
+    largest_scale: float
+    printed_rtol: float
+
+
+@dataclass(frozen=True)
+class SubjectLimits:
+    """The numbers for the subjects that have no written scale."""
+
+    models: ModelLimits
+    generation: GenerationLimits
+    unknown_op: UnknownOpLimits

@@ -1,0 +1,1 @@
+"""Exact values in float64, and the allowances around them."""

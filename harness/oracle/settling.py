@@ -1,0 +1,42 @@
+"""Brings what a reference returns into the form that the judge takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.exact import INDEX, Exact, Leeway, sizes, spread_over
+from ..core.tensor import Array
+
+
+def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
+    """With its dtype settled, and with its scales as arrays of the value's shape."""
+    value = np.asarray(exact.value)
+    if dtypes.name_of(value.dtype) not in ("float64", "int64", "bool"):
+        raise TypeError(f"a reference must return float64, int64 or bool, not {value.dtype.name}")
+    same_kind = (value.dtype.kind == "f") == dtypes.is_float(dtype_under_test) and value.dtype.kind != "b"
+    dtype = exact.dtype or (
+        dtype_under_test if same_kind else {"i": INDEX, "f": "float32", "b": "bool"}[value.dtype.kind]
+    )
+
+    def size(amounts: Any) -> Array:
+        return spread_over(sizes(amounts), value.shape)
+
+    leeway = [
+        Leeway(
+            spread_over(where, value.shape),
+            None if one.value is None else np.asarray(one.value),
+            one.under,
+            size(one.scale),
+        )
+        for one in exact.leeway
+        if value.size and (where := np.asarray(one.where)).any()
+    ]
+    if dtype in dtypes.INTEGERS:
+        wrapped = dtypes.widen(dtypes.cast(value, dtype))
+        if (overflows := wrapped != value).any():
+            leeway.append(Leeway(overflows, under=("onnx",)))  # ONNX does not define integer overflow
+        value = wrapped
+    return Exact(value, size(exact.scale), size(exact.stored), dtype, tuple(leeway), exact.review)

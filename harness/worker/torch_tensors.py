@@ -1,0 +1,27 @@
+"""To and from torch's tensors. torch loads on first use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.tensor import Tensor, storage
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def to_torch(tensor: Tensor, device: str = "cpu") -> Any:
+    import torch
+
+    # A copy, so that a kernel that works in place cannot change what the reference sees.
+    return torch.from_numpy(tensor.array.copy()).view(getattr(torch, tensor.dtype)).to(device)
+
+
+def from_torch(tensor: Any) -> Tensor:
+    import torch
+
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"an output is a {type(tensor).__name__}, not a torch tensor")
+    name = dtype_name(tensor)
+    return Tensor(name, tensor.detach().cpu().view(getattr(torch, storage(name))).numpy())
