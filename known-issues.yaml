@@ -479,10 +479,10 @@ issues:
     right: "2.72e38"
 
   - name: openvino-softmax-loses-nan
-    cause: In a row with a NaN or +inf, softmax gives 0 for the other elements, so attention can hide the NaN entirely.
+    cause: In a row with a NaN, softmax gives 0 for the other elements, so attention can hide the NaN entirely.
     checks:
       - attention/{additive-mask,causal,causal-masked,causal-wide,grouped-query,masked}.nan/{bfloat16,float16,float32}/openvino
-      - softmax/{middle-axis,rows}.{inf,nan}/{bfloat16,float16,float32}/openvino
+      - softmax/{middle-axis,rows}.nan/{bfloat16,float16,float32}/openvino
       - "{attention_kv_cache,log_softmax}/*.nan/{bfloat16,float16,float32}/openvino"
     verdict: mismatch
     symptoms: lost-nan

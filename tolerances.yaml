@@ -18,14 +18,18 @@ dtypes:
 # opdiff model. A node with a reference of its own is judged as that op is; these numbers are for the rest.
 models:
   rounding: 0.3                # One rounding's standard deviation, in ulps. A uniform error has 0.29.
+  summing: 0.0625              # That of a sum's error, as a share of stol * scale.
   quantizer_steps: 0.5         # An integer kernel rescales in fixed point, which moves a value by up to this many steps.
-  dynamic_quantizer_steps: 0.03  # The same after a float kernel, whose rounding tips only values very near a border.
-  runs: 3                      # The float64 runs with random roundings from which a spread is estimated,
-  most_runs: 16                # and those for a small output, or for one that would otherwise just fail.
+  float_quantizer_steps: 0.03  # The same after a float kernel, whose rounding tips only values very near a border.
+  runs: 3                      # The float64 runs with random roundings from which a spread is estimated.
+  most_runs: 16                # Before a near miss is blamed, there are this many,
+  gain: 3                      # the later ones with this many times the noise, to find the decisions that can tip.
   spreads: 8                   # An element may be off by this many spreads.
   rms_spreads: 3               # Where that would let zeros pass, the root mean square error may be this many.
   fusion_ulps: 16              # A node that is right alone and this far off in the graph is run with its ancestors.
   change_rtol: 3.0e-7          # Two graphs may differ by two roundings of an attribute, which is always float32.
+  compensation: 30             # A difference of this many allowances is no finding if later nodes make up for it.
+  smallest_clamp: 1.0e+4       # Converters to float16 replace a constant that it cannot hold by one at least this large.
   stored_atol: 1.0e-7          # What ONNX's test runner allows for the outputs that are stored with a model.
   stored_rtol: 1.0e-3
 

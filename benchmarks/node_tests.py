@@ -13,10 +13,9 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
+from opdiff.cli.arguments import parse
+from opdiff.cli.model import examine, job_of
 from opdiff.core.errors import UsageError
-from opdiff.models import feeding, graph
-from opdiff.models.analysis import Examiner
-from opdiff.models.execution import Executor
 from opdiff.planning.settings import Settings
 from opdiff.reports import model as report
 from opdiff.running.process import Limits
@@ -35,19 +34,16 @@ def write(test: Any, folder: Path) -> None:
 
 
 def outcome(folder: Path, session: Session, settings: Settings) -> tuple[str, list[str]]:
+    target = settings.plan.targets[0]
     try:
-        model = graph.load(folder / "model.onnx")
-        feeding.check_types(model)
-        (feed,) = feeding.data_sets(model, folder)
-        executor = Executor(session, settings.plan.targets[0], model)
-        found = Examiner(model, None, executor, settings.tolerances, feed).examine()
+        _, found = examine(job_of(parse(["model", str(folder)]), target, folder), settings, target, session)
     except UsageError as error:
         return "refused", [] if "has no type for" in str(error) else [str(error)]
     run = report.as_run(found)
-    verdict = next((str(result.verdict) for result in run.failures), "pass" if run.passed else "not judged")
-    if not found.nodes and not run.failures and run.checks[0].verdict.skipped:
+    if not run.checks[0].verdict.ran:
         return str(run.checks[0].verdict), []
-    return verdict, [] if run.passed else report.lines_of(found, run, model.name, feed.origin)[:3]
+    verdict = next((str(result.verdict) for result in run.failures), "pass" if run.passed else "not judged")
+    return verdict, [] if run.passed else report.lines_of(found, run)[:3]
 
 
 def main(backend: str = "onnxruntime", *names: str) -> None:

@@ -44,3 +44,16 @@ def gpus() -> list[str]:
     """The NVIDIA devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     every = ",".join(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*"))))))
     return [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",") if name.strip()]
+
+
+def available_memory() -> int:
+    """In bytes: what the machine has free, or less under a container's or the process's own limit."""
+    import resource
+
+    import psutil
+
+    limits = [psutil.virtual_memory().available, resource.getrlimit(resource.RLIMIT_AS)[0]]
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (written := container.read_text().strip()).isdecimal():
+        limits.append(int(written))
+    return min(limit for limit in limits if limit > 0)

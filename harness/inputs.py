@@ -167,6 +167,7 @@ def _every_value(draw: Draw) -> Array:
 
 
 normal = InputClass("normal", Draw.normal)
+positive = InputClass("positive", lambda draw: np.abs(draw.normal()))
 tiny = InputClass("tiny", gaussian(3e-3))  # a variance near the usual epsilons
 offset = InputClass("offset", _offset)
 wide = InputClass("wide", lambda draw: draw.log_uniform(1e-4, 120))  # past 88.7, where exp overflows float32

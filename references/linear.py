@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from opdiff import Exact
 
 from ._base import Tensor, finite, growth, torch
+
+_ONLY_VALUES = ContextVar("only_values", default=False)
+
+
+@contextmanager
+def only_values(is_on: bool) -> Iterator[None]:
+    """Inside it, products have a scale of zero. Their scale costs more than their value, and not every run needs it."""
+    token = _ONLY_VALUES.set(is_on)
+    try:
+        yield
+    finally:
+        _ONLY_VALUES.reset(token)
 
 
 def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
@@ -16,6 +30,8 @@ def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
 
 def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor, terms: int) -> Tensor:
     """Where a few large terms cancel, all the small ones between them are rounded at the size of those."""
+    if _ONLY_VALUES.get():
+        return value.new_zeros(()).expand(value.shape)
     a, b = finite(a), finite(b)
     magnitudes = apply(a, b)
     partial_sums = finite(apply(a.square_(), b.square_())).sqrt_()

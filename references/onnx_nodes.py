@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opdiff import Exact, dtypes
+from opdiff import Exact, Leeway, dtypes
 
 from . import (
     activations,
@@ -43,6 +43,7 @@ class Call:
     attributes: Mapping[str, Any]
     opset: int
     asked: set[str] = field(default_factory=set)
+    """The attributes that were read, or that need not be."""
 
     def __getitem__(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -172,15 +173,15 @@ def _resize(c: Call) -> Exact:
         scales[axis], sizes[axis] = factor, math.floor(length + 0.5 if given_sizes else torch.tensor(length).float())
     c.get("extrapolation_value")
     filtering = c.get("cubic_coeff_a", -0.75), bool(c.get("antialias")), bool(c.get("exclude_outside"))
-    return resampling.resize(
-        x,
-        sizes,
-        c.get("mode", "nearest"),
-        transform,
-        c.get("nearest_mode", "round_prefer_floor"),
-        *filtering,
-        scales=scales,
-    )
+    form = c.get("mode", "nearest"), transform, c.get("nearest_mode", "round_prefer_floor"), *filtering
+    if given_sizes and policy == "stretch":
+        return resampling.resize(x, sizes, *form)
+    exact = resampling.resize(x, sizes, *form, scales=scales)
+    if all(size == length * scale for size, length, scale in zip(sizes, x.shape, scales)):
+        return exact
+    # ONNX's text defines the scale as the ratio of the two lengths, and its evaluator takes the factor as it is given.
+    by_sizes = resampling.resize(x, sizes, *form)
+    return replace(exact, leeway=(*exact.leeway, Leeway(True, by_sizes.value, scale=by_sizes.scale)))
 
 
 def _roi_align(c: Call) -> Exact:
@@ -256,6 +257,8 @@ def _rotary_embedding(c: Call) -> Exact:
 def _recurrent(c: Call) -> Outputs:
     batch_first, (sides, rows, hidden) = c.get("layout"), c[2].shape
     c.get("hidden_size")
+    usual = ["Sigmoid", "Tanh", "Tanh"] if c.op == "LSTM" else ["Sigmoid", "Tanh"]
+    c.require(c.get("activations", usual * sides) == usual * sides, "other activations")
     x = c[0].transpose(0, 1) if batch_first else c[0]
     h, cell = (
         x.new_zeros(sides, x.shape[1], hidden) if state is None else state.transpose(0, 1) if batch_first else state

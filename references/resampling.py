@@ -32,6 +32,21 @@ def _nearest(coordinates: Tensor, length: int, rounding: str) -> Tensor:
     return chosen.clamp(0, length - 1).long()
 
 
+def _nearest_or_open(
+    coordinates: Tensor, length: int, rounding: str, step: float, has_exact_ties: bool
+) -> tuple[Tensor, Tensor]:
+    """Each output's source, and whether float32 may place it on the other side of a border.
+
+    A ratio of two sizes can lie exactly between two sources. The modes that say which one to prefer decide that.
+    """
+    halves = coordinates.floor() + 0.5
+    is_decided = ((coordinates - halves).abs() < 1e-9) & (has_exact_ties and rounding.startswith("round_prefer"))
+    chosen = _nearest(torch.where(is_decided, halves, coordinates), length, rounding)
+    before, after = (_nearest(coordinates + nudge * length, length, rounding) for nudge in (-4e-7, 4e-7))
+    is_a_power_of_two = math.frexp(step)[0] == 0.5
+    return chosen, (before != after) & ~is_decided & (not is_a_power_of_two)
+
+
 def _filter(coordinates: Tensor, length: int, stretch: float, cubic_a: float | None, exclude_outside: bool) -> Tensor:
     """The weight of each input for each output. Taps outside the tensor read its edge, or are left out."""
     radius = math.ceil((1 if cubic_a is None else 2) * stretch)
@@ -74,14 +89,10 @@ def resize(
             continue
         coordinates = _source_coordinates(length, size, scale, transform)
         if mode == "nearest":
-            chosen = _nearest(coordinates, length, rounding)
-            y, undecided = y.index_select(axis, chosen), undecided.index_select(axis, chosen)
             step = (length - 1) / max(size - 1, 1) if transform == "align_corners" else scale
-            if (
-                math.frexp(step)[0] != 0.5
-            ):  # float32 cannot place a coordinate exactly on a border, so either side will do
-                before, after = (_nearest(coordinates + nudge * length, length, rounding) for nudge in (-4e-7, 4e-7))
-                undecided = undecided | (before != after).reshape(-1, *[1] * (x.ndim - 1 - axis))
+            chosen, is_open = _nearest_or_open(coordinates, length, rounding, step, has_exact_ties=not scales)
+            y = y.index_select(axis, chosen)
+            undecided = undecided.index_select(axis, chosen) | is_open.reshape(-1, *[1] * (x.ndim - 1 - axis))
             continue
         stretch = max(1 / scale, 1.0) if antialias else 1.0
         weights = _filter(coordinates, length, stretch, cubic_a if mode == "cubic" else None, exclude_outside)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from opdiff import Exact
+import math
+
+from opdiff import Exact, Leeway
 
 from ._base import Tensor, exp_underflow, finite, growth, torch
 
@@ -13,7 +15,9 @@ def softmax(x: Tensor, dim: int, dtype: str) -> Exact:
         return Exact(y)
     # The rounding of x - max x is an absolute error in the exponent, and so a relative one in y.
     scale = y * (1 + finite(x - x.amax(dim, keepdim=True)) + growth(x.shape[dim]))
-    return Exact(y, scale + exp_underflow(dtype))
+    # Beside +inf, ONNX's formula gives 0, and the same formula with the maximum taken out gives NaN.
+    beside_inf = (x.amax(dim, keepdim=True) == math.inf) & (x < math.inf)
+    return Exact(y, scale + exp_underflow(dtype), leeway=(Leeway(beside_inf, 0.0, under=("onnx",)),))
 
 
 def log_softmax(x: Tensor, dim: int) -> Exact:

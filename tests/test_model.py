@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 def block(path, dtype="float32", epsilon=1e-12, scale=0.25, row=0.0, form="none", **saving):
     rng = np.random.default_rng(0)
     first, second = rng.normal(0, 0.02, (2, 16, 16))
-    second[3] += row
+    second[3, ::2] += row
     weights = {"first": first, "second": second, "gain": np.ones(16), "factor": np.array(scale)}
     nodes = [
         helper.make_node("MatMul", ["x", "first"], ["a"], "project"),

@@ -33,7 +33,8 @@ def test_tensorflows_kernels_agree(op, runner):
     ]
     results = list(map(Judge(SETTINGS.tolerances), runner.trials(checks)))
     assert results
-    assert [(result.id, result.message) for result in results if result.verdict != "pass"] == []
+    assert [(result.id, result.message) for result in results if not result.verdict.agrees] == []
+    assert sum(result.verdict == "pass" for result in results) > 0.9 * len(results)
 
 
 def test_nms_selects_what_tensorflow_selects(runner):

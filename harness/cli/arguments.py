@@ -209,8 +209,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     model.add_argument(
         "--save-mixed", type=Path, metavar="FILE", help="write the model with the proposed float32 nodes"
     )
-    _many(model, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
-    for group in (_project, _limits, _reports):
+    for group in (_judging, _project, _limits, _reports):
         group(model)
 
     generate = command("generate", "say why an engine's generated text differs from a Hugging Face model's")

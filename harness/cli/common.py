@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import sys
 from argparse import Namespace
@@ -153,4 +154,6 @@ def progress(total: int) -> Iterator[Callable[[str], None]]:
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), name_column)
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=total)
-        yield lambda name: bar.update(task, advance=1, description=name)
+        steps = itertools.count(1)
+        # A step that nobody foresaw must not take the bar past its end.
+        yield lambda name: bar.update(task, completed=min(next(steps), total), description=name)

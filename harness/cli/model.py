@@ -5,31 +5,38 @@ from __future__ import annotations
 import tempfile
 import threading
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import onnx
-
-from ..core import dtypes
+from .. import hardware
 from ..core.errors import UsageError
 from ..core.text import counted, printable
-from ..judging.outputs import Context, compare
-from ..models import editing, feeding, noise
-from ..models import graph as graphs
-from ..models.analysis import Examination, Examiner
-from ..models.execution import Executor
-from ..models.feeding import Feed
-from ..models.graph import Graph
+from ..diagnosis.model.subject import Subject
+from ..examining import generated_inputs, given_inputs
+from ..examining.examination import Examination
+from ..examining.examiner import Examiner
+from ..examining.given_inputs import InputSet
+from ..formats.onnx import file as onnx_file
+from ..graphs.graph import Graph
+from ..graphs.model_file import ModelFile
+from ..judging.known import KnownIssues
+from ..judging.outputs import compare
 from ..planning import targets
+from ..planning.settings import Settings
+from ..planning.targets import Target
 from ..reports import model as report
 from ..reports import repro
 from ..reports.files import adding_to, check_writable
+from ..running.model_runner import ModelRunner
 from ..running.session import Session
-from ..tensors.loading import load
 from . import common
 
+_PASSES_BESIDE_THE_NOISE = 2
+"""The exact run, and the replay of each node."""
 
-def _model_file(path: Path) -> Path:
+
+def _model_path(path: Path) -> Path:
     if not path.is_dir():
         return path
     found = [path / "model.onnx"] if (path / "model.onnx").exists() else sorted(path.glob("*.onnx"))
@@ -44,82 +51,69 @@ def _refuse_unused(arguments: Namespace, options: Sequence[str], reason: str) ->
             raise UsageError(f"{option} has no effect: {reason}")
 
 
-def _feeds(arguments: Namespace, graph: Graph) -> list[Feed]:
-    if not arguments.inputs or Path(arguments.inputs).is_dir():
-        _refuse_unused(arguments, ("--dtype", "--shape"), "it describes a raw or text file given as --inputs")
-    if arguments.inputs and Path(arguments.inputs).is_dir():
-        sets = feeding.data_sets(graph, Path(arguments.inputs))
-        if not sets:
-            raise UsageError(f"{arguments.inputs} holds no test_data_set_N folder")
-        return sets
-    if arguments.inputs:
-        tensors = {
-            name: x for name, x in load(arguments.inputs, common.layout_from(arguments)).items() if "#" not in name
-        }
-        return [Feed(feeding.checked(graph, tensors, arguments.inputs), f"from {Path(arguments.inputs).name}")]
+def _given_sets(arguments: Namespace, graph: Graph) -> list[InputSet]:
+    if arguments.inputs and not Path(arguments.inputs).is_dir():
+        return given_inputs.from_file(graph, arguments.inputs, common.layout_from(arguments))
+    _refuse_unused(arguments, ("--dtype", "--shape"), "it describes a raw or text file given as --inputs")
+    folder = Path(arguments.inputs or arguments.model)
+    sets = given_inputs.from_test_data(graph, folder) if folder.is_dir() else []
+    if arguments.inputs and not sets:
+        raise UsageError(f"{arguments.inputs} holds no test_data_set_N folder")
+    if sets:
+        _refuse_unused(arguments, ("--dim", "--seed"), f"{folder} has inputs of its own; name its .onnx file")
+    return sets
+
+
+def _lengths(arguments: Namespace) -> dict[str, int]:
     lengths = {}
     for written in arguments.dim:
         name, _, length = written.rpartition("=")
         if not name or not length.isdecimal():
             raise UsageError(f"cannot read --dim {written}; write it as sequence_length=128")
         lengths[name] = int(length)
-    stored = feeding.data_sets(graph, arguments.model) if arguments.model.is_dir() else []
-    if stored:
-        _refuse_unused(arguments, ("--dim", "--seed"), f"{arguments.model} has inputs of its own; name its .onnx file")
-    return stored or [feeding.generated(graph, lengths, arguments.seed)]
+    return lengths
 
 
-def _reference(arguments: Namespace, graph: Graph, scratch: Path) -> Graph | None:
+def _reference(arguments: Namespace, graph: Graph, scratch: Path) -> ModelFile | None:
     if arguments.reference is None:
         return None
-    reference = graphs.load(_model_file(arguments.reference), scratch / "reference")
-    for kind, ours, theirs in (
-        ("inputs", graph.inputs, reference.inputs),
-        ("outputs", graph.outputs, reference.outputs),
+    file = onnx_file.load(_model_path(arguments.reference), scratch / "reference")
+    reference = file.graph
+    for kind, count, original_count in (
+        ("inputs", len(graph.inputs), len(reference.inputs)),
+        ("outputs", len(graph.outputs), len(reference.outputs)),
     ):
-        if len(ours) != len(theirs):
+        if count != original_count:
             raise UsageError(
-                f"{graph.name} has {len(ours)} {kind}, and the reference {reference.name} has {len(theirs)}"
+                f"{graph.name} has {count} {kind}, and the reference {reference.name} has {original_count}"
             )
-    return reference
+    return file
 
 
-def _write_repro(folder: Path, graph: Graph, executor: Executor, found: Examination, lines: list[str]) -> list[str]:
-    finding = next((one for one in found.findings if one.nodes), None)
-    if finding is None:
+def _write_repro(folder: Path, subject: Subject, found: Examination, lines: list[str]) -> list[str]:
+    finding = next((one for one in found.findings if one.demonstration and one.result.fails), None)
+    if finding is None or finding.demonstration is None:
         return ["nothing was written: no finding shows in a part of the model on these inputs"]
-    inputs = {
-        name: dtypes.cast(x, graph.types[name])
-        for name, x in finding.inputs.items()
-        if name in editing.ends(graph, finding.nodes)[0]
-    }
-    model = editing.excerpt(
-        graph, finding.nodes, inputs, finding.expected or editing.ends(graph, finding.nodes)[1], whole=True
+    part, expected = finding.demonstration.part, finding.demonstration.expected
+    model, runner, context = subject.file.shareable(part), subject.runner, subject.budget_context
+    outputs = runner.run(model, part.inputs).outputs
+    made, log = runner.reproduction(model, part.inputs)
+    bundle = repro.Bundle(
+        result=finding.result,
+        options=runner.target.options,
+        inputs=part.inputs,
+        outputs=outputs,
+        expected=[exact.value for exact in expected],
+        comparisons=compare(outputs, expected, context) if outputs and expected else [],
+        tolerance_for=context.tolerance_for,
+        reproduction=made,
+        diagnosis=lines,
+        log=log,
     )
-    editing.strip_metadata(model)
-    outputs, expected = executor.run(model, inputs).outputs, list(finding.expected.values())
-    context = Context("float32", lambda _: noise.BUDGET, ("onnx",))
-    compared = compare(outputs, expected, context) if outputs else []
-    made, log = executor.reproduction(model, inputs)
-    exact = [one.value for one in expected]
-    repro.write(
-        repro.Bundle(
-            finding.result,
-            executor.target.options,
-            inputs,
-            outputs,
-            exact,
-            compared,
-            context.tolerance_for,
-            made,
-            lines,
-            log,
-        ),
-        folder,
-    )
+    repro.write(bundle, folder)
     script = f": python {folder / 'repro.py'} shows it" if made.code else f", without a script: {made.why_not}"
-    weights = graphs.weights_in(model)
-    size = sum(tensor.ByteSize() for tensor in weights)
+    weights = subject.graph.weights_of(part.nodes)
+    size = sum(weight.nbytes for weight in weights)
     held = f"{counted(len(weights), 'tensor')} of your model's weights ({size:,} bytes), and " if weights else ""
     return [
         f"wrote {folder}{script}",
@@ -127,22 +121,18 @@ def _write_repro(folder: Path, graph: Graph, executor: Executor, found: Examinat
     ]
 
 
-def _save_mixed(path: Path, graph: Graph, found: Examination) -> str:
-    if found.mixed is None:
+def _save_mixed(path: Path, found: Examination) -> str:
+    if found.proposal is None:
         return f"{path} was not written: no nodes are worth keeping in float32"
-    large = bool(graph.folder) and sum(graph.constant(name).nbytes for name in graph.constants) > 1 << 30
-    for tensor in found.mixed.graph.initializer:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(graph.array(tensor), tensor.name))
     with adding_to(path.parent) as draft:
-        onnx.save(found.mixed, draft / path.name, "protobuf", save_as_external_data=large, location=f"{path.name}.data")
+        found.proposal.file.save(draft / path.name)
     return f"wrote {path}"
 
 
-def _check_destinations(arguments: Namespace, opened: list[Graph]) -> None:
+def _check_destinations(arguments: Namespace, opened: Iterable[ModelFile]) -> None:
     folders = [Path(path) for path in (arguments.model, arguments.inputs) if path]
     stored = [file for folder in folders for file in folder.glob("test_data_set_*/*.pb")]
-    common.check_reports(arguments, [*stored, *(file for graph in opened for file in graph.files)])
+    common.check_reports(arguments, [*stored, *(file for model in opened for file in model.files)])
     if arguments.repro:
         repro.check_empty(arguments.repro)
     if arguments.save_mixed:
@@ -152,31 +142,58 @@ def _check_destinations(arguments: Namespace, opened: list[Graph]) -> None:
                 raise UsageError(f"{path} exists; give --save-mixed a new file")
 
 
+@dataclass(frozen=True)
+class Job:
+    """What the command line names, read and checked."""
+
+    file: ModelFile
+    reference: ModelFile | None
+    given_sets: Sequence[InputSet]
+    lengths: Mapping[str, int]
+    seed: int
+
+
+def job_of(arguments: Namespace, target: Target, scratch: Path) -> Job:
+    is_here = not target.command and not target.backend.converter
+    file = onnx_file.load(_model_path(arguments.model), scratch / "model" if is_here else None)
+    graph = file.graph
+    given_inputs.check_types(graph.name, [*graph.inputs, *file.output_ports])
+    reference = _reference(arguments, graph, scratch)
+    job = Job(file, reference, _given_sets(arguments, graph), _lengths(arguments), arguments.seed)
+    _check_destinations(arguments, [file, reference] if reference else [file])
+    return job
+
+
+def examine(job: Job, settings: Settings, target: Target, session: Session) -> tuple[Subject, Examination]:
+    graph, reference = job.file.graph, job.reference.graph if job.reference else None
+    known_issues = KnownIssues(settings.known_issues, hardware.cpu_features())
+    subject = Subject(
+        job.file, ModelRunner(session, target, graph), settings.tolerances, session.probe(target).versions
+    )
+    passes = _PASSES_BESIDE_THE_NOISE + int(subject.limits.runs) + bool(reference)
+    sets = len(job.given_sets) or generated_inputs.SETS
+    with common.progress(len(graph.nodes) * passes * sets) as advance:
+        examiner = Examiner(replace(subject, progress=advance), reference, known_issues)
+        return subject, examiner.examine(job.given_sets or examiner.generated_sets(job.lengths, job.seed))
+
+
 def main(arguments: Namespace) -> int:
     settings = common.settings_from(arguments, backends=[arguments.target], runs_project_code=False)
     target = targets.parse(arguments.target, settings.catalog)
     if target.format != "onnx":
         raise UsageError(f"{target.label} does not take ONNX models; opdiff list shows the backends that do")
     session = Session(common.limits_from(arguments))
-    starting = threading.Thread(target=session.probe, args=(target,))
+    starting = threading.Thread(target=session.probe, args=(target,))  # the worker starts while the model is read
     starting.start()
     try:
-        with tempfile.TemporaryDirectory(prefix="opdiff-") as name:
-            is_here = not target.command and not target.backend.converter
-            graph = graphs.load(_model_file(arguments.model), Path(name, "model") if is_here else None)
-            feeding.check_types(graph)
-            reference, feeds = _reference(arguments, graph, Path(name)), _feeds(arguments, graph)
-            _check_destinations(arguments, [graph, reference] if reference else [graph])
-            executor = Executor(session, target, graph)
+        with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
+            job = job_of(arguments, target, Path(scratch))
             starting.join()
-            for feed in feeds:
-                found = Examiner(graph, reference, executor, settings.tolerances, feed).examine()
-                run = report.as_run(found)
-                if not run.passed:
-                    break
-            lines = report.lines_of(found, run, graph.name, feed.origin)
-            extra = _write_repro(arguments.repro, graph, executor, found, lines) if arguments.repro else []
-            extra += [_save_mixed(arguments.save_mixed, graph, found)] if arguments.save_mixed else []
+            subject, found = examine(job, settings, target, session)
+            run = report.as_run(found)
+            lines = report.lines_of(found, run)
+            extra = _write_repro(arguments.repro, subject, found, lines) if arguments.repro else []
+            extra += [_save_mixed(arguments.save_mixed, found)] if arguments.save_mixed else []
     finally:
         session.cancel()
         starting.join()

@@ -21,6 +21,9 @@ QUANTIZED = ("qint8", "qint16", "float8")
 NAMES = (*ALL_FLOATS, *INTEGERS, "bool")
 """The dtypes of tensors. A check may also be in one of QUANTIZED."""
 
+SENDABLE = (*NAMES, "uint16", "uint32", "uint64")
+"""The dtypes that a model may take from opdiff, and give to it."""
+
 _EXPONENT = 0x7FF << 52
 _SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
@@ -74,6 +77,11 @@ class FloatLimits:
 def limits(name: str) -> FloatLimits:
     info = _home(name).finfo(numpy_dtype(name))
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
+
+
+def integer_range(name: str) -> tuple[int, int]:
+    info = _home(name).iinfo(numpy_dtype(name))
+    return int(info.min), int(info.max)
 
 
 @cache

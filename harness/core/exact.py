@@ -78,3 +78,22 @@ def spread_over(values: Any, shape: tuple[int, ...]) -> Array:
     view: Array = np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
     view.flags.writeable = False
     return view
+
+
+def rms(values: Any) -> float:
+    """The root mean square, in which a value that is not finite counts as 0."""
+    finite = sizes(values)
+    top = float(finite.max(initial=0.0))
+    return top * float(np.sqrt(np.mean(np.square(finite / top)))) if top else 0.0
+
+
+def relative_error(got: Array, exact: Array) -> float:
+    """The error's root mean square over that of the exact value; at least 1 if a shape or a finite value is lost."""
+    if got.shape != exact.shape:
+        return 1.0
+    if got.dtype.kind in "OU":
+        return 0.0
+    with np.errstate(all="ignore"):
+        got, exact = got.astype(np.float64), exact.astype(np.float64)
+        loses_a_value = bool((np.isfinite(exact) & ~np.isfinite(got)).any())
+        return max(min(rms(got - exact) / (rms(exact) or 1.0), 1e30), float(loses_a_value))

@@ -2,7 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from .coverage import Coverage
+
+
+class Fault(StrEnum):
+    """What is wrong at a node, in the order in which findings are shown."""
+
+    GRAPH = "graph"
+    """The conversion changed what the graph computes."""
+    KERNEL = "kernel"
+    FUSION = "fusion"
+    """The runtime is wrong on several nodes together."""
+    RACE = "race"
+    """The runtime is wrong in some runs only."""
+    OVERFLOW = "overflow"
+    """The conversion chose a type that cannot hold the node's result."""
+
+    @property
+    def is_the_conversions(self) -> bool:
+        return self in (Fault.GRAPH, Fault.OVERFLOW)
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,8 +32,7 @@ class Culprit:
 
     node: str
     op: str
-    kind: str
-    """graph, kernel, fusion or overflow."""
+    kind: Fault
     used: float
     """Its error as a share of its own allowance."""
     message: str
@@ -20,6 +40,8 @@ class Culprit:
     """The smallest subgraph that fails, where it was reduced to one; `ops` are their types."""
     ops: tuple[str, ...] = ()
     placement: str = ""
+    inside: str = ""
+    """The body that holds the node, if it is not in the main graph."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +65,26 @@ class Damage:
 
 
 @dataclass(frozen=True, slots=True)
+class ComparisonCoverage:
+    """How many of a converted model's nodes were compared with its original, in each way."""
+
+    identical: int = 0
+    """They are the original's own ops, attributes and weights, so they agree on any input."""
+    probed: int = 0
+    """They were run on the model's values and on probes."""
+    on_inputs: int = 0
+    """They were run on the model's values only."""
+    skipped: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class ModelDetails:
     nodes: list[NodeError]
     not_judged: dict[str, str]
     damage: list[Damage]
     saturation: dict[str, float]
     keep_float32: list[str]
+    coverage: Coverage | None = None
+    """That of the model as a whole, over all its input sets."""
+    input_sets: list[str] = field(default_factory=list)
+    comparison: ComparisonCoverage | None = None

@@ -40,14 +40,18 @@ class ModelLimits:
     """The section `models`, which explains each."""
 
     rounding: float
+    summing: float
     quantizer_steps: float
-    dynamic_quantizer_steps: float
+    float_quantizer_steps: float
     runs: float
     most_runs: float
+    gain: float
     spreads: float
     rms_spreads: float
     fusion_ulps: float
     change_rtol: float
+    compensation: float
+    smallest_clamp: float
     stored_atol: float
     stored_rtol: float
 

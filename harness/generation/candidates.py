@@ -116,7 +116,7 @@ class Exported(FromCheckpoint):
         super().__init__(str((folder.parent if in_subfolder else folder).absolute()), request, reference, prompts)
         self.chain = Chain(request.target, request.limits)
         self.decoder = decoder = OnnxDecoder(files, self.chain, None if request.target.command else request.scratch)
-        self.files = [file for graph in decoder.graphs.values() for file in graph.files]
+        self.files = [file for model in decoder.models.values() for file in model.files]
         self.dtype = request.dtype or decoder.dtype
         if decoder.is_quantized:
             self.notes = [*self.notes, f"the export is quantized, and the budget is only that of {self.dtype}"]

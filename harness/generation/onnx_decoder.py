@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.tensor import Array, Tensor
-from ..models import graph as graphs
-from ..models.graph import Graph, dtype_of
+from ..formats.onnx import file as onnx_file
+from ..graphs.graph import Graph, Port
 from ..running.chain import Chain
 from ..running.session import Blueprint
 from ..worker.backend import Spec
@@ -43,22 +41,23 @@ def files_in(path: Path, has_encoder: bool) -> dict[str, Path]:
     return files | ({"encoder": folder / "encoder_model.onnx"} if has_encoder else {})
 
 
-def _empty_past(value: onnx.ValueInfoProto, graph: Graph) -> Array:
-    dims = [dim.dim_value if dim.HasField("dim_value") else None for dim in value.type.tensor_type.shape.dim]
+def _empty_past(port: Port, graph: Graph) -> Array:
+    dims = [dim if isinstance(dim, int) else None for dim in port.dims or ()]
     shape = [1 if axis == 0 and n is None else n for axis, n in enumerate(dims)]
     if shape.count(None) != 1:
-        raise UsageError(f"{graph.name}: cannot tell which axis of {value.name} is the past's length")
-    return np.zeros([n or 0 for n in shape], dtypes.numpy_dtype(dtype_of(value.type.tensor_type.elem_type)))
+        raise UsageError(f"{graph.name}: cannot tell which axis of {port.name} is the past's length")
+    return np.zeros([n or 0 for n in shape], dtypes.numpy_dtype(port.dtype))
 
 
 class OnnxDecoder(Decoder):
     def __init__(self, files: Mapping[str, Path], chain: Chain, scratch: Path | None) -> None:
         self.chain = chain
-        self.graphs = {role: graphs.load(file, scratch and scratch / role) for role, file in files.items()}
+        self.models = {role: onnx_file.load(file, scratch and scratch / role) for role, file in files.items()}
+        self.graphs = {role: model.graph for role, model in self.models.items()}
         weights = Counter[str]()
         for graph in self.graphs.values():
             for tensor in graph.constants.values():
-                weights[dtype_of(tensor.data_type)] += math.prod(tensor.dims)
+                weights[tensor.dtype] += tensor.size
         self.dtype = max(dtypes.FLOATS, key=lambda name: weights[name])
         self.is_quantized = weights["int8"] + weights["uint8"] > weights[self.dtype] / 4
         self._weight_bytes = 4 * weights.total()
@@ -68,22 +67,23 @@ class OnnxDecoder(Decoder):
 
     def _build(self) -> None:
         for role, graph in self.graphs.items():
-            specs = [Spec(value.name, dtype_of(value.type.tensor_type.elem_type), ()) for value in graph.inputs]
-            data, fields = Tensor.of_bytes(graph.untouched.SerializeToString()), {"folder": str(graph.folder or "")}
+            specs = [Spec(port.name, port.dtype, ()) for port in graph.inputs]
+            original = self.models[role].original()
+            data, fields = Tensor.of(original.data), {"folder": str(original.folder or "")}
             self.chain.build(role, Blueprint(self.dtype, specs, [data], fields, self._weight_bytes))
         self._built = True
 
     def _feed(self, graph: Graph, known: Mapping[str, Array], is_first: bool) -> list[Array | str]:
         feed: list[Array | str] = []
-        for value in graph.inputs:
-            if value.name in known:
-                feed.append(dtypes.cast(known[value.name], dtype_of(value.type.tensor_type.elem_type)))
-            elif value.name.startswith(_PAST) and is_first:
-                feed.append(_empty_past(value, graph))
-            elif value.name.startswith(_PAST) or (value.name == _STATES and self._source):
-                feed.append(value.name)
+        for port in graph.inputs:
+            if port.name in known:
+                feed.append(dtypes.cast(known[port.name], port.dtype))
+            elif port.name.startswith(_PAST) and is_first:
+                feed.append(_empty_past(port, graph))
+            elif port.name.startswith(_PAST) or (port.name == _STATES and self._source):
+                feed.append(port.name)
             else:
-                raise UsageError(f"{graph.name} takes {value.name!r}, which is no input in Optimum's layout")
+                raise UsageError(f"{graph.name} takes {port.name!r}, which is no input in Optimum's layout")
         return feed
 
     def begin(self, encoded: Encoded) -> Array | None:
@@ -97,7 +97,7 @@ class OnnxDecoder(Decoder):
 
     def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
         later = self.graphs.get("later", self.graphs["first"])
-        is_first = not self._tokens or not any(value.name.startswith(_PAST) for value in later.inputs)
+        is_first = not self._tokens or not any(port.name.startswith(_PAST) for port in later.inputs)
         self._tokens += tokens
         role = "first" if is_first or "later" not in self.graphs else "later"
         graph, total, fed = self.graphs[role], len(self._tokens), self._tokens if is_first else tokens

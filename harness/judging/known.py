@@ -8,6 +8,7 @@ from dataclasses import replace
 from ..config import patterns
 from ..config.bounds import Observed
 from ..config.known_issues import KnownIssue, Scope
+from ..core.check_id import CheckId
 from ..core.result import Extent, Result
 from . import stored_causes
 
@@ -67,6 +68,18 @@ class KnownIssues:
             if result.mismatched is None:
                 exceeds += "; the tolerance has changed, so only a new run can count the wrong elements"
         return replace(result, known_issue=None, exceeds=exceeds)
+
+    def for_op(self, case: str, result: Result) -> KnownIssue | None:
+        """The issue of this op's own checks within whose bounds a node of a model fails, whatever their inputs."""
+        # A node gets no experiments, so it may lack a pattern that the same failure of a check would have.
+        failure = replace(observed(result), has_all_patterns=False)
+        for issue in self.issues:
+            for scope in issue.scopes if issue.holds_for(result.versions, self.cpu) and not issue.against else ():
+                globs = tuple(str(replace(check, part="*")) for check in map(CheckId.parse, scope.checks) if check)
+                ids = (str(CheckId(case, "node", result.dtype, label)) for label in result.labels)
+                if any(patterns.matches(globs, one) for one in ids) and scope.bounds.exceeded_by(failure) is None:
+                    return issue
+        return None
 
     def lists(self, result: Result) -> bool:
         return bool(self.covering(result.id, result.labels, result.versions))

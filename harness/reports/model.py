@@ -1,71 +1,177 @@
-"""A model's examination as a run, and as a few lines that start with the culprit."""
+"""A model's examination as a run, and as a few lines that start with the culprit and say whose fault it is."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..core.model_details import ModelDetails
-from ..core.text import printable
-from ..exit_status import NOT_JUDGED
-from ..models.analysis import Examination
+from ..core.model_details import Culprit, Fault
+from ..core.placement import PlacedNode
+from ..core.result import Result
+from ..core.text import counted, listed, printable
+from ..core.verdicts import Symptom, Verdict
+from ..diagnosis.model.subject import NodeFinding
+from ..examining.examination import Examination
+from ..examining.outputs import is_against_stored
 from . import failures
 from .run import Run
 
-_KINDS = {
-    "graph": "a change in the graph",
-    "kernel": "the backend's kernel",
-    "fusion": "the backend, on these nodes together",
-    "overflow": "an overflow",
+Fact = tuple[str, str]
+"""A label and its line. One whose line is empty is not shown."""
+
+_FAULTS = {
+    Fault.GRAPH: "the graph was changed",
+    Fault.KERNEL: "it fails on this node",
+    Fault.FUSION: "it fails on these nodes together, and on none alone",
+    Fault.RACE: "it fails in some runs only",
+    Fault.OVERFLOW: "an overflow in half precision",
 }
-_MORE = 3
+_FEW = 3
+
+
+def _where(nodes: Sequence[PlacedNode]) -> str:
+    devices = "+".join(sorted({node.device for node in nodes}))
+    precisions = "+".join(sorted({node.precision for node in nodes if node.precision}))
+    return " in ".join(filter(None, (devices, precisions)))
+
+
+def _placed(finding: NodeFinding, found: Examination) -> Culprit:
+    own = finding.result.nodes or [node for node in found.placement if node.name == finding.culprit.node]
+    return replace(finding.culprit, placement=_where(own or found.placement))
 
 
 def as_run(found: Examination) -> Run:
-    details = ModelDetails(found.nodes, found.unjudged, found.damage, found.saturation, found.keep_float32)
-    checks = [*(finding.result for finding in found.findings), *found.outputs]
-    return Run(
-        checks,
-        rerun=None,
-        culprits=[one.culprit for one in found.findings],
-        model=details,
-        incomplete=not found.complete,
+    culprits = [_placed(finding, found) for finding in found.findings if finding.result.fails]
+    is_incomplete = found.coverage.shortfall is not None and not any(
+        result.known_issue for result in found.outputs.values()
     )
+    return Run(found.results, rerun=None, culprits=culprits, model=found.details, incomplete=is_incomplete)
 
 
-def lines_of(found: Examination, run: Run, name: str, origin: str) -> list[str]:
-    facts = list(found.facts)
-    if found.unjudged:
-        listed = "; ".join(f"{node}: {why}" for node, why in list(found.unjudged.items())[:2])
-        facts.append(("not judged", f"{len(found.unjudged)} node{'s' * (len(found.unjudged) > 1)}: {listed}"))
-    facts.append(("inputs", origin))
-    first = next((result for result in run.checks if result.verdict.wrong), run.checks[0])
-    if found.findings:
-        culprit, *others = run.culprits
-        head = f"{first.verdict.upper()}  {culprit.node} ({culprit.op}) on {first.backend}: {_KINDS[culprit.kind]}"
-        about = [
-            ("pattern", " > ".join(culprit.ops[:16]) if culprit.nodes[1:] else ""),
-            ("placement", culprit.placement),
-        ]
-        if culprit.nodes[1:]:
-            about.insert(
-                1,
-                (
-                    "nodes",
-                    ", ".join(culprit.nodes[:8]) + (f" and {len(culprit.nodes) - 8} more" if culprit.nodes[8:] else ""),
-                ),
+def _blame_on_a_node(culprit: Culprit, backend: str) -> str:
+    node = f"{culprit.node} ({culprit.op})"
+    if not culprit.kind.is_the_conversions:
+        return f"{node} on {backend}: the runtime's fault: {_FAULTS[culprit.kind]}"
+    inside = f" in {culprit.inside}" if culprit.inside else ""
+    return f"{node}{inside}: the conversion's fault: {_FAULTS[culprit.kind]}"
+
+
+def _blame_on_the_whole(failure: Result, found: Examination) -> str:
+    if Symptom.GRAPH in failure.symptoms:
+        return f"{failure.op} of {found.graph.name}: the conversion's fault, or that of a node without a reference"
+    if failure.own_fault or is_against_stored(failure):
+        return f"{failure.op} on {found.backend}"
+    return f"{failure.op} on {found.backend}: the runtime's fault"
+
+
+def _headline(found: Examination, run: Run) -> str:
+    if run.failures:
+        first = run.failures[0]
+        blame = _blame_on_a_node(run.culprits[0], found.backend) if run.culprits else _blame_on_the_whole(first, found)
+        return f"{first.verdict.upper()}  {blame}"
+    subject = f"{found.graph.name} on {found.backend}"
+    if not run.checks[0].verdict.ran:
+        return f"{run.checks[0].verdict.upper()}  {subject}"
+    state = "PASS" if run.passed else "NOT JUDGED IN FULL"
+    judged = f"{found.coverage.nodes_judged} of {len(found.graph.nodes)} nodes"
+    if any(result.known_issue for result in run.checks):
+        return f"{state}  {subject}: {judged} were judged, and only known issues fail"
+    return f"{state}  {subject}: {judged} are within their own rounding"
+
+
+def _about_the_culprits(culprits: Sequence[Culprit]) -> Iterator[Fact]:
+    first, *others = culprits
+    if len(first.nodes) > 1:
+        yield "pattern", " > ".join(first.ops[:16])
+        yield "nodes", listed(first.nodes, 8)
+    if not first.kind.is_the_conversions:
+        yield "placement", first.placement
+    yield "also", listed((f"{other.node} ({other.kind})" for other in others), _FEW)
+
+
+def _about_the_outputs(found: Examination, run: Run) -> Iterator[Fact]:
+    if found.distance_from_the_original is not None:
+        distance = f"{found.distance_from_the_original:.2g}"
+        yield "original", f"the outputs differ from those of {found.original} in float64 by {distance}, relative"
+    if found.accuracy:
+        dtype = found.graph.working_dtype
+        measured, expected = found.accuracy.measured, found.accuracy.expected
+        line = f"relative error {measured:.2g}, where rounding in {dtype} gives about {expected:.2g}"
+        if not any(result.verdict.wrong for result in found.outputs.values()):
+            line += (
+                f"; the worst element uses {max(result.used for result in found.outputs.values()):.0%} of its budget"
             )
-        also = ", ".join(f"{one.node} ({one.kind})" for one in others[:_MORE]) + (
-            f" and {len(others) - _MORE} more" if others[_MORE:] else ""
+        yield "outputs", line
+    known = [
+        f"{finding.result.known_issue} at {finding.culprit.node}"
+        for finding in found.findings
+        if finding.result.known_issue
+    ]
+    yield "known", listed(known, _FEW)
+
+
+def _about_precision(found: Examination) -> Iterator[Fact]:
+    yield "loses most", ", ".join(f"{node.name} ({ulps:.2g} ulps)" for node, ulps in found.largest_losses.items())
+    if proposal := found.proposal:
+        yield "keep f32", listed((node.name for node in proposal.nodes), 6)
+        errors = f"from {proposal.error_before:.2g} to {proposal.error_after:.2g}"
+        as_run_here = f"run on {found.backend}, it is {proposal.error_on_the_backend:.2g}"
+        yield " ", f"that takes the error in true half precision {errors}; {as_run_here}"
+    if found.saturation is not None:
+        worst = sorted(found.saturation.items(), key=lambda item: -item[1])[:_FEW]
+        yield "damage", ", ".join(f"{one.node} ({one.output_error:.2g})" for one in found.damage[:_FEW])
+        yield "saturates", ", ".join(f"{name} ({share:.2%})" for name, share in worst) or "no quantizer"
+
+
+def _about_coverage(found: Examination) -> Iterator[Fact]:
+    coverage = found.coverage
+    if found.placement:
+        yield (
+            "ran on",
+            f"{_where(found.placement)}, as {len(found.placement)} nodes for the graph's {len(found.graph.nodes)}",
         )
-        facts = [*about, ("also", also), *facts]
-    elif first.verdict.wrong or (first.verdict.skipped and not found.nodes):
-        head = f"{first.verdict.upper()}  {first.id} on {first.backend}"
-    else:
-        state = "NOT JUDGED IN FULL" if run.exit_status == NOT_JUDGED else "PASS"
-        judged = sum(node.judged for node in found.nodes)
-        head, first = (
-            f"{state}  {name} on {first.backend}: {judged} of {len(found.nodes)} nodes are within their own rounding",
-            replace(first, message="", tolerance=None),
+    if coverage.outputs:
+        nodes = f"{coverage.nodes_judged} judged, {coverage.nodes_open} open, {coverage.nodes_skipped} skipped"
+        values = (
+            f"{coverage.elements_judged} judged, {coverage.elements_open} open, {coverage.elements_skipped} skipped"
         )
-    short = replace(first, message="\n".join(first.message.splitlines()[:2]), causes=first.causes[:3])
-    return [printable(head), *(f"  {line}" for line in failures.details(short, None, facts))]
+        yield "coverage", f"nodes: {nodes}; output values: {values}; {counted(found.runs, 'run')}"
+    if compared := found.comparison:
+        ways = (
+            (compared.identical, "identical to the reference"),
+            (compared.probed, "also run on probes"),
+            (compared.on_inputs, "run on these inputs only"),
+            (compared.skipped, "not compared"),
+        )
+        yield "compared", "nodes: " + (", ".join(f"{count} {way}" for count, way in ways if count) or "none")
+    reasons = [f"{node}: {why}" for node, why in found.details.not_judged.items()]
+    reasons += [
+        f"{result.op}: {result.message}" for result in found.outputs.values() if result.verdict is Verdict.NOT_JUDGED
+    ]
+    if not reasons and coverage.outputs and coverage.shortfall:
+        reasons = ["the outputs are all zeros on these inputs"]
+    yield "not judged", "; ".join(reasons[:2]) + (f"; and {len(reasons) - 2} more" if reasons[2:] else "")
+    yield "inputs", _inputs(found)
+
+
+def _inputs(found: Examination) -> str:
+    names, count = found.input_sets, counted(len(found.input_sets), "set")
+    if found.generated_shapes is None:
+        return f"{count}, from {', '.join(names)}" if len(names) <= _FEW else f"{count}, from {names[0]} to {names[-1]}"
+    shapes = listed((f"{name} {list(shape)}" for name, shape in found.generated_shapes.items()), 4)
+    return f"{count}, generated for {shapes or 'no input'}: {'; '.join(names)}"
+
+
+def lines_of(found: Examination, run: Run) -> list[str]:
+    facts = [
+        *(_about_the_culprits(run.culprits) if run.culprits else ()),
+        *_about_the_outputs(found, run),
+        *_about_precision(found),
+        *(("note", note) for note in dict.fromkeys(found.notes)),
+        *_about_coverage(found),
+    ]
+    shown = next((result for result in run.checks if result.fails or not result.verdict.ran), None)
+    if shown is None:
+        shown = Result("", "", found.backend, "")
+    short = replace(shown, message="\n".join(shown.message.splitlines()[:2]), causes=shown.causes[:_FEW])
+    return [printable(_headline(found, run)), *(f"  {line}" for line in failures.details(short, None, facts))]

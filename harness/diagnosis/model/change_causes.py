@@ -1,0 +1,213 @@
+"""Says how a region of a converted graph differs from its original. A cause is tested before it is named."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ...core.tensor import Array
+from ...core.text import listed
+from ...graphs import cutting
+from ...graphs.graph import Node, NoReference, Trait
+from ...graphs.pairing import working
+from ...graphs.values import is_float
+from .constants import ConstantPair, transposes
+from .differences import Contrast, Difference
+from .regions import Likeness, Piece, Region
+
+_MOST_TRIED = 24
+
+
+@dataclass(frozen=True)
+class Change:
+    node: Node | None
+    """The converted graph's node; None for an output that no node computes."""
+    message: str
+    missing: Node | None = None
+    """The original's node that the converted graph lacks."""
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "not set"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)[:60]
+
+
+def _changed_attributes(node: Node, twin: Node) -> list[str]:
+    values = {
+        key: (node.attributes.get(key), twin.attributes.get(key)) for key in {**node.attributes, **twin.attributes}
+    }
+    return [
+        f"its attribute {key} is {_shown(now)}, and the reference has {_shown(before)}"
+        for key, (now, before) in values.items()
+        if now != before
+    ]
+
+
+def changes_among_twins(likeness: Likeness, nodes: Sequence[Node]) -> list[Change]:
+    changes = []
+    for node in nodes:
+        twin = likeness.twins[node]
+        constants = [likeness.constants[name] for name in dict.fromkeys(node.inputs) if name in likeness.constants]
+        parts = [*_changed_attributes(node, twin), *(pair.describe() for pair in constants if not pair.is_honest)]
+        changes.append(
+            Change(node, "; ".join(parts) or f"it is {node.definition}, and the reference has {twin.definition}")
+        )
+    return changes
+
+
+def _bypassed(piece: Piece, node: Node, name: str) -> Piece:
+    """The piece with the node replaced by a copy of one of its inputs."""
+    copy = replace(node, inputs=(name,), outputs=node.outputs[:1], traits=Trait.COPIES, bodies={})
+    return replace(piece, nodes=[copy if one is node else one for one in piece.nodes])
+
+
+class Causes:
+    def __init__(self, contrast: Contrast, difference: Difference) -> None:
+        self.contrast = contrast
+        self.difference = difference
+        self.region = region = contrast.region
+        self.pair = pair = contrast.pair
+        # All before the last paired tensor is known to agree, so the cause most likely comes just after that.
+        producers, places = pair.converted.graph.producers, pair.converted.graph.places
+        floats = [name for name in region.converted.inputs if pair.converted.graph.is_float(name)]
+        latest = max(floats, key=lambda name: places[producers[name]] if name in producers else -1, default="")
+        self.nodes = self._likeliest_first(
+            working(pair.converted.graph, region.converted.nodes), region.converted, latest
+        )
+        self.original_nodes = self._likeliest_first(
+            working(pair.original.graph, region.original.nodes), region.original, region.pairs.get(latest, "")
+        )
+
+    @staticmethod
+    def _likeliest_first(nodes: Sequence[Node], piece: Piece, latest: str) -> list[Node]:
+        after = set(cutting.descendants(piece.nodes, [latest]))
+        return sorted(nodes, key=lambda node: node not in after)
+
+    @property
+    def _suspect(self) -> Node | None:
+        """The node to name if no test singles one out."""
+        graph = self.pair.converted.graph
+        computing = (
+            node
+            for node in self.nodes
+            if not node.has(Trait.MOVES | Trait.READS_SHAPE | Trait.QUANTIZES | Trait.DEQUANTIZES)
+            if any(map(graph.is_float, node.writes))
+        )
+        return next(computing, graph.producers.get(self.region.converted.target))
+
+    def _agrees(self, region: Region, replaced: Mapping[str, Array] | None = None) -> bool:
+        contrast = Contrast(self.pair, region, self.contrast.limits, self.contrast.tolerance_of, replaced)
+        try:
+            return contrast.on(self.difference.probe) is None
+        except NoReference:
+            return False
+
+    def _weights(self) -> Iterator[tuple[Node, str]]:
+        """Each static tensor with the node that it is a weight of."""
+        statics = set(self.region.converted.statics)
+        dequantized = {node.outputs[0]: node.inputs[0] for node in self.nodes if node.has(Trait.DEQUANTIZES)}
+        for node in [node for node in self.nodes if not node.has(Trait.DEQUANTIZES)][:_MOST_TRIED]:
+            for name in dict.fromkeys(dequantized.get(name, name) for name in node.inputs):
+                if name in statics:
+                    yield node, name
+
+    def _transposed(self) -> Change | None:
+        side = self.pair.converted
+        for node, name in self._weights():
+            if any(self._agrees(self.region, {name: other}) for other in transposes(side.static_value(name))):
+                twin = self.region.likeness.twins.get(node) if self.region.likeness else None
+                parts = [
+                    f"the weight {side.stored_name(name)} is transposed",
+                    *(_changed_attributes(node, twin) if twin else ()),
+                ]
+                return Change(node, "; ".join(parts))
+        return None
+
+    @staticmethod
+    def _surplus(nodes: Sequence[Node], others: Sequence[Node]) -> list[Node]:
+        """The nodes of the ops that these have more of than the others."""
+        more = Counter(node.op for node in nodes) - Counter(node.op for node in others)
+        names = {node.name for node in others}
+        return sorted((node for node in nodes if node.op in more), key=lambda node: node.name in names)[:_MOST_TRIED]
+
+    def _missing(self) -> Change | None:
+        region = replace(self.region, likeness=None)
+        for node in self._surplus(self.original_nodes, self.nodes):
+            for name in filter(self.pair.original.varying.__contains__, node.inputs):
+                if self._agrees(replace(region, original=_bypassed(region.original, node, name))):
+                    return Change(
+                        self._in_the_place_of(node), f"the reference's node {node.name} ({node.op}) is missing", node
+                    )
+        return None
+
+    def _in_the_place_of(self, missing: Node) -> Node | None:
+        """The node that has the missing one's name, or else the one that should read from it."""
+        readers = {node.name for name in missing.writes for node in self.pair.original.graph.consumers.get(name, ())}
+        nodes = self.region.converted.nodes
+        namesakes = [
+            *(node for node in nodes if node.name == missing.name),
+            *(node for node in nodes if node.name in readers),
+        ]
+        return next(iter(namesakes), self._suspect)
+
+    def _extra(self) -> Change | None:
+        region = replace(self.region, likeness=None)
+        for node in self._surplus(self.nodes, self.original_nodes):
+            for name in filter(self.pair.converted.varying.__contains__, node.inputs):
+                if self._agrees(replace(region, converted=_bypassed(region.converted, node, name))):
+                    return Change(node, "this node is extra: the reference has none, and agrees without it")
+        return None
+
+    def _counterparts(self, name: str) -> Iterator[ConstantPair]:
+        """The static tensor beside each of the original's that is as large, in each way that it may be laid out."""
+        value = self.pair.converted.static_value(name)
+        for original in self.region.original.statics:
+            if self.pair.original.static_value(original).size == value.size:
+                one = self.pair.constant_pair(name, original)
+                yield replace(one, original=one.original.reshape(value.shape))
+                if one.original.ndim == 2 and one.original.T.shape == value.shape:
+                    yield replace(one, original=one.original.T)
+
+    def _changed_weight(self) -> Change | None:
+        for node, name in self._weights():
+            counterparts = [one for one in self._counterparts(name) if is_float(one.value) and one.is_comparable]
+            if not any(one.is_honest for one in counterparts):
+                for one in counterparts:
+                    if self._agrees(self.region, {name: one.original}):
+                        return Change(node, one.describe())
+        return None
+
+    def _several_missing(self) -> Change | None:
+        ops, original_ops = (Counter(node.op for node in nodes) for nodes in (self.nodes, self.original_nodes))
+        keeps_its_weights = all(any(one.is_honest for one in self._counterparts(name)) for _, name in self._weights())
+        if not (ops < original_ops and keeps_its_weights):
+            return None
+        names = {node.name for node in self.nodes}
+        lacking = [node for node in self.original_nodes if node.name not in names and node.op in original_ops - ops]
+        named = listed((f"{node.name} ({node.op})" for node in lacking), 3)
+        return Change(self._suspect, f"some of the reference's nodes are missing: {named}") if lacking else None
+
+    def _in_general(self) -> Change:
+        nodes, original_nodes = self.nodes, self.original_nodes
+        if any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in nodes):
+            return Change(self._suspect, "its quantized form is off by more than its steps explain")
+        if len(nodes) == len(original_nodes) == 1:
+            node, twin = nodes[0], original_nodes[0]
+            if node.op != twin.op:
+                return Change(node, f"it is {node.op}, and the reference has {twin.op}")
+            return Change(node, f"it reads {list(node.inputs)}, and the reference reads {list(twin.inputs)}")
+        ops, original_ops = (" > ".join(node.op for node in some[:8]) or "no node" for some in (nodes, original_nodes))
+        return Change(self._suspect, f"{ops} does not give what the reference's {original_ops} gives")
+
+    def changes(self) -> list[Change]:
+        likeness = self.region.likeness
+        if transposed := self._transposed():
+            return [transposed]
+        if likeness and likeness.changed_nodes:
+            return changes_among_twins(
+                likeness, cutting.in_graph_order(self.pair.converted.graph, likeness.changed_nodes)
+            )
+        tested = self._missing() or self._extra() or self._changed_weight() or self._several_missing()
+        return [tested or self._in_general()]

@@ -1,0 +1,160 @@
+"""For a float16 or bfloat16 model: where it overflows or loses the most, and which nodes to keep in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...core import dtypes
+from ...core.exact import Exact, relative_error
+from ...core.model_details import Culprit, Fault
+from ...core.outcome import Outcome
+from ...core.tensor import Array
+from ...core.verdicts import Symptom
+from ...graphs import cutting
+from ...graphs.graph import Graph, Node, NoReference, Trait, Value
+from ...graphs.model_file import ModelFile
+from ...graphs.values import is_array, is_float
+from ...oracle.interpreter import Hooks, Interpreter, Values
+from ...oracle.trace import Trace, sample_of
+from .subject import NodeFinding, Subject, mismatch
+
+_NOTABLE_ULPS = 8
+_FEW = 3
+
+
+class _Rounded(Hooks):
+    """Runs as a device does that really holds every tensor in its type. Most CPU runtimes work in float32 instead."""
+
+    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
+        value: Value = exact.value
+        return (
+            dtypes.widen(dtypes.cast(value, exact.dtype)) if is_float(value) and exact.dtype in dtypes.HALVES else value
+        )
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Nodes to keep in float32. The errors are those of the outputs, relative to their size."""
+
+    nodes: Sequence[Node]
+    file: ModelFile
+    error_before: float
+    error_after: float
+    error_on_the_backend: float
+
+
+def largest_relative_error(outputs: Values, exact: Values) -> float:
+    pairs = ((outputs.get(name), value) for name, value in exact.items())
+    return max((relative_error(got, value) for got, value in pairs if is_array(got) and is_array(value)), default=0.0)
+
+
+class HalfPrecision:
+    def __init__(self, subject: Subject, trace: Trace, given: Values, expected: Mapping[str, Exact]) -> None:
+        """`expected` has the outputs that can be judged, with their budgets."""
+        self.subject = subject
+        self.graph = graph = subject.graph
+        self.trace = trace
+        self.given = given
+        self.expected = expected
+        self.too_large = {
+            name
+            for name in graph.producers.keys() & trace.summaries.keys()
+            if graph.dtypes.get(name) in dtypes.HALVES
+            if trace.summaries[name].largest >= dtypes.overflow(graph.dtypes[name])
+        }
+
+    def _in_true_half(self, graph: Graph) -> Values:
+        return Interpreter(graph, _Rounded(), self.given).run(self.trace.inputs)
+
+    @cached_property
+    def _emulated(self) -> Values:
+        return self._in_true_half(self.graph)
+
+    @cached_property
+    def spoilt_outputs(self) -> list[str]:
+        """The outputs that an overflow moves beyond their budgets, on a device that computes in the half type."""
+        if not self.too_large:
+            return []
+        spoilt = []
+        for name, exact in self.expected.items():
+            emulated = self._emulated.get(name)
+            got = Outcome([dtypes.cast(emulated, str(exact.dtype))] if is_array(emulated) else [])
+            if self.subject.under_budget(self.subject.unjudged(name, ""), got, [exact]).verdict.wrong:
+                spoilt.append(name)
+        return spoilt
+
+    def overflows(self) -> list[NodeFinding]:
+        """A finding for each node whose result overflows though its inputs do not, if that reaches an output."""
+        findings = []
+        for node in cutting.ancestors(self.graph, self.spoilt_outputs):
+            names = [name for name in node.writes if name in self.too_large]
+            # A cast between two casts is there for its rounding, and so for its overflow too.
+            is_meant = node.has(Trait.CASTS) and self._is_only_cast_again(node)
+            if names and self.too_large.isdisjoint(node.reads) and not is_meant:
+                findings.append(self._overflow(node, names[0]))
+        return findings
+
+    def _is_only_cast_again(self, node: Node) -> bool:
+        return all(user.has(Trait.CASTS) for user in self.graph.consumers.get(node.outputs[0], ()))
+
+    def _overflow(self, node: Node, name: str) -> NodeFinding:
+        largest, dtype = self.trace.summaries[name].largest, self.graph.dtypes[name]
+        limit = dtypes.limits(dtype).max
+        message = (
+            f"its result reaches {largest:.3g}, and {dtype} holds {limit:.5g}; "
+            f"a device that computes in {dtype} spoils the outputs"
+        )
+        result = mismatch(self.subject.unjudged(node.name, node.op), Symptom.INF, message, largest / limit)
+        return NodeFinding(Culprit(node.name, node.op, Fault.OVERFLOW, result.used, message), result)
+
+    @cached_property
+    def _touching_an_overflow(self) -> set[Node]:
+        return {node for node in self.graph.nodes if not self.too_large.isdisjoint((*node.reads, *node.writes))}
+
+    def _loss(self, node: Node) -> float:
+        """The node's error in ulps when nothing but its own inputs and outputs are rounded."""
+        name, graph = node.outputs[0], self.graph
+        rounded = {
+            read: dtypes.cast(value, graph.dtypes[read]) if is_float(value) and graph.is_float(read) else value
+            for read, value in self.trace.values(cutting.inputs_of(graph, [node])).items()
+        }
+        try:
+            value = Interpreter(graph).evaluate(node, rounded).outputs[0].value
+        except NoReference:
+            return 0.0
+        got = dtypes.cast(sample_of(value), graph.dtypes[name])
+        return relative_error(got, self.trace.summaries[name].sample) / dtypes.limits(graph.dtypes[name]).eps
+
+    @cached_property
+    def largest_losses(self) -> dict[Node, float]:
+        losses = {
+            node: self._loss(node)
+            for node in self.graph.nodes
+            if self.graph.dtypes.get(node.outputs[0]) in dtypes.HALVES and node.outputs[0] in self.trace.summaries
+            if not node.has(Trait.MOVES) and node not in self._touching_an_overflow
+        }
+        worst = sorted(losses, key=lambda node: -losses[node])[:_FEW]
+        return {node: losses[node] for node in worst if losses[node]}
+
+    def proposal(self, inputs: Mapping[str, Array]) -> Proposal | None:
+        """Returns None unless it halves the error and runs on the backend."""
+        kept = set(self._touching_an_overflow) if self.spoilt_outputs else set()
+        for node, ulps in self.largest_losses.items():
+            if ulps > _NOTABLE_ULPS:  # a node that cancels needs its inputs in float32 too
+                kept |= {node, *(self.graph.producers[name] for name in node.reads if name in self.graph.producers)}
+        nodes = [node for node in self.graph.nodes if node in kept and not node.bodies]
+        if not nodes:
+            return None
+        mixed = self.subject.file.with_float32(nodes)
+        exact = {name: standard.value for name, standard in self.expected.items()}
+        before = largest_relative_error(self._emulated, exact)
+        after = largest_relative_error(self._in_true_half(mixed.graph), exact)
+        if not after < before / 2:
+            return None
+        outcome = self.subject.runner.run(mixed.original(), inputs)
+        if outcome.failure:
+            return None
+        on_the_backend = largest_relative_error(dict(zip(self.graph.outputs, outcome.outputs)), exact)
+        return Proposal(nodes, mixed, before, after, on_the_backend)

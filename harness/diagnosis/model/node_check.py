@@ -1,0 +1,104 @@
+"""Judges one node as a check of its op is judged: on the very inputs that the backend gave it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.exact import Exact
+from ...core.result import Result
+from ...core.tensor import Array
+from ...graphs.graph import Node
+from ...graphs.values import is_array, is_float
+from ...judging.assessment import assess
+from ...judging.blocks import compare_in_blocks, worst_block
+from ...judging.outputs import Context, compare_one
+from ...oracle.allowances import Budget
+from ...oracle.interpreter import Interpreter, Values, WithScales
+from ...oracle.noise import Noise, before_rounding
+from .. import reading
+from .subject import Subject
+
+
+class NodeCheck:
+    def __init__(self, subject: Subject, node: Node, values: Values) -> None:
+        """Raises `NoReference`."""
+        self.subject = subject
+        self.node = node
+        interpreter = Interpreter(subject.graph, WithScales())
+        self.operands = interpreter.read(node, values)
+        self.evaluation = interpreter.evaluate(node, self.operands)
+        self.exact = {name: exact for name, exact in zip(node.outputs, self.evaluation.outputs) if name}
+        self._is_derived = self.evaluation.has_written_scale
+        graph, target = subject.graph, subject.runner.target
+        float_type = next((graph.dtypes[name] for name in node.inputs if graph.is_float(name)), "float32")
+        self.context = Context(
+            float_type, lambda dtype: subject.tolerance_of(node, dtype), target.conventions, node.attributes
+        )
+
+    def _derive_allowances(self) -> None:
+        """Widens a guessed scale by what rounding the operands, and any nodes inside, does to the outputs."""
+        graph, node = self.subject.graph, self.node
+        noise = Noise(self.subject.limits, self.subject.tolerance_of)
+
+        def run() -> Values:
+            moved = {
+                name: before_rounding(value, graph.dtypes[name], noise.rng)
+                for name, value in self.operands.items()
+                if is_float(value) and graph.is_float(name) and name not in (node.inputs[place] for place in node.sizes)
+            }
+            return Interpreter(graph, noise).run({**self.operands, **moved}, [node], node.writes)
+
+        budget = Budget({name: exact.value for name, exact in self.exact.items()}, noise, run)
+        budget.look_closer()
+        for name in budget.deviations:
+            exact, derived = self.exact[name], budget.standard(graph, name)
+            if is_float(exact.value) and (stol := self.context.tolerance_for(str(exact.dtype)).stol):
+                # The rule has no term of its own for a derived allowance.
+                self.exact[name] = replace(exact, scale=np.maximum(exact.scale, derived.scale / stol))
+            else:
+                self.exact[name] = replace(exact, leeway=(*exact.leeway, *derived.leeway))
+        self._is_derived = True
+
+    def _expected(self, name: str, got: Array) -> Exact:
+        exact = self.exact[name]
+        return replace(exact, value=np.asarray(exact.value), dtype=exact.dtype or got.dtype.name)
+
+    def result(self, outputs: Mapping[str, Array]) -> Result:
+        """`outputs` are some or all of the node's, as the backend gave them."""
+        comparisons = [compare_in_blocks(got, self._expected(name, got), self.context) for name, got in outputs.items()]
+        found = assess(comparisons, self.context.tolerance_for, counts_nan=False)
+        if found.symptoms and not self._is_derived:
+            self._derive_allowances()
+            return self.result(outputs)
+        return found.applied_to(self.subject.unjudged(self.node.name, self.node.op))
+
+    def diagnosed(self, result: Result, outputs: Mapping[str, Array]) -> Result:
+        blocks = [worst_block(got, self._expected(name, got), self.context) for name, got in outputs.items()]
+        got, expected = [block for block, _ in blocks], [exact for _, exact in blocks]
+        comparisons = [compare_one(*pair, self.context) for pair in blocks]
+        is_whole = all(block is output for block, output in zip(got, outputs.values()))
+        first = next((x for x in self.operands.values() if is_array(x) and is_whole), None)
+        tolerance_for = self.context.tolerance_for
+        found = reading.read(got, expected, comparisons, tolerance_for, first, self.node.attributes.get("axis", -1))
+        return reading.annotated(replace(result, extent=assess(comparisons, tolerance_for).extent), found)
+
+    def under_budget(self, name: str, got: Array) -> Exact:
+        """An output's exact value, with its whole allowance as its scale."""
+        exact = self._expected(name, got)
+        if not is_float(exact.value):
+            return exact
+        tolerance = self.context.tolerance_for(str(exact.dtype))
+        magnitude = np.nan_to_num(np.abs(exact.value), posinf=0.0) + exact.stored
+        return replace(exact, scale=tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * exact.scale)
+
+    def took_another_answer(self, name: str, got: Array) -> bool:
+        """Whether the format allows several answers here, and the backend's is not the reference's own."""
+        exact = self._expected(name, got)
+        if exact.review:
+            return not np.array_equal(got, exact.value)
+        if not exact.leeway:
+            return False
+        return not compare_in_blocks(got, replace(exact, leeway=()), self.context).passes(self.context.tolerance_for)

@@ -1,0 +1,148 @@
+"""Other values for the inputs of a region, to reach what the model's own inputs do not.
+
+A probe starts at tensors that can hold any value, such as the results of products, and runs through the original's
+nodes from there. So a region after a sigmoid never gets a value that a sigmoid cannot give.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import inputs
+from ...core import dtypes
+from ...core.tensor import Array
+from ...graphs import cutting
+from ...graphs.graph import Node, Trait
+from ...graphs.values import is_array, is_float
+from ...inputs import Draw, InputClass
+from ...oracle.interpreter import Interpreter, Values
+from .regions import GraphPair, Region, WithoutCasts
+
+_MOST_ANCESTORS = 32
+_MOST_RELATIVES = 96
+_LARGE = 1 << 22
+_MILD = (inputs.normal, inputs.ties, inputs.positive)
+_HARSH = (inputs.wide, inputs.tiny, inputs.large, inputs.offset, inputs.negative, inputs.huge)
+_FOR_LARGE_TENSORS = 5
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    values: Values
+    """By the original's tensor."""
+    is_mild: bool = True
+    """If not, a sound formula may overflow on it."""
+
+
+def _landmarks(pair: GraphPair, region: Region) -> InputClass | None:
+    """Values at and around the single numbers that either piece holds, such as its thresholds."""
+    sides = ((pair.converted, region.converted), (pair.original, region.original))
+    arrays = [side.static_value(name) for side, piece in sides for name in piece.statics]
+    numbers = [float(array.item()) for array in arrays if array.size == 1 and is_float(array)]
+    numbers += [
+        number
+        for _, piece in sides
+        for node in piece.nodes
+        for number in node.attributes.values()
+        if isinstance(number, float)
+    ]
+    around = [number * factor for number in numbers if np.isfinite(number) for factor in (1, -1, 0.5, 0.99, 1.01, 2)]
+    return InputClass("its own constants", lambda draw: draw.rng.choice(around, draw.shape)) if around else None
+
+
+class Prober:
+    def __init__(self, pair: GraphPair, fixed: Collection[str]) -> None:
+        """`fixed` are the original's inputs that keep their values, such as masks."""
+        self.pair = pair
+        self.side = pair.original
+        self.graph = graph = pair.original.graph
+        self.fixed = {*fixed, *cutting.sizing_tensors(graph, through_floats=False)}
+        self.indices = cutting.index_limits(graph)
+
+    def _producer(self, name: str) -> Node | None:
+        is_free = name in self.side.varying and name not in self.fixed
+        return self.graph.producers.get(name) if is_free else None
+
+    def _bounding_nodes(self, needed: Sequence[str]) -> set[Node]:
+        """The nodes just before these tensors that may limit their range."""
+        nodes: set[Node] = set()
+        pending = list(needed)
+        for name in pending:
+            node = self._producer(name)
+            if node is None or node in nodes or len(nodes) == _MOST_ANCESTORS:
+                continue
+            if not (node.has(Trait.MULTIPLIES | Trait.READS_SHAPE) or node.indices or node.bodies):
+                nodes.add(node)
+                pending += node.reads
+        return nodes
+
+    def _starts(self, nodes: Collection[Node], needed: Sequence[str]) -> list[str]:
+        written = {name for node in nodes for name in node.writes}
+        read = dict.fromkeys(
+            [*needed, *(name for node in cutting.in_graph_order(self.graph, nodes) for name in node.reads)]
+        )
+        return [name for name in read if name not in written]
+
+    def _lead_in(self, needed: Sequence[str]) -> list[Node]:
+        """The nodes through which a probe reaches these tensors. No start is computed from what another is."""
+        nodes = self._bounding_nodes(needed)
+        while len(nodes) < _MOST_RELATIVES:
+            starts = self._starts(nodes, needed)
+            producers = {node for name in starts if (node := self._producer(name)) and not node.has(Trait.READS_SHAPE)}
+            involved = {*starts, *(name for node in nodes for name in node.writes)}
+            related = {
+                node
+                for node in producers
+                for name in node.reads
+                if name in self.side.varying and self.graph.is_float(name)
+                if name in involved or len(producers.intersection(self.graph.consumers[name])) > 1
+            }
+            if not related:
+                break
+            nodes |= related
+        return cutting.in_graph_order(self.graph, nodes)
+
+    def _drawn(self, name: str, like: Array, input_class: InputClass, rng: np.random.Generator) -> Array:
+        dtype = self.graph.dtypes.get(name, "")
+        values = np.asarray(input_class.fill(Draw(rng, like.shape, "float32")), np.float64)
+        if dtype in dtypes.ALL_FLOATS:
+            return values
+        if dtype == "bool":
+            return np.asarray(values > 0)
+        lowest, highest = dtypes.integer_range(dtype)
+        return np.asarray(values.clip(max(lowest, -(2**31)), min(highest, 2**31 - 1)).round(), np.int64)
+
+    def _can_vary(self, name: str) -> bool:
+        if name not in self.side.varying or name in self.fixed:
+            return False
+        is_plain_input = name not in self.graph.producers and name not in self.indices
+        return self.graph.is_float(name) or (is_plain_input and self.graph.dtypes.get(name) in dtypes.NAMES)
+
+    def probes(self, region: Region) -> Iterator[Probe]:
+        needed = list(dict.fromkeys([*region.pairs.values(), *region.original.inputs]))
+        lead_in = self._lead_in(needed)
+        start = self.side.trace.values(
+            name for name in self._starts(lead_in, needed) if name not in self.graph.constants
+        )
+        # A value that decides a shape could ask for any amount of memory.
+        sizing = cutting.sizing_tensors(
+            replace(self.graph, nodes=[*lead_in, *region.original.nodes]), through_floats=True
+        )
+        free = {
+            name: value
+            for name, value in start.items()
+            if is_array(value) and self._can_vary(name) and name not in sizing
+        }
+        if not free:
+            return
+        classes = [*_MILD, *_HARSH, *filter(None, [_landmarks(self.pair, region)])]
+        is_large = sum(value.size for value in free.values()) > _LARGE
+        rng = np.random.default_rng(0)
+        for input_class in classes[:_FOR_LARGE_TENSORS] if is_large else classes:
+            drawn = {name: self._drawn(name, value, input_class, rng) for name, value in free.items()}
+            values = Interpreter(self.graph, WithoutCasts()).run({**start, **drawn}, lead_in, needed)
+            yield Probe(input_class.name, values, input_class in _MILD)

@@ -1,0 +1,172 @@
+"""A converted graph and its original, cut into the regions that lie between paired tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...core.tensor import Array
+from ...graphs import cutting
+from ...graphs.graph import Graph, Node, Trait
+from ...graphs.pairing import Sampled, is_transparent, source_of
+from ...graphs.values import is_array
+from ...oracle.interpreter import Hooks, constant_of
+from ...oracle.trace import Trace
+from .constants import ConstantPair
+
+_COARSEST_FIRST = ("bfloat16", "float16", "float32", "float64")
+
+
+class WithoutCasts(Hooks):
+    """Leaves out the casts between float types, which converters add and remove at will."""
+
+    def passes_through(self, graph: Graph, node: Node) -> bool:
+        return is_transparent(graph, node)
+
+
+class Side:
+    """One of the two graphs, with a run of it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.graph = graph = trace.graph
+        self.varying = {port.name for port in graph.inputs}
+        """The tensors that depend on the inputs."""
+        self.varying.update(name for node in cutting.descendants(graph.nodes, self.varying) for name in node.writes)
+        self.static = set(graph.constants)
+        """The constants, and what an optimizer may fold into constants without loss."""
+        for node in graph.nodes:
+            is_lossless = not node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) and node not in trace.random_nodes
+            if is_lossless and self.static.issuperset(node.reads) and trace.summaries.keys() >= set(node.writes):
+                self.static.update(node.writes)
+
+    def sampled(self, nodes: Sequence[Node]) -> Sampled:
+        summaries = self.trace.summaries
+        return Sampled(
+            self.graph,
+            [node for node in nodes if not self.varying.isdisjoint(node.writes)],
+            shapes={name: summary.shape for name, summary in summaries.items()},
+            samples={name: summary.sample for name, summary in summaries.items()},
+        )
+
+    def static_value(self, name: str) -> Array:
+        value = constant_of(self.graph, name) if name in self.graph.constants else self.trace.values([name])[name]
+        assert is_array(value)
+        return value
+
+    def precision(self, name: str) -> str:
+        """The narrowest float type that a static tensor has passed through."""
+        names = {name, *(read for node in cutting.ancestors(self.graph, [name]) for read in node.reads)}
+        types = {self.graph.dtypes.get(one) for one in names}
+        return next((dtype for dtype in _COARSEST_FIRST if dtype in types), "float64")
+
+    def stored_name(self, name: str) -> str:
+        """The name of the weight that a static tensor is made from, if there is just one."""
+        reads = {read for node in cutting.ancestors(self.graph, [name]) for read in node.reads}
+        weights = [read for read in reads if read in self.graph.constants and self.graph.is_float(read)]
+        return weights[0] if len(weights) == 1 else name
+
+    def piece(self, target: str, borders: Collection[str]) -> Piece:
+        def is_known(name: str) -> bool:
+            return name in borders or name in self.static
+
+        nodes = [] if target in self.static else cutting.ancestors(self.graph, [target], is_known)
+        written = {name for node in nodes for name in node.writes}
+        read = dict.fromkeys([*(name for node in nodes for name in node.reads), target])
+        taken = [name for name in read if name not in written]
+        statics = [name for name in taken if name in self.static]
+        return Piece(target, nodes, [name for name in taken if name not in self.static], statics)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The nodes of one graph that compute a tensor from the paired tensors before it."""
+
+    target: str
+    nodes: Sequence[Node]
+    inputs: Sequence[str]
+    statics: Sequence[str]
+
+
+@dataclass
+class Likeness:
+    """Two pieces have the same ops, wired in the same way. This is what else they have."""
+
+    twins: dict[Node, Node] = field(default_factory=dict)
+    constants: dict[str, ConstantPair] = field(default_factory=dict)
+    """By the static tensor that the converted piece reads."""
+
+    @property
+    def changed_nodes(self) -> list[Node]:
+        """The nodes whose attributes or constants are not their twins'."""
+        changed = {name for name, pair in self.constants.items() if not pair.is_honest}
+        return [
+            node
+            for node, twin in self.twins.items()
+            if node.attributes != twin.attributes or node.definition != twin.definition or changed & set(node.inputs)
+        ]
+
+
+@dataclass(frozen=True)
+class Region:
+    converted: Piece
+    original: Piece
+    pairs: Mapping[str, str]
+    """The original's tensor for each input of the converted piece."""
+    likeness: Likeness | None
+
+
+class GraphPair:
+    def __init__(self, converted: Side, original: Side, smallest_clamp: float) -> None:
+        self.converted = converted
+        self.original = original
+        self.smallest_clamp = smallest_clamp
+
+    def constant_pair(self, name: str, original_name: str) -> ConstantPair:
+        precisions = self.converted.precision(name), self.original.precision(original_name)
+        return ConstantPair(
+            self.converted.stored_name(name),
+            self.converted.static_value(name),
+            self.original.static_value(original_name),
+            min(precisions, key=_COARSEST_FIRST.index),
+            self.smallest_clamp,
+        )
+
+    def region(self, target: str, original_target: str, pairs: Mapping[str, str], originals: Collection[str]) -> Region:
+        """`pairs` are the tensors at which regions end, and `originals` their counterparts."""
+        converted = self.converted.piece(target, pairs)
+        original = self.original.piece(original_target, originals)
+        borders = {name: pairs[name] for name in converted.inputs}
+        return Region(converted, original, borders, self._likeness(target, original_target, borders))
+
+    def _likeness(self, target: str, original_target: str, borders: Mapping[str, str]) -> Likeness | None:
+        graph, reference = self.converted.graph, self.original.graph
+        likeness = Likeness()
+        constants: dict[str, str] = {}
+        pending = [(target, original_target)]
+        while pending:
+            read, original_read = pending.pop()
+            if read in self.converted.static and original_read in self.original.static:
+                stands_for_two = constants.setdefault(read, original_read) != original_read
+                if stands_for_two and not self.constant_pair(read, original_read).is_honest:
+                    return None
+                continue
+            if read in graph.producers and read not in borders and is_transparent(graph, graph.producers[read]):
+                pending.append((graph.producers[read].inputs[0], original_read))
+                continue
+            original_read = source_of(reference, original_read)
+            if read in borders or not read or not original_read:
+                if borders.get(read, read) != original_read:
+                    return None
+                continue
+            node, twin = graph.producers.get(read), reference.producers.get(original_read)
+            if node is None or twin is None or (node.op, len(node.inputs)) != (twin.op, len(twin.inputs)):
+                return None
+            if node.outputs.index(read) != twin.outputs.index(original_read) or len(node.outputs) != len(twin.outputs):
+                return None
+            if node not in likeness.twins:
+                pending += zip(node.inputs, twin.inputs)
+            if likeness.twins.setdefault(node, twin) is not twin:
+                return None
+        likeness.constants = {name: self.constant_pair(name, original) for name, original in constants.items()}
+        return likeness

@@ -1,0 +1,134 @@
+"""A model on a backend, and what the diagnoses find in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ...config.tolerances import Tolerances
+from ...core import dtypes
+from ...core.check_id import CheckId
+from ...core.exact import Exact
+from ...core.model_details import Culprit
+from ...core.outcome import Outcome
+from ...core.result import Result
+from ...core.tensor import Array
+from ...core.tolerance import ModelLimits, Tolerance
+from ...core.verdicts import Symptom, Verdict
+from ...graphs import cutting
+from ...graphs.graph import Graph, Node
+from ...graphs.model_file import ModelFile, Part
+from ...graphs.values import is_array
+from ...judging.assessment import assess
+from ...judging.blocks import compare_in_blocks
+from ...judging.outputs import Context, compare
+from ...oracle.allowances import BUDGET, Budget
+from ...oracle.interpreter import Interpreter, Progress, Values, no_progress
+from ...oracle.noise import Noise
+from ...running.model_runner import ModelRunner
+
+_LARGEST_FIXED = 64
+_FEW_ELEMENTS = 64
+_NEAR_MISS_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """What it takes to show a finding apart from the model."""
+
+    part: Part
+    expected: Sequence[Exact] = ()
+    """One for each output of the part, under `BUDGET`."""
+
+
+@dataclass(frozen=True)
+class NodeFinding:
+    culprit: Culprit
+    result: Result
+    demonstration: Demonstration | None = None
+
+
+def is_near_miss(result: Result) -> bool:
+    """Whether more noisy runs could turn this mismatch into a pass."""
+    if result.symptoms != (Symptom.VALUE,):
+        return False
+    return result.elements <= _FEW_ELEMENTS or (result.mismatched or 0) <= _NEAR_MISS_SHARE * result.elements
+
+
+@dataclass(frozen=True)
+class Subject:
+    file: ModelFile
+    runner: ModelRunner
+    tolerances: Tolerances
+    versions: Mapping[str, str] = field(default_factory=dict)
+    progress: Progress = no_progress
+
+    @property
+    def graph(self) -> Graph:
+        return self.file.graph
+
+    @property
+    def limits(self) -> ModelLimits:
+        return self.tolerances.limits.models
+
+    @cached_property
+    def budget_context(self) -> Context:
+        return Context("float32", lambda _: BUDGET, (self.graph.semantics.format,))
+
+    @cached_property
+    def _shape_arithmetic(self) -> set[str]:
+        return cutting.sizing_tensors(self.graph, through_floats=False) & self.graph.producers.keys()
+
+    def tolerance_of(self, node: Node, dtype: str) -> Tolerance:
+        return self.tolerances.find(node.case, self.runner.target.labels, dtype)
+
+    def unjudged(self, part: str, op: str, dtype: str | None = None) -> Result:
+        """The result with which the check of a node or an output starts."""
+        target, dtype = self.runner.target, dtype or self.graph.working_dtype
+        check = CheckId.of_model("model", self.graph.name, part, dtype, target.label)
+        return Result(str(check), op, target.label, dtype, versions=self.versions, runs_as=target.runs_as)
+
+    def can_send(self, name: str) -> bool:
+        """Whether a tensor can pass between opdiff and the backend. One of unknown type is worth a try."""
+        return self.graph.dtypes.get(name, "float32") in dtypes.SENDABLE
+
+    def part(self, nodes: Sequence[Node], values: Values, outputs: Sequence[str]) -> Part | None:
+        """The nodes as a model that is fed these values; None if one of those is not known or cannot be sent."""
+        inputs: dict[str, Array] = {}
+        fixed: dict[str, Array] = {}
+        for name in cutting.inputs_of(self.graph, nodes):
+            value = values.get(name)
+            if not is_array(value) or not self.can_send(name):
+                return None
+            dtype = self.graph.dtypes.get(name, value.dtype.name)
+            is_fixed = name in self._shape_arithmetic and value.size <= _LARGEST_FIXED
+            (fixed if is_fixed else inputs)[name] = value if value.dtype.name == dtype else dtypes.cast(value, dtype)
+        return Part(nodes, inputs, outputs, fixed)
+
+    def run(self, part: Part) -> Outcome:
+        return self.runner.run(self.file.executable(part), part.inputs)
+
+    def budget(self, inputs: Values, nodes: Sequence[Node], exact: Values, given: Values) -> Budget:
+        noise = Noise(self.limits, self.tolerance_of)
+
+        def run() -> Values:
+            return Interpreter(self.graph, noise, given, self.progress).run(inputs, nodes, exact)
+
+        return Budget(exact, noise, run)
+
+    def under_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
+        """The result of outputs against exact values whose scales are their whole allowances."""
+        if failure := outcome.failure:
+            return replace(unjudged, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
+        context = self.budget_context
+        if len(outcome.outputs) == len(expected) == 1:
+            comparisons = [compare_in_blocks(outcome.outputs[0], expected[0], context)]
+        else:
+            comparisons = compare(outcome.outputs, expected, context)
+        return assess(comparisons, context.tolerance_for, counts_nan=False).applied_to(unjudged)
+
+
+def mismatch(unjudged: Result, symptom: Symptom, message: str, used: float) -> Result:
+    """The result for a fault that the oracle found by itself."""
+    return replace(unjudged, verdict=Verdict.MISMATCH, symptoms=(symptom,), message=message, used=used)

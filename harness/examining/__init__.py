@@ -1,0 +1,1 @@
+"""`opdiff model`: puts a model through its input sets, and gathers what the judge and the diagnoses say."""

@@ -1,0 +1,250 @@
+"""What ONNX's nodes mean: opdiff's own reference where there is one, and otherwise ONNX's evaluator."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from opdiff.references import fused_nodes, onnx_nodes
+from opdiff.references.linear import only_values
+
+from ...core import dtypes
+from ...core.errors import UsageError
+from ...core.exact import INDEX, Exact, rms, sizes
+from ...core.tensor import Array
+from ...graphs.graph import Evaluation, Graph, Grid, InputsRejected, Node, NoReference, RunBody, Shape, Trait, Value
+from ...graphs.values import is_array, is_float, widened, widened_array
+from ...oracle.settling import as_numpy
+from . import control_flow, evaluator
+from .building import element_type
+
+_STANDARD = ("", "ai.onnx")
+_DRAWING = ("Bernoulli", "Multinomial", "Random")
+_REFERENCES_TAKE = (*dtypes.NAMES, "uint16", "uint32")
+_BLOCK = 1 << 22
+_UINT8_STEPS = 255
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    return {"" if opset.domain in _STANDARD else opset.domain: opset.version for opset in model.opset_import}
+
+
+def schema_of(op: str, domain: str, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+    domain = "" if domain in _STANDARD else domain
+    version = opsets.get(domain, 1)
+    return onnx.defs.get_schema(op, version, domain) if onnx.defs.has(op, version, domain) else None
+
+
+def attributes_of(attributes: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
+    """The attributes that are not graphs, with their bytes as text."""
+
+    def decoded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decoded(item) for item in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {one.name: decoded(helper.get_attribute_value(one)) for one in attributes if not one.HasField("g")}
+
+
+def proto_of(node: Node) -> onnx.NodeProto:
+    assert isinstance(node.native, onnx.NodeProto)
+    return node.native
+
+
+def _as_torch(value: Value) -> Any:
+    import torch
+
+    if not is_array(value):
+        return None
+    with warnings.catch_warnings(action="ignore"):  # that a weight is read-only; no reference writes to one
+        return torch.from_numpy(np.require(widened_array(value), requirements="C"))
+
+
+def _is_random(node: Node, operands: Sequence[Value]) -> bool:
+    if node.op == "Dropout" and len(operands) > 2 and is_array(operands[2]):
+        return bool(operands[2].any() and np.any(operands[1] != 0))
+    return node.op.startswith(_DRAWING)
+
+
+def _guessed_scale(node: Node, value: Array) -> Array:
+    size = sizes(value)
+    if node.op in ("DFT", "STFT"):  # every output adds up all the inputs
+        return np.asarray(size + size.max(initial=0.0))
+    if node.op == "SoftmaxCrossEntropyLoss":  # its logarithm is of 1 + x
+        return np.asarray(size + rms(value) + 1)
+    return np.asarray(size + rms(value))
+
+
+def _along_axis(node: Node, parameter: Array, x: Array) -> Array:
+    """A quantizer's scale or zero point, in a shape that broadcasts to its input."""
+    axis, block_size = node.attributes.get("axis", 1), node.attributes.get("block_size", 0)
+    assert isinstance(axis, int) and isinstance(block_size, int)
+    axis %= max(x.ndim, 1)
+    parameter = dtypes.widen(parameter)
+    if block_size:
+        return np.asarray(parameter.repeat(block_size, axis).take(range(x.shape[axis]), axis))
+    return parameter.reshape(-1, *[1] * (x.ndim - 1 - axis)) if parameter.size > 1 else parameter.reshape(())
+
+
+class OnnxSemantics:
+    format = "onnx"
+
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self.opsets = opsets
+        self._evaluators: dict[Node, evaluator.Evaluator] = {}
+        self._written_attributes: dict[Node, dict[str, Any]] = {}
+
+    def _attributes(self, node: Node) -> dict[str, Any]:
+        """Those that the file spells out."""
+        if node not in self._written_attributes:
+            self._written_attributes[node] = attributes_of(proto_of(node).attribute)
+        return self._written_attributes[node]
+
+    def _at_their_defaults(self, node: Node) -> set[str]:
+        """The attributes that nobody needs to read, since the file spells out what they would be anyway."""
+        written = self._attributes(node)
+        schema = schema_of(node.op, proto_of(node).domain, self.opsets) if written else None
+        declared = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
+        defaults = attributes_of(default for default in declared if default.name)
+        return {key for key, value in written.items() if key in defaults and value == defaults[key]}
+
+    def _by_reference(self, node: Node, operands: Sequence[Value], types: Sequence[str], scaled: bool) -> list[Exact]:
+        """The node's first outputs, or none if the references do not cover it."""
+        domain = proto_of(node).domain
+        table = onnx_nodes.OPS if domain in _STANDARD and node.op in onnx_nodes.OPS else fused_nodes.OPS
+        takes_operands = all(x is None or (is_array(x) and x.dtype.name in _REFERENCES_TAKE) for x in operands)
+        if node.op not in table or domain not in (*_STANDARD, "com.microsoft") or not takes_operands:
+            return []
+        tensors = [_as_torch(operand) for operand in operands]
+        opset = self.opsets.get("", 1)
+        call = onnx_nodes.Call(node.op, tensors, types, self._attributes(node), opset, self._at_their_defaults(node))
+        try:
+            with only_values(not scaled):
+                return onnx_nodes.evaluate(call, table)
+        except (onnx_nodes.NotCovered, NotImplementedError):
+            return []
+        except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:  # torch's, mostly
+            raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from error
+
+    def _in_blocks(self, node: Node, operands: Sequence[Value], types: Sequence[str], scaled: bool) -> list[Exact]:
+        """A product with a large matrix, a few columns at a time, so that the matrix gets no whole float64 copy."""
+        x, weight, *biases = operands
+        assert is_array(weight)
+        is_transposed = node.attributes.get("transB")
+        terms, columns = weight.shape[::-1] if is_transposed else weight.shape
+        step = max(_BLOCK // terms, 1)
+        blocks = []
+        for start in range(0, columns, step):
+            some = slice(start, start + step)
+            bias = [c[..., some] if is_array(c) and c.shape[-1:] == (columns,) else c for c in biases]
+            block = weight[some] if is_transposed else weight[:, some]
+            blocks += self._by_reference(node, [x, block, *bias], types, scaled)
+
+        def joined(parts: Iterable[Any]) -> Array:
+            return np.concatenate([np.broadcast_to(part, one.value.shape) for part, one in zip(parts, blocks)], -1)
+
+        if not blocks:
+            return []
+        values, scales, stored = zip(*((block.value, block.scale, block.stored) for block in blocks))
+        return [Exact(joined(values), joined(scales), joined(stored))]
+
+    def _written(self, node: Node, operands: Sequence[Value], types: Sequence[str], scaled: bool) -> list[Exact]:
+        first, second = [*operands, None, None][:2]
+        if node.op == "Gather" and is_array(first) and is_array(second) and first.dtype.name in _REFERENCES_TAKE:
+            try:  # an embedding table is not worth widening
+                return [Exact(dtypes.widen(np.take(first, second, self._attributes(node).get("axis", 0))))]
+            except IndexError as error:
+                raise InputsRejected(f"the reference does not take its inputs: {error}") from error
+        if node.op in ("MatMul", "Gemm") and is_float(second) and second.ndim == 2 and second.size > _BLOCK:
+            return self._in_blocks(node, operands, types, scaled)
+        return self._by_reference(node, operands, types, scaled)
+
+    def _by_evaluator(self, node: Node, operands: Sequence[Value], types: Sequence[str]) -> list[Value]:
+        set_by_the_file = self._attributes(node).keys() - self._at_their_defaults(node)
+        for key in sorted(set_by_the_file.intersection(evaluator.UNREAD.get(node.op, ()))):
+            raise NoReference(f"no reference for {node.op} with the attribute {key}")
+        if node not in self._evaluators:
+            self._evaluators[node] = evaluator.Evaluator(proto_of(node), self.opsets)
+        return self._evaluators[node](operands, types)
+
+    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], scaled: bool, run: RunBody) -> Evaluation:
+        types = [
+            graph.dtypes.get(name) or (operand.dtype.name if is_array(operand) else "")
+            for name, operand in zip(node.inputs, operands)
+        ]
+        float_type = next((dtype for dtype in types if dtype in dtypes.ALL_FLOATS), "float32")
+        outputs = []
+        for exact, name in zip(self._written(node, operands, types, scaled), node.outputs):
+            typed = replace(exact if scaled else Exact(exact.value), dtype=graph.dtypes.get(name) or exact.dtype)
+            settled = as_numpy(typed, types[0] if types[0] in dtypes.INTEGERS else float_type)
+            outputs.append(replace(settled, dtype="int64") if settled.dtype == INDEX else settled)
+        if not any(node.outputs[len(outputs) :]):
+            return Evaluation(outputs)
+
+        if node.bodies and node.op in control_flow.OPS:
+            try:
+                values = control_flow.OPS[node.op](node, operands, run)
+            except UsageError:
+                raise
+            except (ValueError, TypeError) as error:
+                raise InputsRejected(f"the reference does not take its inputs: {error}") from error
+        else:
+            values = self._by_evaluator(node, operands, types)
+        is_exact = node.has(Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE)
+        for value, name in list(zip(values, node.outputs))[len(outputs) :]:
+            own_dtype = float_type if is_float(value) else value.dtype.name if is_array(value) else ""
+            wide = widened(value)
+            scale = _guessed_scale(node, wide) if scaled and is_float(wide) and not is_exact else 0.0
+            exact = Exact(wide, scale, dtype=graph.dtypes.get(name) or own_dtype)
+            outputs.append(exact)
+        return Evaluation(outputs, has_written_scale=is_exact, is_random=_is_random(node, operands))
+
+    def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
+        proto = proto_of(node)
+        schema = schema_of(node.op, proto.domain, self.opsets)
+        if schema is None or node.bodies or not all(graph.dtypes.get(name) for name in node.reads):
+            raise NoReference("ONNX cannot infer its shapes")
+        types = {
+            name: helper.make_tensor_type_proto(element_type(graph.dtypes[name]), shapes[name]) for name in node.reads
+        }
+        data = {
+            name: numpy_helper.from_array(dtypes.cast(known[name], graph.dtypes[name]))
+            for name in node.reads
+            if name in known and graph.dtypes[name] in dtypes.NAMES
+        }
+        opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
+        try:
+            inferred = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+            raise NoReference(str(error)) from error
+        tensors = [inferred[name].tensor_type for name in node.writes if name in inferred]
+        is_known = all(
+            one.HasField("shape") and all(dim.HasField("dim_value") for dim in one.shape.dim) for one in tensors
+        )
+        if not is_known or len(tensors) < len(node.writes):
+            raise NoReference("its shapes depend on values")
+        return [tuple(dim.dim_value for dim in tensor.shape.dim) for tensor in tensors]
+
+    def grid(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Grid | None:
+        x, scale, zero_point = [*operands, None, None][:3]
+        if not is_float(x):
+            return None
+        if node.has(Trait.CALIBRATES):
+            low, high = np.asarray(x.min(initial=0)), np.asarray(x.max(initial=0))
+            return Grid(np.asarray((high - low) / _UINT8_STEPS), low, high)
+        dtype = graph.dtypes.get(node.outputs[0], "")
+        if not is_array(scale) or "int" not in dtype:
+            return None
+        step = _along_axis(node, scale, x)
+        zero = _along_axis(node, zero_point, x) if is_array(zero_point) else 0
+        lowest, highest = dtypes.integer_range(dtype)
+        return Grid(step, np.asarray((lowest - zero) * step), np.asarray((highest - zero) * step))
+
+    def first_arguments(self, node: Node, operands: Sequence[Value]) -> list[Value]:
+        return control_flow.first_arguments(node, operands)

@@ -1,0 +1,1 @@
+"""One graph of nodes, whatever file it came from."""

@@ -1,0 +1,55 @@
+"""What opdiff needs from a model's file, whatever its format."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from ..core.tensor import Array
+from .graph import Graph, Node
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """A model in the form that a backend loads."""
+
+    data: Array
+    """Its bytes."""
+    folder: Path | None = None
+    """The folder with the weights that are not among those bytes."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some nodes of a graph, to be written as a model of their own."""
+
+    nodes: Sequence[Node]
+    inputs: Mapping[str, Array]
+    """What it is fed, in the graph's own dtypes."""
+    outputs: Sequence[str]
+    fixed: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that are written as constants, since runtimes want to know shapes and axes when they build."""
+
+
+class ModelFile(Protocol):
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def files(self) -> Sequence[Path]:
+        """The user's files that it was read from. They are never written."""
+
+    def original(self) -> Executable:
+        """The user's own bytes."""
+
+    def executable(self, part: Part) -> Executable: ...
+
+    def shareable(self, part: Part) -> Executable:
+        """The part with its weights inside it, and without the exporter's notes."""
+
+    def with_float32(self, nodes: Collection[Node]) -> ModelFile:
+        """The model with these nodes in float32, and casts around each run of them."""
+
+    def save(self, path: Path) -> None: ...

@@ -1,0 +1,120 @@
+"""Which tensor of a converted graph is which of its original's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.tensor import Array
+from .graph import Graph, Node, Shape, Trait
+
+_NEAR = 0.1
+"""Two tensors can be paired by value if they differ by less than this share of their size."""
+_TIE = 1e-9
+_CLIP = 1e30
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A graph, with the shape and a few elements of each tensor that its inputs decide."""
+
+    graph: Graph
+    nodes: Sequence[Node]
+    """Those whose outputs may be paired."""
+    shapes: Mapping[str, Shape]
+    samples: Mapping[str, Array]
+
+
+def is_transparent(graph: Graph, node: Node) -> bool:
+    """Whether the node only copies a tensor, or casts it between float types."""
+    if node.has(Trait.CASTS):
+        return graph.is_float(node.inputs[0]) and graph.is_float(node.outputs[0])
+    return node.has(Trait.COPIES)
+
+
+def source_of(graph: Graph, name: str) -> str:
+    """The tensor before any transparent nodes."""
+    while name in graph.producers and is_transparent(graph, graph.producers[name]):
+        name = graph.producers[name].inputs[0]
+    return name
+
+
+def working(graph: Graph, nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if not is_transparent(graph, node)]
+
+
+def _by_name(candidate: Sampled, reference: Sampled) -> dict[str, str]:
+    original_names = {name for node in reference.nodes for name in node.writes}
+    shared = [name for node in candidate.nodes for name in node.writes if name in original_names]
+    return {source_of(candidate.graph, name): source_of(reference.graph, name) for name in reversed(shared)}
+
+
+def _by_place(candidate: Sampled, reference: Sampled) -> dict[str, str]:
+    """Pairs for a copy that is only renamed: both graphs have the same ops, wired in the same way."""
+
+    def wiring(side: Sampled) -> list[object]:
+        nodes = working(side.graph, side.nodes)
+        places = {name: place for place, node in enumerate(nodes) for name in node.writes}
+        return [(node.op, [places.get(source_of(side.graph, name)) for name in node.inputs]) for node in nodes]
+
+    if wiring(candidate) != wiring(reference):
+        return {}
+    twins = zip(working(candidate.graph, candidate.nodes), working(reference.graph, reference.nodes))
+    return {name: other for node, twin in twins for name, other in zip(node.writes, twin.writes)}
+
+
+def _floats_by_shape(side: Sampled, taken: Iterable[str]) -> dict[Shape, list[str]]:
+    left_out = set(taken)
+    by_shape: dict[Shape, list[str]] = {}
+    for node in working(side.graph, side.nodes):
+        for name in node.writes:
+            sample = side.samples.get(name)
+            if name not in left_out and side.graph.is_float(name) and sample is not None and np.unique(sample).size > 1:
+                by_shape.setdefault(side.shapes[name], []).append(name)
+    return by_shape
+
+
+def _by_value(candidate: Sampled, reference: Sampled, paired: Mapping[str, str]) -> dict[str, str]:
+    """Pairs of tensors of one shape that are near, and each other's nearest."""
+
+    def finite(side: Sampled, name: str) -> Array:
+        return np.asarray(np.nan_to_num(side.samples[name]).clip(-_CLIP, _CLIP))
+
+    originals_by_shape = _floats_by_shape(reference, paired.values())
+    best: dict[str, tuple[float, str]] = {}
+    for shape, names in _floats_by_shape(candidate, paired).items():
+        originals = originals_by_shape.get(shape)
+        if not originals:
+            continue
+        table = np.array([finite(reference, name) for name in originals])
+        norms = np.linalg.norm(table, axis=1) + np.finfo(np.float64).tiny
+        ops = np.array([reference.graph.producers[name].op for name in originals])
+        for name in names:
+            distances = np.linalg.norm(table - finite(candidate, name), axis=1) / norms
+            distances += _TIE * (ops != candidate.graph.producers[name].op)
+            nearest = originals[int(distances.argmin())]
+            if distances.min() < best.get(nearest, (_NEAR, ""))[0]:
+                best[nearest] = float(distances.min()), name
+    return {name: original for original, (_, name) in best.items()}
+
+
+def pairs(candidate: Sampled, reference: Sampled) -> dict[str, str]:
+    """By name, and then by value. A pair is a guess: a converter may keep a name and change what it means."""
+
+    def can_pair(name: str, original: str) -> bool:
+        same_kind = candidate.graph.is_float(name) == reference.graph.is_float(original)
+        shapes = candidate.shapes.get(name), reference.shapes.get(original)
+        return name in candidate.graph.producers and same_kind and (None in shapes or shapes[0] == shapes[1])
+
+    found = _by_name(candidate, reference)
+    if 2 * len(found) <= len(working(candidate.graph, candidate.nodes)):
+        found = _by_place(candidate, reference) or found
+    found = {name: original for name, original in found.items() if can_pair(name, original)}
+    return found | _by_value(candidate, reference, found)
+
+
+def ports_in_order(candidate: Sequence[str], reference: Sequence[str]) -> dict[str, str]:
+    """Inputs or outputs: by name if both sides have the same names, and otherwise by place."""
+    return dict(zip(candidate, candidate if set(candidate) == set(reference) else reference))

@@ -1,0 +1,31 @@
+"""Questions about the values that flow through a graph."""
+
+from __future__ import annotations
+
+from typing import TypeGuard
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.tensor import Array, name_of
+from .graph import Value
+
+
+def is_array(value: object) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray)
+
+
+def is_float(value: object) -> TypeGuard[Array]:
+    return is_array(value) and name_of(value.dtype) in dtypes.ALL_FLOATS
+
+
+def widened(value: Value) -> Value:
+    """The value in float64 or int64. Booleans, strings and types narrower than a byte stay as they are."""
+    if isinstance(value, list):
+        return [widened_array(item) for item in value]
+    return None if value is None else widened_array(value)
+
+
+def widened_array(array: Array) -> Array:
+    is_number = name_of(array.dtype) in dtypes.ALL_FLOATS or array.dtype.kind in "iu"
+    return dtypes.widen(array) if is_number else array

@@ -1,1 +1,0 @@
-"""`opdiff model`: finds the node at which a whole ONNX model goes wrong."""

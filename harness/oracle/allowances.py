@@ -1,0 +1,110 @@
+"""Derived allowances: how far honest rounding can move a tensor that several nodes compute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.exact import Exact, Leeway, sizes
+from ..core.tensor import Array
+from ..core.tolerance import ModelLimits, Tolerance
+from ..graphs.graph import Graph, Trait
+from ..graphs.values import is_array, is_float
+from .interpreter import Values
+from .noise import Noise
+
+BUDGET = Tolerance(0.0, 0.0, 1.0, "the model's noise budget")
+"""The tolerance for an `Exact` whose scale is its whole allowance."""
+
+_SHORTEST_ROW = 8
+_JUMP_MARGIN = 1.5
+
+
+class Deviations:
+    """How the noisy runs differ from one exact tensor."""
+
+    def __init__(self, exact: Array) -> None:
+        self.exact = exact
+        self.runs = 0
+        self.other_integers: list[Array] = []
+        self._squares: Array | float = 0.0
+        self._largest: Array | float = 0.0
+
+    def add(self, noisy: Array, gain: float) -> None:
+        self.runs += 1
+        if not is_float(self.exact):
+            if not np.array_equal(noisy, self.exact):
+                self.other_integers.append(noisy)
+            return
+        with np.errstate(all="ignore"):
+            deviation = sizes(noisy - self.exact)
+            self._squares = self._squares + np.square(deviation / gain)
+        if gain > 1:
+            self._largest = np.maximum(self._largest, deviation)
+
+    def spread(self) -> Array:
+        """A few runs say little about one element, so each also takes its row's spread, and the tensor's."""
+        with np.errstate(all="ignore"):
+            own = sizes(np.sqrt(np.broadcast_to(self._squares, self.exact.shape) / max(self.runs, 1)))
+            if not own.size:
+                return own
+            size = sizes(self.exact)
+            relative = np.median(own[size > 0] / size[size > 0]) if size.any() else 0.0
+            has_rows = own.ndim and own.shape[-1] >= _SHORTEST_ROW
+            of_row = np.sqrt(np.mean(np.square(own), axis=-1 if has_rows else None, keepdims=True))
+            return np.asarray(np.maximum(np.maximum(own, sizes(of_row)), relative * size))
+
+    def allowance(self, spreads: float) -> Array:
+        """The largest deviation counts too, since a decision that tips is no multiple of a spread."""
+        return np.asarray(np.maximum(spreads * self.spread(), _JUMP_MARGIN * self._largest))
+
+
+class Budget:
+    """The allowances of some tensors, from runs with random roundings."""
+
+    def __init__(self, exact: Values, noise: Noise, run: Callable[[], Values]) -> None:
+        """`run` computes the tensors once more, through `noise`."""
+        self.limits: ModelLimits = noise.limits
+        self.deviations = {name: Deviations(value) for name, value in exact.items() if is_array(value)}
+        self._noise = noise
+        self._run = run
+        self._is_thorough = False
+        self._draw(int(self.limits.runs), gain=1.0)
+
+    def _draw(self, runs: int, gain: float) -> None:
+        self._noise.gain = gain
+        for _ in range(runs if self.deviations else 0):
+            for name, noisy in self._run().items():
+                deviations = self.deviations.get(name)
+                if deviations and is_array(noisy) and noisy.shape == deviations.exact.shape:
+                    deviations.add(noisy, gain)
+
+    def look_closer(self) -> bool:
+        """Adds runs with louder noise, before anything is blamed. Returns False if that was done already."""
+        if self._is_thorough:
+            return False
+        self._is_thorough = True
+        self._draw(int(self.limits.most_runs - self.limits.runs), self.limits.gain)
+        return True
+
+    def covers(self, name: str) -> bool:
+        """False for a tensor that is not known, or whose shape the noise changes."""
+        return name in self.deviations and self.deviations[name].runs > 0
+
+    def standard(self, graph: Graph, name: str) -> Exact:
+        """The tensor's exact value, with its allowance under `BUDGET`."""
+        deviations, dtype = self.deviations[name], graph.dtypes.get(name)
+        value = deviations.exact
+        if is_float(value) and dtype in dtypes.ALL_FLOATS:
+            info = dtypes.limits(dtype)
+            flushed = info.smallest_subnormal if dtype == "float16" else info.smallest_normal
+            return Exact(
+                value, deviations.allowance(self.limits.spreads) + info.eps * sizes(value) + flushed, dtype=dtype
+            )
+        # Any integer that rounding gave is right, and so is a quantized value's neighbour.
+        others = deviations.other_integers
+        if others and name in graph.producers and graph.producers[name].has(Trait.QUANTIZES):
+            others = [*others, value - 1, value + 1]
+        return Exact(value, dtype=dtype, leeway=tuple(Leeway(np.True_, other) for other in others))

@@ -1,0 +1,117 @@
+"""Honest rounding, drawn at random."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.exact import Exact, sizes
+from ..core.tensor import Array
+from ..core.tolerance import ModelLimits, Tolerance
+from ..graphs.graph import Graph, Node, Trait, Value
+from ..graphs.values import is_array, is_float
+from .interpreter import Hooks
+
+ToleranceOf = Callable[[Node, str], Tolerance]
+"""The tolerance for a node's output of the given dtype."""
+
+_MOST_REMEMBERED = 16 << 20
+_ROUND_NUMBER_BITS = 5
+_JUST_OVER_HALF = 0.55
+
+
+def _is_whole(value: Value) -> bool:
+    return not is_float(value) or bool((value.flat[:8] % 1 == 0).all() and (value % 1 == 0).all())
+
+
+def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Array:
+    """Numbers that may have been rounded to these. Round ones, such as an exponent of 2, were meant as they are."""
+    values = dtypes.widen(values)
+    with np.errstate(all="ignore"):
+        if _is_whole(np.asarray(np.frexp(values.flat[:64])[0] * 2**_ROUND_NUMBER_BITS)):
+            return values
+        signs = rng.integers(0, 2, values.shape, np.int8) * 2 - 1
+        return np.asarray(values + np.where(values == 0, 0.0, dtypes.ulp(values, dtype)) * (_JUST_OVER_HALF * signs))
+
+
+class Noise(Hooks):
+    """Moves each computed value by what its rounding might. Every run through it draws anew."""
+
+    purpose = "the noise budget"
+
+    def __init__(self, limits: ModelLimits, tolerance_of: ToleranceOf) -> None:
+        self.limits = limits
+        self.tolerance_of = tolerance_of
+        self.rng = np.random.default_rng(0)
+        self.gain = 1.0
+        """A factor on the noise, by which a few runs find every decision that rounding can tip."""
+        self._product_spreads: dict[Node, Array] = {}
+        self._room = _MOST_REMEMBERED
+        self._adds_integers = False
+
+    def computes_in(self, dtype: str) -> str:
+        return dtype
+
+    def quantizer_steps(self, graph: Graph, node: Node) -> float:
+        follows_a_float_kernel = node.has(Trait.CALIBRATES) or node.inputs[0] not in graph.producers
+        return self.limits.float_quantizer_steps if follows_a_float_kernel else self.limits.quantizer_steps
+
+    def needs_scale(self, node: Node) -> bool:
+        return node not in self._product_spreads and not node.has(Trait.MOVES)
+
+    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        if node.has(Trait.SUMS):
+            with np.errstate(invalid="ignore"):
+                self._adds_integers = all(map(_is_whole, operands))
+        x = operands[0] if operands else None
+        if node.has(Trait.QUANTIZES) and is_array(x) and (grid := graph.semantics.grid(graph, node, operands)):
+            steps = self.quantizer_steps(graph, node)
+            return [np.asarray(x + self.rng.uniform(-steps, steps, x.shape) * grid.step), *operands[1:]]
+        # An optimizer folds the next factor into the weights and rounds them again. No pooling averages that away.
+        is_scaled = any(user.has(Trait.SCALES) for user in graph.consumers.get(node.outputs[0], ()))
+        if node.has(Trait.NORMALIZES_BY_CONSTANTS) or (node.has(Trait.MULTIPLIES) and is_scaled):
+            return [self._rounded_again(graph, name, operand) for name, operand in zip(node.inputs, operands)]
+        return operands
+
+    def _rounded_again(self, graph: Graph, name: str, operand: Value) -> Value:
+        if name not in graph.constants or not is_float(operand):
+            return operand
+        dtype = self.computes_in(graph.dtypes[name])
+        if dtype not in dtypes.HALVES:
+            return operand
+        ulps = self.gain * (self.rng.random(operand.shape, np.float32) - 0.5)
+        return np.asarray(dtypes.widen(operand) * (1 + dtypes.limits(dtype).eps * ulps))
+
+    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
+        value: Value = exact.value
+        if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS or node.has(Trait.MOVES):
+            return value
+        # A cast that only another cast reads is there for its rounding. Any other, a runtime may leave out.
+        if node.has(Trait.CASTS) and all(user.has(Trait.CASTS) for user in graph.consumers.get(name, ())):
+            return value
+        spread = self._product_spreads.get(node)
+        if spread is None or spread.shape != value.shape:
+            spread = self._spread(node, exact, self.computes_in(exact.dtype))
+            if node.has(Trait.MULTIPLIES) and value.size <= self._room:
+                self._product_spreads[node] = spread
+                self._room -= value.size
+        noisy = np.asarray(spread * self.rng.standard_normal(value.shape, np.float32))
+        noisy *= self.gain
+        noisy += value
+        return noisy
+
+    def _spread(self, node: Node, exact: Exact, dtype: str) -> Array:
+        """The standard deviation of each element's error."""
+        value, info = exact.value, dtypes.limits(dtype)
+        spread = sizes(value)
+        np.maximum(spread, info.smallest_normal, out=spread, where=spread > 0)
+        spread += exact.stored
+        spread *= self.limits.rounding * info.eps
+        spread += self.limits.summing * self.tolerance_of(node, dtype).stol * exact.scale
+        if node.has(Trait.ROUNDS_ONCE) or (node.has(Trait.SUMS) and self._adds_integers):
+            # Rounding leaves alone what the type holds exactly. Noise on a mask's zeros would be multiplied by 1e38.
+            is_held = dtypes.cast(value, "float32" if dtype == "float64" else dtype) == value
+            spread[is_held] = 0.0
+        return spread
