@@ -27,6 +27,7 @@ models:
   spreads: 8                   # An element may be off by this many spreads.
   rms_spreads: 3               # Where that would let zeros pass, the root mean square error may be this many.
   fusion_ulps: 16              # A node that is right alone and this far off in the graph is run with its ancestors.
+  slight_error: 1.0e-4         # Up to this share of a tensor's largest value, an op's known issue excuses its node.
   change_rtol: 3.0e-7          # Two graphs may differ by two roundings of an attribute, which is always float32.
   compensation: 30             # A difference of this many allowances is no finding if later nodes make up for it.
   smallest_clamp: 1.0e+4       # Converters to float16 replace a constant that it cannot hold by one at least this large.

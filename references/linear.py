@@ -7,20 +7,32 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from opdiff import Exact
+from opdiff.core.exact import Effort
 
 from ._base import Tensor, finite, growth, torch
 
-_ONLY_VALUES = ContextVar("only_values", default=False)
+_EFFORT = ContextVar("effort", default=Effort.USUAL)
+_CUTS = 4
 
 
 @contextmanager
-def only_values(is_on: bool) -> Iterator[None]:
-    """Inside it, products have a scale of zero. Their scale costs more than their value, and not every run needs it."""
-    token = _ONLY_VALUES.set(is_on)
+def scales_with(effort: Effort) -> Iterator[None]:
+    """Sets how much work goes into the scale of a product, which costs more than its value."""
+    token = _EFFORT.set(effort)
     try:
         yield
     finally:
-        _ONLY_VALUES.reset(token)
+        _EFFORT.reset(token)
+
+
+def _largest_partial_sums(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor) -> Tensor:
+    """How large each sum gets on its way, if its terms are taken in order along any one axis of b."""
+    largest = finite(value)
+    for axis, length in enumerate(b.shape):
+        for count in {length * cut // _CUTS for cut in range(1, _CUTS)} - {0}:
+            start = b.index_fill(axis, torch.arange(count, length), 0.0)
+            largest = torch.maximum(largest, finite(apply(a, start)))
+    return largest
 
 
 def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
@@ -30,8 +42,10 @@ def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
 
 def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor, terms: int) -> Tensor:
     """Where a few large terms cancel, all the small ones between them are rounded at the size of those."""
-    if _ONLY_VALUES.get():
+    if _EFFORT.get() is Effort.NONE:
         return value.new_zeros(()).expand(value.shape)
+    if _EFFORT.get() is Effort.THOROUGH:  # trained weights have runs of one sign, so a sum can climb and come back
+        value = _largest_partial_sums(apply, a, b, value)
     a, b = finite(a), finite(b)
     magnitudes = apply(a, b)
     partial_sums = finite(apply(a.square_(), b.square_())).sqrt_()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,16 @@ INDEX = "index"
 
 FLUSH_TO_ZERO = "flush-to-zero"
 """A convention, like a format's name: that of backends which read subnormal inputs as zero."""
+
+
+class Effort(Enum):
+    """How much work a reference puts into its scales."""
+
+    NONE = auto()
+    """Only the values are wanted."""
+    USUAL = auto()
+    THOROUGH = auto()
+    """It also follows the partial sums of a product. That takes several more products, so it is for failures."""
 
 
 @dataclass(frozen=True)

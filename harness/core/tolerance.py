@@ -49,6 +49,7 @@ class ModelLimits:
     spreads: float
     rms_spreads: float
     fusion_ulps: float
+    slight_error: float
     change_rtol: float
     compensation: float
     smallest_clamp: float

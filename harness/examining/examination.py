@@ -73,7 +73,7 @@ class Examination:
         self.skipped = {node: why for node, why in {**skipped, **self.skipped}.items() if node not in self.nodes}
 
     def add_findings(self, findings: Iterable[NodeFinding]) -> None:
-        """Keeps them ranked. Changes in the graph keep their own order."""
+        """Keeps them ranked. The conversion's faults keep the order in which they come."""
         known = {(one.culprit.node, one.culprit.kind, one.result.fails) for one in self.findings}
         self.findings += [
             one for one in findings if (one.culprit.node, one.culprit.kind, one.result.fails) not in known
@@ -84,7 +84,7 @@ class Examination:
             return (
                 not finding.result.fails,
                 list(Fault).index(kind),
-                0 if kind is Fault.GRAPH else -finding.culprit.used,
+                0 if kind.is_the_conversions else -finding.culprit.used,
             )
 
         self.findings.sort(key=rank)

@@ -17,7 +17,7 @@ from ..diagnosis.model import quantization
 from ..diagnosis.model.half_precision import HalfPrecision
 from ..diagnosis.model.reduction import Reducer
 from ..diagnosis.model.repeating import VARIES, Repeats
-from ..diagnosis.model.replay import Replay
+from ..diagnosis.model.replay import RANDOM, Replay
 from ..diagnosis.model.subject import NodeFinding, Subject
 from ..graphs import cutting
 from ..graphs.graph import Graph, Node, Trait
@@ -45,6 +45,7 @@ class Examiner:
         self.found = Examination(
             self.graph, subject.runner.target.label, original=reference.name if reference else None
         )
+        self._has_met_an_accepted_issue = False
         self._last_trace: tuple[Mapping[str, Array], Trace] | None = None
 
     def generated_sets(self, lengths: Mapping[str, int], seed: int) -> Iterator[InputSet]:
@@ -71,18 +72,18 @@ class Examiner:
                 found.generated_shapes = shapes
             goes_on = self._examine(input_set)
             # Further generated sets would show a known issue's fault again, in sizes that it does not cover.
-            has_a_known_fault = not input_set.is_stress and any(result.verdict.wrong for result in found.results)
-            if (
-                not goes_on
-                or any(result.fails for result in found.results)
-                or (input_set.is_generated and has_a_known_fault)
-            ):
+            is_accepted = input_set.is_generated and self._has_met_an_accepted_issue
+            if not goes_on or is_accepted or any(result.fails for result in found.results):
                 break
         return found
 
     def _add(self, findings: Iterable[NodeFinding] = (), outputs: Iterable[Result] = ()) -> None:
         def with_known_issue(result: Result) -> Result:
-            return result if result.known_issue else self.known_issues.applied_to(result)
+            if result.known_issue:
+                return result
+            result = self.known_issues.applied_to(result)
+            self._has_met_an_accepted_issue |= result.known_issue is not None
+            return result
 
         self.found.add_findings([replace(one, result=with_known_issue(one.result)) for one in findings])
         self.found.add_outputs(map(with_known_issue, outputs))
@@ -103,15 +104,19 @@ class Examiner:
             self._does_not_run(input_set, outcome, trace, defining)
             return False
 
-        replay = Replay(subject, trace, lambda node, result: self._excused(input_set, node, result))
+        replay = Replay(subject, trace, self.known_issues, input_set.is_stress)
         replay.run(inputs, dict(zip(self.graph.outputs, outcome.outputs)))
-        found.add_nodes(replay.results, replay.errors, replay.skipped)
         judge = OutputJudge(subject, trace, replay, input_set.expected)
+        # A random node that moves no output, as when its noise is multiplied by zero, leaves nothing unjudged.
+        skipped = {node: why for node, why in replay.skipped.items() if why is not RANDOM or judge.by_chance}
+        found.add_nodes(replay.results, replay.errors, skipped)
         faults = [*map(self._as_a_race, replay.findings), *self._wrong_fusions(trace, replay)]
         outputs = judge.results(outcome, looks_closer=not any(one.result.fails for one in faults))
+        if not input_set.is_stress and any(result.verdict.wrong for result in outputs):  # so no error was slight
+            faults = [replace(one, result=replace(one.result, known_issue=None)) for one in faults]
         if self.graph.working_dtype in dtypes.HALVES:
             half = HalfPrecision(subject, trace, replay.choices, judge.expected)
-            if input_set.is_stress and half.spoilt_outputs:
+            if input_set.is_stress and half.is_spoilt:
                 outputs = []  # the model need not hold such values in a half type
             elif not input_set.is_stress:
                 faults += self._half_precision(half, inputs, is_first)
@@ -128,15 +133,6 @@ class Examiner:
         if is_first and quantization.is_quantized(self.graph):
             found.saturation = quantization.saturation(trace)
         return True
-
-    def _excused(self, input_set: InputSet, node: Node, result: Result) -> Result:
-        """A known issue of the node's op excuses it on a stress set. On ordinary inputs the model is still wrong."""
-        issue = self.known_issues.for_op(node.case, result)
-        if issue is None:
-            return result
-        if input_set.is_stress:
-            return replace(result, known_issue=issue.name)
-        return replace(result, causes=(*result.causes, f"it fails as the known issue {issue.name} does: {issue.cause}"))
 
     def _does_not_run(self, input_set: InputSet, outcome: Outcome, trace: Trace, defining: Trace) -> None:
         result = self.subject.under_budget(self.subject.unjudged("the model", "model"), outcome, [])

@@ -15,7 +15,7 @@ from ..core.tensor import Array
 from ..graphs import cutting
 from ..graphs.graph import Graph, Port, Shape
 from ..graphs.pairing import ports_in_order
-from ..inputs import Draw, Fill, InputClass
+from ..inputs import Draw, InputClass
 from ..oracle.trace import Trace
 from . import input_shapes
 from .given_inputs import InputSet
@@ -54,16 +54,16 @@ def _medium(draw: Draw) -> Array:
 @dataclass(frozen=True)
 class _Recipe:
     floats: InputClass
-    integers: Fill
+    integers: InputClass
     share_of_true: float
     has_other_lengths: bool = False
 
 
 _RECIPES = (
-    _Recipe(inputs.normal, inputs.small_integers.fill, 0.5),
-    _Recipe(inputs.wide, _whole_range, 1.0),
-    _Recipe(inputs.tiny, _medium, 0.0, has_other_lengths=True),
-    _Recipe(inputs.ties, inputs.small_integers.fill, 0.5),
+    _Recipe(inputs.normal, inputs.small_integers, share_of_true=0.5),
+    _Recipe(inputs.wide, InputClass("whole range", _whole_range), share_of_true=1.0),
+    _Recipe(inputs.tiny, InputClass("medium", _medium), share_of_true=0.0, has_other_lengths=True),
+    _Recipe(inputs.ties, inputs.small_integers, share_of_true=0.5),
 )
 SETS = len(_RECIPES)
 
@@ -141,7 +141,7 @@ class Generator:
             return np.asarray(self.rng.random(shape) < recipe.share_of_true)
         if not dtypes.is_float(port.dtype):
             return np.asarray(
-                self.rng.integers(1, _SMALL_SIZE + 1, shape) if purpose is Purpose.SIZES else recipe.integers(draw)
+                self.rng.integers(1, _SMALL_SIZE + 1, shape) if purpose is Purpose.SIZES else recipe.integers.fill(draw)
             )
         # A value that decides a shape could ask for any amount of memory.
         is_too_wide = purpose is Purpose.SIZES and recipe.floats is inputs.wide
@@ -202,10 +202,17 @@ class Generator:
     def _moved(values: Array, domain: str) -> Array:
         return np.array(dtypes.cast(_DOMAINS[domain](values.astype(np.float64)), values.dtype.name), order="C")
 
+    def _name(self, recipe: _Recipe) -> str:
+        free = [port.dtype for port in self.graph.inputs if self.purposes[port.name] in (Purpose.VALUES, Purpose.SIZES)]
+        classes = [recipe.floats.name] if any(map(dtypes.is_float, free)) else []
+        if any("int" in dtype for dtype in free):
+            classes.append(f"{recipe.integers.name} integers")
+        return " and ".join(classes) or f"draw {_RECIPES.index(recipe) + 1}"
+
     def _set(self, shapes: Mapping[str, Shape], recipe: _Recipe) -> InputSet:
         drawn, domains = self._inside_the_domain(self._drawn(shapes, recipe))
         moved = "".join(f", with {name} {domain}" for name, domain in domains.items())
-        return InputSet(recipe.floats.name + moved, drawn, is_generated=True, is_stress=recipe is not _RECIPES[0])
+        return InputSet(self._name(recipe) + moved, drawn, is_generated=True, is_stress=recipe is not _RECIPES[0])
 
     def _first(self) -> InputSet:
         """The ordinary set, in the first shapes that the model takes, or else in the likeliest."""

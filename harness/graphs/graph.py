@@ -11,7 +11,7 @@ from typing import Protocol, TypeAlias
 
 from ..core import dtypes
 from ..core.errors import UsageError
-from ..core.exact import Exact
+from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 
 Value: TypeAlias = Array | list[Array] | None
@@ -154,8 +154,8 @@ class Semantics(Protocol):
     def format(self) -> str:
         """The name under which a `Leeway` holds."""
 
-    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], scaled: bool, run: RunBody) -> Evaluation:
-        """Raises `NoReference`. Unless `scaled`, only the values and dtypes of the outputs count."""
+    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
+        """Raises `NoReference`."""
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         """The shapes of the outputs, from those of the inputs and the values of some. Raises `NoReference`."""
@@ -178,6 +178,7 @@ class Graph:
     dtypes: MutableMapping[str, str]
     """By tensor, and "" for a sequence. The oracle adds those that the format could not infer."""
     semantics: Semantics
+    is_a_body: bool = False
 
     @cached_property
     def producers(self) -> Mapping[str, Node]:

@@ -11,11 +11,11 @@ import numpy as np
 from ..core import dtypes
 from ..core.coverage import Coverage
 from ..core.exact import Exact, spread_over
+from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from .elements import Errors, Tally, measure
 from .outputs import Comparison, Context, compare_one
-from .pieces import pieces
 
 _BLOCK = 1 << 17
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from ..core import dtypes
+from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..worker.torch_tensors import dtype_name, from_torch
 from .elements import HARD, Tally
-from .pieces import pieces
 
 _PIECE = 1 << 22
 _LARGEST = sys.float_info.max

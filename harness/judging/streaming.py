@@ -12,11 +12,11 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.exact import sizes
+from ..core.pieces import Piece, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from . import _compiled
 from .elements import HARD, Tally
-from .pieces import Piece, pieces
 
 T = TypeVar("T")
 _PIECE = 1 << 19

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import Exact
+from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..graphs.cutting import last_uses
 from ..graphs.graph import Evaluation, Graph, Node, NoReference, Value
@@ -62,9 +62,8 @@ class Hooks:
 
     purpose = "the exact run"
 
-    def needs_scale(self, node: Node) -> bool:
-        """Without its scale, a product costs a quarter."""
-        return False
+    def effort(self, node: Node) -> Effort:
+        return Effort.NONE
 
     def constant(self, graph: Graph, name: str) -> Array:
         return constant_of(graph, name)
@@ -87,8 +86,11 @@ class Hooks:
 
 
 class WithScales(Hooks):
-    def needs_scale(self, node: Node) -> bool:
-        return True
+    def __init__(self, effort: Effort = Effort.USUAL) -> None:
+        self._effort = effort
+
+    def effort(self, node: Node) -> Effort:
+        return self._effort
 
 
 class Interpreter:
@@ -172,7 +174,7 @@ class Interpreter:
             return [outputs[name] for name in body.outputs]
 
         operands = self.hooks.operands(graph, node, operands)
-        evaluation = graph.semantics.evaluate(graph, node, operands, self.hooks.needs_scale(node), run_body)
+        evaluation = graph.semantics.evaluate(graph, node, operands, self.hooks.effort(node), run_body)
         for name, exact in zip(node.outputs, evaluation.outputs):
             graph.dtypes.setdefault(name, exact.dtype or "")
         if evaluation.is_random:

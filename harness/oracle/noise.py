@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import Exact, sizes
+from ..core.exact import Effort, Exact, sizes, spread_over
+from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
 from ..graphs.graph import Graph, Node, Trait, Value
@@ -17,9 +19,15 @@ from .interpreter import Hooks
 ToleranceOf = Callable[[Node, str], Tolerance]
 """The tolerance for a node's output of the given dtype."""
 
+_BLOCK = 1 << 16
 _MOST_REMEMBERED = 16 << 20
 _ROUND_NUMBER_BITS = 5
 _JUST_OVER_HALF = 0.55
+
+
+@cache
+def _normal_pool() -> Array:
+    return np.asarray(np.random.default_rng(0).standard_normal(16 * _BLOCK, np.float32))
 
 
 def _is_whole(value: Value) -> bool:
@@ -58,8 +66,8 @@ class Noise(Hooks):
         follows_a_float_kernel = node.has(Trait.CALIBRATES) or node.inputs[0] not in graph.producers
         return self.limits.float_quantizer_steps if follows_a_float_kernel else self.limits.quantizer_steps
 
-    def needs_scale(self, node: Node) -> bool:
-        return node not in self._product_spreads and not node.has(Trait.MOVES)
+    def effort(self, node: Node) -> Effort:
+        return Effort.NONE if node in self._product_spreads or node.has(Trait.MOVES) else Effort.USUAL
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
         if node.has(Trait.SUMS):
@@ -91,16 +99,29 @@ class Noise(Hooks):
         # A cast that only another cast reads is there for its rounding. Any other, a runtime may leave out.
         if node.has(Trait.CASTS) and all(user.has(Trait.CASTS) for user in graph.consumers.get(name, ())):
             return value
-        spread = self._product_spreads.get(node)
-        if spread is None or spread.shape != value.shape:
-            spread = self._spread(node, exact, self.computes_in(exact.dtype))
-            if node.has(Trait.MULTIPLIES) and value.size <= self._room:
-                self._product_spreads[node] = spread
-                self._room -= value.size
-        noisy = np.asarray(spread * self.rng.standard_normal(value.shape, np.float32))
-        noisy *= self.gain
-        noisy += value
+        dtype = self.computes_in(exact.dtype)
+        is_run_once = node.has(Trait.MULTIPLIES) and not graph.is_a_body
+        if is_run_once and node not in self._product_spreads and value.size <= self._room:
+            self._product_spreads[node] = self._spread(node, exact, dtype)
+            self._room -= value.size
+        if node in self._product_spreads and self._product_spreads[node].shape == value.shape:
+            return self._moved(value, self._product_spreads[node])
+        if value.size <= _BLOCK:
+            return self._moved(value, self._spread(node, exact, dtype))
+        noisy = np.empty(value.shape)
+        scale, stored = spread_over(exact.scale, value.shape), spread_over(exact.stored, value.shape)
+        for _, where in pieces(value.shape, _BLOCK):  # a block stays in the cache for all its steps
+            block = Exact(value[where], scale[where], stored[where])
+            noisy[where] = self._moved(block.value, self._spread(node, block, dtype))
         return noisy
+
+    def _moved(self, value: Array, spread: Array) -> Array:
+        if value.size > _BLOCK:
+            normal = self.rng.standard_normal(value.shape, np.float32)
+        else:  # drawing takes longer than all the rest, so the draws come from a pool
+            start = self.rng.integers(len(_normal_pool()) - value.size)
+            normal = _normal_pool()[start : start + value.size].reshape(value.shape)
+        return np.asarray(value + spread * (self.gain * normal))
 
     def _spread(self, node: Node, exact: Exact, dtype: str) -> Array:
         """The standard deviation of each element's error."""

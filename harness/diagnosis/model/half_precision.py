@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,11 +27,15 @@ _FEW = 3
 class _Rounded(Hooks):
     """Runs as a device does that really holds every tensor in its type. Most CPU runtimes work in float32 instead."""
 
+    def __init__(self, spared: Collection[str] = ()) -> None:
+        """The `spared` tensors are not rounded, and so do not overflow."""
+        self.spared = spared
+
     def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
         value: Value = exact.value
-        return (
-            dtypes.widen(dtypes.cast(value, exact.dtype)) if is_float(value) and exact.dtype in dtypes.HALVES else value
-        )
+        if is_float(value) and exact.dtype in dtypes.HALVES and name not in self.spared:
+            return dtypes.widen(dtypes.cast(value, exact.dtype))
+        return value
 
 
 @dataclass(frozen=True)
@@ -65,36 +69,53 @@ class HalfPrecision:
             if trace.summaries[name].largest >= dtypes.overflow(graph.dtypes[name])
         }
 
-    def _in_true_half(self, graph: Graph) -> Values:
-        return Interpreter(graph, _Rounded(), self.given).run(self.trace.inputs)
+    def _in_true_half(self, graph: Graph, spared: Collection[str] = ()) -> Values:
+        return Interpreter(graph, _Rounded(spared), self.given).run(self.trace.inputs)
 
     @cached_property
     def _emulated(self) -> Values:
         return self._in_true_half(self.graph)
 
-    @cached_property
-    def spoilt_outputs(self) -> list[str]:
-        """The outputs that an overflow moves beyond their budgets, on a device that computes in the half type."""
-        if not self.too_large:
-            return []
-        spoilt = []
+    def _spoils_an_output(self, emulated: Values) -> bool:
         for name, exact in self.expected.items():
-            emulated = self._emulated.get(name)
-            got = Outcome([dtypes.cast(emulated, str(exact.dtype))] if is_array(emulated) else [])
-            if self.subject.under_budget(self.subject.unjudged(name, ""), got, [exact]).verdict.wrong:
-                spoilt.append(name)
-        return spoilt
+            value = emulated.get(name)
+            outcome = Outcome([dtypes.cast(value, str(exact.dtype))] if is_array(value) else [])
+            if self.subject.under_budget(self.subject.unjudged(name, ""), outcome, [exact]).verdict.wrong:
+                return True
+        return False
+
+    @cached_property
+    def is_spoilt(self) -> bool:
+        """Whether overflows move an output beyond its budget, on a device that computes in the half type."""
+        return bool(self.too_large) and self._spoils_an_output(self._emulated)
+
+    def _overflowing_from(self, starts: Sequence[Node]) -> set[str]:
+        """The tensors that these nodes make too large, and those that are too large because of them."""
+        names = self.too_large.intersection(name for node in starts for name in node.writes)
+        for node in self.graph.nodes:
+            if not names.isdisjoint(node.reads):
+                names.update(self.too_large.intersection(node.writes))
+        return names
+
+    @cached_property
+    def _harmful_starts(self) -> list[Node]:
+        """The nodes whose results overflow though their inputs do not, of the ops whose overflows spoil an output."""
+        by_op: dict[str, list[Node]] = {}
+        for node in self.graph.nodes if self.is_spoilt else ():
+            # A cast that is only cast again is there for its rounding, and so for its overflow too.
+            is_meant = node.has(Trait.CASTS) and self._is_only_cast_again(node)
+            if not self.too_large.isdisjoint(node.writes) and self.too_large.isdisjoint(node.reads) and not is_meant:
+                by_op.setdefault(node.op, []).append(node)
+
+        def is_harmful(starts: Sequence[Node]) -> bool:
+            spared = self.too_large - self._overflowing_from(starts)
+            return len(by_op) == 1 or self._spoils_an_output(self._in_true_half(self.graph, spared))
+
+        groups = [starts for starts in by_op.values() if is_harmful(starts)] or by_op.values()
+        return cutting.in_graph_order(self.graph, (node for starts in groups for node in starts))
 
     def overflows(self) -> list[NodeFinding]:
-        """A finding for each node whose result overflows though its inputs do not, if that reaches an output."""
-        findings = []
-        for node in cutting.ancestors(self.graph, self.spoilt_outputs):
-            names = [name for name in node.writes if name in self.too_large]
-            # A cast between two casts is there for its rounding, and so for its overflow too.
-            is_meant = node.has(Trait.CASTS) and self._is_only_cast_again(node)
-            if names and self.too_large.isdisjoint(node.reads) and not is_meant:
-                findings.append(self._overflow(node, names[0]))
-        return findings
+        return [self._overflow(node, min(self.too_large.intersection(node.writes))) for node in self._harmful_starts]
 
     def _is_only_cast_again(self, node: Node) -> bool:
         return all(user.has(Trait.CASTS) for user in self.graph.consumers.get(node.outputs[0], ()))
@@ -109,9 +130,8 @@ class HalfPrecision:
         result = mismatch(self.subject.unjudged(node.name, node.op), Symptom.INF, message, largest / limit)
         return NodeFinding(Culprit(node.name, node.op, Fault.OVERFLOW, result.used, message), result)
 
-    @cached_property
-    def _touching_an_overflow(self) -> set[Node]:
-        return {node for node in self.graph.nodes if not self.too_large.isdisjoint((*node.reads, *node.writes))}
+    def _touching(self, names: set[str]) -> set[Node]:
+        return {node for node in self.graph.nodes if not names.isdisjoint((*node.reads, *node.writes))}
 
     def _loss(self, node: Node) -> float:
         """The node's error in ulps when nothing but its own inputs and outputs are rounded."""
@@ -129,18 +149,19 @@ class HalfPrecision:
 
     @cached_property
     def largest_losses(self) -> dict[Node, float]:
+        overflowing = self._touching(self.too_large)
         losses = {
             node: self._loss(node)
             for node in self.graph.nodes
             if self.graph.dtypes.get(node.outputs[0]) in dtypes.HALVES and node.outputs[0] in self.trace.summaries
-            if not node.has(Trait.MOVES) and node not in self._touching_an_overflow
+            if not node.has(Trait.MOVES) and node not in overflowing
         }
         worst = sorted(losses, key=lambda node: -losses[node])[:_FEW]
         return {node: losses[node] for node in worst if losses[node]}
 
     def proposal(self, inputs: Mapping[str, Array]) -> Proposal | None:
         """Returns None unless it halves the error and runs on the backend."""
-        kept = set(self._touching_an_overflow) if self.spoilt_outputs else set()
+        kept = self._touching(self._overflowing_from(self._harmful_starts))
         for node, ulps in self.largest_losses.items():
             if ulps > _NOTABLE_ULPS:  # a node that cancels needs its inputs in float32 too
                 kept |= {node, *(self.graph.producers[name] for name in node.reads if name in self.graph.producers)}

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.exact import Exact
+from ...core.exact import Effort, Exact
 from ...core.result import Result
 from ...core.tensor import Array
-from ...graphs.graph import Node
+from ...graphs.graph import Node, Trait
 from ...graphs.values import is_array, is_float
 from ...judging.assessment import assess
 from ...judging.blocks import compare_in_blocks, worst_block
@@ -31,12 +31,21 @@ class NodeCheck:
         self.operands = interpreter.read(node, values)
         self.evaluation = interpreter.evaluate(node, self.operands)
         self.exact = {name: exact for name, exact in zip(node.outputs, self.evaluation.outputs) if name}
-        self._is_derived = self.evaluation.has_written_scale
+        self._is_final = False
         graph, target = subject.graph, subject.runner.target
         float_type = next((graph.dtypes[name] for name in node.inputs if graph.is_float(name)), "float32")
         self.context = Context(
             float_type, lambda dtype: subject.tolerance_of(node, dtype), target.conventions, node.attributes
         )
+
+    def _look_closer(self) -> None:
+        """Works out the scales with more care, which is worth it only for a node that would fail."""
+        self._is_final = True
+        if not self.evaluation.has_written_scale:
+            self._derive_allowances()
+        elif self.node.has(Trait.MULTIPLIES):
+            thorough = Interpreter(self.subject.graph, WithScales(Effort.THOROUGH)).evaluate(self.node, self.operands)
+            self.exact |= dict(zip(self.node.writes, thorough.outputs))
 
     def _derive_allowances(self) -> None:
         """Widens a guessed scale by what rounding the operands, and any nodes inside, does to the outputs."""
@@ -60,18 +69,17 @@ class NodeCheck:
                 self.exact[name] = replace(exact, scale=np.maximum(exact.scale, derived.scale / stol))
             else:
                 self.exact[name] = replace(exact, leeway=(*exact.leeway, *derived.leeway))
-        self._is_derived = True
 
     def _expected(self, name: str, got: Array) -> Exact:
         exact = self.exact[name]
         return replace(exact, value=np.asarray(exact.value), dtype=exact.dtype or got.dtype.name)
 
-    def result(self, outputs: Mapping[str, Array]) -> Result:
+    def result(self, outputs: Mapping[str, Array], looks_closer: bool = True) -> Result:
         """`outputs` are some or all of the node's, as the backend gave them."""
         comparisons = [compare_in_blocks(got, self._expected(name, got), self.context) for name, got in outputs.items()]
         found = assess(comparisons, self.context.tolerance_for, counts_nan=False)
-        if found.symptoms and not self._is_derived:
-            self._derive_allowances()
+        if found.symptoms and looks_closer and not self._is_final:
+            self._look_closer()
             return self.result(outputs)
         return found.applied_to(self.subject.unjudged(self.node.name, self.node.op))
 

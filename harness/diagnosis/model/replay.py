@@ -7,7 +7,7 @@ alone, and only a node that is wrong alone is a wrong kernel.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from ...core.verdicts import Symptom
 from ...graphs import cutting
 from ...graphs.graph import Node, NoReference, Trait, Value
 from ...graphs.values import is_array, is_float
+from ...judging.known import KnownIssues
 from ...oracle.trace import Trace, checksum_of, sample_of
 from .node_check import NodeCheck
 from .subject import Demonstration, NodeFinding, Subject
@@ -30,16 +31,14 @@ RANDOM = "its result is random"
 _WINDOW = 1 << 24
 """The elements that one run of the backend gives back."""
 
-Excuse = Callable[[Node, Result], Result]
-"""Adds the known issue that explains a node's failure, if there is one."""
-
 
 class Replay:
-    def __init__(self, subject: Subject, trace: Trace, excuse: Excuse) -> None:
+    def __init__(self, subject: Subject, trace: Trace, known_issues: KnownIssues, is_stress: bool) -> None:
         self.subject = subject
         self.graph = subject.graph
         self.trace = trace
-        self.excuse = excuse
+        self.known_issues = known_issues
+        self.is_stress = is_stress
         self.results: dict[Node, Result] = {}
         """Of the nodes whose outputs were compared."""
         self.skipped: dict[Node, str] = {}
@@ -112,10 +111,11 @@ class Replay:
             return True
         if not shown:  # the node that reads its outputs is judged with it
             return True
-        result = self.results[node] = check.result(shown)
+        is_alone = len(self.graph.nodes) == 1
+        result = self.results[node] = check.result(shown, looks_closer=is_alone or not node.has(Trait.MULTIPLIES))
         self._note_errors(check, shown, result)
         self._note_decisions(node, shown)
-        if result.verdict.wrong and len(self.graph.nodes) > 1:
+        if result.verdict.wrong and not is_alone:
             return False
         self._conclude(check, shown, result)
         return True
@@ -200,14 +200,27 @@ class Replay:
     def _conclude(self, check: NodeCheck, outputs: Mapping[str, Array], result: Result) -> None:
         node = check.node
         if result.verdict.wrong:
-            result = self.excuse(node, check.diagnosed(result, outputs))
+            result = self._with_known_issue(node, check.diagnosed(result, outputs))
             self._blame(check, outputs, result)
         self.results[node] = result
         self.errors[node] = replace(self.errors[node], used=result.used)
         for name, got in self._shown(node).items():
             has_chosen = not node.has(Trait.QUANTIZES) and check.took_another_answer(name, outputs[name])
-            if result.known_issue or (has_chosen and not result.verdict.wrong):
+            if (result.known_issue and self.is_stress) or (has_chosen and not result.verdict.wrong):
                 self.choices[name] = got
+
+    def _with_known_issue(self, node: Node, result: Result) -> Result:
+        """A known issue of the op excuses a slight error, and any on a stress set. Others it only explains."""
+        issue = self.known_issues.for_op(node.case, result)
+        if issue is None:
+            return result
+        explained = replace(
+            result, causes=(*result.causes, f"it fails as the known issue {issue.name} does: {issue.cause}")
+        )
+        summary = self.trace.summaries.get(node.writes[0])
+        limit = self.subject.limits.slight_error * summary.largest if summary else 0.0
+        is_slight = result.symptoms == (Symptom.VALUE,) and 0 < result.max_error <= limit
+        return replace(explained, known_issue=issue.name) if self.is_stress or is_slight else explained
 
     def _blame(self, check: NodeCheck, outputs: Mapping[str, Array], result: Result) -> None:
         node = check.node

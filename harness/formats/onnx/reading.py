@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -81,7 +82,7 @@ class _Reader:
             case=traits.case_of(op),
             native=proto,
             traits=traits.traits_of(op),
-            bodies={key: self.graph(body, constants) for key, body in bodies},
+            bodies={key: replace(self.graph(body, constants), is_a_body=True) for key, body in bodies},
             sizes=traits.size_places(op, inputs),
             indices=traits.index_places(op, inputs, attributes, constants),
         )

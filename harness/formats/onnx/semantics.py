@@ -12,11 +12,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opdiff.references import fused_nodes, onnx_nodes
-from opdiff.references.linear import only_values
+from opdiff.references.linear import scales_with
 
 from ...core import dtypes
 from ...core.errors import UsageError
-from ...core.exact import INDEX, Exact, rms, sizes
+from ...core.exact import INDEX, Effort, Exact, rms, sizes
 from ...core.tensor import Array
 from ...graphs.graph import Evaluation, Graph, Grid, InputsRejected, Node, NoReference, RunBody, Shape, Trait, Value
 from ...graphs.values import is_array, is_float, widened, widened_array
@@ -62,8 +62,11 @@ def _as_torch(value: Value) -> Any:
 
     if not is_array(value):
         return None
+    array = widened_array(value)
+    if not array.flags.c_contiguous or min(array.strides, default=0) < 0:  # a reversed axis of length 1 is both
+        array = array.copy()
     with warnings.catch_warnings(action="ignore"):  # that a weight is read-only; no reference writes to one
-        return torch.from_numpy(np.require(widened_array(value), requirements="C"))
+        return torch.from_numpy(array)
 
 
 def _is_random(node: Node, operands: Sequence[Value]) -> bool:
@@ -114,7 +117,7 @@ class OnnxSemantics:
         defaults = attributes_of(default for default in declared if default.name)
         return {key for key, value in written.items() if key in defaults and value == defaults[key]}
 
-    def _by_reference(self, node: Node, operands: Sequence[Value], types: Sequence[str], scaled: bool) -> list[Exact]:
+    def _by_reference(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
         """The node's first outputs, or none if the references do not cover it."""
         domain = proto_of(node).domain
         table = onnx_nodes.OPS if domain in _STANDARD and node.op in onnx_nodes.OPS else fused_nodes.OPS
@@ -125,14 +128,14 @@ class OnnxSemantics:
         opset = self.opsets.get("", 1)
         call = onnx_nodes.Call(node.op, tensors, types, self._attributes(node), opset, self._at_their_defaults(node))
         try:
-            with only_values(not scaled):
+            with scales_with(effort):
                 return onnx_nodes.evaluate(call, table)
         except (onnx_nodes.NotCovered, NotImplementedError):
             return []
         except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:  # torch's, mostly
             raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from error
 
-    def _in_blocks(self, node: Node, operands: Sequence[Value], types: Sequence[str], scaled: bool) -> list[Exact]:
+    def _in_blocks(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
         """A product with a large matrix, a few columns at a time, so that the matrix gets no whole float64 copy."""
         x, weight, *biases = operands
         assert is_array(weight)
@@ -144,7 +147,7 @@ class OnnxSemantics:
             some = slice(start, start + step)
             bias = [c[..., some] if is_array(c) and c.shape[-1:] == (columns,) else c for c in biases]
             block = weight[some] if is_transposed else weight[:, some]
-            blocks += self._by_reference(node, [x, block, *bias], types, scaled)
+            blocks += self._by_reference(node, [x, block, *bias], types, effort)
 
         def joined(parts: Iterable[Any]) -> Array:
             return np.concatenate([np.broadcast_to(part, one.value.shape) for part, one in zip(parts, blocks)], -1)
@@ -154,7 +157,7 @@ class OnnxSemantics:
         values, scales, stored = zip(*((block.value, block.scale, block.stored) for block in blocks))
         return [Exact(joined(values), joined(scales), joined(stored))]
 
-    def _written(self, node: Node, operands: Sequence[Value], types: Sequence[str], scaled: bool) -> list[Exact]:
+    def _written(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
         first, second = [*operands, None, None][:2]
         if node.op == "Gather" and is_array(first) and is_array(second) and first.dtype.name in _REFERENCES_TAKE:
             try:  # an embedding table is not worth widening
@@ -162,8 +165,8 @@ class OnnxSemantics:
             except IndexError as error:
                 raise InputsRejected(f"the reference does not take its inputs: {error}") from error
         if node.op in ("MatMul", "Gemm") and is_float(second) and second.ndim == 2 and second.size > _BLOCK:
-            return self._in_blocks(node, operands, types, scaled)
-        return self._by_reference(node, operands, types, scaled)
+            return self._in_blocks(node, operands, types, effort)
+        return self._by_reference(node, operands, types, effort)
 
     def _by_evaluator(self, node: Node, operands: Sequence[Value], types: Sequence[str]) -> list[Value]:
         set_by_the_file = self._attributes(node).keys() - self._at_their_defaults(node)
@@ -173,14 +176,15 @@ class OnnxSemantics:
             self._evaluators[node] = evaluator.Evaluator(proto_of(node), self.opsets)
         return self._evaluators[node](operands, types)
 
-    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], scaled: bool, run: RunBody) -> Evaluation:
+    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         types = [
             graph.dtypes.get(name) or (operand.dtype.name if is_array(operand) else "")
             for name, operand in zip(node.inputs, operands)
         ]
         float_type = next((dtype for dtype in types if dtype in dtypes.ALL_FLOATS), "float32")
+        scaled = effort is not Effort.NONE
         outputs = []
-        for exact, name in zip(self._written(node, operands, types, scaled), node.outputs):
+        for exact, name in zip(self._written(node, operands, types, effort), node.outputs):
             typed = replace(exact if scaled else Exact(exact.value), dtype=graph.dtypes.get(name) or exact.dtype)
             settled = as_numpy(typed, types[0] if types[0] in dtypes.INTEGERS else float_type)
             outputs.append(replace(settled, dtype="int64") if settled.dtype == INDEX else settled)
