@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 saved_as = $(if $(findstring --json,$(ARGS)),,--json $(1))
 
-.PHONY: run full test bench lint docs install vendor gpu gpu-test layout
+.PHONY: run full test bench audit-models lint docs install vendor gpu gpu-test layout
 
 # Both succeed whenever opdiff did its job. If it found something new in a runtime, they end by saying how to accept it.
 run: install  ## the quick suite on every CPU backend
@@ -19,10 +19,15 @@ bench: install  ## the figures in docs/performance.md; downloads three small mod
 	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon
 	$(BIN)/python benchmarks/run.py
 
-lint: install layout  ## mypy cannot follow an editable install, so it reads the copy
+audit-models: install  ## the figures in docs/models.md; downloads eight small models, and takes half an hour
+	$(BIN)/pip install -q -c constraints.txt onnxslim
+	$(BIN)/python benchmarks/model_audit.py
+
+lint: install layout  ## mypy and import-linter cannot follow an editable install, so they read the copy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/layout && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p opdiff
+	cd build/layout && $(abspath $(BIN))/lint-imports --no-cache ../../pyproject.toml
 
 docs: install
 	$(BIN)/opdiff list --issues > docs/known-issues.md

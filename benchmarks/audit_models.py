@@ -1,4 +1,4 @@
-"""Real architectures with their trained weights, exported for the model audit. Deep ones keep their first two layers."""
+"""Real architectures with their trained weights, exported for the audit. Transformers keep their first two layers."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """`opdiff model` on real architectures, honest and with planted faults: python benchmarks/model_audit.py [NAME...].
 
-Each architecture runs in float32 and float16, on both runtimes and with five seeds. Odd seeds take the copy that onnxslim
-optimized. It downloads the models, and keeps their exports in build/audit.
+Each architecture runs in float32 and float16, on both runtimes and with five seeds. Odd seeds take the copy that
+onnxslim optimized. It downloads the models, and keeps their exports in build/audit.
 """
 
 from __future__ import annotations

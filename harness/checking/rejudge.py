@@ -20,6 +20,10 @@ def rejudge(result: Result, judge: Judge) -> Result:
         return replace(against.combined(judged), nodes=result.nodes)
     if result.against:
         return _without_sides(result, judge)
+    # An op's known issue excused this node because of where it stood in its model, which the result does not say.
+    issues = (issue for issue in judge.known_issues.issues if issue.name == result.known_issue)
+    if result.check_id and not result.check_id.is_of_an_op and any(issue.is_of_ops for issue in issues):
+        return result
     return _alone(result, judge)
 
 

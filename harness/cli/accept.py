@@ -49,10 +49,12 @@ def _with_entries(path: Path, entries: Sequence[Fields]) -> tuple[str, list[Know
 
 def _read_run(arguments: Namespace) -> Run:
     run = json_file.read(arguments.run)
-    if run.rerun is None or not all(result.id.count("/") >= 3 for result in run.checks):
-        raise UsageError(f"{arguments.run} is not from opdiff run or pytest; known issues cover the checks of ops")
+    if not all(result.check_id for result in run.checks):
+        raise UsageError(
+            f"{arguments.run} has results without a check's id; it is from opdiff compare, or from an older opdiff"
+        )
     if not arguments.tolerances:
-        arguments.tolerances = [Path(value) for flag, value in pairwise(run.rerun) if flag == "--tolerances"]
+        arguments.tolerances = [Path(value) for flag, value in pairwise(run.rerun or ()) if flag == "--tolerances"]
     return run
 
 

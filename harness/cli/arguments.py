@@ -227,7 +227,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     _many(generate, "--set", metavar="NAME=VALUE", help="a setting that your code passes to the reference's generate()")
     _many(generate, "--candidate-set", metavar="NAME=VALUE", help="the same for the candidate")
     add("--trust-remote-code", action="store_true", help="run the Python code that comes with a model")
-    for group in (_project, _limits, _reports):
+    for group in (_judging, _project, _limits, _reports):
         group(generate)
 
     diff = command("diff", "show what changed between two saved runs; exit 1 on a regression")

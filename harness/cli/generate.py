@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .. import hardware
 from ..backends.onnxruntime import OnnxRuntime
 from ..backends.tensorrt_llm import TensorRtLlm
 from ..core import dtypes
@@ -19,7 +20,9 @@ from ..core.outcome import Failure
 from ..core.result import Result
 from ..generation import prompts
 from ..generation.prompts import Prompt
+from ..judging.known import KnownIssues
 from ..planning import targets
+from ..planning.settings import Settings
 from ..planning.targets import Target
 from ..reports import failures
 from ..reports import generation as report
@@ -68,7 +71,8 @@ def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Promp
         if told:
             told.check(reference.checkpoint.vocabulary, "the candidate")
         recording = Recording(arguments.recording, asked, reference, dtype or "float32", told)
-        recording.notes = [*recording.notes, *["the engine counts as float32; -d gives its dtype"] * (not dtype)]
+        if not dtype:
+            recording.notes = [*recording.notes, "the engine counts as float32; -d gives its dtype"]
         return recording
     target, limits = _target(arguments), common.limits_from(arguments)
     request = candidates.Request(target, arguments.candidate, dtype, arguments.attention, added, limits, scratch)
@@ -92,12 +96,12 @@ def _candidate(arguments: Namespace, reference: Reference, asked: Sequence[Promp
     )
 
 
-def _compare(arguments: Namespace, asked: Sequence[Prompt], scratch: Path) -> tuple[Run, list[str]]:
+def _compare(arguments: Namespace, settings: Settings, asked: Sequence[Prompt], scratch: Path) -> tuple[Run, list[str]]:
     from ..generation import rules
     from ..generation.checkpoint import Checkpoint
     from ..generation.recording import Recording
     from ..generation.reference import Reference
-    from ..generation.verdict import Examiner
+    from ..generation.verdict import CauseFinder
     from ..generation.walk import Walker
 
     added = rules.parse(arguments.set, "--set")
@@ -113,7 +117,8 @@ def _compare(arguments: Namespace, asked: Sequence[Prompt], scratch: Path) -> tu
         common.check_reports(arguments, candidate.files)
         if isinstance(candidate, Recording) and not arguments.max_new_tokens:
             limit = candidate.longest()
-        walker, walks = Walker(reference, candidate, limit), []
+        walker = Walker(reference, candidate, limit, settings.tolerances.limits.generation)
+        walks = []
         with common.progress(len(asked) * limit) as advance:
             for index, prompt in enumerate(asked):
                 encoded = encode(index)
@@ -121,8 +126,10 @@ def _compare(arguments: Namespace, asked: Sequence[Prompt], scratch: Path) -> tu
                 walks.append(walker.walk(prompt.where, encoded, transcript, advance))
                 for _ in range(limit - len(walks[-1].tokens)):
                     advance(prompt.where)
-        found = Examiner(walker, walks, encode).examine()
-        run = report.as_run(found, candidate.outcome())
+        found = CauseFinder(walker, walks, encode).find()
+        run = report.as_run(found, candidate.outcome(), Path(arguments.reference).name)
+    known_issues = KnownIssues(settings.known_issues, hardware.cpu_features())
+    run.checks = [known_issues.applied_to(result) for result in run.checks]
     return run, report.lines_of(found, run)
 
 
@@ -145,10 +152,11 @@ def main(arguments: Namespace) -> int:
     read = [file for folder in folders for pattern in _FOLDER_FILES for file in folder.glob(pattern)]
     images = [prompt.folder / (prompt.image or prompt.text.strip()) for prompt in asked]
     common.check_reports(arguments, [*read, *filter(os.path.isfile, images)])
+    settings = common.settings_from(arguments, dtypes=(), backends=(), runs_project_code=False)
     _prepare_transformers(arguments.trust_remote_code)
     try:
         with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
-            run, lines = _compare(arguments, asked, Path(scratch))
+            run, lines = _compare(arguments, settings, asked, Path(scratch))
     except Failure as failure:
         named = ("generate", "generate", _target(arguments).label, arguments.dtype or "")
         result = Result(*named, failure.verdict, message=failure.message)

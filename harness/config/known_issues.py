@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from ..core.check_id import CheckId
 from ..core.errors import unknown
 from ..core.verdicts import Pattern, Symptom, Verdict
 from ..hardware import CPU_FEATURES
@@ -57,6 +58,11 @@ class KnownIssue:
     @property
     def checks(self) -> list[str]:
         return [pattern for scope in self.scopes for pattern in scope.checks]
+
+    @property
+    def is_of_ops(self) -> bool:
+        """Whether it names checks of ops, and so no model's."""
+        return all(check and check.is_of_an_op for check in map(CheckId.parse, self.checks))
 
     def holds_for(self, versions: Mapping[str, str], cpu: Collection[str]) -> bool:
         """Whether the issue speaks of these versions and this hardware."""

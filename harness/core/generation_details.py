@@ -64,3 +64,9 @@ class Generation:
     """The root mean square of the centred logits' error; `noise` is the same for the honest run."""
     noise: float | None = None
     notes: list[str] = field(default_factory=list)
+
+    def blame(self, cause: Cause, reason: str, setting: str = "", shown: int = 0) -> None:
+        self.cause = cause
+        self.reason = reason
+        self.setting = setting
+        self.shown = shown

@@ -170,7 +170,8 @@ class Examiner:
         findings = []
         for node in sorted(replay.wrong_in_company, key=lambda node: -replay.errors[node].kernel)[:_MOST_FUSIONS_TRIED]:
             near = [one for one in cutting.nearest_ancestors(self.graph, node, _LONGEST_FUSION) if one not in wrong]
-            together = reducer.attempt(near)
+            # What a fusion makes of an undefined value is undefined too.
+            together = reducer.attempt(near) if replay.undefined.isdisjoint(near) else None
             if together and together.result.verdict is Verdict.MISMATCH:
                 findings.append(reducer.reduce(near, together.result) or together)
         return findings

@@ -10,20 +10,25 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.tensor import Array
+from ..core.tolerance import GenerationLimits
 from .steps import Step
 
-_TOP = 20
-MARGINS = 4.0
-"""Rounding may overturn a margin of this many times its expected noise."""
+_LIKELY_TOKENS = 20
+_TINY = 1e-300
 
 
-def factors(dtype: str) -> tuple[float, float]:
-    """How many times the honest run's error is allowed: at one step, and on average over all of them.
+@dataclass(frozen=True, slots=True)
+class Factors:
+    """How many times the honest run's error a candidate may be off."""
 
-    In a half type both runs' errors are mostly the same roundings of tensors. In float32 they are mostly those inside
-    sums, which each library orders in its own way.
-    """
-    return (6.0, 2.5) if dtype in dtypes.HALVES else (32.0, 16.0)
+    at_one_step: float
+    on_average: float
+
+    @classmethod
+    def of(cls, dtype: str, limits: GenerationLimits) -> Factors:
+        if dtype in dtypes.HALVES:
+            return cls(limits.half_step, limits.half_mean)
+        return cls(limits.float32_step, limits.float32_mean)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +38,8 @@ class Distance:
     """One wrong token in a vocabulary hardly moves the root mean square."""
 
     def over(self, other: Distance) -> float:
-        """Infinite if this is not a number."""
-        ratio = max(self.rms / (other.rms or 1e-300), self.largest / (other.largest or 1e-300))
+        """This distance as a multiple of the other. The multiple is infinite if this one is not a number."""
+        ratio = max(self.rms / (other.rms or _TINY), self.largest / (other.largest or _TINY))
         return math.inf if math.isnan(self.rms) else ratio
 
 
@@ -43,10 +48,12 @@ def distance(got: Array, exact: Array, centred: bool = True) -> Distance:
     with np.errstate(all="ignore"):
         error = np.subtract(got, exact, dtype=np.float64).ravel()
         if not np.isfinite(error.sum()):
-            error = error[np.isfinite(error) | (got != exact).ravel()]
+            is_shared_infinity = ~np.isfinite(error) & (got == exact).ravel()
+            error = error[~is_shared_infinity]
         if not error.size:
             return Distance(0.0, 0.0)
-        error -= error.mean() if centred else 0.0
+        if centred:
+            error -= error.mean()
         rms = math.sqrt(np.square(error).mean())
     return Distance(rms, float(abs(error).max())) if math.isfinite(rms) else Distance(math.nan, math.nan)
 
@@ -58,39 +65,45 @@ def log_softmax(logits: Array) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Measure:
-    """One step. `error` is None if the candidate gave no scores."""
+    """The errors of one step."""
 
     honest: Distance
     error: Distance | None
+    """The candidate's error, or None if it gave no scores."""
     margin_noise: float
     """What the honest run's rounding does to the gap between two likely tokens."""
 
 
 def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
-    top = np.argpartition(exact, -min(_TOP, len(exact)))[-_TOP:]
+    count = min(_LIKELY_TOKENS, len(exact))
+    likely = np.argpartition(exact, -count)[-count:]
     # An honest run may happen to round nothing; an engine may still round its logits to the dtype.
-    floor = float(dtypes.ulp(exact[top], dtype).max()) / math.sqrt(12)
-    likely = max(distance(honest[top], exact[top]).rms, floor)
-    if step.logits is not None or not step.logprobs:
-        noise = distance(honest, exact)
-        noise = Distance(max(noise.rms, floor / 4, step.resolution), max(noise.largest, floor, step.resolution))
-        return Measure(noise, None if step.logits is None else distance(step.logits, exact), math.sqrt(2) * likely)
-    tokens, given = list(step.logprobs), np.array(list(step.logprobs.values()))
-    wanted = log_softmax(exact)[tokens]
-    size = max(math.sqrt(2) * likely, step.resolution, float(dtypes.ulp(wanted, dtype).max()))
-    return Measure(Distance(size, 2 * size), distance(given, wanted, centred=False), math.sqrt(2) * likely)
+    one_rounding = float(dtypes.ulp(exact[likely], dtype).max()) / math.sqrt(12)
+    margin_noise = math.sqrt(2) * max(distance(honest[likely], exact[likely]).rms, one_rounding)
+    if step.logits is None and step.logprobs:
+        exact_logprobs = log_softmax(exact)[list(step.logprobs)]
+        size = max(margin_noise, step.resolution, float(dtypes.ulp(exact_logprobs, dtype).max()))
+        error = distance(np.array(list(step.logprobs.values())), exact_logprobs, centred=False)
+        return Measure(Distance(size, 2 * size), error, margin_noise)
+    noise = distance(honest, exact)
+    noise = Distance(
+        rms=max(noise.rms, one_rounding / 4, step.resolution),
+        largest=max(noise.largest, one_rounding, step.resolution),
+    )
+    return Measure(noise, None if step.logits is None else distance(step.logits, exact), margin_noise)
 
 
 def typical(distances: Sequence[Distance], median: bool = False) -> Distance:
-    """Their root mean square, or their median; those that are not numbers are left out."""
+    """The root mean square of the distances, or their median. Those that are not numbers are left out."""
     finite = np.array([(one.rms, one.largest) for one in distances if not math.isnan(one.rms)])
     if not finite.size:
         return Distance(math.nan, math.nan)
-    return Distance(*(np.median(finite, 0) if median else np.sqrt(np.square(finite).mean(0))).tolist())
+    rms, largest = np.median(finite, axis=0) if median else np.sqrt(np.square(finite).mean(axis=0))
+    return Distance(float(rms), float(largest))
 
 
-def yardsticks(measures: Sequence[Measure]) -> list[Distance]:
-    """For each step, the honest error. One run says little about one step, so it is at least the prompt's typical."""
+def honest_errors(measures: Sequence[Measure]) -> list[Distance]:
+    """The honest error of each step. One run says little about one step, so each is at least the prompt's typical."""
     usual = typical([one.honest for one in measures])
     return [
         Distance(float(np.fmax(one.honest.rms, usual.rms)), float(np.fmax(one.honest.largest, usual.largest)))

@@ -10,15 +10,17 @@ from typing import Any
 
 import torch
 
+from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.outcome import Failure, Outcome
 from ..core.placement import PlacedNode
+from ..core.tensor import Array
 from ..core.verdicts import Verdict
 from ..planning.targets import Target
 from ..running.chain import Chain
 from ..running.process import Limits
 from .checkpoint import Checkpoint
-from .onnx_decoder import OnnxDecoder, files_in
+from .onnx_decoder import OnnxDecoder, Role, files_in
 from .prompts import Prompt
 from .reference import Reference
 from .rules import Encoded
@@ -26,6 +28,7 @@ from .steps import Candidate, Transcript
 from .torch_decoder import TorchDecoder
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "spiece.model", "tokenizer.model")
+_IMAGE_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
@@ -41,34 +44,43 @@ class Request:
     scratch: Path
 
 
+def _check_that_they_match(candidate: Checkpoint, reference: Checkpoint) -> None:
+    if candidate.config.is_encoder_decoder != reference.config.is_encoder_decoder:
+        raise UsageError(f"one of {candidate.name} and {reference.name} has an encoder, and the other has none")
+    if candidate.vocabulary != reference.vocabulary:
+        sizes = f"{candidate.name} has {candidate.vocabulary} tokens, and {reference.name} has {reference.vocabulary}"
+        raise UsageError(f"the vocabularies differ: {sizes}")
+    if candidate is reference or not candidate.has(*_TOKENIZER_FILES):
+        return
+    candidate_ids = candidate.tokenizer.get_vocab()
+    for token, number in reference.tokenizer.get_vocab().items():
+        if candidate_ids.get(token, number) != number:
+            ids = f"{token!r} is {candidate_ids[token]} in {candidate.name}, and {number} in {reference.name}"
+            raise UsageError(f"the vocabularies differ: {ids}")
+
+
 class FromCheckpoint(Candidate):
-    """It has its own settings and preprocessing where its folder has them, and otherwise the reference's."""
+    """A candidate with its own settings and preprocessing where its folder has them, and otherwise the reference's."""
 
     chain: Chain | None = None
 
     def __init__(self, name: str | None, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
-        ours = reference.checkpoint
-        self.checkpoint = own = Checkpoint(name, ours.trusted) if name else ours
-        self.prompts, self.takes_images, self.label = prompts, ours.takes_images, request.target.label
-        files = ("preprocessor_config.json", "processor_config.json") if ours.takes_images else _TOKENIZER_FILES
-        self.preprocesses = own is not ours and own.has(*files)
-        is_configured = own is ours or (own.has("config.json") and not own.has("rank0.engine"))
-        if not is_configured:
-            own.config = ours.config
-        if own.config.is_encoder_decoder != ours.config.is_encoder_decoder:
-            raise UsageError(f"one of {own.name} and {ours.name} has an encoder, and the other has none")
-        if own.vocabulary != ours.vocabulary:
-            sizes = f"{own.name} has {own.vocabulary} tokens, and {ours.name} has {ours.vocabulary}"
-            raise UsageError(f"the vocabularies differ: {sizes}")
-        if own is not ours and own.has(*_TOKENIZER_FILES):
-            theirs = own.tokenizer.get_vocab()
-            for token, number in ours.tokenizer.get_vocab().items():
-                if theirs.get(token, number) != number:
-                    ids = f"{token!r} is {theirs[token]} in {own.name}, and {number} in {ours.name}"
-                    raise UsageError(f"the vocabularies differ: {ids}")
-        has_rules = is_configured or own.has("generation_config.json")
-        self.rules = (own if has_rules else ours).rules(request.added)
-        self.rules.check(ours.vocabulary, "the candidate")
+        original = reference.checkpoint
+        self.checkpoint = checkpoint = Checkpoint(name, original.trusted) if name else original
+        self.prompts = prompts
+        self.takes_images = original.takes_images
+        self.label = request.target.label
+        is_the_original = checkpoint is original
+        preprocessor_files = _IMAGE_PROCESSOR_FILES if self.takes_images else _TOKENIZER_FILES
+        self.preprocesses = not is_the_original and checkpoint.has(*preprocessor_files)
+        # A TensorRT-LLM engine has a config.json too, in a form of its own.
+        has_a_config = is_the_original or (checkpoint.has("config.json") and not checkpoint.has("rank0.engine"))
+        if not has_a_config:
+            checkpoint.config = original.config
+        _check_that_they_match(checkpoint, original)
+        has_rules = has_a_config or checkpoint.has("generation_config.json")
+        self.rules = (checkpoint if has_rules else original).rules(request.added)
+        self.rules.check(original.vocabulary, "the candidate")
         self.notes = [] if has_rules else ["the candidate has no generation config, so it gets that of the reference"]
 
     def outcome(self) -> Outcome:
@@ -78,7 +90,7 @@ class FromCheckpoint(Candidate):
         if self.chain:
             self.chain.close()
 
-    def own_inputs(self, index: int) -> dict[str, Any]:
+    def own_inputs(self, index: int) -> dict[str, Array]:
         return self.checkpoint.source(self.prompts[index], self.takes_images) if self.preprocesses else {}
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
@@ -93,10 +105,11 @@ class InTorch(FromCheckpoint):
         if self.device == "cuda" and not torch.cuda.is_available():
             raise Failure(Verdict.UNAVAILABLE, "torch finds no CUDA device")
         self.is_another_checkpoint = bool(request.name)
-        saved = str(self.checkpoint.config.dtype).removeprefix("torch.")
-        self.dtype = request.dtype or (saved if request.name and saved in ("float16", "bfloat16") else "float32")
+        saved_dtype = str(self.checkpoint.config.dtype).removeprefix("torch.")
+        is_saved_in_half = self.is_another_checkpoint and saved_dtype in dtypes.HALVES
+        self.dtype = request.dtype or (saved_dtype if is_saved_in_half else "float32")
         if request.name:
-            self.decoder = TorchDecoder(self.checkpoint.model(self.dtype, request.attention)[0], self.device)
+            self.decoder = TorchDecoder(self.checkpoint.model(self.dtype, request.attention).model, self.device)
         else:
             self.decoder = reference.copy(self.dtype, request.attention, self.device)
 
@@ -111,7 +124,7 @@ class Exported(FromCheckpoint):
             raise UsageError(f"{request.target.label} needs --candidate with the folder of an ONNX export")
         path = Path(request.name)
         files = files_in(path, reference.checkpoint.config.is_encoder_decoder)
-        folder = files["first"].parent
+        folder = files[Role.FIRST].parent
         in_subfolder = folder.name == "onnx" and not (folder / "config.json").exists()
         super().__init__(str((folder.parent if in_subfolder else folder).absolute()), request, reference, prompts)
         self.chain = Chain(request.target, request.limits)

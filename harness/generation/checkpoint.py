@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,19 +16,27 @@ from PIL import Image
 from transformers.utils import cached_file
 
 from ..core.errors import UsageError
+from ..core.tensor import Array
 from .prompts import Prompt
 from .rules import START, Encoded, Rules
 
 _MOST_CHARACTERS_A_TOKEN = 256
 
 
-def _hub_kernels(config: Any) -> Iterator[str]:
-    """A configuration may name a repository as its attention implementation."""
+def _hub_kernels(config: hf.PretrainedConfig) -> Iterator[str]:
+    """The repositories that a configuration names as its attention implementation."""
     for name, value in vars(config).items():
         if isinstance(value, hf.PretrainedConfig):
             yield from _hub_kernels(value)
         elif "_implementation" in name and "/" in str(value):
             yield str(value)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: hf.PreTrainedModel
+    missing_weights: list[str]
+    """The weights that the checkpoint lacks, and that are therefore random."""
 
 
 class Checkpoint:
@@ -58,21 +67,21 @@ class Checkpoint:
             return any(cached_file(self.name, file, _raise_exceptions_for_missing_entries=False) for file in files)
 
     @cached_property
-    def config(self) -> Any:
+    def config(self) -> hf.PretrainedConfig:
         config = self._part("model", hf.AutoConfig)
         if not self.trusted and (kernel := next(_hub_kernels(config), None)):
             raise UsageError(f"{self.name} asks for the code in {kernel}, which runs only with --trust-remote-code")
         return config
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> hf.PreTrainedTokenizerBase:
         tokenizer = self._part("tokenizer", hf.AutoTokenizer)
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # it makes an empty one where the files are missing
             raise UsageError(f"{self.name} has no tokenizer; save it into the model's folder")
         return tokenizer
 
     @cached_property
-    def image_processor(self) -> Any:
+    def image_processor(self) -> hf.BaseImageProcessor:
         return self._part("image processor", hf.AutoImageProcessor)
 
     @property
@@ -80,7 +89,7 @@ class Checkpoint:
         return bool(self.config.model_type == "vision-encoder-decoder")
 
     @property
-    def _decoder_config(self) -> Any:
+    def _decoder_config(self) -> hf.PretrainedConfig:
         return self.config.decoder if self.takes_images else self.config.get_text_config(decoder=True)
 
     @property
@@ -90,13 +99,11 @@ class Checkpoint:
     @property
     def depends_on_length(self) -> bool:
         """Some rotary embeddings change with the number of tokens in a pass, so that later ones move earlier logits."""
-        return any(
-            kind in str(getattr(self._decoder_config, "rope_parameters", "")) for kind in ("dynamic", "longrope")
-        )
+        rope = str(getattr(self._decoder_config, "rope_parameters", ""))
+        return "dynamic" in rope or "longrope" in rope
 
     @property
-    def routes(self) -> bool:
-        """Whether it is a mixture of experts."""
+    def is_mixture_of_experts(self) -> bool:
         return any("experts" in name and value for name, value in self._decoder_config.to_dict().items())
 
     def rules(self, added: Mapping[str, Any]) -> Rules:
@@ -113,19 +120,28 @@ class Checkpoint:
             given[START] = given.get("bos_token_id")
         return Rules.of(given if config.is_encoder_decoder else {**given, START: None})
 
-    def model(self, dtype: str, attention: str | None = None) -> tuple[Any, list[str]]:
-        """Also the weights that the checkpoint lacks, which are random."""
-        loader: Any = hf.AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else hf.AutoModelForCausalLM
-        options = {"attn_implementation": attention} if attention else {}
-        options |= {"experts_implementation": "eager"} if dtype == "float64" else {}  # the others have no float64
-        loader = hf.VisionEncoderDecoderModel if self.takes_images else loader
-        model, found = self._part("model", loader, dtype=getattr(torch, dtype), output_loading_info=True, **options)
-        return model.eval(), sorted(found["missing_keys"])
+    @property
+    def _model_class(self) -> hf.PreTrainedModel:
+        if self.takes_images:
+            return hf.VisionEncoderDecoderModel
+        return hf.AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else hf.AutoModelForCausalLM
+
+    def model(self, dtype: str, attention: str | None = None) -> Loaded:
+        options = {"dtype": getattr(torch, dtype), "output_loading_info": True}
+        if attention:
+            options["attn_implementation"] = attention
+        if dtype == "float64":  # the other implementations have no float64
+            options["experts_implementation"] = "eager"
+        model, report = self._part("model", self._model_class, **options)
+        return Loaded(model.eval(), sorted(report["missing_keys"]))
 
     @property
     def positions(self) -> int:
-        known = (getattr(self._decoder_config, name, None) for name in ("max_position_embeddings", "n_positions"))
-        return int(next(filter(None, known), self.tokenizer.model_max_length))
+        """The most tokens that the decoder takes."""
+        for name in ("max_position_embeddings", "n_positions"):
+            if positions := getattr(self._decoder_config, name, None):
+                return int(positions)
+        return int(self.tokenizer.model_max_length)
 
     def _ids(self, prompt: Prompt, special: bool = True) -> list[int]:
         if len(prompt.text) > _MOST_CHARACTERS_A_TOKEN * (positions := self.positions):
@@ -135,7 +151,7 @@ class Checkpoint:
         with self._loading("chat template"):
             return list(self.tokenizer.apply_chat_template(prompt.messages, add_generation_prompt=True)["input_ids"])
 
-    def source(self, prompt: Prompt, is_image: bool) -> dict[str, Any]:
+    def source(self, prompt: Prompt, is_image: bool) -> dict[str, Array]:
         if not is_image:
             if prompt.image:
                 raise UsageError(f"{prompt.where} names an image, and {self.name} takes text")
@@ -152,10 +168,11 @@ class Checkpoint:
     def encode(self, prompt: Prompt, rules: Rules, limit: int) -> Encoded:
         source = self.source(prompt, self.takes_images)
         ids = source["input_ids"][0].tolist() if "input_ids" in source else [0]
-        if not ids or max(ids) >= getattr(self.config, "encoder", self._decoder_config).to_dict().get(
-            "vocab_size", 1 << 62
-        ):
-            raise UsageError(f"{prompt.where} gives {'a token outside the vocabulary' if ids else 'no token'}")
+        if not ids:
+            raise UsageError(f"{prompt.where} gives no token")
+        input_vocabulary = getattr(self.config, "encoder", self._decoder_config).to_dict().get("vocab_size")
+        if input_vocabulary is not None and max(ids) >= input_vocabulary:
+            raise UsageError(f"{prompt.where} gives a token outside the vocabulary")
         if not self.config.is_encoder_decoder:
             encoded = Encoded(ids)
         elif START not in rules.settings:

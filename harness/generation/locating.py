@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 import torch
 
 from ..core.tensor import Array
@@ -24,110 +25,150 @@ _BOOKKEEPING = ("_", "transformers_version", "dtype", "torch_dtype", "architectu
 @dataclass(frozen=True)
 class Location:
     part: str = ""
-    """encoder or decoder"""
+    """The half of the model: encoder or decoder."""
     path: str = ""
-    """cached, if the same tokens in one pass give the right logits; otherwise both."""
+    """The path is `cached` if the same tokens in one pass give the right logits, and otherwise `both`."""
     module: str = ""
     detail: str = ""
 
 
-@contextmanager
-def _watched(model: Any) -> Iterator[dict[tuple[str, str, int], tuple[str, Array]]]:
-    """A sample of each module's first input and output as they happen, with the module whose own code made it."""
-    seen: dict[tuple[str, str, int], tuple[str, Array]] = {}
-    counts, running = Counter[tuple[str, str]](), [""]
+@dataclass(frozen=True)
+class _Event:
+    """One tensor that passes the border of a module."""
 
-    def note(name: str, kind: str, value: Any) -> None:
-        first = (
-            next(iter(value.values() if isinstance(value, dict) else value), None)
-            if isinstance(value, tuple | list | dict)
-            else value
-        )
-        if isinstance(first, torch.Tensor) and first.is_floating_point() and first.numel():
-            stride = first.numel() // _SAMPLE | 1
-            while stride > 1 and first.dim() and first.shape[-1] % stride == 0:  # or it would skip whole columns
-                stride += 2
-            counts[name, kind] += 1
-            seen[name, kind, counts[name, kind]] = running[-1], to_array(first.flatten()[::stride]).copy()
+    module: str
+    is_output: bool
+    call: int
+
+
+@dataclass(frozen=True)
+class _Seen:
+    made_by: str
+    """The module whose own code computed the tensor."""
+    sample: Array
+
+
+def _first_tensor(value: object) -> torch.Tensor | None:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        value = value[0] if value else None
+    return value if isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel() else None
+
+
+def _sample(tensor: torch.Tensor) -> Array:
+    stride = tensor.numel() // _SAMPLE | 1
+    while stride > 1 and tensor.dim() and tensor.shape[-1] % stride == 0:  # or it would skip whole columns
+        stride += 2
+    return to_array(tensor.flatten()[::stride]).copy()
+
+
+@contextmanager
+def _watched(model: torch.nn.Module) -> Iterator[dict[_Event, _Seen]]:
+    """Records each module's first input and output, in the order in which they happen."""
+    seen: dict[_Event, _Seen] = {}
+    calls = Counter[tuple[str, bool]]()
+    running = [""]
+
+    def note(name: str, is_output: bool, value: object) -> None:
+        tensor = _first_tensor(value)
+        if tensor is not None:
+            calls[name, is_output] += 1
+            seen[_Event(name, is_output, calls[name, is_output])] = _Seen(running[-1], _sample(tensor))
+
+    def enter(name: str, module: torch.nn.Module, arguments: object) -> None:
+        note(name, False, arguments)
+        running.append(name)
+
+    def leave(name: str, module: torch.nn.Module, arguments: object, output: object) -> None:
+        note(name, True, output)
+        running.pop()
 
     with ExitStack() as hooks:
         for name, module in model.named_modules():
-
-            def enter(module: Any, args: Any, name: str = name) -> None:
-                note(name, "input", args)
-                running.append(name)
-
-            def leave(module: Any, args: Any, output: Any, name: str = name) -> None:
-                note(name, "output", output)
-                running.pop()
-
-            hooks.enter_context(module.register_forward_pre_hook(enter))
-            hooks.enter_context(module.register_forward_hook(leave))
+            hooks.enter_context(module.register_forward_pre_hook(partial(enter, name)))
+            hooks.enter_context(module.register_forward_hook(partial(leave, name)))
         yield seen
 
 
-def _changed_config(ours: dict[str, Any], theirs: dict[str, Any], within: str = "") -> list[str]:
-    said = []
-    for key in sorted(ours.keys() | theirs.keys(), key=str):
-        old, new = ours.get(key), theirs.get(key)
-        if isinstance(old, dict) and isinstance(new, dict):
-            said += _changed_config(old, new, f"{within}{key}.")
-        elif old != new and not str(key).startswith(_BOOKKEEPING):
-            said.append(f"{within}{key} is {new!r:.40}, and the reference has {old!r:.40}")
-    return said
+def _changed_config(reference: Mapping[str, object], candidate: Mapping[str, object], within: str = "") -> list[str]:
+    changes = []
+    for key in sorted(reference.keys() | candidate.keys(), key=str):
+        before, now = reference.get(key), candidate.get(key)
+        if isinstance(before, dict) and isinstance(now, dict):
+            changes += _changed_config(before, now, f"{within}{key}.")
+        elif before != now and not str(key).startswith(_BOOKKEEPING):
+            changes.append(f"{within}{key} is {now!r:.40}, and the reference has {before!r:.40}")
+    return changes
 
 
-def _changed_weights(candidate: Any, reference: Any, module: str) -> list[str]:
-    """Those of the module and of what it holds, which the rounding of the reference's does not give."""
-    ours, said = reference.state_dict(), []
-    for name, weight in candidate.get_submodule(module).state_dict(prefix=f"{module}." if module else "").items():
-        if name in ours and ours[name].shape == weight.shape:
-            differs = ours[name].to(weight.dtype) != weight.cpu()
-            said += [f"{name} differs in {int(differs.sum())} of {differs.numel()} values"] * bool(differs.any())
-    return said
+def _changed_weights(candidate: torch.nn.Module, reference: torch.nn.Module, module: str) -> list[str]:
+    """A line for each weight under the module that is not the reference's, rounded."""
+    reference_weights = reference.state_dict()
+    weights = candidate.get_submodule(module).state_dict(prefix=f"{module}." if module else "")
+    changes = []
+    for name, weight in weights.items():
+        if name in reference_weights and reference_weights[name].shape == weight.shape:
+            differs = reference_weights[name].to(weight.dtype) != weight.cpu()
+            if differs.any():
+                changes.append(f"{name} differs in {int(differs.sum())} of {differs.numel()} values")
+    return changes
+
+
+def _record(decoder: TorchDecoder, encoded: Encoded, passes: Sequence[Sequence[int]]) -> dict[_Event, _Seen]:
+    decoder.forget()
+    with _watched(decoder.model) as seen:
+        decoder.begin(encoded)
+        for tokens in passes:
+            decoder.advance(tokens)
+    return seen
 
 
 class Locator:
-    def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: TorchDecoder, dtype: str) -> None:
-        self.candidate, self.exact, self.honest = candidate, exact, honest
-        self.factor = budget.factors(dtype)[0]
+    def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: TorchDecoder, factor: float) -> None:
+        """A tensor may be off by `factor` times as much as the honest run's is."""
+        self.candidate = candidate
+        self.exact = exact
+        self.honest = honest
+        self.factor = factor
 
     def _is_off(self, got: Array, exact: Array, honest: Array) -> bool:
-        noise, size = budget.distance(honest, exact, centred=False), budget.distance(0 * exact, exact, centred=False)
+        noise = budget.distance(honest, exact, centred=False)
+        size = budget.distance(np.zeros_like(exact), exact, centred=False)
         floor = torch.finfo(self.honest.model.dtype).eps / 4
         noise = Distance(max(noise.rms, floor * size.rms), max(noise.largest, floor * size.largest))
         return budget.distance(got, exact, centred=False).over(noise) > self.factor
 
     def first_module(self, encoded: Encoded, tokens: Sequence[int], cached: bool = False) -> Location | None:
-        """With `cached`, of the last step of a run that takes one token at a time."""
+        """The first module that is off. With `cached`, the tokens go in one at a time."""
         if not isinstance(self.candidate, TorchDecoder):
             return None
-        traces = []
-        for side in (self.candidate, self.exact, self.honest):
-            side.forget()
-            with _watched(side.model) as seen:
-                side.begin(encoded)
-                for part in [encoded.start, *([token] for token in tokens)] if cached else [[*encoded.start, *tokens]]:
-                    side.advance(part)
-            traces.append(seen)
-        theirs, exact, honest = traces
-        for key, (module, got) in theirs.items():
-            comparable = all(key in trace and trace[key][1].shape == got.shape for trace in (exact, honest))
-            if comparable and self._is_off(got, exact[key][1], honest[key][1]):
+        passes = [encoded.start, *([token] for token in tokens)] if cached else [[*encoded.start, *tokens]]
+        candidate, exact, honest = (
+            _record(side, encoded, passes) for side in (self.candidate, self.exact, self.honest)
+        )
+        for event, seen in candidate.items():
+            is_comparable = all(
+                event in run and run[event].sample.shape == seen.sample.shape for run in (exact, honest)
+            )
+            if is_comparable and self._is_off(seen.sample, exact[event].sample, honest[event].sample):
                 model, reference = self.candidate.model, self.honest.model
-                changes = _changed_weights(model, reference, module)[:2]
-                changes = changes or _changed_config(reference.config.to_dict(), model.config.to_dict())[:2]
-                return Location(module=module or type(model).__name__, detail="; ".join(changes))
+                changes = _changed_weights(model, reference, seen.made_by)
+                changes = changes or _changed_config(reference.config.to_dict(), model.config.to_dict())
+                return Location(module=seen.made_by or type(model).__name__, detail="; ".join(changes[:2]))
         return None
+
+    def _part(self, encoded: Encoded) -> str:
+        """Starts every side on the prompt. The part is empty for a model without an encoder."""
+        got, exact, honest = (side.begin(encoded) for side in (self.candidate, self.exact, self.honest))
+        if got is None or exact is None or honest is None:
+            return ""
+        return "encoder" if got.shape != exact.shape or self._is_off(got, exact, honest) else "decoder"
 
     def locate(self, encoded: Encoded, tokens: Sequence[int], allowed: Distance) -> Location:
         """`tokens` lead up to a step whose logits are further off than `allowed`."""
-        theirs, exact, honest = (side.begin(encoded) for side in (self.candidate, self.exact, self.honest))
-        part, path = "", "both"
-        if theirs is not None and exact is not None and honest is not None:
-            part = "encoder" if theirs.shape != exact.shape or self._is_off(theirs, exact, honest) else "decoder"
-        got, wanted = (side.advance([*encoded.start, *tokens])[0] for side in (self.candidate, self.exact))
-        if tokens and budget.distance(got, wanted).over(allowed) <= 1:
-            path = "cached"
-        found = self.first_module(encoded, tokens, path == "cached") or Location()
-        return Location(part, path, found.module, found.detail)
+        part = self._part(encoded)
+        got, exact = (side.advance([*encoded.start, *tokens])[0] for side in (self.candidate, self.exact))
+        is_right_in_one_pass = bool(tokens) and budget.distance(got, exact).over(allowed) <= 1
+        found = self.first_module(encoded, tokens, cached=is_right_in_one_pass) or Location()
+        return replace(found, part=part, path="cached" if is_right_in_one_pass else "both")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
@@ -19,40 +20,60 @@ from ..worker.backend import Spec
 from .rules import Encoded
 from .steps import Decoder
 
-_PAST, _PRESENT, _STATES = "past_key_values.", "present.", "encoder_hidden_states"
+_PAST = "past_key_values."
+_PRESENT = "present."
+_STATES = "encoder_hidden_states"
+_DECODER_FILES = ("decoder_model_merged.onnx", "decoder_model.onnx")
 
 
-def files_in(path: Path, has_encoder: bool) -> dict[str, Path]:
-    """The graph for the `first` pass, and those for the `encoder` and for `later` passes if there are any."""
-    folder = path.parent if path.is_file() else path if any(path.glob("*.onnx")) else path / "onnx"
-    names = (
-        ("decoder_model_merged.onnx", "decoder_model.onnx")
-        if has_encoder
-        else ("model.onnx", "decoder_model_merged.onnx", "decoder_model.onnx")
-    )
-    every = sorted(folder.glob("*.onnx"))
-    usual = [path] if path.is_file() else [*(folder / name for name in names), *(every if len(every) == 1 else [])]
-    first = next((file for file in usual if file.is_file()), None)
-    if first is None:
+class Role(StrEnum):
+    """What one graph of an export is for."""
+
+    FIRST = "first"
+    """It does the decoder's first pass, and the later ones too if there is no graph for those."""
+    LATER = "later"
+    ENCODER = "encoder"
+
+
+def _first_decoder(path: Path, has_encoder: bool) -> Path:
+    if path.is_file():
+        return path
+    folder = path if any(path.glob("*.onnx")) else path / "onnx"
+    names = _DECODER_FILES if has_encoder else ("model.onnx", *_DECODER_FILES)
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    others = list(folder.glob("*.onnx"))
+    if len(others) != 1:
         raise UsageError(f"{path} holds none of {', '.join(names)}; name the decoder's file")
-    files = {"first": first}
+    return others[0]
+
+
+def files_in(path: Path, has_encoder: bool) -> dict[Role, Path]:
+    first = _first_decoder(path, has_encoder)
+    files = {Role.FIRST: first}
     later = first.with_name(first.name.replace("decoder_model", "decoder_with_past_model"))
-    files |= {"later": later} if later != first and later.is_file() else {}
-    return files | ({"encoder": folder / "encoder_model.onnx"} if has_encoder else {})
+    if later != first and later.is_file():
+        files[Role.LATER] = later
+    if has_encoder:
+        files[Role.ENCODER] = first.with_name("encoder_model.onnx")
+    return files
 
 
 def _empty_past(port: Port, graph: Graph) -> Array:
-    dims = [dim if isinstance(dim, int) else None for dim in port.dims or ()]
-    shape = [1 if axis == 0 and n is None else n for axis, n in enumerate(dims)]
-    if shape.count(None) != 1:
+    """A cache of no tokens, for a batch of one."""
+    dims = list(port.dims or ())
+    if dims and isinstance(dims[0], str):
+        dims[0] = 1
+    if sum(isinstance(dim, str) for dim in dims) != 1:
         raise UsageError(f"{graph.name}: cannot tell which axis of {port.name} is the past's length")
-    return np.zeros([n or 0 for n in shape], dtypes.numpy_dtype(port.dtype))
+    return np.zeros([dim if isinstance(dim, int) else 0 for dim in dims], dtypes.numpy_dtype(port.dtype))
 
 
 class OnnxDecoder(Decoder):
-    def __init__(self, files: Mapping[str, Path], chain: Chain, scratch: Path | None) -> None:
+    def __init__(self, files: Mapping[Role, Path], chain: Chain, scratch: Path | None) -> None:
         self.chain = chain
-        self.models = {role: onnx_file.load(file, scratch and scratch / role) for role, file in files.items()}
+        self.models = {role: onnx_file.load(file, scratch / role if scratch else None) for role, file in files.items()}
         self.graphs = {role: model.graph for role, model in self.models.items()}
         weights = Counter[str]()
         for graph in self.graphs.values():
@@ -74,6 +95,7 @@ class OnnxDecoder(Decoder):
         self._built = True
 
     def _feed(self, graph: Graph, known: Mapping[str, Array], is_first: bool) -> list[Array | str]:
+        """Each input as an array, or as the name under which the worker holds it."""
         feed: list[Array | str] = []
         for port in graph.inputs:
             if port.name in known:
@@ -93,14 +115,18 @@ class OnnxDecoder(Decoder):
         if not encoded.source:
             return None
         known = {**encoded.source, "attention_mask": np.ones_like(encoded.source.get("input_ids", 1))}
-        return dtypes.widen(self.chain.run("encoder", self._feed(self.graphs["encoder"], known, True), {0: _STATES}, 0))
+        feed = self._feed(self.graphs[Role.ENCODER], known, is_first=True)
+        return dtypes.widen(self.chain.run(Role.ENCODER, feed, {0: _STATES}, 0))
 
     def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
-        later = self.graphs.get("later", self.graphs["first"])
-        is_first = not self._tokens or not any(port.name.startswith(_PAST) for port in later.inputs)
+        later = self.graphs.get(Role.LATER, self.graphs[Role.FIRST])
+        has_a_cache = any(port.name.startswith(_PAST) for port in later.inputs)
+        is_first = not self._tokens or not has_a_cache
         self._tokens += tokens
-        role = "first" if is_first or "later" not in self.graphs else "later"
-        graph, total, fed = self.graphs[role], len(self._tokens), self._tokens if is_first else tokens
+        role = Role.LATER if Role.LATER in self.graphs and not is_first else Role.FIRST
+        graph = self.graphs[role]
+        fed = self._tokens if is_first else tokens
+        total = len(self._tokens)
         positions = np.arange(total - len(fed), total)
         known = {
             **dict.fromkeys(("input_ids", "decoder_input_ids"), np.array([fed])),

@@ -19,7 +19,7 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 @dataclass(frozen=True)
 class Prompt:
     where: str
-    """Its file and line."""
+    """The prompt's file and line."""
     folder: Path
     text: str = ""
     image: str = ""
@@ -48,7 +48,7 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
         raise UsageError(f"{path} is not UTF-8 text; save it in that encoding") from None
 
 
-def entries(path: Path, keys: Collection[str]) -> Iterator[tuple[str, Any]]:
+def entries(path: Path, keys: Collection[str]) -> Iterator[tuple[str, object]]:
     """Each line but the blank ones, with its place; as JSON if the suffix says so or the first has one of `keys`."""
     is_json = None
     for where, line in _lines(path):

@@ -23,7 +23,7 @@ from .spelling import Speller
 from .steps import Candidate, Step, Transcript
 
 _MISCOUNT = 2
-"""By how many tokens the guess at a text's may fall short."""
+"""The guess at a text's tokens may fall short by this many."""
 _PADDED_VOCABULARY = 256
 _LIMITS = {
     "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
@@ -35,66 +35,104 @@ _LIMITS = {
 
 @dataclass(frozen=True)
 class _Generated:
+    """What the engine generated for one prompt, without the echo and the padding."""
+
     tokens: list[int]
-    with_padding: int
+    length_with_padding: int
     text: str | None = None
-    """If the tokens are only this text's."""
-    says_end: bool = False
+    """The recorded text, if the tokens are only a guess at its tokens."""
+    has_end_token: bool = False
 
 
 def _resolution(values: Array) -> float:
-    """Half a unit of the last decimal, if all were cut to a few."""
+    """Half a unit of the last decimal, if all the values were cut to a few decimals."""
     finite = values[np.isfinite(values)].astype(np.float64)
-    return next((0.5 * 10.0**-n for n in range(2, 8) if finite.size and np.array_equal(finite.round(n), finite)), 0.0)
+    for decimals in range(2, 8) if finite.size else ():
+        if np.array_equal(finite.round(decimals), finite):
+            return 0.5 * 10.0**-decimals
+    return 0.0
+
+
+def _logprobs_at(record: Record, number: int, token: int) -> dict[int, float]:
+    known = dict(record.top_logprobs[number]) if record.top_logprobs else {}
+    if record.logprobs:
+        known[token] = record.logprobs[number]
+    return {other: logprob for other, logprob in known.items() if other == token or logprob != -math.inf}
+
+
+def _has_stopped(record: Record, generated: _Generated, length: int, limit: int) -> bool:
+    """Whether the engine ended by itself, and not at its limit."""
+    if record.finish_reason:
+        return record.finish_reason.lower() not in ("length", "max_tokens", "max_length")
+    miscount = 0 if generated.text is None else _MISCOUNT
+    return generated.has_end_token or length == 0 or length + miscount < limit
 
 
 class Recording(Candidate):
     def __init__(
-        self, path: Path, asked: Sequence[Prompt], reference: Reference, dtype: str, rules: Rules | None
+        self, path: Path, prompts: Sequence[Prompt], reference: Reference, dtype: str, rules: Rules | None
     ) -> None:
-        self.path, self.asked, self.reference = path, asked, reference
-        self.label, self.dtype, self.rules = path.name, dtype, rules
-        if (count := sum(1 for _ in records.read(path))) != len(asked):
-            raise UsageError(f"{path} has {count} entries, for {len(asked)} prompts; blank lines do not count")
-        self.files, self._longest, notes = [], 1, {}
-        for (where, record), prompt in zip(records.read(path), asked):
+        self.path = path
+        self.prompts = prompts
+        self.reference = reference
+        self.label = path.name
+        self.dtype = dtype
+        self.rules = rules
+        count = sum(1 for _ in records.read(path))
+        if count != len(prompts):
+            raise UsageError(f"{path} has {count} entries, for {len(prompts)} prompts; blank lines do not count")
+        self.files = []
+        self._longest = 1
+        notes = {}
+        for (where, record), prompt in zip(records.read(path), prompts):
             if record.prompt is not None and record.prompt != (prompt.text or prompt.image):
                 raise UsageError(f"{where} is for another prompt than {prompt.where}")
             encoded = reference.checkpoint.encode(prompt, reference.rules, 1)
             self._longest = max(self._longest, len(self._generated(where, record, prompt, encoded).tokens))
             self.files += [path.parent / one for one in (record.logits, record.pixel_values) if isinstance(one, str)]
-            both = record.text is not None and record.token_ids is not None
-            notes[record.kind] = _LIMITS[record.kind] + "; the text beside the ids is not judged" * both
+            notes[record.kind] = _LIMITS[record.kind]
+            if record.text is not None and record.token_ids is not None:
+                notes[record.kind] += "; the text beside the ids is not judged"
         self.notes = list(notes.values())
         self._limit_is_a_guess = False
         self._unread = records.read(path)
 
     def longest(self) -> int:
-        """Stands in for the engine's limit where the user gives none."""
+        """The length of the longest entry, which stands in for the engine's limit where the user gives none."""
         self.notes = [*self.notes, "without --max-new-tokens, the longest entry counts as the engine's limit"]
         self._limit_is_a_guess = True
         return self._longest
 
     def _generated(self, where: str, record: Record, prompt: Prompt, encoded: Encoded) -> _Generated:
-        reference, checkpoint = self.reference, self.reference.checkpoint
-        tokenizer, ends = checkpoint.tokenizer, reference.rules.end_tokens
-        pads = {tokenizer.pad_token_id, *ends}
         if record.token_ids is None:
-            starts = [] if encoded.source else [prompt.text]
-            starts += [reference.text(encoded.start, special) for special in (True, False)]
-            specials = {tokenizer.pad_token, tokenizer.bos_token, tokenizer.eos_token} - {None, ""}
-            text, ending = records.bare(record.text or "", starts, specials)
-            tokens = reference.tokens(text)
-            return _Generated(tokens, len(tokens), text, bool(tokenizer.eos_token) and tokenizer.eos_token in ending)
-        tokens = record.token_ids
-        for token in {*tokens, *(token for top in record.top_logprobs or () for token in top)}:
-            if not 0 <= token < checkpoint.vocabulary:
-                raise UsageError(f"the vocabularies differ: {where} has the token {token}, of {checkpoint.vocabulary}")
+            return self._from_text(record.text or "", prompt, encoded)
+        vocabulary = self.reference.checkpoint.vocabulary
+        for token in {*record.token_ids, *(token for top in record.top_logprobs or () for token in top)}:
+            if not 0 <= token < vocabulary:
+                raise UsageError(f"the vocabularies differ: {where} has the token {token}, of {vocabulary}")
+        return self._from_ids(record.token_ids, record, encoded)
+
+    def _from_text(self, recorded: str, prompt: Prompt, encoded: Encoded) -> _Generated:
+        tokenizer = self.reference.checkpoint.tokenizer
+        echoes = [] if encoded.source else [prompt.text]
+        echoes += [self.reference.text(encoded.start, special) for special in (True, False)]
+        specials = {tokenizer.pad_token, tokenizer.bos_token, tokenizer.eos_token} - {None, ""}
+        text, ending = records.bare(recorded, echoes, specials)
+        tokens = self.reference.tokens(text)
+        has_end_token = bool(tokenizer.eos_token) and tokenizer.eos_token in ending
+        return _Generated(tokens, len(tokens), text, has_end_token)
+
+    def _from_ids(self, tokens: list[int], record: Record, encoded: Encoded) -> _Generated:
+        ends = self.reference.rules.end_tokens
+        pads = {self.reference.checkpoint.tokenizer.pad_token_id, *ends}
         start = encoded.start if encoded.source else record.prompt_token_ids or encoded.start
-        if len(start) > 1 or len(record.logprobs or record.top_logprobs or ()) != len(tokens):
+        has_a_score_for_each = len(record.logprobs or record.top_logprobs or ()) == len(tokens)
+        if len(start) > 1 or not has_a_score_for_each:
             tokens = tokens[records.echoed(tokens, start, pads) :]
-        end = next((i + 1 for i, token in enumerate(tokens) if token in ends and {*tokens[i:]} <= pads), None)
-        return _Generated(tokens[:end], len(tokens))
+        for index, token in enumerate(tokens):
+            if token in ends and pads.issuperset(tokens[index:]):
+                return _Generated(tokens[: index + 1], len(tokens))
+        return _Generated(tokens, len(tokens))
 
     def _tensor(self, where: str, name: str) -> Array:
         tensors = load(str(self.path.parent / name))
@@ -119,35 +157,33 @@ class Recording(Candidate):
         values = [*(record.logprobs or ()), *(value for top in record.top_logprobs or () for value in top.values())]
         resolution = _resolution(np.array(values) if logits is None else logits[:1])
         for number, token in enumerate(tokens):
-            known = dict(record.top_logprobs[number]) if record.top_logprobs else {}
-            known |= {token: record.logprobs[number]} if record.logprobs else {}
-            known = {key: value for key, value in known.items() if key == token or value != -math.inf}
-            yield Step(token, None if logits is None else dtypes.widen(logits[number]), known, resolution)
+            row = None if logits is None else dtypes.widen(logits[number])
+            yield Step(token, row, _logprobs_at(record, number, token), resolution)
 
     def _inputs(self, where: str, record: Record, encoded: Encoded) -> dict[str, Array]:
         inputs = {"pixel_values": self._tensor(where, record.pixel_values)} if record.pixel_values else {}
         if record.prompt_token_ids and "input_ids" in encoded.inputs:
-            ids, ours = record.prompt_token_ids, encoded.inputs["input_ids"][0].tolist()
             tokenizer = self.reference.checkpoint.tokenizer
+            pad = tokenizer.pad_token_id
             # An end token at the start is a start token where the tokenizer has one token for both.
-            stand_in = None if tokenizer.eos_token_id == tokenizer.bos_token_id else tokenizer.eos_token_id
-            pad = stand_in if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-            inputs["input_ids"] = np.array([records.unpadded(ids, ours, pad)])
+            if pad is None and tokenizer.eos_token_id != tokenizer.bos_token_id:
+                pad = tokenizer.eos_token_id
+            reference_ids = encoded.inputs["input_ids"][0].tolist()
+            inputs["input_ids"] = np.array([records.unpadded(record.prompt_token_ids, reference_ids, pad)])
         return inputs
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
-        (where, record), ends = next(self._unread), self.reference.rules.end_tokens
-        made = self._generated(where, record, self.asked[index], encoded)
-        tokens, most = made.tokens, limit
-        if made.text is not None:
+        where, record = next(self._unread)
+        generated = self._generated(where, record, self.prompts[index], encoded)
+        tokens, most = generated.tokens, limit
+        if generated.text is not None:
             if self._limit_is_a_guess:  # and a text may have taken more tokens than the tokenizer needs for it
-                most = max(min(3 * limit, self.reference.checkpoint.positions - len(encoded.start)), limit)
-            tokens = Speller(self.reference, made.text, encoded, limit).tokens(most)
-        if record.finish_reason:
-            stopped = record.finish_reason.lower() not in ("length", "max_tokens", "max_length")
-        else:
-            stopped = made.says_end or not tokens or len(tokens) + _MISCOUNT * (made.text is not None) < limit
-        steps = islice(self._steps(where, record, tokens, made.with_padding), most)
-        unsaid = stopped and ends and not {*tokens[-1:]} & {*ends} and len(tokens) <= most
-        ending = [Step(ends[0], implied=True)] if unsaid else []
-        return Transcript(chain(steps, ending), self._inputs(where, record, encoded))
+                room = self.reference.checkpoint.positions - len(encoded.start)
+                most = max(min(3 * limit, room), limit)
+            tokens = Speller(self.reference, generated.text, encoded, limit).tokens(most)
+        steps: Iterator[Step] = islice(self._steps(where, record, tokens, generated.length_with_padding), most)
+        ends = self.reference.rules.end_tokens
+        lacks_its_end = bool(ends) and not (tokens and tokens[-1] in ends)
+        if lacks_its_end and len(tokens) <= most and _has_stopped(record, generated, len(tokens), limit):
+            steps = chain(steps, [Step(ends[0], implied=True)])
+        return Transcript(steps, self._inputs(where, record, encoded))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Sequence
-from itertools import dropwhile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -32,40 +32,56 @@ class Record(msgspec.Struct):
         return "text" if self.token_ids is None else "token_ids"
 
 
-def read(path: Path) -> Iterator[tuple[str, Record]]:
+def _refuse_misspelt_keys(entry: Mapping[str, object], where: str) -> None:
+    """Other keys are the engine's own business, but a misspelt one would leave its scores unjudged."""
     keys = Record.__struct_fields__
+    for key in entry.keys() - keys:
+        if any(near not in entry for near in difflib.get_close_matches(key, keys, cutoff=0.8)):
+            raise unknown("key", key, keys, where)
+
+
+def read(path: Path) -> Iterator[tuple[str, Record]]:
+    """Each record, after its place in the file."""
     for where, entry in prompts.entries(path, ("text", "token_ids")):
-        for key in entry.keys() - keys if isinstance(entry, dict) else ():
-            # Other keys are the engine's own business, but a misspelt one would leave its scores unjudged.
-            if {*difflib.get_close_matches(key, keys, cutoff=0.8)} - entry.keys():
-                raise unknown("key", key, keys, where)
+        if isinstance(entry, dict):
+            _refuse_misspelt_keys(entry, where)
         try:
             record = Record(entry) if isinstance(entry, str) else msgspec.convert(entry, Record, str_keys=True)
-            (record.text or "").encode()
+            (record.text or "").encode()  # JSON can spell half a character
         except (msgspec.ValidationError, UnicodeError) as error:
             raise UsageError(f"{where}: {error}") from None
-        if record.token_ids is None and (record.text is None or record.kind != "text"):
-            raise UsageError(f'{where} needs "token_ids" ' + ('or "text"' if record.text is None else "for its scores"))
+        if record.token_ids is None and record.text is None:
+            raise UsageError(f'{where} needs "token_ids" or "text"')
+        if record.token_ids is None and record.kind != "text":
+            raise UsageError(f'{where} needs "token_ids" for its scores')
         yield where, record
 
 
-def unpadded(ids: list[int], like: list[int], pad: int | None) -> list[int]:
-    """`like`, if the ids are that with padding on one side."""
-    extra = [pad] * (len(ids) - len(like))
-    return like if ids in ([*extra, *like], [*like, *extra]) else ids
+def unpadded(ids: list[int], expected: list[int], pad: int | None) -> list[int]:
+    """The expected ids, if these are those with padding on one side; otherwise these."""
+    padding = [pad] * (len(ids) - len(expected))
+    return expected if ids in ([*padding, *expected], [*expected, *padding]) else ids
 
 
 def echoed(tokens: Sequence[int], start: Sequence[int], pads: Collection[int | None]) -> int:
     """How many of the tokens are the start, with any padding before it."""
-    padding = len(tokens) - len(list(dropwhile(lambda token: token in pads, tokens)))
-    return next((n + len(start) for n in range(padding + 1) if [*tokens[n : n + len(start)]] == [*start]), 0)
+    most_padding = len(list(takewhile(lambda token: token in pads, tokens)))
+    for padding in range(most_padding + 1):
+        end = padding + len(start)
+        if list(tokens[padding:end]) == list(start):
+            return end
+    return 0
+
+
+def _without_leading(text: str, specials: Collection[str]) -> str:
+    either = "|".join(map(re.escape, specials))
+    return re.sub(rf"\A(?:{either})+", "", text) if specials else text
 
 
 def bare(text: str, starts: Sequence[str], specials: Collection[str]) -> tuple[str, str]:
     """The text without special tokens at its ends and without an echoed start; and the tokens that ended it."""
-    either = "|".join(map(re.escape, specials)) or "(?!)"
-    text = re.sub(rf"\A(?:{either})+", "", text)
-    for start in (re.sub(rf"\A(?:{either})+", "", start) for start in starts):
+    text = _without_leading(text, specials)
+    for start in (_without_leading(start, specials) for start in starts):
         if start and text.startswith(start):
             text = text.removeprefix(start)
             break

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..core.errors import UsageError, unknown
 from ..core.tensor import Array
 
 Scorer = Callable[[Sequence[int], Array], Array]
-"""From the tokens so far and the raw logits to the scores, of which greedy decoding takes the largest."""
+"""A scorer takes the tokens so far and the raw logits. Greedy decoding takes the largest of its scores."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +34,16 @@ class Encoded:
 
 @dataclass(frozen=True)
 class _Place:
+    """What a processor must know of a prompt."""
+
     start: int
     limit: int
     ends: list[int]
-    source: Any
+    source: torch.Tensor | None
 
 
 # In the order in which `generate` applies them.
-_PROCESSORS: dict[str, Callable[[Any, _Place], Any]] = {
+_PROCESSORS: dict[str, Callable[[Any, _Place], hf.LogitsProcessor]] = {
     "sequence_bias": lambda value, at: hf.SequenceBiasLogitsProcessor(value),
     "encoder_repetition_penalty": lambda value, at: hf.EncoderRepetitionPenaltyLogitsProcessor(float(value), at.source),
     "repetition_penalty": lambda value, at: hf.RepetitionPenaltyLogitsProcessor(float(value)),
@@ -71,7 +73,7 @@ _NEUTRAL |= dict.fromkeys(("temperature", "top_p", "typical_p"), 1)
 
 
 def parse(written: Sequence[str], flag: str) -> dict[str, Any]:
-    """From NAME=VALUE, where the value is JSON, or one of Python's True, False and None."""
+    """Reads settings of the form NAME=VALUE, whose value is JSON, or Python's True, False or None."""
     settings = {}
     for one in written:
         name, _, text = (part.strip() for part in one.partition("="))
@@ -91,7 +93,7 @@ def parse(written: Sequence[str], flag: str) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Rules:
     settings: Mapping[str, Any]
-    """Only those that do something."""
+    """The settings that do something, by name."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Rules:
@@ -119,14 +121,21 @@ class Rules:
         text = json.dumps(self.settings[name], default=str) if name in self.settings else "not set"
         return text if len(text) <= 60 else f"{text[:57]}..."
 
+    def _applies(self, name: str, place: _Place) -> bool:
+        lacks_a_source = name.startswith("encoder_") and place.source is None
+        lacks_an_end = name.startswith(("min_", "exponential_")) and not place.ends
+        return name in self.settings and not lacks_a_source and not lacks_an_end
+
+    def _processor(self, name: str, place: _Place) -> hf.LogitsProcessor:
+        if name == "begin_suppress_tokens" and place.start == 1 and "forced_bos_token_id" in self.settings:
+            place = replace(place, start=2)  # the text begins after the forced token
+        return _PROCESSORS[name](self.settings[name], place)
+
     def scorer(self, encoded: Encoded, limit: int) -> Scorer:
-        source = encoded.inputs.get("input_ids")
-        place = _Place(len(encoded.start), limit, self.end_tokens, None if source is None else torch.tensor(source))
-        lacking = ("encoder_",) * (source is None) + ("min_", "exponential_") * (not place.ends)
-        names = [name for name in _PROCESSORS if name in self.settings and not name.startswith(lacking)]
-        after_forced = place.start == 1 and "forced_bos_token_id" in self.settings
-        later = _Place(place.start + after_forced, limit, place.ends, place.source)
-        processors = [_PROCESSORS[n](self.settings[n], later if n.startswith("begin_") else place) for n in names]
+        source_ids = encoded.inputs.get("input_ids")
+        source = None if source_ids is None else torch.tensor(source_ids)
+        place = _Place(len(encoded.start), limit, self.end_tokens, source)
+        processors = [self._processor(name, place) for name in _PROCESSORS if self._applies(name, place)]
 
         def score(prefix: Sequence[int], logits: Array) -> Array:
             if not processors:
@@ -142,7 +151,7 @@ class Rules:
         """Tries each setting, so that a wrong value is refused before the models run."""
         for name, value in self.settings.items():
             try:
-                ids = [*value] if name == END else [value] if name == START else []
+                ids = {END: value, START: [value]}.get(name, [])
                 if not all(type(token) is int and 0 <= token < vocabulary for token in ids):
                     raise ValueError(f"a token id is a whole number below {vocabulary}")
                 alone = Rules({END: self.end_tokens if name == END else [0], name: value})

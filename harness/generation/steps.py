@@ -55,20 +55,20 @@ class Transcript:
 
     steps: Iterator[Step]
     inputs: Mapping[str, Array] = field(default_factory=dict)
-    """Its own token ids or pixel values, where they are known."""
+    """The candidate's own token ids or pixel values, where they are known."""
 
 
 class Candidate:
     label: str
     dtype: str
     rules: Rules | None = None
-    """Its generation settings, if they are known."""
+    """The generation settings, if they are known."""
     decoder: Decoder | None = None
-    """If opdiff drives it token by token."""
+    """The decoder, if opdiff drives the candidate token by token."""
     is_another_checkpoint = False
     notes: Sequence[str] = ()
     files: Sequence[Path] = ()
-    """Those that it reads, beyond what the command line names."""
+    """The files that it reads, beyond what the command line names."""
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         raise NotImplementedError

@@ -15,6 +15,9 @@ from ..core.tensor import Array
 from .rules import END, NOT_APPLIED, START, Encoded, Rules
 from .steps import Step
 
+_MOST_BANNED = 8
+_LONGEST_NGRAM = 8
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -22,7 +25,7 @@ class Choice:
     number: int
     prefix: Sequence[int]
     logits: Array
-    """The candidate's own if it has any, and otherwise the reference's."""
+    """The candidate's own logits if it has any, and otherwise the reference's."""
     scores: Array
     """What the reference's settings make of those."""
     slack: float
@@ -42,7 +45,7 @@ class Suspect:
         raise NotImplementedError
 
     def statement(self, logits_agree: bool) -> str:
-        """Empty if the evidence is too thin."""
+        """The sentence that accuses the setting, or an empty one if the evidence is too thin."""
         raise NotImplementedError
 
 
@@ -52,7 +55,9 @@ def difference(name: str, reference: Rules, candidate: Rules) -> str:
 
 class _Changed(Suspect):
     def __init__(self, reference: Rules, changes: dict[str, object]) -> None:
-        self.reference, self.rules, self.names = reference, reference.but(changes), list(changes)
+        self.reference = reference
+        self.rules = reference.but(changes)
+        self.names = list(changes)
         self.setting = ", ".join(changes)
 
     def begin(self, encoded: Encoded, limit: int) -> None:
@@ -68,22 +73,26 @@ class _Changed(Suspect):
 class _Penalty(_Changed):
     def __init__(self, reference: Rules) -> None:
         super().__init__(reference, {"repetition_penalty": None})
-        self.values = np.arange(50, 501) / 100
+        self.penalties = np.arange(50, 501) / 100
+        """The values that fit every choice so far."""
 
     def survives(self, choice: Choice) -> bool:
-        scores, seen = self.scorer(choice.prefix, choice.logits), np.unique(choice.prefix)
-        penalized = scores[seen] * self.values[:, None] ** -np.sign(scores[seen])
-        best = np.maximum(penalized.max(1), np.delete(scores, seen).max(initial=-np.inf))
-        own = (
-            penalized[:, seen == choice.step.token].ravel() if choice.step.token in seen else scores[choice.step.token]
-        )
-        self.values = self.values[own >= best - choice.slack * np.maximum(self.values, 1 / self.values)]
-        return bool(self.values.size)
+        scores, token = self.scorer(choice.prefix, choice.logits), choice.step.token
+        seen = np.unique(choice.prefix)
+        # One row for each penalty: it divides a positive score, and multiplies a negative one.
+        penalized = scores[seen] * self.penalties[:, None] ** -np.sign(scores[seen])
+        best_unseen = np.delete(scores, seen).max(initial=-np.inf)
+        best = np.maximum(penalized.max(axis=1), best_unseen)
+        chosen = penalized[:, seen == token].ravel() if token in seen else scores[token]
+        slack = choice.slack * np.maximum(self.penalties, 1 / self.penalties)
+        self.penalties = self.penalties[chosen >= best - slack]
+        return bool(self.penalties.size)
 
     def statement(self, logits_agree: bool) -> str:
-        span = " to ".join(dict.fromkeys(f"{value:g}" for value in self.values[[0, -1]]))
-        ours = self.reference.shown(self.setting)
-        return f"the candidate's choices fit a {self.setting} of {span}; it is {ours} in the reference"
+        lowest, highest = self.penalties[0], self.penalties[-1]
+        span = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g}"
+        in_the_reference = self.reference.shown(self.setting)
+        return f"the candidate's choices fit a {self.setting} of {span}; it is {in_the_reference} in the reference"
 
 
 class _EndsEarly(Suspect):
@@ -100,53 +109,69 @@ class _ForcedFirst(Suspect):
     setting = "forced_bos_token_id"
 
     def __init__(self) -> None:
-        self.firsts: Counter[int] = Counter()
+        self.first_tokens: Counter[int] = Counter()
 
     def survives(self, choice: Choice) -> bool:
-        self.firsts.update([] if choice.number else [choice.step.token])
-        return len(self.firsts) == 1 and (not choice.number or choice.fits(choice.scores))
+        if choice.number > 0:
+            return choice.fits(choice.scores)
+        self.first_tokens[choice.step.token] += 1
+        return len(self.first_tokens) == 1
 
     def statement(self, logits_agree: bool) -> str:
-        said = f"the candidate always starts with the token {min(self.firsts)}, as with {self.setting}"
-        return said if self.firsts.total() > 1 else ""
+        if self.first_tokens.total() < 2:
+            return ""
+        return f"the candidate always starts with the token {min(self.first_tokens)}, as with {self.setting}"
 
 
-class _Avoided(Suspect):
-    """It never takes certain tokens; or it holds back the end token, which is a minimum length."""
+def _passed_over(choice: Choice) -> list[int]:
+    """The first few tokens that score better than the chosen one, beyond rounding."""
+    is_better = choice.scores > choice.scores[choice.step.token] + choice.slack
+    return list(np.flatnonzero(is_better)[: _MOST_BANNED + 1].tolist())
 
-    def __init__(self, ends: Sequence[int], only_ends: bool) -> None:
-        self.ends, self.only_ends = set(ends), only_ends
-        self.setting = "min_new_tokens" if only_ends else "bad_words_ids"
-        self.skipped: Counter[int] = Counter()
+
+class _MinimumLength(Suspect):
+    setting = "min_new_tokens"
+
+    def __init__(self, end_tokens: Sequence[int]) -> None:
+        self.end_tokens = set(end_tokens)
+
+    def survives(self, choice: Choice) -> bool:
+        return self.end_tokens.issuperset(_passed_over(choice))
+
+    def statement(self, logits_agree: bool) -> str:
+        return f"the candidate passes over the end token and nothing else, as with {self.setting}"
+
+
+class _BannedTokens(Suspect):
+    setting = "bad_words_ids"
+
+    def __init__(self) -> None:
+        self.passed_over: Counter[int] = Counter()
         self.taken: set[int] = set()
 
     def survives(self, choice: Choice) -> bool:
-        self.skipped.update(
-            np.flatnonzero(choice.scores > choice.scores[choice.step.token] + choice.slack)[:9].tolist()
-        )
+        self.passed_over.update(_passed_over(choice))
         self.taken.add(choice.step.token)
-        if self.only_ends:
-            return self.skipped.keys() <= self.ends
-        return len(self.skipped) <= 8 and self.taken.isdisjoint(self.skipped)
+        return len(self.passed_over) <= _MOST_BANNED and self.taken.isdisjoint(self.passed_over)
 
     def statement(self, logits_agree: bool) -> str:
-        if self.only_ends:
-            return f"the candidate passes over the end token and nothing else, as with {self.setting}"
         # Any one wrong choice passes over some token, so without logits it must happen again.
-        is_habit = logits_agree or self.skipped.total() >= 2 * len(self.skipped)
-        return f"the candidate never takes the tokens {sorted(self.skipped)}, as with {self.setting}" * is_habit
+        is_a_habit = logits_agree or self.passed_over.total() >= 2 * len(self.passed_over)
+        if not is_a_habit:
+            return ""
+        return f"the candidate never takes the tokens {sorted(self.passed_over)}, as with {self.setting}"
 
 
 def lineup(reference: Rules, candidate: Rules | None) -> list[Suspect]:
-    """The simplest first. With the candidate's settings known, those that differ; otherwise the usual ones."""
+    """The suspects, simplest first: the settings that differ if the candidate's are known, and else the usual ones."""
     other = candidate or Rules.of({END: reference.end_tokens})
-    changes = {
-        name: other.settings.get(name) for name in reference.differences(other) if name not in (*NOT_APPLIED, START)
-    }
+    differing = [name for name in reference.differences(other) if name not in (*NOT_APPLIED, START)]
+    changes = {name: other.settings.get(name) for name in differing}
     suspects: list[Suspect] = [_Changed(reference, {name: value}) for name, value in changes.items()]
-    suspects += [_Changed(reference, changes)] if len(changes) > 1 else []
+    if len(changes) > 1:
+        suspects.append(_Changed(reference, changes))
     if candidate is None:
-        suspects += [_EndsEarly(), _Avoided(reference.end_tokens, only_ends=True)]
-        suspects += [_Changed(reference, {"no_repeat_ngram_size": size}) for size in range(1, 9)]
-        suspects += [_Penalty(reference), _ForcedFirst(), _Avoided(reference.end_tokens, only_ends=False)]
+        suspects += [_EndsEarly(), _MinimumLength(reference.end_tokens)]
+        suspects += [_Changed(reference, {"no_repeat_ngram_size": size}) for size in range(1, _LONGEST_NGRAM + 1)]
+        suspects += [_Penalty(reference), _ForcedFirst(), _BannedTokens()]
     return suspects

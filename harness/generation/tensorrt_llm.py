@@ -22,12 +22,12 @@ from .steps import Step, Transcript
 _PARAMETERS = {"repetition_penalty": "repetition_penalty", "no_repeat_ngram_size": "no_repeat_ngram_size"}
 _PARAMETERS |= {"min_new_tokens": "min_tokens", "suppress_tokens": "bad_token_ids"}
 _ROWS = 32
-_WEIGHTS = 1 << 36
+_WEIGHT_BYTES = 1 << 36
 """Loading passes the weights through host memory, and their size is not known here."""
 
 
 def _expressible(rules: Rules) -> Rules:
-    """SamplingParams has no place for the other settings, and bans only single tokens."""
+    """The rules without the settings that SamplingParams has no place for. It bans only single tokens."""
     kept = {name: value for name, value in rules.settings.items() if name in (*_PARAMETERS, END, START, *NOT_APPLIED)}
     singles = [word for word in rules.settings.get("bad_words_ids", ()) if len(word) == 1]
     return Rules.of({**kept, "bad_words_ids": singles})
@@ -35,21 +35,23 @@ def _expressible(rules: Rules) -> Rules:
 
 class InTensorRtLlm(FromCheckpoint):
     def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
-        ours = reference.checkpoint
-        if ours.takes_images:
+        original = reference.checkpoint
+        if original.takes_images:
             raise UsageError(
                 "TensorRT-LLM's LLM class takes no vision encoder-decoder; give a --recording of its runner"
             )
         super().__init__(request.name, request, reference, prompts)
         assert self.rules
-        self.rules, self.vocabulary, self.dtype = _expressible(self.rules), ours.vocabulary, request.dtype or "float16"
+        self.rules = _expressible(self.rules)
+        self.vocabulary = original.vocabulary
+        self.dtype = request.dtype or "float16"
         self.notes = [*self.notes, f"tensorrt-llm is {request.target.backend.evidence.value}"]
-        name = request.name or ours.name
+        name = request.name or original.name
         given = {"model": str(Path(name).absolute()) if Path(name).exists() else name, "dtype": self.dtype}
-        flags = {"trust_remote_code": ours.trusted, "has_encoder": ours.config.is_encoder_decoder}
+        flags = {"trust_remote_code": original.trusted, "has_encoder": original.config.is_encoder_decoder}
         self.chain = Chain(request.target, request.limits)
         self._blueprint: Blueprint | None = Blueprint(
-            self.dtype, [], [Tensor.of_bytes(json.dumps({**given, **flags}).encode())], {}, _WEIGHTS
+            self.dtype, [], [Tensor.of_bytes(json.dumps({**given, **flags}).encode())], {}, _WEIGHT_BYTES
         )
 
     def _ask(self, request: Mapping[str, Any]) -> Array:
@@ -71,7 +73,8 @@ class InTensorRtLlm(FromCheckpoint):
             rows = self._ask({"rows": [start, start + _ROWS]})
             for number, token in enumerate(tokens[start : start + _ROWS]):
                 yield Step(token, rows[number, : self.vocabulary] if rows.size else None)
-        if ends and len(tokens) < limit and not {*tokens[-1:]} & {*ends}:  # some versions leave the end token out
+        has_its_end = bool(tokens) and tokens[-1] in ends
+        if ends and len(tokens) < limit and not has_its_end:  # some versions leave the end token out
             yield Step(ends[0], implied=True)
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:

@@ -208,6 +208,12 @@ class Graph:
         given = {self.dtypes.get(name) for name in self.producers}
         return next((dtype for dtype in (*dtypes.HALVES, "float32", "float64") if dtype in given), "float32")
 
+    @cached_property
+    def computes_in_half(self) -> bool:
+        """Whether any node other than a cast gives a half type."""
+        results = (name for node in self.nodes if not node.has(Trait.CASTS) for name in node.writes)
+        return any(self.dtypes.get(name) in dtypes.HALVES for name in results)
+
     def every_node(self) -> Iterator[Node]:
         """Its nodes, and those of their bodies."""
         for node in self.nodes:

@@ -12,7 +12,8 @@ from ..core import dtypes
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..graphs.cutting import last_uses
-from ..graphs.graph import Evaluation, Graph, Node, NoReference, Value
+from ..graphs.graph import Evaluation, Graph, Node, NoReference, Trait, Value
+from ..graphs.pairing import is_transparent
 from ..graphs.values import is_array, is_float, widened
 
 Values = Mapping[str, Value]
@@ -69,8 +70,11 @@ class Hooks:
         return constant_of(graph, name)
 
     def passes_through(self, graph: Graph, node: Node) -> bool:
-        """Whether to take the node's first input as its output."""
-        return False
+        """Whether to take the node's first input as its output.
+
+        Among half-precision nodes a cast is one more rounding, which a runtime may leave out. Elsewhere it is meant.
+        """
+        return node.has(Trait.CASTS) and graph.computes_in_half and is_transparent(graph, node)
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
         return operands
@@ -86,11 +90,16 @@ class Hooks:
 
 
 class WithScales(Hooks):
+    """For judging one node by itself."""
+
     def __init__(self, effort: Effort = Effort.USUAL) -> None:
         self._effort = effort
 
     def effort(self, node: Node) -> Effort:
         return self._effort
+
+    def passes_through(self, graph: Graph, node: Node) -> bool:
+        return graph.is_a_body and super().passes_through(graph, node)
 
 
 class Interpreter:

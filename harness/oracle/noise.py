@@ -96,9 +96,9 @@ class Noise(Hooks):
         value: Value = exact.value
         if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS or node.has(Trait.MOVES):
             return value
-        # A cast that only another cast reads is there for its rounding. Any other, a runtime may leave out.
-        if node.has(Trait.CASTS) and all(user.has(Trait.CASTS) for user in graph.consumers.get(name, ())):
-            return value
+        is_meant = node.has(Trait.CASTS) and not graph.computes_in_half
+        if is_meant and all(user.has(Trait.CASTS) for user in graph.consumers.get(name, ())):
+            return value  # it is there for its rounding, so no runtime may leave it out
         dtype = self.computes_in(exact.dtype)
         is_run_once = node.has(Trait.MULTIPLIES) and not graph.is_a_body
         if is_run_once and node not in self._product_spreads and value.size <= self._room:

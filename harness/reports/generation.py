@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from ..core.check_id import CheckId
+from ..core.coverage import Coverage
 from ..core.generation_details import Generation, PromptDetails, Token
 from ..core.outcome import Outcome
 from ..core.result import Result
-from ..core.text import printable
-from ..core.verdicts import Cause, Verdict
+from ..core.text import listed, printable
+from ..core.verdicts import Cause, Symptom, Verdict
 from ..judging.fallbacks import fallback_lines
 from .run import Run
 
@@ -18,22 +22,25 @@ _BEFORE, _AFTER = 40, 60
 _PATHS = {"cached": "only with the KV cache: one pass over the same tokens is right", "both": "also without the cache"}
 
 
-def as_run(found: Generation, outcome: Outcome) -> Run:
-    def result(name: str, verdict: Verdict, message: str, used: float = 0.0) -> Result:
+def as_run(found: Generation, outcome: Outcome, model: str) -> Run:
+    def unjudged(part: str) -> Result:
+        check = CheckId.of_model("generate", model, part, found.dtype, found.candidate)
         device = "+".join(sorted({node.device for node in outcome.nodes}))
-        named = (name, "generate", found.candidate, found.dtype)
-        return Result(*named, verdict, message=message, used=used, device=device, versions=outcome.versions)
+        return Result(str(check), "generate", found.candidate, found.dtype, device=device, versions=outcome.versions)
 
-    checks = [
-        result(
-            prompt.where,
-            Verdict.MISMATCH if prompt.cause.is_fault else Verdict.PASS,
-            "\n".join([prompt.cause, *(f"{side} {text}" for side, text in _texts(prompt))]),
-            prompt.used,
-        )
-        for prompt in found.prompts
+    def of_prompt(prompt: PromptDetails) -> Result:
+        has_a_budget = found.noise is not None
+        steps = max(prompt.steps, 1)
+        coverage = Coverage(1, elements_judged=steps) if has_a_budget else Coverage(1, elements_skipped=steps)
+        lines = [prompt.cause, *(f"{side} {text}" for side, text in _texts(prompt))]
+        result = unjudged(Path(prompt.where).name).concluded(coverage, prompt.cause.is_fault, "\n".join(lines))
+        symptoms = (Symptom.SELECTION,) if prompt.cause.is_fault else ()
+        return replace(result, used=prompt.used, symptoms=symptoms)
+
+    checks = [of_prompt(prompt) for prompt in found.prompts]
+    checks += [
+        replace(unjudged("placement"), verdict=Verdict.FALLBACK, message=line) for line in fallback_lines(outcome.nodes)
     ]
-    checks += [result("placement", Verdict.FALLBACK, line) for line in fallback_lines(outcome.nodes)]
     return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=found.noise is None)
 
 
@@ -64,7 +71,7 @@ def _split(prompt: PromptDetails) -> list[tuple[str, str]]:
             f"at step {split.step}; on the candidate's tokens, {prompt.differing} of {prompt.steps} choices differ",
         ),
         ("top", f"reference: {_top(split.reference_top)}"),
-        ("", (split.candidate_top and f"candidate: {_top(split.candidate_top)}") or ""),
+        ("", f"candidate: {_top(split.candidate_top)}" if split.candidate_top else ""),
         ("margin", f"in the reference: {gap}; rounding moves a margin by about {split.noise:.2g}"),
     ]
 
@@ -73,11 +80,8 @@ def lines_of(found: Generation, run: Run) -> list[str]:
     prompt, logits = found.prompts[found.shown], ""
     if found.error is not None and found.noise is not None:
         logits = f"off by {found.error:.2g}, where an honest {found.dtype} run is off by {found.noise:.2g}"
-        logits += (
-            ""
-            if found.cause is Cause.MODEL
-            else f"; the worst step uses {max(p.used for p in found.prompts):.0%} of its budget"
-        )
+        if found.cause is not Cause.MODEL:
+            logits += f"; the worst step uses {max(one.used for one in found.prompts):.0%} of its budget"
     where = [found.part and f"in the {found.part}", _PATHS.get(found.path, "")]
     parted = sum(one.reference_text != one.candidate_text for one in found.prompts)
     steps = sum(one.steps for one in found.prompts)
@@ -94,6 +98,7 @@ def lines_of(found: Generation, run: Run) -> list[str]:
             f"{steps} steps on {found.candidate} in {found.dtype}; {parted} of {len(found.prompts)} texts differ",
         ),
         *(("fallback", result.message) for result in run.checks if result.verdict is Verdict.FALLBACK),
+        ("known as", listed((result.known_issue for result in run.checks if result.known_issue), 3)),
         *(("note", note) for note in found.notes[:5]),
     ]
     head = "NOT JUDGED" if run.incomplete and not found.cause.is_fault else found.cause.upper()

@@ -138,19 +138,22 @@ class Causes:
             for name in filter(self.pair.original.varying.__contains__, node.inputs):
                 if self._agrees(replace(region, original=_bypassed(region.original, node, name))):
                     return Change(
-                        self._in_the_place_of(node), f"the reference's node {node.name} ({node.op}) is missing", node
+                        self._in_the_place_of(node, name),
+                        f"the reference's node {node.name} ({node.op}) is missing",
+                        node,
                     )
         return None
 
-    def _in_the_place_of(self, missing: Node) -> Node | None:
+    def _in_the_place_of(self, missing: Node, its_input: str) -> Node | None:
         """The node that has the missing one's name, or else the one that should read from it."""
         readers = {node.name for name in missing.writes for node in self.pair.original.graph.consumers.get(name, ())}
         nodes = self.region.converted.nodes
-        namesakes = [
+        likeliest_first = (
             *(node for node in nodes if node.name == missing.name),
             *(node for node in nodes if node.name in readers),
-        ]
-        return next(iter(namesakes), self._suspect)
+            *(node for node in nodes if its_input in map(self.region.pairs.get, node.inputs)),
+        )
+        return next(iter(likeliest_first), self._suspect)
 
     def _extra(self) -> Change | None:
         region = replace(self.region, likeness=None)

@@ -102,9 +102,7 @@ class HalfPrecision:
         """The nodes whose results overflow though their inputs do not, of the ops whose overflows spoil an output."""
         by_op: dict[str, list[Node]] = {}
         for node in self.graph.nodes if self.is_spoilt else ():
-            # A cast that is only cast again is there for its rounding, and so for its overflow too.
-            is_meant = node.has(Trait.CASTS) and self._is_only_cast_again(node)
-            if not self.too_large.isdisjoint(node.writes) and self.too_large.isdisjoint(node.reads) and not is_meant:
+            if not self.too_large.isdisjoint(node.writes) and self.too_large.isdisjoint(node.reads):
                 by_op.setdefault(node.op, []).append(node)
 
         def is_harmful(starts: Sequence[Node]) -> bool:
@@ -116,9 +114,6 @@ class HalfPrecision:
 
     def overflows(self) -> list[NodeFinding]:
         return [self._overflow(node, min(self.too_large.intersection(node.writes))) for node in self._harmful_starts]
-
-    def _is_only_cast_again(self, node: Node) -> bool:
-        return all(user.has(Trait.CASTS) for user in self.graph.consumers.get(node.outputs[0], ()))
 
     def _overflow(self, node: Node, name: str) -> NodeFinding:
         largest, dtype = self.trace.summaries[name].largest, self.graph.dtypes[name]

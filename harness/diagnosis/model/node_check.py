@@ -102,6 +102,11 @@ class NodeCheck:
         magnitude = np.nan_to_num(np.abs(exact.value), posinf=0.0) + exact.stored
         return replace(exact, scale=tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * exact.scale)
 
+    @property
+    def is_undefined_somewhere(self) -> bool:
+        """Whether the format allows any value at some element, as for an infinity that is cast to an integer."""
+        return any(leeway.value is None for exact in self.exact.values() for leeway in exact.leeway)
+
     def took_another_answer(self, name: str, got: Array) -> bool:
         """Whether the format allows several answers here, and the backend's is not the reference's own."""
         exact = self._expected(name, got)

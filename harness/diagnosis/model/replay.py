@@ -47,6 +47,8 @@ class Replay:
         self.findings: list[NodeFinding] = []
         self.wrong_in_company: list[Node] = []
         """The nodes that are right alone, and far off in the graph."""
+        self.undefined: set[Node] = set()
+        """The nodes whose results the format leaves undefined somewhere."""
         self.choices: dict[str, Array] = {}
         """The backend's answer where several are right or none is known. What follows is judged from there."""
         self.decisions: dict[str, Array] = {}
@@ -113,6 +115,8 @@ class Replay:
             return True
         is_alone = len(self.graph.nodes) == 1
         result = self.results[node] = check.result(shown, looks_closer=is_alone or not node.has(Trait.MULTIPLIES))
+        if check.is_undefined_somewhere:
+            self.undefined.add(node)
         self._note_errors(check, shown, result)
         self._note_decisions(node, shown)
         if result.verdict.wrong and not is_alone:
