@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-
-HEAD = '<ir_version: 10, opset_import: ["": 20, "com.microsoft": 1, "local": 1]>\n'
+from onnx_text import normal, save
 
 FAULTY = """
     import onnx
@@ -43,19 +42,6 @@ FAULTY = """
                 node.op_type = "Tanh" if node.op_type == "Erf" else node.op_type
             return super().build(replace(model, data=proto.SerializeToString()), options)
 """
-
-
-def save(text, path="model.onnx", **weights):
-    model = onnx.parser.parse_model(HEAD + text)
-    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
-    for node in model.graph.node:
-        node.name = node.output[0]
-    onnx.save(model, path)
-    return path
-
-
-def normal(*shape, dtype="float32"):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
 
 
 def chain(*ops):
