@@ -66,11 +66,14 @@ ARCHITECTURES = (
 
 def _in_float16(model: onnx.ModelProto) -> onnx.ModelProto:
     """As people convert: a norm that is written out step by step stays in float32, since its squares overflow."""
-    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
     has_steps = {node.name.rpartition("/")[0] for node in model.graph.node if node.op_type == "ReduceMean"}
     kept = [node.name for node in model.graph.node if node.name.rpartition("/")[0] in has_steps]
-    return convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+    converted = OnnxModel(model)
+    converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True, node_block_list=kept)
+    converted.remove_cascaded_cast_nodes()  # or the squares pass through float16 between two of those steps
+    return converted.model
 
 
 def export(architecture: Architecture, folder: Path) -> None:
