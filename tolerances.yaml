@@ -24,12 +24,19 @@ models:
   runs: 3                      # The float64 runs with random roundings from which a spread is estimated.
   most_runs: 16                # Before a near miss is blamed, there are this many,
   gain: 3                      # the later ones with this many times the noise, to find the decisions that can tip.
-  spreads: 8                   # An element may be off by this many spreads.
+  near_miss: 0.25              # A mismatch is a near miss if at most this share of its elements fails, or if it has few.
+  spreads: 8                   # An element may be off by this many spreads,
+  largest_deviations: 1.5      # or by this many times the most that one of the later runs moved it.
   rms_spreads: 3               # Where that would let zeros pass, the root mean square error may be this many.
   fusion_ulps: 16              # A node that is right alone and this far off in the graph is run with its ancestors.
+  repeats: 300                 # The untouched model runs up to this many times,
+  repeat_seconds: 1            # within this time,
+  race_repeats: 5000           # and longer if a node adds several terms into one place.
+  race_seconds: 10
   slight_error: 1.0e-4         # Up to this share of a tensor's largest value, an op's known issue excuses its node.
   change_rtol: 3.0e-7          # Two graphs may differ by two roundings of an attribute, which is always float32.
   compensation: 30             # A difference of this many allowances is no finding if later nodes make up for it.
+  quantization_loss: 0.5       # A quantized tensor that is off by more than this share of its size is wrong at any step.
   smallest_clamp: 1.0e+4       # Converters to float16 replace a constant that it cannot hold by one at least this large.
   stored_atol: 1.0e-7          # What ONNX's test runner allows for the outputs that are stored with a model.
   stored_rtol: 1.0e-3

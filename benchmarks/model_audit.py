@@ -22,6 +22,7 @@ from measure import header, row
 
 from opdiff.cli.arguments import parse
 from opdiff.cli.model import examine, job_of
+from opdiff.core.verdicts import Verdict
 from opdiff.planning import targets
 from opdiff.planning.settings import Settings
 from opdiff.reports import model as report
@@ -74,6 +75,10 @@ class Audit:
             copy = folder / f"{'optimized' if seed % 2 else 'plain'}-{dtype}.onnx"
             where, against = f"{copy.stem} on {backend}, seed {seed}", ("--reference", folder / "original.onnx")
             run, lines = self.run(backend, copy, *against, "--seed", seed)
+            if run.failures and run.failures[0].verdict is not Verdict.MISMATCH:  # the runtime itself says so
+                self.counts[name, "does not run"] += 1
+                print(f"{name}, {where}, does not run:", *lines[:3], sep="\n  ", flush=True)
+                continue
             self.note(name, "honest", run.passed, where, lines)
 
             model = onnx.load(copy)
@@ -100,19 +105,12 @@ def main(*names: str) -> None:
                 export(architecture, EXPORTS / architecture.name)
             audit.architecture(architecture.name)
     header(
-        "Model",
-        "Held out",
-        "Honest runs that pass",
-        "Graph faults named first",
-        "Runtime faults named first",
-        "Not found",
+        "Model", "Held out", "Honest runs pass", "Graph faults first", "Runtime faults first", "Missed", "Does not run"
     )
     for one in chosen:
-        scores = (
-            f"{audit.counts[one.name, f'{kind}, right']} of {audit.counts[one.name, kind]}"
-            for kind in ("honest", "graph", "runtime")
-        )
-        row(one.name, "yes" if one.is_held_out else "no", *scores, audit.counts[one.name, "passed"])
+        counts = {kind: count for (name, kind), count in audit.counts.items() if name == one.name}
+        scores = (f"{counts[f'{kind}, right']} of {counts[kind]}" for kind in ("honest", "graph", "runtime"))
+        row(one.name, "yes" if one.is_held_out else "no", *scores, counts["passed"], counts.get("does not run", 0))
 
 
 if __name__ == "__main__":

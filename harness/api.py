@@ -169,7 +169,7 @@ class Report:
     @property
     def judged(self) -> bool:
         """Whether it was judged in full. A backend may be missing or lack the op, and an allowance may be too wide."""
-        return not all(result.verdict.skipped for result in self.checks) and not never_judged(self.checks)
+        return not all(result.verdict.is_inconclusive for result in self.checks) and not never_judged(self.checks)
 
     @property
     def passed(self) -> bool:

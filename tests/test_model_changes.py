@@ -181,3 +181,73 @@ def test_a_length_that_the_conversion_baked_in_is_found(cli, project):
     save(text, "original.onnx", shape=[0, 1, -1])
     ran = cli("model", save(text, shape=[2, 1, 16]), "--reference", "original.onnx")
     assert culprits(ran) == [("y", "graph")]
+
+
+def counting_loop(step):
+    return f"""y = Loop(steps, go, x) <body = l (int64 i, bool c, float[4, 16] h) => (bool d, float[4, 16] t) {{
+        d = Identity(c) {step} t = Add(h, row) }}>"""
+
+
+def test_a_change_that_only_a_later_step_of_a_loop_shows_is_found(compare):
+    ran = compare(counting_loop("row = Gather(w, i)"), counting_loop("first = Sub(i, i) row = Gather(w, first)"))
+    assert ran.status == 1, ran.out
+
+
+def test_a_loops_state_is_probed_only_with_values_that_it_can_have(compare):
+    def summing(state):
+        return f"""s = Sigmoid(x) y = Loop(steps, go, s) <body = l (int64 i, bool c, float[4, 16] h)
+            => (bool d, float[4, 16] t) {{ d = Identity(c) r = {state} m = MatMul(r, w) t = Sigmoid(m) }}>"""
+
+    ran = compare(summing("Relu(h)"), summing("Identity(h)"))
+    assert ran.status == 0, ran.out
+
+
+def test_a_constant_condition_compares_the_branch_that_runs(compare):
+    original, converted = (branches("c = Identity(go)", ("", f"{op}(x)"), ("", "Neg(x)")) for op in ("Relu", "Abs"))
+    ran = compare(original.replace("If(c)", "If(go)"), converted.replace("If(c)", "If(go)"))
+    assert culprits(ran) == [("p", "graph")]
+
+
+def test_one_tensor_in_the_place_of_two_outputs_is_found(compare):
+    head = "g (float[4, 16] x) => (float[4, 16] z, float[4, 16] y)"
+    ran = compare("y = Relu(x) z = Abs(x)", "y = Abs(x) z = Identity(y)", head)
+    assert ran.status == 1, ran.out
+
+
+LONG = "g (float[batch, n] x) => (float[batch, m] y)"
+OUT_OF_REACH = {
+    "an id": ("g (int64[8] ids) => (float[8] y) { e = Gather(t, ids) p = Equal(ids, k) y = Where(p, z, e) }", 77, 78),
+    "an end": (f"{LONG} {{ y = Slice(x, start, k, axis) }}", [512], [128]),
+    "a bound": (f"{LONG} {{ s = Shape<start = 1>(x) c = Min(s, k) y = Slice(x, start, c, axis) }}", [900], [600]),
+}
+
+
+@pytest.mark.parametrize("constant", OUT_OF_REACH)
+def test_an_integer_that_the_usual_inputs_never_meet_is_compared(cli, project, constant):
+    text, original, converted = OUT_OF_REACH[constant]
+    weights = {"t": normal(5000), "z": np.float32(0), "start": [0], "axis": [1]}
+    save(text, "original.onnx", k=original, **weights)
+    ran = cli("model", save(text, k=converted, **weights), "--reference", "original.onnx")
+    assert ran.status == 1, ran.out
+
+
+def test_an_input_that_the_conversion_no_longer_reads_is_found(cli, project):
+    head = "g (float[1, 16] x, int64[1, 16] position_ids) => (float[1, 16] y)"
+    weights = {"t": normal(64), "fixed": np.arange(16)[None]}
+    save(f"{head} {{ p = Gather(t, position_ids) y = Add(x, p) }}", "original.onnx", **weights)
+    ran = cli(
+        "model", save(f"{head} {{ p = Gather(t, fixed) y = Add(x, p) }}", **weights), "--reference", "original.onnx"
+    )
+    assert ran.status == 1, ran.out
+
+
+def test_a_quantizer_that_leaves_nothing_of_a_tensor_is_found(compare):
+    ran = compare("y = Tanh(x)", "q = QuantizeLinear(x, big) d = DequantizeLinear(q, big) y = Tanh(d)")
+    assert ran.status == 1, ran.out
+
+
+def test_a_constant_that_an_optimizer_folded_in_float32_is_no_change(cli, project):
+    angles = np.float32(100) * W[:4]
+    save(FLOATS + "{ a = Mul(t, k) s = Sin(a) y = Add(x, s) }", "original.onnx", t=W[:4], k=np.float32(100))
+    ran = cli("model", save(FLOATS + "{ y = Add(x, s) }", s=np.sin(angles)), "--reference", "original.onnx")
+    assert ran.status == 0, ran.out

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx_text import FLOATS, HALVES, culprits, normal, save, store
 
-from opdiff.diagnosis.model import repeating, replay
+from opdiff.diagnosis.model import replay
 from opdiff.formats.onnx import file as onnx_file
 from opdiff.oracle import trace
 from opdiff.oracle.memory import bytes_needed
@@ -58,8 +58,8 @@ def test_an_infinite_mask_excuses_no_other_element(cli, faulty):
     assert culprits(ran) == [("y", "kernel")]
 
 
-def test_a_fault_in_one_run_of_twenty_is_found_by_repeating(cli, faulty, monkeypatch):
-    monkeypatch.setattr(repeating, "_SECONDS", 600)
+def test_a_fault_in_one_run_of_twenty_is_found_by_repeating(cli, project, faulty):
+    project("tolerances.yaml", "models: {repeat_seconds: 600}")
     faulty("y + (self.__dict__.update(runs=getattr(self, 'runs', 0) + 1) or self.runs % 20 == 0)")
     ran = cli("model", save(FLOATS + "{ y = Tanh(x) }"), "-b", "faulty")
     assert culprits(ran) == [("y", "race")]
@@ -162,7 +162,7 @@ def test_external_data_behind_links_is_read(cli, project):
 def test_the_backend_gets_the_users_own_bytes(tmp_path, project):
     path = Path(save(FLOATS + "{ y = Relu(x) }"))
     path.write_bytes(path.read_bytes() + onnx.ModelProto(producer_name="appended").SerializeToString())
-    assert onnx_file.load(path, tmp_path / "scratch").original().data.tobytes() == path.read_bytes()
+    assert onnx_file.load(path, tmp_path / "scratch").as_given().data.tobytes() == path.read_bytes()
 
 
 def test_small_windows_and_a_forgetful_trace_change_no_finding(cli, faulty, monkeypatch):
@@ -226,3 +226,24 @@ def test_the_numbers_for_models_come_from_tolerances_yaml(cli, project):
     assert cli("model", "folder").status == 1
     project("tolerances.yaml", "models: {stored_rtoll: 1e-4}")
     assert "did you mean 'stored_rtol'" in cli("model", "folder").err
+
+
+def test_a_refusal_of_a_later_set_is_an_error(cli, faulty):
+    faulty("y if abs(x).max() < 50 else fail(Unsupported('not supported'))")
+    ran = cli("model", save(FLOATS + "{ y = Tanh(x) }"), "-b", "faulty")
+    assert ran.status == 1, ran.out
+    assert "refused these inputs" in ran.out
+
+
+def test_an_accepted_finding_hides_no_other_on_a_later_set(cli, faulty):
+    words = ("model", save(FLOATS + "{ a = Neg(x) y = Tanh(a) }"), "-b", "faulty")
+    faulty("y * 1.01 if abs(y).max() <= 1 else y")
+    assert cli(*words, "--json", "run.json").status == 1
+    cli("accept", "run.json")
+    faulty("y * 1.01 if abs(y).max() <= 1 else np.minimum(y, 50)")
+    assert ("a", "kernel") in culprits(cli(*words))
+
+
+def test_outputs_that_are_all_empty_earn_no_pass(cli, project):
+    text = "g (float[4] x) => (int64[1, n] y) { c = Greater(x, k) y = NonZero(c) }"
+    assert cli("model", save(text, k=np.float32(1e9))).status == 3

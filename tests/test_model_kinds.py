@@ -23,7 +23,8 @@ FAULTY = """
                 yield from nodes_of(attribute.g)
 
     class Faulty(OnnxRuntime):
-        '''Its Erf is Tanh; it fuses Neg with a hidden Exp, and Sqrt with any Sigmoid; it cannot load Sin and Cos.'''
+        '''Its Erf is Tanh; it fuses Neg with a hidden Exp, Sqrt with any Sigmoid and Greater with any Tanh;
+        it cannot load Sin and Cos.'''
         name = "faulty"
 
         def build(self, model, options):
@@ -37,6 +38,8 @@ FAULTY = """
                     raise RuntimeError("no plan for this pair")
                 if (before, node.op_type) == ("Exp", "Neg") and node.input[0] not in shown:
                     node.op_type = "Identity"
+                if (before, node.op_type) == ("Tanh", "Greater"):
+                    node.op_type = "Less"
                 if (before, node.op_type) == ("Sigmoid", "Sqrt"):
                     node.op_type = "Identity"
                 node.op_type = "Tanh" if node.op_type == "Erf" else node.op_type
@@ -75,6 +78,12 @@ def test_a_fault_that_exposure_hides_is_reduced_to_its_pattern(faulty):
 def test_a_fusion_that_survives_exposure_is_not_taken_for_a_kernel(faulty):
     ran = faulty(chain("Relu", "Sigmoid", "Sqrt", "Softmax"))
     assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Sigmoid", "Sqrt"])]
+
+
+def test_a_decision_that_is_wrong_only_in_the_graph_is_not_followed(faulty):
+    text = "g (float[4, 16] x) => (float[4, 16] y) { t = Tanh(x) c = Greater(t, k) y = Where(c, x, k) }"
+    ran = faulty(save(text, k=np.float32(0.5)))
+    assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Tanh", "Greater"])]
 
 
 def test_an_honest_fusion_that_survives_exposure_raises_no_alarm(cli, project):

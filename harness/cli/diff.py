@@ -64,7 +64,7 @@ def main(arguments: Namespace) -> int:
         versions["seed, so that the sizes of errors are not compared"] = (old_seeds, new_seeds)
     groups = {kind: changed for kind in Kind if (changed := [change for change in found if change.kind is kind])}
     regressed = any(kind.is_regression for kind in groups)
-    status = FOUND if regressed else NOT_JUDGED if all(r.verdict.skipped for r in new.checks) else FINE
+    status = FOUND if regressed else NOT_JUDGED if all(r.verdict.is_inconclusive for r in new.checks) else FINE
     counts = "; ".join(f"{len(changed)} {kind}" for kind, changed in groups.items()) or "no check changed"
     summary = f"{ {FOUND: 'REGRESSION', NOT_JUDGED: 'NOTHING JUDGED', FINE: 'OK'}[status] }: {counts}"
     if arguments.json:

@@ -174,7 +174,9 @@ def examine(job: Job, settings: Settings, target: Target, session: Session) -> t
     sets = len(job.given_sets) or generated_inputs.SETS
     with common.progress(len(graph.nodes) * passes * sets) as advance:
         examiner = Examiner(replace(subject, progress=advance), reference, known_issues)
-        return subject, examiner.examine(job.given_sets or examiner.generated_sets(job.lengths, job.seed))
+        if job.given_sets:
+            return subject, examiner.examine_given(job.given_sets)
+        return subject, examiner.examine_generated(job.lengths, job.seed)
 
 
 def main(arguments: Namespace) -> int:

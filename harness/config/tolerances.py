@@ -19,7 +19,7 @@ Labels = str | tuple[str, ...] | None
 Limits = TypeVar("Limits", ModelLimits, GenerationLimits, UnknownOpLimits)
 _SECTIONS = ("dtypes", "overrides", "models", "generation", "unknown_op")
 _LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1}
-_SMALLEST = {"runs": 1, "most_runs": 1, "gain": 1}
+_SMALLEST = {"runs": 1, "most_runs": 1, "gain": 1, "spreads": 1, "repeats": 1, "race_repeats": 1}
 _SELECTORS = ("op", "backend", "dtype")
 
 

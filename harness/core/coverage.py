@@ -22,6 +22,8 @@ class Coverage:
     elements_skipped: int = 0
     rejects_zeros: bool = False
     """Whether an output of zeros would fail."""
+    is_undefined: bool = False
+    """Whether the format defines no value of the outputs, only their shapes."""
     nodes_judged: int = 0
     nodes_open: int = 0
     nodes_skipped: int = 0
@@ -33,6 +35,7 @@ class Coverage:
             elements_open=self.elements_open + other.elements_open,
             elements_skipped=self.elements_skipped + other.elements_skipped,
             rejects_zeros=self.rejects_zeros or other.rejects_zeros,
+            is_undefined=all(one.is_undefined for one in (self, other) if one.outputs),
             nodes_judged=self.nodes_judged + other.nodes_judged,
             nodes_open=self.nodes_open + other.nodes_open,
             nodes_skipped=self.nodes_skipped + other.nodes_skipped,

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-import numpy as np
-
 from .tensor import Array
 
 INDEX = "index"
@@ -73,38 +71,3 @@ class Exact:
     review: Review | None = None
     saturated: int = 0
     """In a quantized check, the elements beyond the calibrated range."""
-
-
-def sizes(amounts: Any) -> Array:
-    """As magnitudes. One that is not finite, such as inf * 0 in a masked row, must not excuse everything: it is 0."""
-    array = np.asarray(np.abs(np.asarray(amounts, np.float64)))
-    return array if array.max(initial=0.0) < np.inf else np.where(np.isfinite(array), array, 0.0)
-
-
-def spread_over(values: Any, shape: tuple[int, ...]) -> Array:
-    """`np.broadcast_to`, which is slow where there is nothing to do."""
-    array = np.asarray(values)
-    if array.ndim:
-        return array if array.shape == shape else np.broadcast_to(array, shape)
-    view: Array = np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
-    view.flags.writeable = False
-    return view
-
-
-def rms(values: Any) -> float:
-    """The root mean square, in which a value that is not finite counts as 0."""
-    finite = sizes(values)
-    top = float(finite.max(initial=0.0))
-    return top * float(np.sqrt(np.mean(np.square(finite / top)))) if top else 0.0
-
-
-def relative_error(got: Array, exact: Array) -> float:
-    """The error's root mean square over that of the exact value; at least 1 if a shape or a finite value is lost."""
-    if got.shape != exact.shape:
-        return 1.0
-    if got.dtype.kind in "OU":
-        return 0.0
-    with np.errstate(all="ignore"):
-        got, exact = got.astype(np.float64), exact.astype(np.float64)
-        loses_a_value = bool((np.isfinite(exact) & ~np.isfinite(got)).any())
-        return max(min(rms(got - exact) / (rms(exact) or 1.0), 1e30), float(loses_a_value))

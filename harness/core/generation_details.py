@@ -41,6 +41,8 @@ class PromptDetails:
     used: float
     """The logits' error as a share of its budget: at the first step that exceeds it, or else at the worst."""
     split: Split | None
+    steps_without_a_budget: int = 0
+    """The steps at which the honest run itself overflows."""
 
 
 @dataclass(slots=True)

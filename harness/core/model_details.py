@@ -8,7 +8,7 @@ from enum import StrEnum
 from .coverage import Coverage
 
 
-class Fault(StrEnum):
+class CulpritKind(StrEnum):
     """What is wrong at a node, in the order in which findings are shown."""
 
     GRAPH = "graph"
@@ -23,7 +23,7 @@ class Fault(StrEnum):
 
     @property
     def is_the_conversions(self) -> bool:
-        return self in (Fault.GRAPH, Fault.OVERFLOW)
+        return self in (CulpritKind.GRAPH, CulpritKind.OVERFLOW)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Culprit:
 
     node: str
     op: str
-    kind: Fault
+    kind: CulpritKind
     used: float
     """Its error as a share of its own allowance."""
     message: str

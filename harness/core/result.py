@@ -154,15 +154,24 @@ class Sides:
 
 
 def never_judged(results: Sequence[Result]) -> list[Result]:
-    """The results that are not judged, except those of an op whose graph was judged on another class of inputs."""
+    """The results that keep a run from passing though they are not wrong.
 
-    def graph_of(result: Result) -> tuple[str, ...]:
-        check = result.check_id
-        if check is None or not check.is_of_an_op:
-            return (result.id,)
-        return check.subject, check.variant, check.dtype, check.backend
-
+    A check of an op does not if its graph was judged on another class of inputs. If the format defines none of its
+    values, it is enough that the op was judged on that backend.
+    """
     open_results = [result for result in results if result.verdict is Verdict.NOT_JUDGED]
     ops = {result.op for result in open_results}
-    judged = {graph_of(result) for result in results if result.op in ops and not result.verdict.skipped}
-    return [result for result in open_results if graph_of(result) not in judged]
+    judged = [result for result in results if result.op in ops and not result.verdict.is_inconclusive]
+    checks = [check for result in judged if (check := result.check_id) and check.is_of_an_op]
+    judged_graphs = {replace(check, part=check.variant) for check in checks}
+    judged_ops = {(check.subject, check.backend) for check in checks}
+
+    def is_made_up_for(result: Result) -> bool:
+        check = result.check_id
+        if check is None:
+            return False
+        if result.coverage and result.coverage.is_undefined:
+            return (check.subject, check.backend) in judged_ops
+        return replace(check, part=check.variant) in judged_graphs
+
+    return [result for result in open_results if not is_made_up_for(result)]

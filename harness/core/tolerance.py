@@ -46,12 +46,19 @@ class ModelLimits:
     runs: float
     most_runs: float
     gain: float
+    near_miss: float
     spreads: float
+    largest_deviations: float
     rms_spreads: float
     fusion_ulps: float
+    repeats: float
+    repeat_seconds: float
+    race_repeats: float
+    race_seconds: float
     slight_error: float
     change_rtol: float
     compensation: float
+    quantization_loss: float
     smallest_clamp: float
     stored_atol: float
     stored_rtol: float

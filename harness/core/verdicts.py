@@ -17,7 +17,7 @@ class Verdict(StrEnum):
     NOT_JUDGED = "not-judged"
 
     @property
-    def skipped(self) -> bool:
+    def is_inconclusive(self) -> bool:
         return self in (Verdict.UNSUPPORTED, Verdict.UNAVAILABLE, Verdict.NOT_JUDGED)
 
     @property
@@ -32,7 +32,7 @@ class Verdict(StrEnum):
 
     @property
     def wrong(self) -> bool:
-        return self is not Verdict.PASS and not self.skipped
+        return self is not Verdict.PASS and not self.is_inconclusive
 
 
 class Symptom(StrEnum):
@@ -50,6 +50,8 @@ class Symptom(StrEnum):
     LOST_INF = "lost-inf"
     GRAPH = "graph"
     """A converted model computes another function than its original."""
+    STORED = "stored"
+    """A model's output is not the one that is stored with its inputs."""
 
 
 class Pattern(StrEnum):

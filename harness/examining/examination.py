@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..core.coverage import Coverage
-from ..core.model_details import ComparisonCoverage, Damage, Fault, ModelDetails, NodeError
+from ..core.model_details import ComparisonCoverage, CulpritKind, Damage, ModelDetails, NodeError
 from ..core.placement import PlacedNode
 from ..core.result import Result
 from ..core.verdicts import Verdict
-from ..diagnosis.model.half_precision import Proposal
+from ..diagnosis.model.changes import GraphChange
+from ..diagnosis.model.half_precision import Float32Proposal
 from ..diagnosis.model.subject import NodeFinding
 from ..graphs.graph import Graph, Node, Shape
 
@@ -23,10 +25,19 @@ class Accuracy:
     expected: float
 
 
-def _weight(result: Result) -> tuple[bool, bool, bool, bool, float]:
+class _Importance(NamedTuple):
     """Of two results for one output or node, the one that says more is kept."""
-    rejects_zeros = result.coverage is not None and result.coverage.rejects_zeros
-    return result.fails, result.verdict.wrong, result.verdict is Verdict.PASS, rejects_zeros, result.used
+
+    fails: bool
+    is_wrong: bool
+    has_passed: bool
+    rejects_zeros: bool
+    used: float
+
+    @classmethod
+    def of(cls, result: Result) -> _Importance:
+        rejects_zeros = result.coverage is not None and result.coverage.rejects_zeros
+        return cls(result.fails, result.verdict.wrong, result.verdict is Verdict.PASS, rejects_zeros, result.used)
 
 
 @dataclass
@@ -35,17 +46,17 @@ class Examination:
     backend: str
     findings: list[NodeFinding] = field(default_factory=list)
     outputs: dict[str, Result] = field(default_factory=dict)
-    """By id. They include a failure of the whole model, and a fallback."""
+    """The results of the outputs by id, with any failure of the whole model and any fallback."""
     nodes: dict[Node, Result] = field(default_factory=dict)
     errors: dict[Node, NodeError] = field(default_factory=dict)
     skipped: dict[Node, str] = field(default_factory=dict)
     """The nodes that no input set could judge, with the reason."""
-    not_compared: dict[Node, str] = field(default_factory=dict)
-    """The nodes that could not be compared with the original, with the reason."""
+    not_compared: Mapping[str, str] = field(default_factory=dict)
+    """The names of the nodes that could not be compared with the original, with the reason."""
     input_sets: list[str] = field(default_factory=list)
     generated_shapes: Mapping[str, Shape] | None = None
     runs: int = 0
-    """How often the untouched model ran."""
+    """How often the untouched model gave outputs."""
     has_stored_outputs: bool = False
     """Every output has a stored value, which stands in for the nodes that have no reference."""
     placement: Sequence[PlacedNode] = ()
@@ -54,39 +65,44 @@ class Examination:
     distance_from_the_original: float | None = None
     comparison: ComparisonCoverage | None = None
     largest_losses: Mapping[Node, float] = field(default_factory=dict)
-    proposal: Proposal | None = None
+    proposal: Float32Proposal | None = None
     damage: list[Damage] = field(default_factory=list)
     saturation: dict[str, float] | None = None
     notes: list[str] = field(default_factory=list)
 
     def add_outputs(self, results: Iterable[Result]) -> None:
         for result in results:
-            self.outputs[result.id] = max(self.outputs.get(result.id, result), result, key=_weight)
+            self.outputs[result.id] = max(self.outputs.get(result.id, result), result, key=_Importance.of)
 
     def add_nodes(
         self, results: Mapping[Node, Result], errors: Mapping[Node, NodeError], skipped: Mapping[Node, str]
     ) -> None:
         for node, result in results.items():
-            if node not in self.nodes or _weight(result) > _weight(self.nodes[node]):
+            says_more = node not in self.nodes or _Importance.of(result) > _Importance.of(self.nodes[node])
+            if says_more and node not in skipped:
                 self.nodes[node] = result
                 self.errors[node] = errors[node]
         self.skipped = {node: why for node, why in {**skipped, **self.skipped}.items() if node not in self.nodes}
 
+    def add_graph_errors(self, changes: Iterable[GraphChange]) -> None:
+        for change in changes:
+            node = change.explanation.node
+            if node in self.errors and change.difference and not change.shows_on_a_probe_only:
+                self.errors[node] = replace(self.errors[node], graph=change.difference.error)
+
     def add_findings(self, findings: Iterable[NodeFinding]) -> None:
-        """Keeps them ranked. The conversion's faults keep the order in which they come."""
-        known = {(one.culprit.node, one.culprit.kind, one.result.fails) for one in self.findings}
-        self.findings += [
-            one for one in findings if (one.culprit.node, one.culprit.kind, one.result.fails) not in known
-        ]
+        """Keeps the findings ranked. The conversion's faults keep the order in which they come."""
+
+        def identity(finding: NodeFinding) -> tuple[str, CulpritKind, bool]:
+            return finding.culprit.node, finding.culprit.kind, finding.result.fails
 
         def rank(finding: NodeFinding) -> tuple[bool, int, float]:
             kind = finding.culprit.kind
-            return (
-                not finding.result.fails,
-                list(Fault).index(kind),
-                0 if kind.is_the_conversions else -finding.culprit.used,
-            )
+            size = 0.0 if kind.is_the_conversions else finding.culprit.used
+            return not finding.result.fails, list(CulpritKind).index(kind), -size
 
+        known = set(map(identity, self.findings))
+        self.findings += [finding for finding in findings if identity(finding) not in known]
         self.findings.sort(key=rank)
 
     @property
@@ -94,26 +110,41 @@ class Examination:
         return [*(finding.result for finding in self.findings), *self.outputs.values()]
 
     @property
+    def fails(self) -> bool:
+        return any(result.fails for result in self.results)
+
+    @property
+    def has_run(self) -> bool:
+        return self.runs > 0
+
+    @property
     def coverage(self) -> Coverage:
-        """That of the model as a whole. A node counts as judged if any input set judged it."""
+        """The coverage of the model as a whole. A node counts as judged if any input set judged it."""
         total = sum((result.coverage for result in self.outputs.values() if result.coverage), Coverage())
-        judged = sum(not result.verdict.skipped for result in self.nodes.values())
-        skipped = len(self.not_compared if self.has_stored_outputs else self.skipped | self.not_compared)
-        if (
-            not total.rejects_zeros and not self.has_stored_outputs
-        ):  # outputs that are all zeros show nothing of a model
-            total = replace(total, elements_judged=0, elements_open=total.elements_open + total.elements_judged)
+        judged = sum(not result.verdict.is_inconclusive for result in self.nodes.values())
+        without_a_reference = set() if self.has_stored_outputs else {node.name for node in self.skipped}
+        skipped = len(without_a_reference | self.not_compared.keys())
         left_open = max(len(self.graph.nodes) - judged - skipped, 0)
         return replace(total, nodes_judged=judged, nodes_open=left_open, nodes_skipped=skipped)
 
     @property
+    def shortfall(self) -> str | None:
+        """Why the model has not earned a pass. One that fails to run in a known way has nothing to earn."""
+        if not self.has_run and any(result.known_issue for result in self.outputs.values()):
+            return None
+        coverage = self.coverage
+        if coverage.shortfall or coverage.rejects_zeros or self.has_stored_outputs:
+            return coverage.shortfall
+        return "the outputs are all zeros or empty on these inputs, which shows nothing of a model"
+
+    @property
     def details(self) -> ModelDetails:
+        def error_of(node: Node) -> NodeError:
+            return self.errors.get(node) or NodeError(node.name, node.op, 0.0, 0.0, 0.0, 0.0, judged=False)
+
         return ModelDetails(
-            nodes=[
-                self.errors.get(node) or NodeError(node.name, node.op, 0, 0, 0, 0, judged=False)
-                for node in self.graph.nodes
-            ],
-            not_judged={node.name: why for node, why in (self.not_compared | self.skipped).items()},
+            nodes=[error_of(node) for node in self.graph.nodes],
+            not_judged={**self.not_compared, **{node.name: why for node, why in self.skipped.items()}},
             damage=self.damage,
             saturation=self.saturation or {},
             keep_float32=[node.name for node in self.proposal.nodes] if self.proposal else [],

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -13,8 +14,8 @@ from .. import inputs
 from ..core import dtypes
 from ..core.tensor import Array
 from ..graphs import cutting
-from ..graphs.graph import Graph, Port, Shape
-from ..graphs.pairing import ports_in_order
+from ..graphs.graph import Graph, Node, Port, Shape
+from ..graphs.pairing import input_pairs
 from ..inputs import Draw, InputClass
 from ..oracle.trace import Trace
 from . import input_shapes
@@ -25,6 +26,8 @@ _LARGE_RUN = 1 << 27
 """A model whose tensors have more elements in all gets only the first sets."""
 _SETS_OF_A_LARGE_RUN = 2
 _SMALL_SIZE = 4
+_LONGEST = 8192
+_MOST_LENGTHS = 2
 
 
 class Purpose(Enum):
@@ -65,6 +68,7 @@ _RECIPES = (
     _Recipe(inputs.tiny, InputClass("medium", _medium), share_of_true=0.0, has_other_lengths=True),
     _Recipe(inputs.ties, inputs.small_integers, share_of_true=0.5),
 )
+_ORDINARY = _RECIPES[0]
 SETS = len(_RECIPES)
 
 _DOMAINS: Mapping[str, Callable[[Array], Array]] = {
@@ -95,12 +99,42 @@ def purposes(graph: Graph) -> dict[str, Purpose]:
     return {port.name: purpose(port) for port in graph.inputs}
 
 
-def _padded_mask(shape: Shape) -> Array:
+def _padded_mask(shape: Shape, padding: int) -> Array:
+    """Ones, with zeros at the end of the last row. Fused attention may not take padding at the start."""
     mask = np.ones(shape)
     last_row = mask if mask.ndim == 1 else mask[-1:]
-    padding = shape[-1] // 4
     last_row[..., shape[-1] - padding :] = 0
     return mask
+
+
+def _moved(values: Array, domain: str) -> Array:
+    return np.array(dtypes.cast(_DOMAINS[domain](values.astype(np.float64)), values.dtype.name), order="C")
+
+
+def _spoils_an_output(trace: Trace, node: Node) -> bool:
+    """False for the infinities of a mask, and for a NaN in a branch that is not chosen."""
+    graph = trace.graph
+    largest = max((trace.summaries[name].largest for name in node.writes if name in trace.summaries), default=0.0)
+    reached = {
+        *node.writes,
+        *(name for later in cutting.descendants(graph.nodes, node.writes) for name in later.writes),
+    }
+    outputs = [trace.summaries.get(name) for name in graph.outputs if name in reached]
+    return largest > dtypes.limits("float32").max or any(
+        summary is None or not summary.is_finite for summary in outputs
+    )
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """Inputs, with how far the exact run stays inside every op's domain on them."""
+
+    inputs: Mapping[str, Array]
+    domains: Mapping[str, str]
+    """By input, the domain that it was moved into."""
+    reach: int
+    suspects: Sequence[str]
+    """The inputs that may be why the run goes no further."""
 
 
 class Generator:
@@ -119,88 +153,74 @@ class Generator:
         self.trace_of = trace_of
         self.lengths = lengths
         self.rng = np.random.default_rng(seed)
-        self.original_names = ports_in_order(*([port.name for port in one.inputs] for one in (graph, original)))
-        by_original = purposes(original)
+        self.original_names = input_pairs(graph, original)
+        by_original, limits = purposes(original), cutting.index_limits(original)
         self.purposes = {name: by_original[original_name] for name, original_name in self.original_names.items()}
-        limits = cutting.index_limits(original)
         self.table_lengths = {name: limits.get(original_name) for name, original_name in self.original_names.items()}
+        self.shapes: Mapping[str, Shape] = {}
+        """The shapes of the first set."""
+        self.rejected: list[str] = []
+        """The sets that were left out."""
+
+    def _by_its_name(self, port: Port, shapes: Mapping[str, Shape], is_ordinary: bool) -> Array:
+        """A mask, positions or lengths. On a stress set each is drawn, so that none can stand in for another."""
+        shape, purpose = shapes[port.name], self.purposes[port.name]
+        if purpose is Purpose.MASK:
+            return _padded_mask(shape, shape[-1] // 4 if is_ordinary else int(self.rng.integers(max(shape[-1], 1))))
+        if purpose is Purpose.POSITIONS:
+            room = min((self.table_lengths[port.name] or 2 * shape[-1]) - shape[-1], shape[-1])
+            start = 0 if is_ordinary or room < 1 else self.rng.integers(1, room + 1)
+            return np.broadcast_to(start + np.arange(shape[-1]), shape)
+        longest = min((other[1] for other in shapes.values() if len(other) > 1), default=1)
+        return np.full(shape, longest) if is_ordinary else np.asarray(self.rng.integers(1, max(longest, 1) + 1, shape))
 
     def _values(self, port: Port, shapes: Mapping[str, Shape], recipe: _Recipe) -> Array:
         shape, purpose = shapes[port.name], self.purposes[port.name]
         draw = Draw(self.rng, shape, port.dtype)
-        if purpose is Purpose.MASK:
-            return _padded_mask(shape)
-        if purpose is Purpose.POSITIONS:
-            return np.broadcast_to(np.arange(shape[-1]), shape)
-        if purpose is Purpose.LENGTHS:
-            return np.full(shape, min((other[1] for other in shapes.values() if len(other) > 1), default=1))
+        if purpose in (Purpose.MASK, Purpose.POSITIONS, Purpose.LENGTHS):
+            return self._by_its_name(port, shapes, is_ordinary=recipe is _ORDINARY)
         if purpose is Purpose.INDICES:
             count = min(self.table_lengths[port.name] or 2, dtypes.integer_range(port.dtype)[1] + 1)
             return draw.plant(np.asarray(self.rng.integers(0, count, shape)), [count - 1, 0] if draw.size > 2 else [])
         if port.dtype == "bool":
             return np.asarray(self.rng.random(shape) < recipe.share_of_true)
-        if not dtypes.is_float(port.dtype):
-            return np.asarray(
-                self.rng.integers(1, _SMALL_SIZE + 1, shape) if purpose is Purpose.SIZES else recipe.integers.fill(draw)
-            )
-        # A value that decides a shape could ask for any amount of memory.
-        is_too_wide = purpose is Purpose.SIZES and recipe.floats is inputs.wide
-        return np.asarray((inputs.normal if is_too_wide else recipe.floats).fill(draw))
+        if dtypes.is_float(port.dtype):
+            # A value that decides a shape could ask for any amount of memory.
+            is_too_wide = purpose is Purpose.SIZES and recipe.floats is inputs.wide
+            return np.asarray((inputs.normal if is_too_wide else recipe.floats).fill(draw))
+        if purpose is Purpose.SIZES:
+            return np.asarray(self.rng.integers(1, _SMALL_SIZE + 1, shape))
+        return np.asarray(recipe.integers.fill(draw))
 
-    def _drawn(self, shapes: Mapping[str, Shape], recipe: _Recipe) -> dict[str, Array]:
-        return {
-            port.name: np.array(dtypes.cast(self._values(port, shapes, recipe), port.dtype), order="C")
-            for port in self.graph.inputs
-        }
-
-    def _trouble(self, trace: Trace) -> tuple[int, list[str]]:
-        """How far the run stays inside every op's domain, and the inputs that may be why it goes no further."""
-        graph = trace.graph
+    def _attempt(self, values: Mapping[str, Array], domains: Mapping[str, str]) -> _Attempt:
+        trace = self.trace_of(values)
+        graph, rejecting = trace.graph, set(trace.rejecting_nodes)
         for place, node in enumerate(graph.nodes):
-            if node in trace.rejecting_nodes or (
-                trace.leaves_its_domain(node) and self._spoils_an_output(trace, node.writes)
-            ):
+            if node in rejecting or (trace.leaves_its_domain(node) and _spoils_an_output(trace, node)):
                 read = {name for one in (*cutting.ancestors(graph, node.reads), node) for name in one.reads}
-                movable = (Purpose.VALUES, Purpose.SIZES)
-                return place, [
-                    name
-                    for name, other in self.original_names.items()
-                    if other in read and self.purposes[name] in movable
+                suspects = [
+                    name for name in values if self.original_names[name] in read and self._can_move(name, values)
                 ]
-        return len(graph.nodes), []
+                return _Attempt(values, domains, place, suspects)
+        return _Attempt(values, domains, len(graph.nodes), [])
 
-    @staticmethod
-    def _spoils_an_output(trace: Trace, names: tuple[str, ...]) -> bool:
-        """False for the infinities of a mask, and for a NaN in a branch that is not chosen."""
-        graph = trace.graph
-        reached = {*names, *(name for node in cutting.descendants(graph.nodes, names) for name in node.writes)}
-        overflows = any(
-            trace.summaries[name].largest > dtypes.limits("float32").max for name in names if name in trace.summaries
-        )
-        outputs = [trace.summaries.get(name) for name in graph.outputs if name in reached]
-        return overflows or any(summary is None or not summary.is_finite for summary in outputs)
+    def _can_move(self, name: str, values: Mapping[str, Array]) -> bool:
+        return self.purposes[name] in (Purpose.VALUES, Purpose.SIZES) and values[name].dtype != bool
 
-    def _inside_the_domain(self, drawn: dict[str, Array]) -> tuple[dict[str, Array], dict[str, str]]:
-        """The inputs, moved so that the run gets as far as it can, and the domain of each that was moved."""
-        best, domains = drawn, dict[str, str]()
-        reach, suspects = self._trouble(self.trace_of(drawn))
-        while suspects := [name for name in suspects if drawn[name].dtype != bool]:
-            groups = [[name] for name in suspects[:_MOST_SEARCHED]] + ([suspects] if len(suspects) > 1 else [])
-            trials = [(group, domain) for group in groups for domain in _DOMAINS]
-            suspects, start = [], (best, domains)
-            for group, domain in trials:
-                moved = start[0] | {name: self._moved(drawn[name], domain) for name in group}
-                new_reach, new_suspects = self._trouble(self.trace_of(moved))
-                if new_reach > reach:
-                    best, domains = moved, start[1] | dict.fromkeys(group, domain)
-                    reach, suspects = new_reach, new_suspects
-                    if not suspects:
-                        break
-        return best, domains
-
-    @staticmethod
-    def _moved(values: Array, domain: str) -> Array:
-        return np.array(dtypes.cast(_DOMAINS[domain](values.astype(np.float64)), values.dtype.name), order="C")
+    def _best_move(self, start: _Attempt, drawn: Mapping[str, Array]) -> _Attempt:
+        """The move of one suspect, or of all, that takes the run furthest; `start` itself if none helps."""
+        groups = [[name] for name in start.suspects[:_MOST_SEARCHED]]
+        if len(start.suspects) > 1:
+            groups.append(list(start.suspects))
+        best = start
+        for group, domain in itertools.product(groups, _DOMAINS):
+            values = {**start.inputs, **{name: _moved(drawn[name], domain) for name in group}}
+            attempt = self._attempt(values, {**start.domains, **dict.fromkeys(group, domain)})
+            if attempt.reach > best.reach:
+                best = attempt
+            if not best.suspects:
+                break
+        return best
 
     def _name(self, recipe: _Recipe) -> str:
         free = [port.dtype for port in self.graph.inputs if self.purposes[port.name] in (Purpose.VALUES, Purpose.SIZES)]
@@ -210,29 +230,55 @@ class Generator:
         return " and ".join(classes) or f"draw {_RECIPES.index(recipe) + 1}"
 
     def _set(self, shapes: Mapping[str, Shape], recipe: _Recipe) -> InputSet:
-        drawn, domains = self._inside_the_domain(self._drawn(shapes, recipe))
-        moved = "".join(f", with {name} {domain}" for name, domain in domains.items())
-        return InputSet(self._name(recipe) + moved, drawn, is_generated=True, is_stress=recipe is not _RECIPES[0])
+        drawn = {
+            port.name: np.array(dtypes.cast(self._values(port, shapes, recipe), port.dtype), order="C")
+            for port in self.graph.inputs
+        }
+        best = self._attempt(drawn, {})
+        while (moved := self._best_move(best, drawn)) is not best:
+            best = moved
+        domains = "".join(f", with {name} {domain}" for name, domain in best.domains.items())
+        return InputSet(self._name(recipe) + domains, best.inputs, is_generated=True, is_stress=recipe is not _ORDINARY)
+
+    def _is_taken(self, input_set: InputSet) -> bool:
+        return not self.trace_of(input_set.inputs).rejecting_nodes
 
     def _first(self) -> InputSet:
         """The ordinary set, in the first shapes that the model takes, or else in the likeliest."""
         tried = []
         for shapes in input_shapes.guesses(self.graph, self.lengths):
             input_shapes.refuse_if_too_large(self.graph, shapes)
-            tried.append(self._set(shapes, _RECIPES[0]))
-            if not self.trace_of(tried[-1].inputs).rejecting_nodes:
+            tried.append(self._set(shapes, _ORDINARY))
+            if self._is_taken(tried[-1]):
                 return tried[-1]
         return tried[0]
 
     def sets(self) -> Iterator[InputSet]:
         first = self._first()
-        shapes = {name: array.shape for name, array in first.inputs.items()}
-        is_large = sum(summary.size for summary in self.trace_of(first.inputs).summaries.values()) > _LARGE_RUN
+        self.shapes = {name: array.shape for name, array in first.inputs.items()}
+        elements = sum(summary.size for summary in self.trace_of(first.inputs).summaries.values())
         yield first
+        if not self.graph.inputs:
+            return
         other_shapes = input_shapes.shapes_for(self.graph, self.lengths, input_shapes.OTHER_LENGTHS)
-        for recipe in _RECIPES[1 : _SETS_OF_A_LARGE_RUN if is_large else None] if self.graph.inputs else ():
-            for tried in [other_shapes, shapes] if recipe.has_other_lengths and other_shapes != shapes else [shapes]:
-                stress = self._set(tried, recipe)
-                if not self.trace_of(stress.inputs).rejecting_nodes:
-                    yield stress
-                    break
+        for recipe in _RECIPES[1:_SETS_OF_A_LARGE_RUN] if elements > _LARGE_RUN else _RECIPES[1:]:
+            has_other_shapes = recipe.has_other_lengths and other_shapes != self.shapes
+            shapes_to_try = [other_shapes, self.shapes] if has_other_shapes else [self.shapes]
+            taken = next(filter(self._is_taken, (self._set(shapes, recipe) for shapes in shapes_to_try)), None)
+            if taken:
+                yield taken
+            else:
+                self.rejected.append(self._name(recipe))
+
+    def sets_of_other_lengths(self, limits: Collection[int]) -> Iterator[InputSet]:
+        """Ordinary values in a batch of one, and in sequences just longer than the first few of these limits."""
+        usual = input_shapes.Guess(batch=1)
+        lengths = sorted(limit + 1 for limit in limits if usual.sequence <= limit <= _LONGEST)[:_MOST_LENGTHS]
+        tried = [self.shapes]
+        for length in (usual.sequence, *lengths):
+            shapes = input_shapes.shapes_for(self.graph, self.lengths, replace(usual, sequence=length))
+            if shapes not in tried and input_shapes.fits(self.graph, shapes):
+                tried.append(shapes)
+                input_set = self._set(shapes, _ORDINARY)
+                if self._is_taken(input_set):
+                    yield replace(input_set, name=f"one of length {length}", is_stress=True)

@@ -77,6 +77,11 @@ def guesses(graph: Graph, lengths: Mapping[str, int]) -> Iterator[dict[str, Shap
             yield shapes
 
 
+def fits(graph: Graph, shapes: Mapping[str, Shape]) -> bool:
+    """Whether a run that nobody asked for would leave half of the memory free."""
+    return 2 * bytes_needed(graph, shapes) <= hardware.available_memory()
+
+
 def refuse_if_too_large(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     needed, available = bytes_needed(graph, shapes), hardware.available_memory()
     if needed > available:

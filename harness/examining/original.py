@@ -6,54 +6,81 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..core import dtypes
-from ..core.model_details import Culprit, Fault
+from ..core.exact import Exact
+from ..core.model_details import Culprit, CulpritKind
+from ..core.numerics import HUGE, relative_error
 from ..core.outcome import Outcome
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom
-from ..diagnosis.model.changes import OWN_VALUES, GraphComparison, Located
-from ..diagnosis.model.differences import HUGE
+from ..diagnosis.model import quantization
+from ..diagnosis.model.changes import GraphChange, GraphComparison
 from ..diagnosis.model.half_precision import largest_relative_error
 from ..diagnosis.model.regions import WithoutCasts
-from ..diagnosis.model.subject import Demonstration, NodeFinding, Subject, is_near_miss, mismatch
-from ..graphs import cutting
-from ..graphs.graph import Graph, Node
-from ..graphs.pairing import ports_in_order
-from ..graphs.values import is_array
+from ..diagnosis.model.subject import Demonstration, NodeFinding, Subject, mismatch
+from ..graphs import cutting, pairing
+from ..graphs.graph import Graph, Node, Value
+from ..graphs.values import is_array, widened
 from ..oracle.allowances import Budget
-from ..oracle.interpreter import Interpreter, Values
+from ..oracle.interpreter import Hooks, Interpreter
 from ..oracle.noise import Noise
 from ..oracle.trace import Trace
 from .generated_inputs import Purpose, purposes
 from .outputs import OutputJudge
+from .runtime_faults import SetRun
+
+
+class _Unclamped(Hooks):
+    """Gives some constants, in bodies too, the values that they had before they were clamped."""
+
+    def __init__(self, originals: Mapping[str, Array]) -> None:
+        self.originals = originals
+
+    def constant(self, graph: Graph, name: str) -> Array:
+        return self.originals[name] if name in self.originals else super().constant(graph, name)
+
+    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
+        return widened(self.originals[name]) if name in self.originals else super().output(graph, node, name, exact)
 
 
 class Original:
+    """The graph that the model was converted from."""
+
     def __init__(self, subject: Subject, graph: Graph) -> None:
         self.subject = subject
         self.graph = graph
-        converted = subject.graph
-        self.input_names = ports_in_order(*([port.name for port in one.inputs] for one in (converted, graph)))
-        self.output_names = ports_in_order(converted.outputs, graph.outputs)
+        self.input_names = pairing.input_pairs(subject.graph, graph)
+        self.output_names = pairing.output_pairs(subject.graph, graph)
+        self.saturates = any(node.has_a_fixed_grid for node in subject.graph.every_node())
+        """Whether the converted graph is meant to differ on values beyond those that it was calibrated on."""
+        self.is_identical = False
+        """Whether the first comparison found the same ops and weights throughout, so that no other can find more."""
+        self.lengths_worth_trying: set[int] = set()
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
         renamed = {self.input_names[name]: array for name, array in inputs.items()}
         return Trace(self.graph, renamed, WithoutCasts(), self.subject.progress)
 
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
-        fixed = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
-        comparison = GraphComparison(converted, original, self.subject.limits, self.subject.tolerance_of, fixed, probes)
+        not_probed = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
+        subject = self.subject
+        comparison = GraphComparison(
+            converted, original, subject.limits, subject.tolerance_of, not_probed if probes else None
+        )
         comparison.run()
+        if probes:
+            self.is_identical = comparison.is_identical
+            self.lengths_worth_trying = comparison.lengths_worth_trying
         return comparison
 
-    def _finding(self, node: Node | None, name: str, message: str, used: float, inside: str = "") -> NodeFinding:
-        name, op = (node.name, node.op) if node else (name, "output")
+    def _finding(self, node: Node | None, output: str, message: str, used: float, inside: str = "") -> NodeFinding:
+        name, op = (node.name, node.op) if node else (output, "output")
         result = mismatch(self.subject.unjudged(name, op), Symptom.GRAPH, message, used)
-        return NodeFinding(Culprit(name, op, Fault.GRAPH, used, message, inside=inside), result)
+        return NodeFinding(Culprit(name, op, CulpritKind.GRAPH, used, message, inside=inside), result)
 
-    def _demonstration(self, located: Located) -> Demonstration | None:
-        region, difference = located.region, located.difference
-        if located.inside or difference is None or difference.expected is None or not region.converted.nodes:
+    def _demonstration(self, change: GraphChange) -> Demonstration | None:
+        region, difference = change.region, change.difference
+        if change.inside or difference is None or difference.expected is None or not region.converted.nodes:
             return None
         graph, target = self.subject.graph, region.converted.target
         values = {name: difference.probe.values.get(original) for name, original in region.pairs.items()}
@@ -62,25 +89,24 @@ class Original:
         return Demonstration(part, [expected]) if part else None
 
     def findings(self, comparison: GraphComparison) -> list[NodeFinding]:
-        """One for each change, those that the model's own values show first."""
-
-        def shows_on_own_values(located: Located) -> bool:
-            return located.difference is not None and located.difference.probe.name == OWN_VALUES
-
-        findings: dict[object, NodeFinding] = {}
-        for located in sorted(comparison.found, key=lambda one: not shows_on_own_values(one)):
-            change, difference = located.change, located.difference
-            lines = [change.message, difference.message if difference else ""]
+        """One finding for each change, those that the model's own values show first."""
+        findings: dict[Node | str, NodeFinding] = {}
+        for change in sorted(comparison.changes, key=lambda one: one.difference is None or one.shows_on_a_probe_only):
+            explanation, difference = change.explanation, change.difference
+            lines = [explanation.message]
             if difference is None:
                 lines.append("nothing that was run has reached it, but other inputs can")
-            elif not shows_on_own_values(located):
+            elif difference.message:
+                lines.append(difference.message)
+            elif change.shows_on_a_probe_only:
                 lines.append(f"the model's inputs do not show it; values of the class {difference.probe.name} do")
-            message = "\n".join(filter(None, lines))
             used = difference.used if difference else 1.0
-            finding = self._finding(change.node, located.region.converted.target, message, used, located.inside)
+            finding = self._finding(
+                explanation.node, change.region.converted.target, "\n".join(lines), used, change.inside
+            )
             # A node that is missing shows at each node that read from it.
-            key = change.missing or finding.culprit.node
-            findings.setdefault(key, replace(finding, demonstration=self._demonstration(located)))
+            key = explanation.missing or finding.culprit.node
+            findings.setdefault(key, replace(finding, demonstration=self._demonstration(change)))
         return list(findings.values())
 
     def rejection(self, converted: Trace) -> NodeFinding:
@@ -88,29 +114,44 @@ class Original:
         node = converted.rejecting_nodes[0]
         return self._finding(node, "", f"it fails on inputs that the reference takes: {converted.failures[node]}", HUGE)
 
+    def _moves_an_output(self, originals: Mapping[str, Array], trace: Trace, judge: OutputJudge) -> bool:
+        outputs = Interpreter(self.subject.graph, _Unclamped(originals)).run(trace.inputs)
+        for name, exact in judge.expected.items():
+            unclamped, clamped = outputs.get(name), trace.outputs.get(name)
+            if is_array(unclamped) and is_array(clamped) and unclamped.shape == exact.value.shape:
+                got = Outcome([dtypes.cast(clamped, str(exact.dtype))])
+                result = self.subject.judge_by_budget(
+                    self.subject.unjudged(name, ""), got, [replace(exact, value=unclamped)]
+                )
+                if result.verdict.wrong:
+                    return True
+        return False
+
     def harmful_clamps(self, comparison: GraphComparison, trace: Trace, judge: OutputJudge) -> list[NodeFinding]:
         """A finding for each constant whose clamping to float16 moves an output beyond its budget."""
-        graph = self.subject.graph
-
-        def is_harmful(restored: Values) -> bool:
-            outputs = Interpreter(graph, given=restored).run({**trace.inputs, **restored})
-            for name, exact in judge.expected.items():
-                unclamped, clamped = outputs.get(name), trace.outputs.get(name)
-                if is_array(unclamped) and is_array(clamped) and unclamped.shape == exact.value.shape:
-                    got = Outcome([dtypes.cast(clamped, str(exact.dtype))])
-                    unjudged = self.subject.unjudged(name, "")
-                    if self.subject.under_budget(unjudged, got, [replace(exact, value=unclamped)]).verdict.wrong:
-                        return True
-            return False
-
-        clamped = {name: pair for name, pair in comparison.clamped.items() if name in graph.consumers}
-        if not clamped or not is_harmful({name: pair.original for name, pair in clamped.items()}):
+        clamped = comparison.clamped
+        originals = {name: pair.original for name, pair in clamped.items()}
+        if not clamped or not self._moves_an_output(originals, trace, judge):
             return []
-        harmful = [name for name, pair in clamped.items() if is_harmful({name: pair.original})] or list(clamped)
+        harmful = [name for name in clamped if self._moves_an_output({name: originals[name]}, trace, judge)]
         why = "float16 cannot hold it, and what stands in for it moves the outputs"
-        return [
-            self._finding(graph.consumers[name][0], "", f"{clamped[name].describe()}\n{why}", HUGE) for name in harmful
-        ]
+        findings = []
+        for name in harmful or clamped:
+            reader = next((node for node in self.subject.graph.every_node() if name in node.inputs), None)
+            findings.append(self._finding(reader, name, f"{clamped[name].describe()}\n{why}", HUGE))
+        return findings
+
+    def has_other_outputs(self, comparison: GraphComparison, run: SetRun, original: Trace) -> bool:
+        """Whether the exact outputs of the two graphs are further apart than the converted graph's budget is wide."""
+        if comparison.skipped or quantization.is_quantized(self.subject.graph):
+            return False
+        outputs, original_outputs = run.trace.outputs, original.outputs
+        for name in run.judge.expected:
+            got, exact = outputs.get(name), original_outputs.get(self.output_names[name])
+            allowed = self.subject.limits.spreads * run.judge.expected_error(name)
+            if is_array(got) and is_array(exact) and relative_error(got, exact) > allowed:
+                return True
+        return False
 
     def distance(self, outcome: Outcome, original: Trace) -> float:
         """How far the backend's outputs are from the original's, relative to their size."""
@@ -119,19 +160,22 @@ class Original:
 
     def wrong_outputs(self, outcome: Outcome, original: Trace) -> list[Result]:
         """Judges the outputs by the original's budget, for a graph that has no reference itself and rounds alike."""
+        converted = self.subject.graph
+        rounds_alike = self.graph.working_dtype == converted.working_dtype and not quantization.is_quantized(converted)
+        if original.random_nodes or not rounds_alike:
+            return []
         noise = Noise(self.subject.limits, self.subject.tolerance_of)
         budget = Budget(original.outputs, noise, lambda: Interpreter(self.graph, noise).run(original.inputs))
-        names = [self.output_names[name] for name in self.subject.graph.outputs]
-        if original.random_nodes or not all(map(budget.covers, names)):
+        names = [self.output_names[name] for name in converted.outputs]
+        if not all(map(budget.covers, names)):
             return []
 
-        def judged() -> Result:
-            expected = [budget.standard(self.graph, name) for name in names]
-            expected = [replace(exact, dtype=got.dtype.name) for exact, got in zip(expected, outcome.outputs)]
-            return self.subject.under_budget(self.subject.unjudged("the outputs", "outputs"), outcome, expected)
+        def expected() -> list[Exact]:
+            return [
+                replace(budget.expected(self.graph, name), dtype=got.dtype.name)
+                for name, got in zip(names, outcome.outputs)
+            ]
 
-        result = judged()
-        if is_near_miss(result) and budget.look_closer():
-            result = judged()
+        result = self.subject.judge_closely(self.subject.unjudged("the outputs", "outputs"), outcome, budget, expected)
         message = f"against {self.graph.name}: {result.message}"
         return [replace(result, symptoms=(Symptom.GRAPH,), message=message)] if result.verdict.wrong else []

@@ -1,4 +1,4 @@
-"""Judges the untouched model's outputs: against their noise budgets, and against stored outputs if there are any."""
+"""Judges the untouched model's outputs against their noise budgets."""
 
 from __future__ import annotations
 
@@ -8,25 +8,21 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.coverage import Coverage
-from ..core.exact import Exact, Leeway, relative_error, rms, sizes
+from ..core.exact import Exact
+from ..core.numerics import relative_error, rms
 from ..core.outcome import Outcome
 from ..core.result import Result
 from ..core.tensor import Array
-from ..core.tolerance import Tolerance
-from ..core.verdicts import Verdict
-from ..diagnosis.model.replay import RANDOM, Replay
-from ..diagnosis.model.subject import Subject, is_near_miss
-from ..graphs.graph import Graph, Node, Value
-from ..graphs.values import is_array, is_float, widened_array
-from ..oracle.interpreter import Hooks, Interpreter, WithScales
+from ..core.verdicts import Symptom
+from ..diagnosis.model.replay import Replay
+from ..diagnosis.model.subject import Subject, mismatch
+from ..graphs.graph import Value
+from ..graphs.values import is_array, is_float
+from ..oracle.interpreter import Hooks, Interpreter
 from ..oracle.trace import Trace
+from . import stored_outputs
 
-_STORED = "the stored outputs' own tolerance, and the noise budget"
-
-
-def is_against_stored(result: Result) -> bool:
-    """Whether it is a mismatch with a stored output, and so not with the graph's own exact value."""
-    return result.tolerance is not None and result.tolerance.source == _STORED
+RANDOM = "its result is random"
 
 
 class _Redrawn(Hooks):
@@ -39,19 +35,6 @@ class _Redrawn(Hooks):
         return np.full(like.shape, self.number if is_float(like) else self.number > 0, like.dtype)
 
 
-class _OtherAnswers(WithScales):
-    """Each node gives another of its right answers, wherever it has one."""
-
-    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
-        value = exact.value
-        for leeway in exact.leeway:
-            if not leeway.under or graph.semantics.format in leeway.under:
-                other = (exact.value == 0).astype(exact.value.dtype) if leeway.value is None else leeway.value
-                value = np.where(leeway.where & (other != exact.value), other, value)
-        result: Value = value
-        return result
-
-
 def _are_equal(first: Value, second: Value) -> bool:
     return is_array(first) and is_array(second) and np.array_equal(first, second, equal_nan=is_float(first))
 
@@ -60,126 +43,90 @@ def _left_to_chance(trace: Trace) -> set[str]:
     """The outputs that a random node moves. One whose noise is multiplied by zero moves none."""
     graph, exact = trace.graph, trace.outputs
     moved: set[str] = set()
-    for number in (1, -1) if trace.random_nodes else ():
-        if len(moved) < len(set(graph.outputs)):
+    for number in (1, -1):
+        if trace.random_nodes and not moved.issuperset(graph.outputs):
             redrawn = Interpreter(graph, _Redrawn(number)).run(trace.inputs)
             moved |= {name for name in graph.outputs if not _are_equal(redrawn.get(name), exact.get(name))}
     return moved
 
 
 class OutputJudge:
+    """The outputs' exact values and budgets on one set of inputs, by which any run on those inputs is judged."""
+
     def __init__(self, subject: Subject, trace: Trace, replay: Replay, stored: Mapping[str, Array]) -> None:
         self.subject = subject
         self.graph = graph = subject.graph
         self.trace = trace
         self.by_chance = _left_to_chance(trace)
         self.stored = {name: value for name, value in stored.items() if name not in self.by_chance}
-        given = {**replay.choices, **replay.decisions}
+        given = {**replay.pinned, **replay.tipped}
         exact = Interpreter(graph, given=given).run(trace.inputs) if given else trace.outputs
         # An output that is simply the backend's own answer would only be compared with itself.
-        self.copied = {name for node in replay.skipped for name in node.writes if name in replay.choices}
-        self.exact = {name: value for name, value in exact.items() if name not in self.by_chance | self.copied}
-        self.left_open = {
-            name for node, result in replay.results.items() if result.verdict.skipped for name in node.writes
-        }
-        self.left_open &= replay.choices.keys()
-        self.budget = subject.budget(trace.inputs, graph.nodes, self.exact, replay.choices)
-        self.expected = self._standards()
+        copied = {name for node in replay.skipped for name in node.writes if name in replay.pinned}
+        open_nodes = [node for node, result in replay.results.items() if result.verdict.is_inconclusive]
+        self._undefined = {name for node in open_nodes for name in node.writes if name in replay.pinned}
+        known = {name: value for name, value in exact.items() if name not in self.by_chance | copied}
+        self._budget = subject.budget(trace.inputs, graph.nodes, known, replay.pinned)
+        self.expected = {name: self._budget.expected(graph, name) for name in known if self._budget.covers(name)}
 
-    def _standards(self) -> dict[str, Exact]:
-        return {name: self.budget.standard(self.graph, name) for name in self.exact if self.budget.covers(name)}
-
-    def results(self, outcome: Outcome, looks_closer: bool) -> list[Result]:
-        """With `looks_closer`, a near miss gets more noisy runs before it counts."""
+    def results(self, outcome: Outcome, looks_closer: bool) -> dict[str, Result]:
+        """The result of each output. With `looks_closer`, a near miss gets more noisy runs before it counts."""
         if outcome.failure or len(outcome.outputs) != len(self.graph.outputs):
             placeholders = [Exact(np.zeros(()))] * len(self.graph.outputs)
-            return [self.subject.under_budget(self.subject.unjudged("the outputs", "outputs"), outcome, placeholders)]
-        outputs = dict(zip(self.graph.outputs, outcome.outputs))
-        results = {name: self._by_budget(name, got) for name, got in outputs.items()}
-        if looks_closer and any(map(is_near_miss, results.values())) and self.budget.look_closer():
-            self.expected = self._standards()
-            results = {name: self._by_budget(name, got) for name, got in outputs.items()}
-        return [self._by_stored(name, outputs[name], result) for name, result in results.items()]
+            return {
+                "": self.subject.judge_by_budget(self.subject.unjudged("the outputs", "outputs"), outcome, placeholders)
+            }
+        results = {}
+        for name, got in zip(self.graph.outputs, outcome.outputs):
+            result = self._by_budget(name, got, looks_closer)
+            if name in self.stored and not result.verdict.wrong:
+                result = stored_outputs.judged(
+                    self.subject, self.trace, name, got, self.stored[name], result, self.expected.get(name)
+                )
+            results[name] = result
+        return results
 
-    def _unjudged(self, name: str, got: Array) -> Result:
-        return self.subject.unjudged(f"output {name}", f"output {name}", got.dtype.name)
-
-    def _by_budget(self, name: str, got: Array) -> Result:
-        unjudged, exact = self._unjudged(name, got), self.expected.get(name)
-        if exact is None:
+    def _by_budget(self, name: str, got: Array, looks_closer: bool) -> Result:
+        unjudged = self.subject.unjudged(f"output {name}", f"output {name}", got.dtype.name)
+        if name not in self.expected:
             why = RANDOM if name in self.by_chance else "it has no reference"
             return unjudged.concluded(Coverage(outputs=1, elements_skipped=max(got.size, 1)), False, why)
-        if name in self.left_open and got.size:
+        if name in self._undefined and got.size:
             return unjudged.concluded(Coverage(outputs=1, elements_open=got.size), False)
-        exact = replace(exact, dtype=exact.dtype or got.dtype.name)
-        result = self.subject.under_budget(unjudged, Outcome([got]), [exact])
+
+        def expected() -> list[Exact]:
+            exact = self.expected[name] = self._budget.expected(self.graph, name)
+            return [replace(exact, dtype=exact.dtype or got.dtype.name)]
+
+        if looks_closer:
+            result = self.subject.judge_closely(unjudged, Outcome([got]), self._budget, expected)
+        else:
+            result = self.subject.judge_by_budget(unjudged, Outcome([got]), expected())
         coverage = result.coverage
-        if result.verdict.agrees and coverage and 2 * coverage.elements_open > got.size and is_float(got):
-            return self._as_a_whole(name, got, result)
-        return result
+        is_mostly_open = coverage is not None and coverage.elements_open > coverage.elements_judged
+        return (
+            self._as_a_whole(name, got, result)
+            if result.verdict.agrees and is_mostly_open and is_float(got)
+            else result
+        )
 
     def _as_a_whole(self, name: str, got: Array, result: Result) -> Result:
         """Where rounding can move any one element far, as in a deep quantized model, it still bounds the mean error."""
         exact = self.expected[name].value
-        allowed = self.subject.limits.rms_spreads * self.expected_error(name)
-        is_finite = np.isfinite(exact)
-        if not is_finite.any():
-            why = "every value is NaN or infinite, on both sides"
-        elif not is_finite.all():
+        all_open = Coverage(outputs=1, elements_open=got.size)
+        if not np.isfinite(exact).any():
+            return result.concluded(all_open, False, "every value is NaN or infinite, on both sides")
+        if not np.isfinite(exact).all():
             return result
-        elif allowed >= 1:
-            why = "rounding can explain any output on these inputs, even zeros"
-        elif relative_error(got, exact) > allowed:
-            why = "its error is larger than rounding usually gives, though rounding could explain any one element"
-        else:
-            return result.concluded(Coverage(outputs=1, elements_judged=got.size, rejects_zeros=True), False)
-        return result.concluded(Coverage(outputs=1, elements_open=got.size), False, why)
+        allowed, error = self.subject.limits.rms_spreads * self.expected_error(name), relative_error(got, exact)
+        if allowed >= 1:
+            return result.concluded(all_open, False, "rounding can explain any output on these inputs, even zeros")
+        if error > allowed:
+            message = f"its root mean square error is {error:.2g} of its size, and rounding explains {allowed:.2g}"
+            return mismatch(result, Symptom.VALUE, message, error / allowed)
+        return result.concluded(Coverage(outputs=1, elements_judged=got.size, rejects_zeros=True), False)
 
     def expected_error(self, name: str) -> float:
         """The root mean square error that rounding gives an output, relative to its size."""
         exact = self.expected[name]
         return rms(exact.scale) / self.subject.limits.spreads / (rms(exact.value) or 1.0)
-
-    def _has_other_answers(self, name: str) -> Array:
-        """The elements of an output that another right answer of some node changes."""
-        own = self.trace.outputs.get(name)
-        if not is_array(own):
-            return np.zeros((), bool)
-        others = (self.exact.get(name), Interpreter(self.graph, _OtherAnswers()).run(self.trace.inputs).get(name))
-        differs = np.zeros(own.shape, bool)
-        for other in filter(is_array, others):
-            differs |= (other != own) & ((other == other) | (own == own)) if other.shape == own.shape else True
-        return differs
-
-    def _by_stored(self, name: str, got: Array, result: Result) -> Result:
-        if name not in self.stored or result.verdict.wrong:
-            return result
-        limits, value = self.subject.limits, widened_array(self.stored[name])
-        exact = Exact(value, dtype=self.stored[name].dtype.name)
-        own = self.expected.get(name)
-        own = own if own and own.value.shape == value.shape else None
-        if is_float(value):
-            exact = replace(
-                exact, scale=limits.stored_atol + limits.stored_rtol * sizes(value) + (own.scale if own else 0)
-            )
-        against = self.subject.under_budget(self._unjudged(name, got), Outcome([got]), [exact])
-        if against.verdict.wrong and name in self.expected:
-            has_others = self._has_other_answers(name)
-            if own is None and has_others.any():
-                return result
-            if own:  # the stored answer may be only one of several
-                leeway = (Leeway(has_others, own.value), *own.leeway)
-                against = self.subject.under_budget(against, Outcome([got]), [replace(exact, leeway=leeway)])
-        if against.verdict is Verdict.MISMATCH:
-            tolerance = Tolerance(limits.stored_atol, limits.stored_rtol, 1.0, _STORED)
-            agrees = (
-                "the backend agrees with the float64 run of this graph, so the graph or the stored output is wrong",
-            )
-            causes = agrees if result.verdict is Verdict.PASS else ()
-            return replace(
-                against,
-                tolerance=tolerance,
-                message=f"against the stored output: {against.message}",
-                causes=causes,
-            )
-        return against if result.verdict.skipped and name not in self.expected else result

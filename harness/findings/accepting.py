@@ -23,7 +23,7 @@ from .grouping import Finding, findings_in, grouped_by
 
 HEADROOM = 1.25
 """A kernel that adds up in another order each time errs a little differently each time."""
-_MEASURED = {Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF}
+_MEASURED = {Symptom.STORED, Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF}
 
 
 @dataclass(frozen=True)

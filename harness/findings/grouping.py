@@ -43,6 +43,7 @@ _PATTERN_CAUSES = {
 }
 _SYMPTOM_CAUSES = {
     Symptom.GRAPH: "a change in the graph",
+    Symptom.STORED: "another output than the stored one",
     Symptom.OUTPUTS: "the wrong number of outputs",
     Symptom.DTYPE: "the wrong dtype",
     Symptom.SHAPE: "the wrong shape",

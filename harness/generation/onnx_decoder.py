@@ -89,7 +89,7 @@ class OnnxDecoder(Decoder):
     def _build(self) -> None:
         for role, graph in self.graphs.items():
             specs = [Spec(port.name, port.dtype, ()) for port in graph.inputs]
-            original = self.models[role].original()
+            original = self.models[role].as_given()
             data, fields = Tensor.of(original.data), {"folder": str(original.folder or "")}
             self.chain.build(role, Blueprint(self.dtype, specs, [data], fields, self._weight_bytes))
         self._built = True

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.generation_details import Generation, PromptDetails, Split
+from ..core.numerics import HUGE
 from ..core.verdicts import Cause
 from . import budget
 from .budget import Distance, Factors
@@ -17,8 +18,6 @@ from .locating import Location, Locator
 from .rules import END, NOT_APPLIED, START, Encoded
 from .suspects import difference
 from .walk import Walk, Walker, shared_length
-
-_MOST_USED = 1e9
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def _excess(walk: Walk, factor: float) -> _Excess:
     worst = _Excess(0.0, 0, Distance(0.0, 0.0))
     for number, (measure, honest) in enumerate(zip(walk.measures, budget.honest_errors(walk.measures))):
         allowed = Distance(factor * honest.rms, factor * honest.largest)
-        used = min(measure.error.over(allowed), _MOST_USED) if measure.error else 0.0
+        used = min(measure.error.over(allowed), HUGE) if measure.error else 0.0
         if used > worst.used:
             worst = _Excess(used, number, allowed)
         if used > 1:
@@ -98,6 +97,7 @@ class CauseFinder:
             differing=walk.differing,
             used=excess.used,
             split=walk.split,
+            steps_without_a_budget=sum(math.isnan(honest.rms) for honest in budget.honest_errors(walk.measures)),
         )
 
     def find(self) -> Generation:
@@ -105,13 +105,26 @@ class CauseFinder:
         found = Generation(Cause.SAME, self.candidate.label, self.candidate.dtype, prompts, notes=self._notes())
         found.error = _number_or_none(self.error)
         found.noise = _number_or_none(self.noise)
-        for test in (self._inputs, self._logits, self._modules, self._choices, self._settings, self._ties):
+        for test in (
+            self._inputs,
+            self._logits,
+            self._modules,
+            self._choices,
+            self._endings,
+            self._settings,
+            self._ties,
+        ):
             if test(found):
                 break
         # A fault that only the average or a module shows belongs to no one prompt.
         if found.cause.is_fault and not any(prompt.cause is found.cause for prompt in prompts):
-            blamed = {Cause.DECODING} if any(walk.unexplained for walk in self.walks) else set(Cause)
-            found.prompts = [replace(one, cause=found.cause) if one.cause in blamed else one for one in prompts]
+            has_unexplained_choices = any(walk.unexplained for walk in self.walks)
+            found.prompts = [
+                replace(prompt, cause=found.cause)
+                if prompt.cause is Cause.DECODING or not has_unexplained_choices
+                else prompt
+                for prompt in prompts
+            ]
         return found
 
     def _notes(self) -> list[str]:
@@ -194,7 +207,7 @@ class CauseFinder:
     def _choices(self, found: Generation) -> bool:
         unexplained = [index for index, walk in enumerate(self.walks) if walk.unexplained]
         if not unexplained:
-            return self._endings(found)
+            return False
         shown = unexplained[0]
         for suspect in self.walker.suspects:
             if statement := suspect.statement(logits_agree=bool(self.scored)):

@@ -78,14 +78,16 @@ def last_uses(nodes: Sequence[Node]) -> dict[str, Node]:
     return {name: node for node in nodes for name in (*node.writes, *node.reads)}
 
 
-def windows(graph: Graph, sizes: Mapping[str, int], most: int, hidden: Collection[str]) -> Iterator[list[Node]]:
+def windows(
+    graph: Graph, element_counts: Mapping[str, int], most: int, hidden: Collection[str]
+) -> Iterator[list[Node]]:
     """The nodes in runs whose outputs have about `most` elements. No hidden tensor passes from one run to another."""
     last_use = last_uses(graph.nodes)
     window: list[Node] = []
     held = 0
     alive: set[str] = set()
     for node in graph.nodes:
-        size = sum(sizes.get(name, 0) for name in node.writes)
+        size = sum(element_counts.get(name, 0) for name in node.writes)
         if window and held + size > most and not alive:
             yield window
             window, held = [], 0
@@ -101,7 +103,7 @@ def sizing_tensors(graph: Graph, through_floats: bool) -> set[str]:
     """The tensors whose values decide a shape or a number of steps."""
     found: set[str] = set()
     for node in reversed(graph.nodes):
-        found.update(node.inputs[place] for place in node.sizes)
+        found.update(node.inputs[place] for place in node.shape_operands)
         for body in node.bodies.values():
             found.update(sizing_tensors(body, through_floats).intersection(body.captured))
         if not node.has(Trait.READS_SHAPE) and not found.isdisjoint(node.writes):
@@ -129,7 +131,7 @@ def index_limits(graph: Graph) -> dict[str, int | None]:
         for output in limits.keys() & node.writes:
             keeps_values = node.has(Trait.MOVES | Trait.CASTS)
             for place, name in enumerate(node.inputs):
-                if name and place not in node.sizes and place not in node.indices:
+                if name and place not in node.shape_operands and place not in node.indices:
                     note(name, limits[output] if keeps_values else None)
     return limits
 

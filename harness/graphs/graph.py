@@ -31,6 +31,10 @@ class Trait(Flag):
     COMPARES = auto()
     STEPS = auto()
     """Its output jumps, as that of a floor does."""
+    BOUNDS = auto()
+    """It limits a value, or a number of steps, by another operand."""
+    SLICES = auto()
+    """It takes a range of its first input."""
     ROUNDS_ONCE = auto()
     """It is one correctly rounded operation."""
     MULTIPLIES = auto()
@@ -69,7 +73,7 @@ class Node:
     """What its format read it from."""
     traits: Trait = Trait.NONE
     bodies: Mapping[str, Graph] = field(default_factory=dict)
-    sizes: Collection[int] = ()
+    shape_operands: Collection[int] = ()
     """The places of the inputs that decide a shape or a number of steps."""
     indices: Mapping[int, int | None] = field(default_factory=dict)
     """The places of the inputs that index a table, each with the table's length if that is known."""
@@ -83,6 +87,10 @@ class Node:
     @cached_property
     def writes(self) -> tuple[str, ...]:
         return tuple(filter(None, self.outputs))
+
+    @property
+    def has_a_fixed_grid(self) -> bool:
+        return self.has(Trait.QUANTIZES) and not self.has(Trait.CALIBRATES)
 
     def has(self, traits: Trait) -> bool:
         """Whether it has any of these traits."""

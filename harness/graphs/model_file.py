@@ -29,7 +29,7 @@ class Part:
     inputs: Mapping[str, Array]
     """What it is fed, in the graph's own dtypes."""
     outputs: Sequence[str]
-    fixed: Mapping[str, Array] = field(default_factory=dict)
+    as_constants: Mapping[str, Array] = field(default_factory=dict)
     """Inputs that are written as constants, since runtimes want to know shapes and axes when they build."""
 
 
@@ -41,7 +41,7 @@ class ModelFile(Protocol):
     def files(self) -> Sequence[Path]:
         """The user's files that it was read from. They are never written."""
 
-    def original(self) -> Executable:
+    def as_given(self) -> Executable:
         """The user's own bytes."""
 
     def executable(self, part: Part) -> Executable: ...

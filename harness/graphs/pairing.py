@@ -42,16 +42,17 @@ def source_of(graph: Graph, name: str) -> str:
 
 
 def working(graph: Graph, nodes: Iterable[Node]) -> list[Node]:
+    """The nodes that are not transparent."""
     return [node for node in nodes if not is_transparent(graph, node)]
 
 
-def _by_name(candidate: Sampled, reference: Sampled) -> dict[str, str]:
-    original_names = {name for node in reference.nodes for name in node.writes}
-    shared = [name for node in candidate.nodes for name in node.writes if name in original_names]
-    return {source_of(candidate.graph, name): source_of(reference.graph, name) for name in reversed(shared)}
+def _by_name(converted: Sampled, original_side: Sampled) -> dict[str, str]:
+    original_names = {name for node in original_side.nodes for name in node.writes}
+    shared = [name for node in converted.nodes for name in node.writes if name in original_names]
+    return {source_of(converted.graph, name): source_of(original_side.graph, name) for name in reversed(shared)}
 
 
-def _by_place(candidate: Sampled, reference: Sampled) -> dict[str, str]:
+def _by_place(converted: Sampled, original_side: Sampled) -> dict[str, str]:
     """Pairs for a copy that is only renamed: both graphs have the same ops, wired in the same way."""
 
     def wiring(side: Sampled) -> list[object]:
@@ -59,9 +60,9 @@ def _by_place(candidate: Sampled, reference: Sampled) -> dict[str, str]:
         places = {name: place for place, node in enumerate(nodes) for name in node.writes}
         return [(node.op, [places.get(source_of(side.graph, name)) for name in node.inputs]) for node in nodes]
 
-    if wiring(candidate) != wiring(reference):
+    if wiring(converted) != wiring(original_side):
         return {}
-    twins = zip(working(candidate.graph, candidate.nodes), working(reference.graph, reference.nodes))
+    twins = zip(working(converted.graph, converted.nodes), working(original_side.graph, original_side.nodes))
     return {name: other for node, twin in twins for name, other in zip(node.writes, twin.writes)}
 
 
@@ -76,45 +77,53 @@ def _floats_by_shape(side: Sampled, taken: Iterable[str]) -> dict[Shape, list[st
     return by_shape
 
 
-def _by_value(candidate: Sampled, reference: Sampled, paired: Mapping[str, str]) -> dict[str, str]:
+def _by_value(converted: Sampled, original_side: Sampled, paired: Mapping[str, str]) -> dict[str, str]:
     """Pairs of tensors of one shape that are near, and each other's nearest."""
 
     def finite(side: Sampled, name: str) -> Array:
         return np.asarray(np.nan_to_num(side.samples[name]).clip(-_CLIP, _CLIP))
 
-    originals_by_shape = _floats_by_shape(reference, paired.values())
+    originals_by_shape = _floats_by_shape(original_side, paired.values())
     best: dict[str, tuple[float, str]] = {}
-    for shape, names in _floats_by_shape(candidate, paired).items():
+    for shape, names in _floats_by_shape(converted, paired).items():
         originals = originals_by_shape.get(shape)
         if not originals:
             continue
-        table = np.array([finite(reference, name) for name in originals])
+        table = np.array([finite(original_side, name) for name in originals])
         norms = np.linalg.norm(table, axis=1) + np.finfo(np.float64).tiny
-        ops = np.array([reference.graph.producers[name].op for name in originals])
+        ops = np.array([original_side.graph.producers[name].op for name in originals])
         for name in names:
-            distances = np.linalg.norm(table - finite(candidate, name), axis=1) / norms
-            distances += _TIE * (ops != candidate.graph.producers[name].op)
+            distances = np.linalg.norm(table - finite(converted, name), axis=1) / norms
+            distances += _TIE * (ops != converted.graph.producers[name].op)
             nearest = originals[int(distances.argmin())]
             if distances.min() < best.get(nearest, (_NEAR, ""))[0]:
                 best[nearest] = float(distances.min()), name
     return {name: original for original, (_, name) in best.items()}
 
 
-def pairs(candidate: Sampled, reference: Sampled) -> dict[str, str]:
+def pairs(converted: Sampled, original_side: Sampled) -> dict[str, str]:
     """By name, and then by value. A pair is a guess: a converter may keep a name and change what it means."""
 
     def can_pair(name: str, original: str) -> bool:
-        same_kind = candidate.graph.is_float(name) == reference.graph.is_float(original)
-        shapes = candidate.shapes.get(name), reference.shapes.get(original)
-        return name in candidate.graph.producers and same_kind and (None in shapes or shapes[0] == shapes[1])
+        same_kind = converted.graph.is_float(name) == original_side.graph.is_float(original)
+        shapes = converted.shapes.get(name), original_side.shapes.get(original)
+        return name in converted.graph.producers and same_kind and (None in shapes or shapes[0] == shapes[1])
 
-    found = _by_name(candidate, reference)
-    if 2 * len(found) <= len(working(candidate.graph, candidate.nodes)):
-        found = _by_place(candidate, reference) or found
+    found = _by_name(converted, original_side)
+    if 2 * len(found) <= len(working(converted.graph, converted.nodes)):
+        found = _by_place(converted, original_side) or found
     found = {name: original for name, original in found.items() if can_pair(name, original)}
-    return found | _by_value(candidate, reference, found)
+    return found | _by_value(converted, original_side, found)
 
 
-def ports_in_order(candidate: Sequence[str], reference: Sequence[str]) -> dict[str, str]:
-    """Inputs or outputs: by name if both sides have the same names, and otherwise by place."""
-    return dict(zip(candidate, candidate if set(candidate) == set(reference) else reference))
+def _in_order(converted: Sequence[str], original: Sequence[str]) -> dict[str, str]:
+    """Pairs by name if both sides have the same names, and otherwise by place."""
+    return dict(zip(converted, converted if set(converted) == set(original) else original))
+
+
+def input_pairs(converted: Graph, original: Graph) -> dict[str, str]:
+    return _in_order([port.name for port in converted.inputs], [port.name for port in original.inputs])
+
+
+def output_pairs(converted: Graph, original: Graph) -> dict[str, str]:
+    return _in_order(converted.outputs, original.outputs)

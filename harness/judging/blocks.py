@@ -10,7 +10,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.coverage import Coverage
-from ..core.exact import Exact, spread_over
+from ..core.exact import Exact
+from ..core.numerics import spread_over
 from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.coverage import Coverage
-from ..core.exact import Exact, sizes, spread_over
+from ..core.exact import Exact
+from ..core.numerics import magnitudes, spread_over
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom
@@ -68,7 +69,7 @@ class Errors:
     def magnitude(self) -> Array:
         """What rtol multiplies."""
         with np.errstate(over="ignore"):
-            return np.asarray(np.minimum(sizes(self.exact) + self.stored, sys.float_info.max))
+            return np.asarray(np.minimum(magnitudes(self.exact) + self.stored, sys.float_info.max))
 
     def allowance(self, tolerance: Tolerance) -> Array:
         with np.errstate(over="ignore"):
@@ -104,14 +105,22 @@ class Errors:
     def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage:
         """Without `counts_nan`, a NaN that is met shows nothing."""
         size = np.abs(self.exact, dtype=np.float64)
-        # Only the user's own numbers can make a pass mean less than that zeros would have failed.
+        # A user who widened the tolerance has accepted that zeros may pass.
         limit = 0.0 if tolerance.loosened else self.allowance(tolerance)
-        rejects_zero = ~(size <= limit) if counts_nan else size > limit
+        rejects_zero = size > limit
+        if counts_nan:
+            rejects_zero |= np.isnan(size)
         is_judged = rejects_zero | (size <= tolerance.atol)
         if self.is_open is not None:
             rejects_zero, is_judged = rejects_zero & ~self.is_open, is_judged & ~self.is_open
         judged = int(np.count_nonzero(is_judged))
-        return Coverage(1, judged, elements_open=self.got.size - judged, rejects_zeros=bool(rejects_zero.any()))
+        return Coverage(
+            outputs=1,
+            elements_judged=judged,
+            elements_open=self.got.size - judged,
+            rejects_zeros=bool(rejects_zero.any()),
+            is_undefined=self.is_open is not None and bool(self.is_open.all()),
+        )
 
     def hard(self) -> dict[Symptom, Array]:
         """The elements that no tolerance can excuse, by symptom."""

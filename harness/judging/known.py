@@ -73,10 +73,12 @@ class KnownIssues:
         """The issue of this op's own checks within whose bounds a node of a model fails, whatever their inputs."""
         # A node gets no experiments, so it may lack a pattern that the same failure of a check would have.
         failure = replace(observed(result), has_all_patterns=False)
+        ids = [str(CheckId(case, "node", result.dtype, label)) for label in result.labels]
         for issue in self.issues:
-            for scope in issue.scopes if issue.holds_for(result.versions, self.cpu) and not issue.against else ():
+            if issue.against or not issue.holds_for(result.versions, self.cpu):
+                continue
+            for scope in issue.scopes:
                 globs = tuple(str(replace(check, part="*")) for check in map(CheckId.parse, scope.checks) if check)
-                ids = (str(CheckId(case, "node", result.dtype, label)) for label in result.labels)
                 if any(patterns.matches(globs, one) for one in ids) and scope.bounds.exceeded_by(failure) is None:
                     return issue
         return None

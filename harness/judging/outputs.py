@@ -10,7 +10,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.coverage import Coverage
-from ..core.exact import INDEX, Exact, Implied, sizes
+from ..core.exact import INDEX, Exact, Implied
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom
@@ -126,7 +127,7 @@ def _values(got: Array, exact: Exact, context: Context, label: str) -> Compariso
             error = np.abs(np.where(review.got == review.exact, 0.0, review.got - review.exact))
             error = np.where(np.isnan(error), np.inf, error)
             stored = np.zeros(error.shape) if review.stored is None else review.stored
-            errors = Errors(dtype, review.got, review.exact, error, *map(sizes, (review.scale, stored)))
+            errors = Errors(dtype, review.got, review.exact, error, *map(magnitudes, (review.scale, stored)))
             return Comparison(label, errors=errors, what=review.what)
         return Comparison(label, Defect(Symptom.SELECTION, review) if review else None)
     if got.shape != exact.value.shape:

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import sizes
+from ..core.numerics import magnitudes
 from ..core.pieces import Piece, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
@@ -76,7 +76,7 @@ class Streamed:
         wanted, word = self.wanted, f"i{self.wanted.itemsize}"
         places = np.random.default_rng(0).integers(0, wanted.size, _SAMPLE)
         sample = np.sort(
-            dtypes.cast(sizes(wanted[np.unravel_index(places, wanted.shape)]), wanted.dtype.name).view(word)
+            dtypes.cast(magnitudes(wanted[np.unravel_index(places, wanted.shape)]), wanted.dtype.name).view(word)
         )
         middle, doubt = int(share * _SAMPLE), int(2 * math.sqrt(_SAMPLE))
         rank = math.floor(share * (wanted.size - 1))
@@ -95,7 +95,7 @@ class Streamed:
             counts, records = np.zeros(10, np.int64), np.zeros(3)
             room = np.empty((2, _compiled.BLOCK), f"f{max(self.wanted.itemsize, 4)}")
             for start, index in some:
-                own = np.zeros(0) if spread is None else sizes(spread[index]).ravel()
+                own = np.zeros(0) if spread is None else magnitudes(spread[index]).ravel()
                 got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
                 _compiled.tally(got, wanted, kinds, own, start, rule, room, counts, records)
             wrong, worst, *rest = counts.tolist()

@@ -12,7 +12,8 @@ from ..config.tolerances import Tolerances
 from ..core import dtypes
 from ..core.coverage import Coverage
 from ..core.errors import UsageError
-from ..core.exact import Exact, sizes
+from ..core.exact import Exact
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance, UnknownOpLimits
 from .elements import Errors, Tally, measure
@@ -31,7 +32,7 @@ def _guessed_scale(expected: Array, limits: UnknownOpLimits, typical: float | No
 
     The cap keeps large neighbours from excusing an error in a small element.
     """
-    own = sizes(expected)
+    own = magnitudes(expected)
     if typical is None:
         typical = float(np.quantile(own, limits.quantile, method="lower")) if own.size else 0.0
     return np.asarray(np.maximum(own, min(typical, limits.largest_scale)))
@@ -99,7 +100,7 @@ class Large:
         scale = _guessed_scale(wanted, self.limits, self.typical)
         if self.scale is not None:
             where = np.unravel_index(flat, self.shape)[len(self.shape) - self.scale.ndim :]
-            scale = sizes(self.scale[tuple(index % n for index, n in zip(where, self.scale.shape))].tolist())
+            scale = magnitudes(self.scale[tuple(index % n for index, n in zip(where, self.scale.shape))].tolist())
         return measure(got, Exact(dtypes.widen(wanted), scale))
 
     def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage:

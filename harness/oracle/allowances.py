@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import Exact, Leeway, sizes
+from ..core.exact import Exact, Leeway
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
 from ..graphs.graph import Graph, Trait
@@ -19,7 +20,7 @@ BUDGET = Tolerance(0.0, 0.0, 1.0, "the model's noise budget")
 """The tolerance for an `Exact` whose scale is its whole allowance."""
 
 _SHORTEST_ROW = 8
-_JUMP_MARGIN = 1.5
+_FEW_ELEMENTS = 64
 
 
 class Deviations:
@@ -39,7 +40,7 @@ class Deviations:
                 self.other_integers.append(noisy)
             return
         with np.errstate(all="ignore"):
-            deviation = sizes(noisy - self.exact)
+            deviation = magnitudes(noisy - self.exact)
             self._squares = self._squares + np.square(deviation / gain)
         if gain > 1:
             self._largest = np.maximum(self._largest, deviation)
@@ -47,18 +48,18 @@ class Deviations:
     def spread(self) -> Array:
         """A few runs say little about one element, so each also takes its row's spread, and the tensor's."""
         with np.errstate(all="ignore"):
-            own = sizes(np.sqrt(np.broadcast_to(self._squares, self.exact.shape) / max(self.runs, 1)))
+            own = magnitudes(np.sqrt(np.broadcast_to(self._squares, self.exact.shape) / max(self.runs, 1)))
             if not own.size:
                 return own
-            size = sizes(self.exact)
+            size = magnitudes(self.exact)
             relative = np.median(own[size > 0] / size[size > 0]) if size.any() else 0.0
             has_rows = own.ndim and own.shape[-1] >= _SHORTEST_ROW
             of_row = np.sqrt(np.mean(np.square(own), axis=-1 if has_rows else None, keepdims=True))
-            return np.asarray(np.maximum(np.maximum(own, sizes(of_row)), relative * size))
+            return np.asarray(np.maximum(np.maximum(own, magnitudes(of_row)), relative * size))
 
-    def allowance(self, spreads: float) -> Array:
+    def allowance(self, limits: ModelLimits) -> Array:
         """The largest deviation counts too, since a decision that tips is no multiple of a spread."""
-        return np.asarray(np.maximum(spreads * self.spread(), _JUMP_MARGIN * self._largest))
+        return np.asarray(np.maximum(limits.spreads * self.spread(), limits.largest_deviations * self._largest))
 
 
 class Budget:
@@ -81,28 +82,32 @@ class Budget:
                 if deviations and is_array(noisy) and noisy.shape == deviations.exact.shape:
                     deviations.add(noisy, gain)
 
-    def look_closer(self) -> bool:
-        """Adds runs with louder noise, before anything is blamed. Returns False if that was done already."""
-        if self._is_thorough:
+    def look_closer(self) -> None:
+        """Adds runs with louder noise, once."""
+        if not self._is_thorough:
+            self._is_thorough = True
+            self._draw(int(self.limits.most_runs - self.limits.runs), self.limits.gain)
+
+    def after_a_closer_look(self, wrong: int, elements: int) -> bool:
+        """Looks closer if so many wrong elements are a near miss. Returns whether the allowances have changed."""
+        is_near_miss = wrong > 0 and (elements <= _FEW_ELEMENTS or wrong <= self.limits.near_miss * elements)
+        if self._is_thorough or not is_near_miss:
             return False
-        self._is_thorough = True
-        self._draw(int(self.limits.most_runs - self.limits.runs), self.limits.gain)
+        self.look_closer()
         return True
 
     def covers(self, name: str) -> bool:
         """False for a tensor that is not known, or whose shape the noise changes."""
         return name in self.deviations and self.deviations[name].runs > 0
 
-    def standard(self, graph: Graph, name: str) -> Exact:
+    def expected(self, graph: Graph, name: str) -> Exact:
         """The tensor's exact value, with its allowance under `BUDGET`."""
         deviations, dtype = self.deviations[name], graph.dtypes.get(name)
         value = deviations.exact
         if is_float(value) and dtype in dtypes.ALL_FLOATS:
             info = dtypes.limits(dtype)
             flushed = info.smallest_subnormal if dtype == "float16" else info.smallest_normal
-            return Exact(
-                value, deviations.allowance(self.limits.spreads) + info.eps * sizes(value) + flushed, dtype=dtype
-            )
+            return Exact(value, deviations.allowance(self.limits) + info.eps * magnitudes(value) + flushed, dtype=dtype)
         # Any integer that rounding gave is right, and so is a quantized value's neighbour.
         others = deviations.other_integers
         if others and name in graph.producers and graph.producers[name].has(Trait.QUANTIZES):

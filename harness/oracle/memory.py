@@ -38,7 +38,7 @@ class _Shapes:
             shapes = self.graph.semantics.shapes(self.graph, node, self.shapes, self.known)
         except NoReference:
             # Most ops that a format cannot infer are fused ones, whose output is like their first input.
-            is_like_its_input = node.reads and not node.sizes and not node.bodies
+            is_like_its_input = node.reads and not node.shape_operands and not node.bodies
             shapes = [self.shapes[node.reads[0]]] if is_like_its_input else []
         self.shapes |= dict(zip(node.writes, shapes))
         if shapes and all(math.prod(shape) <= _SMALL for shape in shapes) and not node.bodies:

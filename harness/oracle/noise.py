@@ -8,7 +8,8 @@ from functools import cache
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import Effort, Exact, sizes, spread_over
+from ..core.exact import Effort, Exact
+from ..core.numerics import magnitudes, spread_over
 from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
@@ -34,14 +35,21 @@ def _is_whole(value: Value) -> bool:
     return not is_float(value) or bool((value.flat[:8] % 1 == 0).all() and (value % 1 == 0).all())
 
 
+def _are_round_numbers(values: Array) -> bool:
+    """Whether the first few values need only a few bits each, as an exponent of 2 or a factor of 0.5 does."""
+    mantissas, _ = np.frexp(values.flat[:64])
+    return _is_whole(np.asarray(mantissas * 2**_ROUND_NUMBER_BITS))
+
+
 def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Array:
-    """Numbers that may have been rounded to these. Round ones, such as an exponent of 2, were meant as they are."""
+    """Numbers that may have been rounded to these. Round ones were meant as they are."""
     values = dtypes.widen(values)
     with np.errstate(all="ignore"):
-        if _is_whole(np.asarray(np.frexp(values.flat[:64])[0] * 2**_ROUND_NUMBER_BITS)):
+        if _are_round_numbers(values):
             return values
+        ulps = np.where(values == 0, 0.0, dtypes.ulp(values, dtype))
         signs = rng.integers(0, 2, values.shape, np.int8) * 2 - 1
-        return np.asarray(values + np.where(values == 0, 0.0, dtypes.ulp(values, dtype)) * (_JUST_OVER_HALF * signs))
+        return np.asarray(values + ulps * (_JUST_OVER_HALF * signs))
 
 
 class Noise(Hooks):
@@ -58,6 +66,7 @@ class Noise(Hooks):
         self._product_spreads: dict[Node, Array] = {}
         self._room = _MOST_REMEMBERED
         self._adds_integers = False
+        """Whether the sum that is being evaluated has only whole terms. `operands` sees them, and `output` needs it."""
 
     def computes_in(self, dtype: str) -> str:
         return dtype
@@ -126,7 +135,7 @@ class Noise(Hooks):
     def _spread(self, node: Node, exact: Exact, dtype: str) -> Array:
         """The standard deviation of each element's error."""
         value, info = exact.value, dtypes.limits(dtype)
-        spread = sizes(value)
+        spread = magnitudes(value)
         np.maximum(spread, info.smallest_normal, out=spread, where=spread > 0)
         spread += exact.stored
         spread *= self.limits.rounding * info.eps

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import INDEX, Exact, Leeway, sizes, spread_over
+from ..core.exact import INDEX, Exact, Leeway
+from ..core.numerics import magnitudes, spread_over
 from ..core.tensor import Array
 
 
@@ -22,7 +23,7 @@ def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
     )
 
     def size(amounts: Any) -> Array:
-        return spread_over(sizes(amounts), value.shape)
+        return spread_over(magnitudes(amounts), value.shape)
 
     leeway = [
         Leeway(

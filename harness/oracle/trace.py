@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..core import dtypes
-from ..core.exact import sizes
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..graphs.cutting import ancestors, entered
 from ..graphs.graph import Graph, InputsRejected, Node, NoReference, Shape, Trait, Value
@@ -56,7 +56,7 @@ class Summary:
         largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
         is_finite = math.isfinite(largest)
         return cls(
-            array.shape, sample_of(array), largest if is_finite else float(sizes(array).max()), is_finite, checksum
+            array.shape, sample_of(array), largest if is_finite else float(magnitudes(array).max()), is_finite, checksum
         )
 
     @property

@@ -157,7 +157,7 @@ class CheckItem(pytest.Item):
             pytest.fail(failures.describe(result, engine.settings.rerun_options()), pytrace=False)
         if result.known_issue:
             pytest.xfail(printable(f"known issue {result.known_issue}"))
-        if result.verdict.skipped:
+        if result.verdict.is_inconclusive:
             raise pytest.skip.Exception(printable(f"{result.verdict}: {result.message}"), _use_item_location=True)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -15,6 +15,7 @@ from ..core.outcome import Outcome
 from ..core.result import Result
 from ..core.text import listed, printable
 from ..core.verdicts import Cause, Symptom, Verdict
+from ..exit_status import NOT_JUDGED
 from ..judging.fallbacks import fallback_lines
 from .run import Run
 
@@ -29,9 +30,8 @@ def as_run(found: Generation, outcome: Outcome, model: str) -> Run:
         return Result(str(check), "generate", found.candidate, found.dtype, device=device, versions=outcome.versions)
 
     def of_prompt(prompt: PromptDetails) -> Result:
-        has_a_budget = found.noise is not None
-        steps = max(prompt.steps, 1)
-        coverage = Coverage(1, elements_judged=steps) if has_a_budget else Coverage(1, elements_skipped=steps)
+        skipped = prompt.steps_without_a_budget
+        coverage = Coverage(outputs=1, elements_judged=prompt.steps - skipped, elements_skipped=skipped)
         lines = [prompt.cause, *(f"{side} {text}" for side, text in _texts(prompt))]
         result = unjudged(Path(prompt.where).name).concluded(coverage, prompt.cause.is_fault, "\n".join(lines))
         symptoms = (Symptom.SELECTION,) if prompt.cause.is_fault else ()
@@ -101,7 +101,7 @@ def lines_of(found: Generation, run: Run) -> list[str]:
         ("known as", listed((result.known_issue for result in run.checks if result.known_issue), 3)),
         *(("note", note) for note in found.notes[:5]),
     ]
-    head = "NOT JUDGED" if run.incomplete and not found.cause.is_fault else found.cause.upper()
+    head = "NOT JUDGED" if run.exit_status == NOT_JUDGED else found.cause.upper()
     return [
         printable(line) for line in (f"{head}  {found.reason}", *(f"  {key:<10} {text}" for key, text in facts if text))
     ]

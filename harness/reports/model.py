@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..core.model_details import Culprit, Fault
+from ..core.model_details import Culprit, CulpritKind
 from ..core.placement import PlacedNode
 from ..core.result import Result
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis.model.subject import NodeFinding
 from ..examining.examination import Examination
-from ..examining.outputs import is_against_stored
 from . import failures
 from .run import Run
 
@@ -20,11 +19,11 @@ Fact = tuple[str, str]
 """A label and its line. One whose line is empty is not shown."""
 
 _FAULTS = {
-    Fault.GRAPH: "the graph was changed",
-    Fault.KERNEL: "it fails on this node",
-    Fault.FUSION: "it fails on these nodes together, and on none alone",
-    Fault.RACE: "it fails in some runs only",
-    Fault.OVERFLOW: "an overflow in half precision",
+    CulpritKind.GRAPH: "the graph was changed",
+    CulpritKind.KERNEL: "it fails on this node",
+    CulpritKind.FUSION: "it fails on these nodes together, and on none alone",
+    CulpritKind.RACE: "it fails in some runs only",
+    CulpritKind.OVERFLOW: "an overflow in half precision",
 }
 _FEW = 3
 
@@ -42,10 +41,7 @@ def _placed(finding: NodeFinding, found: Examination) -> Culprit:
 
 def as_run(found: Examination) -> Run:
     culprits = [_placed(finding, found) for finding in found.findings if finding.result.fails]
-    is_incomplete = found.coverage.shortfall is not None and not any(
-        result.known_issue for result in found.outputs.values()
-    )
-    return Run(found.results, rerun=None, culprits=culprits, model=found.details, incomplete=is_incomplete)
+    return Run(found.results, rerun=None, culprits=culprits, model=found.details, incomplete=bool(found.shortfall))
 
 
 def _blame_on_a_node(culprit: Culprit, backend: str) -> str:
@@ -59,7 +55,7 @@ def _blame_on_a_node(culprit: Culprit, backend: str) -> str:
 def _blame_on_the_whole(failure: Result, found: Examination) -> str:
     if Symptom.GRAPH in failure.symptoms:
         return f"{failure.op} of {found.graph.name}: the conversion's fault, or that of a node without a reference"
-    if failure.own_fault or is_against_stored(failure):
+    if failure.own_fault or Symptom.STORED in failure.symptoms:
         return f"{failure.op} on {found.backend}"
     return f"{failure.op} on {found.backend}: the runtime's fault"
 
@@ -148,8 +144,8 @@ def _about_coverage(found: Examination) -> Iterator[Fact]:
     reasons += [
         f"{result.op}: {result.message}" for result in found.outputs.values() if result.verdict is Verdict.NOT_JUDGED
     ]
-    if not reasons and coverage.outputs and coverage.shortfall:
-        reasons = ["the outputs are all zeros on these inputs"]
+    if not reasons and found.has_run and found.shortfall:
+        reasons = [found.shortfall]
     yield "not judged", "; ".join(reasons[:2]) + (f"; and {len(reasons) - 2} more" if reasons[2:] else "")
     yield "inputs", _inputs(found)
 

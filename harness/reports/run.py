@@ -77,7 +77,7 @@ class Run:
         for label, results in by_backend.items():
             # A shard may well hold no check that a backend supports. `merge` looks at the whole.
             counts = self.shard is None or any(result.verdict is Verdict.UNAVAILABLE for result in results)
-            if counts and all(result.verdict.skipped for result in results):
+            if counts and all(result.verdict.is_inconclusive for result in results):
                 lines.append(f"{label} was asked for and judged nothing: {why_idle(results)}")
         return lines
 
@@ -96,7 +96,7 @@ class Run:
         if self.failures or self.missing:
             return FOUND
         in_part = self.incomplete or self.idle_backends or never_judged(self.checks)
-        return NOT_JUDGED if in_part or all(result.verdict.skipped for result in self.checks) else FINE
+        return NOT_JUDGED if in_part or all(result.verdict.is_inconclusive for result in self.checks) else FINE
 
     @property
     def passed(self) -> bool:

@@ -48,7 +48,7 @@ def _backends(results: Sequence[Result], findings: Sequence[Finding], out: Conso
         known = sum(result.known_issue is not None for result in own)
         failed = sum(result.fails for result in own)
         found = sum(backend in finding.backends for finding in findings)
-        skipped = sum(result.verdict.skipped for result in own)
+        skipped = sum(result.verdict.is_inconclusive for result in own)
         style = "bold red" if failed else ""
         rows.append([backend, str(passed), str(known), Text(str(failed), style), Text(str(found), style), str(skipped)])
     table(out, rows)
@@ -94,7 +94,9 @@ def summary(run: Run) -> str:
     parts = ", ".join(f"{counts[name]} {name}" for name in order if counts[name])
     status = run.exit_status
     if status == NOT_JUDGED:
-        state = "NOTHING JUDGED" if all(result.verdict.skipped for result in run.checks) else "NOT JUDGED IN FULL"
+        state = (
+            "NOTHING JUDGED" if all(result.verdict.is_inconclusive for result in run.checks) else "NOT JUDGED IN FULL"
+        )
     else:
         state = _STATES[status]
     against = f" against {run.checks[0].against}" if run.checks and run.checks[0].against else ""

@@ -21,7 +21,8 @@ import numpy as np
 
 from .. import hardware
 from ..catalog.case import Case
-from ..core.exact import Exact, Leeway, spread_over
+from ..core.exact import Exact, Leeway
+from ..core.numerics import spread_over
 from ..core.tensor import Array, Tensor
 from ..worker import wire
 from ..worker.wire import Header

@@ -185,7 +185,7 @@ class Session:
         started = time.perf_counter()
         outcome = self._attempt(target, blueprint, inputs)
         refusal = outcome.failure
-        if refusal and refusal.verdict.skipped and self._runs_at_all(target, blueprint, other_inputs):
+        if refusal and refusal.verdict.is_inconclusive and self._runs_at_all(target, blueprint, other_inputs):
             message = f"the backend refused these inputs, though it runs the same graph on others: {refusal.message}"
             outcome = Outcome(failure=Failure(Verdict.ERROR, message))
         return replace(outcome, versions=self._versions_of(target), seconds=time.perf_counter() - started)

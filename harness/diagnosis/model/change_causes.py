@@ -13,14 +13,14 @@ from ...graphs.graph import Node, NoReference, Trait
 from ...graphs.pairing import working
 from ...graphs.values import is_float
 from .constants import ConstantPair, transposes
-from .differences import Contrast, Difference
-from .regions import Likeness, Piece, Region
+from .differences import Difference, RegionRunner
+from .regions import Matching, Piece, Region
 
 _MOST_TRIED = 24
 
 
 @dataclass(frozen=True)
-class Change:
+class Explanation:
     node: Node | None
     """The converted graph's node; None for an output that no node computes."""
     message: str
@@ -45,14 +45,14 @@ def _changed_attributes(node: Node, twin: Node) -> list[str]:
     ]
 
 
-def changes_among_twins(likeness: Likeness, nodes: Sequence[Node]) -> list[Change]:
+def changes_among_twins(matching: Matching, nodes: Sequence[Node]) -> list[Explanation]:
     changes = []
     for node in nodes:
-        twin = likeness.twins[node]
-        constants = [likeness.constants[name] for name in dict.fromkeys(node.inputs) if name in likeness.constants]
-        parts = [*_changed_attributes(node, twin), *(pair.describe() for pair in constants if not pair.is_honest)]
+        twin = matching.twins[node]
+        constants = [matching.constants[name] for name in dict.fromkeys(node.inputs) if name in matching.constants]
+        parts = [*_changed_attributes(node, twin), *(pair.describe() for pair in constants if not pair.is_kept)]
         changes.append(
-            Change(node, "; ".join(parts) or f"it is {node.definition}, and the reference has {twin.definition}")
+            Explanation(node, "; ".join(parts) or f"it is {node.definition}, and the reference has {twin.definition}")
         )
     return changes
 
@@ -63,12 +63,12 @@ def _bypassed(piece: Piece, node: Node, name: str) -> Piece:
     return replace(piece, nodes=[copy if one is node else one for one in piece.nodes])
 
 
-class Causes:
-    def __init__(self, contrast: Contrast, difference: Difference) -> None:
-        self.contrast = contrast
+class ChangeExplainer:
+    def __init__(self, runner: RegionRunner, difference: Difference) -> None:
+        self.runner = runner
         self.difference = difference
-        self.region = region = contrast.region
-        self.pair = pair = contrast.pair
+        self.region = region = runner.region
+        self.pair = pair = runner.pair
         # All before the last paired tensor is known to agree, so the cause most likely comes just after that.
         producers, places = pair.converted.graph.producers, pair.converted.graph.places
         floats = [name for name in region.converted.inputs if pair.converted.graph.is_float(name)]
@@ -98,9 +98,9 @@ class Causes:
         return next(computing, graph.producers.get(self.region.converted.target))
 
     def _agrees(self, region: Region, replaced: Mapping[str, Array] | None = None) -> bool:
-        contrast = Contrast(self.pair, region, self.contrast.limits, self.contrast.tolerance_of, replaced)
+        runner = RegionRunner(self.pair, region, self.runner.limits, self.runner.tolerance_of, replaced)
         try:
-            return contrast.on(self.difference.probe) is None
+            return runner.on(self.difference.probe) is None
         except NoReference:
             return False
 
@@ -113,16 +113,16 @@ class Causes:
                 if name in statics:
                     yield node, name
 
-    def _transposed(self) -> Change | None:
+    def _transposed(self) -> Explanation | None:
         side = self.pair.converted
         for node, name in self._weights():
             if any(self._agrees(self.region, {name: other}) for other in transposes(side.static_value(name))):
-                twin = self.region.likeness.twins.get(node) if self.region.likeness else None
+                twin = self.region.matching.twins.get(node) if self.region.matching else None
                 parts = [
                     f"the weight {side.stored_name(name)} is transposed",
                     *(_changed_attributes(node, twin) if twin else ()),
                 ]
-                return Change(node, "; ".join(parts))
+                return Explanation(node, "; ".join(parts))
         return None
 
     @staticmethod
@@ -132,12 +132,12 @@ class Causes:
         names = {node.name for node in others}
         return sorted((node for node in nodes if node.op in more), key=lambda node: node.name in names)[:_MOST_TRIED]
 
-    def _missing(self) -> Change | None:
-        region = replace(self.region, likeness=None)
+    def _missing(self) -> Explanation | None:
+        region = replace(self.region, matching=None)
         for node in self._surplus(self.original_nodes, self.nodes):
             for name in filter(self.pair.original.varying.__contains__, node.inputs):
                 if self._agrees(replace(region, original=_bypassed(region.original, node, name))):
-                    return Change(
+                    return Explanation(
                         self._in_the_place_of(node, name),
                         f"the reference's node {node.name} ({node.op}) is missing",
                         node,
@@ -152,15 +152,16 @@ class Causes:
             *(node for node in nodes if node.name == missing.name),
             *(node for node in nodes if node.name in readers),
             *(node for node in nodes if its_input in map(self.region.pairs.get, node.inputs)),
+            *(node for node in nodes if its_input in node.outputs),
         )
         return next(iter(likeliest_first), self._suspect)
 
-    def _extra(self) -> Change | None:
-        region = replace(self.region, likeness=None)
+    def _extra(self) -> Explanation | None:
+        region = replace(self.region, matching=None)
         for node in self._surplus(self.nodes, self.original_nodes):
             for name in filter(self.pair.converted.varying.__contains__, node.inputs):
                 if self._agrees(replace(region, converted=_bypassed(region.converted, node, name))):
-                    return Change(node, "this node is extra: the reference has none, and agrees without it")
+                    return Explanation(node, "this node is extra: the reference has none, and agrees without it")
         return None
 
     def _counterparts(self, name: str) -> Iterator[ConstantPair]:
@@ -173,44 +174,46 @@ class Causes:
                 if one.original.ndim == 2 and one.original.T.shape == value.shape:
                     yield replace(one, original=one.original.T)
 
-    def _changed_weight(self) -> Change | None:
+    def _changed_weight(self) -> Explanation | None:
         for node, name in self._weights():
             counterparts = [one for one in self._counterparts(name) if is_float(one.value) and one.is_comparable]
-            if not any(one.is_honest for one in counterparts):
+            if not any(one.is_kept for one in counterparts):
                 for one in counterparts:
                     if self._agrees(self.region, {name: one.original}):
-                        return Change(node, one.describe())
+                        return Explanation(node, one.describe())
         return None
 
-    def _several_missing(self) -> Change | None:
+    def _several_missing(self) -> Explanation | None:
         ops, original_ops = (Counter(node.op for node in nodes) for nodes in (self.nodes, self.original_nodes))
-        keeps_its_weights = all(any(one.is_honest for one in self._counterparts(name)) for _, name in self._weights())
+        keeps_its_weights = all(any(one.is_kept for one in self._counterparts(name)) for _, name in self._weights())
         if not (ops < original_ops and keeps_its_weights):
             return None
         names = {node.name for node in self.nodes}
         lacking = [node for node in self.original_nodes if node.name not in names and node.op in original_ops - ops]
         named = listed((f"{node.name} ({node.op})" for node in lacking), 3)
-        return Change(self._suspect, f"some of the reference's nodes are missing: {named}") if lacking else None
+        return Explanation(self._suspect, f"some of the reference's nodes are missing: {named}") if lacking else None
 
-    def _in_general(self) -> Change:
+    def _in_general(self) -> Explanation:
         nodes, original_nodes = self.nodes, self.original_nodes
         if any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in nodes):
-            return Change(self._suspect, "its quantized form is off by more than its steps explain")
+            return Explanation(self._suspect, "its quantized form is off by more than its steps explain")
+        if holder := next((node for node in nodes if node.bodies), None):
+            return Explanation(holder, f"it does not give what the reference's {holder.op} gives")
         if len(nodes) == len(original_nodes) == 1:
             node, twin = nodes[0], original_nodes[0]
             if node.op != twin.op:
-                return Change(node, f"it is {node.op}, and the reference has {twin.op}")
-            return Change(node, f"it reads {list(node.inputs)}, and the reference reads {list(twin.inputs)}")
+                return Explanation(node, f"it is {node.op}, and the reference has {twin.op}")
+            return Explanation(node, f"it reads {list(node.inputs)}, and the reference reads {list(twin.inputs)}")
         ops, original_ops = (" > ".join(node.op for node in some[:8]) or "no node" for some in (nodes, original_nodes))
-        return Change(self._suspect, f"{ops} does not give what the reference's {original_ops} gives")
+        return Explanation(self._suspect, f"{ops} does not give what the reference's {original_ops} gives")
 
-    def changes(self) -> list[Change]:
-        likeness = self.region.likeness
+    def changes(self) -> list[Explanation]:
+        matching = self.region.matching
         if transposed := self._transposed():
             return [transposed]
-        if likeness and likeness.changed_nodes:
+        if matching and matching.changed_nodes:
             return changes_among_twins(
-                likeness, cutting.in_graph_order(self.pair.converted.graph, likeness.changed_nodes)
+                matching, cutting.in_graph_order(self.pair.converted.graph, matching.changed_nodes)
             )
         tested = self._missing() or self._extra() or self._changed_weight() or self._several_missing()
         return [tested or self._in_general()]

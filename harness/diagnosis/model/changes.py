@@ -7,27 +7,28 @@ input. Any other is run on the original's values, so that a change shows at its 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from ...core.model_details import ComparisonCoverage
 from ...core.tolerance import ModelLimits
-from ...graphs import cutting, pairing
+from ...graphs import pairing
 from ...graphs.graph import Node, NoReference, Trait
-from ...graphs.pairing import source_of
 from ...oracle.noise import ToleranceOf
 from ...oracle.trace import Trace
-from .change_causes import Causes, Change, changes_among_twins
+from . import bodies, unreached
+from .bodies import BodyPair
+from .borders import Borders
+from .change_causes import ChangeExplainer, Explanation
 from .constants import ConstantPair
-from .differences import Contrast, Difference
+from .differences import Difference, RegionRunner
 from .probing import Probe, Prober
 from .quantization import Replacement
 from .regions import GraphPair, Region, Side
 
-OWN_VALUES = "the model's own values"
 _MOST_LEVELS = 8
-_MOST_DROPPED = 48
+_MOST_UNPAIRED = 48
 
 
 class _Depth(IntEnum):
@@ -40,48 +41,77 @@ class _Depth(IntEnum):
 
 
 @dataclass(frozen=True)
-class Located:
-    """A change, with the values on which it shows."""
-
-    change: Change
+class GraphChange:
+    explanation: Explanation
     region: Region
     difference: Difference | None
     """None for a change that nothing that was run has reached, such as one in a table's row."""
     inside: str = ""
     """The body that holds it."""
 
+    @property
+    def shows_on_a_probe_only(self) -> bool:
+        return self.difference is not None and self.difference.probe.name is not None
+
+
+@dataclass
+class _InBodies:
+    """What the bodies of a region's nodes have shown."""
+
+    changes: list[GraphChange] = field(default_factory=list)
+    unconfirmed: list[GraphChange] = field(default_factory=list)
+    """Those that need a state which the loop may never have. They count if the whole region differs."""
+    are_identical: bool = True
+
 
 class GraphComparison:
+    """After `run`, `changes` has what differs, and `skipped` what could not be compared."""
+
     def __init__(
         self,
         converted: Trace,
         original: Trace,
         limits: ModelLimits,
         tolerance_of: ToleranceOf,
-        fixed: Collection[str],
-        probes: bool,
+        not_probed: Collection[str] | None,
     ) -> None:
-        """`original` was run without casts. `fixed` are those of its inputs that no probe may change."""
+        """`original` was run without casts. No probe changes the inputs in `not_probed`; None turns probes off."""
         self.pair = GraphPair(Side(converted), Side(original), limits.smallest_clamp)
         self.limits = limits
         self.tolerance_of = tolerance_of
-        self.fixed = fixed
-        self.prober = Prober(self.pair, fixed) if probes else None
-        self.found: list[Located] = []
-        self.errors: dict[Node, float] = {}
-        """By node, the relative error that the conversion makes there."""
+        self.not_probed = not_probed
+        self.changes: list[GraphChange] = []
+        self.skipped: dict[str, str] = {}
+        """By the name of a node or an output, the reason."""
         self.clamped: dict[str, ConstantPair] = {}
-        self.skipped: dict[Node, str] = {}
-        self._pairs: dict[str, str] = {}
-        self._originals = Counter[str]()
-        self._outputs: dict[str, str] = {}
+        self.lengths_worth_trying: set[int] = set()
+        self._prober = None if not_probed is None else Prober(self.pair, not_probed)
         self._depths: dict[Node, _Depth] = {}
-        self._in_bodies: dict[tuple[Node, str, int], list[Located]] = {}
+        self._compared_bodies: dict[BodyPair, GraphComparison] = {}
+        self._borders: Borders
 
     def run(self) -> None:
-        graph, reference = self.pair.converted.graph, self.pair.original.graph
-        inputs = pairing.ports_in_order(*([port.name for port in one.inputs] for one in (graph, reference)))
-        self._compare(graph.nodes, reference.nodes, inputs, pairing.ports_in_order(graph.outputs, reference.outputs))
+        graph, original = self.pair.converted.graph, self.pair.original.graph
+        inputs, outputs = pairing.input_pairs(graph, original), pairing.output_pairs(graph, original)
+        self._compare(Borders(self.pair, graph.nodes, original.nodes, inputs, outputs))
+
+    def compare_as_a_whole(self) -> None:
+        """Runs each output's whole piece, for outputs that differ though no region does."""
+        graph, original = self.pair.converted.graph, self.pair.original.graph
+        inputs = pairing.input_pairs(graph, original)
+        for name, counterpart in pairing.output_pairs(graph, original).items():
+            runner = self._runner(self.pair.region(name, counterpart, inputs, set(inputs.values())))
+            try:
+                difference = runner.on(self._own_values(runner.region))
+            except NoReference:
+                continue
+            if difference:
+                explanation = Explanation(None, "it differs from the reference's, though no one part of the graph does")
+                self.changes.append(GraphChange(explanation, runner.region, difference))
+
+    @property
+    def is_identical(self) -> bool:
+        return not self.changes and not self.skipped and set(self._depths.values()) <= {_Depth.IDENTICAL}
 
     @property
     def coverage(self) -> ComparisonCoverage:
@@ -92,70 +122,44 @@ class GraphComparison:
 
     def local_values(self) -> Iterator[Replacement]:
         """By the original's tensor, what the converted graph gives for it from the original's values before it."""
-        for target, original in self._pairs.items():
-            region = self._region(target, original)
-            if region.converted.nodes and not (region.likeness and not region.likeness.changed_nodes):
+        for region in self._borders.regions():
+            if not region.is_identical and region.original.target in self.pair.original.graph.producers:
                 try:
-                    yield original, self._contrast(region).converted(self._own_values(region).values)
+                    yield region.original.target, self._runner(region).converted(self._own_values(region).values)
                 except NoReference:
                     continue
 
-    def _compare(
-        self,
-        nodes: Sequence[Node],
-        original_nodes: Sequence[Node],
-        known: Mapping[str, str],
-        outputs: Mapping[str, str],
-    ) -> None:
-        """Compares what these nodes compute from the `known` pairs."""
-        converted, original = self.pair.converted, self.pair.original
-        graph = converted.graph
-        found = pairing.pairs(converted.sampled(nodes), original.sampled(original_nodes))
-        for name, counterpart in outputs.items():
-            source, original_source = source_of(graph, name), source_of(original.graph, counterpart)
-            is_computed_here = source in graph.producers and source in converted.varying and source not in known
-            if is_computed_here and source not in self._outputs and original_source in original.varying:
-                found[source] = self._outputs[source] = original_source
-            elif self._outputs.get(source) != original_source:
-                self._outputs[name] = counterpart
-        self._pairs = {**found, **known}
-        self._originals = Counter(self._pairs.values())
-        live = set(cutting.ancestors(graph, outputs))
-        for target in [name for node in nodes if node in live for name in node.writes if name in found]:
-            if target in self._pairs:
-                self._judge(self._region(target, self._pairs[target]))
-        for name in [name for name in self._outputs if name not in found]:
-            self._judge(self._region(name, self._outputs[name]))
+    def _compare(self, borders: Borders) -> None:
+        self._borders = borders
+        for region in borders.regions():
+            self._judge(region)
 
-    def _region(self, target: str, original: str) -> Region:
-        return self.pair.region(target, original, self._pairs, self._originals)
-
-    def _contrast(self, region: Region) -> Contrast:
-        return Contrast(self.pair, region, self.limits, self.tolerance_of)
+    def _runner(self, region: Region) -> RegionRunner:
+        return RegionRunner(self.pair, region, self.limits, self.tolerance_of)
 
     def _own_values(self, region: Region) -> Probe:
-        return Probe(OWN_VALUES, self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs}))
+        return Probe(None, self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs}))
 
-    def _difference(self, contrast: Contrast) -> tuple[Difference | None, _Depth]:
-        """The first difference on the model's own values or on a probe. Raises `NoReference` if there is no telling."""
-        region, depth, failure = contrast.region, _Depth.SKIPPED, None
-        try:
-            if difference := contrast.on(self._own_values(region)):
-                return difference, _Depth.ON_INPUTS
-            depth = _Depth.ON_INPUTS
-        except NoReference as error:
-            failure = NoReference(str(error))
-        # A quantizer saturates on a probe, as it is meant to.
+    def _probes(self, region: Region) -> Iterator[Probe]:
+        yield self._own_values(region)
         is_quantized = any(node.has(Trait.QUANTIZES) for node in region.converted.nodes)
-        for probe in self.prober.probes(region) if self.prober and not is_quantized else ():
+        if self._prober and not is_quantized:  # a quantizer saturates on a probe, as it is meant to
+            yield from self._prober.probes(region)
+
+    def _difference(self, runner: RegionRunner) -> tuple[Difference | None, _Depth]:
+        """The first difference on the model's own values or on a probe. Raises `NoReference` if there is no telling."""
+        depth, reason = _Depth.SKIPPED, ""
+        for probe in self._probes(runner.region):
             try:
-                if difference := contrast.on(probe):
-                    return difference, _Depth.PROBED
-                depth = _Depth.PROBED
-            except NoReference:
+                difference = runner.on(probe)
+            except NoReference as error:
+                reason = reason or str(error)
                 continue
-        if failure and depth is _Depth.SKIPPED:
-            raise failure
+            depth = _Depth.ON_INPUTS if probe.name is None else _Depth.PROBED
+            if difference:
+                return difference, depth
+        if depth is _Depth.SKIPPED:
+            raise NoReference(reason)
         return None, depth
 
     def _cover(self, region: Region, depth: _Depth) -> None:
@@ -163,161 +167,106 @@ class GraphComparison:
             self._depths[node] = min(depth, self._depths.get(node, depth))
 
     def _judge(self, region: Region) -> None:
-        contrast = self._contrast(region)
-        self.clamped |= {name: one for name, one in contrast.restorable.items() if one.is_clamped}
-        in_bodies = self._changes_in_bodies(region)
-        if region.likeness and not region.likeness.changed_nodes and not in_bodies:
+        runner = self._runner(region)
+        self.clamped |= {name: pair for name, pair in runner.restorable.items() if pair.is_clamped}
+        in_bodies = self._in_bodies(region)
+        if region.is_identical and in_bodies.are_identical:
             self._cover(region, _Depth.IDENTICAL)
             return
+        self.lengths_worth_trying |= unreached.lengths_worth_trying(self.pair, region)
         try:
-            difference, depth = self._difference(contrast)
+            difference, depth = self._difference(runner)
         except NoReference as error:
-            self._without_a_run(region, in_bodies, str(error))
+            self.changes += [*in_bodies.changes, *in_bodies.unconfirmed]
+            self._cover(region, _Depth.SKIPPED)
+            piece = region.converted
+            self.skipped[piece.nodes[-1].name if piece.nodes else piece.target] = (
+                f"not compared with the reference: {error}"
+            )
             return
         self._cover(region, depth)
         if difference is None:
-            self.found += in_bodies or self._out_of_reach(region)
-        elif not self._is_left_to_later_regions(region, difference):
-            changes = [] if in_bodies else Causes(contrast, difference).changes()
-            self.found += in_bodies or [Located(change, region, difference) for change in changes]
-            if difference.probe.name == OWN_VALUES:
-                self.errors |= {change.node: difference.error for change in changes if change.node}
+            self.changes += in_bodies.changes or [
+                GraphChange(one, region, None) for one in unreached.changes(self.pair, region)
+            ]
+        elif misnamed := self._misnamed(region, difference):
+            self._borders.unpair(misnamed)  # the larger regions that they leave are judged in their turn
+        elif inner := [*in_bodies.changes, *in_bodies.unconfirmed]:
+            self.changes += inner
+        else:
+            self.changes += [
+                GraphChange(one, region, difference) for one in ChangeExplainer(runner, difference).changes()
+            ]
 
-    def _without_a_run(self, region: Region, in_bodies: list[Located], reason: str) -> None:
-        self.found += in_bodies
-        self._cover(region, _Depth.SKIPPED)
-        self.skipped |= dict.fromkeys(region.converted.nodes[-1:], f"it was not compared with the reference: {reason}")
-
-    def _out_of_reach(self, region: Region) -> list[Located]:
-        """The changed tables and thresholds of a region, since no probe tries every row or finds every threshold."""
-        likeness, graph = region.likeness, self.pair.converted.graph
-        if likeness is None:
-            return []
-
-        def is_out_of_reach(node: Node) -> bool:
-            if node.has(Trait.COMPARES):
-                return len(likeness.changed_nodes) == 1 and graph.is_float(node.inputs[0])
-            tables = [likeness.constants[name] for name in node.inputs if name in likeness.constants]
-            is_looked_up = any(node.inputs[place] in self.pair.converted.varying for place in node.indices)
-            return is_looked_up and any(table.is_mostly_honest and not table.is_honest for table in tables)
-
-        nodes = [node for node in likeness.changed_nodes if is_out_of_reach(node)]
-        return [Located(change, region, None) for change in changes_among_twins(likeness, nodes)]
-
-    def _drop(self, names: Collection[str]) -> dict[str, str]:
-        dropped = {name: self._pairs.pop(name) for name in names}
-        self._originals -= Counter(dropped.values())
-        return dropped
-
-    def _next_pairs(self, names: Collection[str]) -> list[str]:
-        """The first paired tensors after these."""
-        graph = self.pair.converted.graph
-        reached = list(names)
-        found: dict[str, None] = {}
-        for name in reached:
-            for node in graph.consumers.get(name, ()):
-                for written in () if node.has(Trait.READS_SHAPE) else node.writes:
-                    if written in self._pairs or written in self._outputs:
-                        found[written] = None
-                    elif written not in reached:
-                        reached.append(written)
-        return [name for name in found if name not in names]
-
-    def _differs(self, name: str) -> bool:
-        region = self._region(name, self._pairs.get(name) or self._outputs[name])
-        if region.likeness and not region.likeness.changed_nodes:
-            return any(node.bodies for node in region.likeness.twins) and bool(self._changes_in_bodies(region))
+    def _differs(self, target: str) -> bool:
+        region = self._borders.region(target)
+        if region.is_identical and self._in_bodies(region).are_identical:
+            return False
         try:
-            return self._difference(self._contrast(region))[0] is not None
+            return self._difference(self._runner(region))[0] is not None
         except NoReference:
             return True
 
-    def _is_left_to_later_regions(self, region: Region, difference: Difference) -> bool:
-        """Unpairs a tensor whose difference later nodes make up for. It may have kept its name through a folding."""
-        target = region.converted.target
-        if target in self._outputs:
-            return False
-        following = self._next_pairs([target])
-        graph, reference = self.pair.converted.graph, self.pair.original.graph
-        node, twin = graph.producers[target], reference.producers.get(region.original.target)
-        is_a_guess = twin is None or twin.op != node.op or twin.name != node.name
-        is_worth_following = is_a_guess or difference.used > self.limits.compensation
-        if not (following and (region.likeness is None or is_worth_following)):
-            return False
-        if region.likeness is None and all(map(self._differs, following)):
-            self._drop([target])  # the regions that it is now part of are judged in their turn
-            return True
-        dropped = self._drop([target])
-        for _ in range(_MOST_LEVELS if is_worth_following else 0):
-            differing = [name for name in self._next_pairs(dropped) if self._differs(name)]
-            if not differing:
-                return True
-            if not self._outputs.keys().isdisjoint(differing) or len(dropped) + len(differing) > _MOST_DROPPED:
-                break
-            dropped |= self._drop(differing)
-        self._pairs |= dropped
-        self._originals += Counter(dropped.values())
-        return False
+    def _misnamed(self, region: Region, difference: Difference) -> set[str]:
+        """The tensors, from the region's own on, that differ only because they no longer mean what their pairs mean.
 
-    def _changes_in_bodies(self, region: Region) -> list[Located]:
-        if region.likeness:
-            twins = {node: twin for node, twin in region.likeness.twins.items() if node.bodies}
-        else:  # a branch can be compared whatever has become of its condition
-            node = self.pair.converted.graph.producers.get(region.converted.target)
-            twin = self.pair.original.graph.producers.get(region.original.target)
-            are_branches = node and twin and node.has(Trait.BRANCHES) and twin.has(Trait.BRANCHES)
-            twins = {node: twin} if node and twin and are_branches else {}
-        found = []
-        for node, twin in twins.items():
-            for key, original_key in self._body_pairs(node, twin, region):
-                body, original_body = node.bodies[key], twin.bodies[original_key]
-                if region.likeness:
-                    place, outputs = -1, dict(zip(body.outputs, original_body.outputs))
-                else:
-                    place = node.outputs.index(region.converted.target)
-                    outputs = {body.outputs[place]: original_body.outputs[twin.outputs.index(region.original.target)]}
-                if (node, key, place) not in self._in_bodies:
-                    self._in_bodies[node, key, place] = self._compare_bodies(node, twin, key, original_key, outputs)
-                found += self._in_bodies[node, key, place]
+        That happens when a converter folds a node into its neighbour, and keeps the name of the tensor between them.
+        """
+        target, borders = region.converted.target, self._borders
+        following = borders.following([target])
+        if target in borders.outputs or target not in borders.pairs or not following:
+            return set()
+        if region.matching is None and all(map(self._differs, following)):
+            return {target}
+        node, twin = (
+            self.pair.converted.graph.producers.get(target),
+            self.pair.original.graph.producers.get(region.original.target),
+        )
+        is_the_same_node = node and twin and (node.name, node.op) == (twin.name, twin.op)
+        # A slight change of one node could hide in the wider allowance of a larger region.
+        if is_the_same_node and difference.used <= self.limits.compensation:
+            return set()
+        return self._made_up_for(target)
+
+    def _made_up_for(self, target: str) -> set[str]:
+        """The tensors up to those at which both graphs agree again, or none if they do not soon."""
+        borders, differing = self._borders, {target}
+        for _ in range(_MOST_LEVELS):
+            with borders.without(differing):
+                more = [name for name in borders.following(differing) if self._differs(name)]
+            if not more:
+                return differing
+            differing.update(more)
+            if not differing.isdisjoint(borders.outputs) or len(differing) > _MOST_UNPAIRED:
+                break
+        return set()
+
+    def _in_bodies(self, region: Region) -> _InBodies:
+        found = _InBodies()
+        for pair in bodies.pairs_in(self.pair, region):
+            inner = self._of_a_body(pair)
+            found.are_identical &= inner.is_identical
+            for change in inner.changes:
+                change = replace(change, inside=change.inside or f"the {pair.key} of {pair.node.name} ({pair.node.op})")
+                is_doubtful = change.shows_on_a_probe_only and bodies.has_a_fixed_course(self.pair.converted, pair.node)
+                (found.unconfirmed if is_doubtful else found.changes).append(change)
         return found
 
-    def _body_pairs(self, node: Node, twin: Node, region: Region) -> list[tuple[str, str]]:
-        """The bodies that can run, each with its counterpart. A negated condition swaps the branches."""
-        keys, original_keys = list(node.bodies), list(twin.bodies)
-        if not node.has(Trait.BRANCHES):
-            return list(zip(keys, original_keys))
-        converted, original = self.pair.converted, self.pair.original
-        conditions = [side.trace.summaries.get(one.inputs[0]) for side, one in ((converted, node), (original, twin))]
-        truths = [bool(summary.sample.all()) for summary in conditions if summary]
-        if region.likeness is None and len(set(truths)) > 1:
-            original_keys.reverse()
-        pairs = list(zip(keys, original_keys))
-        if node.inputs[0] in converted.static:
-            return pairs[:1] if truths[0] else pairs[1:]
-        return pairs
+    def _of_a_body(self, pair: BodyPair) -> GraphComparison:
+        if pair not in self._compared_bodies:
+            converted, original = bodies.traces(self.pair, pair)
+            inner = GraphComparison(converted, original, self.limits, self.tolerance_of, self.not_probed)
+            inputs = self._visible_in(inner) | bodies.argument_pairs(pair)
+            inner._compare(Borders(inner.pair, pair.body.nodes, pair.original_body.nodes, inputs, dict(pair.outputs)))
+            self._depths |= {
+                node: depth for node, depth in inner._depths.items() if node not in self.pair.converted.graph.places
+            }
+            self.skipped |= inner.skipped
+            self.clamped |= inner.clamped
+            self.lengths_worth_trying |= inner.lengths_worth_trying
+            self._compared_bodies[pair] = inner
+        return self._compared_bodies[pair]
 
-    def _compare_bodies(
-        self, node: Node, twin: Node, key: str, original_key: str, outputs: Mapping[str, str]
-    ) -> list[Located]:
-        converted, original = self.pair.converted, self.pair.original
-        body, original_body = node.bodies[key], twin.bodies[original_key]
-        operands = original.trace.values(twin.reads)
-        known_operands = [operands.get(name) for name in twin.inputs]
-        arguments = (
-            original.graph.semantics.first_arguments(twin, known_operands) if len(operands) == len(twin.reads) else []
-        )
-        inner = GraphComparison(
-            converted.trace.entering(body, arguments),
-            original.trace.entering(original_body, arguments),
-            self.limits,
-            self.tolerance_of,
-            self.fixed,
-            probes=self.prober is not None,
-        )
-        ports = {port.name: other.name for port, other in zip(body.inputs, original_body.inputs)}
-        visible = inner.pair.converted.varying, inner.pair.original.varying
-        outer = {name: other for name, other in self._pairs.items() if name in visible[0] and other in visible[1]}
-        inner._compare(body.nodes, original_body.nodes, outer | ports, outputs)
-        self._depths |= {one: depth for one, depth in inner._depths.items() if one not in converted.graph.places}
-        self.skipped |= inner.skipped
-        return [replace(one, inside=one.inside or f"the {key} of {node.name} ({node.op})") for one in inner.found]
+    def _visible_in(self, inner: GraphComparison) -> dict[str, str]:
+        converted, original = inner.pair.converted.varying, inner.pair.original.varying
+        return {name: other for name, other in self._borders.pairs.items() if name in converted and other in original}

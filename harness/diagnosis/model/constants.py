@@ -19,7 +19,9 @@ _NOWHERE = np.zeros(0, int)
 
 def transposes(weight: Array) -> Iterator[Array]:
     """The arrays of the weight's own shape that mixing up two of its axes can give."""
-    for first, second in dict.fromkeys([(0, 1), (weight.ndim - 2, weight.ndim - 1)]) if weight.ndim > 1 else ():
+    if weight.ndim < 2:
+        return
+    for first, second in dict.fromkeys([(0, 1), (weight.ndim - 2, weight.ndim - 1)]):
         if min(weight.shape[first], weight.shape[second]) > 1:
             swapped = weight.swapaxes(first, second)
             yield swapped.reshape(weight.shape)
@@ -35,6 +37,8 @@ class ConstantPair:
     precision: str
     """The narrowest float type that either has passed through."""
     smallest_clamp: float
+    is_an_upper_bound: bool = False
+    """A bound that is too large for float16 must stay as large as it can, or it cuts values that float16 holds."""
 
     @property
     def is_comparable(self) -> bool:
@@ -47,6 +51,8 @@ class ConstantPair:
         info = dtypes.limits("float16")
         is_tiny = np.maximum(abs(value), abs(original)) <= 2 * info.smallest_subnormal
         is_huge = (abs(original) > info.max) & (abs(value) >= self.smallest_clamp)
+        if self.is_an_upper_bound:
+            is_huge &= (value < 0) | (value >= info.max)
         return np.asarray((is_tiny | is_huge) & (np.sign(value) * np.sign(original) >= 0))
 
     @cached_property
@@ -71,17 +77,18 @@ class ConstantPair:
         return self._places[0]
 
     @property
-    def is_honest(self) -> bool:
+    def is_kept(self) -> bool:
+        """Whether it is the original, apart from rounding and clamping."""
         return self.is_comparable and not self.changed.size
 
     @property
-    def is_mostly_honest(self) -> bool:
+    def is_mostly_kept(self) -> bool:
         return self.is_comparable and 2 * self.changed.size < self.value.size
 
     @cached_property
     def is_clamped(self) -> bool:
         """Whether a value that float16 cannot hold has become another. Among weights, tiny ones are no matter."""
-        if not self.is_honest or self.precision != "float16" or not is_float(self.value):
+        if not self.is_kept or self.precision != "float16" or not is_float(self.value):
             return False
         if self.value.size == 1:
             value, original = dtypes.widen(self.value), dtypes.widen(self.original)
@@ -90,7 +97,7 @@ class ConstantPair:
 
     def restored(self) -> Array:
         """The original, with the changed elements of the converted constant."""
-        if self.is_honest:
+        if self.is_kept:
             return self.original
         restored = np.array(widened_array(self.original), order="C")
         restored.flat[self.changed] = widened_array(self.value.flat[self.changed])

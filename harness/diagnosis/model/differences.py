@@ -9,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from ...core import dtypes
-from ...core.exact import Exact, relative_error, sizes
+from ...core.exact import Exact
+from ...core.numerics import HUGE, magnitudes, relative_error
 from ...core.tensor import Array
 from ...core.tolerance import ModelLimits
-from ...graphs.graph import Graph, InputsRejected, Node, NoReference
+from ...graphs import cutting
+from ...graphs.graph import Graph, InputsRejected, Node, NoReference, Trait
 from ...graphs.pairing import is_transparent
 from ...graphs.values import is_array, is_float, widened_array
 from ...judging.elements import distance
@@ -23,12 +25,8 @@ from .constants import ConstantPair
 from .probing import Probe
 from .regions import GraphPair, Piece, Region, Side, WithoutCasts
 
-HUGE = 1e9
-"""The share of its allowance that an error counts for if no allowance could hold it."""
 _LARGEST_JITTERED = 1 << 20
 _QUANTIZED = ("int8", "uint8", "int16")
-_NEAR_MISS_SHARE = 0.25
-_FEW_ELEMENTS = 64
 
 
 class _ConversionNoise(Noise):
@@ -64,7 +62,7 @@ class Difference:
     """The root mean square error, relative to the original's value."""
     expected: Exact | None = None
     message: str = ""
-    """Why the converted piece gives no comparable value, if it gives none."""
+    """What is plainly wrong with the converted piece's value, if anything is."""
 
 
 def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
@@ -76,8 +74,8 @@ def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
     return widened_array(value)
 
 
-class Contrast:
-    """One region. `replaced` has other values for some of the converted piece's static tensors."""
+class RegionRunner:
+    """Runs the pieces of one region. `replaced` has other values for some of the converted piece's static tensors."""
 
     def __init__(
         self,
@@ -97,8 +95,8 @@ class Contrast:
     def restorable(self) -> Mapping[str, ConstantPair]:
         """The converted piece's constants whose rounding or clamping can be undone, since their originals are known."""
         region, pair = self.region, self.pair
-        if region.likeness:
-            return {name: one for name, one in region.likeness.constants.items() if one.is_mostly_honest}
+        if region.matching:
+            return {name: one for name, one in region.matching.constants.items() if one.is_mostly_kept}
         scalars = [
             [name for name in piece.statics if side.static_value(name).size == 1]
             for side, piece in ((pair.converted, region.converted), (pair.original, region.original))
@@ -116,24 +114,58 @@ class Contrast:
     def _original_statics(self) -> Mapping[str, Array]:
         return {name: self.pair.original.static_value(name) for name in self.region.original.statics}
 
+    @cached_property
+    def _shared_numbers(self) -> set[float]:
+        """The single numbers that both pieces hold, and that therefore were not rounded on the way."""
+        sides = (self._statics, self._original_statics)
+        first, second = (
+            {float(x.item()) for x in statics.values() if x.size == 1 and is_float(x)} for statics in sides
+        )
+        return first & second
+
+    def _unrounded(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
+        return {
+            name: noise.unrounded(value, side.precision(name) if is_float(value) else side.graph.dtypes[name])
+            for name, value in statics.items()
+            if not (value.size == 1 and is_float(value) and float(value.item()) in self._shared_numbers)
+        }
+
+    def _folding_errors(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
+        """The static tensors that take arithmetic to compute, each moved as an optimizer's own rounding may move it."""
+        moved = {}
+        for name, value in statics.items():
+            nodes = cutting.ancestors(side.graph, [name])
+            if is_float(value) and not all(node.has(Trait.MOVES | Trait.CASTS) for node in nodes):
+                exact, noisy = (
+                    Interpreter(side.graph, hooks).run({}, nodes, [name]).get(name) for hooks in (WithoutCasts(), noise)
+                )
+                if is_array(exact) and is_array(noisy) and noisy.shape == value.shape:
+                    with np.errstate(invalid="ignore"):
+                        moved[name] = np.asarray(value + np.nan_to_num(noisy - exact, posinf=0.0, neginf=0.0))
+        return moved
+
     def converted(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
         side, statics = self.pair.converted, dict(self._statics)
-        for name in statics.keys() - (self.restorable.keys() - self.replaced.keys()) if noise else ():
-            dtype = side.precision(name) if is_float(statics[name]) else side.graph.dtypes[name]
-            statics[name] = noise.unrounded(statics[name], dtype) if noise else statics[name]
+        if noise:
+            restored = self.restorable.keys() - self.replaced.keys()
+            statics |= self._unrounded(side, {name: statics[name] for name in statics if name not in restored}, noise)
+            statics |= self._folding_errors(side, statics, noise)
         inputs = {name: values[original] for name, original in self.region.pairs.items() if original in values}
         return _run(side, self.region.converted, {**inputs, **statics}, noise or WithoutCasts())
 
     def _original(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
         side, statics = self.pair.original, dict(self._original_statics)
-        if noise and not self.region.likeness:
-            statics |= {name: noise.unrounded(x, side.precision(name)) for name, x in statics.items() if is_float(x)}
+        if noise and not self.region.matching:
+            statics |= self._unrounded(side, {name: x for name, x in statics.items() if is_float(x)}, noise)
+        if noise:
+            statics |= self._folding_errors(side, statics, noise)
         inputs = {name: values[name] for name in self.region.original.inputs if name in values}
         return _run(side, self.region.original, {**inputs, **statics}, noise or WithoutCasts())
 
     def _budget(self, values: Values, got: Array, exact: Array) -> Budget:
         """The noise of both pieces, laid on the original's value."""
         noise = _ConversionNoise(self.limits, self.tolerance_of)
+        target = self.region.original.target
 
         def run() -> Values:
             try:
@@ -142,12 +174,13 @@ class Contrast:
                 return {}
             if noisy.shape != got.shape or noisy_original.shape != exact.shape:
                 return {}
-            if not is_float(exact):
-                return {"": np.where((noisy == exact) | (noisy_original == got), got, exact)}
-            with np.errstate(all="ignore"):
-                return {"": np.asarray(noisy_original + (noisy - got))}
+            if is_float(exact):
+                with np.errstate(all="ignore"):
+                    return {target: np.asarray(noisy_original + (noisy - got))}
+            rounding_closes_the_gap = (noisy == exact) | (noisy_original == got)
+            return {target: np.where(rounding_closes_the_gap, got, exact)}
 
-        return Budget({"": exact}, noise, run)
+        return Budget({target: exact}, noise, run)
 
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
@@ -169,7 +202,7 @@ class Contrast:
         budget = self._budget(probe.values, got, exact)
         budget.look_closer()
         is_wrong = got != exact
-        for other in budget.deviations[""].other_integers:
+        for other in budget.deviations[self.region.original.target].other_integers:
             is_wrong &= got != other
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
@@ -178,15 +211,20 @@ class Contrast:
         if not counts.any():
             raise NoReference("the reference gives no number there")
         error = np.where(counts, distance(got, exact, "float64"), 0.0)
-        size = sizes(exact)
+        size = magnitudes(exact)
         floor = self.limits.change_rtol * (size + np.median(size)) + dtypes.limits("float32").smallest_normal
         if (error <= floor).all():
             return None
+        relative = relative_error(got, exact)
+        is_quantized = any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in self.region.converted.nodes)
+        if is_quantized and relative > self.limits.quantization_loss and size.any():
+            message = f"it is off by {relative:.0%} of its size, so hardly anything is left of it"
+            return Difference(probe, relative / self.limits.quantization_loss, relative, Exact(exact, floor), message)
         budget = self._budget(probe.values, got, exact)
-        allowance = floor + budget.deviations[""].allowance(self.limits.spreads)
-        share = np.mean(error > allowance)
-        if share and (share <= _NEAR_MISS_SHARE or error.size <= _FEW_ELEMENTS) and budget.look_closer():
-            allowance = floor + budget.deviations[""].allowance(self.limits.spreads)
+        deviations = budget.deviations[self.region.original.target]
+        allowance = floor + deviations.allowance(self.limits)
+        if budget.after_a_closer_look(int(np.count_nonzero(error > allowance)), error.size):
+            allowance = floor + deviations.allowance(self.limits)
         with np.errstate(over="ignore"):
             used = min(float((error / allowance).max()), HUGE)
-        return Difference(probe, used, relative_error(got, exact), Exact(exact, allowance)) if used > 1 else None
+        return Difference(probe, used, relative, Exact(exact, allowance)) if used > 1 else None

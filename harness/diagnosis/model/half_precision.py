@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...core import dtypes
-from ...core.exact import Exact, relative_error
-from ...core.model_details import Culprit, Fault
+from ...core.exact import Exact
+from ...core.model_details import Culprit, CulpritKind
+from ...core.numerics import relative_error
 from ...core.outcome import Outcome
 from ...core.tensor import Array
 from ...core.verdicts import Symptom
@@ -39,7 +40,7 @@ class _Rounded(Hooks):
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Float32Proposal:
     """Nodes to keep in float32. The errors are those of the outputs, relative to their size."""
 
     nodes: Sequence[Node]
@@ -76,18 +77,19 @@ class HalfPrecision:
     def _emulated(self) -> Values:
         return self._in_true_half(self.graph)
 
-    def _spoils_an_output(self, emulated: Values) -> bool:
+    def _beyond_their_budgets(self, emulated: Values) -> list[str]:
+        names = []
         for name, exact in self.expected.items():
             value = emulated.get(name)
             outcome = Outcome([dtypes.cast(value, str(exact.dtype))] if is_array(value) else [])
-            if self.subject.under_budget(self.subject.unjudged(name, ""), outcome, [exact]).verdict.wrong:
-                return True
-        return False
+            if self.subject.judge_by_budget(self.subject.unjudged(name, ""), outcome, [exact]).verdict.wrong:
+                names.append(name)
+        return names
 
     @cached_property
-    def is_spoilt(self) -> bool:
-        """Whether overflows move an output beyond its budget, on a device that computes in the half type."""
-        return bool(self.too_large) and self._spoils_an_output(self._emulated)
+    def overflowed_outputs(self) -> list[str]:
+        """The outputs that overflows move beyond their budgets, on a device that computes in the half type."""
+        return self._beyond_their_budgets(self._emulated) if self.too_large else []
 
     def _overflowing_from(self, starts: Sequence[Node]) -> set[str]:
         """The tensors that these nodes make too large, and those that are too large because of them."""
@@ -100,14 +102,16 @@ class HalfPrecision:
     @cached_property
     def _harmful_starts(self) -> list[Node]:
         """The nodes whose results overflow though their inputs do not, of the ops whose overflows spoil an output."""
+        if not self.overflowed_outputs:
+            return []
         by_op: dict[str, list[Node]] = {}
-        for node in self.graph.nodes if self.is_spoilt else ():
+        for node in self.graph.nodes:
             if not self.too_large.isdisjoint(node.writes) and self.too_large.isdisjoint(node.reads):
                 by_op.setdefault(node.op, []).append(node)
 
         def is_harmful(starts: Sequence[Node]) -> bool:
             spared = self.too_large - self._overflowing_from(starts)
-            return len(by_op) == 1 or self._spoils_an_output(self._in_true_half(self.graph, spared))
+            return len(by_op) == 1 or bool(self._beyond_their_budgets(self._in_true_half(self.graph, spared)))
 
         groups = [starts for starts in by_op.values() if is_harmful(starts)] or by_op.values()
         return cutting.in_graph_order(self.graph, (node for starts in groups for node in starts))
@@ -123,7 +127,7 @@ class HalfPrecision:
             f"a device that computes in {dtype} spoils the outputs"
         )
         result = mismatch(self.subject.unjudged(node.name, node.op), Symptom.INF, message, largest / limit)
-        return NodeFinding(Culprit(node.name, node.op, Fault.OVERFLOW, result.used, message), result)
+        return NodeFinding(Culprit(node.name, node.op, CulpritKind.OVERFLOW, result.used, message), result)
 
     def _touching(self, names: set[str]) -> set[Node]:
         return {node for node in self.graph.nodes if not names.isdisjoint((*node.reads, *node.writes))}
@@ -154,7 +158,7 @@ class HalfPrecision:
         worst = sorted(losses, key=lambda node: -losses[node])[:_FEW]
         return {node: losses[node] for node in worst if losses[node]}
 
-    def proposal(self, inputs: Mapping[str, Array]) -> Proposal | None:
+    def proposal(self, inputs: Mapping[str, Array]) -> Float32Proposal | None:
         """Returns None unless it halves the error and runs on the backend."""
         kept = self._touching(self._overflowing_from(self._harmful_starts))
         for node, ulps in self.largest_losses.items():
@@ -169,8 +173,8 @@ class HalfPrecision:
         after = largest_relative_error(self._in_true_half(mixed.graph), exact)
         if not after < before / 2:
             return None
-        outcome = self.subject.runner.run(mixed.original(), inputs)
+        outcome = self.subject.runner.run(mixed.as_given(), inputs)
         if outcome.failure:
             return None
         on_the_backend = largest_relative_error(dict(zip(self.graph.outputs, outcome.outputs)), exact)
-        return Proposal(nodes, mixed, before, after, on_the_backend)
+        return Float32Proposal(nodes, mixed, before, after, on_the_backend)

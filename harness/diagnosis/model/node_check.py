@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core import dtypes
 from ...core.exact import Effort, Exact
+from ...core.numerics import magnitudes, rms
 from ...core.result import Result
 from ...core.tensor import Array
 from ...graphs.graph import Node, Trait
-from ...graphs.values import is_array, is_float
+from ...graphs.values import is_array, is_float, widened_array
 from ...judging.assessment import assess
 from ...judging.blocks import compare_in_blocks, worst_block
 from ...judging.outputs import Context, compare_one
@@ -21,8 +23,12 @@ from ...oracle.noise import Noise, before_rounding
 from .. import reading
 from .subject import Subject
 
+_TIPPING_DRAWS = 4
+
 
 class NodeCheck:
+    """A node's exact outputs on some inputs, against which any run of it on those inputs is judged."""
+
     def __init__(self, subject: Subject, node: Node, values: Values) -> None:
         """Raises `NoReference`."""
         self.subject = subject
@@ -56,14 +62,16 @@ class NodeCheck:
             moved = {
                 name: before_rounding(value, graph.dtypes[name], noise.rng)
                 for name, value in self.operands.items()
-                if is_float(value) and graph.is_float(name) and name not in (node.inputs[place] for place in node.sizes)
+                if is_float(value)
+                and graph.is_float(name)
+                and name not in (node.inputs[place] for place in node.shape_operands)
             }
             return Interpreter(graph, noise).run({**self.operands, **moved}, [node], node.writes)
 
         budget = Budget({name: exact.value for name, exact in self.exact.items()}, noise, run)
         budget.look_closer()
         for name in budget.deviations:
-            exact, derived = self.exact[name], budget.standard(graph, name)
+            exact, derived = self.exact[name], budget.expected(graph, name)
             if is_float(exact.value) and (stol := self.context.tolerance_for(str(exact.dtype)).stol):
                 # The rule has no term of its own for a derived allowance.
                 self.exact[name] = replace(exact, scale=np.maximum(exact.scale, derived.scale / stol))
@@ -93,7 +101,7 @@ class NodeCheck:
         found = reading.read(got, expected, comparisons, tolerance_for, first, self.node.attributes.get("axis", -1))
         return reading.annotated(replace(result, extent=assess(comparisons, tolerance_for).extent), found)
 
-    def under_budget(self, name: str, got: Array) -> Exact:
+    def with_allowance_as_scale(self, name: str, got: Array) -> Exact:
         """An output's exact value, with its whole allowance as its scale."""
         exact = self._expected(name, got)
         if not is_float(exact.value):
@@ -101,6 +109,25 @@ class NodeCheck:
         tolerance = self.context.tolerance_for(str(exact.dtype))
         magnitude = np.nan_to_num(np.abs(exact.value), posinf=0.0) + exact.stored
         return replace(exact, scale=tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * exact.scale)
+
+    def rounding_can_tip(self, name: str, got: Array) -> bool:
+        """Whether moving the float operands by a few ulps changes a decision at each element where `got` differs."""
+        graph, exact = self.subject.graph, self.exact[name].value
+        if got.shape != exact.shape:
+            return False
+        floats = {read: widened_array(x) for read, x in self.operands.items() if is_float(x) and graph.is_float(read)}
+        ulps = self.subject.limits.fusion_ulps * dtypes.limits(graph.working_dtype).eps
+        rng = np.random.default_rng(0)
+        is_explained = got == exact
+        for _ in range(_TIPPING_DRAWS):
+            steps = {read: ulps * (magnitudes(x) + rms(x)) * rng.uniform(-1, 1, x.shape) for read, x in floats.items()}
+            for sign in (1, -1):
+                moved = {read: np.asarray(x + sign * steps[read]) for read, x in floats.items()}
+                other = Interpreter(graph).run({**self.operands, **moved}, [self.node], [name]).get(name)
+                if not is_array(other) or other.shape != exact.shape:
+                    return True
+                is_explained |= other != exact
+        return bool(is_explained.all())
 
     @property
     def is_undefined_somewhere(self) -> bool:

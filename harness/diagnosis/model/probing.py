@@ -16,7 +16,7 @@ from ...core import dtypes
 from ...core.tensor import Array
 from ...graphs import cutting
 from ...graphs.graph import Node, Trait
-from ...graphs.values import is_array, is_float
+from ...graphs.values import is_array
 from ...inputs import Draw, InputClass
 from ...oracle.interpreter import Interpreter, Values
 from .regions import GraphPair, Region, WithoutCasts
@@ -31,40 +31,37 @@ _FOR_LARGE_TENSORS = 5
 
 @dataclass(frozen=True)
 class Probe:
-    name: str
+    name: str | None
+    """The input class, or None for the values of the model's own run."""
     values: Values
     """By the original's tensor."""
     is_mild: bool = True
     """If not, a sound formula may overflow on it."""
 
 
-def _landmarks(pair: GraphPair, region: Region) -> InputClass | None:
+def _near_its_constants(pair: GraphPair, region: Region) -> InputClass | None:
     """Values at and around the single numbers that either piece holds, such as its thresholds."""
-    sides = ((pair.converted, region.converted), (pair.original, region.original))
-    arrays = [side.static_value(name) for side, piece in sides for name in piece.statics]
-    numbers = [float(array.item()) for array in arrays if array.size == 1 and is_float(array)]
-    numbers += [
-        number
-        for _, piece in sides
-        for node in piece.nodes
-        for number in node.attributes.values()
-        if isinstance(number, float)
-    ]
-    around = [number * factor for number in numbers if np.isfinite(number) for factor in (1, -1, 0.5, 0.99, 1.01, 2)]
+    numbers: list[object] = []
+    for side, piece in ((pair.converted, region.converted), (pair.original, region.original)):
+        arrays = map(side.static_value, piece.statics)
+        numbers += [float(array.item()) for array in arrays if array.size == 1 and array.dtype.kind in "iufV"]
+        numbers += [value for node in piece.nodes for value in node.attributes.values()]
+    finite = [number for number in numbers if isinstance(number, float) and np.isfinite(number)]
+    around = [number * factor for number in finite for factor in (1, -1, 0.5, 0.99, 1.01, 2)]
     return InputClass("its own constants", lambda draw: draw.rng.choice(around, draw.shape)) if around else None
 
 
 class Prober:
-    def __init__(self, pair: GraphPair, fixed: Collection[str]) -> None:
-        """`fixed` are the original's inputs that keep their values, such as masks."""
+    def __init__(self, pair: GraphPair, not_probed: Collection[str]) -> None:
+        """`not_probed` are the original's inputs that keep their values, such as masks."""
         self.pair = pair
         self.side = pair.original
         self.graph = graph = pair.original.graph
-        self.fixed = {*fixed, *cutting.sizing_tensors(graph, through_floats=False)}
+        self.not_probed = {*not_probed, *cutting.sizing_tensors(graph, through_floats=False)}
         self.indices = cutting.index_limits(graph)
 
     def _producer(self, name: str) -> Node | None:
-        is_free = name in self.side.varying and name not in self.fixed
+        is_free = name in self.side.varying and name not in self.not_probed
         return self.graph.producers.get(name) if is_free else None
 
     def _bounding_nodes(self, needed: Sequence[str]) -> set[Node]:
@@ -87,20 +84,27 @@ class Prober:
         )
         return [name for name in read if name not in written]
 
-    def _lead_in(self, needed: Sequence[str]) -> list[Node]:
-        """The nodes through which a probe reaches these tensors. No start is computed from what another is."""
-        nodes = self._bounding_nodes(needed)
+    def _recomputed(self, region: Region) -> set[Node]:
+        """The original's nodes for what its piece takes as an input, and the converted piece computes anew."""
+        borders = set(region.pairs.values())
+        others = [name for name in region.original.inputs if name not in borders]
+        return set(cutting.descendants(cutting.ancestors(self.graph, others, borders.__contains__), borders))
+
+    def _shares_a_source(self, node: Node, involved: Collection[str], producers: set[Node]) -> bool:
+        sources = [name for name in node.reads if name in self.side.varying and self.graph.is_float(name)]
+        return any(name in involved or len(producers.intersection(self.graph.consumers[name])) > 1 for name in sources)
+
+    def _upstream_nodes(self, region: Region, needed: Sequence[str]) -> list[Node]:
+        """The nodes through which a probe reaches the needed tensors.
+
+        Two probed tensors must be independent, so it goes back past any source that they share.
+        """
+        nodes = self._bounding_nodes(needed) | self._recomputed(region)
         while len(nodes) < _MOST_RELATIVES:
             starts = self._starts(nodes, needed)
             producers = {node for name in starts if (node := self._producer(name)) and not node.has(Trait.READS_SHAPE)}
             involved = {*starts, *(name for node in nodes for name in node.writes)}
-            related = {
-                node
-                for node in producers
-                for name in node.reads
-                if name in self.side.varying and self.graph.is_float(name)
-                if name in involved or len(producers.intersection(self.graph.consumers[name])) > 1
-            }
+            related = {node for node in producers if self._shares_a_source(node, involved, producers)}
             if not related:
                 break
             nodes |= related
@@ -117,20 +121,20 @@ class Prober:
         return np.asarray(values.clip(max(lowest, -(2**31)), min(highest, 2**31 - 1)).round(), np.int64)
 
     def _can_vary(self, name: str) -> bool:
-        if name not in self.side.varying or name in self.fixed:
+        if name not in self.side.varying or name in self.not_probed:
             return False
         is_plain_input = name not in self.graph.producers and name not in self.indices
         return self.graph.is_float(name) or (is_plain_input and self.graph.dtypes.get(name) in dtypes.NAMES)
 
     def probes(self, region: Region) -> Iterator[Probe]:
         needed = list(dict.fromkeys([*region.pairs.values(), *region.original.inputs]))
-        lead_in = self._lead_in(needed)
+        upstream = self._upstream_nodes(region, needed)
         start = self.side.trace.values(
-            name for name in self._starts(lead_in, needed) if name not in self.graph.constants
+            name for name in self._starts(upstream, needed) if name not in self.graph.constants
         )
         # A value that decides a shape could ask for any amount of memory.
         sizing = cutting.sizing_tensors(
-            replace(self.graph, nodes=[*lead_in, *region.original.nodes]), through_floats=True
+            replace(self.graph, nodes=[*upstream, *region.original.nodes]), through_floats=True
         )
         free = {
             name: value
@@ -139,10 +143,10 @@ class Prober:
         }
         if not free:
             return
-        classes = [*_MILD, *_HARSH, *filter(None, [_landmarks(self.pair, region)])]
+        classes = [*_MILD, *_HARSH, *filter(None, [_near_its_constants(self.pair, region)])]
         is_large = sum(value.size for value in free.values()) > _LARGE
         rng = np.random.default_rng(0)
         for input_class in classes[:_FOR_LARGE_TENSORS] if is_large else classes:
             drawn = {name: self._drawn(name, value, input_class, rng) for name, value in free.items()}
-            values = Interpreter(self.graph, WithoutCasts()).run({**start, **drawn}, lead_in, needed)
+            values = Interpreter(self.graph, WithoutCasts()).run({**start, **drawn}, upstream, needed)
             yield Probe(input_class.name, values, input_class in _MILD)

@@ -7,8 +7,8 @@ from heapq import nlargest
 
 import numpy as np
 
-from ...core.exact import relative_error
 from ...core.model_details import Damage
+from ...core.numerics import relative_error
 from ...core.tensor import Array
 from ...graphs import cutting
 from ...graphs.graph import Graph, Trait
@@ -31,15 +31,14 @@ def saturation(trace: Trace) -> dict[str, float]:
     """For each quantizer with a fixed grid that clips anything, the share of its inputs that lie beyond that grid."""
     graph, shares = trace.graph, {}
     for node in graph.nodes:
-        if not node.has(Trait.QUANTIZES) or node.has(Trait.CALIBRATES):
+        if not node.has_a_fixed_grid:
             continue
         values = trace.values(node.reads)
         operands = [values.get(name) for name in node.inputs]
         x, grid = operands[0], graph.semantics.grid(graph, node, operands)
         if grid is not None and is_array(x) and x.size:
-            is_too_low = (x < grid.low - grid.step / 2) & (
-                grid.low != 0
-            )  # a grid that starts at 0 stands in for a Relu
+            stands_in_for_a_relu = grid.low == 0
+            is_too_low = (x < grid.low - grid.step / 2) & ~stands_in_for_a_relu
             if share := float(np.mean(is_too_low | (x > grid.high + grid.step / 2))):
                 shares[node.name] = share
     return shares

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
 from ...core.exact import Exact
-from ...core.model_details import Culprit, Fault
+from ...core.model_details import Culprit, CulpritKind
 from ...core.outcome import Outcome
 from ...core.result import Result
 from ...core.verdicts import Verdict
@@ -18,15 +18,18 @@ from ...graphs.model_file import Part
 from ...oracle.interpreter import Interpreter, Values
 from ...oracle.trace import Trace
 from .repeating import VARIES, Repeats
-from .subject import Demonstration, NodeFinding, Subject, is_near_miss
+from .subject import Demonstration, NodeFinding, Subject
 
 T = TypeVar("T")
 _ONE_BY_ONE = 40
+_KIND_OF_ERROR = 40
 
 
-def _is_the_same_error(first: Result, second: Result) -> bool:
-    """A runtime starts an error with its kind. The rest may name nodes and shapes, which differ in a part."""
-    return first.message[:40] == second.message[:40]
+def _fails_alike(first: Result, second: Result) -> bool:
+    """A runtime's error has no code, but starts with its kind. The rest names nodes and shapes, which differ."""
+    if first.verdict is not second.verdict:
+        return False
+    return first.verdict is not Verdict.ERROR or first.message[:_KIND_OF_ERROR] == second.message[:_KIND_OF_ERROR]
 
 
 def _least(count: int, is_enough: Callable[[int], bool]) -> int:
@@ -61,26 +64,26 @@ class Reducer:
         self.given = given
         self.repeats = repeats
 
-    def _judged(self, part: Part, first: Outcome, later: Repeats | None) -> tuple[Result, list[Exact]] | None:
+    def _by_its_values(self, part: Part, first: Outcome, later: Iterable[Outcome]) -> tuple[Result, list[Exact]]:
         subject, last = self.subject, part.nodes[-1]
-        values = {**part.inputs, **part.fixed}
+        result = subject.unjudged(last.name, last.op)
+        values = {**part.inputs, **part.as_constants}
         exact = Interpreter(self.graph, given=self.given).run(values, part.nodes, part.outputs)
         budget = subject.budget(values, part.nodes, exact, self.given)
         if not all(map(budget.covers, part.outputs)):
-            return None
-        unjudged = subject.unjudged(last.name, last.op)
-        expected = [budget.standard(self.graph, name) for name in part.outputs]
-        for outcome in chain([first], later or ()):
-            result = subject.under_budget(unjudged, outcome, expected)
-            if is_near_miss(result) and budget.look_closer():
-                expected = [budget.standard(self.graph, name) for name in part.outputs]
-                result = subject.under_budget(unjudged, outcome, expected)
+            return result, []
+
+        def expected() -> list[Exact]:
+            return [budget.expected(self.graph, name) for name in part.outputs]
+
+        for outcome in chain([first], later):
+            result = subject.judge_closely(result, outcome, budget, expected)
             if result.verdict.wrong:
                 break
-        return result, expected
+        return result, expected()
 
     def attempt(self, nodes: Sequence[Node], judges_values: bool = True) -> NodeFinding | None:
-        """The nodes as a model of their own. Returns None if they cannot be cut out, or if nothing is wrong."""
+        """What comes of the nodes as a model of their own, right or wrong. Returns None if they cannot be cut out."""
         subject, last = self.subject, nodes[-1]
         outputs = cutting.outputs_of(self.graph, nodes)
         part = subject.part(nodes, self.trace.values(cutting.inputs_of(self.graph, nodes)), outputs)
@@ -88,38 +91,40 @@ class Reducer:
             return None
         runs = subject.runner.runs(subject.file.executable(part), part.inputs)
         outcome = next(runs)
-        judged: tuple[Result, list[Exact]] | None = None
+        result = subject.unjudged(last.name, last.op)
+        expected: list[Exact] = []
         if outcome.failure:
-            judged = subject.under_budget(subject.unjudged(last.name, last.op), outcome, []), []
+            result = subject.judge_by_budget(result, outcome, [])
         elif judges_values:
-            judged = self._judged(part, outcome, Repeats(runs, outcome, nodes) if self.repeats else None)
-        if judged is None or not judged[0].verdict.wrong:
-            return None
-        result, expected = judged
-        fault = Fault.RACE if self.repeats else Fault.FUSION if len(nodes) > 1 else Fault.KERNEL
+            later = Repeats(runs, outcome, nodes, subject.limits) if self.repeats else ()
+            result, expected = self._by_its_values(part, outcome, later)
+        kind = CulpritKind.FUSION if len(nodes) > 1 else CulpritKind.KERNEL
         names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
-        culprit = Culprit(last.name, last.op, fault, result.used, result.message, names, ops)
+        culprit = Culprit(
+            last.name, last.op, CulpritKind.RACE if self.repeats else kind, result.used, result.message, names, ops
+        )
         return NodeFinding(culprit, replace(result, nodes=tuple(outcome.nodes)), Demonstration(part, expected))
 
     def reduce(self, among: Sequence[Node], failure: Result) -> NodeFinding | None:
         """The fewest of these nodes that fail as `failure` does."""
-        findings: dict[tuple[Node, ...], NodeFinding] = {}
+        last_failing: NodeFinding | None = None
 
         def fails(nodes: Sequence[Node]) -> bool:
+            nonlocal last_failing
             finding = self.attempt(nodes, judges_values=failure.verdict is Verdict.MISMATCH or self.repeats)
-            if finding is None or finding.result.verdict is not failure.verdict:
+            if finding is None or not _fails_alike(finding.result, failure):
                 return False
-            if failure.verdict is Verdict.ERROR and not _is_the_same_error(finding.result, failure):
-                return False
-            findings.clear()
-            findings[tuple(nodes)] = finding
+            last_failing = finding
             return True
 
-        nodes = smallest(among, fails) if among else []
-        if not nodes or not (tuple(nodes) in findings or fails(nodes)):
+        if not among:
             return None
-        finding = findings[tuple(nodes)]
-        return replace(finding, result=replace(finding.result, causes=tuple(self._causes(finding))))
+        nodes = smallest(among, fails)
+        if last_failing is None:  # no smaller part fails, and the whole has not been tried
+            fails(nodes)
+        if last_failing is None:
+            return None
+        return replace(last_failing, result=replace(last_failing.result, causes=tuple(self._causes(last_failing))))
 
     def _causes(self, finding: NodeFinding) -> list[str]:
         if self.repeats:
@@ -139,4 +144,4 @@ class Reducer:
         plain = subject.runner.run(subject.file.executable(part), part.inputs, target.with_options(optimizer="off"))
         if plain.failure or finding.result.verdict is not Verdict.MISMATCH:
             return plain.failure is None
-        return subject.under_budget(finding.result, plain, expected).verdict.agrees
+        return subject.judge_by_budget(finding.result, plain, expected).verdict.agrees

@@ -89,7 +89,7 @@ class Piece:
 
 
 @dataclass
-class Likeness:
+class Matching:
     """Two pieces have the same ops, wired in the same way. This is what else they have."""
 
     twins: dict[Node, Node] = field(default_factory=dict)
@@ -99,7 +99,7 @@ class Likeness:
     @property
     def changed_nodes(self) -> list[Node]:
         """The nodes whose attributes or constants are not their twins'."""
-        changed = {name for name, pair in self.constants.items() if not pair.is_honest}
+        changed = {name for name, pair in self.constants.items() if not pair.is_kept}
         return [
             node
             for node, twin in self.twins.items()
@@ -109,11 +109,19 @@ class Likeness:
 
 @dataclass(frozen=True)
 class Region:
+    """The two pieces that should compute the same tensor."""
+
     converted: Piece
     original: Piece
     pairs: Mapping[str, str]
     """The original's tensor for each input of the converted piece."""
-    likeness: Likeness | None
+    matching: Matching | None
+    """None if the pieces have other ops, or are wired differently."""
+
+    @property
+    def is_identical(self) -> bool:
+        """Whether the pieces are the same, apart from any bodies."""
+        return self.matching is not None and not self.matching.changed_nodes
 
 
 class GraphPair:
@@ -130,6 +138,7 @@ class GraphPair:
             self.original.static_value(original_name),
             min(precisions, key=_COARSEST_FIRST.index),
             self.smallest_clamp,
+            any(node.has(Trait.BOUNDS) for node in self.converted.graph.consumers.get(name, ())),
         )
 
     def region(self, target: str, original_target: str, pairs: Mapping[str, str], originals: Collection[str]) -> Region:
@@ -137,36 +146,45 @@ class GraphPair:
         converted = self.converted.piece(target, pairs)
         original = self.original.piece(original_target, originals)
         borders = {name: pairs[name] for name in converted.inputs}
-        return Region(converted, original, borders, self._likeness(target, original_target, borders))
+        return Region(converted, original, borders, self._matching(target, original_target, borders))
 
-    def _likeness(self, target: str, original_target: str, borders: Mapping[str, str]) -> Likeness | None:
-        graph, reference = self.converted.graph, self.original.graph
-        likeness = Likeness()
-        constants: dict[str, str] = {}
+    def _are_twins(self, read: str, original_read: str) -> bool:
+        """Whether two tensors are the same output of the same op."""
+        node, twin = self.converted.graph.producers.get(read), self.original.graph.producers.get(original_read)
+        if node is None or twin is None:
+            return False
+        forms = [
+            (one.op, len(one.inputs), len(one.outputs), one.outputs.index(name))
+            for one, name in ((node, read), (twin, original_read))
+        ]
+        return forms[0] == forms[1]
+
+    def _matching(self, target: str, original_target: str, borders: Mapping[str, str]) -> Matching | None:
+        """Walks back through both pieces in step, and gives up at the first place where they part."""
+        graph, original_graph = self.converted.graph, self.original.graph
+        matching = Matching()
         pending = [(target, original_target)]
         while pending:
             read, original_read = pending.pop()
+            producer = None if read in borders else graph.producers.get(read)
+            original_source = source_of(original_graph, original_read)
             if read in self.converted.static and original_read in self.original.static:
-                stands_for_two = constants.setdefault(read, original_read) != original_read
-                if stands_for_two and not self.constant_pair(read, original_read).is_honest:
+                pair = self.constant_pair(read, original_read)
+                # One constant may stand for several of the original's. Then a changed one is the one to keep.
+                if read not in matching.constants or not pair.is_kept:
+                    matching.constants[read] = pair
+            elif producer and is_transparent(graph, producer):
+                pending.append((producer.inputs[0], original_read))
+            elif read in borders or not read or not original_read:
+                if borders.get(read, read) != original_source:
                     return None
-                continue
-            if read in graph.producers and read not in borders and is_transparent(graph, graph.producers[read]):
-                pending.append((graph.producers[read].inputs[0], original_read))
-                continue
-            original_read = source_of(reference, original_read)
-            if read in borders or not read or not original_read:
-                if borders.get(read, read) != original_read:
+            elif producer and self._are_twins(read, original_source):
+                twin = original_graph.producers[original_source]
+                if producer not in matching.twins:
+                    matching.twins[producer] = twin
+                    pending += zip(producer.inputs, twin.inputs)
+                elif matching.twins[producer] is not twin:
                     return None
-                continue
-            node, twin = graph.producers.get(read), reference.producers.get(original_read)
-            if node is None or twin is None or (node.op, len(node.inputs)) != (twin.op, len(twin.inputs)):
+            else:
                 return None
-            if node.outputs.index(read) != twin.outputs.index(original_read) or len(node.outputs) != len(twin.outputs):
-                return None
-            if node not in likeness.twins:
-                pending += zip(node.inputs, twin.inputs)
-            if likeness.twins.setdefault(node, twin) is not twin:
-                return None
-        likeness.constants = {name: self.constant_pair(name, original) for name, original in constants.items()}
-        return likeness
+        return matching

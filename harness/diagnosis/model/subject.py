@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -28,9 +28,7 @@ from ...oracle.interpreter import Interpreter, Progress, Values, no_progress
 from ...oracle.noise import Noise
 from ...running.model_runner import ModelRunner
 
-_LARGEST_FIXED = 64
-_FEW_ELEMENTS = 64
-_NEAR_MISS_SHARE = 0.25
+_LARGEST_SHAPE = 64
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,10 @@ class NodeFinding:
     demonstration: Demonstration | None = None
 
 
-def is_near_miss(result: Result) -> bool:
-    """Whether more noisy runs could turn this mismatch into a pass."""
-    if result.symptoms != (Symptom.VALUE,):
-        return False
-    return result.elements <= _FEW_ELEMENTS or (result.mismatched or 0) <= _NEAR_MISS_SHARE * result.elements
-
-
 @dataclass(frozen=True)
 class Subject:
+    """A model on a backend, with the numbers by which it is judged."""
+
     file: ModelFile
     runner: ModelRunner
     tolerances: Tolerances
@@ -96,15 +89,17 @@ class Subject:
     def part(self, nodes: Sequence[Node], values: Values, outputs: Sequence[str]) -> Part | None:
         """The nodes as a model that is fed these values; None if one of those is not known or cannot be sent."""
         inputs: dict[str, Array] = {}
-        fixed: dict[str, Array] = {}
+        as_constants: dict[str, Array] = {}
         for name in cutting.inputs_of(self.graph, nodes):
             value = values.get(name)
             if not is_array(value) or not self.can_send(name):
                 return None
             dtype = self.graph.dtypes.get(name, value.dtype.name)
-            is_fixed = name in self._shape_arithmetic and value.size <= _LARGEST_FIXED
-            (fixed if is_fixed else inputs)[name] = value if value.dtype.name == dtype else dtypes.cast(value, dtype)
-        return Part(nodes, inputs, outputs, fixed)
+            is_a_constant = name in self._shape_arithmetic and value.size <= _LARGEST_SHAPE
+            (as_constants if is_a_constant else inputs)[name] = (
+                value if value.dtype.name == dtype else dtypes.cast(value, dtype)
+            )
+        return Part(nodes, inputs, outputs, as_constants)
 
     def run(self, part: Part) -> Outcome:
         return self.runner.run(self.file.executable(part), part.inputs)
@@ -117,7 +112,7 @@ class Subject:
 
         return Budget(exact, noise, run)
 
-    def under_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
+    def judge_by_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
         """The result of outputs against exact values whose scales are their whole allowances."""
         if failure := outcome.failure:
             return replace(unjudged, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
@@ -127,6 +122,15 @@ class Subject:
         else:
             comparisons = compare(outcome.outputs, expected, context)
         return assess(comparisons, context.tolerance_for, counts_nan=False).applied_to(unjudged)
+
+    def judge_closely(
+        self, unjudged: Result, outcome: Outcome, budget: Budget, expected: Callable[[], Sequence[Exact]]
+    ) -> Result:
+        """Judges by the budget, and once more after a closer look at it if that is a near miss."""
+        result = self.judge_by_budget(unjudged, outcome, expected())
+        if result.symptoms == (Symptom.VALUE,) and budget.after_a_closer_look(result.mismatched or 0, result.elements):
+            return self.judge_by_budget(unjudged, outcome, expected())
+        return result
 
 
 def mismatch(unjudged: Result, symptom: Symptom, message: str, used: float) -> Result:

@@ -17,7 +17,7 @@ MOST_ITERATIONS = 100_000
 
 def _item(value: Value) -> int:
     if not is_array(value):
-        raise TypeError("a condition or a count is not a tensor")
+        raise ValueError("a condition or a count is not a tensor")
     return int(value.item())
 
 

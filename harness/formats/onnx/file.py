@@ -31,13 +31,13 @@ class OnnxFile:
         model: onnx.ModelProto,
         name: str,
         folder: Path | None,
-        original: Executable | None = None,
+        given: Executable | None = None,
         files: Sequence[Path] = (),
     ) -> None:
         """`folder` holds the external data of `model`."""
         self._model = inline_local_functions(model) if model.functions else model
         self._folder = folder
-        self._original = original
+        self._given = given
         self._stored = reading.stored_tensors(self._model.graph)
         self.files = files
         self.graph = reading.graph_of(self._model, name, folder)
@@ -46,8 +46,8 @@ class OnnxFile:
     def output_ports(self) -> list[Port]:
         return [reading.port_of(value) for value in self._model.graph.output]
 
-    def original(self) -> Executable:
-        return self._original or _executable(self._model, self._folder)
+    def as_given(self) -> Executable:
+        return self._given or _executable(self._model, self._folder)
 
     def executable(self, part: Part) -> Executable:
         return _executable(writing.part_of(self._model, self.graph, self._stored, part), self._folder)

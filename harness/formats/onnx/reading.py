@@ -81,9 +81,9 @@ class _Reader:
             definition=f"{op}-{schema.since_version}" if schema else f"{proto.domain}.{op}",
             case=traits.case_of(op),
             native=proto,
-            traits=traits.traits_of(op),
+            traits=traits.traits_of(op, attributes),
             bodies={key: replace(self.graph(body, constants), is_a_body=True) for key, body in bodies},
-            sizes=traits.size_places(op, inputs),
+            shape_operands=traits.size_places(op, inputs),
             indices=traits.index_places(op, inputs, attributes, constants),
         )
 

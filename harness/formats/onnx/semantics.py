@@ -16,7 +16,8 @@ from opdiff.references.linear import scales_with
 
 from ...core import dtypes
 from ...core.errors import UsageError
-from ...core.exact import INDEX, Effort, Exact, rms, sizes
+from ...core.exact import INDEX, Effort, Exact, Leeway
+from ...core.numerics import magnitudes, rms
 from ...core.tensor import Array
 from ...graphs.graph import Evaluation, Graph, Grid, InputsRejected, Node, NoReference, RunBody, Shape, Trait, Value
 from ...graphs.values import is_array, is_float, widened, widened_array
@@ -76,7 +77,7 @@ def _is_random(node: Node, operands: Sequence[Value]) -> bool:
 
 
 def _guessed_scale(node: Node, value: Array) -> Array:
-    size = sizes(value)
+    size = magnitudes(value)
     if node.op in ("DFT", "STFT"):  # every output adds up all the inputs
         return np.asarray(size + size.max(initial=0.0))
     if node.op == "SoftmaxCrossEntropyLoss":  # its logarithm is of 1 + x
@@ -101,13 +102,13 @@ class OnnxSemantics:
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self.opsets = opsets
         self._evaluators: dict[Node, evaluator.Evaluator] = {}
-        self._written_attributes: dict[Node, dict[str, Any]] = {}
+        self._explicit_attributes: dict[Node, dict[str, Any]] = {}
 
     def _attributes(self, node: Node) -> dict[str, Any]:
         """Those that the file spells out."""
-        if node not in self._written_attributes:
-            self._written_attributes[node] = attributes_of(proto_of(node).attribute)
-        return self._written_attributes[node]
+        if node not in self._explicit_attributes:
+            self._explicit_attributes[node] = attributes_of(proto_of(node).attribute)
+        return self._explicit_attributes[node]
 
     def _at_their_defaults(self, node: Node) -> set[str]:
         """The attributes that nobody needs to read, since the file spells out what they would be anyway."""
@@ -132,7 +133,7 @@ class OnnxSemantics:
                 return onnx_nodes.evaluate(call, table)
         except (onnx_nodes.NotCovered, NotImplementedError):
             return []
-        except (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:  # torch's, mostly
+        except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:  # how torch refuses operands
             raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from error
 
     def _in_blocks(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
@@ -157,7 +158,9 @@ class OnnxSemantics:
         values, scales, stored = zip(*((block.value, block.scale, block.stored) for block in blocks))
         return [Exact(joined(values), joined(scales), joined(stored))]
 
-    def _written(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
+    def _by_own_reference(
+        self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort
+    ) -> list[Exact]:
         first, second = [*operands, None, None][:2]
         if node.op == "Gather" and is_array(first) and is_array(second) and first.dtype.name in _REFERENCES_TAKE:
             try:  # an embedding table is not worth widening
@@ -184,11 +187,12 @@ class OnnxSemantics:
         float_type = next((dtype for dtype in types if dtype in dtypes.ALL_FLOATS), "float32")
         scaled = effort is not Effort.NONE
         outputs = []
-        for exact, name in zip(self._written(node, operands, types, effort), node.outputs):
+        for exact, name in zip(self._by_own_reference(node, operands, types, effort), node.outputs):
             typed = replace(exact if scaled else Exact(exact.value), dtype=graph.dtypes.get(name) or exact.dtype)
             settled = as_numpy(typed, types[0] if types[0] in dtypes.INTEGERS else float_type)
             outputs.append(replace(settled, dtype="int64") if settled.dtype == INDEX else settled)
-        if not any(node.outputs[len(outputs) :]):
+        has_every_wanted_output = not any(node.outputs[len(outputs) :])
+        if has_every_wanted_output:
             return Evaluation(outputs)
 
         if node.bodies and node.op in control_flow.OPS:
@@ -196,7 +200,7 @@ class OnnxSemantics:
                 values = control_flow.OPS[node.op](node, operands, run)
             except UsageError:
                 raise
-            except (ValueError, TypeError) as error:
+            except ValueError as error:
                 raise InputsRejected(f"the reference does not take its inputs: {error}") from error
         else:
             values = self._by_evaluator(node, operands, types)
@@ -206,6 +210,14 @@ class OnnxSemantics:
             wide = widened(value)
             scale = _guessed_scale(node, wide) if scaled and is_float(wide) and not is_exact else 0.0
             exact = Exact(wide, scale, dtype=graph.dtypes.get(name) or own_dtype)
+            if (
+                node.op == "Resize"
+                and is_array(wide)
+                and wide.dtype.kind == "i"
+                and node.attributes["mode"] != "nearest"
+            ):
+                # ONNX does not say how an interpolated integer is rounded.
+                exact = replace(exact, leeway=(Leeway(True, wide - 1), Leeway(True, wide + 1)))
             outputs.append(exact)
         return Evaluation(outputs, has_written_scale=is_exact, is_random=_is_random(node, operands))
 

@@ -15,6 +15,8 @@ _OPS_BY_TRAIT = {
     Trait.CASTS: "Cast CastLike",
     Trait.COMPARES: "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual NonZero",
     Trait.STEPS: "Ceil Floor Hardmax Mod Round Shrink Sign ThresholdedRelu",
+    Trait.BOUNDS: "Clip Loop Max Min",
+    Trait.SLICES: "Slice",
     Trait.ROUNDS_ONCE: "Add Cast CastLike Ceil Floor Mul Round Sign Sub",
     Trait.MULTIPLIES: "Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMul",
     Trait.SUMS: "CumSum Range ReduceSum Sum",
@@ -56,8 +58,10 @@ _TABLES: Mapping[str, Mapping[int, int]] = {
 _CASES = {"MatMul": "matmul", "RMSNormalization": "rms_norm", "NonMaxSuppression": "nms"}
 
 
-def traits_of(op: str) -> Trait:
-    return _TRAITS.get(op, Trait.NONE)
+def traits_of(op: str, attributes: Mapping[str, object]) -> Trait:
+    traits = _TRAITS.get(op, Trait.NONE)
+    only_overwrites = op.startswith("Scatter") and attributes.get("reduction", "none") == "none"
+    return traits & ~Trait.ACCUMULATES if only_overwrites else traits
 
 
 def case_of(op: str) -> str:

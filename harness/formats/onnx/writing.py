@@ -30,7 +30,7 @@ def _output(name: str, dtype: str | None) -> onnx.ValueInfoProto:
 
 
 def part_of(model: onnx.ModelProto, graph: Graph, stored: Mapping[str, TensorProto], part: Part) -> onnx.ModelProto:
-    weights = [numpy_helper.from_array(array, name) for name, array in part.fixed.items()]
+    weights = [numpy_helper.from_array(array, name) for name, array in part.as_constants.items()]
     for name in dict.fromkeys(name for node in part.nodes for name in node.reads if name in stored):
         weight = TensorProto()
         weight.CopyFrom(stored[name])

@@ -1,0 +1,116 @@
+"""Changes that no run of a region has shown, though other inputs would: in a table's rows, a threshold or a length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...core.tensor import Array
+from ...graphs.graph import Node, Trait
+from ...graphs.values import is_float
+from .change_causes import Explanation, changes_among_twins
+from .constants import ConstantPair
+from .regions import GraphPair, Piece, Region, Side
+
+_STEPS = 1.5
+"""A quantized row is within this many steps of a straight line through its original."""
+_ROWS = 1 << 12
+
+
+def _is_a_changed_limit(region: Region, node: Node) -> bool:
+    """Whether the node compares with another number than before, or bounds an integer by another."""
+    assert region.matching
+    pairs = [region.matching.constants[name] for name in node.inputs if name in region.matching.constants]
+    changed = [pair for pair in pairs if not pair.is_kept and pair.is_comparable]
+    if node.has(Trait.COMPARES):
+        return bool(changed)
+    return node.has(Trait.BOUNDS) and any(not is_float(pair.value) for pair in changed)
+
+
+def _tables(side: Side, piece: Piece) -> Iterator[tuple[Node, str]]:
+    """The static matrices from which the inputs decide what is read, each with the node that reads it."""
+    dequantized = {node.outputs[0]: node.inputs[0] for node in piece.nodes if node.has(Trait.DEQUANTIZES)}
+    for node in piece.nodes:
+        if node.indices or node.has(Trait.SLICES):
+            for name in (dequantized.get(name, name) for name in node.inputs):
+                if name in piece.statics and side.static_value(name).ndim > 1:
+                    yield node, name
+
+
+def _as_rows(table: Array) -> Array:
+    return table.reshape(-1, table.shape[-1])
+
+
+def _wrong_quantized_rows(table: Array, original: Array) -> Array:
+    """The rows that are no straight line through the original's, or that are flat where those are not."""
+    slopes, is_bent, spans = [], [], []
+    for start in range(0, len(table), _ROWS):
+        steps, values = (rows[start : start + _ROWS].astype(np.float64) for rows in (table, original))
+        steps, values = (rows - rows.mean(axis=1, keepdims=True) for rows in (steps, values))
+        slope = (steps * values).sum(axis=1) / np.maximum(np.square(values).sum(axis=1), np.finfo(np.float64).tiny)
+        slopes.append(slope)
+        is_bent.append(np.abs(steps - slope[:, None] * values).max(axis=1) > _STEPS)
+        spans.append(np.ptp(values, axis=1))
+    slope = np.concatenate(slopes)
+    is_flat = (slope <= 0) & (np.concatenate(spans) * np.median(slope) > 2 * _STEPS)
+    return np.flatnonzero(np.concatenate(is_bent) | is_flat)
+
+
+def _table_change(pair: ConstantPair) -> str | None:
+    """A table with some rows kept and others changed. If all differ, a neighbour may have been folded into it."""
+    value, original = _as_rows(pair.value), _as_rows(pair.original)
+    if len(value) < len(original):
+        is_cut = ConstantPair(pair.name, value, original[: len(value)], pair.precision, pair.smallest_clamp).is_kept
+        return (
+            f"the table {pair.name} has {len(value)} rows, and the reference's has {len(original)}" if is_cut else None
+        )
+    if pair.is_comparable:
+        wrong = np.unique(pair.changed // value.shape[1])
+    elif value.shape == original.shape and is_float(original):
+        wrong = _wrong_quantized_rows(value, original)
+    else:
+        return None
+    filled = np.flatnonzero((original != 0).any(axis=1))
+    if not wrong.size or np.isin(filled, wrong).all():
+        return None
+    rows = (
+        f"all in row {wrong[0]}"
+        if wrong.size == 1
+        else f"in {wrong.size} of its {len(value)} rows, from row {wrong[0]} on"
+    )
+    return f"the table {pair.name} differs from the reference's, {rows}"
+
+
+def _changed_tables(pair: GraphPair, region: Region) -> Iterator[Explanation]:
+    originals = [name for _, name in _tables(pair.original, region.original)]
+    for node, name in _tables(pair.converted, region.converted):
+        pairs = [pair.constant_pair(name, original) for original in originals]
+        pairs = [one for one in pairs if one.value.shape[-1] == one.original.shape[-1]]
+        if not any(one.is_kept for one in pairs):
+            # A quantized table is compared by its shape alone, so it must have just one counterpart.
+            same_shape = [one for one in pairs if one.value.shape == one.original.shape]
+            if not is_float(pair.converted.static_value(name)):
+                pairs = same_shape if len(same_shape) == 1 else []
+            if message := next(filter(None, map(_table_change, pairs)), None):
+                yield Explanation(node, message)
+
+
+def changes(pair: GraphPair, region: Region) -> list[Explanation]:
+    found = list(_changed_tables(pair, region))
+    # Of several changed nodes, one may make up for another.
+    changed = region.matching.changed_nodes if region.matching else []
+    if region.matching and len(changed) == 1 and _is_a_changed_limit(region, changed[0]):
+        found += changes_among_twins(region.matching, changed)
+    return found
+
+
+def _limits(side: Side, piece: Piece) -> set[int]:
+    readers = (node for node in piece.nodes if node.has(Trait.BOUNDS | Trait.COMPARES | Trait.SLICES))
+    arrays = (side.static_value(name) for node in readers for name in node.inputs if name in piece.statics)
+    return {int(number) for array in arrays if array.dtype.kind in "iu" and array.size <= 8 for number in array.flat}
+
+
+def lengths_worth_trying(pair: GraphPair, region: Region) -> set[int]:
+    """The integers by which only one of the pieces cuts or compares. An input just longer than one may show why."""
+    return _limits(pair.converted, region.converted) ^ _limits(pair.original, region.original)

@@ -1,0 +1,81 @@
+"""Judges an output against the one that is stored with the model's inputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..core.exact import Exact, Leeway
+from ..core.numerics import magnitudes
+from ..core.outcome import Outcome
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.tolerance import Tolerance
+from ..core.verdicts import Symptom, Verdict
+from ..diagnosis.model.subject import Subject
+from ..graphs.graph import Graph, Node, Value
+from ..graphs.values import is_array, is_float, widened_array
+from ..oracle.interpreter import Interpreter, WithScales
+from ..oracle.trace import Trace
+
+_SOURCE = "the stored outputs' own tolerance, and the noise budget"
+_AGREES = "the backend agrees with the float64 run of this graph, so the graph or the stored output is wrong"
+
+
+class _OtherAnswers(WithScales):
+    """Each node gives another of its right answers, wherever it has one."""
+
+    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
+        value: Value = exact.value
+        for leeway in exact.leeway:
+            if not leeway.under or graph.semantics.format in leeway.under:
+                other = (exact.value == 0).astype(exact.value.dtype) if leeway.value is None else leeway.value
+                value = np.where(leeway.where & (other != exact.value), other, np.asarray(value))
+        return value
+
+
+def _moved_by_a_choice(trace: Trace, name: str, after_the_backends_choices: Array) -> Array:
+    """The elements of an output that another right answer of some node changes."""
+    first = trace.outputs.get(name)
+    if not is_array(first):
+        return np.zeros((), bool)
+    after_other_choices = Interpreter(trace.graph, _OtherAnswers()).run(trace.inputs).get(name)
+    is_moved = np.zeros(first.shape, bool)
+    for other in filter(is_array, (after_the_backends_choices, after_other_choices)):
+        if other.shape != first.shape:
+            return np.ones((), bool)
+        are_both_nan = (other != other) & (first != first)
+        is_moved |= (other != first) & ~are_both_nan
+    return is_moved
+
+
+def judged(
+    subject: Subject, trace: Trace, name: str, got: Array, stored: Array, by_oracle: Result, oracle: Exact | None
+) -> Result:
+    """`by_oracle` is the output's result against `oracle`, its exact value and budget, which found nothing wrong."""
+    limits, value = subject.limits, widened_array(stored)
+    comparable = oracle if oracle and oracle.value.shape == value.shape else None
+    expected = Exact(value, dtype=stored.dtype.name)
+    if is_float(value):
+        budget = comparable.scale if comparable else 0.0
+        expected = replace(expected, scale=limits.stored_atol + limits.stored_rtol * magnitudes(value) + budget)
+    by_stored = subject.judge_by_budget(by_oracle, Outcome([got]), [expected])
+
+    if by_stored.verdict.wrong and oracle:  # the stored answer may be only one of several
+        has_other_answers = _moved_by_a_choice(trace, name, oracle.value)
+        if comparable is None and has_other_answers.any():
+            return by_oracle
+        if comparable and has_other_answers.shape in ((), value.shape):
+            leeway = (Leeway(has_other_answers, comparable.value), *comparable.leeway)
+            by_stored = subject.judge_by_budget(by_oracle, Outcome([got]), [replace(expected, leeway=leeway)])
+
+    if not by_stored.verdict.wrong:
+        return by_oracle if oracle else by_stored
+    return replace(
+        by_stored,
+        symptoms=(*by_stored.symptoms, Symptom.STORED),
+        tolerance=Tolerance(limits.stored_atol, limits.stored_rtol, 1.0, _SOURCE),
+        message=f"against the stored output: {by_stored.message}",
+        causes=(_AGREES,) if by_oracle.verdict is Verdict.PASS else (),
+    )
