@@ -66,6 +66,10 @@ EQUIVALENT = {
         "s = Sigmoid(x) c = Clip(s, zero, six) y = MatMul(c, w)",
         "s = Sigmoid(x) y = MatMul(s, w)",
     ),
+    "a mask's infinity becomes the lowest float": (
+        "c = Less(b, zero) i = Log(zero) a = Where(c, i, x) y = Softmax(a)",
+        "c = Less(b, zero) i = Constant<value_float = -3.4e38>() a = Where(c, i, x) y = Softmax(a)",
+    ),
     "a sigmoid is written out": ("y = Sigmoid(x)", "n = Neg(x) e = Exp(n) d = Add(e, one) y = Div(one, d)"),
     "a shift before a softmax is dropped": (
         "m = ReduceMax(x, last) a = Sub(x, m) y = Softmax(a)",
@@ -120,6 +124,12 @@ CHANGED = {
         "node s (Add) is missing",
     ),
     "an extra node": ("a = MatMul(x, w) y = Tanh(a)", "a = MatMul(x, w) e = Abs(a) y = Tanh(e)", "e", "is extra"),
+    "a round trip through float16": (
+        "y = Sin(x)",
+        "h = Cast<to = 10>(x) f = Cast<to = 1>(h) y = Sin(f)",
+        "h",
+        "is extra",
+    ),
     "a scaled weight": ("a = MatMul(x, w) y = Tanh(a)", "a = MatMul(x, w3) y = Tanh(a)", "a", "w3 is 3 times"),
     "a threshold that nothing reaches": (
         "t = Mul(x, half) c = Greater(t, big) y = Where(c, zero, x)",

@@ -181,7 +181,7 @@ class Examiner:
             comparison.compare_as_a_whole()
             findings = original.findings(comparison)
         self._add(findings)
-        if comparison.skipped and not findings:
+        if comparison.skipped and not findings and not is_stress:
             self._add(outputs=original.wrong_outputs(run.outcome, original_trace))
         found.add_graph_errors(comparison.changes)
         if is_first:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core import dtypes
 from ..core.tensor import Array
 from .graph import Graph, Node, Shape, Trait
 
@@ -27,10 +28,19 @@ class Sampled:
     samples: Mapping[str, Array]
 
 
+def is_a_round_trip(graph: Graph, node: Node) -> bool:
+    """Whether the node rounds to a half type and back, in a graph that otherwise computes in none."""
+    if not node.has(Trait.CASTS) or graph.computes_in_half or node.inputs[0] in graph.constants:
+        return False
+    readers = graph.consumers.get(node.outputs[0], ())
+    is_only_cast_again = bool(readers) and all(reader.has(Trait.CASTS) for reader in readers)
+    return is_only_cast_again and graph.dtypes.get(node.outputs[0]) in dtypes.HALVES
+
+
 def is_transparent(graph: Graph, node: Node) -> bool:
-    """Whether the node only copies a tensor, or casts it between float types."""
+    """Whether the node only copies a tensor, or casts it between float types as converters do at will."""
     if node.has(Trait.CASTS):
-        return graph.is_float(node.inputs[0]) and graph.is_float(node.outputs[0])
+        return graph.is_float(node.inputs[0]) and graph.is_float(node.outputs[0]) and not is_a_round_trip(graph, node)
     return node.has(Trait.COPIES)
 
 

@@ -14,6 +14,7 @@ from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
 from ..graphs.graph import Graph, Node, Trait, Value
+from ..graphs.pairing import is_a_round_trip
 from ..graphs.values import is_array, is_float
 from .interpreter import Hooks
 
@@ -105,9 +106,8 @@ class Noise(Hooks):
         value: Value = exact.value
         if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS or node.has(Trait.MOVES):
             return value
-        is_meant = node.has(Trait.CASTS) and not graph.computes_in_half
-        if is_meant and all(user.has(Trait.CASTS) for user in graph.consumers.get(name, ())):
-            return value  # it is there for its rounding, so no runtime may leave it out
+        if is_a_round_trip(graph, node):  # it is there for its rounding, so no runtime may leave it out
+            return value
         dtype = self.computes_in(exact.dtype)
         is_run_once = node.has(Trait.MULTIPLIES) and not graph.is_a_body
         if is_run_once and node not in self._product_spreads and value.size <= self._room:

@@ -14,7 +14,7 @@ from ...graphs.pairing import working
 from ...graphs.values import is_float
 from .constants import ConstantPair, transposes
 from .differences import Difference, RegionRunner
-from .regions import Matching, Piece, Region
+from .regions import Matching, Piece, Region, Side
 
 _MOST_TRIED = 24
 
@@ -55,6 +55,12 @@ def changes_among_twins(matching: Matching, nodes: Sequence[Node]) -> list[Expla
             Explanation(node, "; ".join(parts) or f"it is {node.definition}, and the reference has {twin.definition}")
         )
     return changes
+
+
+def _bypasses(side: Side, node: Node) -> list[str]:
+    """The inputs that could take the place of the node's output."""
+    is_float_output = side.graph.is_float(node.outputs[0])
+    return [name for name in node.inputs if name in side.varying and side.graph.is_float(name) == is_float_output]
 
 
 def _bypassed(piece: Piece, node: Node, name: str) -> Piece:
@@ -135,7 +141,7 @@ class ChangeExplainer:
     def _missing(self) -> Explanation | None:
         region = replace(self.region, matching=None)
         for node in self._surplus(self.original_nodes, self.nodes):
-            for name in filter(self.pair.original.varying.__contains__, node.inputs):
+            for name in _bypasses(self.pair.original, node):
                 if self._agrees(replace(region, original=_bypassed(region.original, node, name))):
                     return Explanation(
                         self._in_the_place_of(node, name),
@@ -159,7 +165,7 @@ class ChangeExplainer:
     def _extra(self) -> Explanation | None:
         region = replace(self.region, matching=None)
         for node in self._surplus(self.nodes, self.original_nodes):
-            for name in filter(self.pair.converted.varying.__contains__, node.inputs):
+            for name in _bypasses(self.pair.converted, node):
                 if self._agrees(replace(region, converted=_bypassed(region.converted, node, name))):
                     return Explanation(node, "this node is extra: the reference has none, and agrees without it")
         return None

@@ -204,8 +204,8 @@ class GraphComparison:
             return False
         try:
             return self._difference(self._runner(region))[0] is not None
-        except NoReference:
-            return True
+        except NoReference:  # a later input set that shows nothing here leaves the first set's word standing
+            return self._prober is not None
 
     def _misnamed(self, region: Region, difference: Difference) -> set[str]:
         """The tensors, from the region's own on, that differ only because they no longer mean what their pairs mean.

@@ -23,6 +23,8 @@ from .regions import GraphPair, Region, WithoutCasts
 
 _MOST_ANCESTORS = 32
 _MOST_RELATIVES = 96
+_LARGEST = 1e30
+"""No probe comes near the numbers that stand in for infinity in a mask."""
 _LARGE = 1 << 22
 _MILD = (inputs.normal, inputs.ties, inputs.positive)
 _HARSH = (inputs.wide, inputs.tiny, inputs.large, inputs.offset, inputs.negative, inputs.huge)
@@ -114,7 +116,7 @@ class Prober:
         dtype = self.graph.dtypes.get(name, "")
         values = np.asarray(input_class.fill(Draw(rng, like.shape, "float32")), np.float64)
         if dtype in dtypes.ALL_FLOATS:
-            return values
+            return np.asarray(values.clip(-_LARGEST, _LARGEST))
         if dtype == "bool":
             return np.asarray(values > 0)
         lowest, highest = dtypes.integer_range(dtype)
