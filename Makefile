@@ -15,7 +15,7 @@ full: install  ## every variant, and inductor
 test: install  ## opdiff's own tests
 	$(BIN)/pytest -n 2 --dist loadfile
 
-bench: install  ## the figures in docs/performance.md; downloads three small models
+bench: install  ## the figures in docs/performance.md; downloads four small models
 	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon
 	$(BIN)/python benchmarks/run.py
 

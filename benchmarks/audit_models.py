@@ -25,7 +25,7 @@ class Architecture:
     """No number in tolerances.yaml was chosen with a look at it."""
 
 
-class _FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):
     def __init__(self, model: Any, names: list[str]) -> None:
         super().__init__()
         self.model = model
@@ -35,12 +35,12 @@ class _FirstOutput(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs)))[0]
 
 
-def _pretrained(name: str, kind: Any = hf.AutoModel, **settings: Any) -> Callable[[], Any]:
+def pretrained(name: str, kind: Any = hf.AutoModel, **settings: Any) -> Callable[[], Any]:
     return lambda: kind.from_pretrained(name, attn_implementation="eager", dtype=torch.float32, **settings)
 
 
 def _whisper_encoder() -> Any:
-    encoder = _pretrained("openai/whisper-tiny", encoder_layers=_LAYERS)().encoder
+    encoder = pretrained("openai/whisper-tiny", encoder_layers=_LAYERS)().encoder
     positions = encoder.config.max_source_positions = _WHISPER_FRAMES // 2
     encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:positions])
     return encoder
@@ -49,17 +49,17 @@ def _whisper_encoder() -> Any:
 _TEXT = {"input_ids": torch.ones(2, 16, dtype=torch.int64), "attention_mask": torch.ones(2, 16, dtype=torch.int64)}
 _SHALLOW = {"num_hidden_layers": _LAYERS}
 ARCHITECTURES = (
-    Architecture("minilm", _pretrained("sentence-transformers/all-MiniLM-L6-v2", **_SHALLOW), _TEXT, False),
-    Architecture("resnet", _pretrained("microsoft/resnet-18"), {"pixel_values": torch.ones(1, 3, 64, 64)}, False),
+    Architecture("minilm", pretrained("sentence-transformers/all-MiniLM-L6-v2", **_SHALLOW), _TEXT, False),
+    Architecture("resnet", pretrained("microsoft/resnet-18"), {"pixel_values": torch.ones(1, 3, 64, 64)}, False),
     Architecture("whisper", _whisper_encoder, {"input_features": torch.ones(1, 80, _WHISPER_FRAMES)}, False),
-    Architecture("t5", _pretrained("google/flan-t5-small", hf.T5EncoderModel, num_layers=_LAYERS), _TEXT, False),
-    Architecture("gpt2", _pretrained("distilbert/distilgpt2", n_layer=_LAYERS, use_cache=False), _TEXT, True),
+    Architecture("t5", pretrained("google/flan-t5-small", hf.T5EncoderModel, num_layers=_LAYERS), _TEXT, False),
+    Architecture("gpt2", pretrained("distilbert/distilgpt2", n_layer=_LAYERS, use_cache=False), _TEXT, True),
     Architecture(
-        "dinov2", _pretrained("facebook/dinov2-small", **_SHALLOW), {"pixel_values": torch.ones(1, 3, 70, 70)}, True
+        "dinov2", pretrained("facebook/dinov2-small", **_SHALLOW), {"pixel_values": torch.ones(1, 3, 70, 70)}, True
     ),
-    Architecture("llama", _pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", use_cache=False, **_SHALLOW), _TEXT, True),
+    Architecture("llama", pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", use_cache=False, **_SHALLOW), _TEXT, True),
     Architecture(
-        "wav2vec2", _pretrained("facebook/wav2vec2-base-960h", **_SHALLOW), {"input_values": torch.ones(1, 2000)}, True
+        "wav2vec2", pretrained("facebook/wav2vec2-base-960h", **_SHALLOW), {"input_values": torch.ones(1, 2000)}, True
     ),
 )
 
@@ -83,7 +83,7 @@ def export(architecture: Architecture, folder: Path) -> None:
     folder.mkdir(parents=True)
     original, names = folder / "original.onnx", list(architecture.examples)
     with warnings.catch_warnings(action="ignore"):
-        module = _FirstOutput(architecture.load(), names).eval()
+        module = FirstOutput(architecture.load(), names).eval()
         examples = tuple(architecture.examples.values())
         torch.onnx.export(module, examples, original, input_names=names, opset_version=17, dynamo=False)
     for form, model in (("plain", onnx.load(original)), ("optimized", onnxslim.slim(str(original)))):

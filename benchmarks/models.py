@@ -1,4 +1,4 @@
-"""`opdiff model` beside Polygraphy's `debug reduce`, and how its time and memory grow. It downloads MiniLM."""
+"""`opdiff model` beside Polygraphy's `debug reduce`, and how its time and memory grow. It downloads two models."""
 
 from __future__ import annotations
 
@@ -84,7 +84,19 @@ def memory() -> None:
     row(round(size), round(ran.total_mb), round(3 * size + 1024), ran.seconds)
 
 
+def activations() -> None:
+    import torch
+    from audit_models import FirstOutput, pretrained
+
+    encoder = FirstOutput(pretrained("openai/whisper-tiny")().encoder, ["input_features"]).eval()
+    torch.onnx.export(encoder, (torch.ones(1, 80, 3000),), "whisper.onnx", opset_version=17, dynamo=False)
+    ran = command([*OPDIFF, "model", "whisper.onnx"], watch=True)
+    header("The whisper-tiny encoder's MB", "Peak MB, with the worker", "Seconds")
+    row(round(Path("whisper.onnx").stat().st_size / MB), round(ran.total_mb), ran.seconds)
+
+
 def main() -> None:
     locating()
     growth()
     memory()
+    activations()

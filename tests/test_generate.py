@@ -283,3 +283,14 @@ def test_a_kernel_that_the_configuration_names_is_remote_code_too(generate):
     ran = generate("causal", "--candidate", "candidate")
     assert ran.status == 2
     assert "nobody/kernel, which runs only with --trust-remote-code" in ran.err
+
+
+def test_an_accepted_difference_is_a_known_issue(generate, cli):
+    words = ("causal", "--candidate-set", "repetition_penalty=5")
+    assert generate(*words).status == 1
+    Path("last-run.json").rename("run.json")
+    assert cli("accept", "run.json").status == 0
+    ran = generate(*words)
+    assert ran.status == 0, ran.out
+    assert "known as" in ran.out
+    assert generate("causal", "--candidate-set", "no_repeat_ngram_size=1").status == 1

@@ -46,7 +46,8 @@ class SetRun:
         self.judge = OutputJudge(subject, trace, replay, input_set.expected)
         if self.judge.by_chance:
             self.skipped |= dict.fromkeys(replay.random_nodes, RANDOM)
-        self.outputs = self.judge.results(outcome, looks_closer=not self.is_explained)
+        has_failed = any(finding.result.fails for finding in self.findings)
+        self.outputs = self.judge.results(outcome, looks_closer=not has_failed)
         if _first_wrong(self.outputs) and not input_set.is_stress:  # then no error was slight
             unexcused = (replace(one, result=replace(one.result, known_issue=None)) for one in self.findings)
             self.findings = [excuses.of_a_finding(one) for one in unexcused]
@@ -54,10 +55,10 @@ class SetRun:
     @property
     def is_explained(self) -> bool:
         """Whether a node is wrong in a way that a wrong output may come from."""
-        is_followed = self.input_set.is_stress
-        return any(
-            one.result.fails or not (is_followed and one.culprit.kind is CulpritKind.KERNEL) for one in self.findings
-        )
+        if not self.input_set.is_stress:
+            return bool(self.findings)
+        # On a stress set the oracle follows a known wrong kernel, so that one explains nothing.
+        return any(one.result.fails or one.culprit.kind is not CulpritKind.KERNEL for one in self.findings)
 
     @property
     def has_a_wrong_output(self) -> bool:

@@ -72,4 +72,5 @@ def bytes_needed(graph: Graph, inputs: Mapping[str, Shape]) -> int:
         peak = max(peak, _COPIES_OF_WHAT_IS_ALIVE * alive + _COPIES_OF_ONE_OUTPUT * written)
         ended = [name for name in (*node.reads, *node.writes) if last_use[name] is node and name not in graph.outputs]
         alive += written - sum(map(size, ended))
-    return _BASE_BYTES + _BYTES * peak
+    weight_bytes = sum(weight.nbytes for weight in graph.weights_of(graph.nodes))  # the backend holds them
+    return _BASE_BYTES + weight_bytes + _BYTES * peak

@@ -32,7 +32,11 @@ def as_run(found: Generation, outcome: Outcome, model: str) -> Run:
     def of_prompt(prompt: PromptDetails) -> Result:
         skipped = prompt.steps_without_a_budget
         coverage = Coverage(outputs=1, elements_judged=prompt.steps - skipped, elements_skipped=skipped)
-        lines = [prompt.cause, *(f"{side} {text}" for side, text in _texts(prompt))]
+        # A known issue is bound to the first line, so that line says which fault it is.
+        cause = (
+            f"{prompt.cause}: {found.reason}" if prompt.cause.is_fault and prompt.cause is found.cause else prompt.cause
+        )
+        lines = [cause, *(f"{side} {text}" for side, text in _texts(prompt))]
         result = unjudged(Path(prompt.where).name).concluded(coverage, prompt.cause.is_fault, "\n".join(lines))
         symptoms = (Symptom.SELECTION,) if prompt.cause.is_fault else ()
         return replace(result, used=prompt.used, symptoms=symptoms)
