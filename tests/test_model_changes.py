@@ -261,3 +261,11 @@ def test_a_constant_that_an_optimizer_folded_in_float32_is_no_change(cli, projec
     save(FLOATS + "{ a = Mul(t, k) s = Sin(a) y = Add(x, s) }", "original.onnx", t=W[:4], k=np.float32(100))
     ran = cli("model", save(FLOATS + "{ y = Add(x, s) }", s=np.sin(angles)), "--reference", "original.onnx")
     assert ran.status == 0, ran.out
+
+
+def test_rounding_a_table_of_angles_is_no_change_though_it_starts_with_zeros(cli, project):
+    angles = np.arange(4)[:, None] * np.linspace(0.1, 9, 64)
+    text = "g ({0}[4, 64] x) => ({0}[4, 64] y) {{ s = Sin(angles) y = Mul(x, s) }}"
+    save(text.format("float"), "original.onnx", angles=angles.astype("float32"))
+    ran = cli("model", save(text.format("float16"), angles=angles.astype("float16")), "--reference", "original.onnx")
+    assert ran.status == 0, ran.out

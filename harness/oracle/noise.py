@@ -37,9 +37,9 @@ def _is_whole(value: Value) -> bool:
 
 
 def _are_round_numbers(values: Array) -> bool:
-    """Whether the first few values need only a few bits each, as an exponent of 2 or a factor of 0.5 does."""
-    mantissas, _ = np.frexp(values.flat[:64])
-    return _is_whole(np.asarray(mantissas * 2**_ROUND_NUMBER_BITS))
+    """Whether all the values need only a few bits each, as an exponent of 2 or a factor of 0.5 does."""
+    parts = (values.flat[:64], values)  # the first few settle it for nearly any weight
+    return all(_is_whole(np.asarray(np.frexp(part)[0] * 2**_ROUND_NUMBER_BITS)) for part in parts)
 
 
 def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Array:
