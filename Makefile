@@ -19,7 +19,7 @@ bench: install  ## the figures in docs/performance.md; downloads four small mode
 	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon
 	$(BIN)/python benchmarks/run.py
 
-audit-models: install  ## the figures in docs/models.md; downloads eight small models, and takes half an hour
+audit-models: install  ## the figures in docs/models.md; downloads eight small models, and takes about an hour
 	$(BIN)/pip install -q -c constraints.txt onnxslim
 	$(BIN)/python benchmarks/model_audit.py
 
