@@ -62,11 +62,10 @@ class Original:
         return Trace(self.graph, renamed, WithoutCasts(), self.subject.progress)
 
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
-        not_probed = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
-        subject = self.subject
-        comparison = GraphComparison(
-            converted, original, subject.limits, subject.tolerance_of, not_probed if probes else None
-        )
+        not_probed = None
+        if probes:
+            not_probed = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
+        comparison = GraphComparison(converted, original, self.subject.limits, self.subject.tolerance_of, not_probed)
         comparison.run()
         if probes:
             self.is_identical = comparison.is_identical
@@ -115,9 +114,10 @@ class Original:
         return self._finding(node, "", f"it fails on inputs that the reference takes: {converted.failures[node]}", HUGE)
 
     def _moves_an_output(self, originals: Mapping[str, Array], trace: Trace, judge: OutputJudge) -> bool:
-        outputs = Interpreter(self.subject.graph, _Unclamped(originals)).run(trace.inputs)
+        unclamped_outputs = Interpreter(self.subject.graph, _Unclamped(originals)).run(trace.inputs)
+        clamped_outputs = trace.outputs
         for name, exact in judge.expected.items():
-            unclamped, clamped = outputs.get(name), trace.outputs.get(name)
+            unclamped, clamped = unclamped_outputs.get(name), clamped_outputs.get(name)
             if is_array(unclamped) and is_array(clamped) and unclamped.shape == exact.value.shape:
                 got = Outcome([dtypes.cast(clamped, str(exact.dtype))])
                 result = self.subject.judge_by_budget(

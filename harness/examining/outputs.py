@@ -65,7 +65,8 @@ class OutputJudge:
         copied = {name for node in replay.skipped for name in node.writes if name in replay.pinned}
         open_nodes = [node for node, result in replay.results.items() if result.verdict.is_inconclusive]
         self._undefined = {name for node in open_nodes for name in node.writes if name in replay.pinned}
-        known = {name: value for name, value in exact.items() if name not in self.by_chance | copied}
+        unknown = self.by_chance | copied
+        known = {name: value for name, value in exact.items() if name not in unknown}
         self._budget = subject.budget(trace.inputs, graph.nodes, known, replay.pinned)
         self.expected = {name: self._budget.expected(graph, name) for name in known if self._budget.covers(name)}
 

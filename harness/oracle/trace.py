@@ -129,9 +129,10 @@ class Trace:
         lacking = [name for name in wanted if name not in known]
         nodes = ancestors(self.graph, lacking, known.__contains__)
         found = {name: known[name] for name in wanted if name in known}
-        found |= Interpreter(self.graph, self.hooks).run({}, (), self.graph.constants.keys() & lacking)
+        interpreter = Interpreter(self.graph, self.hooks)
+        found |= interpreter.run({}, (), self.graph.constants.keys() & lacking)
         taken = {name: known[name] for node in nodes for name in node.reads if name in known}
-        for _, written in Interpreter(self.graph, self.hooks).steps(taken, nodes):
+        for _, written in interpreter.steps(taken, nodes):
             for name, value in written.items():
                 self._hold(name, value)
                 if name in lacking:
