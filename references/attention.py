@@ -8,7 +8,10 @@ from opdiff import Exact, Leeway
 
 from ._base import Tensor, finite, growth, torch
 from ._device import Sums, sum_error
+from ._effort import wants_values_only
 from .linear import products_error
+
+_SCORES_AT_ONCE = 1 << 20
 
 
 def attention(
@@ -20,26 +23,18 @@ def attention(
     """
     k, v = (t.repeat_interleave(q.shape[1] // t.shape[1], 1) for t in (k, v))
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    scores = q @ k.mT * scale
-    sizes = finite(q) @ finite(k).mT * abs(scale)
-    if mask is not None and mask.dtype == torch.bool:
-        scores = scores.masked_fill(~mask, -math.inf)
-    elif mask is not None:
-        scores, sizes = scores + mask, sizes + finite(mask)
-    if is_causal:
-        keys_ahead = 0 if corner == "top-left" else k.shape[2] - q.shape[2]
-        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(keys_ahead + 1), -math.inf)
-    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
-    p = torch.softmax(scores, -1).masked_fill(sees_nothing, 0.0)
-    y = p @ v
-    # An error in a score moves the output by that key's weight times its value's distance from the output.
-    moved = (p * sizes) @ finite(v) + (p * sizes).sum(-1, keepdim=True) * finite(y)
-    weighted = p @ finite(v)
-    sums = growth(k.shape[2]) * finite(y)
-    device_error = products_error(weighted + moved) + (sum_error(Sums.PRODUCTS) + sum_error(Sums.REDUCTIONS)) * sums
+    scores_shape = (*q.shape[:3], k.shape[2])
+    queries_at_once = max(_SCORES_AT_ONCE // max(q.shape[0] * q.shape[1] * k.shape[2], 1), 1)
+    keys_ahead = 0 if corner == "top-left" else k.shape[2] - q.shape[2]
+    blocks = []
+    for start in range(0, max(q.shape[2], 1), queries_at_once):
+        rows = slice(start, start + queries_at_once)
+        mask_rows = None if mask is None else mask.expand(torch.broadcast_shapes(mask.shape, scores_shape))[:, :, rows]
+        blocks.append(_attended(q[:, :, rows], k, v, mask_rows, start + keys_ahead if is_causal else None, scale))
+    y, error_scale, weighted, sees_nothing = (torch.cat(parts, 2) for parts in zip(*blocks))
     return Exact(
         y,
-        weighted + moved / 2 + sums + device_error,
+        error_scale,
         stored=weighted,  # fused kernels round the weights before they multiply the values
         # A row that sees no key is 0 in ONNX, open in TensorFlow, and elsewhere 0 or, by the formula, NaN.
         leeway=(
@@ -47,6 +42,37 @@ def attention(
             Leeway(sees_nothing, under=("tensorflow",)),
         ),
     )
+
+
+def _attended(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, last_key: int | None, scale: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For some queries: the output, its scale, the weighted magnitudes of the values, and the rows that see no key.
+
+    Under a causal mask, `last_key` is the last one that the first of these queries sees.
+    """
+    scores = (q @ k.mT).mul_(scale)
+    if mask is not None and mask.dtype == torch.bool:
+        scores = scores.masked_fill(~mask, -math.inf)
+    elif mask is not None:
+        scores = scores + mask
+    if last_key is not None:
+        scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(last_key + 1), -math.inf)
+    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
+    p = torch.softmax(scores, -1).masked_fill_(sees_nothing, 0.0)
+    y = p @ v
+    if wants_values_only():
+        return y, torch.zeros_like(y), torch.zeros_like(y), sees_nothing
+    sizes = (finite(q) @ finite(k).mT).mul_(abs(scale))
+    if mask is not None and mask.dtype != torch.bool:
+        sizes = sizes + finite(mask)
+    # An error in a score moves the output by that key's weight times its value's distance from the output.
+    weighted_sizes = p * sizes
+    moved = weighted_sizes @ finite(v) + weighted_sizes.sum(-1, keepdim=True) * finite(y)
+    weighted = p @ finite(v)
+    sums = growth(k.shape[2]) * finite(y)
+    device_error = products_error(weighted + moved) + (sum_error(Sums.PRODUCTS) + sum_error(Sums.REDUCTIONS)) * sums
+    return y, weighted + moved / 2 + sums + device_error, weighted, sees_nothing
 
 
 def attention_kv_cache(

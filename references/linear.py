@@ -3,28 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 
 from opdiff import Exact, Leeway
-from opdiff.core.exact import Effort
 
 from ._base import Tensor, finite, growth, torch
 from ._device import Sums, cut_factors, largest_partial_sum, sum_error, underflow
+from ._effort import wants_thorough_scales, wants_values_only
 
-_EFFORT = ContextVar("effort", default=Effort.USUAL)
 _CUTS = 4
-
-
-@contextmanager
-def scales_with(effort: Effort) -> Iterator[None]:
-    """Sets how much work goes into the scale of a product, which costs more than its value."""
-    token = _EFFORT.set(effort)
-    try:
-        yield
-    finally:
-        _EFFORT.reset(token)
 
 
 def _largest_partial_sums(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor) -> Tensor:
@@ -44,9 +31,9 @@ def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
 
 def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor, terms: int) -> Tensor:
     """Where a few large terms cancel, all the small ones between them are rounded at the size of those."""
-    if _EFFORT.get() is Effort.NONE:
+    if wants_values_only():
         return value.new_zeros(()).expand(value.shape)
-    if _EFFORT.get() is Effort.THOROUGH:  # trained weights have runs of one sign, so a sum can climb and come back
+    if wants_thorough_scales():  # trained weights have runs of one sign, so a sum can climb and come back
         value = _largest_partial_sums(apply, a, b, value)
     a, b = finite(a), finite(b)
     magnitudes = apply(a, b)
@@ -66,7 +53,7 @@ def overflowed_sums(
 ) -> tuple[Leeway, ...]:
     """Where the terms of one sign add up to more than a device's accumulator holds, its sum need not be finite."""
     largest = largest_partial_sum(Sums.PRODUCTS)
-    if largest is None or _EFFORT.get() is Effort.NONE:
+    if largest is None or wants_values_only():
         return ()
     may_overflow = (apply(finite(a), finite(b)) + finite(value)) / 2 > largest
     return tuple(Leeway(may_overflow, result) for result in (math.inf, -math.inf, math.nan))

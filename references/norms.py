@@ -8,6 +8,7 @@ from opdiff import Exact
 
 from ._base import Tensor, finite, growth, repeats, smallest_normal, torch
 from ._device import Sums, function_error, sum_error
+from ._effort import wants_values_only
 
 
 def standardized(
@@ -17,14 +18,15 @@ def standardized(
     centred = x - x.mean(dims, keepdim=True)
     gain = weight * torch.rsqrt(centred.square().mean(dims, keepdim=True) + eps)
     scaled = centred * gain
+    y = scaled if bias is None else scaled + bias
+    if wants_values_only():
+        return Exact(y)
     terms = math.prod(x.shape[dim] for dim in dims)
     sums = (growth(terms) + repeats(x, dims)) * (x.mean(dims, keepdim=True).abs() + centred.abs())
     sums *= 1 + sum_error(Sums.NORMS)
     scale = (x.abs() + x.abs().mean(dims, keepdim=True) + sums) * gain.abs() + (0 if bias is None else bias.abs() / 8)
     # ONNX's definition, like most models' code, rounds the normalized value before it applies the weight.
-    return Exact(
-        scaled if bias is None else scaled + bias, scale, stored=scaled.abs() + smallest_normal(dtype) * weight.abs()
-    )
+    return Exact(y, scale, stored=scaled.abs() + smallest_normal(dtype) * weight.abs())
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: str) -> Exact:
@@ -47,6 +49,8 @@ def _per_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, dtype: str) -> Exact:
     grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
     exact = standardized(grouped, (2, 3), weight.reshape(groups, -1, 1), bias.reshape(groups, -1, 1), eps, dtype)
+    if wants_values_only():
+        return Exact(exact.value.reshape(x.shape))
     return Exact(*(part.reshape(x.shape) for part in (exact.value, exact.scale, exact.stored)))
 
 

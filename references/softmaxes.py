@@ -8,6 +8,7 @@ from opdiff import Exact, Leeway
 
 from ._base import Tensor, exp_underflow, finite, growth, torch
 from ._device import Sums, error_of_log_near_one, function_error, relative_error_of_exp, sum_error
+from ._effort import wants_values_only
 
 
 def _sum_growth(x: Tensor, dim: int) -> float:
@@ -16,7 +17,7 @@ def _sum_growth(x: Tensor, dim: int) -> float:
 
 def softmax(x: Tensor, dim: int, dtype: str) -> Exact:
     y = torch.softmax(x, dim)
-    if not x.numel():
+    if not x.numel() or wants_values_only():
         return Exact(y)
     # The rounding of x - max x is an absolute error in the exponent, and so a relative one in y.
     shifted = x - x.amax(dim, keepdim=True)
@@ -29,7 +30,7 @@ def softmax(x: Tensor, dim: int, dtype: str) -> Exact:
 
 def log_softmax(x: Tensor, dim: int) -> Exact:
     y = torch.log_softmax(x, dim)
-    if not x.numel():
+    if not x.numel() or wants_values_only():
         return Exact(y)
     # As x - logsumexp(x), it rounds at the size of x, however small the result.
     sizes = finite(x) + finite(x.amax(dim, keepdim=True)) + finite(y)

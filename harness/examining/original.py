@@ -138,7 +138,10 @@ class Original:
         """A finding for each constant whose clamping to float16 moves an output beyond its budget."""
         clamped = comparison.clamped
         originals = {name: pair.original for name, pair in clamped.items()}
-        if not clamped or not self._moves_an_output(originals, trace, judge):
+        if not clamped:
+            return []
+        judge.refine()
+        if not self._moves_an_output(originals, trace, judge):
             return []
         harmful = [name for name in clamped if self._moves_an_output({name: originals[name]}, trace, judge)]
         why = "float16 cannot hold it, and what stands in for it moves the outputs"

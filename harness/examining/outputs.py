@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core import dtypes
 from ..core.coverage import Coverage
 from ..core.exact import Exact
 from ..core.numerics import relative_error, rms
@@ -23,6 +24,8 @@ from ..oracle.trace import Trace
 from . import stored_outputs
 
 RANDOM = "its result is random"
+_MANY_ELEMENTS = 256
+_FEW_OPEN = 0.01
 
 
 class _Redrawn(Hooks):
@@ -67,8 +70,27 @@ class OutputJudge:
         self._undefined = {name for node in open_nodes for name in node.writes if name in replay.pinned}
         unknown = self.by_chance | copied
         known = {name: value for name, value in exact.items() if name not in unknown}
-        self._budget = subject.budget(trace.inputs, graph.nodes, known, replay.pinned)
-        self.expected = {name: self._budget.expected(graph, name) for name in known if self._budget.covers(name)}
+        # One noisy run says enough about a large float32 output. Other judgments read the budgets of the half types.
+        is_large = any(is_array(value) and value.size >= _MANY_ELEMENTS for value in known.values())
+        is_rough = is_large and not self.stored and subject.held_in(graph.working_dtype) not in dtypes.HALVES
+        self._budget = subject.budget(trace.inputs, graph.nodes, known, replay.pinned, is_rough)
+        self._known = list(known)
+        self.expected = self._allowances()
+
+    def _allowances(self) -> dict[str, Exact]:
+        return {name: self._budget.expected(self.graph, name) for name in self._known if self._budget.covers(name)}
+
+    def refine(self) -> None:
+        """Gives the budgets all their noisy runs."""
+        if self._budget.is_rough:
+            self._budget.refine()
+            self.expected = self._allowances()
+
+    def _is_settled(self, result: Result) -> bool:
+        """Whether a result by the rough budget is sure to stand."""
+        coverage = result.coverage
+        is_judged = coverage is not None and coverage.elements_open <= _FEW_OPEN * coverage.elements_judged
+        return result.verdict.agrees and is_judged and result.used <= self._budget.safe_share
 
     def results(self, outcome: Outcome, looks_closer: bool) -> dict[str, Result]:
         """The result of each output. With `looks_closer`, a near miss gets more noisy runs before it counts."""
@@ -77,6 +99,11 @@ class OutputJudge:
             return {
                 "": self.subject.judge_by_budget(self.subject.unjudged("the outputs", "outputs"), outcome, placeholders)
             }
+        if self._budget.is_rough:
+            rough = {name: self._by_budget(name, got, False) for name, got in zip(self.graph.outputs, outcome.outputs)}
+            if all(map(self._is_settled, rough.values())):
+                return rough
+            self.refine()
         results = {}
         for name, got in zip(self.graph.outputs, outcome.outputs):
             result = self._by_budget(name, got, looks_closer)

@@ -188,12 +188,15 @@ class Semantics(Protocol):
 
     def grid(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Grid | None:
         """The grid of a node that quantizes to integers."""
+        return None
 
     def quantized_weight(self, graph: Graph, node: Node) -> QuantizedWeight | None:
         """The stored integers that a node dequantizes, or multiplies by."""
+        return None
 
     def first_arguments(self, node: Node, operands: Sequence[Value]) -> list[Value]:
         """What a node passes to a body when it first runs it."""
+        return []
 
 
 @dataclass(frozen=True, eq=False)

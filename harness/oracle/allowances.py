@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -65,14 +66,15 @@ class Deviations:
 class Budget:
     """The allowances of some tensors, from runs with random roundings."""
 
-    def __init__(self, exact: Values, noise: Noise, run: Callable[[], Values]) -> None:
-        """`run` computes the tensors once more, through `noise`."""
+    def __init__(self, exact: Values, noise: Noise, run: Callable[[], Values], is_rough: bool = False) -> None:
+        """`run` computes the tensors once more, through `noise`. A rough budget has one run until it is refined."""
         self.limits: ModelLimits = noise.limits
         self.deviations = {name: Deviations(value) for name, value in exact.items() if is_array(value)}
         self._noise = noise
         self._run = run
         self._is_thorough = False
-        self._draw(int(self.limits.runs), gain=1.0)
+        self.is_rough = is_rough
+        self._draw(1 if is_rough else int(self.limits.runs), gain=1.0)
 
     def _draw(self, runs: int, gain: float) -> None:
         self._noise.gain = gain
@@ -82,8 +84,19 @@ class Budget:
                 if deviations and is_array(noisy) and noisy.shape == deviations.exact.shape:
                     deviations.add(noisy, gain)
 
+    @property
+    def safe_share(self) -> float:
+        """The share of a rough allowance that is left of it even if the other runs move nothing."""
+        return 1 / math.sqrt(self.limits.runs)
+
+    def refine(self) -> None:
+        if self.is_rough:
+            self.is_rough = False
+            self._draw(int(self.limits.runs) - 1, gain=1.0)
+
     def look_closer(self) -> None:
         """Adds runs with louder noise, once."""
+        self.refine()
         if not self._is_thorough:
             self._is_thorough = True
             self._draw(int(self.limits.most_runs - self.limits.runs), self.limits.gain)

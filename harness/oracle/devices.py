@@ -128,7 +128,7 @@ def _without_special_results(exact: Exact, nearby: Exact, dtype: str) -> Exact:
         return exact
     dtype = exact.narrowed_to or (exact.dtype if exact.dtype in dtypes.ALL_FLOATS else dtype)
     largest = dtypes.limits(dtype).max
-    overflows = np.abs(exact.value) + exact.slack > largest
+    overflows = np.abs(exact.value) > largest - exact.slack
     stand_ins = (np.copysign(largest, exact.value), np.copysign(np.inf, exact.value), np.full((), np.nan))
     stays_infinite = np.isinf(nearby.value) if nearby.value.shape == exact.value.shape else np.False_
     is_undefined = np.isnan(exact.value) | (np.isinf(exact.value) & ~stays_infinite)

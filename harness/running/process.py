@@ -82,7 +82,7 @@ class Worker:
         self._drainer.start()
         self._deadline = self._next_look = 0.0
         self._baseline, self._allowed = 0, _START_MEMORY
-        self._fresh_size = 0
+        self._fresh_size = self._tensor_bytes = 0
         self._ending = threading.Lock()
 
     @property
@@ -91,8 +91,11 @@ class Worker:
 
     @property
     def bloated(self) -> bool:
-        """Compilers keep what they built; past this, a fresh worker is cheaper than the memory."""
-        return self._resident() > self._fresh_size + self.runtime.memory_gb * GB / 2
+        """Compilers keep what they built; past this, a fresh worker is cheaper than the memory.
+
+        A large model's own tensors do not count, since the next worker would have to load them again.
+        """
+        return self._resident() > self._fresh_size + self.runtime.memory_gb * GB / 2 + 2 * self._tensor_bytes
 
     @property
     def log(self) -> str:
@@ -111,7 +114,7 @@ class Worker:
 
     def begin_build(self, tensor_bytes: int) -> None:
         self._log.clear()
-        self._baseline = self._resident()
+        self._baseline, self._tensor_bytes = self._resident(), tensor_bytes
         gigabytes = self.limits.memory_gb
         self._allowed = int(gigabytes * GB if gigabytes else self.runtime.memory_gb * GB + 32 * tensor_bytes)
 

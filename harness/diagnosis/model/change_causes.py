@@ -10,7 +10,7 @@ from ...core.model_details import Origin
 from ...core.tensor import Array
 from ...core.text import listed
 from ...graphs import cutting
-from ...graphs.graph import Node, NoReference, Trait
+from ...graphs.graph import Node, Trait
 from ...graphs.pairing import working
 from ...graphs.values import is_float
 from .constants import ConstantPair, transposes
@@ -125,10 +125,7 @@ class ChangeExplainer:
 
     def _agrees(self, region: Region, replaced: Mapping[str, Array] | None = None) -> bool:
         runner = RegionRunner(self.pair, region, self.runner.limits, self.runner.tolerance_of, replaced)
-        try:
-            return runner.on(self.difference.probe) is None
-        except NoReference:
-            return False
+        return runner.resolves(self.difference)
 
     def _weights(self) -> Iterator[tuple[Node, str]]:
         """Each static tensor with the node that it is a weight of."""

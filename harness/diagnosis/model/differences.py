@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.exact import Exact
-from ...core.numerics import HUGE, magnitudes, relative_error
+from ...core.numerics import HUGE, magnitudes, relative_error, rms
 from ...core.tensor import Array
 from ...core.tolerance import ModelLimits
 from ...graphs import cutting
@@ -31,6 +31,8 @@ _ONE_ROUNDING = np.array([-1, 0, 0, 0, 0, 0, 0, 1], np.int8)
 _HIDDEN = -1e38
 """A mask hides a score as well by float32's lowest number as by -inf."""
 _MOST_STEPS = 1 << 40
+_PLAINLY_WRONG = 4
+"""In allowances, as root mean squares."""
 _QUANTIZED = ("int8", "uint8", "int16")
 
 
@@ -76,6 +78,13 @@ class Difference:
     expected: Exact | None = None
     message: str = ""
     """What is plainly wrong with the converted piece's value, if anything is."""
+
+    def rules_out(self, got: Array, exact: Array) -> bool:
+        """Whether two other values of the tensor are so far apart that no budget need be drawn for them."""
+        if self.message or self.expected is None or not is_float(self.expected.value):
+            return False
+        allowed = rms(self.expected.scale) / (rms(self.expected.value) or 1.0)
+        return relative_error(got, exact) > _PLAINLY_WRONG * allowed
 
 
 def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
@@ -205,11 +214,27 @@ class RegionRunner:
         if got.shape != exact.shape:
             message = f"its result has the shape {list(got.shape)}, and the reference's {list(exact.shape)}"
             return Difference(probe, HUGE, 1.0, message=message)
+        return self._between(probe, got, exact)
+
+    def _between(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         if np.array_equal(got, exact):
             return None
         if not is_float(exact):
             return self._between_integers(probe, got, exact)
         return self._between_floats(probe, dtypes.cast(got, "float64"), exact)
+
+    def resolves(self, known: Difference) -> bool:
+        """Whether these pieces, of which one is changed on a guess, agree where the unchanged ones differ."""
+        try:
+            got = self.converted(known.probe.values)
+            exact = self._original(known.probe.values)
+            return (
+                got.shape == exact.shape
+                and not known.rules_out(got, exact)
+                and not self._between(known.probe, got, exact)
+            )
+        except NoReference:
+            return False
 
     def _between_integers(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         budget = self._budget(probe.values, got, exact)

@@ -150,13 +150,15 @@ class Subject:
     def run(self, part: Part) -> Outcome:
         return self.runner.run(self.file.executable(part), part.inputs)
 
-    def budget(self, inputs: Values, nodes: Sequence[Node], exact: Values, given: Values) -> Budget:
+    def budget(
+        self, inputs: Values, nodes: Sequence[Node], exact: Values, given: Values, is_rough: bool = False
+    ) -> Budget:
         noise = self.noise()
 
         def run() -> Values:
             return Interpreter(self.graph, noise, given, self.progress).run(inputs, nodes, exact)
 
-        return Budget(exact, noise, run)
+        return Budget(exact, noise, run, is_rough)
 
     def judge_by_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
         """The result of outputs against exact values whose scales are their whole allowances."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from opdiff.references.linear import scales_with
+from opdiff.references._effort import scales_with
 
 from ...core import tensor
 from ...core.exact import Effort, Exact
@@ -20,12 +20,11 @@ from ...core.tensor import Array
 from ...graphs.graph import (
     Evaluation,
     Graph,
-    Grid,
     InputsRejected,
     Node,
     NoReference,
-    QuantizedWeight,
     RunBody,
+    Semantics,
     Shape,
     Trait,
     Value,
@@ -34,6 +33,7 @@ from ...graphs.values import is_array, widened_array
 from ...oracle.settling import as_numpy
 from ...worker.backend import ATEN
 from ...worker.torch_calls import real_view
+from .. import wide_products
 from . import scales
 from .program import Slot, is_float8, real_dtype, real_shape
 from .replay import Refused, evaluate, float64_by_default, wide
@@ -101,7 +101,7 @@ def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
     return values.double() if values.is_floating_point() else values if values.dtype is torch.bool else values.long()
 
 
-class AtenSemantics:
+class AtenSemantics(Semantics):
     format = ATEN
 
     def _exact(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
@@ -120,14 +120,24 @@ class AtenSemantics:
             return [None if values is None else Exact(values) for values in run(tensors)]
         return scales.with_scales(node, step, Bound(step, tensors).arguments, tensors, run)
 
+    def _in_blocks(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
+        *biases, x, weight = operands
+        assert is_array(weight)
+        blocks = [
+            self._exact(node, [*bias, x, block], effort)[0]
+            for block, bias in wide_products.column_blocks(weight, biases)
+        ]
+        return [wide_products.joined([block for block in blocks if block])]
+
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         step = step_of(node)
         table, indices = [*operands, None, None][:2]
         if node.op == "embedding" and is_array(table) and is_array(indices) and _are_within(indices, len(table)):
             return Evaluation([Exact(widened_array(table[indices]), dtype=graph.dtypes[node.inputs[0]])])
+        is_wide = node.op in ("mm", "addmm") and wide_products.is_a_large_matrix(operands[-1])
         try:
             with torch.no_grad(), float64_by_default(), scales_with(effort):
-                exacts = self._exact(node, operands, effort)
+                exacts = (self._in_blocks if is_wide else self._exact)(node, operands, effort)
         except Refused as error:
             kind = NoReference if isinstance(error.__cause__, NotImplementedError) else InputsRejected
             raise kind(str(error)[:200]) from error
@@ -139,15 +149,6 @@ class AtenSemantics:
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         return [real_shape(slot) for slot, name in zip(step_of(node).outputs, node.outputs) if slot and name]
-
-    def grid(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Grid | None:
-        return None
-
-    def quantized_weight(self, graph: Graph, node: Node) -> QuantizedWeight | None:
-        return None
-
-    def first_arguments(self, node: Node, operands: Sequence[Value]) -> list[Value]:
-        return []
 
 
 def _are_within(indices: Array, length: int) -> bool:

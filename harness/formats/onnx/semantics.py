@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opdiff.references import fused_nodes, onnx_nodes
-from opdiff.references.linear import scales_with
+from opdiff.references._effort import scales_with
 
 from ...core import dtypes
 from ...core.errors import UsageError
@@ -35,13 +35,13 @@ from ...graphs.graph import (
 )
 from ...graphs.values import is_array, is_float, widened, widened_array
 from ...oracle.settling import as_numpy
+from .. import wide_products
 from . import control_flow, evaluator
 from .building import element_type
 
 _STANDARD = ("", "ai.onnx")
 _DRAWING = ("Bernoulli", "Multinomial", "Random")
 _REFERENCES_TAKE = (*dtypes.NAMES, "uint16", "uint32")
-_BLOCK = 1 << 22
 _UINT8_STEPS = 255
 _WEIGHT_PLACES: Mapping[str, tuple[int, int | None, int]] = {
     "DequantizeLinear": (0, 1, 2),
@@ -163,26 +163,13 @@ class OnnxSemantics:
             raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from error
 
     def _in_blocks(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
-        """A product with a large matrix, a few columns at a time, so that the matrix gets no whole float64 copy."""
         x, weight, *biases = operands
         assert is_array(weight)
         is_transposed = node.attributes.get("transB")
-        terms, columns = weight.shape[::-1] if is_transposed else weight.shape
-        step = max(_BLOCK // terms, 1)
         blocks = []
-        for start in range(0, columns, step):
-            some = slice(start, start + step)
-            bias = [c[..., some] if is_array(c) and c.shape[-1:] == (columns,) else c for c in biases]
-            block = weight[some] if is_transposed else weight[:, some]
-            blocks += self._by_reference(node, [x, block, *bias], types, effort)
-
-        def joined(parts: Iterable[Any]) -> Array:
-            return np.concatenate([np.broadcast_to(part, one.value.shape) for part, one in zip(parts, blocks)], -1)
-
-        if not blocks:
-            return []
-        values, scales, stored = zip(*((block.value, block.scale, block.stored) for block in blocks))
-        return [Exact(joined(values), joined(scales), joined(stored))]
+        for block, bias in wide_products.column_blocks(weight.T if is_transposed else weight, biases):
+            blocks += self._by_reference(node, [x, block.T if is_transposed else block, *bias], types, effort)
+        return [wide_products.joined(blocks)] if blocks else []
 
     def _by_own_reference(
         self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort
@@ -193,7 +180,7 @@ class OnnxSemantics:
                 return [Exact(dtypes.widen(np.take(first, second, self._attributes(node).get("axis", 0))))]
             except IndexError as error:
                 raise InputsRejected(f"the reference does not take its inputs: {error}") from error
-        if node.op in ("MatMul", "Gemm") and is_float(second) and second.ndim == 2 and second.size > _BLOCK:
+        if node.op in ("MatMul", "Gemm") and wide_products.is_a_large_matrix(second):
             return self._in_blocks(node, operands, types, effort)
         return self._by_reference(node, operands, types, effort)
 

@@ -17,12 +17,11 @@ from ...core.tensor import Array
 from ...graphs.graph import (
     Evaluation,
     Graph,
-    Grid,
     InputsRejected,
     Node,
     NoReference,
-    QuantizedWeight,
     RunBody,
+    Semantics,
     Shape,
     Trait,
     Value,
@@ -101,7 +100,7 @@ def _outputs(operation: Any, operands: Sequence[Array]) -> list[Array]:
     raise NoReference(f"TensorFlow has no kernel for {operation.type} on a CPU")
 
 
-class TensorFlowSemantics:
+class TensorFlowSemantics(Semantics):
     format = GRAPH_DEF
 
     def _with_scales(self, node: Node, operands: Sequence[Array], values: Sequence[Array]) -> list[Exact]:
@@ -137,12 +136,3 @@ class TensorFlowSemantics:
         if not all(shape.is_fully_defined() for shape in traced):
             raise NoReference("its shapes depend on values")
         return [tuple(shape) for shape in traced]
-
-    def grid(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Grid | None:
-        return None
-
-    def quantized_weight(self, graph: Graph, node: Node) -> QuantizedWeight | None:
-        return None
-
-    def first_arguments(self, node: Node, operands: Sequence[Value]) -> list[Value]:
-        return []

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from opdiff.references import quantization
-from opdiff.references.linear import scales_with
+from opdiff.references._effort import scales_with
 from opdiff.references.onnx_nodes import NotCovered
 
 from ...core import dtypes
@@ -25,6 +25,7 @@ from ...graphs.graph import (
     NoReference,
     QuantizedWeight,
     RunBody,
+    Semantics,
     Shape,
     Trait,
     Value,
@@ -80,7 +81,7 @@ def _with_its_input_quantized(exact: Exact, op: str, call: OperatorCall) -> Exac
     return replace(exact, slack=(_STEPS_OF_NOISE * noise.value.sqrt()).numpy())
 
 
-class TfliteSemantics:
+class TfliteSemantics(Semantics):
     format = TFLITE
 
     def _of_a_quantizer(self, graph: Graph, node: Node, x: Array, how: Quantization) -> Exact:
@@ -137,6 +138,3 @@ class TfliteSemantics:
             return None
         stored = graph.constants[node.inputs[0]].read()
         return QuantizedWeight(node.inputs[0], stored.astype(np.float64) - how.zero_point, how.scale)
-
-    def first_arguments(self, node: Node, operands: Sequence[Value]) -> list[Value]:
-        return []
