@@ -18,8 +18,9 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 from opdiff.checking.judge import Judge
 from opdiff.core import dtypes
+from opdiff.core.errors import OutsideDomain
 from opdiff.core.verdicts import Verdict
-from opdiff.formats.aten.program import OutsideDomain, Untraceable
+from opdiff.formats.aten.program import Untraceable
 from opdiff.kernels.calling import Answer, Kernel
 from opdiff.kernels.contract import Contract
 from opdiff.kernels.derived import DerivedStandard, Reference

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import math
 import os
+import pickle
 import select
 import shutil
 import signal
@@ -94,6 +95,12 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
     calibration = [tensors[len(tensors) - count * (frame + 1) :][:count] for frame in reversed(range(frames))]
     model = Model(request["dtype"], list(specs.values()), folder=request.get("folder", ""), calibration=calibration)
     model = replace(model, format=request.get("format", ""))
+    if "pickled_for" in request:
+        by_name: dict[str, Spec | Tensor] = {**specs, **dict(zip(request["constants"], tensors[1:]))}
+        call = pickle.loads(tensors[0].array.tobytes())
+        return replace(
+            model, builder=call, operands=[by_name[name] for name in request["pickled_for"]], is_borrowed=True
+        )
     if "builder" not in request:
         return replace(model, data=tensors[0].array.tobytes())
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from opdiff import Exact, Leeway
 
-from ._base import Tensor, smallest_normal, torch
+from ._base import Tensor, rounded, smallest_normal, torch
 from ._device import function_error, underflow
 
 # Formulas such as (1 + tanh(x / 2)) / 2 and log(1 + exp(x)) pass through 1, and so err by a few ulps of 1.
@@ -63,6 +63,48 @@ def leaky_relu(x: Tensor, alpha: float) -> Exact:
 def elu(x: Tensor, alpha: float) -> Exact:
     y = torch.where(x < 0, alpha * torch.expm1(x), x)
     return Exact(y, y.abs() + (x < 0) * abs(alpha) * _NEAR_ONE)  # it is defined by exp(x) - 1
+
+
+def celu(x: Tensor, alpha: float) -> Exact:
+    y = x.clamp(min=0) + (alpha * torch.expm1(x / alpha)).clamp(max=0)
+    return Exact(y, y.abs() + (x < 0) * abs(alpha) * _NEAR_ONE, leeway=(open_nan(x),))
+
+
+def selu(x: Tensor, alpha: float, gamma: float) -> Exact:
+    unscaled = elu(x, alpha)
+    y = gamma * unscaled.value
+    return Exact(y, abs(gamma) * unscaled.scale, stored=y)  # the constants may be held in the dtype
+
+
+def prelu(x: Tensor, slope: Tensor) -> Exact:
+    return Exact(torch.where(x < 0, slope * x, x))
+
+
+def hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Exact:
+    terms = (alpha * x).abs().clamp(max=1 + abs(beta)) + abs(beta)
+    return Exact((alpha * x + beta).clamp(0, 1), terms / 4, stored=terms, leeway=(open_nan(x),))
+
+
+def softsign(x: Tensor) -> Exact:
+    divisor = 1 + x.abs()
+    y = x / divisor
+    return Exact(y, y.abs() + function_error("div", divisor, y), stored=y / 2, leeway=(Leeway(x.isinf(), x.sign()),))
+
+
+def _at_a_threshold(x: Tensor, threshold: float, dtype: str) -> Leeway:
+    """A kernel may hold the threshold in the dtype, and then judges the one value between the two otherwise."""
+    held = rounded(torch.tensor(threshold, dtype=torch.float64), dtype)
+    return Leeway((x == held) & (held != threshold))
+
+
+def thresholded_relu(x: Tensor, alpha: float, dtype: str) -> Exact:
+    return Exact(torch.where(x > alpha, x, 0.0), leeway=(open_nan(x), _at_a_threshold(x, alpha, dtype)))
+
+
+def shrink(x: Tensor, threshold: float, bias: float, dtype: str) -> Exact:
+    y = torch.where(x < -threshold, x + bias, torch.where(x > threshold, x - bias, 0.0))
+    leeway = (open_nan(x), _at_a_threshold(x.abs(), threshold, dtype))
+    return Exact(y, stored=(x.abs() > threshold) * abs(bias) / 2, leeway=leeway)
 
 
 def sigmoid(x: Tensor) -> Exact:

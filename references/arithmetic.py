@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from ._device import function_error, relative_error_of_exp, uses_formula
 
 def add(a: Tensor, b: Tensor) -> Exact:
     return Exact(a + b)
+
+
+def total(terms: Sequence[Tensor], divisor: int = 1) -> Exact:
+    """Each partial sum may be rounded to the dtype."""
+    stacked = torch.stack(torch.broadcast_tensors(*terms))
+    partial_sums = finite(stacked.cumsum(0)[1:]).sum(0) / divisor
+    return Exact(stacked.sum(0) / divisor, finite(stacked).sum(0) / divisor / 8, stored=partial_sums / 2)
 
 
 def sub(a: Tensor, b: Tensor) -> Exact:

@@ -15,11 +15,19 @@ _SCORES_AT_ONCE = 1 << 20
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None, corner: str = "top-left"
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    corner: str = "top-left",
+    softcap: float = 0.0,
 ) -> Exact:
     """A boolean mask is true where a key is attended to, and a float mask is added.
 
     From the top left corner, the first query sees the first key. From the bottom right, the last one sees the last key.
+    A `softcap` bounds the scores by a tanh, before the mask.
     """
     k, v = (t.repeat_interleave(q.shape[1] // t.shape[1], 1) for t in (k, v))
     scale = q.shape[-1] ** -0.5 if scale is None else scale
@@ -30,7 +38,9 @@ def attention(
     for start in range(0, max(q.shape[2], 1), queries_at_once):
         rows = slice(start, start + queries_at_once)
         mask_rows = None if mask is None else mask.expand(torch.broadcast_shapes(mask.shape, scores_shape))[:, :, rows]
-        blocks.append(_attended(q[:, :, rows], k, v, mask_rows, start + keys_ahead if is_causal else None, scale))
+        blocks.append(
+            _attended(q[:, :, rows], k, v, mask_rows, start + keys_ahead if is_causal else None, scale, softcap)
+        )
     y, error_scale, weighted, sees_nothing = (torch.cat(parts, 2) for parts in zip(*blocks))
     return Exact(
         y,
@@ -45,13 +55,15 @@ def attention(
 
 
 def _attended(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, last_key: int | None, scale: float
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, last_key: int | None, scale: float, softcap: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For some queries: the output, its scale, the weighted magnitudes of the values, and the rows that see no key.
 
     Under a causal mask, `last_key` is the last one that the first of these queries sees.
     """
     scores = (q @ k.mT).mul_(scale)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
     if mask is not None and mask.dtype == torch.bool:
         scores = scores.masked_fill(~mask, -math.inf)
     elif mask is not None:
@@ -64,6 +76,8 @@ def _attended(
     if wants_values_only():
         return y, torch.zeros_like(y), torch.zeros_like(y), sees_nothing
     sizes = (finite(q) @ finite(k).mT).mul_(abs(scale))
+    if softcap:  # the tanh has an error of its own, of a few ulps of 1
+        sizes += softcap / 3
     if mask is not None and mask.dtype != torch.bool:
         sizes = sizes + finite(mask)
     # An error in a score moves the output by that key's weight times its value's distance from the output.
@@ -73,6 +87,14 @@ def _attended(
     sums = growth(k.shape[2]) * finite(y)
     device_error = products_error(weighted + moved) + (sum_error(Sums.PRODUCTS) + sum_error(Sums.REDUCTIONS)) * sums
     return y, weighted + moved / 2 + sums + device_error, weighted, sees_nothing
+
+
+def visible_keys(queries: int, keys: int, offset: Tensor | int, before: int | None, after: int | None) -> Tensor:
+    """Where a key is at most so many places before and after a query, the first of which is at `offset`."""
+    distances = torch.arange(keys) - torch.arange(queries)[:, None] - offset
+    return (distances >= (-math.inf if before is None else -before)) & (
+        distances <= (math.inf if after is None else after)
+    )
 
 
 def attention_kv_cache(

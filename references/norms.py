@@ -65,3 +65,24 @@ def batch_norm(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: 
     device_error = function_error("sqrt", radicand, scaled) + function_error("div", radicand.sqrt(), scaled)
     terms = (finite(x) + mean.abs()) * gain.abs() + bias.abs()
     return Exact(scaled + bias, terms / 2 + device_error, step_scale=1.5 * terms)  # step by step, it rounds six times
+
+
+def mean_variance_norm(x: Tensor, dims: tuple[int, ...], eps: float, dtype: str) -> Exact:
+    """Its epsilon is added after the root."""
+    deviation = x.std(dims, correction=0, keepdim=True)
+    return standardized(x, dims, deviation / (deviation + eps), None, smallest_normal("float64"), dtype)
+
+
+def lp_norm(x: Tensor, axis: int, p: int) -> Exact:
+    """A row of zeros stays zero."""
+    length = torch.linalg.vector_norm(x, p, axis, keepdim=True)
+    y = torch.where(length == 0, 0.0, x / length)
+    sums = (growth(x.shape[axis]) + repeats(x, (axis,))) * (1 + sum_error(Sums.NORMS))
+    return Exact(y, y.abs() * (1 + sums), stored=y)
+
+
+def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Exact:
+    squares = torch.nn.functional.pad(x.square().movedim(1, -1), ((size - 1) // 2, size // 2))
+    sums = squares.unfold(-1, size, 1).sum(-1).movedim(-1, 1)
+    y = x / (bias + alpha / size * sums) ** beta
+    return Exact(y, y.abs() * (1 + growth(size)), stored=y)

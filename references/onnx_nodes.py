@@ -15,6 +15,7 @@ from . import (
     attention,
     indexing,
     linear,
+    losses,
     norms,
     quantization,
     recurrent,
@@ -47,6 +48,10 @@ class Call:
 
     def __getitem__(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
 
     @property
     def dtype(self) -> str:
@@ -93,9 +98,8 @@ def _reduction(reference: Callable[..., Exact], typed: bool = False) -> Callable
         x = c[0]
         if not axes and (no_op or not x.ndim):  # each element by itself
             x, axes, keepdims = x[..., None], [-1], False
-        c.require(
-            x.is_floating_point() or reference not in (reductions.reduce_l2, reductions.reduce_log_sum_exp), "integers"
-        )
+        gives_fractions = reference in (reductions.reduce_l2, reductions.reduce_log_sum, reductions.reduce_log_sum_exp)
+        c.require(x.is_floating_point() or not gives_fractions, "integers")
         return reference(x, axes or list(range(x.ndim)), keepdims, *([c.dtype] if typed else []))
 
     return evaluate
@@ -154,6 +158,34 @@ def _max_pool(c: Call) -> Exact:
 def _average_pool(c: Call) -> Exact:
     modes: dict[str, Any] = {name: bool(c.get(name)) for name in ("ceil_mode", "count_include_pad")}
     return windows.average_pool(c[0], c.get("kernel_shape"), **_window(c), **modes)
+
+
+def _lp_pool(c: Call) -> Exact:
+    return windows.lp_pool(
+        c[0], c.get("kernel_shape"), **_window(c), ceil_mode=bool(c.get("ceil_mode")), p=c.get("p", 2)
+    )
+
+
+def _global_lp_pool(c: Call) -> Exact:
+    ones = [1] * (c[0].ndim - 2)
+    return windows.lp_pool(c[0], c[0].shape[2:], ones, ones, "VALID", False, c.get("p", 2))
+
+
+def _mean_variance_norm(c: Call) -> Exact:
+    axes = c.get("axes", [0, 2, 3]) or range(c[0].ndim)
+    return norms.mean_variance_norm(c[0], tuple(axes), c.get("epsilon", 1e-9), c.dtype)
+
+
+def _loss(c: Call) -> Outputs:
+    arguments = c[0], c[1], c[2], c.get("reduction", "mean"), c.get("ignore_index")
+    if c.op == "NegativeLogLikelihoodLoss":
+        return losses.negative_log_likelihood(*arguments)
+    return losses.cross_entropy(*arguments), softmaxes.log_softmax(c[0], 1)
+
+
+def _shrink(c: Call) -> Exact:
+    c.require(c[0].is_floating_point(), "integers")
+    return activations.shrink(c[0], c.get("lambd", 0.5), c.get("bias", 0.0), c.dtype)
 
 
 def _resize(c: Call) -> Exact:
@@ -231,8 +263,6 @@ def heads_joined(exact: Exact, like: Tensor) -> Exact:
 
 def _attention(c: Call) -> Outputs:
     c.get("softmax_precision"), c.get("qk_matmul_output_mode")  # the latter shapes an output that is not given
-    windowed = any(c.get(side, -1) >= 0 for side in ("left_window_size", "right_window_size"))
-    c.require(not c.get("softcap") and not windowed and c[6] is None, "a soft cap, a window or key lengths")
     q, k, v = (split_heads(c[i], c.get(f"{name}_num_heads")) for i, name in enumerate(("q", "kv", "kv")))
     past = 0 if c[4] is None else c[4].shape[2]
     k, v = (k, v) if c[4] is None else (torch.cat([c[4], k], 2), torch.cat([c[5], v], 2))
@@ -241,9 +271,15 @@ def _attention(c: Call) -> Outputs:
         bias = torch.where(c[3], 0.0, -math.inf) if c[3].dtype == torch.bool else c[3]
         short = k.shape[2] - bias.shape[-1] if c.opset >= 24 else 0
         mask = mask + torch.nn.functional.pad(bias, (0, short), value=-math.inf)
-    if c.get("is_causal"):
-        mask = mask + torch.full(mask.shape[-2:], -math.inf).triu(past + 1)
-    return heads_joined(attention.attention(q, k, v, mask, False, c.get("scale")), c[0]), Exact(k), Exact(v)
+    lengths = None if c[6] is None else c[6].reshape(-1, 1, 1, 1)
+    before, after = (size if (size := c.get(f"{side}_window_size", -1)) >= 0 else None for side in ("left", "right"))
+    offset = past if lengths is None else lengths - q.shape[2]
+    visible = attention.visible_keys(q.shape[2], k.shape[2], offset, before, 0 if c.get("is_causal") else after)
+    if lengths is not None:
+        visible = visible & (torch.arange(k.shape[2]) < lengths)
+    mask = mask + torch.where(visible, 0.0, -math.inf)
+    exact = attention.attention(q, k, v, mask, False, c.get("scale"), softcap=c.get("softcap", 0.0))
+    return heads_joined(exact, c[0]), Exact(k), Exact(v)
 
 
 def _rotary_embedding(c: Call) -> Exact:
@@ -327,7 +363,14 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
         op: _plain(getattr(scalar, op.lower()))
         for op in ("Acosh", "Asinh", "Atanh", "Cos", "Erf", "Floor", "Log", "Neg", "Reciprocal", "Sin", "Sqrt", "Tanh")
     },
-    **{op: _plain(getattr(activations, op.lower())) for op in ("Mish", "Relu", "Sigmoid", "Softplus")},
+    **{
+        op: _plain(getattr(scalar, op.lower()))
+        for op in ("Acos", "Asin", "Atan", "Ceil", "Cosh", "Expm1", "Log1p", "Sign", "Sinh", "Tan")
+    },
+    **{
+        op: _plain(getattr(activations, op.lower()))
+        for op in ("Mish", "PRelu", "Relu", "Sigmoid", "Softplus", "Softsign")
+    },
     **{op: _plain(getattr(arithmetic, op.lower())) for op in ("Add", "Div", "Mul", "Sub")},
     "Abs": _plain(scalar.absolute),
     "ArgMax": _arg(selection.arg_max),
@@ -337,6 +380,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
+    "Celu": lambda c: activations.celu(c[0], c.get("alpha", 1.0)),
     "Clip": lambda c: scalar.clip(c[0], c.scalar(1, "min"), c.scalar(2, "max"), c.dtype),
     "Conv": lambda c: windows.conv(c[0], c[1], c[2], **_window(c), group=c.get("group", 1)),
     "ConvTranspose": _conv_transpose,
@@ -349,44 +393,64 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "Gemm": lambda c: linear.gemm(
         c[0], c[1], c[2], c.get("alpha", 1.0), c.get("beta", 1.0), c.get("transA"), c.get("transB")
     ),
+    "GlobalAveragePool": lambda c: reductions.reduce_mean(c[0], range(2, c[0].ndim), True),
+    "GlobalLpPool": _global_lp_pool,
+    "GlobalMaxPool": lambda c: reductions.reduce_max(c[0], range(2, c[0].ndim), True, c.dtype),
     "GridSample": lambda c: resampling.grid_sample(
         c[0], c[1], c.get("mode", "linear"), c.get("padding_mode", "zeros"), bool(c.get("align_corners"))
     ),
     "GroupNormalization": _group_norm,
     "GRU": _recurrent,
     "Hardmax": _along_axis(lambda x, axis, dtype: selection.hardmax(x, axis)),
+    "HardSigmoid": lambda c: activations.hard_sigmoid(c[0], c.get("alpha", 0.20000000298023224), c.get("beta", 0.5)),
     "HardSwish": _plain(activations.hard_swish),
     "InstanceNormalization": lambda c: norms.instance_norm(c[0], c[1], c[2], c.get("epsilon", 1e-5), c.dtype),
     "LayerNormalization": lambda c: _trailing_norm(c, centred=True),
     "LeakyRelu": lambda c: activations.leaky_relu(c[0], c.get("alpha", 0.009999999776482582)),
     "LogSoftmax": _along_axis(lambda x, axis, dtype: softmaxes.log_softmax(x, axis)),
+    "LpNormalization": lambda c: norms.lp_norm(c[0], c.get("axis", -1), c.get("p", 2)),
+    "LpPool": _lp_pool,
+    "LRN": lambda c: norms.local_response_norm(
+        c[0], c.get("size"), c.get("alpha", 9.999999747378752e-05), c.get("beta", 0.75), c.get("bias", 1.0)
+    ),
     "LSTM": _recurrent,
     "MatMul": _plain(linear.matmul),
     "MatMulInteger": lambda c: quantization.matmul_integer(c[0], c[1], c[2], c[3]),
     "Max": _folded(arithmetic.maximum),
     "MaxPool": _max_pool,
+    "Mean": lambda c: arithmetic.total(c.tensors, len(c.tensors)),
+    "MeanVarianceNormalization": _mean_variance_norm,
     "Min": _folded(arithmetic.minimum),
     "Mod": lambda c: arithmetic.mod(c[0], c[1], bool(c.get("fmod"))),
+    "NegativeLogLikelihoodLoss": _loss,
     "NonMaxSuppression": _nms,
     "Pad": _pad,
     "Pow": lambda c: arithmetic.power(c[0], c[1], c.dtype),
     "QuantizeLinear": _quantize,
+    "ReduceL1": _reduction(reductions.reduce_l1),
     "ReduceL2": _reduction(reductions.reduce_l2),
+    "ReduceLogSum": _reduction(reductions.reduce_log_sum),
     "ReduceLogSumExp": _reduction(reductions.reduce_log_sum_exp),
     "ReduceMax": _reduction(reductions.reduce_max, typed=True),
     "ReduceMean": _reduction(reductions.reduce_mean),
     "ReduceMin": _reduction(reductions.reduce_min, typed=True),
     "ReduceProd": _reduction(reductions.reduce_prod),
     "ReduceSum": _reduction(reductions.reduce_sum),
+    "ReduceSumSquare": _reduction(reductions.reduce_sum_square),
     "Resize": _resize,
     "RMSNormalization": lambda c: _trailing_norm(c, centred=False),
     "RoiAlign": _roi_align,
     "RotaryEmbedding": _rotary_embedding,
     "Round": _plain(scalar.round_half_even),
     "ScatterND": _scatter_nd,
+    "Selu": lambda c: activations.selu(c[0], c.get("alpha", 1.6732631921768188), c.get("gamma", 1.0507010221481323)),
+    "Shrink": _shrink,
     "Softmax": _along_axis(softmaxes.softmax),
+    "SoftmaxCrossEntropyLoss": _loss,
+    "Sum": lambda c: arithmetic.total(c.tensors),
     "SwiGLU": _silu,
     "Swish": _silu,
+    "ThresholdedRelu": lambda c: activations.thresholded_relu(c[0], c.get("alpha", 1.0), c.dtype),
     "TopK": _top_k,
     "Where": _plain(indexing.where),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from opdiff import Exact, Leeway, dtypes
 
 from ._base import Tensor, finite, growth, repeats, torch
 from ._device import Sums, error_of_log_near_one, sum_error
+
+_MOST_CANCELLATION = 1e4
 
 
 def _dims(x: Tensor, axes: Sequence[int]) -> tuple[tuple[int, ...], int]:
@@ -50,6 +53,22 @@ def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
     with np.errstate(all="ignore"):
         y = torch.as_tensor(np.prod(x.numpy(), tuple(axes), keepdims=keepdims))
     return Exact(y, y * (1 + _growth(x, axes, keepdims)))
+
+
+def reduce_l1(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    return reduce_sum(x.abs(), axes, keepdims)
+
+
+def reduce_sum_square(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    total = reduce_sum(x.square(), axes, keepdims)
+    return replace(total, stored=total.value / 2) if x.is_floating_point() else total  # each square may be rounded
+
+
+def reduce_log_sum(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
+    total = reduce_sum(x, axes, keepdims)
+    y, share = total.value.log(), total.scale / total.value.abs()
+    may_change_its_sign = share > _MOST_CANCELLATION
+    return Exact(y, y.abs() + share + error_of_log_near_one(), stored=0.5, leeway=(Leeway(may_change_its_sign),))
 
 
 def reduce_l2(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:

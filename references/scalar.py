@@ -33,6 +33,24 @@ def _relative(function: np.ufunc, name: str) -> Callable[[Tensor], Exact]:
 
 log, sqrt = _relative(np.log, "log"), _relative(np.sqrt, "sqrt")
 reciprocal, tanh = _relative(np.reciprocal, "div"), _relative(np.tanh, "tanh")
+asin, atan = _relative(np.arcsin, "asin"), _relative(np.arctan, "atan")
+expm1, log1p = _relative(np.expm1, "expm1"), _relative(np.log1p, "log1p")
+
+
+def acos(x: Tensor) -> Exact:
+    y = _in_numpy(np.arccos, x)
+    return Exact(y, y.abs() + 1 / 3 + function_error("acos", x, y))  # as pi / 2 - asin(x), it cancels near 1
+
+
+def _of_exponentials(function: np.ufunc, name: str) -> Callable[[Tensor], Exact]:
+    def reference(x: Tensor) -> Exact:
+        y = _in_numpy(function, x)
+        return Exact(y, y.abs() * (1 + finite(x) / 16) + function_error(name, x, y))
+
+    return reference
+
+
+sinh, cosh = _of_exponentials(np.sinh, "sinh"), _of_exponentials(np.cosh, "cosh")
 
 
 def _as_log_of_root(name: str, x: Tensor, y: Tensor, shift: float) -> Exact:
@@ -86,6 +104,20 @@ def sin(x: Tensor) -> Exact:
 
 def cos(x: Tensor) -> Exact:
     return _periodic("cos", _in_numpy(np.cos, x), x)
+
+
+def tan(x: Tensor) -> Exact:
+    y = _in_numpy(np.tan, x)
+    # An error of the reduced argument is multiplied by the slope.
+    return Exact(y, y.abs() + finite(x).clamp(max=1) / 4 * (1 + y * y), leeway=undocumented("sin", x))
+
+
+def sign(x: Tensor) -> Exact:
+    return Exact(x.sign(), leeway=(open_nan(x),))
+
+
+def ceil(x: Tensor) -> Exact:
+    return Exact(x.ceil())
 
 
 def neg(x: Tensor) -> Exact:

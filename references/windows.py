@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from opdiff import Exact, Leeway
 
-from ._base import Tensor, finite, torch
+from ._base import Tensor, finite, growth, torch
 from ._device import Sums, sum_error
 from .linear import dot_scale, overflowed_sums, product_scale, start_scale
 
@@ -120,6 +120,20 @@ def max_pool(
     lowest = -math.inf if x.is_floating_point() else -(2**53)
     y = _windows(x, kernel, strides, dilations, pads, ceil_mode, lowest, lowest).amax(-1)
     return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx", "tensorflow")),))  # only torch has a rule for NaN here
+
+
+def lp_pool(
+    x: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    ceil_mode: bool,
+    p: int,
+) -> Exact:
+    y = _windows(x.abs() ** p, kernel, strides, dilations, pads, ceil_mode, 0.0, 0.0).sum(-1) ** (1 / p)
+    # The root is taken through a logarithm.
+    return Exact(y, y * (1 + growth(math.prod(kernel)) + finite(y.log()) / 8), stored=y)
 
 
 def average_pool(

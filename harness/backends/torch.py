@@ -86,6 +86,7 @@ class Torch(Backend):
     install = "pip install torch"
     distributions: ClassVar[tuple[str, ...]] = ("torch",)
     device = "cpu"
+    differentiates = True
     evidence = Evidence.RAN
     rank = 10
 

@@ -131,7 +131,7 @@ class Case:
         dtypes: Sequence[str] = dtype_names.FLOATS,
         **attributes: Sequence[Any] | Mapping[str, Any],
     ) -> None:
-        self.name = _checked_name("case", name)
+        self.name = self._checked(name)
         self.reference = reference
         self.variants = [
             variant.changed(
@@ -156,6 +156,10 @@ class Case:
         # Set when the case is found, so that a worker can load the same one.
         self.source = ""
         self.summary = ""
+
+    @staticmethod
+    def _checked(name: str) -> str:
+        return _checked_name("case", name)
 
     @property
     def is_bundled(self) -> bool:

@@ -8,12 +8,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from ..catalog.borrowed import BorrowedCase
 from ..config.known_issues import KnownIssue
 from ..config.tolerances import Labels, Tolerances
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.evidence import Evidence
-from ..core.exact import INDEX, Exact, Leeway
+from ..core.exact import INDEX, Effort, Exact, Leeway
 from ..core.numerics import magnitudes
 from ..core.outcome import Failure
 from ..core.placement import PlacedNode
@@ -76,7 +77,7 @@ class Judge:
 
     def sample(self, trial: Trial) -> Sample:
         """The trial's inputs, with what its own device may give for them."""
-        return trial.sample.deriving(self.tolerances.limits.kernels).under(self.arithmetic(trial))
+        return trial.sample.deriving(self.tolerances.limits.kernels, trial.effort).under(self.arithmetic(trial))
 
     def _narrowed_to(self, trial: Trial) -> str | None:
         return next(filter(None, (self.arithmetic(side).narrows_to for side in _each_side(trial))), None)
@@ -97,12 +98,26 @@ class Judge:
         """The diagnosis comes before the known issues, since one of those may ask for a pattern."""
         if trial.baseline is None:
             result = self.verdict(trial)
+            if closer := _for_a_closer_look(trial, result):
+                return self(closer, diagnose)
             if diagnose and result.symptoms:
                 result = diagnose(replace(trial, sample=self.sample(trial)), self, result)
             return self.known_issues.applied_to(result)
+        pair = self.verdict(trial)
+        if closer := _for_a_closer_look(trial, pair):
+            return self(closer, diagnose)
         own, other = _each_side(trial)
-        sides = Sides(self.known_issues.applied_to(self.verdict(trial)), self(own, diagnose), self(other, diagnose))
+        sides = Sides(self.known_issues.applied_to(pair), self(own, diagnose), self(other, diagnose))
         return against.combined(sides)
+
+    def _failure(self, trial: Trial) -> Failure | None:
+        """A backend may refuse the inputs that a borrowed reference refuses too."""
+        failure = trial.outcome.failure or _baseline_failure(trial)
+        if failure is None:
+            return self.sample(trial).reference_failure
+        if failure.verdict in (Verdict.ERROR, Verdict.CRASH) and isinstance(trial.check.case, BorrowedCase):
+            return self.sample(trial).reference_failure or failure
+        return failure
 
     def verdict(self, trial: Trial) -> Result:
         check, outcome = trial.check, trial.outcome
@@ -124,8 +139,9 @@ class Judge:
             seconds=round(outcome.seconds, 5),
             arithmetic=self._arithmetic_names(trial),
             narrowed_to=self._narrowed_to(trial),
+            used_by=check.case.used_by if isinstance(check.case, BorrowedCase) else (),
         )
-        failure = outcome.failure or _baseline_failure(trial) or self.sample(trial).reference_failure
+        failure = self._failure(trial)
         if failure:
             if trial.baseline and not outcome.failure:
                 result = replace(result, required=trial.baseline[0].name in self.required)
@@ -189,12 +205,21 @@ class Judge:
         return compare(outputs, standards, context)
 
 
+def _for_a_closer_look(trial: Trial, result: Result) -> Trial | None:
+    """A borrowed case's first allowances are rough, which is enough for a pass."""
+    is_rough = isinstance(trial.check.case, BorrowedCase) and trial.effort is Effort.USUAL
+    return replace(trial, effort=Effort.THOROUGH) if is_rough and result.symptoms else None
+
+
 def _each_side(trial: Trial) -> list[Trial]:
     """The trial as one for each backend that took part, its own first."""
     if trial.baseline is None:
         return [trial]
     other, outcome = trial.baseline
-    return [replace(trial, baseline=None), Trial(replace(trial.check, target=other), trial.sample, outcome)]
+    return [
+        replace(trial, baseline=None),
+        Trial(replace(trial.check, target=other), trial.sample, outcome, effort=trial.effort),
+    ]
 
 
 @lru_cache(maxsize=256)

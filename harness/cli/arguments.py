@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
+from ..core.check_id import OWN_SUITES, SUITES
 from ..core.errors import UsageError, unknown
 
 _EXIT_STATUS = (
@@ -106,11 +107,16 @@ def _project(parser: argparse.ArgumentParser) -> None:
     _many(parser, "--backends", dest="backend_files", type=Path, metavar="FILE", help="more named backends")
 
 
-def _selection(parser: argparse.ArgumentParser, suite: str = "quick", backends: str = "every CPU backend") -> None:
+def _selection(
+    parser: argparse.ArgumentParser,
+    suite: str = "quick",
+    backends: str = "every CPU backend",
+    suites: Sequence[str] = OWN_SUITES,
+) -> None:
     parser.add_argument("ops", nargs="*", metavar="OP", help="an op, a glob, or a check id or its start (default: all)")
     _many(parser, "-b", "--backend", help=f"name or name:key=value,...; repeatable (default: {backends})")
     _many(parser, "-d", "--dtype", help="float32, float16, bfloat16, ...; repeatable (default: all)")
-    parser.add_argument("--suite", choices=("quick", "full"), default=suite, help=f"default: {suite}")
+    parser.add_argument("--suite", choices=suites, default=suite, help=f"default: {suite}")
     _project(parser)
 
 
@@ -153,7 +159,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         return added
 
     run = command("run", "run op cases on backends and judge them against a float64 reference")
-    _selection(run)
+    _selection(run, suites=SUITES)
     _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
     _many(run, "--if-installed", metavar="BACKEND", help="like -b, but the run can pass without this backend")
     run.add_argument("--exit-zero", action="store_true", help="exit with 0 on findings too, and say how to accept them")
@@ -280,7 +286,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         measuring.add_argument("--json", type=Path, metavar="FILE", help="write the figures as JSON")
 
     listing = command("list", "show the ops and backends, or an op's variants", "listing")
-    _selection(listing)
+    _selection(listing, suites=SUITES)
     listing.add_argument("--checks", action="store_true", help="print the id of each selected check")
     listing.add_argument("--issues", action="store_true", help="print the known issues, as Markdown")
 

@@ -82,6 +82,8 @@ def main(arguments: Namespace) -> int:
 
         try:
             step_through(check, settings.catalog.backends)
+        except UsageError:
+            raise
         except Exception:  # the builder's own; the check below gives it a verdict
             traceback.print_exc()
     judge = common.judge_from(arguments, settings)

@@ -4,6 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+ONNX_SUITE, OPINFO_SUITE, MODEL_SUITE = "onnx", "opinfo", "model"
+"""The suites that are borrowed at run time. The name of each of their variants starts with the suite's and a dash."""
+OWN_SUITES = ("quick", "full")
+SUITES = (*OWN_SUITES, ONNX_SUITE, OPINFO_SUITE)
+"""Those that a user can name."""
+
+
+def suite_of(inputs: str) -> str | None:
+    """The borrowed suite of a variant, or of a glob of variants."""
+    name, dash, _ = inputs.partition("-")
+    return name if dash and name in (ONNX_SUITE, OPINFO_SUITE, MODEL_SUITE) else None
+
 
 @dataclass(frozen=True, slots=True)
 class CheckId:

@@ -1,4 +1,4 @@
-"""Errors in what the user gave us. The command line prints them and exits with 2."""
+"""Errors in what the user gave us, and in the inputs that a reference gets."""
 
 from __future__ import annotations
 
@@ -7,7 +7,11 @@ from collections.abc import Iterable
 
 
 class UsageError(ValueError):
-    """Bad usage or input; the message names the cause."""
+    """Bad usage or input; the message names the cause. The command line prints it and exits with 2."""
+
+
+class OutsideDomain(Exception):
+    """The function, as it is written, has no one right answer for these inputs."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> UsageError:

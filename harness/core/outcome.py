@@ -34,3 +34,5 @@ class Outcome:
     versions: Mapping[str, str] = field(default_factory=dict)
     failure: Failure | None = None
     seconds: float = 0.0
+    exported: bytes = b""
+    """The ONNX model that ran, if an exporter wrote it."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import dtypes
-from .check_id import CheckId
+from .check_id import ONNX_SUITE, OPINFO_SUITE, CheckId, suite_of
 from .coverage import Coverage, verdict_of
 from .evidence import Evidence
 from .placement import PlacedNode
@@ -109,6 +109,8 @@ class Result:
     """The names of the device's arithmetic. None in a run that was saved before results had them."""
     narrowed_to: str | None = None
     """The narrower type as which the outputs were judged, since the device computes in that."""
+    used_by: tuple[str, ...] = ()
+    """For a check that was made from a model, the names of the nodes that it stands for."""
 
     @property
     def lacks_a_kernel(self) -> bool:
@@ -171,7 +173,8 @@ def never_judged(results: Sequence[Result]) -> list[Result]:
     """The results that keep a run from passing though they are not wrong.
 
     A check of an op does not if its graph was judged on another class of inputs. If the format defines none of its
-    values, or the device excludes its inputs, it is enough that the op was judged on that backend.
+    values, the device excludes its inputs, or its sample is borrowed, it is enough that the op was judged on that
+    backend.
     """
     open_results = [result for result in results if result.verdict is Verdict.NOT_JUDGED]
     ops = {result.op for result in open_results}
@@ -184,7 +187,8 @@ def never_judged(results: Sequence[Result]) -> list[Result]:
         check = result.check_id
         if check is None:
             return False
-        if result.is_outside_domain or (result.coverage and result.coverage.is_undefined):
+        is_borrowed = suite_of(check.part) in (ONNX_SUITE, OPINFO_SUITE)
+        if is_borrowed or result.is_outside_domain or (result.coverage and result.coverage.is_undefined):
             return (check.subject, check.backend) in judged_ops
         return replace(check, part=check.variant) in judged_graphs
 

@@ -91,6 +91,7 @@ class Pattern(StrEnum):
     UNWRITTEN = "unwritten"
     STALE = "stale"
     CONTRACT = "contract"
+    EXPORT = "export"
 
     @classmethod
     def of(cls, written: str) -> Pattern:

@@ -45,6 +45,7 @@ _PATTERN_CAUSES = {
     Pattern.UNWRITTEN: "part of the output is never written",
     Pattern.STALE: "a second call gives the first one's result",
     Pattern.CONTRACT: "the errors fit {}",
+    Pattern.EXPORT: "torch's exporter writes a graph that computes something else",
 }
 _SYMPTOM_CAUSES = {
     Symptom.REFERENCE: "the reference's own gradient is wrong",
@@ -94,6 +95,10 @@ class Finding:
         return list(dict.fromkeys(result.dtype for result in self.results))
 
     @property
+    def model_nodes(self) -> list[str]:
+        return list(dict.fromkeys(name for result in self.results for name in result.used_by))
+
+    @property
     def confirmed(self) -> int:
         """How many of the checks show the pattern themselves. The others fail alike, in the same op and dtype."""
         return sum(self.pattern in _patterns(result) for result in self.results)
@@ -116,7 +121,7 @@ def grouped_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def _is_ops_own(pattern: str) -> bool:
-    return Pattern.of(pattern) in (Pattern.ATTRIBUTE, Pattern.FAULT, Pattern.CONTRACT)
+    return Pattern.of(pattern) in (Pattern.ATTRIBUTE, Pattern.FAULT, Pattern.CONTRACT, Pattern.EXPORT)
 
 
 def _patterns(result: Result) -> list[str]:

@@ -138,8 +138,8 @@ class Evaluation:
     """A node's outputs in float64 or int64."""
 
     outputs: Sequence[Exact]
-    has_written_scale: bool = True
-    """False if the scales are a guess, so that the allowance must be derived."""
+    guessed: Sequence[int] = ()
+    """The places of the outputs whose scales are a guess, so that their allowances must be derived."""
     is_random: bool = False
 
 

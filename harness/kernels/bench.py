@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..formats.aten.program import OutsideDomain
+from ..core.errors import OutsideDomain
 from .calling import Answer, Kernel
 from .contract import Contract
 from .poisoning import poisoned_memory

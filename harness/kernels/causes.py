@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..config.arithmetic import Arithmetics
+from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Symptom
-from ..formats.aten.program import OutsideDomain
 from .bench import Bench
 from .calling import Answer
 from .poisoning import ZeroedMemory, poisoned_memory

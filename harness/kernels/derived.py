@@ -11,6 +11,7 @@ import torch
 from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
+from ..core.errors import OutsideDomain
 from ..core.evidence import Evidence
 from ..core.exact import Exact
 from ..core.result import Result
@@ -19,7 +20,7 @@ from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
 from ..formats.aten.arrays import as_array
 from ..formats.aten.derivation import Derivation
-from ..formats.aten.program import OutsideDomain, Program, RecordingFault, Untraceable
+from ..formats.aten.program import Program, RecordingFault, Untraceable
 from ..formats.aten.recording import Tensors, record
 from ..judging import statistics
 from ..judging.assessment import Assessment, assess

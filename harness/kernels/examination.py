@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..checking.judge import Judge
+from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Verdict
-from ..formats.aten.program import OutsideDomain
 from . import steadiness, variations
 from .bench import Bench
 from .causes import Causes, without_stray_excuses

@@ -13,13 +13,12 @@ import torch
 from ..catalog.case import Case, Variant, attributes_in, has_parameter
 from ..checking.judge import Judge
 from ..core import dtypes
-from ..core.errors import UsageError, unknown
+from ..core.errors import OutsideDomain, UsageError, unknown
 from ..core.outcome import Outcome
 from ..core.tensor import Array, Tensor
 from ..core.verdicts import Verdict
 from ..diagnosis import checks, experiments, reading
 from ..formats.aten.arrays import as_array
-from ..formats.aten.program import OutsideDomain
 from ..inputs import ABSENT
 from ..judging import statistics
 from ..planning.expected import problem_of

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..catalog.borrowed import BorrowedCase, Derivable
 from ..catalog.case import Case, Variant, keywords_for
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
-from ..core.exact import Exact
+from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..core.tolerance import KernelLimits
 from ..graphs.values import is_float
@@ -31,22 +32,27 @@ def widened(operands: Sequence[Array | None]) -> list[Any]:
 
 
 def expected(
-    problem: Problem, inputs: Tensors, arithmetic: Arithmetic | None = None, limits: KernelLimits | None = None
+    problem: Problem,
+    inputs: Tensors,
+    arithmetic: Arithmetic | None = None,
+    limits: KernelLimits | None = None,
+    effort: Effort = Effort.USUAL,
 ) -> list[Exact]:
     """What a device with this arithmetic may give; by default, one with IEEE's.
 
-    With `limits`, an output for which the reference gives no scale gets a derived allowance.
+    With `limits`, an output for which the reference gives no scale gets a derived allowance. A borrowed case derives
+    its own, with this `effort`.
     """
     if problem.calibration:
         return _quantized(problem, problem.calibration, inputs)
     operands = problem.operands(inputs)
     if arithmetic is None:
-        return _with_allowances(problem, operands, None, limits)
+        return _with_allowances(problem, operands, None, limits, effort)
 
     def reference(data: devices.Data) -> list[Exact]:
         given = iter(data)
         replaced = [next(given) if is_float(operand) else operand for operand in operands]
-        return _with_allowances(problem, replaced, arithmetic, limits)
+        return _with_allowances(problem, replaced, arithmetic, limits, effort)
 
     return devices.allowed_outputs(arithmetic, reference, float_operands(problem, inputs))
 
@@ -82,8 +88,16 @@ def _quantized(problem: Problem, calibration: Calibration, inputs: Tensors) -> l
 
 
 def _with_allowances(
-    problem: Problem, operands: Sequence[Array | None], arithmetic: Arithmetic | None, limits: KernelLimits | None
+    problem: Problem,
+    operands: Sequence[Array | None],
+    arithmetic: Arithmetic | None,
+    limits: KernelLimits | None,
+    effort: Effort,
 ) -> list[Exact]:
+    if isinstance(problem.case, BorrowedCase):
+        derivable = Derivable(limits, arithmetic or Arithmetic(problem.storage), effort) if limits else None
+        named = {name: array for name, array in zip(problem.variant.operands, operands) if array is not None}
+        return [as_numpy(exact, problem.storage) for exact in problem.case.exact(named, derivable)]
     computes_in = arithmetic.narrows_to if arithmetic else None
     outputs = _reference(problem, operands, computes_in)
     if limits is None:

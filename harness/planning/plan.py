@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from ..catalog.borrowed import BorrowedCase
 from ..catalog.case import Case, Variant
 from ..core.check_id import CheckId
 from ..inputs import InputClass
@@ -80,6 +81,9 @@ class Plan:
                 yield variant, dtype, [target for target in self.targets if target.backend.is_built_for_integers]
 
     def _builds(self, target: Target, case: Case, variant: Variant, dtype: str) -> bool:
+        if isinstance(case, BorrowedCase):
+            is_slow = target.backend.slow or target.needs_an_export_of(case)
+            return (case.is_essential or self.full or not is_slow) and target.can_build(case, variant, dtype)
         # Beyond the quick suite's graphs, a slow backend takes each variant in one dtype, unless the user names dtypes.
         extra = not in_quick_suite(variant, dtype) and dtype != variant.dtypes[-1 if variant.quick else 0]
         thinned = target.backend.slow and not self.dtypes and extra

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from ..casefiles import mentions
+from ..catalog.borrowed import ModelSuite
 from ..catalog.discovery import Catalog, discover, is_bundled_case
 from ..config import known_issues, named_backends, patterns, project, tolerances
 from ..config.known_issues import KnownIssue
 from ..config.named_backends import NamedBackend
 from ..config.tolerances import Tolerances
 from ..core import dtypes
-from ..core.errors import UsageError, unknown
+from ..core.check_id import MODEL_SUITE, OPINFO_SUITE, OWN_SUITES
+from ..core.errors import UsageError
 from . import targets, validation
-from .plan import Check, Plan, classes_of, inputs_name
+from .plan import Check, Plan
+from .selection import Selector
 from .targets import Target
 
 
@@ -38,6 +41,8 @@ class Settings:
     """More backends to run, which need not be there."""
     runs_project_code: bool = True
     """False where the working folder may be a stranger's: its files then run only for a backend that is asked for."""
+    model: ModelSuite | None = None
+    """A model whose nodes take the place of the suite."""
 
     def _backends_to_find(self, named: Mapping[str, NamedBackend]) -> set[str]:
         asked = [text.partition(":")[0].strip() for text in self.backends]
@@ -81,7 +86,7 @@ class Settings:
     @cached_property
     def plan(self) -> Plan:
         full = self.suite == "full"
-        chosen = self._targets([*self.backends, *self.if_installed]) or targets.defaults(self.catalog, with_slow=full)
+        chosen = self._targets([*self.backends, *self.if_installed]) or self._usual_targets()
         chosen += [target for target in self.required if not self._is_met(target, chosen)]
         against = targets.parse(self.against, self.catalog) if self.against else None
         if against and chosen == [against]:
@@ -89,6 +94,13 @@ class Settings:
         names = [dtypes.parse(name) for written in self.dtypes for name in written.split(",")]
         names += [f"q{name}" for name in names if f"q{name}" in dtypes.QUANTIZED]  # int8 means both kinds
         return Plan(chosen, names, full, self.seeds, against)
+
+    def _usual_targets(self) -> list[Target]:
+        if self.model:
+            return self._targets([self.model.usual_backend])
+        if self.suite == OPINFO_SUITE:  # on any other, each sample must first be compiled or exported
+            return self._targets(["torch"])
+        return targets.defaults(self.catalog, with_slow=self.suite == "full")
 
     @staticmethod
     def _is_met(required: Target, chosen: Sequence[Target]) -> bool:
@@ -117,55 +129,28 @@ class Settings:
             ("--known-issues", self.known_issue_files),
         )
         words = [word for flag, paths in named for path in paths for word in (flag, str(path))]
+        words += self.model.options if self.model else []
         return words + ([] if self.use_known_issues else ["--no-known-issues"])
 
     def notes(self) -> list[str]:
         return validation.idle_overrides(self.tolerances, self.catalog)
 
+    @cached_property
+    def selector(self) -> Selector:
+        chosen = MODEL_SUITE if self.model else None if self.suite in OWN_SUITES else self.suite
+        return Selector(self.catalog, self.plan, chosen, self.model)
+
     def select(self, names: Sequence[str]) -> list[Check]:
         """The checks of the named ops, globs or (starts of) check ids; of every op if there are none."""
-        if not names:
-            return list(self.plan.checks(self.catalog.cases.values()))
-        checks = [check for name in names for check in self._named(name.strip("/"))]
+        checks = [check for name in names or ["*"] for check in self.selector.named(name.strip("/"))]
         return list({(check.id, check.seed): check for check in checks}.values())
 
     def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
         """A note for each op and dtype that the user named and that no check has."""
-        idle = [name for name in names if not self._named(name.strip("/"))]
+        idle = [name for name in names if not self.selector.named(name.strip("/"))]
         ran = {name for check in checks for name in (check.dtype, check.dtype.removeprefix("q"))}
         idle += sorted(
             name for name in set(self.plan.dtypes) - ran if name.removeprefix("q") not in set(self.plan.dtypes) - {name}
         )
-        return [f"nothing ran for {name}: no check has it with the other choices; see opdiff list" for name in idle]
-
-    def _named(self, name: str) -> list[Check]:
-        op, inputs, dtype, backend = [*name.split("/", 3), "", "", ""][:4]
-        if not patterns.is_glob(op):
-            cases = [self.catalog.case(op if op in self.catalog.cases else op.lower())]
-        elif not (cases := [case for key, case in self.catalog.cases.items() if patterns.matches((op,), key)]):
-            raise UsageError(f"no op matches {op!r}")
-        plan = self.plan
-        if inputs and not patterns.is_glob(inputs):
-            valid = {
-                written
-                for case in cases
-                for variant in case.variants
-                for variant_dtype in variant.dtypes
-                for input_class in classes_of(variant, variant_dtype)
-                for written in (variant.name, inputs_name(variant, input_class))
-            }
-            if inputs not in valid:
-                raise unknown(f"inputs of {op}", inputs, sorted(valid))
-            plan = replace(plan, full=True)  # a variant that is named runs in any suite
-        if dtype and not patterns.is_glob(dtype):
-            dtype = dtypes.parse(dtype)
-            plan = replace(plan, dtypes=[dtype])
-        if backend and not patterns.is_glob(backend):
-            plan, backend = replace(plan, targets=[targets.parse(backend, self.catalog)]), ""
-        return [
-            check
-            for check in plan.checks(cases)
-            if patterns.matches((inputs or "*", f"{inputs}.*"), check.inputs_name)
-            and patterns.matches((dtype or "*",), check.dtype)
-            and patterns.matches((backend or "*",), check.target.label)
-        ]
+        notes = [f"nothing ran for {name}: {self.selector.why_idle(name)}" for name in idle]
+        return notes + self.selector.notes()

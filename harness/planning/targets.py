@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ..catalog.borrowed import BorrowedCase
 from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
 from ..config.named_backends import NamedBackend
@@ -79,7 +80,16 @@ class Target:
         return self.backend.arithmetic_for(self.options, cpu_features)
 
     def can_build(self, case: Case, variant: Variant, dtype: str) -> bool:
-        return self.backend.takes(dtype, self.options) and case.builder(self.format, variant) is not None
+        if isinstance(case, BorrowedCase):
+            is_taken = case.model_format in (self.format, *self.backend.model_formats) or self.needs_an_export_of(case)
+            is_taken &= self.backend.differentiates or not case.has_gradients
+            is_taken &= not (case.is_eager_torchs_own and self.backend.name == "torch")
+        else:
+            is_taken = case.builder(self.format, variant) is not None
+        return is_taken and self.backend.takes(dtype, self.options)
+
+    def needs_an_export_of(self, case: BorrowedCase) -> bool:
+        return self.format == ONNX and case.exporter is not None
 
 
 def _label(name: str, options: Iterable[tuple[str, str]]) -> str:

@@ -6,12 +6,13 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from ..core.result import Result
-from ..core.text import printable, shortened
+from ..core.text import listed, printable, shortened
 from ..findings.remarks import simulator_of
 from ..judging import stored_causes
 
 _FIRST_LINES, _LAST_LINES = 2, 4
 _LINE_LENGTH = 400
+_MOST_NODES = 4
 
 
 def headline(result: Result) -> str:
@@ -40,6 +41,7 @@ def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[tu
     """With `rerun` None, there is no command that repeats the check."""
     lines = _message_lines(result.message)
     labelled = [
+        ("nodes", listed(result.used_by, _MOST_NODES)),
         ("tolerance", str(result.tolerance or "")),
         ("arithmetic", ", ".join(result.arithmetic or ()) if result.tolerance else ""),
         ("simulator", simulator_of(result)),

@@ -12,6 +12,7 @@ from ..findings.grouping import Finding
 from . import failures
 
 _MOST_OPS = 6
+_MOST_NODES = 3
 
 
 def _ops_and_cause(finding: Finding) -> str:
@@ -26,11 +27,15 @@ def subtitle(finding: Finding) -> str:
     checks = counted(len(finding.results), "check")
     if finding.pattern and finding.confirmed < len(finding.results):
         checks += f", {finding.confirmed} of which show this cause"
+    if finding.model_nodes:
+        checks += f"; in the model: {listed(finding.model_nodes, _MOST_NODES)}"
     return printable(f"{finding.harm}; {listed(finding.backends, 3)}; {listed(finding.dtypes, 3)}; {checks}")
 
 
 def one_line(finding: Finding) -> str:
     where = f"{listed(finding.backends, 1)}, {counted(len(finding.results), 'check')}"
+    if finding.model_nodes:
+        where += f"; in the model: {listed(finding.model_nodes, _MOST_NODES)}"
     return printable(f"{title(finding)} ({where})")
 
 
@@ -56,5 +61,6 @@ def as_json(finding: Finding) -> dict[str, Any]:
         "backends": finding.backends,
         "ops": finding.ops,
         "dtypes": finding.dtypes,
+        "model_nodes": finding.model_nodes,
         "checks": [result.id for result in finding.results],
     }

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from ..catalog.case import keywords_for
+from ..core.errors import UsageError
 from ..core.tensor import Tensor
 from ..formats.onnx.building import OnnxBuilder
 from ..planning.expected import problem_of
@@ -18,7 +19,8 @@ def step_through(check: Check, backends: Mapping[str, type[Backend]]) -> None:
     """Stops at the builder's first line. A compiled format runs eagerly, so that its tensors have values."""
     problem, format_name = problem_of(check.case, check.variant, check.dtype), check.target.format
     builder = check.case.builder(format_name, check.variant)
-    assert builder is not None
+    if builder is None:
+        raise UsageError("--pdb steps through a builder, and a borrowed check has none")
     keywords = keywords_for(builder, check.variant, problem.storage)
     if format_name == "onnx":
         graph = OnnxBuilder(check.case.name)

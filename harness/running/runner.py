@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from ..catalog.borrowed import BorrowedCase
 from ..catalog.case import Case
 from ..core.arithmetic import Arithmetic
-from ..core.exact import Exact
+from ..core.errors import OutsideDomain
+from ..core.exact import Effort, Exact
 from ..core.outcome import Failure, Outcome
 from ..core.tensor import Array, Tensor
 from ..core.tolerance import KernelLimits
@@ -22,7 +24,7 @@ from ..planning.plan import Check, classes_of
 from ..planning.problem import Problem, Tensors
 from ..planning.targets import Target
 from ..worker import modules
-from ..worker.backend import Reproduction, Unsupported
+from ..worker.backend import ONNX, TFLITE, Reproduction, Unsupported
 from ..worker.wire import Header
 from .cache import Cache, is_bundled
 from .process import Limits
@@ -52,7 +54,10 @@ class Sample:
     """None for IEEE's."""
     limits: KernelLimits | None = None
     """Those by which an allowance is derived where the reference gives no scale. None derives none."""
-    _under_other_standards: dict[Arithmetic | KernelLimits, Sample] = field(default_factory=dict, init=False)
+    effort: Effort = Effort.USUAL
+    _under_other_standards: dict[Arithmetic | tuple[KernelLimits, Effort], Sample] = field(
+        default_factory=dict, init=False
+    )
 
     def under(self, arithmetic: Arithmetic) -> Sample:
         """The same inputs, with what a device of this arithmetic may give as their expected outputs."""
@@ -61,20 +66,21 @@ class Sample:
         if arithmetic not in self._under_other_standards:
             if not devices.widens_allowance(arithmetic, float_operands(self.problem, self.inputs)):
                 return self
-            self._under_other_standards[arithmetic] = Sample(self.problem, self.inputs, None, arithmetic, self.limits)
+            self._under_other_standards[arithmetic] = replace(self, cache=None, arithmetic=arithmetic)
         return self._under_other_standards[arithmetic]
 
-    def deriving(self, limits: KernelLimits) -> Sample:
-        """The same inputs, with derived allowances. A bundled reference that gives no scale means none."""
-        if self.limits or self.problem.case.is_bundled:
+    def deriving(self, limits: KernelLimits, effort: Effort = Effort.USUAL) -> Sample:
+        """The same inputs, with derived allowances. A reference of the catalogue's that gives no scale means none."""
+        case = self.problem.case
+        if self.limits or (case.is_bundled and not isinstance(case, BorrowedCase)):
             return self
-        if limits not in self._under_other_standards:
-            self._under_other_standards[limits] = Sample(self.problem, self.inputs, None, self.arithmetic, limits)
-        return self._under_other_standards[limits]
+        if (limits, effort) not in self._under_other_standards:
+            self._under_other_standards[limits, effort] = replace(self, cache=None, limits=limits, effort=effort)
+        return self._under_other_standards[limits, effort]
 
     def _computed(self) -> list[Exact]:
         load_whole("torch")
-        return expected(self.problem, self.inputs, self.arithmetic, self.limits)
+        return expected(self.problem, self.inputs, self.arithmetic, self.limits, self.effort)
 
     @cached_property
     def expected(self) -> list[Exact]:
@@ -87,6 +93,8 @@ class Sample:
     def reference_failure(self) -> Failure | None:
         try:
             _ = self.expected
+        except OutsideDomain as error:
+            return Failure(Verdict.NOT_JUDGED, f"outside the op's domain: {error}")
         except Exception as error:  # a case's code can raise anything
             return case_failure(self.problem.case, "reference failed", error)
         return None
@@ -100,6 +108,8 @@ class Trial:
     sample: Sample
     outcome: Outcome
     baseline: tuple[Target, Outcome] | None = None
+    effort: Effort = Effort.USUAL
+    """How much work goes into a borrowed case's allowances."""
 
 
 def _onnx(problem: Problem, opset: int | None, with_qdq: bool, cache: Cache | None) -> Sequence[Tensor]:
@@ -140,6 +150,22 @@ def blueprint_of(
         return Failure(Verdict.UNSUPPORTED, str(error))
     except Exception as error:  # a case's code can raise anything
         return case_failure(problem.case, f"{format_name} builder failed", error)
+
+
+def _borrowed_blueprint(
+    problem: Problem, case: BorrowedCase, target: Target, opset: int | None, cache: Cache | None
+) -> Blueprint | Failure:
+    try:
+        tensors = [Tensor.of_bytes(case.serialized(problem.specs, problem.constants, opset))]
+    except Unsupported as error:
+        return Failure(Verdict.UNSUPPORTED, str(error))
+    if case.model_format in (ONNX, TFLITE):
+        fields: Header = {"format": case.model_format}
+        return Blueprint(problem.dtype, problem.specs, tensors, fields, is_converted=case.model_format == TFLITE)
+    fields = {"pickled_for": list(problem.variant.operands), "constants": list(problem.constants)}
+    tensors += map(Tensor.of, problem.constants.values())
+    exporter = case.exporter if target.needs_an_export_of(case) else None
+    return Blueprint(problem.dtype, problem.specs, tensors, fields, cache=cache, exporter=exporter)
 
 
 class _Shared:
@@ -184,7 +210,9 @@ class _Shared:
 
     def _blueprint_at(self, target: Target, opset: int | None) -> Blueprint | Failure:
         key = (target.format, opset, target.backend.calibrates)
-        if key not in self.blueprints:
+        if key not in self.blueprints and isinstance(self.case, BorrowedCase):
+            self.blueprints[key] = _borrowed_blueprint(self.problem, self.case, target, opset, self.cache)
+        elif key not in self.blueprints:
             self.blueprints[key] = blueprint_of(self.problem, *key, self.cache)
         return self.blueprints[key]
 

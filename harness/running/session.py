@@ -18,12 +18,14 @@ from ..core.text import shortened
 from ..core.verdicts import Verdict
 from ..hardware import CPU_NAME, FEATURES
 from ..planning.targets import Target
-from ..worker.backend import Reproduction, Runtime, Spec
+from ..worker.backend import Converter, Reproduction, Runtime, Spec
 from ..worker.wire import Header
 from .cache import Cache
 from .process import Limits, Worker
 
 _RESTARTS = 3
+_EXPORTER = ("exporter",)
+"""The key of its slot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,10 @@ class Blueprint:
     """For its conversions, if nothing but opdiff's own code, its tensors and the converter decide them."""
     conversions: dict[object, Future[Blueprint]] = field(default_factory=dict)
     """By converter and options. An emulator and a board thus run the very same bytes."""
+    exporter: type[Converter] | None = None
+    """What must first make an ONNX model of it."""
+    is_converted: bool = False
+    """Whether it is already what a backend's converter would make."""
 
     @property
     def tensor_bytes(self) -> int:
@@ -196,7 +202,17 @@ class Session:
         if refusal and refusal.verdict.is_inconclusive and self._runs_at_all(target, blueprint, other_inputs):
             message = f"the backend refused these inputs, though it runs the same graph on others: {refusal.message}"
             outcome = Outcome(failure=Failure(Verdict.ERROR, message))
-        return replace(outcome, versions=self._versions_of(target), seconds=time.perf_counter() - started)
+        outcome = replace(outcome, versions=self._versions_of(target), seconds=time.perf_counter() - started)
+        return self._with_the_export(outcome, target, blueprint) if blueprint.exporter else outcome
+
+    def _with_the_export(self, outcome: Outcome, target: Target, blueprint: Blueprint) -> Outcome:
+        """A known issue may be the exporter's, so its versions count too."""
+        try:
+            exported = self._exported(target, blueprint).tensors[0].array.tobytes()
+        except Failure:
+            exported = b""
+        versions = {**self._slots[_EXPORTER].versions, **outcome.versions}
+        return replace(outcome, exported=exported, versions=versions)
 
     def _attempt(self, target: Target, blueprint: Blueprint, inputs: Sequence[Array]) -> Outcome:
         if blueprint is not self._blueprint:
@@ -255,15 +271,27 @@ class Session:
         build.worker = worker
         return worker
 
+    def _exported(self, target: Target, blueprint: Blueprint) -> Blueprint:
+        if blueprint.exporter is None:
+            return blueprint
+        slot = self._slot(_EXPORTER, blueprint.exporter, (), target)
+        opset = dict(target.chosen).get("opset", "").removesuffix("+")  # by default the exporter's own
+        return self._converted_once(slot, blueprint, {"opset": opset}, (_EXPORTER, opset))
+
     def _convert(self, target: Target, blueprint: Blueprint) -> Blueprint:
-        if target.converter is None:
+        blueprint = self._exported(target, blueprint)
+        if target.converter is None or blueprint.is_converted:
             return blueprint
         key = _conversion_key(target)
+        return self._converted_once(self._slots[key], blueprint, target.options, key)
+
+    def _converted_once(self, slot: Slot, blueprint: Blueprint, options: Mapping[str, str], key: Hashable) -> Blueprint:
         mine: Future[Blueprint] = Future()
         if (conversion := blueprint.conversions.setdefault(key, mine)) is mine:
             try:
-                data = self._converted(self._slots[key], blueprint, target.options, key)
-                mine.set_result(Blueprint(blueprint.dtype, blueprint.inputs, data))
+                mine.set_result(
+                    Blueprint(blueprint.dtype, blueprint.inputs, self._converted(slot, blueprint, options, key))
+                )
             except BaseException as error:  # another backend's thread may be waiting for it
                 mine.set_exception(error)
         return conversion.result()

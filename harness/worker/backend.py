@@ -78,6 +78,8 @@ class Model:
     """Sets of inputs, for a backend that quantizes the model itself."""
     format: str = ""
     """For a user's model, the format of `data`: one of the backend's `model_formats`."""
+    is_borrowed: bool = False
+    """The builder was not written for any backend, so one that cannot trace it does not support it."""
 
     def bind(self, library: Any, convert: Callable[[Tensor], Any]) -> Callable[..., tuple[Any, ...]]:
         """The builder as a function of the inputs alone, with the constants converted once."""
@@ -203,6 +205,8 @@ class Backend(Runtime):
     """Builds take seconds: it is not part of the quick suite unless it is named."""
     compiles: ClassVar[bool] = False
     """It compiles a torch model on its first call, and again as later calls need."""
+    differentiates: ClassVar[bool] = False
+    """It runs torch's autograd."""
     arithmetic: ClassVar[tuple[str, ...]] = ()
     """The names in tolerances.yaml that say how its device departs from IEEE arithmetic."""
     quantized: ClassVar[tuple[str, ...]] = ()

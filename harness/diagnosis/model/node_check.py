@@ -54,7 +54,7 @@ class NodeCheck:
     def _look_closer(self) -> None:
         """Works out the scales with more care, which is worth it only for a node that would fail."""
         self._is_final = True
-        if not self.evaluation.has_written_scale:
+        if self.evaluation.guessed:
             self._derive_allowances()
         elif self.node.has(Trait.MULTIPLIES):
             hooks = OnDevice(self.subject.arithmetic_of, Effort.THOROUGH)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...core import dtypes
 from ...core.arithmetic import Arithmetic
+from ...core.errors import OutsideDomain
 from ...core.exact import INDEX, Exact, Leeway
 from ...core.numerics import magnitudes
 from ...core.tensor import Array
@@ -19,7 +20,7 @@ from ...core.tolerance import KernelLimits
 from ...worker.torch_calls import real_view
 from .noise import Noise
 from .picks import pick_of
-from .program import OutsideDomain, Program, Untraceable, is_inexact, real_dtype
+from .program import Program, Untraceable, is_inexact, real_dtype
 from .replay import Hooks, OtherPath, Refused, replay, widened
 from .survey import Overflowing, Survey
 
@@ -62,7 +63,10 @@ def _ranked_label(label: str) -> str:
 class Derivation:
     """It starts with a few noisy runs. Those can only be too few in one way: some allowances come out too small."""
 
-    def __init__(self, program: Program, limits: KernelLimits, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, program: Program, limits: KernelLimits, arithmetic: Arithmetic, refuses_overflows: bool = True
+    ) -> None:
+        """Without `refuses_overflows`, only the elements that an overflow on the way spoils are left open."""
         self.program = program
         self.limits = limits
         self.runs = 0
@@ -76,7 +80,10 @@ class Derivation:
         self._watched = replace(program, outputs={**program.outputs, **ranked})
         survey = Survey(arithmetic)
         exact = self._replayed(survey)
-        self._check_range(exact, self._replayed(Overflowing(arithmetic)) if survey.overflows else exact)
+        overflowed = self._replayed(Overflowing(arithmetic)) if survey.overflows else exact
+        self._spoilt = {} if overflowed is exact else self._spoilt_by_overflows(exact, overflowed)
+        if refuses_overflows:
+            self._check_range(exact, overflowed)
         self._noise_of_run = partial(Noise, limits, arithmetic, survey)
         self._deviations = {
             label: _Deviations(exact[label], real_dtype(slot)) for label, slot in self._watched.outputs.items()
@@ -91,6 +98,20 @@ class Derivation:
             raise OutsideDomain(str(error)) from None
         except Refused as error:
             raise Untraceable(str(error)) from None
+
+    def _spoilt_by_overflows(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> dict[str, Array]:
+        """The elements that would be in range but for an earlier step. One that is itself too large has an answer."""
+        spoilt = {}
+        for label, slot in self.program.outputs.items():
+            value, other = exact[label], overflowed[label]
+            if is_inexact(slot.dtype):
+                info = torch.finfo(slot.dtype)
+                is_kept = torch.isclose(other, value, info.eps, info.tiny, equal_nan=True)
+                is_kept |= (value.abs() > info.max) & (other == value * torch.inf)
+            else:
+                is_kept = other == value
+            spoilt[label] = _numpy(~is_kept)
+        return spoilt
 
     def _check_range(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> None:
         """An overflow that changes no output is none, as when a mask's lowest number becomes -inf."""
@@ -134,7 +155,15 @@ class Derivation:
             self._draw(int(self.limits.runs))
         if self._expected_so_far is None:
             self._expected_so_far = {label: self._expected(label) for label in self.program.outputs}
+            for label, is_spoilt in self._spoilt.items():
+                exact = self._expected_so_far[label]
+                self._expected_so_far[label] = replace(exact, leeway=(*exact.leeway, Leeway(is_spoilt)))
         return self._expected_so_far
+
+    @property
+    def picked_outputs(self) -> list[str]:
+        """Those that hold the indices of values that were picked by their rank."""
+        return list(self._picks)
 
     def expected_of(self, outputs: Mapping[str, Array]) -> dict[str, Exact]:
         """The same, but where one of these outputs picks another of several tied values, that is right too."""

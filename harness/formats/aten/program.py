@@ -24,17 +24,14 @@ _PRODUCTS_PER_ELEMENT = 32
 class Untraceable(UsageError):
     """A function cannot be run again in float64, so no allowance can be derived from it."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, is_random: bool = False) -> None:
         super().__init__(f"no allowance can be derived from the reference: {reason}")
         self.reason = reason
+        self.is_random = is_random
 
 
 class RecordingFault(Exception):
     """A fault of opdiff's while it recorded a function. It must not be taken for an exception of the function's."""
-
-
-class OutsideDomain(Exception):
-    """The function, as it is written, has no one right answer for these inputs."""
 
 
 @dataclass(frozen=True, eq=False)

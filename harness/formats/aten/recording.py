@@ -126,7 +126,8 @@ class _Recorder(TorchDispatchMode):
                 return decomposition_table[op](*args, **kwargs)
         arguments = {**{one.name: value for one, value in zip(op._schema.arguments, args)}, **kwargs}
         if _is_random(op, arguments):
-            raise Untraceable(f"it draws random numbers, in {op}; pass them as an input, or call eval() on a module")
+            reason = f"it draws random numbers, in {op}; pass them as an input, or call eval() on a module"
+            raise Untraceable(reason, is_random=True)
         self.is_calling = True
         try:
             slots = tree_map_only(Tensor, self.slot_of, arguments)

@@ -59,10 +59,6 @@ _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
 """The catalogue's references, which give an op's first output with its written scale."""
 
 
-_UP_TO_A_SIGN = ("_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_qr")
-"""Any of several sets of vectors is right for these, so their nodes stay open."""
-
-
 def _has_a_reference(node: Node, step: Step) -> bool:
     are_plain = all(slot.dtype.is_floating_point and slot.shape and all(slot.shape) for slot in step.operands)
     gives_only_the_first = not step.written and not any(node.outputs[1:])
@@ -111,7 +107,7 @@ def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor],
         return [None if one is None else Exact(one, one if one.is_floating_point() else 0.0) for one in values]
     if is_one_formula and not step.written:  # such as gelu, whose 1 + erf is multiplied by its operand
         return [None if one is None else Exact(one, one.abs() + tensors[0].abs()) for one in values]
-    if node.op in _UP_TO_A_SIGN:
+    if traits.is_right_up_to_a_sign(step.op):
         return [None if one is None else Exact(one, leeway=(Leeway(True),)) for one in values]
     moves = sensitivities(run, tensors, values)
     return [None if one is None else guessed_scale(one, move, step.call.terms) for one, move in zip(values, moves)]

@@ -145,7 +145,7 @@ class AtenSemantics(Semantics):
             as_numpy(replace(exact, dtype=real_dtype(slot)), "float32") if exact and slot else Exact(np.zeros(()))
             for exact, slot in zip(exacts, step.outputs)
         ]
-        return Evaluation(outputs, has_written_scale=scales.is_written(node, step))
+        return Evaluation(outputs, guessed=() if scales.is_written(node, step) else range(len(outputs)))
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         return [real_shape(slot) for slot, name in zip(step_of(node).outputs, node.outputs) if slot and name]

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ...core import dtypes
 from ...core.arithmetic import Arithmetic, eps_of
+from ...core.errors import OutsideDomain
 from ...worker.torch_calls import real_view
 from . import traits
-from .program import Call, OutsideDomain, Slot, Untraceable
+from .program import Call, Slot, Untraceable
 from .replay import Hooks, OtherPath, evaluate
 from .traits import Kind, Op
 

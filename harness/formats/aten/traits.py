@@ -119,6 +119,11 @@ def picks_by_value(op: Op) -> bool:
     return name_of(op) in _PICKS
 
 
+def is_right_up_to_a_sign(op: Op) -> bool:
+    """Whether any of several sets of vectors is a right answer."""
+    return name_of(op) in ("_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_qr")
+
+
 def factors_of(op: Op) -> tuple[str, ...]:
     """The arguments that a tensor core would multiply."""
     return _FACTORS.get(name_of(op), ())

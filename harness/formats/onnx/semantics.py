@@ -99,8 +99,6 @@ def _guessed_scale(node: Node, value: Array) -> Array:
     size = magnitudes(value)
     if node.op in ("DFT", "STFT"):  # every output adds up all the inputs
         return np.asarray(size + size.max(initial=0.0))
-    if node.op == "SoftmaxCrossEntropyLoss":  # its logarithm is of 1 + x
-        return np.asarray(size + rms(value) + 1)
     return np.asarray(size + rms(value))
 
 
@@ -221,6 +219,7 @@ class OnnxSemantics:
         else:
             values = self._by_evaluator(node, operands, types)
         is_exact = node.has(Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE)
+        guessed = range(0) if is_exact else range(len(outputs), len(node.outputs))
         for value, name in list(zip(values, node.outputs))[len(outputs) :]:
             own_dtype = float_type if is_float(value) else value.dtype.name if is_array(value) else ""
             wide = widened(value)
@@ -235,7 +234,7 @@ class OnnxSemantics:
                 # ONNX does not say how an interpolated integer is rounded.
                 exact = replace(exact, leeway=(Leeway(True, wide - 1), Leeway(True, wide + 1)))
             outputs.append(exact)
-        return Evaluation(outputs, has_written_scale=is_exact, is_random=_is_random(node, operands))
+        return Evaluation(outputs, guessed, is_random=_is_random(node, operands))
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         proto = proto_of(node)

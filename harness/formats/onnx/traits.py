@@ -10,7 +10,8 @@ from ...graphs.graph import Constant, Trait
 _OPS_BY_TRAIT = {
     Trait.MOVES: """Abs Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Gather
         GatherElements GatherND GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Slice
-        SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where""",
+        SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where CenterCropPad EyeLike MaxUnpool OneHot
+        OptionalGetElement ReverseSequence TensorScatter Unique""",
     Trait.COPIES: "Identity",
     Trait.CASTS: "Cast CastLike",
     Trait.COMPARES: "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual NonZero",
@@ -61,13 +62,20 @@ _CASES = {"MatMul": "matmul", "RMSNormalization": "rms_norm", "NonMaxSuppression
 def traits_of(op: str, attributes: Mapping[str, object]) -> Trait:
     traits = _TRAITS.get(op, Trait.NONE)
     only_overwrites = op.startswith("Scatter") and attributes.get("reduction", "none") == "none"
-    return traits & ~Trait.ACCUMULATES if only_overwrites else traits
+    return Trait.MOVES if only_overwrites else traits
+
+
+def snake_case(op: str) -> str:
+    """The op's name in a borrowed suite."""
+    words = re.sub(
+        r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", op.replace("NaN", "Nan").replace("GLU", "glu")
+    )
+    return words.lower()
 
 
 def case_of(op: str) -> str:
     """The name of the catalogue's case for this op, if there is one."""
-    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op).lower()
-    return _CASES.get(op) or snake_case.replace("normalization", "norm")
+    return _CASES.get(op) or snake_case(op).replace("normalization", "norm")
 
 
 def size_places(op: str, inputs: Sequence[str]) -> list[int]:

@@ -128,7 +128,7 @@ class TensorFlowSemantics(Semantics):
         outputs = [
             as_numpy(replace(exact, dtype=one.dtype.name), "float32") for exact, one in zip(exacts, operation.outputs)
         ]
-        return Evaluation(outputs, has_written_scale=node.has(_EXACT))
+        return Evaluation(outputs, guessed=() if node.has(_EXACT) else range(len(outputs)))
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         operation: Any = node.native

@@ -1,0 +1,156 @@
+"""From one of OpInfo's samples to a call that can be refilled, pickled and differentiated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, OpInfo, SampleInput, UnaryUfuncInfo
+
+from ..core import dtypes
+from ..core.check_id import OPINFO_SUITE
+from ..core.errors import OutsideDomain
+from ..core.tensor import Array
+from ..formats.aten import traits
+from ..formats.aten.arrays import as_array
+from ..formats.aten.program import Program, Untraceable
+from ..formats.aten.replay import Hooks, OtherPath, Refused, replay, widened
+from ..formats.aten.traits import Kind
+from ..worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
+from ..worker.torch_tensors import dtype_name
+from . import torch_cases
+from .hard_inputs import PAST_A_VECTOR, OpKind
+from .torch_cases import TorchSample
+
+
+class NoCheck(Exception):
+    """A sample gives no check, for the reason that this holds."""
+
+
+def _function_of(info: OpInfo) -> Callable[..., Any]:
+    """OpInfo wraps the ops that can draw random numbers in a function that sets a seed, which no compiler traces."""
+    sets_a_seed = "wrapper_set_seed" in getattr(getattr(info.op, "__code__", None), "co_names", ())
+    named: Any = torch
+    for name in info.name.split("."):
+        named = getattr(named, name, None)
+    function: Callable[..., Any] = named if sets_a_seed and callable(named) else info.op
+    return function
+
+
+def call_of(info: OpInfo, given: SampleInput) -> tuple[TorchCall, list[Tensor]]:
+    tensors: list[Tensor] = []
+
+    def template(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+            return Place(len(tensors) - 1)
+        return type(value)(map(template, value)) if type(value) in (list, tuple) else value
+
+    positional = template((given.input, *given.args))
+    keywords = {name: SameDevice if name == "device" else template(value) for name, value in given.kwargs.items()}
+    return TorchCall(_function_of(info), positional, keywords), tensors
+
+
+def _program(info: OpInfo, call: TorchCall, tensors: list[Tensor]) -> Program:
+    if not tensors:
+        raise NoCheck("it takes no tensor")
+    if any(tensor.layout is not torch.strided or dtype_name(tensor) not in dtypes.SENDABLE for tensor in tensors):
+        raise NoCheck("it takes a sparse or a complex tensor")
+    if "empty" in info.name or info.name.startswith("resize_"):
+        raise NoCheck("its result has no defined values")
+    try:
+        program = torch_cases.recorded(
+            call, [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+        )
+        replay(program, widened(program), Hooks())
+    except Untraceable as error:
+        raise NoCheck("its result is random" if error.is_random else "it cannot be run again in float64") from None
+    except (OutsideDomain, OtherPath, Refused):
+        raise NoCheck("it cannot be run again in float64") from None
+    if not program.outputs:
+        raise NoCheck("it gives no tensor")
+    if not all(dtype_name(output) in dtypes.SENDABLE for output in program.as_written.values()):
+        raise NoCheck("it gives a dtype that opdiff lacks")
+    computing = [one for one in program.calls if one.kind is Kind.COMPUTES]
+    if computing and traits.is_right_up_to_a_sign(computing[-1].op) and len(program.outputs) > 1:
+        raise NoCheck("its vectors are right with either sign")
+    if (
+        any(one.kind is Kind.RANKS or traits.picks_by_value(one.op) for one in program.calls)
+        and not tensors[0].is_floating_point()
+    ):
+        raise NoCheck("it may break ties between integers in any way")
+    return program
+
+
+def is_elementwise(info: OpInfo) -> bool:
+    return isinstance(info, (UnaryUfuncInfo, BinaryUfuncInfo))
+
+
+def kind_of(program: Program) -> OpKind:
+    computing = [call.op for call in program.calls if call.kind is Kind.COMPUTES]
+    if not computing:
+        return OpKind.MOVES
+    return OpKind.ELEMENTWISE if all(torch.Tag.pointwise in op.tags for op in computing) else OpKind.COMBINES
+
+
+def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]:
+    """Elsewhere than in the operands of an elementwise op, an integer may be an index or a length."""
+    names = [name for name, example in examples.items() if example.dtype.name == dtype and example.size]
+    if is_elementwise(info):
+        has_a_domain = bool(getattr(info, "rhs_make_tensor_kwargs", None))
+        return [name for name in names if name == "x0" or (name == "x1" and not has_a_domain)]
+    if dtypes.is_float(dtype):
+        return [name for name in names if torch_cases.may_be_refilled(examples[name])]
+    return [name for name in names if name == "x0" and torch.float32 in info.supported_dtypes("cpu")]
+
+
+def _shown(call: TorchCall) -> str:
+    arguments = [*map(repr, call.positional), *(f"{name}={value!r}" for name, value in call.keywords.items())]
+    return f"({', '.join(arguments)})"
+
+
+def sample_of(info: OpInfo, number: int, given: SampleInput, dtype: str) -> TorchSample:
+    """Raises `NoCheck`."""
+    call, tensors = call_of(info, given)
+    program = _program(info, call, tensors)
+    examples = {f"x{index}": np.array(as_array(tensor), order="C") for index, tensor in enumerate(tensors)}
+    kind = OpKind.ELEMENTWISE if is_elementwise(info) else kind_of(program)
+    name = f"{OPINFO_SUITE}-{number}"
+    return TorchSample(info.full_name, name, call, examples, kind, _refilled(info, examples, dtype), _shown(call))
+
+
+def longer(sample: TorchSample) -> TorchSample:
+    """For an elementwise op."""
+    shape = (3, PAST_A_VECTOR)
+    examples = {name: np.resize(x, shape) if x.ndim or name == "x0" else x for name, x in sample.examples.items()}
+    return replace(sample, name=f"{sample.name}-longer", examples=examples)
+
+
+def with_gradients(info: OpInfo, number: int, given: SampleInput, dtype: str) -> TorchSample | None:
+    """`given` says which of its tensors need a gradient. None if no output has one. Raises `NoCheck`."""
+    sample = sample_of(info, number, given, dtype)
+    call, tensors = call_of(info, given)
+    wanted = [tensor.requires_grad for tensor in tensors]
+    leaves = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors]
+    try:
+        with torch.enable_grad():
+            outputs = call.outputs(leaves)
+    except RuntimeError:
+        return None
+    of_outputs = tuple(index for index, output in enumerate(outputs) if output.requires_grad)
+    if not of_outputs:
+        return None
+    rng, examples = np.random.default_rng(number), dict(sample.examples)
+    for index in of_outputs:
+        examples[f"upstream{index}"] = dtypes.cast(
+            rng.standard_normal(outputs[index].shape), dtype_name(outputs[index])
+        )
+    gradient = GradientCall(call, tuple(index for index, is_wanted in enumerate(wanted) if is_wanted), of_outputs)
+    has_true_slopes = info.gradcheck_wrapper is OpInfo.gradcheck_wrapper
+    return replace(
+        sample, name=f"{sample.name}-grad", call=gradient, examples=examples, has_true_slopes=has_true_slopes
+    )
