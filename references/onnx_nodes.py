@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from opdiff import Exact, Leeway, dtypes
 
 from . import (
@@ -45,6 +47,7 @@ class Call:
     opset: int
     asked: set[str] = field(default_factory=set)
     """The attributes that were read, or that need not be."""
+    outputs: int = 1
 
     def __getitem__(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -59,7 +62,8 @@ class Call:
 
     def get(self, name: str, default: Any = None) -> Any:
         self.asked.add(name)
-        return self.attributes.get(name, default)
+        stored_default = float(np.float32(default)) if isinstance(default, float) else default
+        return self.attributes.get(name, stored_default)
 
     def values(self, index: int, name: str, default: Any = None) -> Any:
         """What newer opsets take as an input, and older ones as an attribute."""
@@ -150,9 +154,12 @@ def _conv_transpose(c: Call) -> Exact:
     return windows.conv_transpose(c[0], c[1], c[2], **window, group=c.get("group", 1), output_padding=extra)
 
 
-def _max_pool(c: Call) -> Exact:
-    c.get("storage_order")  # of the indices, an output that the references do not give
-    return windows.max_pool(c[0], c.get("kernel_shape"), **_window(c), ceil_mode=bool(c.get("ceil_mode")))
+def _max_pool(c: Call) -> Outputs:
+    window = {"kernel": c.get("kernel_shape"), **_window(c), "ceil_mode": bool(c.get("ceil_mode"))}
+    is_column_major = bool(c.get("storage_order"))
+    if c.outputs == 1:
+        return windows.max_pool(c[0], **window)
+    return windows.max_pool(c[0], **window), windows.max_pool_indices(c[0], **window, is_column_major=is_column_major)
 
 
 def _average_pool(c: Call) -> Exact:
@@ -384,6 +391,9 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "Clip": lambda c: scalar.clip(c[0], c.scalar(1, "min"), c.scalar(2, "max"), c.dtype),
     "Conv": lambda c: windows.conv(c[0], c[1], c[2], **_window(c), group=c.get("group", 1)),
     "ConvTranspose": _conv_transpose,
+    "CumProd": lambda c: reductions.cum_prod(
+        c[0], c[1].item(), bool(c.get("exclusive")), bool(c.get("reverse")), c.dtype
+    ),
     "CumSum": lambda c: reductions.cum_sum(c[0], c[1].item(), bool(c.get("exclusive")), bool(c.get("reverse"))),
     "DequantizeLinear": _dequantize,
     "Elu": lambda c: activations.elu(c[0], c.get("alpha", 1.0)),
@@ -402,16 +412,16 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "GroupNormalization": _group_norm,
     "GRU": _recurrent,
     "Hardmax": _along_axis(lambda x, axis, dtype: selection.hardmax(x, axis)),
-    "HardSigmoid": lambda c: activations.hard_sigmoid(c[0], c.get("alpha", 0.20000000298023224), c.get("beta", 0.5)),
+    "HardSigmoid": lambda c: activations.hard_sigmoid(c[0], c.get("alpha", 0.2), c.get("beta", 0.5)),
     "HardSwish": _plain(activations.hard_swish),
     "InstanceNormalization": lambda c: norms.instance_norm(c[0], c[1], c[2], c.get("epsilon", 1e-5), c.dtype),
     "LayerNormalization": lambda c: _trailing_norm(c, centred=True),
-    "LeakyRelu": lambda c: activations.leaky_relu(c[0], c.get("alpha", 0.009999999776482582)),
+    "LeakyRelu": lambda c: activations.leaky_relu(c[0], c.get("alpha", 0.01)),
     "LogSoftmax": _along_axis(lambda x, axis, dtype: softmaxes.log_softmax(x, axis)),
     "LpNormalization": lambda c: norms.lp_norm(c[0], c.get("axis", -1), c.get("p", 2)),
     "LpPool": _lp_pool,
     "LRN": lambda c: norms.local_response_norm(
-        c[0], c.get("size"), c.get("alpha", 9.999999747378752e-05), c.get("beta", 0.75), c.get("bias", 1.0)
+        c[0], c.get("size"), c.get("alpha", 1e-4), c.get("beta", 0.75), c.get("bias", 1.0)
     ),
     "LSTM": _recurrent,
     "MatMul": _plain(linear.matmul),
@@ -434,7 +444,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "ReduceMax": _reduction(reductions.reduce_max, typed=True),
     "ReduceMean": _reduction(reductions.reduce_mean),
     "ReduceMin": _reduction(reductions.reduce_min, typed=True),
-    "ReduceProd": _reduction(reductions.reduce_prod),
+    "ReduceProd": _reduction(reductions.reduce_prod, typed=True),
     "ReduceSum": _reduction(reductions.reduce_sum),
     "ReduceSumSquare": _reduction(reductions.reduce_sum_square),
     "Resize": _resize,
@@ -443,7 +453,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "RotaryEmbedding": _rotary_embedding,
     "Round": _plain(scalar.round_half_even),
     "ScatterND": _scatter_nd,
-    "Selu": lambda c: activations.selu(c[0], c.get("alpha", 1.6732631921768188), c.get("gamma", 1.0507010221481323)),
+    "Selu": lambda c: activations.selu(c[0], c.get("alpha", 1.6732632), c.get("gamma", 1.050701)),
     "Shrink": _shrink,
     "Softmax": _along_axis(softmaxes.softmax),
     "SoftmaxCrossEntropyLoss": _loss,
@@ -457,7 +467,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
 
 
 def evaluate(call: Call, ops: Mapping[str, Callable[[Call], Outputs]] = OPS) -> list[Exact]:
-    """The node's first outputs; the references leave out extras, such as a norm's statistics or a pool's indices."""
+    """The node's first outputs; the references leave out extras, such as a norm's statistics."""
     if call.op not in ops:
         raise NotCovered(call.op)
     outputs = ops[call.op](call)

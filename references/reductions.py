@@ -49,10 +49,29 @@ def reduce_mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
     return Exact(total.value / terms, total.scale / terms, leeway=(Leeway(terms == 0, under=("onnx",)),))
 
 
-def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
-    with np.errstate(all="ignore"):
-        y = torch.as_tensor(np.prod(x.numpy(), tuple(axes), keepdims=keepdims))
-    return Exact(y, y * (1 + _growth(x, axes, keepdims)))
+def _leaves_the_range(most: Tensor, least: Tensor, dtype: str) -> tuple[Leeway, ...]:
+    """A product is open if one on the way to it, between `least` and `most`, overflows or underflows."""
+    limits = dtypes.limits(dtype)
+    return (Leeway((most > limits.max) | (least < limits.smallest_normal)),)
+
+
+def _factors(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The magnitudes that make a product grow, and those that make it shrink, with 1 for the others and for 0."""
+    sizes = torch.where(x == 0, 1.0, x.abs())
+    return sizes.clamp(min=1), sizes.clamp(max=1)
+
+
+def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> Exact:
+    def product(factors: Tensor) -> Tensor:
+        with np.errstate(all="ignore"):
+            return torch.as_tensor(np.prod(factors.numpy(), tuple(axes), keepdims=keepdims))
+
+    y = product(x)
+    if not x.is_floating_point():
+        return Exact(y)
+    growing, shrinking = _factors(x)
+    leeway = _leaves_the_range(product(growing), product(shrinking), dtype)
+    return Exact(y, y * (1 + _growth(x, axes, keepdims)), leeway=leeway)
 
 
 def reduce_l1(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
@@ -111,3 +130,18 @@ def cum_sum(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Exact:
     # Each partial sum is rounded once, and those roundings add up like a walk.
     scale = (running(finite(x)) + running(finite(y).square()).sqrt()) / 8 + finite(y) * repeats(x, (axis,))
     return Exact(y, scale * _accumulator_factor())
+
+
+def cum_prod(x: Tensor, axis: int, exclusive: bool, reverse: bool, dtype: str) -> Exact:
+    def running(factors: Tensor) -> Tensor:
+        products = (factors.flip(axis) if reverse else factors).cumprod(axis)
+        if exclusive and products.numel():
+            products = products.roll(1, axis).index_fill(axis, torch.tensor([0]), 1)
+        return products.flip(axis) if reverse else products
+
+    y = running(x)
+    if not x.is_floating_point():
+        return Exact(y)
+    growing, shrinking = _factors(x)
+    leeway = _leaves_the_range(running(growing), running(shrinking), dtype)
+    return Exact(y, y * (1 + growth(x.shape[axis])) * _accumulator_factor(), leeway=leeway)

@@ -122,6 +122,29 @@ def max_pool(
     return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx", "tensorflow")),))  # only torch has a rule for NaN here
 
 
+def max_pool_indices(
+    x: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+    ceil_mode: bool,
+    is_column_major: bool,
+) -> Exact:
+    """Flat indices that count through all channels. Any of a window's tied values may be named."""
+    spatial = tuple(range(2, x.ndim))
+    places = torch.arange(x.numel()).reshape(x.shape)
+    if is_column_major:
+        places = places.reshape(*x.shape[:2], *x.shape[:1:-1]).permute(0, 1, *reversed(spatial))
+    window = kernel, strides, dilations, pads, ceil_mode
+    values, candidates = _windows(x.double(), *window, -math.inf, -math.inf), _windows(places, *window, -1, -1)
+    largest = values.amax(-1, keepdim=True)
+    is_right = (values == largest) & (candidates >= 0)
+    first = candidates.gather(-1, is_right.int().argmax(-1, keepdim=True))[..., 0]
+    ties = (Leeway(is_right[..., one], candidates[..., one]) for one in range(values.shape[-1]))
+    return Exact(first, dtype="int64", leeway=(Leeway(~largest[..., 0].isfinite()), *ties))
+
+
 def lp_pool(
     x: Tensor,
     kernel: Sequence[int],

@@ -41,7 +41,8 @@ def disagreement(test, tolerances):
     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
     attributes = {key: value.decode() if isinstance(value, bytes) else value for key, value in attributes.items()}
     types = [getattr(operand, "dtype", np.dtype(bool)).name for operand in operands]
-    call = onnx_nodes.Call(node.op_type, widened(operands), types, attributes, test.model.opset_import[0].version)
+    opset = test.model.opset_import[0].version
+    call = onnx_nodes.Call(node.op_type, widened(operands), types, attributes, opset, outputs=len(node.output))
     given = iter(outputs)
     wanted = [next(given) if name else None for name in node.output]
 

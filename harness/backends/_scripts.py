@@ -71,9 +71,9 @@ def run(inputs):
     import openvino as ov
 
     compiled = ov.Core().compile_model("model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    request, by_name = compiled.create_infer_request(), dict(zip(NAMES, inputs))
-    for port in compiled.inputs:
-        (x,) = [by_name[name] for name in port.get_names() if name in by_name]
+    request = compiled.create_infer_request()
+    for place, port in enumerate(compiled.inputs):
+        x = inputs[next((index for index, name in enumerate(NAMES) if name in port.get_names()), place)]
         tensor = ov.Tensor(port.get_element_type(), ov.Shape(x.shape))
         if x.size:
             tensor.data[...] = x.view(tensor.data.dtype)

@@ -31,6 +31,7 @@ _VECTORIZED = {"Eltwise", "Subgraph"}
 _NO_KERNEL = (
     r"No conversion rule found for|[Uu]nsupported (data|element|input) type"
     r"|Unsupported (operation of type|padding mode)"
+    r"|is not supported|is only supported for|[Ss]upports only|Supported modes: |`fmod` attribute must be"
 )
 
 
@@ -43,10 +44,10 @@ class Request(Program):
         self.request = compiled.create_infer_request()
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        by_name = dict(zip(self.names, inputs))
-        for port in self.compiled.inputs:
-            name = min(port.get_names() & by_name.keys())
-            array = by_name[name].array
+        for place, port in enumerate(self.compiled.inputs):
+            # An unused input may be dropped, and one that goes straight to an output takes that output's name.
+            named = [index for index, name in enumerate(self.names) if name in port.get_names()]
+            array = inputs[named[0] if named else place].array
             tensor = self.ov.Tensor(port.get_element_type(), self.ov.Shape(array.shape))
             if array.size:
                 tensor.data[...] = array.view(tensor.data.dtype)

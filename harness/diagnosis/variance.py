@@ -42,6 +42,8 @@ class _Norm:
 
 def _as_norm(sample: Sample) -> _Norm | None:
     """Finds the runs and the bias by giving the reference other inputs, so that it works for anybody's case."""
+    if not sample.inputs:
+        return None
     name, given = next(iter(sample.inputs.items()))
     x, exact = dtypes.widen(given), sample.expected[0].value
     if x.shape != exact.shape or x.dtype.kind != "f" or not np.isfinite(x).all():

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..core import dtypes
 from ..core.errors import OutsideDomain
-from ..core.exact import Effort, Exact
+from ..core.exact import Effort, Exact, Leeway
 from ..graphs.graph import Evaluation, Graph, Node, NoReference
 from ..graphs.values import is_float, widened_array
 from ..oracle.interpreter import Interpreter, Values, WithScales
@@ -16,7 +18,8 @@ from ..oracle.interpreter import Interpreter, Values, WithScales
 _NUDGE = 2.0**-20
 """It is well above float32's rounding, which some of ONNX's evaluators have even for float64."""
 _LARGEST_MOVE = 1e-2
-_DRAWS = 3
+_DRAWS = 4
+_TIPPING_ULPS = 2
 
 
 def evaluation(graph: Graph, node: Node, values: Values, effort: Effort) -> Evaluation:
@@ -24,24 +27,47 @@ def evaluation(graph: Graph, node: Node, values: Values, effort: Effort) -> Eval
     return Interpreter(graph, WithScales(effort)).evaluate(node, values)
 
 
-def _with_sensitivities(graph: Graph, node: Node, values: Values, usual: Evaluation) -> Sequence[Exact]:
-    """Adds to each guessed scale how far the last digits of the operands move that result."""
-    rng, outputs = np.random.default_rng(0), list(usual.outputs)
-    sizes = {node.inputs[place] for place in node.shape_operands}
-    floats = {name: widened_array(x) for name, x in values.items() if is_float(x) and name not in sizes}
-    largest = {place: np.zeros(()) for place in usual.guessed if is_float(outputs[place].value)}
-    for _ in range(_DRAWS if floats and largest else 0):
-        nudged = {name: np.asarray(x * (1 + _NUDGE * rng.choice([-1, 1], x.shape))) for name, x in floats.items()}
-        others = evaluation(graph, node, {**values, **nudged}, Effort.NONE).outputs
-        for place in largest:
-            value, other = outputs[place].value, others[place].value
-            if other.shape == value.shape:
-                with np.errstate(all="ignore"):
-                    move = np.abs(other - value)
-                    is_no_jump = move <= _LARGEST_MOVE * (np.abs(value) + 1)
-                largest[place] = np.maximum(largest[place], np.where(is_no_jump, move / _NUDGE, 0.0))
-    for place, sensitivity in largest.items():
-        outputs[place] = replace(outputs[place], scale=outputs[place].scale + sensitivity, stored=sensitivity)
+def _nudged_outputs(
+    graph: Graph, node: Node, values: Values, size_of: Callable[[str], float]
+) -> Iterator[Sequence[Exact]]:
+    """The outputs for float operands that are each moved by about the share that `size_of` gives for its dtype."""
+    rng = np.random.default_rng(0)
+    floats = {name: widened_array(x) for name, x in values.items() if is_float(x)}
+    for _ in range(_DRAWS if floats else 0):
+        factors = {name: 1 + size_of(graph.dtypes[name]) * rng.standard_normal(x.shape) for name, x in floats.items()}
+        nudged = {name: np.asarray(x * factors[name]) for name, x in floats.items()}
+        with contextlib.suppress(NoReference):  # a float that gives a size may no longer be one
+            yield evaluation(graph, node, {**values, **nudged}, Effort.NONE).outputs
+
+
+def _with_sensitivity(exact: Exact, others: Iterable[Exact]) -> Exact:
+    """Adds to a guessed scale how far the last digits of the operands move each result."""
+    sensitivity = np.zeros(())
+    for other in (other for other in others if other.value.shape == exact.value.shape):
+        with np.errstate(all="ignore"):
+            move = np.abs(other.value - exact.value)
+            is_no_jump = move <= _LARGEST_MOVE * (np.abs(exact.value) + 1)
+        sensitivity = np.maximum(sensitivity, np.where(is_no_jump, move / _NUDGE, 0.0))
+    return replace(exact, scale=exact.scale + sensitivity, stored=sensitivity / 2)
+
+
+def _with_tipped_integers(exact: Exact, others: Iterable[Exact]) -> Exact:
+    tipped = (Leeway(True, other.value) for other in others if other.value.shape == exact.value.shape)
+    return replace(exact, leeway=(*exact.leeway, *tipped))
+
+
+def _with_derived_allowances(graph: Graph, node: Node, values: Values, usual: Evaluation) -> list[Exact]:
+    outputs = list(usual.outputs)
+    guessed = [place for place in usual.guessed if node.outputs[place]]
+    floats = [place for place in guessed if is_float(outputs[place].value)]
+    if floats:
+        runs = list(_nudged_outputs(graph, node, values, lambda dtype: _NUDGE))
+        for place in floats:
+            outputs[place] = _with_sensitivity(outputs[place], (run[place] for run in runs))
+    if integers := [place for place in guessed if place not in floats]:
+        runs = list(_nudged_outputs(graph, node, values, lambda dtype: _TIPPING_ULPS * dtypes.limits(dtype).eps))
+        for place in integers:
+            outputs[place] = _with_tipped_integers(outputs[place], (run[place] for run in runs))
     return outputs
 
 
@@ -49,7 +75,7 @@ def exact_outputs(graph: Graph, node: Node, values: Values, effort: Effort) -> l
     """Those that the node names."""
     try:
         usual = evaluation(graph, node, values, effort)
-        outputs = _with_sensitivities(graph, node, values, usual)
+        outputs = _with_derived_allowances(graph, node, values, usual)
     except NoReference as error:
         raise OutsideDomain(str(error)) from None
     return [exact for exact, name in zip(outputs, node.outputs) if name]

@@ -110,7 +110,14 @@ def _operand(sample: OnnxSample, place: int, dtype: str, shape: Shape) -> Operan
         return Operand(shape, onnx_operands.domain_of(sample.node.op_type, place, dtype))
     # Runtimes want to know sizes, axes, bounds and scales when they build.
     is_constant = place in sample.weights or place in sample.sizes or (example.size == 1 and place > 0)
-    return Operand(example.shape, inputs.given(_converted(example, own_dtype)), own_dtype, is_constant)
+    return Operand(shape, inputs.given(_repeated(_converted(example, own_dtype), shape)), own_dtype, is_constant)
+
+
+def _repeated(values: Array, shape: Shape) -> Array:
+    """Each axis repeats itself up to its new length."""
+    for axis, length in enumerate(shape):
+        values = values.take(range(length), axis, mode="wrap") if length != values.shape[axis] else values
+    return values
 
 
 def _converted(values: Array, dtype: str) -> Array:
@@ -139,9 +146,20 @@ class OnnxCase(BorrowedCase):
             return False
         places = range(len(sample.values))
         types = [sample.dtype_of(place, self.dtype) if place in sample.examples else None for place in places]
-        return fits_the_usual_opset(sample.node, sample.opsets[""], types)
+        if not fits_the_usual_opset(sample.node, sample.opsets[""], types):
+            return False
+        try:
+            self._model_at({"": OPSET}, self._specs({}), {})
+        except Unsupported:  # a later version takes other ranks
+            return False
+        return True
 
     def _model(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> onnx.ModelProto:
+        return self._model_at({"": opset or OPSET} if self._takes_any_opset else self.sample.opsets, specs, constants)
+
+    def _model_at(
+        self, versions: Mapping[str, int], specs: Sequence[Spec], constants: Mapping[str, Array]
+    ) -> onnx.ModelProto:
         """With the outputs' dtypes and shapes as ONNX infers them. Raises `Unsupported` if it is no valid model."""
         sample, node = self.sample, onnx.NodeProto()
         node.CopyFrom(sample.node)
@@ -151,7 +169,6 @@ class OnnxCase(BorrowedCase):
         fed = [helper.make_tensor_value_info(spec.name, element_type(spec.dtype), spec.shape) for spec in specs]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         stored = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-        versions = {"": opset or OPSET} if self._takes_any_opset else sample.opsets
         opsets = [helper.make_opsetid(domain, versions[domain]) for domain in dict.fromkeys(("", node.domain))]
         graph = helper.make_graph([node], sample.op, fed, outputs, stored)
         oldest_ir = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), onnx.IR_VERSION_2019_1_22)
@@ -198,7 +215,7 @@ class OnnxCase(BorrowedCase):
     def evaluation(self, shapes: Shapes) -> Evaluation:
         """On the examples, repeated to fill these shapes. Raises `NoReference` and `Unsupported`."""
         values = {
-            spec.name: dtypes.cast(np.resize(_converted(example, spec.dtype), spec.shape), spec.dtype)
+            spec.name: dtypes.cast(_repeated(_converted(example, spec.dtype), spec.shape), spec.dtype)
             for spec, example in zip(self._specs(shapes), self.sample.examples.values())
         }
         if not self.graph.nodes:
@@ -220,22 +237,26 @@ class OnnxCase(BorrowedCase):
 
 def _longer_shapes(sample: OnnxSample) -> Iterator[Shapes]:
     """The first operand with a longer last axis: alone, with the others' last axes, or with all of that length."""
-    shapes = {place: sample.examples[place].shape for place in sample.refilled}
     first = sample.refilled[0]
-    if not shapes[first] or 0 in shapes[first] or shapes[first][-1] >= hard_inputs.PAST_A_VECTOR:
+    shapes = {place: example.shape for place, example in sample.examples.items() if place not in sample.sizes}
+    length = shapes[first][-1] if shapes[first] else 0
+    if not 0 < length < hard_inputs.PAST_A_VECTOR or 0 in shapes[first] or onnx_operands.has_fixed_shapes(sample.node):
         return
-    length = shapes[first][-1]
 
     def longer(shape: Shape) -> Shape:
         return tuple(hard_inputs.PAST_A_VECTOR if one == length else one for one in shape)
 
     in_the_last_axes = {place: (*shape[:-1], *longer(shape[-1:])) for place, shape in shapes.items()}
-    yield {first: in_the_last_axes[first]}
-    if "kernel_shape" in {attribute.name for attribute in sample.node.attribute}:  # no check holds a weight to it
-        return
-    yield in_the_last_axes
-    if len(shapes) > 1:
-        yield {place: longer(shape) if place != first else in_the_last_axes[first] for place, shape in shapes.items()}
+    in_the_data = {place: in_the_last_axes[place] for place in sample.refilled}
+    # Neither ONNX's inference nor every reference holds labels or lengths to the data, or a weight to its window.
+    goes_with_the_data = [place for place in shapes if place not in sample.refilled and shapes[place][-1:] == (length,)]
+    if onnx_operands.writes_by_index(sample.node):  # a repeated index would write to one place twice
+        goes_with_the_data = []
+    companions = {place: in_the_last_axes[place] for place in goes_with_the_data if length > 1}
+    yield {first: in_the_data[first], **companions}
+    if "kernel_shape" not in {attribute.name for attribute in sample.node.attribute}:
+        yield {**in_the_data, **companions}
+        yield {place: longer(shapes[place]) for place in sample.refilled} | {first: in_the_data[first], **companions}
 
 
 def _variant(sample: OnnxSample, dtype: str, name: str, shapes: Shapes, classes: Sequence[InputClass]) -> Variant:
@@ -253,18 +274,13 @@ def _is_plain(value: object) -> bool:
 
 def why_left_out(sample: OnnxSample) -> str | None:
     """None if the sample gives a check."""
-    if not sample.dtypes:
+    names = [*(value.dtype.name for value in sample.examples.values()), *(port.dtype for port in sample.outputs)]
+    if not set(names) <= set(dtypes.SENDABLE) or not sample.dtypes:
         return "it has a dtype that opdiff lacks"
-    dtype = sample.dtypes[0]
-    if not all(sample.dtype_of(place, dtype) in dtypes.SENDABLE for place in sample.examples):
-        return "it has a dtype that opdiff lacks"
-    case = OnnxCase(sample, dtype, [])
     try:
-        evaluation = case.evaluation({})
+        evaluation = OnnxCase(sample, sample.dtypes[0], []).evaluation({})
     except (NoReference, Unsupported):
         return "it has no reference"
-    if not all(case.graph.dtypes[name] in dtypes.SENDABLE for name in case.graph.outputs):
-        return "it has a dtype that opdiff lacks"
     return "its result is random" if evaluation.is_random else None
 
 

@@ -106,6 +106,15 @@ def kind_of(node: onnx.NodeProto, attributes: Mapping[str, object]) -> OpKind:
     return OpKind.ELEMENTWISE if node.op_type in _ELEMENTWISE else OpKind.COMBINES
 
 
+def has_fixed_shapes(node: onnx.NodeProto) -> bool:
+    """Whether a table that comes with the sample is made for its lengths."""
+    return node.op_type in ("ReverseSequence", "RotaryEmbedding")
+
+
+def writes_by_index(node: onnx.NodeProto) -> bool:
+    return "Scatter" in node.op_type or node.op_type == "MaxUnpool"
+
+
 def multiplies(op: str) -> bool:
     return op in _MULTIPLIES
 

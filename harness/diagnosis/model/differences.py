@@ -25,7 +25,7 @@ from .probing import Probe
 from .quantization import unsaturated_steps
 from .regions import GraphPair, Piece, Region, Side, WithoutCasts
 
-_LARGEST_JITTERED = 1 << 20
+_LARGEST_JITTERED = 1 << 16
 _ONE_ROUNDING = np.array([-1, 0, 0, 0, 0, 0, 0, 1], np.int8)
 """Whole steps, with a little more than the variance of rounding to them."""
 _HIDDEN = -1e38
@@ -33,6 +33,8 @@ _HIDDEN = -1e38
 _MOST_STEPS = 1 << 40
 _PLAINLY_WRONG = 4
 """In allowances, as root mean squares."""
+_BEYOND_MORE_RUNS = 1000
+"""In allowances. More noisy runs can excuse such an error only where a decision tips."""
 _QUANTIZED = ("int8", "uint8", "int16")
 
 
@@ -94,6 +96,19 @@ def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
     if not is_array(value):
         raise next(iter(interpreter.failures.values()), NoReference("its result is not a tensor"))
     return widened_array(value)
+
+
+def _largest_share(error: Array, allowance: Array) -> float:
+    with np.errstate(over="ignore"):
+        return min(float((error / allowance).max()), HUGE)
+
+
+def _decides(graph: Graph, node: Node) -> bool:
+    """Whether a small error in a float can move the node's result by a whole step."""
+    if node.bodies or node.has(Trait.STEPS | Trait.QUANTIZES):
+        return True
+    reads_floats = any(map(graph.is_float, node.reads)) and not node.has(Trait.READS_SHAPE)
+    return reads_floats and not all(map(graph.is_float, node.writes))
 
 
 class RegionRunner:
@@ -202,7 +217,7 @@ class RegionRunner:
             rounding_closes_the_gap = (noisy == exact) | (noisy_original == got)
             return {target: np.where(rounding_closes_the_gap, got, exact)}
 
-        return Budget({target: exact}, noise, run)
+        return Budget({target: exact}, noise, run, is_rough=True)
 
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
@@ -259,11 +274,24 @@ class RegionRunner:
         if is_quantized and relative > self.limits.quantization_loss and size.any():
             message = f"it is off by {relative:.0%} of its size, so hardly anything is left of it"
             return Difference(probe, relative / self.limits.quantization_loss, relative, Exact(exact, floor), message)
-        budget = self._budget(probe.values, got, exact)
-        deviations = budget.deviations[self.region.original.target]
-        allowance = floor + deviations.allowance(self.limits)
-        if budget.after_a_closer_look(int(np.count_nonzero(error > allowance)), error.size):
-            allowance = floor + deviations.allowance(self.limits)
-        with np.errstate(over="ignore"):
-            used = min(float((error / allowance).max()), HUGE)
+        allowance = self._allowance(self._budget(probe.values, got, exact), error, floor)
+        used = _largest_share(error, allowance)
         return Difference(probe, used, relative, Exact(exact, allowance)) if used > 1 else None
+
+    def _has_decisions(self) -> bool:
+        pieces = ((self.pair.converted.graph, self.region.converted), (self.pair.original.graph, self.region.original))
+        return any(_decides(graph, node) for graph, piece in pieces for node in piece.nodes)
+
+    def _allowance(self, budget: Budget, error: Array, floor: Array) -> Array:
+        """From as few noisy runs as settle the matter: a region can be most of a model."""
+        deviations = budget.deviations[self.region.original.target]
+
+        def so_far() -> Array:
+            return np.asarray(floor + deviations.allowance(self.limits))
+
+        rough = _largest_share(error, so_far())
+        if rough <= budget.safe_share or (rough > _BEYOND_MORE_RUNS and not self._has_decisions()):
+            return so_far()
+        budget.refine()
+        budget.after_a_closer_look(int(np.count_nonzero(error > so_far())), error.size)
+        return so_far()

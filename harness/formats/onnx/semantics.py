@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -113,13 +112,6 @@ def _along_axis(node: Node, parameter: Array, x: Array) -> Array:
     return parameter.reshape(-1, *[1] * (x.ndim - 1 - axis)) if parameter.size > 1 else parameter.reshape(())
 
 
-def _in_the_whole_tensor(indices: Array, shape: Shape) -> Array:
-    """MaxPool's indices count through all channels, and those of ONNX's evaluator start anew in each."""
-    plane = math.prod(shape[2:])
-    starts = np.arange(shape[0] * shape[1]).reshape(*shape[:2], *[1] * (len(shape) - 2)) * plane
-    return np.asarray(indices % max(plane, 1) + starts)
-
-
 class OnnxSemantics:
     format = "onnx"
 
@@ -151,7 +143,8 @@ class OnnxSemantics:
             return []
         tensors = [_as_torch(operand) for operand in operands]
         opset = self.opsets.get("", 1)
-        call = onnx_nodes.Call(node.op, tensors, types, self._attributes(node), opset, self._at_their_defaults(node))
+        attributes, unread = self._attributes(node), self._at_their_defaults(node)
+        call = onnx_nodes.Call(node.op, tensors, types, attributes, opset, unread, len(node.outputs))
         try:
             with scales_with(effort):
                 return onnx_nodes.evaluate(call, table)
@@ -188,10 +181,7 @@ class OnnxSemantics:
             raise NoReference(f"no reference for {node.op} with the attribute {key}")
         if node not in self._evaluators:
             self._evaluators[node] = evaluator.Evaluator(proto_of(node), self.opsets)
-        values = self._evaluators[node](operands, types)
-        if node.op == "MaxPool" and len(values) == 2 and is_array(operands[0]) and is_array(values[1]):
-            values[1] = _in_the_whole_tensor(values[1], operands[0].shape)
-        return values
+        return self._evaluators[node](operands, types)
 
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         types = [

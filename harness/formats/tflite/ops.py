@@ -192,7 +192,7 @@ OPS: Mapping[str, Callable[[OperatorCall], Outputs]] = {
     "RANGE": _own_scale(lambda start, end, step: start + step * torch.arange(math.ceil((end - start) / step))),
     "REDUCE_MAX": _reduction(reductions.reduce_max, typed=True),
     "REDUCE_MIN": _reduction(reductions.reduce_min, typed=True),
-    "REDUCE_PROD": _reduction(reductions.reduce_prod),
+    "REDUCE_PROD": _reduction(reductions.reduce_prod, typed=True),
     "RELU": _plain(activations.relu),
     "RESIZE_BILINEAR": _resize("linear"),
     "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
