@@ -1,5 +1,7 @@
 """Short names for the plugin's most used options, which are safe to take in this repository."""
 
+from opdiff.core.check_id import SUITES
+
 
 def pytest_addoption(parser):
     group = parser.getgroup("opdiff")
@@ -7,4 +9,4 @@ def pytest_addoption(parser):
         group.addoption(
             f"--{name}", dest=f"opdiff_{name}", action="append", default=[], help=f"same as --opdiff-{name}"
         )
-    group.addoption("--suite", dest="opdiff_suite", choices=("quick", "full"), default="quick", help="quick or full")
+    group.addoption("--suite", dest="opdiff_suite", choices=SUITES, default="quick", help="same as --opdiff-suite")

@@ -234,12 +234,12 @@ overrides:
     atol: 6.2e-5
     reason: XNNPACK's float16 exp returns 0 below the smallest normal float16.
 
-  - op: batch_norm
+  - op: [batch_norm, batch_normalization]
     backend: openvino
     dtype: float16
     stol: 3.9e-3
     reason: OpenVINO folds the statistics into one gain and one shift, and computes those in the model's type.
-  - op: batch_norm
+  - op: [batch_norm, batch_normalization]
     backend: openvino
     dtype: bfloat16
     stol: 3.1e-2

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..checking.judge import Judge
 from ..core import dtypes
+from ..core.check_id import OWN_SUITES, SUITES
 from ..core.errors import UsageError, unknown
 from ..diagnosis.checks import diagnosed
 from ..planning.settings import Settings
@@ -22,9 +23,9 @@ Function = Callable[..., Any]
 Shapes = Mapping[str, Sequence[int]]
 
 
-def _suite(name: str) -> str:
-    if name not in ("quick", "full"):
-        raise unknown("suite", name, ("quick", "full"))
+def _suite(name: str, valid: Sequence[str] = OWN_SUITES) -> str:
+    if name not in valid:
+        raise unknown("suite", name, valid)
     return name
 
 
@@ -141,7 +142,7 @@ def check(
 
 def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed: int = 0) -> Report:
     """Runs an op, a glob or a check id on a backend, as `opdiff run` does."""
-    settings = Settings([backend], _dtypes(dtype), _suite(suite), [seed])
+    settings = Settings([backend], _dtypes(dtype), _suite(suite, SUITES), [seed])
     judge = Judge(settings.tolerances, settings.known_issues)
     with Runner(cache=Cache.of_user()) as runner:
         return Report([diagnosed(trial, judge) for trial in runner.trials(settings.select([op]))], settings.notes())

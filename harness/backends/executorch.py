@@ -12,6 +12,7 @@ from importlib import import_module, metadata
 from typing import Any
 
 from ..core.tensor import Tensor
+from ..worker import modules
 from ..worker.backend import (
     ATEN,
     SIMULATOR,
@@ -76,6 +77,8 @@ class ExecuTorchConverter(Converter):
         try:
             return self.lower(model, options["delegate"]).to_bytes()
         except Exception as error:  # torch's pass manager raises a plain one, which lists passes and hides the reason
+            if model.is_borrowed:
+                raise Unsupported(f"it cannot be lowered: {modules.describe(error).splitlines()[0]}") from error
             failed_pass = re.match(r"An error occurred when running the '(\w+)' pass", str(error))
             if not failed_pass:
                 raise

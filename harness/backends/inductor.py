@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from ..core.tensor import Tensor
-from ..worker.backend import Model, Node, Option, Program, Unavailable
+from ..worker.backend import Model, Node, Option, Program, Unavailable, Unsupported
 from .torch import Eager, Torch
 
 COMPILER = Option("inductor", ("inductor", "aot_eager", "eager"), "torch.compile's backend; the others stop earlier")
@@ -32,6 +32,8 @@ class Compiled(Eager):
             function = compiled(eager.function, fullgraph=True, dynamic=False)
         super().__init__(function, eager.dtype, eager.device)
         self.eager = eager
+        errors = torch._dynamo.exc
+        self.refusals = (errors.Unsupported, errors.UserError, errors.TorchRuntimeError) if eager.is_borrowed else ()
         self.code: list[str] | None = None
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -43,6 +45,9 @@ class Compiled(Eager):
         GraphLowering.save_output_code = self.code.append
         try:
             return super().run(inputs)
+        except self.refusals as error:
+            self.code = None
+            raise Unsupported(f"torch.compile does not trace it: {str(error).strip().splitlines()[0]}") from error
         finally:
             GraphLowering.save_output_code = None
 

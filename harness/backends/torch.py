@@ -40,11 +40,17 @@ def no_kernel(dtype: str) -> str:
 
 class Eager(Program):
     def __init__(
-        self, function: Callable[..., tuple[Any, ...]], dtype: str, device: str, loaded: Loaded | None = None
+        self,
+        function: Callable[..., tuple[Any, ...]],
+        dtype: str,
+        device: str,
+        loaded: Loaded | None = None,
+        is_borrowed: bool = False,
     ) -> None:
         """`loaded` is the user's model that the function calls, if it is no builder."""
         self.function = function
         self.loaded = loaded
+        self.is_borrowed = is_borrowed
         self.dtype = dtype
         self.device = device
 
@@ -102,7 +108,8 @@ class Torch(Backend):
 
             loaded = torch_models.load(model, self.device)
             return Eager(loaded.plain(), model.dtype, self.device, loaded)
-        return Eager(model.bind(self.torch, lambda tensor: to_torch(tensor, self.device)), model.dtype, self.device)
+        function = model.bind(self.torch, lambda tensor: to_torch(tensor, self.device))
+        return Eager(function, model.dtype, self.device, is_borrowed=model.is_borrowed)
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return self.eager(model)

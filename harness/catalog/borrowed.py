@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 from ..core.arithmetic import Arithmetic
@@ -26,7 +27,7 @@ class Derivable:
 class BorrowedCase(Case):
     """One sample in one dtype. It has no builders: it writes its model as bytes, and has its reference as a method."""
 
-    model_format: ClassVar[str]
+    model_format: str
     """That of the bytes."""
     exporter: ClassVar[type[Converter] | None] = None
     """What makes an ONNX model of them."""
@@ -60,6 +61,10 @@ class BorrowedCase(Case):
     def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
         """Without `derivable`, only the values count. Raises `OutsideDomain`."""
         raise NotImplementedError
+
+
+class NoCheck(Exception):
+    """A sample gives no check, for the reason that this holds."""
 
 
 @dataclass
@@ -98,6 +103,10 @@ class Suite(Protocol):
 class ModelSuite(Suite, Protocol):
     @property
     def usual_backend(self) -> str: ...
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's, which no report may replace."""
 
     @property
     def options(self) -> list[str]:

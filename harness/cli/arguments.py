@@ -19,13 +19,14 @@ _EXIT_STATUS = (
 _OVERRULES = {
     "--no-known-issues": ("--known-issues",),
     "--no-shrink": ("--shrink-time",),
-    "--from": ("--seeds", "--suite", "--timeout", "--memory-limit"),
-    "--issues": ("--checks", "--backend", "--dtype", "--suite"),
+    "--from": ("--suite",),
+    "--issues": ("--checks", "--backend", "--dtype", "--suite", "--from"),
     "--inputs": ("--dim", "--seed"),
     "--recording": ("--timeout", "--memory-limit"),
     **dict.fromkeys(("--atol", "--rtol", "--stol"), ("--precision", "--tolerances")),
 }
 """For an option, those that would have no effect beside it."""
+_OVERRULES_IN_TUNE = {**_OVERRULES, "--from": ("--seeds", "--suite", "--timeout", "--memory-limit")}
 
 
 class _Noted(argparse.Action):
@@ -120,6 +121,11 @@ def _selection(
     _project(parser)
 
 
+def _from_a_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--from", dest="from_model", metavar="MODEL", help="take this model's ops, at its shapes")
+    _many(parser, "--dim", metavar="NAME=N", help="with --from: the length of a dynamic dimension")
+
+
 def _judging(parser: argparse.ArgumentParser) -> None:
     _many(parser, "--tolerances", type=Path, metavar="FILE", help="layer this file over tolerances.yaml")
     _many(parser, "--known-issues", type=Path, metavar="FILE", help="layer this file over known-issues.yaml")
@@ -160,6 +166,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
     run = command("run", "run op cases on backends and judge them against a float64 reference")
     _selection(run, suites=SUITES)
+    _from_a_model(run)
     _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
     _many(run, "--if-installed", metavar="BACKEND", help="like -b, but the run can pass without this backend")
     run.add_argument("--exit-zero", action="store_true", help="exit with 0 on findings too, and say how to accept them")
@@ -185,7 +192,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     explain.add_argument("--no-shrink", action="store_true", help="keep the input as it is")
     explain.add_argument("--shrink-time", type=_positive, default=60.0, metavar="S", help="at most this long (60)")
     explain.add_argument("--no-fault-hint", action="store_true", help="do not match the case's seeded faults")
-    for group in (_inputs, _project, _judging, _limits, _reports):
+    for group in (_inputs, _from_a_model, _project, _judging, _limits, _reports):
         group(explain)
 
     compare = command(
@@ -287,6 +294,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
 
     listing = command("list", "show the ops and backends, or an op's variants", "listing")
     _selection(listing, suites=SUITES)
+    _from_a_model(listing)
     listing.add_argument("--checks", action="store_true", help="print the id of each selected check")
     listing.add_argument("--issues", action="store_true", help="print the known issues, as Markdown")
 
@@ -315,7 +323,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if word.startswith("-"):
             raise unknown("option", word.partition("=")[0], parser._option_string_actions)
         parser.error(f"unexpected argument {word!r}")
-    for option, overruled in _OVERRULES.items():
+    for option, overruled in (_OVERRULES_IN_TUNE if arguments.module == "tune" else _OVERRULES).items():
         for other in overruled:
             if {option, other} <= arguments.given:
                 parser.error(f"{other} has no effect beside {option}; leave one out")

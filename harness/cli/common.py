@@ -14,6 +14,7 @@ from typing import Any
 
 from rich.console import Console
 
+from ..catalog.borrowed import ModelSuite
 from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.errors import UsageError
@@ -28,6 +29,19 @@ from ..tensors.loading import Layout, files_in, split_name
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
 _TENSOR_FILES = ("actual", "expected", "input", "inputs")
+
+
+def _model_ops(arguments: Namespace) -> ModelSuite | None:
+    if "from_model" not in arguments:
+        return None
+    if arguments.from_model is None and arguments.dim:
+        raise UsageError("--dim has no effect without --from")
+    if arguments.from_model is None:
+        return None
+    from ..models.own_ops import ModelOps
+    from ..models.request import lengths_in
+
+    return ModelOps(arguments.from_model, lengths_in(arguments.dim))
 
 
 def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
@@ -46,6 +60,7 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
             "use_known_issues": not given.get("no_known_issues"),
             "case_folders": given.get("cases", ()),
             "backend_files": given.get("backend_files", ()),
+            "model": _model_ops(arguments),
             **fixed,
         }
     )

@@ -74,7 +74,7 @@ def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge
 def main(arguments: Namespace) -> int:
     settings = common.settings_from(arguments)
     check = _the_check(settings, arguments.check)
-    common.check_reports(arguments)
+    common.check_reports(arguments, settings.model.files if settings.model else ())
     if arguments.repro:
         repro.check_empty(arguments.repro)
     if arguments.pdb:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
+from ..catalog.borrowed import BorrowedCase
 from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
+from ..catalog.op_names import ops_called
+from ..config import patterns
+from ..core.check_id import ONNX_SUITE, OPINFO_SUITE
 from ..core.errors import UsageError
+from ..core.text import listed, printable
+from ..findings.grouping import grouped_by
 from ..inputs import ABSENT
+from ..planning.settings import Settings
 from ..reports import known_issues_page, terminal
 from ..reports.tables import table
+from ..suites.loading import suite_named
 from . import common
+
+_MOST_NODES = 4
 
 
 def _formats(case: Case, variants: list[Variant]) -> str:
@@ -26,16 +38,49 @@ def _overview(out: Console, catalog: Catalog) -> None:
     rows += [[name, "", f"stands for {named.backend}"] for name, named in catalog.named.items()]
     table(out, [["backend", "format", "options"], *rows])
     out.print("opdiff list OP shows an op's variants; opdiff doctor shows which backends run here")
+    out.print(f"opdiff list --suite {ONNX_SUITE} and --suite {OPINFO_SUITE} show the ops that can be borrowed")
 
 
-def _variants(out: Console, case: Case) -> None:
-    out.print(f"{case.name}: {case.summary}", style="bold")
-    for variant in case.variants:
-        operands = [f"{name}={None if o is ABSENT else list(o.shape)}" for name, o in variant.operands.items()]
-        attributes = [f"{name}={value!r}" for name, value in variant.attributes.items()]
-        out.print(f"  {variant.name}{'' if variant.quick else ' (full suite)'}: {', '.join(operands + attributes)}")
-        out.print(f"    {_formats(case, [variant])}; {' '.join(variant.dtypes)}", style="dim")
-        out.print(f"    inputs: {' '.join(input_class.name for input_class in variant.classes)}", style="dim")
+def _described(variant: Variant) -> str:
+    operands = [f"{name}={None if o is ABSENT else list(o.shape)}" for name, o in variant.operands.items()]
+    attributes = [f"{name}={value!r}" for name, value in variant.attributes.items()]
+    return printable(f"{variant.name}{'' if variant.quick else ' (full suite)'}: {', '.join(operands + attributes)}")
+
+
+def _variants(out: Console, cases: Sequence[Case]) -> None:
+    """Those of one op. A borrowed op has a case for each sample and dtype."""
+    out.print(printable(f"{cases[0].name}: {cases[0].summary}"), style="bold")
+    pairs = [(case, variant) for case in cases for variant in case.variants]
+    for alike in grouped_by(pairs, lambda pair: pair[1].name).values():
+        case, first = alike[0]
+        dtypes = dict.fromkeys(dtype for _, variant in alike for dtype in variant.dtypes)
+        classes = dict.fromkeys(one.name for _, variant in alike for one in variant.classes)
+        formats = case.model_format if isinstance(case, BorrowedCase) else _formats(case, [first])
+        out.print(f"  {_described(first)}")
+        out.print(f"    {formats}; {' '.join(dtypes)}", style="dim")
+        out.print(f"    inputs: {' '.join(classes)}", style="dim")
+        if isinstance(case, BorrowedCase) and case.used_by:
+            out.print(printable(f"    nodes: {listed(case.used_by, _MOST_NODES)}"), style="dim")
+
+
+def _with_the_op(settings: Settings, name: str) -> Settings:
+    """An op that the catalogue lacks is looked for in the borrowed suites."""
+    if settings.selector.chosen or "/" in name or patterns.is_glob(name) or ops_called(name, settings.catalog.cases):
+        return settings
+    lending = (suite for suite in (ONNX_SUITE, OPINFO_SUITE) if ops_called(name, suite_named(suite).ops))
+    return replace(settings, suite=next(lending, settings.suite))
+
+
+def _ops(out: Console, settings: Settings, names: Sequence[str]) -> None:
+    for name in names or ["*"]:
+        own = _with_the_op(settings, name)
+        checks = own.select([name])
+        for cases in grouped_by(dict.fromkeys(check.case for check in checks), lambda case: case.name).values():
+            _variants(out, cases)
+        if own.selector.chosen:
+            found_in = [] if own is settings else [f"to run it: opdiff run {name} --suite {own.suite}"]
+            for note in (*own.unmatched([name], checks), *found_in):
+                out.print(printable(note), style="yellow")
 
 
 def main(arguments: Namespace) -> int:
@@ -47,9 +92,10 @@ def main(arguments: Namespace) -> int:
         print(known_issues_page.page(settings.known_issues), end="")
     elif arguments.checks:
         print("\n".join(check.id for check in settings.select(arguments.ops)))
-    elif arguments.ops or arguments.backend or arguments.dtype or "--suite" in arguments.given:
-        for case in dict.fromkeys(check.case for check in settings.select(arguments.ops)):
-            _variants(out, case)
+    elif arguments.suite in (ONNX_SUITE, OPINFO_SUITE) and not arguments.ops:
+        print("\n".join(suite_named(arguments.suite).ops))
+    elif arguments.ops or arguments.given & {"--backend", "--dtype", "--suite", "--from"}:
+        _ops(out, settings, arguments.ops)
     else:
         _overview(out, settings.catalog)
     return 0

@@ -30,6 +30,7 @@ def _report_own_fault(error: Exception) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     stop_as_on_ctrl_c()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the workers' cores
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # its kernels warn of the edge cases that are meant here
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

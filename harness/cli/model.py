@@ -17,7 +17,7 @@ from ..examining.given_inputs import InputSet
 from ..graphs.graph import Port
 from ..models import opening, reproduction
 from ..models.examining import COMPILE_SECONDS, ModelExamination
-from ..models.request import InAFile, ModelRequest
+from ..models.request import InAFile, ModelRequest, lengths_in
 from ..reports import model as report
 from ..reports import repro
 from ..reports.files import adding_to, check_writable
@@ -43,16 +43,6 @@ def _given_sets(arguments: Namespace, ports: Sequence[Port], outputs: Sequence[s
     if sets:
         _refuse_unused(arguments, ("--dim", "--seed"), f"{folder} has inputs of its own; name its .onnx file")
     return sets
-
-
-def _lengths(arguments: Namespace) -> dict[str, int]:
-    lengths = {}
-    for written in arguments.dim:
-        name, _, length = written.rpartition("=")
-        if not name or not length.isdecimal():
-            raise UsageError(f"cannot read --dim {written}; write it as sequence_length=128")
-        lengths[name] = int(length)
-    return lengths
 
 
 def _save_mixed(path: Path, found: Examination) -> str:
@@ -84,7 +74,7 @@ def request_from(arguments: Namespace) -> ModelRequest:
         InAFile.parse(arguments.reference) if arguments.reference else None,
         arguments.target,
         partial(_given_sets, arguments),
-        _lengths(arguments),
+        lengths_in(arguments.dim),
         arguments.seed,
         arguments.grad,
         arguments.max_error,

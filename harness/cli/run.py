@@ -58,7 +58,7 @@ def _finish(run: Run, arguments: Namespace) -> int:
 def main(arguments: Namespace) -> int:
     settings = common.settings_from(arguments)
     checks = settings.select(arguments.ops)
-    common.check_reports(arguments)
+    common.check_reports(arguments, settings.model.files if settings.model else ())
     run = Run(rerun=settings.rerun_options(), named_backends=settings.named_backends(arguments.ops))
     unmatched = settings.unmatched(arguments.ops, checks)
     if arguments.shard:

@@ -111,6 +111,18 @@ def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
             yield Clue(f"it matches the seeded fault {name.replace('_', ' ')!r}", f"{Pattern.FAULT}:{name}")
 
 
+def wrong_export(trial: Trial, judge: Judge) -> Iterator[Clue]:
+    """Whether the exported graph is wrong even in float64. If it is right there, the fault lies in its run."""
+    from ..suites import exports  # it imports onnx
+
+    exact, context = exports.exact_outputs(trial.outcome.exported, trial.sample.inputs), judge.context(trial)
+    if exact is None:
+        return
+    as_given = [dtypes.cast(value, got.dtype.name) for value, got in zip(exact, trial.outcome.outputs)]
+    if assess(compare(as_given, judge.sample(trial).expected, context), context.tolerance_for).symptoms:
+        yield Clue("the exporter's fault: its graph is wrong in float64 too, whatever runs it", Pattern.EXPORT)
+
+
 def _wrapped(array: Array) -> Array:
     return array.astype(np.int32).astype(np.int64)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..config import patterns
 from ..config.bounds import Observed
 from ..config.known_issues import KnownIssue, Scope
-from ..core.check_id import CheckId
+from ..core.check_id import CheckId, suite_of
 from ..core.result import Extent, Result
 from . import stored_causes
 
@@ -78,7 +78,9 @@ class KnownIssues:
             if issue.against or not issue.holds_for(result.versions, self.cpu):
                 continue
             for scope in issue.scopes:
-                globs = tuple(str(replace(check, part="*")) for check in map(CheckId.parse, scope.checks) if check)
+                # A borrowed sample fails for its own attributes, which the node need not have.
+                checks = [check for check in map(CheckId.parse, scope.checks) if check and not suite_of(check.part)]
+                globs = tuple(str(replace(check, part="*")) for check in checks)
                 if any(patterns.matches(globs, one) for one in ids) and scope.bounds.exceeded_by(failure) is None:
                     return issue
         return None

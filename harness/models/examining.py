@@ -21,7 +21,7 @@ from ..oracle.interpreter import Progress, no_progress
 from ..planning.settings import Settings
 from ..running.model_runner import ModelRunner
 from ..running.session import Session
-from . import opening, routing
+from . import opening, routing, touched_ops
 from .job import Job
 from .request import ModelRequest
 
@@ -108,4 +108,7 @@ class ModelExamination:
             else:
                 reported.found.add_call(later.found)
         reported.conclude_the_quantized()
+        graphs = [reported.graph, *([reported.original.graph] if reported.original else [])]
+        if note := touched_ops.note_on(graphs, self._known_issues, self.target.labels, reported.subject.versions):
+            reported.found.notes.append(note)
         return ExaminedModel(replace(reported.subject, progress=no_progress), reported.found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,11 @@ Opened = TorchProgram | Stored
 
 def format_of(opened: Opened) -> str:
     return ATEN if isinstance(opened, TorchProgram) else opened.file.graph.semantics.format
+
+
+def refuse_unused_lengths(lengths: Mapping[str, int], *models: Opened | None) -> None:
+    if lengths and any(isinstance(one, TorchProgram) or (one and one.examples) for one in models):
+        raise UsageError("--dim has no effect: the lengths are those of the example inputs")
 
 
 def format_by_name(source: Source) -> str | None:

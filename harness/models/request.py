@@ -62,3 +62,14 @@ class ModelRequest:
     def __post_init__(self) -> None:
         if self.max_error is not None and not 0 < self.max_error < math.inf:
             raise UsageError(f"max_error must be a positive number, and is {self.max_error}")
+
+
+def lengths_in(options: Sequence[str]) -> dict[str, int]:
+    """The values of --dim."""
+    lengths = {}
+    for written in options:
+        name, _, length = written.rpartition("=")
+        if not name or not length.isdecimal():
+            raise UsageError(f"cannot read --dim {written}; write it as sequence_length=128")
+        lengths[name] = int(length)
+    return lengths

@@ -70,8 +70,7 @@ def jobs_for(
     if isinstance(model, Stored):
         graph = model.file.graph
         given_inputs.check_types(graph.name, [*graph.inputs, *model.file.output_ports])
-    if request.lengths and any(isinstance(one, TorchProgram) or (one and one.examples) for one in (model, reference)):
-        raise UsageError("--dim has no effect: the lengths are those of the example inputs")
+    opening.refuse_unused_lengths(request.lengths, model, reference)
     if isinstance(reference, TorchProgram):
         from .export_jobs import ExportJobs
 

@@ -11,8 +11,9 @@ from ..config import patterns
 from ..config.known_issues import KnownIssue
 from ..config.tolerances import Entry, Tolerances
 from ..core import dtypes
-from ..core.check_id import CheckId
+from ..core.check_id import CheckId, suite_of
 from ..core.errors import UsageError, unknown
+from ..suites.loading import may_be_borrowed
 from ..worker.backend import Backend
 from . import targets
 
@@ -23,6 +24,12 @@ USER_KERNEL = "user"
 def _are_kernels(backends: Collection[str]) -> bool:
     """Whether these name only users' kernels, whose ops may be any function."""
     return bool(backends) and all(backend.partition(":")[0] == USER_KERNEL for backend in backends)
+
+
+def _is_borrowed(op: str, entry: Entry, catalog: Catalog) -> bool:
+    """The bundled file's names are tested, so no library is loaded for them."""
+    is_plain = op not in catalog.cases and not patterns.is_glob(op)
+    return is_plain and (entry.is_bundled or may_be_borrowed(op))
 
 
 def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
@@ -50,7 +57,7 @@ def checked(tolerances: Tolerances, catalog: Catalog) -> Tolerances:
         if misspelt and not catalog.has_unread_code:
             raise unknown("format", misspelt[0], sorted(formats), entry.where)
         for op in entry.op:
-            if not patterns.is_glob(op) and not _are_kernels(entry.backend):
+            if not (patterns.is_glob(op) or _are_kernels(entry.backend) or _is_borrowed(op, entry, catalog)):
                 catalog.check_op(op, entry.where)
     entries = [
         replace(entry, backend=tuple(backend(name, entry) for name in entry.backend)) for entry in tolerances.entries
@@ -66,7 +73,7 @@ def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
     """A note for each override that no check of the whole catalogue can match."""
 
     def is_used(entry: Entry) -> bool:
-        if _are_kernels(entry.backend):
+        if _are_kernels(entry.backend) or any(_is_borrowed(op, entry, catalog) for op in entry.op):
             return True
         if any(patterns.matches((*entry.op, *entry.backend), name) for name in catalog.elsewhere):
             return True
@@ -97,7 +104,9 @@ def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
                 continue
             op, dtype, backend = check.subject, check.dtype, check.backend
             for name in patterns.alternatives(op):
-                if not patterns.is_glob(name):
+                if not (
+                    patterns.is_glob(name) or name in catalog.cases or suite_of(check.part) or may_be_borrowed(name)
+                ):
                     catalog.check_op(name, issue.where)
             for name in patterns.alternatives(dtype):
                 if not patterns.is_glob(name) and dtypes.parse(name, issue.where) != name:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ..casefiles import is_case_file
+from ..core.check_id import OWN_SUITES, SUITES
 from .names import VERDICT, cases_folder
 
 _SKIPS = {"unsupported", "unavailable", "not-judged"}
@@ -18,7 +19,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("opdiff").addoption
     add("--opdiff-backend", action="append", default=[], metavar="BACKEND", help="repeatable (default: every CPU one)")
     add("--opdiff-dtype", action="append", default=[], metavar="DTYPE", help="repeatable (default: all)")
-    add("--opdiff-suite", choices=("quick", "full"), default="quick")
+    add("--opdiff-suite", choices=SUITES, default="quick")
+    add("--opdiff-from", metavar="MODEL", help="take this model's ops, at its shapes, in the place of a suite")
+    add("--opdiff-dim", action="append", default=[], metavar="NAME=N", help="a dynamic dimension of that model")
+    add("--opdiff-op", action="append", default=[], metavar="OP", help="only these ops of a borrowed suite or a model")
     add("--opdiff-seed", type=int, default=0, metavar="N")
     add("--opdiff-against", metavar="BACKEND", help="compare with this backend instead of the reference")
     add("--opdiff-bit-exact", action="store_true", help="with --opdiff-against: every bit must be equal")
@@ -30,6 +34,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opdiff-memory-limit", type=float, metavar="GB", help="how far a check may grow its worker")
     add("--opdiff-shard", metavar="I/N", help="run one of N parts; opdiff merge joins their results")
     add("--opdiff-json", type=Path, metavar="FILE", help="write every result, as opdiff run --json does")
+
+
+def _borrows(config: pytest.Config) -> bool:
+    return config.option.opdiff_suite not in OWN_SUITES or bool(config.option.opdiff_from)
 
 
 def _may_have_checks(config: pytest.Config) -> bool:
@@ -44,9 +52,15 @@ def _may_have_checks(config: pytest.Config) -> bool:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Tally(is_shard=bool(config.option.opdiff_shard)), "opdiff-tally")
+    if _borrows(config):
+        from .items import add_borrowed_checks
+
+        add_borrowed_checks(config)
+    elif config.option.opdiff_op or config.option.opdiff_dim:
+        raise pytest.UsageError("--opdiff-op and --opdiff-dim are for a borrowed suite or a model; name a case's file")
     if hasattr(config, "workerinput"):
         return
-    if config.getoption("tx", None) and _may_have_checks(config):
+    if config.getoption("tx", None) and (_borrows(config) or _may_have_checks(config)):
         from .spreading import Seats
 
         config.pluginmanager.register(Seats(), "opdiff-seats")
@@ -67,7 +81,8 @@ def pytest_collect_file(
     from .items import CaseFile
 
     # A file named on the command line would be imported as a test module as well.
-    return [*(c for c in collected if type(c) is not pytest.Module), CaseFile.from_parent(parent, path=file_path)]
+    others = [collector for collector in collected if type(collector) is not pytest.Module]
+    return others if _borrows(parent.config) else [*others, CaseFile.from_parent(parent, path=file_path)]
 
 
 class Tally:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from .. import hardware
+from ..catalog.borrowed import ModelSuite
 from ..catalog.discovery import source_of
 from ..checking.judge import Judge
 from ..core.errors import UsageError
@@ -28,6 +29,13 @@ from ..running.runner import Runner
 from .names import VERDICT, cases_folder
 
 
+def _model_ops(model: str, lengths: Sequence[str]) -> ModelSuite:
+    from ..models.own_ops import ModelOps
+    from ..models.request import lengths_in
+
+    return ModelOps(model, lengths_in(lengths))
+
+
 class Engine:
     """What the checks of one pytest process share."""
 
@@ -44,6 +52,7 @@ class Engine:
             known_issue_files=option.opdiff_known_issues,
             use_known_issues=not option.opdiff_no_known_issues,
             root=folder.parent,
+            model=_model_ops(option.opdiff_from, option.opdiff_dim) if option.opdiff_from else None,
         )
         if option.opdiff_bit_exact and not option.opdiff_against:
             raise UsageError("--opdiff-bit-exact compares two backends, so it needs --opdiff-against")
@@ -134,6 +143,32 @@ class CaseFile(pytest.File):
         for check in engine.settings.plan.checks(cases):
             _engines(self.config).planned.add(check.target.label)
             yield CheckItem.from_parent(self, name=check.id, check=check, engine=engine)
+
+
+class BorrowedChecks:
+    """Adds the checks of a borrowed suite or a model, which are in no file, before any are deselected."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        try:
+            engine = _engine(config, config.rootpath / "cases" / "borrowed")
+            checks = engine.settings.select(config.option.opdiff_op)
+        except UsageError as error:
+            raise pytest.UsageError(f"opdiff: {printable(str(error))}") from None
+        engine.notes += engine.settings.unmatched(config.option.opdiff_op, checks)
+        for check in checks:
+            _engines(config).planned.add(check.target.label)
+            item = CheckItem.from_parent(
+                session, name=check.id, nodeid=f"opdiff::{check.id}", check=check, engine=engine
+            )
+            items.append(item)
+
+
+def add_borrowed_checks(config: pytest.Config) -> None:
+    _engines(config)
+    config.pluginmanager.register(BorrowedChecks(), "opdiff-borrowed")
 
 
 def _verdict_for_the_summary(result: Result) -> str:

@@ -24,7 +24,7 @@ from ..planning.plan import Check, classes_of
 from ..planning.problem import Problem, Tensors
 from ..planning.targets import Target
 from ..worker import modules
-from ..worker.backend import ONNX, TFLITE, Reproduction, Unsupported
+from ..worker.backend import TFLITE, Reproduction, Unsupported
 from ..worker.wire import Header
 from .cache import Cache, is_bundled
 from .process import Limits
@@ -159,7 +159,7 @@ def _borrowed_blueprint(
         tensors = [Tensor.of_bytes(case.serialized(problem.specs, problem.constants, opset))]
     except Unsupported as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
-    if case.model_format in (ONNX, TFLITE):
+    if case.model_format != "torch":
         fields: Header = {"format": case.model_format}
         return Blueprint(problem.dtype, problem.specs, tensors, fields, is_converted=case.model_format == TFLITE)
     fields = {"pickled_for": list(problem.variant.operands), "constants": list(problem.constants)}

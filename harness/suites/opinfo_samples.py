@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, OpInfo, SampleInput, UnaryUfuncInfo
 
+from ..catalog.borrowed import NoCheck
 from ..core import dtypes
 from ..core.check_id import OPINFO_SUITE
 from ..core.errors import OutsideDomain
@@ -24,11 +25,7 @@ from ..worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
 from ..worker.torch_tensors import dtype_name
 from . import torch_cases
 from .hard_inputs import PAST_A_VECTOR, OpKind
-from .torch_cases import TorchSample
-
-
-class NoCheck(Exception):
-    """A sample gives no check, for the reason that this holds."""
+from .torch_cases import Domain, TorchSample
 
 
 def _function_of(info: OpInfo) -> Callable[..., Any]:
@@ -55,6 +52,14 @@ def call_of(info: OpInfo, given: SampleInput) -> tuple[TorchCall, list[Tensor]]:
     return TorchCall(_function_of(info), positional, keywords), tensors
 
 
+def _has_several_answers(program: Program) -> bool:
+    computing = [call.op for call in program.calls if call.kind is Kind.COMPUTES]
+    if not computing:
+        return False
+    gives_vectors = len(program.outputs) > 1 and traits.is_right_up_to_a_sign(computing[-1])
+    return gives_vectors or traits.is_right_in_any_order(computing[-1])
+
+
 def _program(info: OpInfo, call: TorchCall, tensors: list[Tensor]) -> Program:
     if not tensors:
         raise NoCheck("it takes no tensor")
@@ -73,28 +78,19 @@ def _program(info: OpInfo, call: TorchCall, tensors: list[Tensor]) -> Program:
         raise NoCheck("it cannot be run again in float64") from None
     if not program.outputs:
         raise NoCheck("it gives no tensor")
-    if not all(dtype_name(output) in dtypes.SENDABLE for output in program.as_written.values()):
+    if not all(dtype_name(output) in dtypes.NAMES for output in program.as_written.values()):
         raise NoCheck("it gives a dtype that opdiff lacks")
-    computing = [one for one in program.calls if one.kind is Kind.COMPUTES]
-    if computing and traits.is_right_up_to_a_sign(computing[-1].op) and len(program.outputs) > 1:
-        raise NoCheck("its vectors are right with either sign")
-    if (
-        any(one.kind is Kind.RANKS or traits.picks_by_value(one.op) for one in program.calls)
-        and not tensors[0].is_floating_point()
-    ):
+    if _has_several_answers(program):
+        raise NoCheck("its results are right with either sign, or in any order")
+    ranks = any(one.kind is Kind.RANKS or traits.picks_by_value(one.op) for one in program.calls)
+    gives_indices = any(output.dtype is torch.int64 for output in program.as_written.values())
+    if ranks and gives_indices and not tensors[0].is_floating_point():
         raise NoCheck("it may break ties between integers in any way")
     return program
 
 
 def is_elementwise(info: OpInfo) -> bool:
     return isinstance(info, (UnaryUfuncInfo, BinaryUfuncInfo))
-
-
-def kind_of(program: Program) -> OpKind:
-    computing = [call.op for call in program.calls if call.kind is Kind.COMPUTES]
-    if not computing:
-        return OpKind.MOVES
-    return OpKind.ELEMENTWISE if all(torch.Tag.pointwise in op.tags for op in computing) else OpKind.COMBINES
 
 
 def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]:
@@ -108,9 +104,20 @@ def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]
     return [name for name in names if name == "x0" and torch.float32 in info.supported_dtypes("cpu")]
 
 
-def _shown(call: TorchCall) -> str:
-    arguments = [*map(repr, call.positional), *(f"{name}={value!r}" for name, value in call.keywords.items())]
-    return f"({', '.join(arguments)})"
+def _domain(info: OpInfo) -> Domain | None:
+    """OpInfo names the poles of some ops, and the least first operand of others."""
+    poles, low = (
+        getattr(info, "reference_numerics_filter", None),
+        (getattr(info, "lhs_make_tensor_kwargs", None) or {}).get("low"),
+    )
+
+    def moved(values: Array) -> Array:
+        wide = torch.from_numpy(np.array(dtypes.widen(values)))
+        if poles:
+            wide = wide.masked_fill(poles.condition(wide), poles.safe_val)
+        return (wide if low is None else torch.where(wide < low, low + wide.abs(), wide)).numpy()
+
+    return moved if poles or low is not None else None
 
 
 def sample_of(info: OpInfo, number: int, given: SampleInput, dtype: str) -> TorchSample:
@@ -118,14 +125,16 @@ def sample_of(info: OpInfo, number: int, given: SampleInput, dtype: str) -> Torc
     call, tensors = call_of(info, given)
     program = _program(info, call, tensors)
     examples = {f"x{index}": np.array(as_array(tensor), order="C") for index, tensor in enumerate(tensors)}
-    kind = OpKind.ELEMENTWISE if is_elementwise(info) else kind_of(program)
+    kind = OpKind.ELEMENTWISE if is_elementwise(info) else torch_cases.kind_of(program)
     name = f"{OPINFO_SUITE}-{number}"
-    return TorchSample(info.full_name, name, call, examples, kind, _refilled(info, examples, dtype), _shown(call))
+    sample = TorchSample(info.full_name, name, call, examples, kind, _refilled(info, examples, dtype))
+    return replace(sample, domain=_domain(info), has_an_order="polynomial" in info.name)
 
 
 def longer(sample: TorchSample) -> TorchSample:
     """For an elementwise op."""
-    shape = (3, PAST_A_VECTOR)
+    rank = max(example.ndim for example in sample.examples.values())
+    shape = (*[1] * (rank - 2), 3, PAST_A_VECTOR)
     examples = {name: np.resize(x, shape) if x.ndim or name == "x0" else x for name, x in sample.examples.items()}
     return replace(sample, name=f"{sample.name}-longer", examples=examples)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..catalog.borrowed import BorrowedCase, LeftOut
+from ..catalog.borrowed import BorrowedCase, LeftOut, NoCheck
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..inputs import InputClass
@@ -43,7 +43,7 @@ def _given_samples(info: Any, dtype: str, requires_grad: bool = False) -> dict[i
     """By their numbers. They are the same each time, and the caller's own generator goes on where it was."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        samples = list(info.sample_inputs("cpu", getattr(torch, dtype), requires_grad=requires_grad))
+        samples = list(info.sample_inputs("cpu", getattr(torch, dtype), requires_grad=requires_grad, set_seed=False))
     sizes = (sum(tensor.numel() for tensor in opinfo_samples.call_of(info, given)[1]) for given in samples)
     return {number: given for number, (given, size) in enumerate(zip(samples, sizes)) if size <= _MOST_ELEMENTS}
 
@@ -76,7 +76,7 @@ class OpInfoSuite:
             tried.add(number)
             try:
                 sample = opinfo_samples.sample_of(info, number, given[number], dtype)
-            except opinfo_samples.NoCheck as reason:
+            except NoCheck as reason:
                 self.left_out.add(info.full_name, str(number), str(reason))
                 continue
             covered.update(features[number])
@@ -89,7 +89,7 @@ class OpInfoSuite:
         for rank, number in enumerate(number for number in numbers if number in given):
             try:
                 sample = opinfo_samples.with_gradients(info, number, given[number], dtype)
-            except opinfo_samples.NoCheck:
+            except NoCheck:
                 continue
             if sample:
                 ordinary = torch_cases.hard_classes(sample, dtype)[:1]

@@ -63,6 +63,9 @@ def corrected(call: GradientCall, tensors: Sequence[Tensor], gradients: Sequence
     wide = [tensor.double() if tensor.is_floating_point() else tensor for tensor in tensors]
     checked = list(gradients)
     with torch.no_grad(), float64_by_default(), warnings.catch_warnings(action="ignore"):
+        outputs = call.forward([tensor.clone() for tensor in wide], [wide[place].clone() for place in call.of_inputs])
+        if any(output.dtype is not torch.float64 for output in outputs):  # a cast has steps, and no slope
+            return checked
         for number, (place, exact) in enumerate(zip(call.of_inputs, gradients)):
             loss, point = _loss(call, wide, place), wide[place].numpy()
             try:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import cloudpickle
 import numpy as np
+import torch
 from torch import Tensor
 
 from .. import inputs
@@ -18,20 +18,26 @@ from ..catalog.case import Variant
 from ..core import dtypes, tensor
 from ..core.errors import OutsideDomain
 from ..core.exact import Effort, Exact, Leeway
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..formats.aten.arrays import as_array
 from ..formats.aten.derivation import Derivation
 from ..formats.aten.program import Program, RecordingFault, Untraceable, real_dtype
 from ..formats.aten.recording import Tensors, record
 from ..formats.aten.replay import Hooks, OtherPath, Refused, replay, widened
+from ..formats.aten.traits import Kind
 from ..inputs import Draw, Fill, InputClass, Operand
 from ..worker.backend import Spec
-from ..worker.borrowed_calls import GradientCall, TorchCall
+from ..worker.borrowed_calls import GradientCall, TorchCall, pickled
 from ..worker.torch_tensors import to_torch
 from . import hard_inputs, slopes
 from .hard_inputs import OpKind
 
 Call = TorchCall | GradientCall
+Domain = Callable[[Array], Array]
+"""Moves values into the range on which an op is defined."""
+
+_UPPER_QUARTILE = 0.75
 
 
 def recorded(call: Call, tensors: Sequence[Tensor]) -> Program:
@@ -53,6 +59,13 @@ def recorded(call: Call, tensors: Sequence[Tensor]) -> Program:
         outputs={label: program.outputs[label] for label in returned},
         as_written={label: program.as_written[label] for label in returned},
     )
+
+
+def kind_of(program: Program) -> OpKind:
+    computing = [call.op for call in program.calls if call.kind is Kind.COMPUTES]
+    if not computing:
+        return OpKind.MOVES
+    return OpKind.ELEMENTWISE if all(torch.Tag.pointwise in op.tags for op in computing) else OpKind.COMBINES
 
 
 def _values_only(program: Program) -> list[Exact]:
@@ -84,11 +97,21 @@ def _derived(program: Program, derivable: Derivable) -> list[Exact]:
     return list(expected.values())
 
 
-def _with_open_specials(exact: Exact) -> Exact:
-    """A sum or a product that is not finite may be NaN or infinite, by the order of its terms."""
-    if exact.value.dtype.kind != "f":
+def _with_leeway(exact: Exact, has_defined_specials: bool) -> Exact:
+    """A result beyond the dtype's range may be NaN. A sum that is not finite is open: its terms' order decides it."""
+    if exact.value.dtype.kind != "f" or exact.dtype not in dtypes.ALL_FLOATS:
         return exact
-    return replace(exact, leeway=(*exact.leeway, Leeway(~np.isfinite(exact.value))))
+    is_finite = np.isfinite(exact.value)
+    overflows = is_finite & (np.abs(exact.value) >= dtypes.overflow(exact.dtype))
+    leeway = [Leeway(overflows, np.nan), Leeway(~is_finite & (not has_defined_specials))]
+    return replace(exact, leeway=(*exact.leeway, *leeway))
+
+
+def _with_hidden_terms(exact: Exact) -> Exact:
+    """Inside one ATen op, a small result may come from terms of the usual results' size that cancel."""
+    if exact.value.dtype.kind != "f" or not exact.value.size or not np.any(exact.scale):
+        return exact
+    return replace(exact, scale=exact.scale + np.quantile(magnitudes(exact.value), _UPPER_QUARTILE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +124,11 @@ class TorchSample:
     """One for each tensor that the call takes."""
     kind: OpKind
     refilled: Collection[str]
-    shown: str
-    """The call, for a reader."""
     weights: Collection[str] = ()
+    domain: Domain | None = None
+    """That of the first operand."""
+    has_an_order: bool = False
+    """Whether the second operand is an order or a degree, which is never large."""
     has_true_slopes: bool = False
     """Whether its gradient should be the slope of its outputs, which that of a symmetric matrix is not."""
 
@@ -119,7 +144,7 @@ class TorchCase(BorrowedCase):
         self.is_eager_torchs_own = not dtypes.is_float(dtype)
 
     def serialized(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> bytes:
-        return bytes(cloudpickle.dumps(self.sample.call))
+        return pickled(self.sample.call)
 
     def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
         sample = self.sample
@@ -133,8 +158,10 @@ class TorchCase(BorrowedCase):
             raise OutsideDomain(str(error)) from None
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes:
             outputs = slopes.corrected(sample.call, tensors, outputs)
+        if sample.kind is OpKind.COMBINES:
+            outputs = list(map(_with_hidden_terms, outputs))
         has_defined_specials = sample.kind is not OpKind.COMBINES and not self.has_gradients
-        return outputs if has_defined_specials else list(map(_with_open_specials, outputs))
+        return [_with_leeway(exact, has_defined_specials) for exact in outputs]
 
 
 def _is_sorted(values: Array) -> bool:
@@ -153,16 +180,25 @@ def _positive(fill: Fill, draw: Draw) -> Array:
     return np.asarray(np.abs(fill(draw)))
 
 
-def _with_the_signs_of(sample: TorchSample, input_class: InputClass) -> InputClass:
+def _within(domain: Domain, fill: Fill, draw: Draw) -> Array:
+    return domain(dtypes.cast(fill(draw), draw.dtype))
+
+
+def _fitted_to(sample: TorchSample, input_class: InputClass) -> InputClass:
     """An operand after the first that has no negative example, such as a variance, gets no negative value."""
-    others = [name for name in sample.examples if name in sample.refilled][1:]
-    positive = [name for name in others if (dtypes.widen(sample.examples[name]) >= 0).all()]
-    return input_class.but(**dict.fromkeys(positive, partial(_positive, input_class.rest or input_class.fill)))
+    first, *others = [name for name in sample.examples if name in sample.refilled]
+    rest = inputs.normal.fill if sample.has_an_order else input_class.rest or input_class.fill
+    fills: dict[str, Fill] = {
+        name: partial(_positive, rest) if (dtypes.widen(sample.examples[name]) >= 0).all() else rest for name in others
+    }
+    if sample.domain:
+        fills[first] = partial(_within, sample.domain, input_class.fill)
+    return input_class.but(**fills)
 
 
 def hard_classes(sample: TorchSample, dtype: str) -> list[InputClass]:
     classes = hard_inputs.classes_for(sample.kind, dtype, multiplies=sample.kind is not OpKind.MOVES)
-    return [_with_the_signs_of(sample, one) for one in classes] if sample.refilled else []
+    return [_fitted_to(sample, one) for one in classes] if sample.refilled else []
 
 
 def examples_of(sample: TorchSample) -> InputClass:
@@ -176,4 +212,4 @@ def variant_of(sample: TorchSample, classes: Sequence[InputClass]) -> Variant:
         else Operand(example.shape, inputs.given(example), example.dtype.name, name in sample.weights)
         for name, example in sample.examples.items()
     }
-    return Variant(sample.name).changed(operands=operands, attributes={"call": sample.shown}).on(*classes)
+    return Variant(sample.name).changed(operands=operands, attributes={"call": str(sample.call)}).on(*classes)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
+import cloudpickle
 import torch
 from torch import Tensor
 
@@ -42,15 +45,43 @@ def _real_tensors(returned: Any) -> list[Tensor]:
     return []
 
 
+def _registered_op(name: str) -> Any:
+    return attrgetter(name)(torch.ops)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """torch's registered ops travel by their names."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+            return _registered_op, (str(value),)
+        return super().reducer_override(value)
+
+
+def pickled(call: TorchCall | GradientCall) -> bytes:
+    written = io.BytesIO()
+    _Pickler(written).dump(call)
+    return written.getvalue()
+
+
 @dataclass(frozen=True)
 class TorchCall:
     function: Callable[..., Any]
     positional: tuple[Any, ...]
     keywords: Mapping[str, Any]
+    wanted: tuple[int, ...] | None = None
+    """The places of the results that count, if not all do."""
+
+    def __str__(self) -> str:
+        arguments = [*map(repr, self.positional), *(f"{name}={value!r}" for name, value in self.keywords.items())]
+        return f"({', '.join(arguments)})"
 
     def outputs(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         keywords = {name: _filled(value, tensors) for name, value in self.keywords.items()}
-        return _real_tensors(self.function(*_filled(self.positional, tensors), **keywords))
+        returned = self.function(*_filled(self.positional, tensors), **keywords)
+        if self.wanted and isinstance(returned, (list, tuple)):
+            returned = [returned[place] for place in self.wanted]
+        return _real_tensors(returned)
 
     def __call__(self, library: object, *tensors: Tensor) -> list[Tensor]:
         return self.outputs(tensors)
@@ -63,6 +94,9 @@ class GradientCall:
     call: TorchCall
     of_inputs: tuple[int, ...]
     of_outputs: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"the gradients of {self.call}"
 
     def forward(self, tensors: Sequence[Tensor], varied: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """`varied` take the places of the tensors that get a gradient."""

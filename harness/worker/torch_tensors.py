@@ -24,4 +24,4 @@ def from_torch(tensor: Any) -> Tensor:
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"an output is a {type(tensor).__name__}, not a torch tensor")
     name = dtype_name(tensor)
-    return Tensor(name, tensor.detach().cpu().resolve_neg().view(getattr(torch, storage(name))).numpy())
+    return Tensor(name, tensor.detach().cpu().resolve_neg().view(getattr(torch, storage(name))).numpy(force=True))

@@ -107,13 +107,18 @@ class ChangeExplainer:
     def _suspect(self) -> Node | None:
         """The node to name if no test singles one out."""
         graph = self.pair.converted.graph
-        computing = (
+        computing = [
             node
             for node in self.nodes
             if not node.has(Trait.MOVES | Trait.READS_SHAPE | Trait.QUANTIZES | Trait.DEQUANTIZES)
             if any(map(graph.is_float, node.writes))
-        )
-        return next(computing, graph.producers.get(self.region.converted.target))
+        ]
+        if not computing:
+            return graph.producers.get(self.region.converted.target)
+        # A node that reads an unpaired tensor is not the first to be wrong.
+        known = {*self.region.converted.inputs, *self.region.converted.statics}
+        before = cutting.ancestors(graph, computing[0].writes, known.__contains__)
+        return next(node for node in before if node in computing)
 
     def origin_of(self, explanation: Explanation) -> Origin | None:
         """That of the original's node in the place of the one that is named."""
@@ -125,7 +130,7 @@ class ChangeExplainer:
 
     def _agrees(self, region: Region, replaced: Mapping[str, Array] | None = None) -> bool:
         runner = RegionRunner(self.pair, region, self.runner.limits, self.runner.tolerance_of, replaced)
-        return runner.resolves(self.difference)
+        return runner.resolves(self.difference, has_its_original=region.original is self.region.original)
 
     def _weights(self) -> Iterator[tuple[Node, str]]:
         """Each static tensor with the node that it is a weight of."""

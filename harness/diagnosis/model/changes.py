@@ -29,6 +29,8 @@ from .regions import GraphPair, Region, Side
 
 _MOST_LEVELS = 8
 _MOST_UNPAIRED = 48
+_NEAREST = 3
+_LARGE_REGION = 150
 
 
 class _Depth(IntEnum):
@@ -91,6 +93,8 @@ class GraphComparison:
         self.origins: dict[Node, Origin] = {}
         """For each converted node, that of the original's tensor which it helps to compute."""
         self._probed_patterns: set[str] = set()
+        self._unpaired: set[str] = set()
+        """The tensors that differed from their counterparts, as did those after them."""
         self._depths: dict[Node, _Depth] = {}
         self._compared_bodies: dict[BodyPair, GraphComparison] = {}
         self._borders: Borders
@@ -179,7 +183,17 @@ class GraphComparison:
         for node in region.converted.nodes:
             self._depths[node] = min(depth, self._depths.get(node, depth))
 
+    def _is_far_past_a_difference(self, region: Region) -> bool:
+        """After a fault, a few tensors stay near their counterparts. Each ends a region that has the fault in it."""
+        piece = region.converted
+        has_one = any(name in self._unpaired for node in piece.nodes for name in node.writes)
+        is_a_guess = piece.target in self._borders.pairs and piece.target not in self._borders.outputs
+        return has_one and is_a_guess and len(piece.nodes) > _LARGE_REGION
+
     def _judge(self, region: Region) -> None:
+        if self._is_far_past_a_difference(region):
+            self._borders.unpair([region.converted.target])
+            return
         runner = self._runner(region)
         origins = (node.origin for node in reversed(region.original.nodes) if node.origin)
         if origin := next(origins, None):
@@ -217,6 +231,8 @@ class GraphComparison:
 
     def _differs(self, target: str) -> bool:
         region = self._borders.region(target)
+        if self._is_far_past_a_difference(region):
+            return True
         if region.is_identical and self._in_bodies(region).are_identical:
             return False
         try:
@@ -233,7 +249,8 @@ class GraphComparison:
         following = borders.following([target])
         if target in borders.outputs or target not in borders.pairs or not following:
             return set()
-        if region.matching is None and all(map(self._differs, following)):
+        if region.matching is None and all(map(self._differs, following[:_NEAREST])):
+            self._unpaired.add(target)
             return {target}
         node, twin = (
             self.pair.converted.graph.producers.get(target),

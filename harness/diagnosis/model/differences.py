@@ -238,11 +238,11 @@ class RegionRunner:
             return self._between_integers(probe, got, exact)
         return self._between_floats(probe, dtypes.cast(got, "float64"), exact)
 
-    def resolves(self, known: Difference) -> bool:
+    def resolves(self, known: Difference, has_its_original: bool) -> bool:
         """Whether these pieces, of which one is changed on a guess, agree where the unchanged ones differ."""
         try:
             got = self.converted(known.probe.values)
-            exact = self._original(known.probe.values)
+            exact = known.expected.value if has_its_original and known.expected else self._original(known.probe.values)
             return (
                 got.shape == exact.shape
                 and not known.rules_out(got, exact)

@@ -134,7 +134,16 @@ class Noise(Hooks):
                 error = self._operand_error(call, name)
                 if error.relative:
                     moved[name] = self._move(value if name in call.written else value.clone(), error)
+                if error.relative and traits.errs_by_the_norm(call.op):
+                    self._add_errors_by_the_norm(moved[name])
         return moved
+
+    def _add_errors_by_the_norm(self, value: Tensor) -> None:
+        if value.numel() and not value.is_conj():
+            sizes = value.abs().nan_to_num_(0.0, 0.0).square_()
+            typical = (sizes.mean((-2, -1), keepdim=True) if value.ndim > 1 else sizes.mean()).sqrt_()
+            for part in (value.real, value.imag) if value.is_complex() else (value,):
+                part += self._draws_like(part) * (self.limits.gain * self.limits.computing * self._eps * typical)
 
     def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
         if call.kind is Kind.COMPUTES:
@@ -149,10 +158,27 @@ class Noise(Hooks):
         self._move(value, error if may_underflow else Deviation(error.relative))
         if not value.numel():
             return
+        if traits.errs_by_the_norm(call.op):
+            self._add_errors_by_the_norm(value)
+        if traits.passes_through_one(call.op):
+            value += self._draws_like(value) * (value != 0) * (self.limits.gain * self.limits.computing * self._eps)
+        if traits.normalizes_by_the_batch(call.op, arguments) and slot is call.results[0]:
+            self._add_errors_of_a_folded_norm(arguments, value)
         if traits.interpolates(call.op):
             self._add_errors_of_coordinates(next(iter(arguments.values())), value)
         self._add_errors_of_flash_backward(call, arguments, value)
         self._add_errors_of_the_device(call, arguments, value)
+
+    def _add_errors_of_a_folded_norm(self, arguments: Mapping[str, Any], value: Tensor) -> None:
+        """As x * gain + shift, it rounds at the size of the mean, which the shift then cancels."""
+        x, weight = arguments["input"], arguments.get("weight")
+        others = [axis for axis in range(x.ndim) if axis != 1]
+        by_channel = (-1, *[1] * (x.ndim - 2))
+        gain = (x.var(others, correction=0, keepdim=True) + arguments["eps"]).rsqrt()
+        terms = (x.mean(others, keepdim=True) * gain * (1 if weight is None else weight.reshape(by_channel))).abs()
+        value += self._draws_like(value) * (
+            self.limits.gain * self.limits.computing * self._eps * terms.nan_to_num(0.0, 0.0)
+        )
 
     def _add_errors_of_coordinates(self, image: Tensor, value: Tensor) -> None:
         """A coordinate's rounding grows with the image, and mixes in that much of a neighbour."""

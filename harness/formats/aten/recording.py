@@ -130,7 +130,7 @@ class _Recorder(TorchDispatchMode):
             raise Untraceable(reason, is_random=True)
         self.is_calling = True
         try:
-            slots = tree_map_only(Tensor, self.slot_of, arguments)
+            slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
             if torch.Tag.inplace_view not in op.tags:
                 for tensor in _tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)]):
                     self._save_before_writing(tensor)

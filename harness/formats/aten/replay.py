@@ -80,6 +80,8 @@ def evaluate(op: Op, arguments: dict[str, Any]) -> Any:
         returned = op(*positional, **keywords)
     except (RuntimeError, IndexError) as error:  # torch's two ways to refuse
         raise Refused(f"{op} fails in float64: {error}") from error
+    if traits.name_of(op) == "_efficientzerotensor":  # it has no memory
+        return torch.zeros(returned.shape, dtype=returned.dtype, device=returned.device)
     return returned.zero_() if "empty" in traits.name_of(op) else returned
 
 

@@ -50,6 +50,9 @@ def _is_a_mask(values: Tensor) -> bool:
 
 def writes_a_place_twice(op: Op, arguments: Mapping[str, Any]) -> bool:
     """For a call that overwrites by index: whether fewer places change than it has values."""
+    if traits.unpools(op):
+        written = evaluate(op, {**arguments, "self": torch.ones_like(arguments["self"])})
+        return bool(written.count_nonzero() < arguments["self"].numel())
     source = next((name for name in ("values", "source", "src") if name in arguments), None)
     if source is None or arguments[source].numel() <= 1:
         return False

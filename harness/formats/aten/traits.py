@@ -50,11 +50,12 @@ _KINDS = {
     Kind.STORES: _names("_to_copy arange copy fill full full_like new_full scalar_tensor"),
     Kind.QUANTIZES: _names("ceil floor round trunc"),
     Kind.RANKS: _names("kthvalue median mode nanmedian sort topk"),
-    Kind.READS_BITS: _names("nextafter"),
+    Kind.READS_BITS: _names("hash_tensor nextafter"),
 }
 _OPENED = _names(
     "_log_softmax _log_softmax_backward_data binary_cross_entropy_with_logits elu gelu gelu_backward glu hardsigmoid "
-    "hardswish log_sigmoid_forward logsumexp mish native_group_norm native_layer_norm nll_loss2d_forward "
+    "hardswish log_sigmoid_forward logsumexp mish native_group_norm native_group_norm_backward "
+    "native_layer_norm native_layer_norm_backward nll_loss2d_forward "
     "nll_loss_backward nll_loss_forward silu silu_backward softplus"
 )
 _FACTORS = {
@@ -92,6 +93,8 @@ def kind_of(op: Op, arguments: Mapping[str, Any]) -> Kind:
         return Kind.MOVES
     if name_of(op) == "abs" and arguments["self"].dtype.is_complex:
         return Kind.COMPUTES
+    if arguments.get("decimals"):  # it multiplies before it rounds
+        return Kind.COMPUTES
     if arguments.get("reduce") and name_of(op) == "scatter":
         return Kind.COMPUTES
     return next((kind for kind, names in _KINDS.items() if name_of(op) in names), Kind.COMPUTES)
@@ -111,7 +114,38 @@ def hides_a_cancellation(op: Op) -> bool:
 
 def overwrites_by_index(op: Op, arguments: Mapping[str, Any]) -> bool:
     """Whether its result is undefined where an index comes twice."""
-    return name_of(op) in ("index_put", "index_copy", "scatter") and kind_of(op, arguments) is Kind.MOVES
+    overwrites = name_of(op) in ("index_put", "index_copy", "scatter") and kind_of(op, arguments) is Kind.MOVES
+    return overwrites or unpools(op)
+
+
+def unpools(op: Op) -> bool:
+    return name_of(op).startswith("max_unpool")
+
+
+def with_defaults_of_its_dtype(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with the numbers that the op would take from its operand's dtype, and so others in float64."""
+    if name_of(op) != "nan_to_num" or not arguments["self"].is_floating_point():
+        return arguments
+    largest = torch.finfo(arguments["self"].dtype).max
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return {"nan": 0.0, "posinf": largest, "neginf": -largest, **given}
+
+
+def errs_by_the_norm(op: Op) -> bool:
+    """Whether each value's error goes by the whole matrix or signal, as in a factorization or a Fourier transform."""
+    name = name_of(op).lstrip("_")
+    is_a_sum = "norm" in name or "cross" in name
+    return (name.startswith(("linalg_", "fft_", "cholesky")) and not is_a_sum) or name in ("geqrf", "ormqr")
+
+
+def passes_through_one(op: Op) -> bool:
+    """Whether vector kernels take it as 1 minus something, so that it errs by ulps of 1 also near zero."""
+    return name_of(op) == "erf"
+
+
+def normalizes_by_the_batch(op: Op, arguments: Mapping[str, Any]) -> bool:
+    is_a_batch_norm = "batch_norm" in name_of(op) and not name_of(op).endswith(("backward", "stats"))
+    return is_a_batch_norm and bool(arguments.get("training", name_of(op).endswith("with_update")))
 
 
 def picks_by_value(op: Op) -> bool:
@@ -122,6 +156,10 @@ def picks_by_value(op: Op) -> bool:
 def is_right_up_to_a_sign(op: Op) -> bool:
     """Whether any of several sets of vectors is a right answer."""
     return name_of(op) in ("_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_qr")
+
+
+def is_right_in_any_order(op: Op) -> bool:
+    return name_of(op).lstrip("_") in ("linalg_eig", "linalg_eigvals")
 
 
 def factors_of(op: Op) -> tuple[str, ...]:

@@ -1,0 +1,136 @@
+"""The distinct nodes of a user's model as a suite: each op once for each of its shapes and attributes."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ..catalog.borrowed import BorrowedCase, LeftOut, NoCheck
+from ..core import dtypes
+from ..core.check_id import MODEL_SUITE
+from ..core.tensor import Array
+from ..examining import given_inputs
+from ..examining.generated_inputs import Generator
+from ..graphs import cutting
+from ..graphs.graph import Node, Trait
+from ..graphs.model_file import ModelFile
+from ..graphs.values import is_array
+from ..oracle.trace import Trace
+from ..suites import model_nodes
+from . import opening
+from .request import InAFile
+
+_FEW_ELEMENTS = 16
+
+
+class ModelOps:
+    """The model is read when its ops are first asked for."""
+
+    def __init__(self, written: str, lengths: Mapping[str, int]) -> None:
+        self.left_out = LeftOut()
+        self.options = ["--from", written, *(word for name, n in lengths.items() for word in ("--dim", f"{name}={n}"))]
+        self._source = InAFile.parse(written)
+        self._lengths = lengths
+        self._scratch = tempfile.TemporaryDirectory(prefix="opdiff-")
+
+    @cached_property
+    def _opened(self) -> opening.Opened:
+        return opening.opened(self._source, Path(self._scratch.name, "model"))
+
+    @property
+    def files(self) -> list[Path]:
+        return self._opened.files
+
+    @property
+    def usual_backend(self) -> str:
+        return opening.USUAL_BACKENDS[opening.format_of(self._opened)]
+
+    @cached_property
+    def _file_and_inputs(self) -> tuple[ModelFile, Mapping[str, Array]]:
+        model = self._opened
+        opening.refuse_unused_lengths(self._lengths, model)
+        if isinstance(model, opening.TorchProgram):
+            from ..formats.aten.file import TorchFile
+            from .later_calls import call_with
+
+            file = TorchFile(model.model, call_with(model.examples))
+            return file, file.inputs
+        graph = model.file.graph
+        if model.examples is not None:
+            return model.file, model.examples
+        given_inputs.check_types(graph.name, graph.inputs)
+        generator = Generator(graph, graph, lambda inputs: Trace(graph, inputs), self._lengths, seed=0)
+        return model.file, next(iter(generator.sets())).inputs
+
+    @cached_property
+    def _trace(self) -> Trace:
+        file, inputs = self._file_and_inputs
+        return Trace(file.graph, inputs)
+
+    @cached_property
+    def _varying(self) -> set[str]:
+        """The tensors whose values depend on those of the inputs, and not on their shapes alone."""
+        graph = self._trace.graph
+        nodes = [node for node in graph.nodes if not node.has(Trait.READS_SHAPE)]
+        inputs = {port.name for port in graph.inputs}
+        return inputs.union(*(node.writes for node in cutting.descendants(nodes, inputs)))
+
+    def _form(self, name: str) -> object:
+        """What two nodes' operands must share for one check to stand for both."""
+        graph, summary = self._trace.graph, self._trace.summaries.get(name)
+        shape = graph.constants[name].shape if name in graph.constants else summary.shape if summary else None
+        is_a_setting = name not in self._varying and shape is not None and sum(shape) <= _FEW_ELEMENTS
+        value = self._trace.values([name]).get(name) if is_a_setting else None
+        is_a_small_weight = is_array(value) and value.size > 1 and graph.is_float(name)
+        return (
+            graph.dtypes.get(name),
+            shape,
+            name in self._varying,
+            value.tolist() if is_array(value) and not is_a_small_weight else None,
+        )
+
+    def _variant_name(self, node: Node) -> str:
+        forms = [self._form(name) if name else None for name in node.inputs]
+        sizes = [self._trace.summaries[name].shape for name in node.writes if name in self._trace.summaries]
+        described = repr((node.definition, sorted(node.attributes.items()), forms, sizes))
+        first = next(self._trace.summaries.get(name) for name in node.reads if name in self._varying)
+        shape = "x".join(map(str, first.shape if first else ())) or "scalar"
+        return f"{MODEL_SUITE}-{shape}-{hashlib.sha256(described.encode()).hexdigest()[:6]}"
+
+    @cached_property
+    def _nodes(self) -> dict[str, dict[str, list[Node]]]:
+        """By op and variant. An optimizer folds the others into constants."""
+        alike: dict[str, dict[str, list[Node]]] = {}
+        for node in self._trace.graph.nodes:
+            if not self._varying.isdisjoint(node.writes):
+                alike.setdefault(node.case, {}).setdefault(self._variant_name(node), []).append(node)
+        return alike
+
+    @property
+    def ops(self) -> Sequence[str]:
+        return sorted(self._nodes)
+
+    def _with_its_values(self, node: Node, name: str) -> model_nodes.ModelNode:
+        file, trace = self._file_and_inputs[0], self._trace
+        computed = trace.values(read for read in node.reads if read not in file.graph.constants)
+        stored = {read: file.graph.constants[read].read() for read in node.reads if read in file.graph.constants}
+        values = stored | {read: dtypes.cast(x, file.graph.dtypes[read]) for read, x in computed.items() if is_array(x)}
+        if values.keys() < set(node.reads) or not trace.summaries.keys() >= set(node.writes):
+            raise NoCheck("it, or a node before it, has no reference")
+        shapes = {written: trace.summaries[written].shape for written in node.writes}
+        in_order = {read: values[read] for read in node.reads}
+        return model_nodes.ModelNode(file, node, name, in_order, values.keys() - self._varying, shapes)
+
+    def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> Iterator[BorrowedCase]:
+        for name, nodes in self._nodes[op].items():
+            try:
+                cases = list(model_nodes.cases_of(self._with_its_values(nodes[0], name), dtypes_wanted))
+            except NoCheck as reason:
+                self.left_out.add(op, name, str(reason))
+                continue
+            for case in cases:
+                case.used_by = tuple(node.name for node in nodes)
+                yield case

@@ -1,0 +1,47 @@
+"""The known issues that a backend has with the ops of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ..catalog.op_names import ops_called
+from ..config import patterns
+from ..config.known_issues import KnownIssue
+from ..core.check_id import OPINFO_SUITE, CheckId, suite_of
+from ..core.text import listed
+from ..graphs.graph import Graph
+from ..judging.known import KnownIssues
+from ..worker.backend import ATEN
+
+_MOST_LISTED = 4
+
+
+def _touched_ops(issue: KnownIssue, graph: Graph, labels: Sequence[str]) -> Iterator[str]:
+    """As the graph's format spells them."""
+    kinds = {(node.op, node.case, graph.dtypes.get(node.reads[0], "")) for node in graph.nodes if node.reads}
+    for check in filter(None, map(CheckId.parse, issue.checks)):
+        is_for_torch_models = suite_of(check.part) == OPINFO_SUITE
+        if is_for_torch_models and graph.semantics.format != ATEN:
+            continue
+        if not any(patterns.matches((check.backend,), label) for label in labels):
+            continue
+        ops = list(patterns.alternatives(check.subject))
+        for op, case, dtype in sorted(kinds):
+            if patterns.matches((check.dtype,), dtype) and (
+                patterns.matches((check.subject,), case) or ops_called(op, ops)
+            ):
+                yield op
+
+
+def note_on(
+    graphs: Iterable[Graph], known: KnownIssues, labels: Sequence[str], versions: Mapping[str, str]
+) -> str | None:
+    graphs = list(graphs)
+    touched = []
+    for issue in known.issues:
+        if issue.is_of_ops and not issue.against and issue.holds_for(versions, known.cpu):
+            ops = [op for graph in graphs for op in _touched_ops(issue, graph, labels)]
+            touched += [f"{issue.name} ({listed(ops, 2)})"] if ops else []
+    if not touched:
+        return None
+    return f"known issues touch ops of this model: {listed(touched, _MOST_LISTED)}; opdiff run --from MODEL tries those ops"
