@@ -186,22 +186,23 @@ unknown_op:
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob, and format a name or a list.
 overrides:
-  - op: [abs, cast, cast_pair, clip, floor, gather, hardmax, max, max_pool, min, neg, pad, reduce_max, reduce_min, relu,
-         round, top_k, where]
+  - op: [abs, cast, cast_pair, clip, embedding, floor, gather, hardmax, max, max_pool, min, neg, pad, reduce_max,
+         reduce_min, relu, round, top_k, where]
     rtol: 0
     reason: Tighter. These ops choose or round values and compute none, so one answer is right and a neighbour is not.
 
-  - op: [attention, attention_kv_cache]
+  - op: &attentions [attention, attention_kv_cache, paged_attention, sliding_window_attention, soft_capped_attention,
+                     varlen_attention]
     format: onnx
     dtype: float16
     stol: 9.8e-4
     reason: ONNX defines Attention's scale, scores and softmax in the input's type.
-  - op: [attention, attention_kv_cache]
+  - op: *attentions
     backend: [onnxruntime-qnn, onnxruntime-webgpu]
     dtype: float16
     stol: 1.9e-6
     reason: Tighter. Their arithmetic already allows for those steps.
-  - op: [attention, attention_kv_cache]
+  - op: *attentions
     backend: openvino
     dtype: bfloat16
     stol: 2.0e-3

@@ -1,12 +1,13 @@
-"""What the attention cases share: their inputs, and attention in TensorFlow, which has no op for it."""
+"""What the attention cases share: their inputs, and attention in each format."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from opdiff import Library, Value, inputs
+from opdiff import Case, Library, Value, inputs
 from opdiff.cases._shared import in_float32
 from opdiff.inputs import Draw, InputClass
 from opdiff.worker.backend import Unsupported
@@ -23,6 +24,7 @@ CLASSES = (
     inputs.normal.but("large-values", v=inputs.large.fill),
     inputs.nan,
 )
+FINITE_CLASSES = CLASSES[:-1]
 
 
 def some_keys(draw: Draw, empty_rows: int = 0) -> Value:
@@ -45,13 +47,48 @@ def padding_bias(draw: Draw) -> Value:
     return np.where(some_keys(draw), draw.normal(), -math.inf)
 
 
-def attend(tf: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None) -> Value:
+def attend_in_torch(torch: Library, q: Value, k: Value, v: Value, mask: Value) -> Value:
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=q.shape[1] != k.shape[1])
+
+
+def under_a_fixed_mask(case: Case, mask_for: Callable[..., Value]) -> None:
+    """Gives a case its builders, if it is attention under a mask that its lengths and attributes decide."""
+
+    def mask(q: Value, k: Value, attributes: Mapping[str, object]) -> Value:
+        return mask_for(q.shape[2], k.shape[2], **attributes)[None, None]
+
+    @case.torch
+    def in_torch(torch: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
+        return attend_in_torch(torch, q, k, v, torch.tensor(mask(q, k, attributes), device=q.device))
+
+    @case.onnx
+    def in_onnx(op: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
+        return op.Attention(q, k, v, mask(q, k, attributes))
+
+    @case.tensorflow
+    def in_tensorflow(tf: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
+        return attend(tf, q, k, v, tf.constant(mask(q, k, attributes)), False, None)
+
+    @case.tensorrt
+    def in_tensorrt(network: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
+        return attend_in_tensorrt(network, q, k, v, network.constant(mask(q, k, attributes), "bool"), False, None)
+
+    @case.tensorrt_llm
+    def in_tensorrt_llm(functional: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
+        return attend_in_tensorrt_llm(functional, q, k, v, functional.constant(mask(q, k, attributes)), False, None)
+
+
+def attend(
+    tf: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None, softcap: float = 0.0
+) -> Value:
     def steps(q: Value, k: Value, v: Value) -> Value:
         if k.shape[1] != q.shape[1]:
             k, v = (
                 tf.gather(t, np.arange(q.shape[1], dtype="int32") // (q.shape[1] // t.shape[1]), axis=1) for t in (k, v)
             )
         scores = tf.matmul(q, k, transpose_b=True) * (q.shape[-1] ** -0.5 if scale is None else scale)
+        if softcap:
+            scores = softcap * tf.tanh(scores / softcap)
         if mask is not None:
             scores = tf.where(mask, scores, -math.inf) if mask.dtype == tf.bool else scores + tf.cast(mask, q.dtype)
         if is_causal:
@@ -84,13 +121,22 @@ def attend_in_tensorrt(
 
 
 def attend_in_tensorrt_llm(
-    functional: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None
+    functional: Library,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value,
+    is_causal: bool,
+    scale: float | None,
+    softcap: float = 0.0,
 ) -> Value:
     """As its models do without the attention plugins: two products around a float32 softmax."""
     if k.shape[1] != q.shape[1]:
         k, v = (functional.repeat_interleave(t, q.shape[1] // t.shape[1], 1) for t in (k, v))
     wide_q, wide_k = functional.cast(q, "float32"), functional.cast(k, "float32")
     scores = functional.matmul(wide_q, wide_k, transb=True) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = functional.tanh(scores * (1 / softcap)) * softcap
     if mask is not None and mask.dtype == q.dtype:
         scores = scores + functional.cast(mask, "float32")
     elif mask is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from opdiff import Exact, Leeway
 
@@ -120,3 +121,25 @@ def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | No
         finite(a * cos) + finite(b * sin), finite(a * sin) + finite(b * cos), torch.zeros_like(x[..., width:])
     )
     return Exact(y, terms / 8, stored=terms / 2)
+
+
+def sliding_window_attention(q: Tensor, k: Tensor, v: Tensor, window: int, **_: object) -> Exact:
+    """The queries are the last positions. Each sees `window` keys: its own, and those just before it."""
+    mask = visible_keys(q.shape[2], k.shape[2], k.shape[2] - q.shape[2], window - 1, 0)
+    return attention(q, k, v, mask, False, None)
+
+
+def soft_capped_attention(q: Tensor, k: Tensor, v: Tensor, is_causal: bool, softcap: float) -> Exact:
+    return attention(q, k, v, None, is_causal, None, softcap=softcap)
+
+
+def paged_attention(q: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor, lengths: Tensor) -> Exact:
+    """The pages are [page, head, slot, dim]. Each sequence has a row of the table, and sees its first `lengths` keys."""
+    k, v = (pages[page_table].transpose(1, 2).flatten(2, 3) for pages in (k_pages, v_pages))
+    return attention(q, k, v, torch.arange(k.shape[2]) < lengths.reshape(-1, 1, 1, 1), False, None)
+
+
+def varlen_attention(q: Tensor, k: Tensor, v: Tensor, lengths: Sequence[int], is_causal: bool) -> Exact:
+    """One row of the batch holds sequences of these lengths, end to end. None sees another."""
+    sequences = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
+    return attention(q, k, v, sequences[:, None] == sequences, is_causal, None)

@@ -42,6 +42,13 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float, dtype: str) -> Exact:
     )
 
 
+def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float, dtype: str) -> tuple[Exact, Exact]:
+    """The norm of the sum, and the sum. The norm may read the sum before or after it is rounded."""
+    total = x + residual
+    norm = rms_norm(total, weight, eps, dtype)
+    return Exact(norm.value, norm.scale, stored=norm.stored + norm.value.abs()), Exact(total)
+
+
 def _per_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
     return [vector.reshape(-1, *[1] * (x.ndim - 2)) for vector in vectors]
 

@@ -1,12 +1,15 @@
-"""Linear quantization, and integer matrix products."""
+"""Linear quantization, and matrix products of quantized tensors."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
 from opdiff import Exact, Leeway, dtypes
 
-from ._base import Tensor, torch
+from ._base import Tensor, finite, torch
+from .linear import matmul
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -43,3 +46,20 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero_point: Tensor | None, b_zero_poi
     if a_zero_point is not None:
         a = a - (a_zero_point[:, None] if a_zero_point.ndim == 1 else a_zero_point)
     return Exact(a @ (b if b_zero_point is None else b - b_zero_point), dtype="int32")
+
+
+def _of_dequantized(a: Tensor, b: Tensor) -> Exact:
+    """Each factor may be rounded to the dtype before the product. Those errors add up like a walk."""
+    product = matmul(a, b)
+    return replace(product, stored=2 * (finite(a).square() @ finite(b).square()).sqrt())
+
+
+def int4_matmul(x: Tensor, weight: Tensor, scales: Tensor, group_size: int, **_: object) -> Exact:
+    """The weight is [K, N], from -8 to 7. Each `group_size` rows of a column share a scale."""
+    return _of_dequantized(x, weight * _spread(scales, weight, 0, group_size))
+
+
+def float8_block_matmul(a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor, block_size: int) -> Exact:
+    """a and b hold values of float8 e4m3. A row of a has a scale for each block, and b one for each square block."""
+    of_each_column = _spread(b_scales, b, 1, block_size)
+    return _of_dequantized(a * _spread(a_scales, a, 1, block_size), b * _spread(of_each_column, b, 0, block_size))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -16,14 +17,16 @@ from ..examining import given_inputs
 from ..examining.generated_inputs import Generator
 from ..graphs import cutting
 from ..graphs.graph import Node, Trait
+from ..graphs.integer_kernels import IntegerKernel, integer_kernels
 from ..graphs.model_file import ModelFile
 from ..graphs.values import is_array
 from ..oracle.trace import Trace
-from ..suites import model_nodes
+from ..suites import model_cases
+from ..suites.model_node import ModelNode
 from . import opening
 from .request import InAFile
 
-_FEW_ELEMENTS = 16
+_LONGEST_SETTING = 16
 
 
 class ModelOps:
@@ -78,19 +81,21 @@ class ModelOps:
         inputs = {port.name for port in graph.inputs}
         return inputs.union(*(node.writes for node in cutting.descendants(nodes, inputs)))
 
+    @cached_property
+    def _kernels(self) -> dict[Node, IntegerKernel]:
+        """By their ops, the groups of nodes that stand for one quantized op of the file."""
+        graph = self._trace.graph
+        return {kernel.op: kernel for kernel in integer_kernels(graph)} if graph.inner else {}
+
     def _form(self, name: str) -> object:
-        """What two nodes' operands must share for one check to stand for both."""
+        """What two nodes' operands must share for one check to stand for both. Weights may differ, and settings not."""
         graph, summary = self._trace.graph, self._trace.summaries.get(name)
         shape = graph.constants[name].shape if name in graph.constants else summary.shape if summary else None
-        is_a_setting = name not in self._varying and shape is not None and sum(shape) <= _FEW_ELEMENTS
+        is_fixed = name not in self._varying
+        most = 1 if graph.is_float(name) else _LONGEST_SETTING
+        is_a_setting = is_fixed and shape is not None and math.prod(shape) <= most
         value = self._trace.values([name]).get(name) if is_a_setting else None
-        is_a_small_weight = is_array(value) and value.size > 1 and graph.is_float(name)
-        return (
-            graph.dtypes.get(name),
-            shape,
-            name in self._varying,
-            value.tolist() if is_array(value) and not is_a_small_weight else None,
-        )
+        return graph.dtypes.get(name), shape, is_fixed, value.tolist() if is_array(value) else None
 
     def _variant_name(self, node: Node) -> str:
         forms = [self._form(name) if name else None for name in node.inputs]
@@ -104,8 +109,9 @@ class ModelOps:
     def _nodes(self) -> dict[str, dict[str, list[Node]]]:
         """By op and variant. An optimizer folds the others into constants."""
         alike: dict[str, dict[str, list[Node]]] = {}
+        around_an_op = {node for kernel in self._kernels.values() for node in kernel.nodes if node is not kernel.op}
         for node in self._trace.graph.nodes:
-            if not self._varying.isdisjoint(node.writes):
+            if node not in around_an_op and not self._varying.isdisjoint(node.writes):
                 alike.setdefault(node.case, {}).setdefault(self._variant_name(node), []).append(node)
         return alike
 
@@ -113,21 +119,26 @@ class ModelOps:
     def ops(self) -> Sequence[str]:
         return sorted(self._nodes)
 
-    def _with_its_values(self, node: Node, name: str) -> model_nodes.ModelNode:
+    def _with_its_values(self, node: Node, name: str) -> ModelNode:
         file, trace = self._file_and_inputs[0], self._trace
-        computed = trace.values(read for read in node.reads if read not in file.graph.constants)
-        stored = {read: file.graph.constants[read].read() for read in node.reads if read in file.graph.constants}
-        values = stored | {read: dtypes.cast(x, file.graph.dtypes[read]) for read, x in computed.items() if is_array(x)}
-        if values.keys() < set(node.reads) or not trace.summaries.keys() >= set(node.writes):
+        graph, kernel = file.graph, self._kernels.get(node)
+        nodes = kernel.nodes if kernel else [node]
+        inner = {name for one in nodes for name in one.writes}
+        reads = list(dict.fromkeys(name for one in nodes for name in one.reads if name not in inner))
+        computed = trace.values(read for read in reads if read not in graph.constants)
+        values = {read: dtypes.cast(x, graph.dtypes[read]) for read, x in computed.items() if is_array(x)}
+        values |= {read: graph.constants[read].read() for read in reads if read in graph.constants}
+        if len(values) < len(reads) or not trace.summaries.keys() >= inner:
             raise NoCheck("it, or a node before it, has no reference")
-        shapes = {written: trace.summaries[written].shape for written in node.writes}
-        in_order = {read: values[read] for read in node.reads}
-        return model_nodes.ModelNode(file, node, name, in_order, values.keys() - self._varying, shapes)
+        shapes = {written: trace.summaries[written].shape for written in nodes[-1].writes}
+        return ModelNode(
+            file, node, name, {read: values[read] for read in reads}, set(reads) - self._varying, shapes, kernel
+        )
 
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> Iterator[BorrowedCase]:
         for name, nodes in self._nodes[op].items():
             try:
-                cases = list(model_nodes.cases_of(self._with_its_values(nodes[0], name), dtypes_wanted))
+                cases = list(model_cases.cases_of(self._with_its_values(nodes[0], name), dtypes_wanted))
             except NoCheck as reason:
                 self.left_out.add(op, name, str(reason))
                 continue

@@ -64,7 +64,7 @@ def float_operands(problem: Problem, inputs: Tensors) -> devices.Data:
 def problem_of(case: Case, variant: Variant, dtype: str) -> Problem:
     """A quantized one is calibrated on its inputs of seed 0, so that one build serves every seed."""
     problem = Problem(case, variant, dtype)
-    if dtype not in dtypes.QUANTIZED:
+    if dtype not in dtypes.QUANTIZED or isinstance(case, BorrowedCase):
         return problem
     frames = [problem.inputs(input_class, 0) for input_class in CALIBRATED]
     operands = {

@@ -76,7 +76,7 @@ class Plan:
         """Each graph of the suite, with the backends that it is meant for."""
         for variant, dtype in graphs_of(case, self.full, self.dtypes):
             yield variant, dtype, self.targets
-        if not self.full and not self.dtypes:
+        if not self.full and not self.dtypes and not isinstance(case, BorrowedCase):
             for variant, dtype in graphs_of(case, False, QUANTIZED):
                 yield variant, dtype, [target for target in self.targets if target.backend.is_built_for_integers]
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from ..core import dtypes, tensor
 from ..core.errors import OutsideDomain
 from ..core.tensor import Array
 from ..formats.aten import traits
+from ..formats.aten.arrays import as_array
 from ..formats.aten.program import Untraceable
-from ..formats.aten.semantics import step_of
+from ..formats.aten.semantics import step_of, through
 from ..formats.aten.steps import Operand, Step, mapped, split
 from ..graphs.graph import Node
 from ..worker.borrowed_calls import Place, SameDevice, TorchCall
 from ..worker.torch_tensors import to_torch
 from . import torch_cases
+from .hard_inputs import OpKind
+from .model_node import ModelNode
 from .torch_cases import TorchCase, TorchSample
 
 
@@ -32,15 +36,34 @@ def _out_of_place(step: Step) -> traits.Op:
     return step.op
 
 
-def _place(operand: Operand) -> Place:
-    if operand.views:
-        raise NoCheck("it writes through a view")
-    return Place(operand.place)
+class _Operands:
+    """The tensors that a node's call takes. Where it writes through a view, that is the view alone."""
+
+    def __init__(self, found: ModelNode) -> None:
+        self.found = found
+        self.examples: dict[str, Array] = {}
+        self.sources: dict[str, str] = {}
+        """By operand, the model's tensor that it comes from."""
+
+    def place(self, operand: Operand) -> Place:
+        name, source = f"x{len(self.examples)}", self.found.node.inputs[operand.place]
+        values = self.found.values[source]
+        if operand.views:
+            slot = step_of(self.found.node).operands[operand.place]
+            base = torch.empty_strided(slot.shape, slot.strides, dtype=slot.dtype).copy_(
+                to_torch(tensor.Tensor.of(values))
+            )
+            values = as_array(through(base, operand.views, widens=False))
+        self.examples[name], self.sources[name] = np.array(values, order="C"), source
+        return Place(len(self.examples) - 1)
+
+    def among(self, tensors: Collection[str]) -> list[str]:
+        return [name for name, source in self.sources.items() if source in tensors]
 
 
-def _call(node: Node) -> TorchCall:
+def _call(node: Node, operands: _Operands) -> TorchCall:
     step = step_of(node)
-    arguments: dict[str, Any] = {name: mapped(value, Operand, _place) for name, value in step.arguments.items()}
+    arguments: dict[str, Any] = {name: mapped(value, Operand, operands.place) for name, value in step.arguments.items()}
     if arguments.get("device"):
         arguments["device"] = SameDevice
     positional, keywords = split(step.op, arguments)
@@ -48,34 +71,25 @@ def _call(node: Node) -> TorchCall:
     return TorchCall(_out_of_place(step), tuple(positional), keywords, wanted or None)
 
 
-def cases_of(
-    node: Node,
-    name: str,
-    values: Mapping[str, Array],
-    refilled: Collection[str],
-    weights: Collection[str],
-    wanted: Sequence[str],
-) -> list[TorchCase]:
-    """In another float type, each operand that has the model's own gets that. Raises `NoCheck`."""
-    if not node.inputs or any(slot.dtype.is_complex for slot in step_of(node).operands):
-        raise NoCheck("it takes no tensor, or a complex one")
-    call, tensors = _call(node), {f"x{place}": read for place, read in enumerate(node.inputs)}
-    own = values[next(iter(refilled), node.inputs[0])].dtype.name
-    cases = []
-    for dtype in [one for one in wanted if one == own or {one, own} <= set(dtypes.ALL_FLOATS)] if wanted else [own]:
-        examples = {
-            operand: np.array(
-                dtypes.cast(values[read], dtype) if values[read].dtype.name == own else values[read], order="C"
-            )
-            for operand, read in tensors.items()
-        }
-        try:
-            program = torch_cases.recorded(call, [to_torch(tensor.Tensor.of(x)) for x in examples.values()])
-        except (Untraceable, OutsideDomain):
-            raise NoCheck("it cannot be run by itself") from None
-        free = [operand for operand, read in tensors.items() if read in refilled]
-        stored = [operand for operand, read in tensors.items() if read in weights]
-        sample = TorchSample(node.case, name, call, examples, torch_cases.kind_of(program), free, stored)
-        classes = [torch_cases.examples_of(sample), *torch_cases.hard_classes(sample, dtype)]
-        cases.append(TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)]))
-    return cases
+def _case(sample: TorchSample, own: str, dtype: str) -> TorchCase:
+    """Each operand that has the model's own dtype gets the one under test."""
+    examples = {name: dtypes.cast(x, dtype) if x.dtype.name == own else x for name, x in sample.examples.items()}
+    try:
+        program = torch_cases.recorded(sample.call, [to_torch(tensor.Tensor.of(x)) for x in examples.values()])
+    except (Untraceable, OutsideDomain):
+        raise NoCheck(f"it cannot be run by itself in {dtype}") from None
+    sample = replace(sample, examples=examples, kind=torch_cases.kind_of(program))
+    classes = [torch_cases.examples_of(sample), *torch_cases.hard_classes(sample, dtype)]
+    return TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
+
+
+def cases_of(found: ModelNode, wanted: Sequence[str]) -> list[TorchCase]:
+    """Raises `NoCheck`."""
+    node, operands, own = found.node, _Operands(found), found.dtype
+    if any(slot.dtype.is_complex for slot in step_of(node).operands):
+        raise NoCheck("it takes a complex tensor")
+    call = _call(node, operands)
+    refilled, weights = operands.among(found.refilled), operands.among(found.weights)
+    sample = TorchSample(node.case, found.name, call, operands.examples, OpKind.COMBINES, refilled, weights)
+    possible = dtypes.ALL_FLOATS if own in dtypes.ALL_FLOATS else (own,)
+    return [_case(sample, own, dtype) for dtype in wanted or [own] if dtype in possible]

@@ -48,7 +48,7 @@ _FLOATS = {
 def examples(values: Mapping[str, Array]) -> InputClass:
     """The values that come with a sample."""
     fills = {name: inputs.given(array) for name, array in values.items()}
-    return InputClass("examples", inputs.normal.fill, dtypes=dtypes.NAMES, by_operand=fills)
+    return InputClass("examples", inputs.normal.fill, dtypes=(*dtypes.NAMES, *dtypes.QUANTIZED), by_operand=fills)
 
 
 def _integer_classes(kind: OpKind, multiplies: bool) -> tuple[InputClass, ...]:

@@ -68,6 +68,8 @@ def install(torch):
     functional = SimpleNamespace(
         **{function.__name__: function for function in (chunk, topk, layer_norm, rms_norm, matmul, cast)},
         gelu=lambda x: apply(lambda x: nn.gelu(x, approximate="tanh"), x),
+        tanh=lambda input: apply(torch.tanh, input),
+        embedding=lambda input, weight: apply(lambda ids, table: table[ids], input, weight),
         silu=lambda input: apply(nn.silu, input),
         swiglu=lambda input: apply(lambda x: nn.silu(x.chunk(2, -1)[1]) * x.chunk(2, -1)[0], input),
         softmax=lambda input, dim=None: apply(lambda x: x.softmax(dim), input),

@@ -71,6 +71,10 @@ class OnnxBuilder:
         self._constants[name] = numpy_helper.from_array(array, name)
         return Symbol(name, helper.make_tensor_type_proto(element_type(dtype), array.shape))
 
+    def stored_as(self, weight: Symbol, dtype: str) -> Symbol:
+        """A constant in a type that holds its values and that no operand can have, such as int4."""
+        return self.constant(numpy_helper.to_array(self._constants.pop(weight.name)), dtype, weight.name)
+
     def cast(self, value: Symbol, dtype: str) -> Symbol:
         """Cast, unless the value has that dtype already."""
         return value if value.dtype == dtype else self.Cast(value, to=element_type(dtype))
