@@ -139,3 +139,11 @@ def test_a_file_runs_on_the_gpus_shaders(cli, backend):
         pytest.skip("no Vulkan driver")
     ran = cli("model", converted(network, [IMAGE]), "-b", backend)
     assert ran.status == 0, ran.out
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_each_op_of_a_file_runs_alone_on_hard_inputs(cli, dtype):
+    ran = cli("run", "conv", "--from", converted(network, [IMAGE], dtype))
+    assert ran.verdicts == {"pass"}, ran.out
+    assert {check["dtype"] for check in ran.checks.values()} == {"qint8" if dtype == "int8" else dtype}
+    assert len({name.partition(".")[0] for name in ran.checks}) == 3

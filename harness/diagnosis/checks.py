@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ..catalog.borrowed import BorrowedCase
 from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.result import Result
@@ -38,6 +39,9 @@ def _experiments(trial: Trial, judge: Judge, found: Reading, fault_hint: bool) -
     attributes = list(experiments.other_attributes(trial, judge))
     arithmetic: list[Clue] = []
     is_explained = bool(attributes) or any(clue.pattern == Pattern.NARROWED for clue in found.clues)
+    if isinstance(case := trial.check.case, BorrowedCase):
+        # There may be thousands of failures. A torch op's reference is one call, whose sums cannot be redone in half.
+        is_explained |= bool(found.clues) or case.model_format == "torch"
     if found.mismatch and dtypes.is_float(found.mismatch.errors.dtype) and not is_explained:
         arithmetic += half_sums.clues(trial.sample, found.output, found.mismatch)
         if not arithmetic and found.output == 0:

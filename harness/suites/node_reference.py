@@ -48,7 +48,10 @@ def _with_sensitivity(exact: Exact, others: Iterable[Exact]) -> Exact:
             move = np.abs(other.value - exact.value)
             is_no_jump = move <= _LARGEST_MOVE * (np.abs(exact.value) + 1)
         sensitivity = np.maximum(sensitivity, np.where(is_no_jump, move / _NUDGE, 0.0))
-    return replace(exact, scale=exact.scale + sensitivity, stored=sensitivity / 2)
+    scale = exact.scale + sensitivity
+    if exact.dtype == "float64":  # some of ONNX's evaluators have steps in float32
+        scale = scale * (dtypes.limits("float32").eps / dtypes.limits("float64").eps)
+    return replace(exact, scale=scale, stored=sensitivity / 2)
 
 
 def _with_tipped_integers(exact: Exact, others: Iterable[Exact]) -> Exact:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,8 @@ from ..inputs import InputClass, Operand
 from ..worker.backend import ONNX, Spec, Unsupported
 from . import hard_inputs, node_reference, onnx_operands
 from .onnx_opsets import fits_the_usual_opset
+
+_MOST_ROWS = 500
 
 Shapes = Mapping[int, Shape]
 """By the place of an operand."""
@@ -241,6 +244,11 @@ def _longer_shapes(sample: OnnxSample) -> Iterator[Shapes]:
     shapes = {place: example.shape for place, example in sample.examples.items() if place not in sample.sizes}
     length = shapes[first][-1] if shapes[first] else 0
     if not 0 < length < hard_inputs.PAST_A_VECTOR or 0 in shapes[first] or onnx_operands.has_fixed_shapes(sample.node):
+        return
+
+    if (
+        math.prod(shapes[first][:-1]) > _MOST_ROWS
+    ):  # so many values are past any vector in some axis, or in all together
         return
 
     def longer(shape: Shape) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +78,7 @@ def _last_agreeing(side: Side, piece: Piece) -> str:
     """
     producers, places = side.graph.producers, side.graph.places
     floats = [name for name in piece.inputs if side.graph.is_float(name)]
-    matrices = {name for name in piece.statics if side.static_value(name).ndim == 2}
+    matrices = {name for name in piece.statics if len(side.static_shape(name)) == 2}
     projected = {name for node in piece.nodes if not matrices.isdisjoint(node.inputs) for name in node.inputs}
     candidates = [name for name in floats if name in projected] or floats
     return max(candidates, key=lambda name: places[producers[name]] if name in producers else -1, default="")
@@ -199,7 +200,7 @@ class ChangeExplainer:
         """The static tensor beside each of the original's that is as large, in each way that it may be laid out."""
         value = self.pair.converted.static_value(name)
         for original in self.region.original.statics:
-            if self.pair.original.static_value(original).size == value.size:
+            if math.prod(self.pair.original.static_shape(original)) == value.size:
                 one = self.pair.constant_pair(name, original)
                 yield replace(one, original=one.original.reshape(value.shape))
                 if one.original.ndim == 2 and one.original.T.shape == value.shape:

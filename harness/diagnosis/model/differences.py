@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -135,7 +136,7 @@ class RegionRunner:
         if region.matching:
             return {name: one for name, one in region.matching.constants.items() if one.is_mostly_kept}
         scalars = [
-            [name for name in piece.statics if side.static_value(name).size == 1]
+            [name for name in piece.statics if math.prod(side.static_shape(name)) == 1]
             for side, piece in ((pair.converted, region.converted), (pair.original, region.original))
         ]
         candidates = ((name, pair.constant_pair(name, original)) for name in scalars[0] for original in scalars[1])

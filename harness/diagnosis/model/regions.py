@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...core.tensor import Array
 from ...graphs import cutting
-from ...graphs.graph import Graph, Node, Trait
+from ...graphs.graph import Graph, Node, Shape, Trait
 from ...graphs.pairing import Sampled, is_transparent, source_of
 from ...graphs.values import is_array
 from ...oracle.interpreter import Hooks, constant_of
@@ -54,6 +54,10 @@ class Side:
         value = constant_of(self.graph, name) if name in self.graph.constants else self.trace.values([name])[name]
         assert is_array(value)
         return value
+
+    def static_shape(self, name: str) -> Shape:
+        """It computes nothing, which for a transposed weight takes time."""
+        return self.graph.constants[name].shape if name in self.graph.constants else self.trace.summaries[name].shape
 
     def precision(self, name: str) -> str:
         """The narrowest float type that a static tensor has passed through."""

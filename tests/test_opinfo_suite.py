@@ -1,0 +1,111 @@
+"""PyTorch's OpInfo samples as a suite."""
+
+import numpy as np
+import pytest
+import torch
+
+from opdiff.core.exact import Exact
+from opdiff.suites import covering, slopes
+from opdiff.worker.borrowed_calls import GradientCall, Place, TorchCall
+
+OPINFO = ("--suite", "opinfo")
+SPOILT = """
+    import torch
+    from opdiff.backends.torch import Eager, Torch
+
+    class Spoilt(Torch):
+        name = "spoilt"
+
+        def build(self, model, options):
+            right = self.eager(model)
+
+            def wrong(*inputs):
+                first, *others = right.function(*inputs)
+                return CHANGE
+
+            return Eager(wrong, right.dtype, right.device)
+"""
+
+
+def verdicts_by_op(ran):
+    verdicts = {}
+    for check in ran.checks.values():
+        verdicts.setdefault(check["op"], set()).add(check["verdict"])
+    return verdicts
+
+
+def test_ops_whose_errors_go_by_a_norm_or_by_their_dtype_raise_no_alarm(cli):
+    ops = ["linalg.inv", "fft.rfft2", "nan_to_num", "native_batch_norm", "max_unpool2d", "topk", "polar", "sgn", "half"]
+    ran = cli("run", *ops, *OPINFO, "-d", "float32", "--no-known-issues")
+    assert ran.status == 0, ran.out
+    assert all("pass" in verdicts for verdicts in verdicts_by_op(ran).values())
+
+
+def test_an_error_of_a_thousandth_is_caught_in_values_and_in_gradients(cli, project):
+    project("backends/spoilt.py", SPOILT.replace("CHANGE", "(first * 1.001, *others)"))
+    ran = cli("run", "cumsum", "softmax", "linalg.inv", "atan2", "conv1d", *OPINFO, "-b", "spoilt", "-d", "float32")
+    ordinary = {name: check for name, check in ran.checks.items() if ".normal/" in name and check["elements"] > 4}
+    assert any("-grad." in name for name in ordinary)
+    assert {name for name, check in ordinary.items() if check["verdict"] != "mismatch"} == set()
+
+
+def test_tied_values_may_be_picked_in_any_order_and_others_not(cli, project):
+    project("backends/spoilt.py", SPOILT.replace("CHANGE", "(first, others[0].flip(-1))"))
+    ran = cli("run", "topk/opinfo-*.normal/float32/spoilt")
+    assert ["selection"] in [check["symptoms"] for check in ran.checks.values()]
+
+
+def test_eager_torch_is_not_compared_with_itself_on_integers(cli):
+    assert cli("list", "--checks", "add", *OPINFO, "-d", "int64").out.strip() == ""
+    assert cli("list", "--checks", "add", *OPINFO, "-d", "int64", "-b", "inductor").out.strip()
+
+
+def test_a_sample_that_the_suite_passes_over_runs_by_its_id(cli):
+    usual = {name.split("/")[1].partition(".")[0] for name in cli("list", "--checks", "addmm", *OPINFO).out.split()}
+    number = next(number for number in range(100) if f"opinfo-{number}" not in usual)
+    assert cli("run", f"addmm/opinfo-{number}.examples/float32/torch").verdicts == {"pass"}
+
+
+def test_the_chosen_samples_have_every_kind_of_value():
+    x = torch.ones(3, 4)
+    settings = [(None, False), (None, False), (2, False), (None, True), (3, True)]
+    features = {
+        number: covering.features_of({0: x, "divisor": divisor, "ceil": ceil}, [x])
+        for number, (divisor, ceil) in enumerate(settings)
+    }
+    covered, chosen = set(), []
+    for number in covering.most_telling_first(features, covered):
+        covered.update(features[number])
+        chosen.append(number)
+    assert chosen == [0, 4]
+
+
+@pytest.mark.parametrize(("factor", "is_corrected"), [(2.0, False), (1.0, True)])
+def test_a_wrong_formula_of_autograds_is_replaced_by_finite_differences(factor, is_corrected):
+    x, upstream = torch.tensor([1.0, -3.0]), torch.ones(2)
+    call = GradientCall(TorchCall(torch.square, (Place(0),), {}), (0,), (0,))
+    (exact,) = slopes.corrected(call, [x, upstream], [Exact(factor * x.double().numpy())])
+    np.testing.assert_allclose(exact.value, [2, -6], rtol=1e-6)
+    assert bool(exact.caveat) == is_corrected
+
+
+def test_a_kink_is_not_taken_for_a_wrong_formula():
+    call = GradientCall(TorchCall(torch.relu, (Place(0),), {}), (0,), (0,))
+    (exact,) = slopes.corrected(call, [torch.zeros(3), torch.ones(3)], [Exact(np.zeros(3))])
+    assert not exact.caveat
+
+
+@pytest.mark.slow
+def test_it_finds_that_the_exporter_drops_the_divisor_of_avg_pool2d(cli):
+    ran = cli("run", "avg_pool2d", "tanh", *OPINFO, "-b", "onnxruntime", "-d", "float32", "--no-known-issues")
+    assert [(finding["ops"], finding["pattern"]) for finding in ran.data["findings"]] == [
+        (["nn.functional.avg_pool2d"], "export")
+    ]
+    assert verdicts_by_op(ran)["tanh"] == {"pass"}
+
+
+@pytest.mark.slow
+def test_inductor_gets_values_and_gradients(cli):
+    ran = cli("run", "sigmoid", *OPINFO, "-b", "inductor", "-d", "float32")
+    assert ran.verdicts == {"pass"}, ran.out
+    assert any("-grad." in name for name in ran.checks)
