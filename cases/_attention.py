@@ -15,16 +15,15 @@ from opdiff.worker.backend import Unsupported
 PEAKED = InputClass("peaked", inputs.gaussian(8.0)).first_only()
 LARGE_SCORES = InputClass("large-scores", inputs.gaussian(6.0))  # past where exp overflows without the maximum
 OFFSET_VALUES = inputs.normal.but("offset-values", v=inputs.offset.fill)
-CLASSES = (
+FINITE_CLASSES = (
     inputs.normal,
     inputs.tiny,
     PEAKED,
     LARGE_SCORES,
     OFFSET_VALUES,
     inputs.normal.but("large-values", v=inputs.large.fill),
-    inputs.nan,
 )
-FINITE_CLASSES = CLASSES[:-1]
+CLASSES = (*FINITE_CLASSES, inputs.nan)
 
 
 def some_keys(draw: Draw, empty_rows: int = 0) -> Value:

@@ -1,4 +1,4 @@
-"""A product of float8 matrices with a scale for each block. The dtype under test is that of the scales and the result."""
+"""A product of float8 matrices with a scale for each block. The scales and the result have the dtype under test."""
 
 import numpy as np
 

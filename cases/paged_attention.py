@@ -96,7 +96,8 @@ def pages_taken_in_order(
 def last_page_read_whole(
     torch: Library, q: Value, k_pages: Value, v_pages: Value, page_table: Value, lengths: Value
 ) -> Value:
-    return in_torch(torch, q, k_pages, v_pages, page_table, lengths + -lengths % k_pages.shape[2])
+    page_size = k_pages.shape[2]
+    return in_torch(torch, q, k_pages, v_pages, page_table, (lengths + page_size - 1) // page_size * page_size)
 
 
 @paged_attention.fault

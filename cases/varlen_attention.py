@@ -51,4 +51,4 @@ def border_off_by_one(torch: Library, q: Value, k: Value, v: Value, lengths: Seq
 
 @varlen_attention.fault
 def causal_mask_dropped(torch: Library, q: Value, k: Value, v: Value, lengths: Sequence[int], **_: object) -> Value:
-    return attend_in_torch(torch, q, k, v, torch.tensor(packed_mask(0, 0, lengths, is_causal=False)))
+    return attend_in_torch(torch, q, k, v, torch.tensor(packed_mask(q.shape[2], k.shape[2], lengths, is_causal=False)))

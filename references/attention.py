@@ -134,7 +134,7 @@ def soft_capped_attention(q: Tensor, k: Tensor, v: Tensor, is_causal: bool, soft
 
 
 def paged_attention(q: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor, lengths: Tensor) -> Exact:
-    """The pages are [page, head, slot, dim]. Each sequence has a row of the table, and sees its first `lengths` keys."""
+    """The pages are [page, head, slot, dim]. A sequence has a row of the table, and sees its first `lengths` keys."""
     k, v = (pages[page_table].transpose(1, 2).flatten(2, 3) for pages in (k_pages, v_pages))
     return attention(q, k, v, torch.arange(k.shape[2]) < lengths.reshape(-1, 1, 1, 1), False, None)
 

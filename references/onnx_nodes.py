@@ -268,6 +268,11 @@ def heads_joined(exact: Exact, like: Tensor) -> Exact:
     return exact if like.ndim == 4 else reshaped(exact, lambda part: part.transpose(1, 2).flatten(2))
 
 
+def _window_size(c: Call, side: str) -> int | None:
+    size: int = c.get(f"{side}_window_size", -1)
+    return size if size >= 0 else None
+
+
 def _attention(c: Call) -> Outputs:
     c.get("softmax_precision"), c.get("qk_matmul_output_mode")  # the latter shapes an output that is not given
     q, k, v = (split_heads(c[i], c.get(f"{name}_num_heads")) for i, name in enumerate(("q", "kv", "kv")))
@@ -279,7 +284,7 @@ def _attention(c: Call) -> Outputs:
         short = k.shape[2] - bias.shape[-1] if c.opset >= 24 else 0
         mask = mask + torch.nn.functional.pad(bias, (0, short), value=-math.inf)
     lengths = None if c[6] is None else c[6].reshape(-1, 1, 1, 1)
-    before, after = (size if (size := c.get(f"{side}_window_size", -1)) >= 0 else None for side in ("left", "right"))
+    before, after = _window_size(c, "left"), _window_size(c, "right")
     offset = past if lengths is None else lengths - q.shape[2]
     visible = attention.visible_keys(q.shape[2], k.shape[2], offset, before, 0 if c.get("is_causal") else after)
     if lengths is not None:
@@ -365,15 +370,10 @@ def _plain(reference: Callable[..., Exact]) -> Callable[[Call], Outputs]:
     return lambda c: reference(*c.inputs)
 
 
+_FUNCTIONS_OF_ONE_VALUE = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Expm1 Floor Log Log1p Neg Reciprocal
+    Sign Sin Sinh Sqrt Tan Tanh"""
 OPS: dict[str, Callable[[Call], Outputs]] = {
-    **{
-        op: _plain(getattr(scalar, op.lower()))
-        for op in ("Acosh", "Asinh", "Atanh", "Cos", "Erf", "Floor", "Log", "Neg", "Reciprocal", "Sin", "Sqrt", "Tanh")
-    },
-    **{
-        op: _plain(getattr(scalar, op.lower()))
-        for op in ("Acos", "Asin", "Atan", "Ceil", "Cosh", "Expm1", "Log1p", "Sign", "Sinh", "Tan")
-    },
+    **{op: _plain(getattr(scalar, op.lower())) for op in _FUNCTIONS_OF_ONE_VALUE.split()},
     **{
         op: _plain(getattr(activations, op.lower()))
         for op in ("Mish", "PRelu", "Relu", "Sigmoid", "Softplus", "Softsign")

@@ -12,7 +12,7 @@ from opdiff.judging.outputs import Context, compare
 from opdiff.oracle.settling import as_numpy
 from opdiff.planning.settings import Settings
 from opdiff.suites import onnx_suite
-from opdiff.suites.onnx_cases import OnnxCase
+from opdiff.suites.onnx_case import OnnxCase
 from opdiff.suites.onnx_opsets import fits_the_usual_opset
 
 ONNX = ("--suite", "onnx")
@@ -154,7 +154,7 @@ def test_each_reference_gives_the_outputs_that_its_test_stores(project):
             with np.errstate(all="ignore"):
                 lines = disagreement(sample, tests[sample.name], tolerances)
             differ |= {f"{op}/{sample.name}": lines} if lines else {}
-            agreed.add(op)
+            agreed |= set() if lines else {op}
     assert differ == {}
     assert len(agreed) >= 180
 
@@ -165,3 +165,21 @@ def test_most_of_onnxs_ops_get_a_verdict_on_onnxruntime(cli):
     judged = {check["op"] for check in ran.checks.values() if check["verdict"] in ("pass", "mismatch")}
     assert len(judged) >= 170
     assert not any(check["own_fault"] for check in ran.checks.values())
+
+
+def test_an_empty_name_is_no_op(cli):
+    assert cli("run", "").status == 2
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "inputs"),
+    [
+        ("softmax", "y[np.isneginf(inputs[0].array)] = np.nan", ".minus-inf/"),
+        ("conv", "y *= 1 + 0.1 * (inputs[0].array.shape[1] > 1)", "-wider."),
+        ("gather_elements", "y *= (inputs[1].array >= 0).all()", ".negative-indices/"),
+    ],
+)
+def test_it_has_inputs_that_the_tests_lack(cli, project, op, change, inputs):
+    project("backends/spoilt.py", SPOILT.replace("CHANGE", change))
+    ran = cli("run", op, *ONNX, "-b", "spoilt", "-d", "float32")
+    assert {check["verdict"] for name, check in ran.checks.items() if inputs in name} == {"mismatch"}

@@ -49,14 +49,16 @@ def test_an_error_of_a_thousandth_is_caught_in_values_and_in_gradients(cli, proj
     assert {name for name, check in ordinary.items() if check["verdict"] != "mismatch"} == set()
 
 
-def test_tied_values_may_be_picked_in_any_order_and_others_not(cli, project):
+def test_indices_that_name_other_values_are_a_wrong_selection(cli, project):
     project("backends/spoilt.py", SPOILT.replace("CHANGE", "(first, others[0].flip(-1))"))
     ran = cli("run", "topk/opinfo-*.normal/float32/spoilt")
     assert ["selection"] in [check["symptoms"] for check in ran.checks.values()]
 
 
 def test_eager_torch_is_not_compared_with_itself_on_integers(cli):
-    assert cli("list", "--checks", "add", *OPINFO, "-d", "int64").out.strip() == ""
+    on_torch = cli("list", "--checks", "add", *OPINFO, "-d", "int64")
+    assert on_torch.status == 0
+    assert on_torch.out.strip() == ""
     assert cli("list", "--checks", "add", *OPINFO, "-d", "int64", "-b", "inductor").out.strip()
 
 

@@ -77,7 +77,7 @@ class ExecuTorchConverter(Converter):
         try:
             return self.lower(model, options["delegate"]).to_bytes()
         except Exception as error:  # torch's pass manager raises a plain one, which lists passes and hides the reason
-            if model.is_borrowed:
+            if model.is_borrowed and not modules.is_own_fault(error):
                 raise Unsupported(f"it cannot be lowered: {modules.describe(error).splitlines()[0]}") from error
             failed_pass = re.match(r"An error occurred when running the '(\w+)' pass", str(error))
             if not failed_pass:

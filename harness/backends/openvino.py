@@ -31,7 +31,8 @@ _VECTORIZED = {"Eltwise", "Subgraph"}
 _NO_KERNEL = (
     r"No conversion rule found for|[Uu]nsupported (data|element|input) type"
     r"|Unsupported (operation of type|padding mode)"
-    r"|is not supported|is only supported for|[Ss]upports only|Supported modes: |`fmod` attribute must be"
+    r"|Training mode is not supported|is only supported for 4D|Supported modes: |`fmod` attribute must be"
+    r"|cannot be divided by block_size"
 )
 
 
@@ -44,10 +45,11 @@ class Request(Program):
         self.request = compiled.create_infer_request()
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        keeps_every_input = len(self.compiled.inputs) == len(self.names)
         for place, port in enumerate(self.compiled.inputs):
             # An unused input may be dropped, and one that goes straight to an output takes that output's name.
             named = [index for index, name in enumerate(self.names) if name in port.get_names()]
-            array = inputs[named[0] if named else place].array
+            array = inputs[place if keeps_every_input and not named else named[0]].array
             tensor = self.ov.Tensor(port.get_element_type(), self.ov.Shape(array.shape))
             if array.size:
                 tensor.data[...] = array.view(tensor.data.dtype)

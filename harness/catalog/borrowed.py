@@ -28,7 +28,7 @@ class BorrowedCase(Case):
     """One sample in one dtype. It has no builders: it writes its model as bytes, and has its reference as a method."""
 
     model_format: str
-    """That of the bytes."""
+    """The format of those bytes."""
     exporter: ClassVar[type[Converter] | None] = None
     """What makes an ONNX model of them."""
 
@@ -40,7 +40,7 @@ class BorrowedCase(Case):
         self.is_essential = True
         """Whether it runs even where each graph takes a second or so to build."""
         self.has_gradients = False
-        self.is_eager_torchs_own = False
+        self.is_checked_by_eager_torch = False
         """Whether its reference runs the very kernels of the backend `torch`, on which it therefore cannot fail."""
 
     @staticmethod
@@ -91,7 +91,7 @@ class LeftOut:
 
 class Suite(Protocol):
     left_out: LeftOut
-    """Of the ops whose cases were asked for."""
+    """It holds the samples of the ops whose cases were asked for so far."""
 
     @property
     def ops(self) -> Sequence[str]: ...

@@ -35,12 +35,17 @@ def _plain(name: str) -> str:
     return _NAMESPACES.sub("", name).lower().replace("_", "").replace("normalization", "norm")
 
 
+def _synonyms(spelling: str) -> set[str]:
+    return next((names for same in _SAME_OPS if spelling in (names := set(map(_plain, same)))), set())
+
+
+def _spelt_as(spellings: Collection[str], ops: Collection[str]) -> list[str]:
+    """The ops with their variants, such as `div.floor_rounding` for `div`."""
+    return [op for op in ops if _plain(op) in spellings or _plain(op).rsplit(".", 1)[0] in spellings]
+
+
 def ops_called(name: str, ops: Collection[str]) -> list[str]:
-    """The op of that very name or spelling, with any variants such as `div.floor_rounding`; else those of a synonym."""
-    spellings = [{_plain(name)}, *({*map(_plain, same)} for same in _SAME_OPS if _plain(name) in map(_plain, same))]
+    """The op of that very name; else those of another spelling of it; else those of a synonym."""
     if name in ops:
         return [name]
-    for wanted in spellings:
-        if found := [op for op in ops if not wanted.isdisjoint((_plain(op), _plain(op).rpartition(".")[0]))]:
-            return found
-    return []
+    return _spelt_as({_plain(name)}, ops) or _spelt_as(_synonyms(_plain(name)), ops)

@@ -115,7 +115,7 @@ class Judge:
         failure = trial.outcome.failure or _baseline_failure(trial)
         if failure is None:
             return self.sample(trial).reference_failure
-        if failure.verdict in (Verdict.ERROR, Verdict.CRASH) and isinstance(trial.check.case, BorrowedCase):
+        if failure.verdict is Verdict.ERROR and isinstance(trial.check.case, BorrowedCase):
             return self.sample(trial).reference_failure or failure
         return failure
 

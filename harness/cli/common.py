@@ -38,10 +38,9 @@ def _model_ops(arguments: Namespace) -> ModelSuite | None:
         raise UsageError("--dim has no effect without --from")
     if arguments.from_model is None:
         return None
-    from ..models.own_ops import ModelOps
-    from ..models.request import lengths_in
+    from ..models.model_ops import ModelOps
 
-    return ModelOps(arguments.from_model, lengths_in(arguments.dim))
+    return ModelOps(arguments.from_model, arguments.dim)
 
 
 def settings_from(arguments: Namespace, **fixed: Any) -> Settings:

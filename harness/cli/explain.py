@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ..checking.judge import Judge
 from ..core.errors import UsageError
+from ..core.exact import Effort
 from ..core.text import printable
 from ..diagnosis.explanation import Explainer, Explanation
 from ..exit_status import FOUND
@@ -47,6 +48,7 @@ def _others(settings: Settings, check: Check) -> list[Target]:
 
 def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge: Judge) -> str:
     trial, result = found.shrunk or (found.trial, found.result)
+    trial = replace(trial, effort=Effort.THOROUGH)  # as its verdict was reached
     context = judge.context(trial)
     compared = [] if trial.outcome.failure else judge.comparisons(replace(trial, baseline=None), context)
     reproduction, log = runner.reproduction(trial.check)

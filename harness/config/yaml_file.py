@@ -92,6 +92,8 @@ def _kind(value: Any) -> str:
 def shown(path: Path) -> str:
     """A short name for the file that holds no home folder where that can be helped."""
     real = path.resolve()
+    if real.is_relative_to((BUNDLED / "suites").resolve()):
+        return f"bundled {real.parent.name}/{real.name}"
     if real == (BUNDLED / path.name).resolve() and not real.is_relative_to(Path.cwd().resolve() / path.name):
         return f"bundled {path.name}"
     return min(os.path.relpath(real), str(real), key=len)

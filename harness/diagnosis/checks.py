@@ -61,7 +61,8 @@ def _with_causes(trial: Trial, judge: Judge, result: Result, fault_hint: bool) -
     is_small = sum(array.size for array in trial.sample.inputs.values()) <= _MOST_ELEMENTS
     is_explained = Symptom.PADDED in result.symptoms or any(clue.pattern == Pattern.LOST_NAN for clue in found.clues)
     if trial.outcome.exported and (clues := list(experiments.wrong_export(trial, judge))):
-        found.clues[:0], is_explained = clues, True
+        found.clues = [*clues, *found.clues]
+        is_explained = True
     # A quantized check's allowance comes from a calibration, which holds for no other inputs or attributes.
     if is_small and not is_explained and trial.check.dtype not in dtypes.QUANTIZED:
         found.clues += _experiments(trial, judge, found, fault_hint)

@@ -162,7 +162,7 @@ class Original:
                 continue
             if got.shape != exact.shape or got.shape != expected.value.shape:
                 return True
-            if (distance(got.astype(np.float64), exact.astype(np.float64), "float64") > expected.scale).any():
+            if not run.judge.allows(name, distance(got.astype(np.float64), exact.astype(np.float64), "float64")):
                 return True
         return False
 

@@ -86,6 +86,12 @@ class OutputJudge:
             self._budget.refine()
             self.expected = self._allowances()
 
+    def allows(self, name: str, distances: Array) -> bool:
+        """Whether an output may be this far from its exact value."""
+        if self._budget.is_rough and (distances > self._budget.safe_share * self.expected[name].scale).any():
+            self.refine()
+        return not (distances > self.expected[name].scale).any()
+
     def _is_settled(self, result: Result) -> bool:
         """Whether a result by the rough budget is sure to stand."""
         coverage = result.coverage

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -33,4 +34,6 @@ def joined(blocks: Sequence[Exact]) -> Exact:
         return np.concatenate([np.broadcast_to(part, one.value.shape) for part, one in zip(parts, blocks)], -1)
 
     values, scales, stored = zip(*((block.value, block.scale, block.stored) for block in blocks))
-    return Exact(side_by_side(values), side_by_side(scales), side_by_side(stored))
+    alike = zip(*(block.leeway for block in blocks))
+    leeway = tuple(replace(parts[0], where=side_by_side(one.where for one in parts)) for parts in alike)
+    return Exact(side_by_side(values), side_by_side(scales), side_by_side(stored), leeway=leeway)

@@ -16,6 +16,10 @@ class IntegerKernel:
     nodes: tuple[Node, ...]
     """All of them, in the graph's order."""
 
+    def dtype_in(self, graph: Graph) -> str:
+        """The quantized dtype as which it is judged."""
+        return "qint16" if "16" in graph.dtypes[self.quantizer.outputs[0]] else "qint8"
+
 
 def _float_producers(graph: Graph, node: Node) -> list[Node | None]:
     """The producer of each float tensor that the node computes with. None stands for an input of the graph."""

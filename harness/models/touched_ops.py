@@ -44,4 +44,5 @@ def note_on(
             touched += [f"{issue.name} ({listed(ops, 2)})"] if ops else []
     if not touched:
         return None
-    return f"known issues touch ops of this model: {listed(touched, _MOST_LISTED)}; opdiff run --from MODEL tries those ops"
+    issues = listed(touched, _MOST_LISTED)
+    return f"known issues touch ops of this model: {issues}; opdiff run --from MODEL tries those ops"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from ..catalog.borrowed import Suite
+from ..catalog.borrowed import BorrowedCase, Suite
 from ..catalog.case import Case
 from ..catalog.discovery import Catalog
 from ..catalog.op_names import ops_called
@@ -45,7 +45,7 @@ class Selector:
         self.plan = plan
         self.chosen = chosen
         self._suites: dict[str, Suite] = {MODEL_SUITE: model} if model else {}
-        self._borrowed: dict[tuple[str, str, tuple[str, ...], bool], list[Case]] = {}
+        self._borrowed: dict[tuple[str, str, tuple[str, ...], bool], list[BorrowedCase]] = {}
 
     def suite(self, name: str) -> Suite:
         if name == MODEL_SUITE and name not in self._suites:
@@ -76,7 +76,7 @@ class Selector:
             raise self._no_such_op(written, ops, suite_name is not None)
         if suite_name is None:
             return [self.catalog.cases[op] for op in found]
-        cases = []
+        cases: list[Case] = []
         for op in found:
             key = suite_name, op, tuple(plan.dtypes), plan.full
             if key not in self._borrowed:
@@ -116,8 +116,14 @@ class Selector:
 
     def notes(self) -> list[str]:
         """What the borrowed suites have left out."""
-        return [
+        cases = (case for cases in self._borrowed.values() for case in cases)
+        integer_ops = [case.name for case in cases if case.is_checked_by_eager_torch]
+        is_on_torch = any(target.backend.name == "torch" for target in self.plan.targets)
+        notes = [
             f"left out {counted(len(ops), 'sample')} of {listed(ops, 3)}: {reason}"
             for suite in self._suites.values()
             for reason, ops in suite.left_out.ops_by_reason.items()
         ]
+        if integer_ops and is_on_torch:
+            notes.append(f"left out on torch, which is their reference: the integer checks of {listed(integer_ops, 3)}")
+        return notes

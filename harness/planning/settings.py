@@ -137,8 +137,9 @@ class Settings:
 
     @cached_property
     def selector(self) -> Selector:
-        chosen = MODEL_SUITE if self.model else None if self.suite in OWN_SUITES else self.suite
-        return Selector(self.catalog, self.plan, chosen, self.model)
+        if self.model:
+            return Selector(self.catalog, self.plan, MODEL_SUITE, self.model)
+        return Selector(self.catalog, self.plan, None if self.suite in OWN_SUITES else self.suite, None)
 
     def select(self, names: Sequence[str]) -> list[Check]:
         """The checks of the named ops, globs or (starts of) check ids; of every op if there are none."""

@@ -80,13 +80,18 @@ class Target:
         return self.backend.arithmetic_for(self.options, cpu_features)
 
     def can_build(self, case: Case, variant: Variant, dtype: str) -> bool:
+        if not self.backend.takes(dtype, self.options):
+            return False
         if isinstance(case, BorrowedCase):
-            is_taken = case.model_format in (self.format, *self.backend.model_formats) or self.needs_an_export_of(case)
-            is_taken &= self.backend.differentiates or not case.has_gradients
-            is_taken &= not (case.is_eager_torchs_own and self.backend.name == "torch")
-        else:
-            is_taken = case.builder(self.format, variant) is not None
-        return is_taken and self.backend.takes(dtype, self.options)
+            return self._takes_borrowed(case)
+        return case.builder(self.format, variant) is not None
+
+    def _takes_borrowed(self, case: BorrowedCase) -> bool:
+        if case.has_gradients and not self.backend.differentiates:
+            return False
+        if case.is_checked_by_eager_torch and self.backend.name == "torch":
+            return False
+        return case.model_format in (self.format, *self.backend.model_formats) or self.needs_an_export_of(case)
 
     def needs_an_export_of(self, case: BorrowedCase) -> bool:
         return self.format == ONNX and case.exporter is not None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from .. import hardware
-from ..catalog.borrowed import ModelSuite
 from ..catalog.discovery import source_of
 from ..checking.judge import Judge
 from ..core.errors import UsageError
@@ -18,6 +17,7 @@ from ..core.text import printable
 from ..core.verdicts import Verdict
 from ..diagnosis.checks import diagnosed
 from ..findings.remarks import simulators
+from ..models.model_ops import ModelOps
 from ..planning import shards
 from ..planning.plan import Check
 from ..planning.settings import Settings
@@ -27,13 +27,6 @@ from ..running.cache import Cache
 from ..running.process import Limits
 from ..running.runner import Runner
 from .names import VERDICT, cases_folder
-
-
-def _model_ops(model: str, lengths: Sequence[str]) -> ModelSuite:
-    from ..models.own_ops import ModelOps
-    from ..models.request import lengths_in
-
-    return ModelOps(model, lengths_in(lengths))
 
 
 class Engine:
@@ -52,7 +45,7 @@ class Engine:
             known_issue_files=option.opdiff_known_issues,
             use_known_issues=not option.opdiff_no_known_issues,
             root=folder.parent,
-            model=_model_ops(option.opdiff_from, option.opdiff_dim) if option.opdiff_from else None,
+            model=ModelOps(option.opdiff_from, option.opdiff_dim) if option.opdiff_from else None,
         )
         if option.opdiff_bit_exact and not option.opdiff_against:
             raise UsageError("--opdiff-bit-exact compares two backends, so it needs --opdiff-against")

@@ -95,6 +95,8 @@ class Run:
             return OWN_FAULT
         if self.failures or self.missing:
             return FOUND
+        if self.shard and not self.shard.checks:  # there were fewer graphs than shards
+            return FINE
         in_part = self.incomplete or self.idle_backends or never_judged(self.checks)
         return NOT_JUDGED if in_part or all(result.verdict.is_inconclusive for result in self.checks) else FINE
 

@@ -17,6 +17,7 @@ from ..core.outcome import Failure, Outcome
 from ..core.tensor import Array, Tensor
 from ..core.tolerance import KernelLimits
 from ..core.verdicts import Verdict
+from ..graphs.graph import NoReference
 from ..interrupts import load_whole
 from ..oracle import devices
 from ..planning.expected import expected, float_operands, problem_of
@@ -95,6 +96,8 @@ class Sample:
             _ = self.expected
         except OutsideDomain as error:
             return Failure(Verdict.NOT_JUDGED, f"outside the op's domain: {error}")
+        except NoReference as error:
+            return Failure(Verdict.NOT_JUDGED, f"these inputs have no reference: {error}")
         except Exception as error:  # a case's code can raise anything
             return case_failure(self.problem.case, "reference failed", error)
         return None

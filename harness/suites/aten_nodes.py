@@ -21,7 +21,7 @@ from ..formats.aten.steps import Operand, Step, mapped, split
 from ..graphs.graph import Node
 from ..worker.borrowed_calls import Place, SameDevice, TorchCall
 from ..worker.torch_tensors import to_torch
-from . import torch_cases
+from . import torch_cases, torch_inputs
 from .hard_inputs import OpKind
 from .model_node import ModelNode
 from .torch_cases import TorchCase, TorchSample
@@ -44,6 +44,7 @@ class _Operands:
         self.examples: dict[str, Array] = {}
         self.sources: dict[str, str] = {}
         """By operand, the model's tensor that it comes from."""
+        self._places: dict[str, Place] = {}
 
     def place(self, operand: Operand) -> Place:
         name, source = f"x{len(self.examples)}", self.found.node.inputs[operand.place]
@@ -54,6 +55,10 @@ class _Operands:
                 to_torch(tensor.Tensor.of(values))
             )
             values = as_array(through(base, operand.views, widens=False))
+        elif source in self._places:
+            return self._places[source]
+        else:
+            self._places[source] = Place(len(self.examples))
         self.examples[name], self.sources[name] = np.array(values, order="C"), source
         return Place(len(self.examples) - 1)
 
@@ -78,9 +83,10 @@ def _case(sample: TorchSample, own: str, dtype: str) -> TorchCase:
         program = torch_cases.recorded(sample.call, [to_torch(tensor.Tensor.of(x)) for x in examples.values()])
     except (Untraceable, OutsideDomain):
         raise NoCheck(f"it cannot be run by itself in {dtype}") from None
-    sample = replace(sample, examples=examples, kind=torch_cases.kind_of(program))
-    classes = [torch_cases.examples_of(sample), *torch_cases.hard_classes(sample, dtype)]
-    return TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
+    kind, takes_large_integers = torch_cases.kind_of(sample.op, program), torch_cases.takes_large_integers(program)
+    sample = replace(sample, examples=examples, kind=kind, takes_large_integers=takes_large_integers)
+    classes = [torch_inputs.examples_of(sample), *torch_inputs.hard_classes(sample, dtype)]
+    return TorchCase(sample, dtype, [torch_inputs.variant_of(sample, classes)])
 
 
 def cases_of(found: ModelNode, wanted: Sequence[str]) -> list[TorchCase]:
@@ -90,6 +96,9 @@ def cases_of(found: ModelNode, wanted: Sequence[str]) -> list[TorchCase]:
         raise NoCheck("it takes a complex tensor")
     call = _call(node, operands)
     refilled, weights = operands.among(found.refilled), operands.among(found.weights)
+    if not refilled and own in dtypes.INTEGERS and torch.Tag.pointwise in step_of(node).op.tags:
+        refilled = [name for name in operands.examples if name not in weights][:1]  # a second may be a divisor
+        own = operands.examples[refilled[0]].dtype.name
     sample = TorchSample(node.case, found.name, call, operands.examples, OpKind.COMBINES, refilled, weights)
     possible = dtypes.ALL_FLOATS if own in dtypes.ALL_FLOATS else (own,)
     return [_case(sample, own, dtype) for dtype in wanted or [own] if dtype in possible]

@@ -26,11 +26,17 @@ class OpKind(Enum):
     ELEMENTWISE = auto()
     COMBINES = auto()
     """Each result comes from several values of one operand."""
+    REDUCES = auto()
+    """It combines the values along some axes, as a sum or a softmax does, and is defined where some are not finite."""
+
+    @property
+    def adds_up(self) -> bool:
+        return self in (OpKind.COMBINES, OpKind.REDUCES)
 
 
 _FLAGS = InputClass("flags", lambda draw: draw.rng.random(draw.shape) < 0.5, dtypes=("bool",))
 _FACTORS = InputClass("factors", inputs.integers(-2, 3), dtypes=("int8", "int16", "int32", "int64"))
-_FLOATS = {
+_FLOATS: dict[OpKind, tuple[InputClass, ...]] = {
     OpKind.MOVES: (inputs.normal, inputs.wide, inputs.huge, inputs.ties, *inputs.SPECIAL),
     OpKind.ORDERS: (inputs.normal, inputs.wide, inputs.ties, inputs.negative, inputs.inf, inputs.minus_inf),
     OpKind.ELEMENTWISE: (
@@ -43,6 +49,7 @@ _FLOATS = {
         *(one.first_only() for one in (inputs.tiny, inputs.offset, inputs.wide, inputs.cancelling, inputs.negative)),
     ),
 }
+_FLOATS[OpKind.REDUCES] = (*_FLOATS[OpKind.COMBINES], inputs.nan, inputs.minus_inf)
 
 
 def examples(values: Mapping[str, Array]) -> InputClass:
@@ -52,7 +59,7 @@ def examples(values: Mapping[str, Array]) -> InputClass:
 
 
 def _integer_classes(kind: OpKind, multiplies: bool) -> tuple[InputClass, ...]:
-    if kind is OpKind.COMBINES:
+    if kind.adds_up:
         return (_FACTORS,) if multiplies else (inputs.small_integers, inputs.past_2_24, inputs.past_2_53)
     # Where nothing can overflow, all the operands are large, and so near that a float cannot tell them apart.
     return inputs.INTEGER if multiplies else tuple(replace(one, rest=None) for one in inputs.INTEGER)

@@ -14,10 +14,11 @@ from .part_cases import PartCase
 def _onnx_cases(found: ModelNode, wanted: Sequence[str]) -> Iterable[BorrowedCase]:
     from ..formats.onnx.semantics import OnnxSemantics, proto_of
     from . import onnx_cases
+    from .onnx_sample import OnnxSample
 
     node, graph = found.node, found.graph
     assert isinstance(graph.semantics, OnnxSemantics)
-    sample = onnx_cases.OnnxSample(
+    sample = OnnxSample(
         op=node.case,
         name=found.name,
         node=proto_of(node),
@@ -36,7 +37,7 @@ def cases_of(found: ModelNode, wanted: Sequence[str]) -> Iterable[BorrowedCase]:
     """Raises `NoCheck`."""
     model_format = found.graph.semantics.format
     if found.node.bodies:
-        raise NoCheck("it has a subgraph")
+        raise NoCheck("the ops in its subgraphs are not tried")
     if not (found.kernel or found.graph.inner.isdisjoint((*found.node.reads, *found.node.writes))):
         raise NoCheck("it is part of an op that quantizes as it runs, which opdiff model judges")
     if model_format == ONNX:

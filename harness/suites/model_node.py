@@ -19,7 +19,7 @@ class ModelNode:
     file: ModelFile
     node: Node
     name: str
-    """That of its variant."""
+    """The name of its variant."""
     values: Mapping[str, Array]
     """What it reads, in the model's own dtypes."""
     weights: Collection[str]

@@ -11,11 +11,11 @@ import numpy as np
 from ..core import dtypes
 from ..core.errors import OutsideDomain
 from ..core.exact import Effort, Exact, Leeway
-from ..graphs.graph import Evaluation, Graph, Node, NoReference
+from ..graphs.graph import Evaluation, Graph, InputsRejected, Node, NoReference
 from ..graphs.values import is_float, widened_array
 from ..oracle.interpreter import Interpreter, Values, WithScales
 
-_NUDGE = 2.0**-20
+_STEP = 2.0**-20
 """It is well above float32's rounding, which some of ONNX's evaluators have even for float64."""
 _LARGEST_MOVE = 1e-2
 _DRAWS = 4
@@ -27,7 +27,7 @@ def evaluation(graph: Graph, node: Node, values: Values, effort: Effort) -> Eval
     return Interpreter(graph, WithScales(effort)).evaluate(node, values)
 
 
-def _nudged_outputs(
+def _perturbed_outputs(
     graph: Graph, node: Node, values: Values, size_of: Callable[[str], float]
 ) -> Iterator[Sequence[Exact]]:
     """The outputs for float operands that are each moved by about the share that `size_of` gives for its dtype."""
@@ -35,9 +35,9 @@ def _nudged_outputs(
     floats = {name: widened_array(x) for name, x in values.items() if is_float(x)}
     for _ in range(_DRAWS if floats else 0):
         factors = {name: 1 + size_of(graph.dtypes[name]) * rng.standard_normal(x.shape) for name, x in floats.items()}
-        nudged = {name: np.asarray(x * factors[name]) for name, x in floats.items()}
+        perturbed = {name: np.asarray(x * factors[name]) for name, x in floats.items()}
         with contextlib.suppress(NoReference):  # a float that gives a size may no longer be one
-            yield evaluation(graph, node, {**values, **nudged}, Effort.NONE).outputs
+            yield evaluation(graph, node, {**values, **perturbed}, Effort.NONE).outputs
 
 
 def _with_sensitivity(exact: Exact, others: Iterable[Exact]) -> Exact:
@@ -47,7 +47,7 @@ def _with_sensitivity(exact: Exact, others: Iterable[Exact]) -> Exact:
         with np.errstate(all="ignore"):
             move = np.abs(other.value - exact.value)
             is_no_jump = move <= _LARGEST_MOVE * (np.abs(exact.value) + 1)
-        sensitivity = np.maximum(sensitivity, np.where(is_no_jump, move / _NUDGE, 0.0))
+        sensitivity = np.maximum(sensitivity, np.where(is_no_jump, move / _STEP, 0.0))
     scale = exact.scale + sensitivity
     if exact.dtype == "float64":  # some of ONNX's evaluators have steps in float32
         scale = scale * (dtypes.limits("float32").eps / dtypes.limits("float64").eps)
@@ -64,21 +64,21 @@ def _with_derived_allowances(graph: Graph, node: Node, values: Values, usual: Ev
     guessed = [place for place in usual.guessed if node.outputs[place]]
     floats = [place for place in guessed if is_float(outputs[place].value)]
     if floats:
-        runs = list(_nudged_outputs(graph, node, values, lambda dtype: _NUDGE))
+        runs = list(_perturbed_outputs(graph, node, values, lambda dtype: _STEP))
         for place in floats:
             outputs[place] = _with_sensitivity(outputs[place], (run[place] for run in runs))
     if integers := [place for place in guessed if place not in floats]:
-        runs = list(_nudged_outputs(graph, node, values, lambda dtype: _TIPPING_ULPS * dtypes.limits(dtype).eps))
+        runs = list(_perturbed_outputs(graph, node, values, lambda dtype: _TIPPING_ULPS * dtypes.limits(dtype).eps))
         for place in integers:
             outputs[place] = _with_tipped_integers(outputs[place], (run[place] for run in runs))
     return outputs
 
 
 def exact_outputs(graph: Graph, node: Node, values: Values, effort: Effort) -> list[Exact]:
-    """Those that the node names."""
+    """The outputs that the node names. Raises `OutsideDomain`, and `NoReference` if an evaluator fails."""
     try:
         usual = evaluation(graph, node, values, effort)
         outputs = _with_derived_allowances(graph, node, values, usual)
-    except NoReference as error:
+    except InputsRejected as error:
         raise OutsideDomain(str(error)) from None
     return [exact for exact, name in zip(outputs, node.outputs) if name]

@@ -38,6 +38,7 @@ _ELEMENTWISE = _names(
     "Reciprocal Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Swish Tan Tanh ThresholdedRelu Xor"
 )
 _ORDERS = _names("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool TopK Unique")
+_REDUCES = _names("CumSum LogSoftmax Mean ReduceL1 ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Softmax Sum")
 _MULTIPLIES = _names("CumProd Div Einsum MatMul Mod Mul Pow PRelu ReduceProd ReduceSumSquare ScatterElements ScatterND")
 
 
@@ -101,6 +102,8 @@ def other_dtypes(schema: Schema, first: int) -> list[str]:
 def kind_of(node: onnx.NodeProto, attributes: Mapping[str, object]) -> OpKind:
     if node.op_type in _ORDERS:
         return OpKind.ORDERS
+    if node.op_type in _REDUCES:
+        return OpKind.REDUCES
     if traits.traits_of(node.op_type, attributes) & (Trait.MOVES | Trait.COMPARES | Trait.CASTS | Trait.READS_SHAPE):
         return OpKind.MOVES
     return OpKind.ELEMENTWISE if node.op_type in _ELEMENTWISE else OpKind.COMBINES
@@ -109,6 +112,16 @@ def kind_of(node: onnx.NodeProto, attributes: Mapping[str, object]) -> OpKind:
 def has_fixed_shapes(node: onnx.NodeProto) -> bool:
     """Whether a table that comes with the sample is made for its lengths."""
     return node.op_type in ("ReverseSequence", "RotaryEmbedding")
+
+
+def has_channels(node: onnx.NodeProto) -> bool:
+    """Whether its second axis holds channels, of which its weights and statistics have one for each."""
+    return node.op_type in (
+        "BatchNormalization",
+        "Conv",
+        "ConvTranspose",
+        "InstanceNormalization",
+    ) or node.op_type.endswith("Pool")
 
 
 def writes_by_index(node: onnx.NodeProto) -> bool:

@@ -23,7 +23,7 @@ from ..formats.onnx import reading
 from ..formats.onnx.semantics import opsets_of
 from ..formats.onnx.traits import snake_case
 from . import onnx_cases
-from .onnx_cases import OnnxSample
+from .onnx_sample import OnnxSample
 
 _TESTS = "onnx.backend.test.case.node"
 

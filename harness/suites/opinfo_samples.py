@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,16 +17,19 @@ from ..core import dtypes
 from ..core.check_id import OPINFO_SUITE
 from ..core.errors import OutsideDomain
 from ..core.tensor import Array
+from ..core.tensor import Tensor as Sendable
 from ..formats.aten import traits
 from ..formats.aten.arrays import as_array
 from ..formats.aten.program import Program, Untraceable
 from ..formats.aten.replay import Hooks, OtherPath, Refused, replay, widened
 from ..formats.aten.traits import Kind
 from ..worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
-from ..worker.torch_tensors import dtype_name
-from . import torch_cases
+from ..worker.torch_tensors import dtype_name, to_torch
+from . import torch_cases, torch_inputs
 from .hard_inputs import PAST_A_VECTOR, OpKind
 from .torch_cases import Domain, TorchSample
+
+_MOST_GROWN = 1 << 14
 
 
 def _function_of(info: OpInfo) -> Callable[..., Any]:
@@ -100,7 +104,7 @@ def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]
         has_a_domain = bool(getattr(info, "rhs_make_tensor_kwargs", None))
         return [name for name in names if name == "x0" or (name == "x1" and not has_a_domain)]
     if dtypes.is_float(dtype):
-        return [name for name in names if torch_cases.may_be_refilled(examples[name])]
+        return [name for name in names if torch_inputs.may_be_refilled(examples[name])]
     return [name for name in names if name == "x0" and torch.float32 in info.supported_dtypes("cpu")]
 
 
@@ -125,17 +129,44 @@ def sample_of(info: OpInfo, number: int, given: SampleInput, dtype: str) -> Torc
     call, tensors = call_of(info, given)
     program = _program(info, call, tensors)
     examples = {f"x{index}": np.array(as_array(tensor), order="C") for index, tensor in enumerate(tensors)}
-    kind = OpKind.ELEMENTWISE if is_elementwise(info) else torch_cases.kind_of(program)
+    kind = OpKind.ELEMENTWISE if is_elementwise(info) else torch_cases.kind_of(info.name, program)
     name = f"{OPINFO_SUITE}-{number}"
-    sample = TorchSample(info.full_name, name, call, examples, kind, _refilled(info, examples, dtype))
-    return replace(sample, domain=_domain(info), has_an_order="polynomial" in info.name)
+    return TorchSample(
+        info.full_name,
+        name,
+        call,
+        examples,
+        kind,
+        _refilled(info, examples, dtype),
+        domain=_domain(info),
+        has_an_order="polynomial" in info.name,
+        takes_large_integers=torch_cases.takes_large_integers(program),
+    )
 
 
 def longer(sample: TorchSample) -> TorchSample:
-    """For an elementwise op."""
+    """An elementwise op's sample with its tensors past a vector's width."""
     rank = max(example.ndim for example in sample.examples.values())
     shape = (*[1] * (rank - 2), 3, PAST_A_VECTOR)
     examples = {name: np.resize(x, shape) if x.ndim or name == "x0" else x for name, x in sample.examples.items()}
+    return replace(sample, name=f"{sample.name}-longer", examples=examples)
+
+
+def with_a_longer_axis(sample: TorchSample) -> TorchSample | None:
+    """Every axis that is as long as the first operand's last one gets longer. None if the op does not take that."""
+    first = sample.examples["x0"]
+    if "x0" not in sample.refilled or not first.ndim or not 1 < first.shape[-1] < PAST_A_VECTOR:
+        return None
+    rng, examples = np.random.default_rng(0), dict(sample.examples)
+    for name in sample.refilled:
+        shape = [PAST_A_VECTOR if length == first.shape[-1] else length for length in examples[name].shape]
+        if math.prod(shape) > _MOST_GROWN:
+            return None
+        examples[name] = np.asarray(rng.choice(examples[name].ravel(), shape))
+    try:
+        torch_cases.recorded(sample.call, [to_torch(Sendable.of(example)) for example in examples.values()])
+    except (OutsideDomain, Untraceable):
+        return None
     return replace(sample, name=f"{sample.name}-longer", examples=examples)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 import torch
 
@@ -13,12 +12,13 @@ from ..catalog.borrowed import BorrowedCase, LeftOut, NoCheck
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..inputs import InputClass
-from . import covering, torch_cases
+from . import covering, torch_inputs
 from .torch_cases import TorchCase, TorchSample
 
 try:
     with warnings.catch_warnings(action="ignore"):
         from torch.testing._internal.common_methods_invocations import op_db
+        from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 except ModuleNotFoundError as error:
     raise UsageError(f"PyTorch's OpInfo needs {error.name}: pip install {error.name}") from None
 
@@ -30,16 +30,37 @@ _MOST_IN_OTHER_DTYPES = 4
 _WITH_EVERY_CLASS = 2
 _WITH_GRADIENTS = 4
 _ESSENTIAL = 4
+_ESSENTIAL_IN_OTHER_DTYPES = {"int64": 1}
 _MOST_ELEMENTS = 1 << 16
 
 
 def _case(sample: TorchSample, dtype: str, classes: Sequence[InputClass], is_essential: bool) -> TorchCase:
-    case = TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
+    case = TorchCase(sample, dtype, [torch_inputs.variant_of(sample, classes)])
     case.is_essential = is_essential
     return case
 
 
-def _given_samples(info: Any, dtype: str, requires_grad: bool = False) -> dict[int, Any]:
+def _cases_of(info: OpInfo, sample: TorchSample, dtype: str, rank: int, is_essential: bool) -> list[TorchCase]:
+    examples, hard = torch_inputs.examples_of(sample), torch_inputs.hard_classes(sample, dtype)
+    if rank >= _WITH_EVERY_CLASS:
+        return [_case(sample, dtype, [examples, *hard[:1]], is_essential)]
+    if not hard or not opinfo_samples.is_elementwise(info):
+        return [_case(sample, dtype, [examples, *hard], is_essential)]
+    # A slow backend builds one graph of each sample: the longer one of the first, and the second as it is.
+    return [
+        _case(opinfo_samples.longer(sample), dtype, hard, is_essential and rank == 0),
+        _case(sample, dtype, [examples], is_essential and rank > 0),
+    ]
+
+
+def _longer_cases(info: OpInfo, samples: Sequence[TorchSample], dtype: str) -> Iterator[TorchCase]:
+    """They are for an op that is not elementwise, and have ordinary values."""
+    for sample in () if opinfo_samples.is_elementwise(info) else samples:
+        if longer := opinfo_samples.with_a_longer_axis(sample):
+            yield _case(longer, dtype, torch_inputs.hard_classes(longer, dtype)[:1], is_essential=False)
+
+
+def _given_samples(info: OpInfo, dtype: str, requires_grad: bool = False) -> dict[int, SampleInput]:
     """By their numbers. They are the same each time, and the caller's own generator goes on where it was."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -48,7 +69,7 @@ def _given_samples(info: Any, dtype: str, requires_grad: bool = False) -> dict[i
     return {number: given for number, (given, size) in enumerate(zip(samples, sizes)) if size <= _MOST_ELEMENTS}
 
 
-def _features(info: Any, given: Any) -> covering.Features:
+def _features(info: OpInfo, given: SampleInput) -> covering.Features:
     arguments = {**dict(enumerate((given.input, *given.args))), **given.kwargs}
     return covering.features_of(arguments, opinfo_samples.call_of(info, given)[1])
 
@@ -62,7 +83,7 @@ class OpInfoSuite:
     def ops(self) -> Sequence[str]:
         return sorted(self._infos)
 
-    def _samples(self, info: Any, dtype: str, every_sample: bool) -> Iterator[tuple[int, TorchSample]]:
+    def _samples(self, info: OpInfo, dtype: str, every_sample: bool) -> Iterator[tuple[int, TorchSample]]:
         """The most telling ones first."""
         given = _given_samples(info, dtype)
         features = {number: _features(info, one) for number, one in given.items()}
@@ -82,34 +103,32 @@ class OpInfoSuite:
             covered.update(features[number])
             yield number, sample
 
-    def _gradient_cases(self, info: Any, dtype: str, numbers: Sequence[int]) -> Iterator[TorchCase]:
+    def _gradient_cases(self, info: OpInfo, dtype: str, numbers: Sequence[int]) -> Iterator[TorchCase]:
         if not info.supports_autograd or getattr(torch, dtype) not in info.supported_backward_dtypes("cpu"):
             return
         given = _given_samples(info, dtype, requires_grad=True)
         for rank, number in enumerate(number for number in numbers if number in given):
             try:
                 sample = opinfo_samples.with_gradients(info, number, given[number], dtype)
-            except NoCheck:
+            except NoCheck as reason:
+                self.left_out.add(info.full_name, f"{number}-grad", str(reason))
                 continue
             if sample:
-                ordinary = torch_cases.hard_classes(sample, dtype)[:1]
-                yield _case(sample, dtype, [torch_cases.examples_of(sample), *ordinary], is_essential=rank == 0)
+                ordinary = torch_inputs.hard_classes(sample, dtype)[:1]
+                yield _case(sample, dtype, [torch_inputs.examples_of(sample), *ordinary], is_essential=rank == 0)
 
-    def _cases_in(self, info: Any, dtype: str, is_named: bool, every_sample: bool) -> Iterator[TorchCase]:
+    def _cases_in(self, info: OpInfo, dtype: str, is_named: bool, every_sample: bool) -> Iterator[TorchCase]:
         """A dtype that the user names gets as many samples as float32."""
         is_main = is_named or dtype == "float32"
-        most = None if every_sample else _MOST_SAMPLES if is_main else _MOST_IN_OTHER_DTYPES
-        samples = dict(islice(self._samples(info, dtype, every_sample), most))
+        most = _MOST_SAMPLES if is_main else _MOST_IN_OTHER_DTYPES
+        essential = _ESSENTIAL if is_main else _ESSENTIAL_IN_OTHER_DTYPES.get(dtype, 0)
+        samples = dict(islice(self._samples(info, dtype, every_sample), None if every_sample else most))
         for rank, sample in enumerate(samples.values()):
-            is_essential = rank < _ESSENTIAL if is_main else rank == 0 and dtype == "int64"
-            hard = torch_cases.hard_classes(sample, dtype)
-            if rank < _WITH_EVERY_CLASS and hard and opinfo_samples.is_elementwise(info):
-                yield _case(opinfo_samples.longer(sample), dtype, hard, is_essential and rank == 0)
-                hard, is_essential = [], is_essential and rank > 0
-            classes = [torch_cases.examples_of(sample), *hard[: None if rank < _WITH_EVERY_CLASS else 1]]
-            yield _case(sample, dtype, classes, is_essential)
+            yield from _cases_of(info, sample, dtype, rank, is_essential=rank < essential)
         if is_main and dtypes.is_float(dtype):
-            yield from self._gradient_cases(info, dtype, list(samples)[: None if every_sample else _WITH_GRADIENTS])
+            numbers = list(samples) if every_sample else list(samples)[:_WITH_GRADIENTS]
+            yield from self._gradient_cases(info, dtype, numbers)
+            yield from _longer_cases(info, list(samples.values())[:_WITH_EVERY_CLASS], dtype)
 
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> list[BorrowedCase]:
         info = self._infos[op]

@@ -60,9 +60,8 @@ class PartCase(BorrowedCase):
         """The dtype under test, the tensors to refill, and their classes."""
         found = self.found
         if found.kernel:
-            is_wide = "16" in found.graph.dtypes[found.kernel.quantizer.outputs[0]]
             quantized = {node.inputs[0] for node in found.kernel.nodes if node.has(Trait.DEQUANTIZES)}
-            return "qint16" if is_wide else "qint8", sorted(quantized - set(found.weights)), _QUANTIZED_CLASSES
+            return found.kernel.dtype_in(found.graph), sorted(quantized - set(found.weights)), _QUANTIZED_CLASSES
         kind = OpKind.ORDERS if found.node.has(Trait.MOVES) else OpKind.COMBINES
         return found.dtype, found.refilled, hard_inputs.classes_for(kind, found.dtype, multiplies=True)
 

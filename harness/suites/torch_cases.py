@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import inputs
 from ..backends._torch_exporter import TorchExporter
 from ..catalog.borrowed import BorrowedCase, Derivable
 from ..catalog.case import Variant
@@ -20,17 +19,17 @@ from ..core.errors import OutsideDomain
 from ..core.exact import Effort, Exact, Leeway
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
+from ..formats.aten import traits
 from ..formats.aten.arrays import as_array
 from ..formats.aten.derivation import Derivation
-from ..formats.aten.program import Program, RecordingFault, Untraceable, real_dtype
+from ..formats.aten.program import Program, Untraceable, real_dtype
 from ..formats.aten.recording import Tensors, record
 from ..formats.aten.replay import Hooks, OtherPath, Refused, replay, widened
 from ..formats.aten.traits import Kind
-from ..inputs import Draw, Fill, InputClass, Operand
 from ..worker.backend import Spec
 from ..worker.borrowed_calls import GradientCall, TorchCall, pickled
 from ..worker.torch_tensors import to_torch
-from . import hard_inputs, slopes
+from . import slopes
 from .hard_inputs import OpKind
 
 Call = TorchCall | GradientCall
@@ -38,6 +37,8 @@ Domain = Callable[[Array], Array]
 """Moves values into the range on which an op is defined."""
 
 _UPPER_QUARTILE = 0.75
+_THROUGH_ONE = ("celu", "erf", "sigmoid")
+"""The catalogue too lets these err by ulps of 1, as their usual formulas do."""
 
 
 def recorded(call: Call, tensors: Sequence[Tensor]) -> Program:
@@ -49,9 +50,9 @@ def recorded(call: Call, tensors: Sequence[Tensor]) -> Program:
     try:
         with warnings.catch_warnings(action="ignore"):
             program = record(run, {f"x{index}": values for index, values in enumerate(tensors)})
-    except (Untraceable, RecordingFault):
+    except Untraceable:
         raise
-    except Exception as error:  # each op has its own ways to refuse
+    except (RuntimeError, ValueError, IndexError, AssertionError) as error:  # the ways in which torch's ops refuse
         raise OutsideDomain(str(error).strip().partition("\n")[0]) from None
     returned = [label for label in program.outputs if label.isdecimal()]  # without the inputs that it changed
     return replace(
@@ -61,11 +62,19 @@ def recorded(call: Call, tensors: Sequence[Tensor]) -> Program:
     )
 
 
-def kind_of(program: Program) -> OpKind:
+def kind_of(op: str, program: Program) -> OpKind:
     computing = [call.op for call in program.calls if call.kind is Kind.COMPUTES]
     if not computing:
         return OpKind.MOVES
-    return OpKind.ELEMENTWISE if all(torch.Tag.pointwise in op.tags for op in computing) else OpKind.COMBINES
+    if op.endswith(("softmax", "logsumexp", "log_sum_exp")):  # a mask gives these minus infinity
+        return OpKind.REDUCES
+    return OpKind.ELEMENTWISE if all(torch.Tag.pointwise in one.tags for one in computing) else OpKind.COMBINES
+
+
+def takes_large_integers(program: Program) -> bool:
+    """False if it would round them to floats first, or raise them to a power."""
+    gives_floats = any(output.is_floating_point() for output in program.as_written.values())
+    return not gives_floats and not any(traits.name_of(call.op) == "pow" for call in program.calls)
 
 
 def _values_only(program: Program) -> list[Exact]:
@@ -81,11 +90,15 @@ def _objection(derivation: Derivation, label: str, got: Array, format_name: str)
     is_wrong = (got != exact.value) & ~np.any([leeway.where for leeway in exact.leeway], axis=0)
     if not is_wrong.any():
         return None
-    return f"{is_wrong.sum()} indices name no value of their rank: got {got[is_wrong][0]}, exact {exact.value[is_wrong][0]}"
+    first = f"got {got[is_wrong][0]}, exact {exact.value[is_wrong][0]}"
+    return f"{is_wrong.sum()} indices name no value of their rank: {first}"
 
 
-def _derived(program: Program, derivable: Derivable) -> list[Exact]:
-    derivation = Derivation(program, derivable.limits, derivable.arithmetic, refuses_overflows=False)
+def _derived(op: str, program: Program, derivable: Derivable) -> list[Exact]:
+    through_one = (*_THROUGH_ONE, "expm1") if op.endswith("elu") else _THROUGH_ONE  # ELU is defined by exp(x) - 1
+    derivation = Derivation(
+        program, derivable.limits, derivable.arithmetic, refuses_overflows=False, through_one=through_one
+    )
     derivation.expected()
     while derivable.effort is Effort.THOROUGH and derivation.look_closer():
         pass
@@ -118,7 +131,7 @@ def _with_hidden_terms(exact: Exact) -> Exact:
 class TorchSample:
     op: str
     name: str
-    """That of its variant."""
+    """The name of its variant."""
     call: Call
     examples: Mapping[str, Array]
     """One for each tensor that the call takes."""
@@ -126,9 +139,10 @@ class TorchSample:
     refilled: Collection[str]
     weights: Collection[str] = ()
     domain: Domain | None = None
-    """That of the first operand."""
+    """The domain of the first operand."""
     has_an_order: bool = False
     """Whether the second operand is an order or a degree, which is never large."""
+    takes_large_integers: bool = True
     has_true_slopes: bool = False
     """Whether its gradient should be the slope of its outputs, which that of a symmetric matrix is not."""
 
@@ -141,7 +155,7 @@ class TorchCase(BorrowedCase):
         super().__init__(sample.op, variants, dtype, f"torch's {sample.op}")
         self.sample = sample
         self.has_gradients = isinstance(sample.call, GradientCall)
-        self.is_eager_torchs_own = not dtypes.is_float(dtype)
+        self.is_checked_by_eager_torch = not dtypes.is_float(dtype)
 
     def serialized(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> bytes:
         return pickled(self.sample.call)
@@ -153,63 +167,12 @@ class TorchCase(BorrowedCase):
         try:
             program = recorded(sample.call, tensors)
             with warnings.catch_warnings(action="ignore"):
-                outputs = _derived(program, derivable) if derivable else _values_only(program)
+                outputs = _derived(sample.op, program, derivable) if derivable else _values_only(program)
         except (Untraceable, OtherPath, Refused) as error:
             raise OutsideDomain(str(error)) from None
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes:
             outputs = slopes.corrected(sample.call, tensors, outputs)
-        if sample.kind is OpKind.COMBINES:
+        if sample.kind.adds_up:
             outputs = list(map(_with_hidden_terms, outputs))
-        has_defined_specials = sample.kind is not OpKind.COMBINES and not self.has_gradients
+        has_defined_specials = not (sample.kind.adds_up or self.has_gradients)
         return [_with_leeway(exact, has_defined_specials) for exact in outputs]
-
-
-def _is_sorted(values: Array) -> bool:
-    return values.ndim > 0 and values.shape[-1] > 2 and bool((np.diff(values) >= 0).all())
-
-
-def may_be_refilled(example: Array) -> bool:
-    """False for floats whose values seem to mean something: masks, boundaries, probabilities and signs."""
-    values = dtypes.widen(example)
-    if not values.size or not np.isfinite(values).all() or hard_inputs.is_a_mask(values) or _is_sorted(values):
-        return False
-    return not (((values >= 0) & (values <= 1)).all() or (np.abs(values) == 1).all())
-
-
-def _positive(fill: Fill, draw: Draw) -> Array:
-    return np.asarray(np.abs(fill(draw)))
-
-
-def _within(domain: Domain, fill: Fill, draw: Draw) -> Array:
-    return domain(dtypes.cast(fill(draw), draw.dtype))
-
-
-def _fitted_to(sample: TorchSample, input_class: InputClass) -> InputClass:
-    """An operand after the first that has no negative example, such as a variance, gets no negative value."""
-    first, *others = [name for name in sample.examples if name in sample.refilled]
-    rest = inputs.normal.fill if sample.has_an_order else input_class.rest or input_class.fill
-    fills: dict[str, Fill] = {
-        name: partial(_positive, rest) if (dtypes.widen(sample.examples[name]) >= 0).all() else rest for name in others
-    }
-    if sample.domain:
-        fills[first] = partial(_within, sample.domain, input_class.fill)
-    return input_class.but(**fills)
-
-
-def hard_classes(sample: TorchSample, dtype: str) -> list[InputClass]:
-    classes = hard_inputs.classes_for(sample.kind, dtype, multiplies=sample.kind is not OpKind.MOVES)
-    return [_fitted_to(sample, one) for one in classes] if sample.refilled else []
-
-
-def examples_of(sample: TorchSample) -> InputClass:
-    return hard_inputs.examples({name: sample.examples[name] for name in sample.refilled})
-
-
-def variant_of(sample: TorchSample, classes: Sequence[InputClass]) -> Variant:
-    operands = {
-        name: Operand(example.shape)
-        if name in sample.refilled
-        else Operand(example.shape, inputs.given(example), example.dtype.name, name in sample.weights)
-        for name, example in sample.examples.items()
-    }
-    return Variant(sample.name).changed(operands=operands, attributes={"call": str(sample.call)}).on(*classes)

@@ -184,11 +184,11 @@ class GraphComparison:
             self._depths[node] = min(depth, self._depths.get(node, depth))
 
     def _is_far_past_a_difference(self, region: Region) -> bool:
-        """After a fault, a few tensors stay near their counterparts. Each ends a region that has the fault in it."""
+        """Whether it only shows an earlier fault again, at one of the few tensors that stay near their counterparts."""
         piece = region.converted
-        has_one = any(name in self._unpaired for node in piece.nodes for name in node.writes)
-        is_a_guess = piece.target in self._borders.pairs and piece.target not in self._borders.outputs
-        return has_one and is_a_guess and len(piece.nodes) > _LARGE_REGION
+        contains_a_difference = any(name in self._unpaired for node in piece.nodes for name in node.writes)
+        is_paired_by_a_guess = piece.target in self._borders.pairs and piece.target not in self._borders.outputs
+        return contains_a_difference and is_paired_by_a_guess and len(piece.nodes) > _LARGE_REGION
 
     def _judge(self, region: Region) -> None:
         if self._is_far_past_a_difference(region):

@@ -30,7 +30,7 @@ class IntegerCheck:
         real, grid = before_the_quantizer(graph, kernel, values)
         self.grid = grid
         self.integer_dtype = graph.dtypes[kernel.quantizer.outputs[0]]
-        self.dtype = "qint16" if "16" in self.integer_dtype else "qint8"
+        self.dtype = kernel.dtype_in(graph)
         self.tolerance = subject.tolerance_of(kernel.op, self.dtype)
         self.exact = Exact(np.clip(real, grid.low, grid.high), np.broadcast_to(grid.step, real.shape), dtype="float64")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -64,9 +64,17 @@ class Derivation:
     """It starts with a few noisy runs. Those can only be too few in one way: some allowances come out too small."""
 
     def __init__(
-        self, program: Program, limits: KernelLimits, arithmetic: Arithmetic, refuses_overflows: bool = True
+        self,
+        program: Program,
+        limits: KernelLimits,
+        arithmetic: Arithmetic,
+        refuses_overflows: bool = True,
+        through_one: Collection[str] = (),
     ) -> None:
-        """Without `refuses_overflows`, only the elements that an overflow on the way spoils are left open."""
+        """Without `refuses_overflows`, only the elements that an overflow on the way spoils are left open.
+
+        `through_one` names the ops that may err by ulps of 1 where their results are near 0.
+        """
         self.program = program
         self.limits = limits
         self.runs = 0
@@ -84,7 +92,7 @@ class Derivation:
         self._spoilt = {} if overflowed is exact else self._spoilt_by_overflows(exact, overflowed)
         if refuses_overflows:
             self._check_range(exact, overflowed)
-        self._noise_of_run = partial(Noise, limits, arithmetic, survey)
+        self._noise_of_run = partial(Noise, limits, arithmetic, survey, through_one)
         self._deviations = {
             label: _Deviations(exact[label], real_dtype(slot)) for label, slot in self._watched.outputs.items()
         }

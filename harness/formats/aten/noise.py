@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -62,13 +62,19 @@ class Noise(Hooks):
 
     may_change_shapes = True
 
-    def __init__(self, limits: KernelLimits, arithmetic: Arithmetic, survey: Survey, run: int) -> None:
+    def __init__(
+        self, limits: KernelLimits, arithmetic: Arithmetic, survey: Survey, through_one: Collection[str], run: int
+    ) -> None:
+        """`through_one` names the ops that a kernel may take as 1 minus something, and so to within ulps of 1."""
+        self.through_one = through_one
         self.limits = limits
         self.arithmetic = arithmetic
         self.survey = survey
         self.rng = np.random.default_rng(run)
         self._eps = eps_of("float64" if arithmetic.dtype == "float64" else "float32")
         """That of the type in which kernels compute."""
+        self._one_rounding = limits.gain * limits.computing * self._eps
+        """The deviation that is drawn for rounding a value of size 1."""
         self._of_the_last_product = Deviation(self._eps * limits.computing)
         self._of_the_last_weights = Deviation()
 
@@ -143,7 +149,7 @@ class Noise(Hooks):
             sizes = value.abs().nan_to_num_(0.0, 0.0).square_()
             typical = (sizes.mean((-2, -1), keepdim=True) if value.ndim > 1 else sizes.mean()).sqrt_()
             for part in (value.real, value.imag) if value.is_complex() else (value,):
-                part += self._draws_like(part) * (self.limits.gain * self.limits.computing * self._eps * typical)
+                part += self._draws_like(part) * (self._one_rounding * typical)
 
     def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
         if call.kind is Kind.COMPUTES:
@@ -160,8 +166,8 @@ class Noise(Hooks):
             return
         if traits.errs_by_the_norm(call.op):
             self._add_errors_by_the_norm(value)
-        if traits.passes_through_one(call.op):
-            value += self._draws_like(value) * (value != 0) * (self.limits.gain * self.limits.computing * self._eps)
+        if traits.name_of(call.op) in self.through_one:
+            value += self._draws_like(value) * (value != 0) * (self._one_rounding)
         if traits.normalizes_by_the_batch(call.op, arguments) and slot is call.results[0]:
             self._add_errors_of_a_folded_norm(arguments, value)
         if traits.interpolates(call.op):
@@ -176,9 +182,7 @@ class Noise(Hooks):
         by_channel = (-1, *[1] * (x.ndim - 2))
         gain = (x.var(others, correction=0, keepdim=True) + arguments["eps"]).rsqrt()
         terms = (x.mean(others, keepdim=True) * gain * (1 if weight is None else weight.reshape(by_channel))).abs()
-        value += self._draws_like(value) * (
-            self.limits.gain * self.limits.computing * self._eps * terms.nan_to_num(0.0, 0.0)
-        )
+        value += self._draws_like(value) * (self._one_rounding * terms.nan_to_num(0.0, 0.0))
 
     def _add_errors_of_coordinates(self, image: Tensor, value: Tensor) -> None:
         """A coordinate's rounding grows with the image, and mixes in that much of a neighbour."""

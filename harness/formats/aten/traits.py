@@ -138,11 +138,6 @@ def errs_by_the_norm(op: Op) -> bool:
     return (name.startswith(("linalg_", "fft_", "cholesky")) and not is_a_sum) or name in ("geqrf", "ormqr")
 
 
-def passes_through_one(op: Op) -> bool:
-    """Whether vector kernels take it as 1 minus something, so that it errs by ulps of 1 also near zero."""
-    return name_of(op) == "erf"
-
-
 def normalizes_by_the_batch(op: Op, arguments: Mapping[str, Any]) -> bool:
     is_a_batch_norm = "batch_norm" in name_of(op) and not name_of(op).endswith(("backward", "stats"))
     return is_a_batch_norm and bool(arguments.get("training", name_of(op).endswith("with_update")))

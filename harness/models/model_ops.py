@@ -24,7 +24,7 @@ from ..oracle.trace import Trace
 from ..suites import model_cases
 from ..suites.model_node import ModelNode
 from . import opening
-from .request import InAFile
+from .request import InAFile, lengths_in
 
 _LONGEST_SETTING = 16
 
@@ -32,11 +32,12 @@ _LONGEST_SETTING = 16
 class ModelOps:
     """The model is read when its ops are first asked for."""
 
-    def __init__(self, written: str, lengths: Mapping[str, int]) -> None:
+    def __init__(self, written: str, dims: Sequence[str]) -> None:
+        """`dims` are the values of --dim."""
         self.left_out = LeftOut()
-        self.options = ["--from", written, *(word for name, n in lengths.items() for word in ("--dim", f"{name}={n}"))]
+        self.options = ["--from", written, *(word for dim in dims for word in ("--dim", dim))]
         self._source = InAFile.parse(written)
-        self._lengths = lengths
+        self._lengths = lengths_in(dims)
         self._scratch = tempfile.TemporaryDirectory(prefix="opdiff-")
 
     @cached_property
@@ -92,22 +93,22 @@ class ModelOps:
         graph, summary = self._trace.graph, self._trace.summaries.get(name)
         shape = graph.constants[name].shape if name in graph.constants else summary.shape if summary else None
         is_fixed = name not in self._varying
-        most = 1 if graph.is_float(name) else _LONGEST_SETTING
-        is_a_setting = is_fixed and shape is not None and math.prod(shape) <= most
+        is_a_setting = is_fixed and shape is not None and math.prod(shape) <= _LONGEST_SETTING
         value = self._trace.values([name]).get(name) if is_a_setting else None
         return graph.dtypes.get(name), shape, is_fixed, value.tolist() if is_array(value) else None
 
     def _variant_name(self, node: Node) -> str:
         forms = [self._form(name) if name else None for name in node.inputs]
         sizes = [self._trace.summaries[name].shape for name in node.writes if name in self._trace.summaries]
-        described = repr((node.definition, sorted(node.attributes.items()), forms, sizes))
+        same_tensors = list(map(node.inputs.index, node.inputs))
+        described = repr((node.definition, sorted(node.attributes.items()), forms, sizes, same_tensors))
         first = next(self._trace.summaries.get(name) for name in node.reads if name in self._varying)
         shape = "x".join(map(str, first.shape if first else ())) or "scalar"
         return f"{MODEL_SUITE}-{shape}-{hashlib.sha256(described.encode()).hexdigest()[:6]}"
 
     @cached_property
     def _nodes(self) -> dict[str, dict[str, list[Node]]]:
-        """By op and variant. An optimizer folds the others into constants."""
+        """The nodes by op and variant, without those that depend on no input: an optimizer folds such nodes."""
         alike: dict[str, dict[str, list[Node]]] = {}
         around_an_op = {node for kernel in self._kernels.values() for node in kernel.nodes if node is not kernel.op}
         for node in self._trace.graph.nodes:

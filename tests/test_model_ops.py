@@ -85,7 +85,7 @@ def test_a_torch_models_ops_run_as_it_calls_them(cli, project):
         (("run", "--from", "net.onnx", "--suite", "onnx"), "--suite has no effect beside --from"),
         (("run", "gelu", "--dim", "batch=2"), "--dim has no effect without --from"),
         (("run", "gelu", "--from", "net.onnx"), "unknown op 'gelu'"),
-        (("run", "--from", "net.onnx", "--json", "net.onnx"), "net.onnx"),
+        (("run", "--from", "net.onnx", "--json", "net.onnx"), "replace"),
         (("explain", "softsign/model-1x8-000000.normal/float32/onnxruntime"), "name that with --from"),
     ],
 )
@@ -109,3 +109,19 @@ def test_opdiff_model_mentions_a_known_issue_of_one_of_its_ops(cli, project, two
     assert ran.status == 0
     assert "touches (Softsign)" in ran.out
     assert "other-" not in ran.out
+
+
+def test_nodes_with_other_small_constants_or_one_tensor_twice_are_checked_apart(cli, project):
+    model = parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 20]>
+        net (float[3, 2] x, float[3, 2] z) => (float[3, 2] a, float[3, 2] b, float[3, 2] c, float[3, 2] d)
+        <float[2] twos = {2, 2}, float[2] threes = {3, 3}> {
+            a = Pow(x, twos)
+            b = Pow(x, threes)
+            c = Mul(x, x)
+            d = Mul(x, z)
+        }"""
+    )
+    onnx.save(model, "net.onnx")
+    assert cli("list", "--checks", "*/*.examples", "--from", "net.onnx").out.count("\n") == 4
+    assert ": A=[3, 2]\n" in cli("list", "mul", "--from", "net.onnx").out
