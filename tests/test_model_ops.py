@@ -85,7 +85,7 @@ def test_a_torch_models_ops_run_as_it_calls_them(cli, project):
         (("run", "--from", "net.onnx", "--suite", "onnx"), "--suite has no effect beside --from"),
         (("run", "gelu", "--dim", "batch=2"), "--dim has no effect without --from"),
         (("run", "gelu", "--from", "net.onnx"), "unknown op 'gelu'"),
-        (("run", "--from", "net.onnx", "--json", "net.onnx"), "replace"),
+        (("run", "--from", "net.onnx", "--json", "net.onnx"), "net.onnx is an input"),
         (("explain", "softsign/model-1x8-000000.normal/float32/onnxruntime"), "name that with --from"),
     ],
 )

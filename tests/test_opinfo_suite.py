@@ -111,3 +111,21 @@ def test_inductor_gets_values_and_gradients(cli):
     ran = cli("run", "sigmoid", *OPINFO, "-b", "inductor", "-d", "float32")
     assert ran.verdicts == {"pass"}, ran.out
     assert any("-grad." in name for name in ran.checks)
+
+
+def test_a_sample_of_zeros_does_not_stand_for_one_with_values(cli):
+    ran = cli("run", "nonzero", *OPINFO, "-b", "torch", "-d", "float32")
+    assert max(check["elements"] for check in ran.checks.values()) > 100
+
+
+def test_a_slow_backend_gets_more_samples_of_an_op_that_is_named(cli):
+    named = cli("list", "--checks", "cumsum", *OPINFO, "-b", "inductor").out.split()
+    in_a_glob = cli("list", "--checks", "cumsum*", *OPINFO, "-b", "inductor").out.split()
+    assert in_a_glob
+    assert set(in_a_glob) < set(named)
+
+
+@pytest.mark.simulator
+def test_executorch_takes_an_empty_tensor(cli):
+    pytest.importorskip("executorch")
+    assert cli("run", "exp/opinfo-1/float32/executorch").verdicts == {"pass"}

@@ -112,7 +112,7 @@ def check(
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise UsageError(f"device={str(device)!r} needs a GPU and a CUDA build of torch, and this torch sees none")
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
-    judge = Judge(settings.tolerances, settings.known_issues)
+    judge = Judge(settings.tolerances, settings.known_issues_for(()))
     contract = Contract(
         without=frozenset(_names(without)),
         takes=takes,
@@ -143,6 +143,7 @@ def check(
 def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed: int = 0) -> Report:
     """Runs an op, a glob or a check id on a backend, as `opdiff run` does."""
     settings = Settings([backend], _dtypes(dtype), _suite(suite, SUITES), [seed])
-    judge = Judge(settings.tolerances, settings.known_issues)
+    checks = settings.select([op])
+    judge = Judge(settings.tolerances, settings.known_issues_for(checks))
     with Runner(cache=Cache.of_user()) as runner:
-        return Report([diagnosed(trial, judge) for trial in runner.trials(settings.select([op]))], settings.notes())
+        return Report([diagnosed(trial, judge) for trial in runner.trials(checks)], settings.notes())

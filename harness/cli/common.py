@@ -20,6 +20,7 @@ from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.text import printable
 from ..interrupts import uninterrupted
+from ..planning.plan import Check
 from ..planning.settings import Settings
 from ..reports import html_page, json_file, junit, terminal
 from ..reports.files import check_report_path
@@ -65,11 +66,11 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
     )
 
 
-def judge_from(arguments: Namespace, settings: Settings) -> Judge:
+def judge_from(arguments: Namespace, settings: Settings, checks: Sequence[Check]) -> Judge:
     if arguments.bit_exact and not arguments.against:
         raise UsageError("--bit-exact compares two backends, so it needs --against")
     required, saving = [target.name for target in settings.required], bool(arguments.json or arguments.html)
-    return Judge(settings.tolerances, settings.known_issues, required, saving, arguments.bit_exact)
+    return Judge(settings.tolerances, settings.known_issues_for(checks), required, saving, arguments.bit_exact)
 
 
 def judge_for_saved(

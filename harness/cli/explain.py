@@ -88,7 +88,7 @@ def main(arguments: Namespace) -> int:
             raise
         except Exception:  # the builder's own; the check below gives it a verdict
             traceback.print_exc()
-    judge = common.judge_from(arguments, settings)
+    judge = common.judge_from(arguments, settings, [check])
     out = terminal.console()
     with Runner(common.limits_from(arguments), settings.plan.against) as runner:
         explainer = Explainer(runner, judge, fault_hint=not arguments.no_fault_hint)

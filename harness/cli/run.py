@@ -67,7 +67,7 @@ def main(arguments: Namespace) -> int:
     with Runner(common.limits_from(arguments), settings.plan.against, Cache.of_user()) as runner:
         for target in dict.fromkeys(check.target for check in checks):
             runner.probe(target)  # the runtimes load while this process loads its own libraries
-        judge = common.judge_from(arguments, settings)
+        judge = common.judge_from(arguments, settings, checks)
         run.notes += [*settings.notes(), *unmatched]
         try:
             run.missing += runner.missing(settings.required)

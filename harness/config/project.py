@@ -41,13 +41,17 @@ def own_file(stem: str, named: Sequence[Path] = ()) -> Path:
 
 
 def layers(stem: str, named: Iterable[Path] = (), start: Path | None = None) -> list[Path]:
-    """The bundled files, the project's, and those that the user named, in that order and each once."""
+    """The bundled file, the project's, and those that the user named, in that order and each once."""
     own = [path for suffix in SUFFIXES if (path := nearest(stem + suffix, start))]
     if len(own) > 1:
         raise UsageError(f"both {own[0]} and {own[1]} exist; keep one")
-    of_the_suites = sorted((BUNDLED / "suites" / stem).glob("*.yaml"))
-    paths = [path for path in (BUNDLED / f"{stem}.yaml", *of_the_suites, *own) if path.exists()] + list(named)
+    paths = [path for path in (BUNDLED / f"{stem}.yaml", *own) if path.exists()] + list(named)
     return list({path.resolve(): path for path in paths}.values())
+
+
+def known_issues_of_the_suites() -> list[Path]:
+    """One bundled file for each runtime."""
+    return sorted((BUNDLED / "suites" / "known-issues").glob("*.yaml"))
 
 
 def own_code(start: Path | None = None) -> list[Path]:

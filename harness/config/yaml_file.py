@@ -129,7 +129,7 @@ def _expanded_size(node: Node, sizes: dict[int, float]) -> float:
     return sizes[id(node)]
 
 
-@lru_cache(maxsize=8)  # a test suite calls opdiff many times, and the known issues take half a second
+@lru_cache(maxsize=16)  # a test suite calls opdiff many times, and the known issues take half a second
 def parse(data: bytes, name: str) -> Item:
     yaml = YAML()
     try:

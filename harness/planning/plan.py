@@ -63,6 +63,8 @@ class Plan:
     full: bool = False
     seeds: Sequence[int] = (0,)
     against: Target | None = None
+    thins_samples: bool = True
+    """Whether a backend that is slow to build gets only the essential samples of a borrowed op."""
 
     def checks(self, cases: Iterable[Case]) -> Iterator[Check]:
         """In an order that lets each backend build a graph once for all of its inputs."""
@@ -82,8 +84,9 @@ class Plan:
 
     def _builds(self, target: Target, case: Case, variant: Variant, dtype: str) -> bool:
         if isinstance(case, BorrowedCase):
-            is_slow = target.backend.slow or target.needs_an_export_of(case)
-            return (case.is_essential or self.full or not is_slow) and target.can_build(case, variant, dtype)
+            is_slow = target.backend.slow or target.backend.converter or target.needs_an_export_of(case)
+            thinned = is_slow and self.thins_samples and not case.is_essential
+            return not thinned and target.can_build(case, variant, dtype)
         # Beyond the quick suite's graphs, a slow backend takes each variant in one dtype, unless the user names dtypes.
         extra = not in_quick_suite(variant, dtype) and dtype != variant.dtypes[-1 if variant.quick else 0]
         thinned = target.backend.slow and not self.dtypes and extra

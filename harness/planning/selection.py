@@ -88,6 +88,7 @@ class Selector:
         op, inputs, dtype, backend = [*name.split("/", 3), "", "", ""][:4]
         names_its_inputs = bool(inputs) and not patterns.is_glob(inputs)
         plan = replace(self.plan, full=True) if names_its_inputs else self.plan  # those run in any suite
+        plan = replace(plan, thins_samples=patterns.is_glob(op))
         if dtype and not patterns.is_glob(dtype):
             dtype = dtypes.parse(dtype)
             plan = replace(plan, dtypes=[dtype])

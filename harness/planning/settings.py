@@ -15,7 +15,7 @@ from ..config.known_issues import KnownIssue
 from ..config.named_backends import NamedBackend
 from ..config.tolerances import Tolerances
 from ..core import dtypes
-from ..core.check_id import MODEL_SUITE, OPINFO_SUITE, OWN_SUITES
+from ..core.check_id import MODEL_SUITE, ONNX_SUITE, OPINFO_SUITE, OWN_SUITES, suite_of
 from ..core.errors import UsageError
 from . import targets, validation
 from .plan import Check, Plan
@@ -71,13 +71,21 @@ class Settings:
         loaded = tolerances.load(project.layers("tolerances", self.tolerance_files, self.root))
         return validation.checked(loaded, self.catalog)
 
-    @cached_property
-    def known_issues(self) -> list[KnownIssue]:
+    def _read_known_issues(self, of_the_suites: Sequence[Path]) -> list[KnownIssue]:
         if not self.use_known_issues:
             return []
-        issues = known_issues.load(project.layers("known-issues", self.known_issue_files, self.root))
+        issues = known_issues.load([*of_the_suites, *project.layers("known-issues", self.known_issue_files, self.root)])
         validation.check_known_issues(issues, self.catalog)
         return issues
+
+    @cached_property
+    def known_issues(self) -> list[KnownIssue]:
+        return self._read_known_issues(project.known_issues_of_the_suites())
+
+    def known_issues_for(self, checks: Iterable[Check]) -> list[KnownIssue]:
+        """The borrowed suites' files take time to read, so they are left out unless one of the checks is theirs."""
+        is_borrowed = any(suite_of(check.variant.name) in (ONNX_SUITE, OPINFO_SUITE) for check in checks)
+        return self.known_issues if is_borrowed else self._read_known_issues(())
 
     @cached_property
     def required(self) -> list[Target]:

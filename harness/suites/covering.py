@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 _OF_A_SHAPE = 0.3
@@ -34,13 +35,17 @@ def _features(path: object, value: Any) -> Iterator[tuple[tuple[object, ...], fl
         yield (path, type(value) if callable(value) else repr(value)), 1.0
 
 
+def _shows_little(first: Tensor) -> bool:
+    return first.numel() < _FEW_ELEMENTS or (first.layout is torch.strided and not first.any())
+
+
 def features_of(arguments: Mapping[object, Any], tensors: Sequence[Tensor]) -> Features:
-    """A sample of a few values shows little, so its features count for less."""
+    """The features of a sample of a few values, or of zeros, count for less."""
     features = dict(feature for name, value in arguments.items() for feature in _features(name, value))
     features[("broadcasts", len({tensor.shape for tensor in tensors}) > 1)] = _OF_A_SHAPE
     features[("arguments", len(arguments))] = _OF_A_SHAPE
-    is_tiny = not tensors or tensors[0].numel() < _FEW_ELEMENTS
-    return {feature: weight * (_OF_A_SHAPE**3 if is_tiny else 1.0) for feature, weight in features.items()}
+    worth = _OF_A_SHAPE**3 if not tensors or _shows_little(tensors[0]) else 1.0
+    return {feature: weight * worth for feature, weight in features.items()}
 
 
 def most_telling_first(samples: Mapping[int, Features], covered: set[tuple[object, ...]]) -> Iterator[int]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -34,11 +36,9 @@ _MOST_GROWN = 1 << 14
 
 def _function_of(info: OpInfo) -> Callable[..., Any]:
     """OpInfo wraps the ops that can draw random numbers in a function that sets a seed, which no compiler traces."""
-    sets_a_seed = "wrapper_set_seed" in getattr(getattr(info.op, "__code__", None), "co_names", ())
-    named: Any = torch
-    for name in info.name.split("."):
-        named = getattr(named, name, None)
-    function: Callable[..., Any] = named if sets_a_seed and callable(named) else info.op
+    names = info.op.__code__.co_names if inspect.isfunction(info.op) else ()
+    is_wrapped = names[:2] == ("wrapper_set_seed", "torch")
+    function: Callable[..., Any] = attrgetter(".".join(names[2:]))(torch) if is_wrapped else info.op
     return function
 
 

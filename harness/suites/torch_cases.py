@@ -127,6 +127,16 @@ def _with_hidden_terms(exact: Exact) -> Exact:
     return replace(exact, scale=exact.scale + np.quantile(magnitudes(exact.value), _UPPER_QUARTILE))
 
 
+def _with_open_places_of_nan(outputs: list[Exact]) -> list[Exact]:
+    """Where an op gives values and their indices, the index of a NaN may be that of any NaN."""
+    if [exact.value.dtype.kind for exact in outputs] != ["f", "i"]:
+        return outputs
+    values, indices = outputs
+    if values.value.shape != indices.value.shape:
+        return outputs
+    return [values, replace(indices, leeway=(*indices.leeway, Leeway(np.isnan(values.value))))]
+
+
 @dataclass(frozen=True, eq=False)
 class TorchSample:
     op: str
@@ -174,5 +184,5 @@ class TorchCase(BorrowedCase):
             outputs = slopes.corrected(sample.call, tensors, outputs)
         if sample.kind.adds_up:
             outputs = list(map(_with_hidden_terms, outputs))
-        has_defined_specials = not (sample.kind.adds_up or self.has_gradients)
-        return [_with_leeway(exact, has_defined_specials) for exact in outputs]
+        has_defined_specials = sample.kind is not OpKind.COMBINES and not self.has_gradients
+        return [_with_leeway(exact, has_defined_specials) for exact in _with_open_places_of_nan(outputs)]

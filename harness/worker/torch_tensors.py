@@ -14,8 +14,11 @@ def dtype_name(tensor: Any) -> str:
 def to_torch(tensor: Tensor, device: str = "cpu") -> Any:
     import torch
 
+    dtype = getattr(torch, tensor.dtype)
+    if not tensor.array.size:  # numpy gives it strides of 0, which ExecuTorch does not take
+        return torch.empty(tensor.array.shape, dtype=dtype, device=device)
     # A copy, so that a kernel that works in place cannot change what the reference sees.
-    return torch.from_numpy(tensor.array.copy()).view(getattr(torch, tensor.dtype)).to(device)
+    return torch.from_numpy(tensor.array.copy()).view(dtype).to(device)
 
 
 def from_torch(tensor: Any) -> Tensor:

@@ -141,15 +141,18 @@ class Noise(Hooks):
                 if error.relative:
                     moved[name] = self._move(value if name in call.written else value.clone(), error)
                 if error.relative and traits.errs_by_the_norm(call.op):
-                    self._add_errors_by_the_norm(moved[name])
+                    self._add_errors_by_the_norm(call, moved[name])
         return moved
 
-    def _add_errors_by_the_norm(self, value: Tensor) -> None:
+    def _add_errors_by_the_norm(self, call: Call, value: Tensor) -> None:
+        """They grow with a matrix's order, as those of a sum grow with its length."""
         if value.numel() and not value.is_conj():
+            order = min(value.shape[-2:]) if value.ndim > 1 else 1
+            relative = self.limits.gain * self._computing(call, order).relative
             sizes = value.abs().nan_to_num_(0.0, 0.0).square_()
             typical = (sizes.mean((-2, -1), keepdim=True) if value.ndim > 1 else sizes.mean()).sqrt_()
             for part in (value.real, value.imag) if value.is_complex() else (value,):
-                part += self._draws_like(part) * (self._one_rounding * typical)
+                part += self._draws_like(part) * (relative * typical)
 
     def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
         if call.kind is Kind.COMPUTES:
@@ -165,7 +168,7 @@ class Noise(Hooks):
         if not value.numel():
             return
         if traits.errs_by_the_norm(call.op):
-            self._add_errors_by_the_norm(value)
+            self._add_errors_by_the_norm(call, value)
         if traits.name_of(call.op) in self.through_one:
             value += self._draws_like(value) * (value != 0) * (self._one_rounding)
         if traits.normalizes_by_the_batch(call.op, arguments) and slot is call.results[0]:
