@@ -14,8 +14,9 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from opdiff.cli.arguments import parse
-from opdiff.cli.model import examine, job_of
+from opdiff.cli.model import request_from
 from opdiff.core.errors import UsageError
+from opdiff.models.examining import ModelExamination
 from opdiff.planning.settings import Settings
 from opdiff.reports import model as report
 from opdiff.running.process import Limits
@@ -34,9 +35,9 @@ def write(test: Any, folder: Path) -> None:
 
 
 def outcome(folder: Path, session: Session, settings: Settings) -> tuple[str, list[str]]:
-    target = settings.plan.targets[0]
+    request = request_from(parse(["model", str(folder), "-b", settings.plan.targets[0].label]))
     try:
-        _, found = examine(job_of(parse(["model", str(folder)]), target, folder), settings, target, session)
+        found = ModelExamination(request, settings, session, folder).run().found
     except UsageError as error:
         return "refused", [] if "has no type for" in str(error) else [str(error)]
     run = report.as_run(found)

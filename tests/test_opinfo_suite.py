@@ -129,3 +129,15 @@ def test_a_slow_backend_gets_more_samples_of_an_op_that_is_named(cli):
 def test_executorch_takes_an_empty_tensor(cli):
     pytest.importorskip("executorch")
     assert cli("run", "exp/opinfo-1/float32/executorch").verdicts == {"pass"}
+
+
+def test_a_solver_whose_results_overflow_is_not_judged(cli):
+    ran = cli("run", "cholesky_solve/opinfo-7-longer.normal/float32/torch", "--seed", "1")
+    assert ran.verdicts == {"not-judged"}, ran.out
+
+
+@pytest.mark.slow
+def test_backends_that_share_an_export_both_state_the_exporters_version(cli):
+    ran = cli("run", "tanh/opinfo-0-longer.normal/float32", "-b", "onnxruntime", "-b", "openvino")
+    assert len(ran.checks) == 2
+    assert all("onnxscript" in check["versions"] for check in ran.checks.values())

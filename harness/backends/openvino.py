@@ -32,7 +32,7 @@ _NO_KERNEL = (
     r"No conversion rule found for|[Uu]nsupported (data|element|input) type"
     r"|Unsupported (operation of type|padding mode)"
     r"|Training mode is not supported|is only supported for 4D|Supported modes: |`fmod` attribute must be"
-    r"|cannot be divided by block_size"
+    r"|cannot be divided by block_size|coordinate transformation mode is not supported"
 )
 
 

@@ -207,12 +207,15 @@ class Session:
 
     def _with_the_export(self, outcome: Outcome, target: Target, blueprint: Blueprint) -> Outcome:
         """A known issue may be the exporter's, so its versions count too."""
+        assert blueprint.exporter is not None
+        slot = self._slot(_EXPORTER, blueprint.exporter, (), target)
         try:
+            if not slot.versions:  # another backend's exporter may have made every model so far
+                slot.ready()
             exported = self._exported(target, blueprint).tensors[0].array.tobytes()
         except Failure:
             exported = b""
-        versions = {**self._slots[_EXPORTER].versions, **outcome.versions}
-        return replace(outcome, exported=exported, versions=versions)
+        return replace(outcome, exported=exported, versions={**slot.versions, **outcome.versions})
 
     def _attempt(self, target: Target, blueprint: Blueprint, inputs: Sequence[Array]) -> Outcome:
         if blueprint is not self._blueprint:

@@ -127,6 +127,15 @@ def _with_hidden_terms(exact: Exact) -> Exact:
     return replace(exact, scale=exact.scale + np.quantile(magnitudes(exact.value), _UPPER_QUARTILE))
 
 
+def _check_range(exact: Exact) -> None:
+    """Inside one ATen op, such as a solver, a step may overflow where some results do, and spoil the others."""
+    if exact.value.dtype.kind != "f":
+        return
+    largest = dtypes.overflow("float64" if exact.dtype == "float64" else "float32")
+    if np.any(np.isfinite(exact.value) & (np.abs(exact.value) >= largest)):
+        raise OutsideDomain("some results overflow, so the sums for the others may too")
+
+
 def _with_open_places_of_nan(outputs: list[Exact]) -> list[Exact]:
     """Where an op gives values and their indices, the index of a NaN may be that of any NaN."""
     if [exact.value.dtype.kind for exact in outputs] != ["f", "i"]:
@@ -182,6 +191,9 @@ class TorchCase(BorrowedCase):
             raise OutsideDomain(str(error)) from None
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes:
             outputs = slopes.corrected(sample.call, tensors, outputs)
+        if sample.kind is OpKind.COMBINES:
+            for exact in outputs:
+                _check_range(exact)
         if sample.kind.adds_up:
             outputs = list(map(_with_hidden_terms, outputs))
         has_defined_specials = sample.kind is not OpKind.COMBINES and not self.has_gradients
