@@ -183,7 +183,9 @@ def test_check_gives_tensors_on_the_device_and_notices_an_output_elsewhere():
 def test_tensorrt_llms_builders_mean_what_the_references_do(cli):
     ran = cli("run", "*", "softmax/empty.normal", "-b", "tensorrt-llm-double", "-d", "float32,float16", *DOUBLES)
     ops = {"gelu", "silu", "swiglu", "softmax", "layer_norm", "rms_norm", "matmul", "top_k", "attention"}
-    assert ({check["op"] for check in ran.checks.values()}, ran.verdicts) == (ops, {"pass"}), ran.out
+    ops |= {"add_rms_norm", "embedding", "sliding_window_attention", "soft_capped_attention", "varlen_attention"}
+    assert {check["op"] for check in ran.checks.values()} == ops
+    assert ran.verdicts == {"pass"}, ran.out
 
 
 @pytest.fixture

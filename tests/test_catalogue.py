@@ -8,6 +8,7 @@ import pytest
 from conftest import SIMULATED, full_suite_of
 from opdiff.checking.judge import Judge
 from opdiff.config import patterns
+from opdiff.core.check_id import CheckId, suite_of
 from opdiff.core import dtypes
 from opdiff.core.outcome import Failure
 from opdiff.planning.expected import problem_of
@@ -128,11 +129,27 @@ def test_the_known_issues_page_is_current(cli):
     assert cli("list", "--issues").out == page.read_text(), "run make docs"
 
 
+def known_patterns(suite):
+    every = (pattern for issue in SETTINGS.known_issues for pattern in issue.checks)
+    return [pattern for pattern in every if suite_of(CheckId.parse(pattern).part) == suite]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("suite", "backend"), [("onnx", "onnxruntime"), ("opinfo", "inductor")])
+def test_each_pattern_of_a_known_issue_names_borrowed_checks_that_exist(suite, backend):
+    settings = Settings([backend], suite=suite)
+    assert known_patterns(suite)
+    for pattern in known_patterns(suite):
+        on_any_backend = pattern.rpartition("/")[0] + "/*"
+        for op in patterns.alternatives(pattern.partition("/")[0]):
+            assert any(patterns.matches((on_any_backend,), check.id) for check in settings.select([op])), (op, pattern)
+
+
 def test_each_pattern_of_a_known_issue_names_checks_that_exist():
     ids = {}
     for check in (*full_suite_of(), *full_suite_of(SIMULATED)):
         ids.setdefault(check.case.name, []).append(check.id)
-    for pattern in (pattern for issue in SETTINGS.known_issues for pattern in issue.checks):
+    for pattern in known_patterns(suite=None):
         for op in patterns.alternatives(pattern.partition("/")[0]):
             assert any(patterns.matches((pattern,), check_id) for check_id in ids[op]), pattern
 

@@ -12,7 +12,7 @@ NET = """
     class Net(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.layers = torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(2))
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(20, 20) for _ in range(2))
 
         def forward(self, x):
             for layer in self.layers:
@@ -22,7 +22,7 @@ NET = """
             return x
 
     def build():
-        return Net().eval(), (torch.randn(3, 8),)
+        return Net().eval(), (torch.randn(3, 20),)
 """
 
 

@@ -24,7 +24,8 @@ from opdiff.worker import modules
 from opdiff.worker.backend import Spec
 
 ROOT = Path(__file__).parent.parent
-NATIVE = {"gelu", "softmax", "layer_norm", "matmul", "attention", "top_k", "nms"}
+NATIVE = {"gelu", "softmax", "layer_norm", "matmul", "attention", "top_k", "nms", "embedding"}
+NATIVE |= {"paged_attention", "sliding_window_attention", "varlen_attention"}
 
 
 @pytest.fixture
@@ -60,7 +61,14 @@ def test_the_onnx_route_gives_an_engine_or_tensorrts_own_refusal(rtx):
     checks = rtx("-b", "rtx-builds", "-d", "float16,qint8")
     assert {check["verdict"] for check in checks} == {"unsupported"}
     refused = {check["op"] for check in checks if not check["message"].startswith("built")}
-    assert refused == {"attention_kv_cache", "nms", "quantize_linear", "roi_align"}
+    assert refused == {
+        "attention_kv_cache",
+        "cross_entropy",
+        "nms",
+        "quantize_linear",
+        "roi_align",
+        "soft_capped_attention",
+    }
 
 
 def test_the_timing_cache_is_written_and_weak_typing_is_refused_where_it_is_gone(rtx, tmp_path):
@@ -80,6 +88,7 @@ def test_a_gpu_that_this_tensorrt_does_not_know_is_unavailable(rtx):
     [
         ('[6] creator && "Plugin not found, are the plugin name, version, and namespace correct?"', True),
         ("[8] Assertion failed: inputs.at(1).is_weights(): The scale tensor is required to be an initializer.", True),
+        ("onnxOpCheckers.cpp:1293 In function checkSoftmaxCrossEntropyLoss:\n[8] false", True),
         ("In function importSoftmax:\n[8] Assertion failed: softmax: Failed to create softmax layer", False),
         ("UNSUPPORTED_NODE: The input tensor shape misaligns with the input kernel shape.", False),
         ("Error Code 9: API Usage Error (Target GPU SM 120 is not supported by this TensorRT release.)", False),

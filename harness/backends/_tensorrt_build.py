@@ -24,7 +24,8 @@ TYPES |= {"int8": "INT8", "uint8": "UINT8", "int32": "INT32", "int64": "INT64"}
 _NO_SUPPORT = re.compile(
     r"not (currently |yet )?supported|(does not|doesn't) (currently )?support|\bunsupported\b|only supports?\b"
     r"|\bonly [^.\n]* (is|are) supported|(must|required to) be an initializer|cannot be used together"
-    r"|has no runners that implement|plugin (was )?not found",
+    r"|has no runners that implement|plugin (was )?not found"
+    r"|In function check\w+:\s+\[8\] false\s*$",  # the check of an op that the parser lacks can only fail
     re.IGNORECASE,
 )
 _ABOUT_THE_MACHINE = re.compile(r"Target GPU SM|Cuda (Runtime|Driver)")
