@@ -7,6 +7,9 @@ issues:
     checks:
       - conv_transpose/*/{bfloat16,float16}/torch
       - conv_transpose/upsample.*/{bfloat16,float16}/inductor
+      - {checks: "nn.functional.conv_transpose1d/opinfo-*/{bfloat16,float16}/torch", at_most: 10, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.conv_transpose2d/opinfo-*/{bfloat16,float16}/torch", at_most: 1000, share: 0.1, gross_share: 0.25}
+      - {checks: "nn.functional.conv_transpose3d/opinfo-*/{bfloat16,float16}/torch", at_most: 10000, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 2000
@@ -22,6 +25,8 @@ issues:
     checks:
       - grid_sample/linear-zeros.*/{bfloat16,float16}/torch
       - {checks: "grid_sample/tiles.inside/{bfloat16,float16}/torch", at_most: 4600}
+      - {checks: "{grid_sampler_2d,nn.functional.grid_sample}/opinfo-*/{bfloat16,float16}/torch", at_most: 1e6, gross_share: 0.25}
+      - {checks: "grid_sampler_3d/opinfo-*/{bfloat16,float16}/torch", at_most: 10, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 2000
@@ -34,7 +39,10 @@ issues:
 
   - name: torch-resize-half-weights
     cause: Linear interpolation rounds its weights to the half type.
-    checks: resize/tiles.normal/{bfloat16,float16}/torch
+    checks:
+      - resize/tiles.normal/{bfloat16,float16}/torch
+      - {checks: "nn.functional.interpolate.linear/opinfo-*/{bfloat16,float16}/torch", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.{interpolate.bicubic,interpolate.trilinear}/opinfo-*/{bfloat16,float16}/torch", at_most: 1000, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 10
@@ -78,6 +86,7 @@ issues:
       - instance_norm/*.{offset,tiny}/{bfloat16,float16}/torch
       - instance_norm/audio.{large,wide}/float16/torch
       - instance_norm/tiles.normal/float16/torch
+      - {checks: "nn.functional.instance_norm/opinfo-*/{bfloat16,float16}/torch", at_most: 10000, gross_share: 0.5}
     verdict: mismatch
     symptoms: value
     at_most: 100
@@ -94,6 +103,8 @@ issues:
       - log_softmax/rows.{cancelling,negative,tiny,wide}/{bfloat16,float16}/torch
       - beam_search_step/small.peaked/float16/torch
       - log_softmax/{longest-rows.late-peak,many-rows.normal,past-a-block.late-peak}/{bfloat16,float16}/torch
+      - {checks: "cross_entropy/each-row.late-peak/bfloat16/torch", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "{log_softmax,masked.log_softmax}/opinfo-*/{bfloat16,float16}/torch", at_most: 100, share: 0.5, gross_share: 0.5}
     verdict: mismatch
     symptoms: value
     at_most: 400
@@ -122,6 +133,7 @@ issues:
     checks:
       - gelu/erf-3x347.{huge,inf}/{bfloat16,float32}/torch
       - gelu/erf-every-value.every-value/bfloat16/torch
+      - {checks: "nn.functional.gelu/opinfo-*.{huge,inf}/{bfloat16,float32}/torch", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, nan]
     share: 0.04
@@ -262,6 +274,7 @@ issues:
     checks:
       - gelu/tanh-3x347.{inf,minus-inf,nan,normal,ties,tiny,wide,zeros}/float64/onnxruntime{,-cuda,-tensorrt}{,:*}
       - gelu/tanh-tiles.normal/float64/onnxruntime{,:*}
+      - {checks: "gelu/onnx-tanh*/float64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 1e7, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 6000000
@@ -277,6 +290,7 @@ issues:
     checks:
       - group_norm/*.offset/{float32,float64}/onnxruntime{,-cuda,-tensorrt,-webgpu}{,:*}
       - {checks: "group_norm/long-groups.offset/float32/onnxruntime{,:*}", symptoms: [nan, value]}
+      - {checks: "group_normalization/onnx-*.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}", patterns: [none, one-pass-variance], at_most: 1000, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: one-pass-variance
@@ -302,7 +316,9 @@ issues:
 
   - name: onnxruntime-log-softmax-loses-nan
     cause: In float64, the other elements of a row with a NaN come out positive.
-    checks: log_softmax/*.nan/float64/{onnxruntime,onnxruntime:optimizer=off}
+    checks:
+      - log_softmax/*.nan/float64/{onnxruntime,onnxruntime:optimizer=off}
+      - {checks: "log_softmax/onnx-*.nan/float64/{onnxruntime,onnxruntime:optimizer=off}", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-nan
     share: 0.5
@@ -345,6 +361,7 @@ issues:
     checks:
       - max_pool/{ceil,ceil-into-padding,dilated,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/onnxruntime
       - max_pool/{ceil-into-padding,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/onnxruntime:optimizer=off
+      - {checks: "max_pool/onnx-*.minus-inf/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-inf
     share: 1
@@ -356,7 +373,10 @@ issues:
 
   - name: onnxruntime-integer-pow-in-double
     cause: Integer Pow goes through float64.
-    checks: pow/integers.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}
+    checks:
+      - pow/integers.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}
+      - {checks: "pow/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 1e20, share: 1, gross_share: 1}
+      - {checks: "pow/onnx-{types_float32_int32-longer,types_float32_int64-longer}.{past-2e24,past-2e31,past-2e53}/int64/{onnxruntime,onnxruntime:optimizer=off}", patterns: [constant, none], at_most: 1e20, share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: value
     patterns: narrowed
@@ -416,6 +436,17 @@ issues:
     got: InvalidGraph
     right: the means
 
+  - name: onnxruntime-int4-quantizes-activations
+    cause: The optimizer fuses DequantizeLinear and MatMul into MatMulNBits, which rounds the float input to int8.
+    checks: "int4_matmul/*/{float16,float32}/{,arm-}onnxruntime"
+    verdict: mismatch
+    symptoms: value
+    at_most: 1e6
+    versions: {onnxruntime: "==1.32.*"}
+    input: "[1000, 1, 0, ...] times weights that pick the second value"
+    got: "0"
+    right: "1"
+
   - name: openvino-integers-through-float32
     cause: Several integer ops compute in float32.
     checks:
@@ -423,6 +454,18 @@ issues:
       - pow/integers.past-2e24/{int32,int64}/openvino
       - relu/3x347.past-2e24/{int32,int64}/openvino
       - "{div,reduce_max,reduce_min,reduce_sum}/*.past-2e24/{int32,int64}/openvino"
+      - {checks: "{__rmod__,amax,amin,masked.amax}/opinfo-*.past-2e24/int64/openvino", gross_share: 0.25}
+      - {checks: "{aminmax,diagonal,floor_divide,linalg.diagonal,nn.functional.relu}/opinfo-*.past-2e24/int64/openvino", patterns: narrowed, at_most: 1e20, gross_share: 1}
+      - {checks: "bitwise_right_shift/opinfo-*.past-2e24/int64/openvino", at_most: 1e7, gross_share: 0.75}
+      - {checks: "cast/onnx-*.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1.79e308, gross_share: 1}
+      - {checks: "{cast_like,pow,relu,reverse_sequence}/onnx-*.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1e20, gross_share: 1}
+      - {checks: "mod/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 100, gross_share: 0.75}
+      - {checks: "mod/onnx-{broadcast-longer,float16_mixed_sign_fmod_0-longer,int64_fmod-longer,mixed_sign_int8-longer,uint8-longer}.past-2e24/{int32,int64}/openvino", patterns: [none, zeros], at_most: 100, gross_share: 1}
+      - {checks: "prelu/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 100, gross_share: 0.25}
+      - {checks: "reduce_l1/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 1000, gross_share: 0.25}
+      - {checks: "reduce_l1/onnx-default_axes_keepdims_random-longer.past-2e24/int64/openvino", at_most: 1e11, gross_share: 1}
+      - {checks: "reduce_max/onnx-bool_inputs-longer.past-2e24/int64/openvino", patterns: [constant, none], gross_share: 1}
+      - {checks: "reduce_mean/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 10, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 200
@@ -446,6 +489,35 @@ issues:
       - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, message: "got -2147483648,", at_most: 1e19, share: 0.05, gross_share: 1}
       - {checks: "mod/floor.past-2e31/int64/openvino", patterns: zeros, at_most: 20, gross_share: 1}
       - {checks: "{reduce_max,reduce_sum}/*.past-2e31/int64/openvino", patterns: [constant, none], message: "got -2147483648,"}
+      - {checks: "{H,T,__getitem__,__radd__,__rmod__,__rmul__,__ror__,__rsub__,__rxor__,abs,addcmul,amax}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{abs,bit_shift,bitwise_and,bitwise_not,bitwise_or,cast_like,center_crop_pad,col2_im,compress,concat,cum_sum,depth_to_space}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{amin,aminmax,as_strided,as_strided.partial_views,bitwise_left_shift,bitwise_not,bitwise_or,bitwise_xor,block_diag,broadcast_tensors,broadcast_to,cartesian_prod}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "bit_shift/onnx-right_int8-longer.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 1e17}
+      - {checks: "bitwise_right_shift/opinfo-1-longer.{past-2e31,past-2e53}/int64/openvino", symptoms: value, patterns: none, at_most: 1e16}
+      - {checks: "cast/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1.79e308}
+      - {checks: "{cat,chunk,clamp,clamp_max,clamp_min,clone,conj,conj_physical,contiguous,diag_embed,diagflat,diagonal}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{diff,dsplit,expand,expand_as,fft.fftshift,fft.ifftshift,flatten,flip,fliplr,flipud,floor_divide,heaviside}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{eq,isclose}/opinfo-*.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 10, share: 0.1, gross_share: 0.25}
+      - {checks: "{expand,flatten,gather_elements,gather_nd,identity,mod,neg,one_hot,pow,prelu,reduce_l1,reduce_max}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{ge,gt,le,lt}/opinfo-1-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "{greater,greater_or_equal,less,less_or_equal}/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: none, gross_share: 0.75}
+      - {checks: "greater/onnx-default-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "greater_or_equal/onnx-greater_equal-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "{hsplit,index_fill,index_put,index_select,kron,linalg.diagonal,long,mH,mT,masked.amax,masked.amin,masked_fill}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{le,lt,ne}/opinfo-*.past-2e53/int64/openvino", symptoms: value, patterns: none, share: 0.25, gross_share: 0.25}
+      - {checks: "less/onnx-bcast-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "less_or_equal/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "{masked_scatter,max.binary,maximum,meshgrid.list_of_tensors,meshgrid.variadic_tensors,min.binary,minimum,movedim,nan_to_num,neg,nn.functional.channel_shuffle,nn.functional.feature_alpha_dropout.without_train}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "mod/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: [none, zeros], at_most: 100}
+      - {checks: "{nn.functional.pad.reflect,nn.functional.pad.replicate,nn.functional.pad.replicate_negative,nn.functional.pixel_shuffle,nn.functional.pixel_unshuffle,nn.functional.relu,nn.functional.relu6,nn.functional.threshold,outer,permute,positive,ravel}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{real,reshape,reshape_as,resolve_conj,resolve_neg,roll,rot90,rsub,select,select_scatter,sgn,sign}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{reduce_max,reduce_min}/onnx-empty_set.*/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{reduce_mean,reduce_min,reduce_sum,relu,reshape,reverse_sequence,scatter_elements,scatter_nd,sign,slice,space_to_depth,split}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "signbit/opinfo-0-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "{slice,split,split.list_args,split_with_sizes,split_with_sizes_copy,squeeze,squeeze.multiple,stack,t,take,take_along_dim,tensor_split}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{squeeze,tensor_scatter,tile,transpose,trilu,unique,unsqueeze}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{transpose,tril,triu,unbind,unflatten,unfold,unique,unique_consecutive,unsafe_chunk,unsafe_split,unsqueeze,view}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "{view_as,vsplit}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
     verdict: mismatch
     symptoms: [selection, value]
     patterns: narrowed
@@ -460,7 +532,9 @@ issues:
 
   - name: openvino-int8-subtracts-minus-128
     cause: a - b is a + (-b), and -(-128) saturates.
-    checks: sub/{3x347,square-row}.full-range/int8/openvino
+    checks:
+      - sub/{3x347,square-row}.full-range/int8/openvino
+      - {checks: "sub/onnx-*.full-range/int8/openvino", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 1
@@ -496,6 +570,9 @@ issues:
       - exp/3x347.nan/{bfloat16,float16,float32}/openvino
       - exp/every-value/float16/openvino
       - reduce_log_sum_exp/{columns,rows,two-axes}.nan/{bfloat16,float16,float32}/openvino
+      - {checks: "{exp,expm1,logaddexp,logsumexp,masked.logaddexp}/opinfo-*.nan/float32/openvino", share: 1, gross_share: 0.25}
+      - {checks: "{exp,reduce_log_sum_exp}/onnx-*.nan/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
+      - {checks: "masked.logsumexp/opinfo-*/float32/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-nan
     share: 0.9
@@ -511,6 +588,7 @@ issues:
     checks:
       - exp/3x347.wide/{bfloat16,float32}/openvino
       - exp/every-value/bfloat16/openvino
+      - {checks: "exp/onnx-*.wide/bfloat16/openvino", symptoms: inf, share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, lost-nan]
     share: 0.02
@@ -526,6 +604,8 @@ issues:
       - attention/{additive-mask,causal,causal-masked,causal-wide,grouped-query,masked}.nan/{bfloat16,float16,float32}/openvino
       - softmax/{middle-axis,rows}.nan/{bfloat16,float16,float32}/openvino
       - "{attention_kv_cache,log_softmax}/*.nan/{bfloat16,float16,float32}/openvino"
+      - {checks: "{log_softmax.with_dtype,masked.log_softmax,masked.softmax,softmax,softmax.with_dtype}/opinfo-*.nan/float32/openvino", share: 1, gross_share: 0.25}
+      - {checks: "softmax/onnx-*.nan/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-nan
     share: 0.7
@@ -550,7 +630,10 @@ issues:
 
   - name: openvino-log-sum-exp-bfloat16-steps
     cause: ReduceLogSumExp and LogSoftmax round the logarithm of the sum to bfloat16 before they use it.
-    checks: "{log_softmax,reduce_log_sum_exp}/many-rows.normal/bfloat16/openvino"
+    checks:
+      - "{log_softmax,reduce_log_sum_exp}/many-rows.normal/bfloat16/openvino"
+      - {checks: "reduce_log_sum_exp/onnx-*/bfloat16/openvino", symptoms: [lost-nan, value], at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "softmax_cross_entropy_loss/onnx-*/bfloat16/openvino", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 10
@@ -566,6 +649,7 @@ issues:
     checks:
       - "{attention,attention_kv_cache}/*.{large-scores,peaked}/bfloat16/openvino"
       - attention/many-keys.late-peak/bfloat16/openvino
+      - {checks: "attention/onnx-*/bfloat16/openvino", at_most: 10, share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 9
@@ -582,6 +666,7 @@ issues:
     checks:
       - cum_sum/*/bfloat16/openvino
       - {checks: "cum_sum/many-rows.normal/bfloat16/openvino", patterns: [none]}
+      - {checks: "cum_sum/onnx-*.wide/bfloat16/openvino", patterns: [factor, none], at_most: 10, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: half-sums
@@ -600,6 +685,8 @@ issues:
       - gelu/erf-3x347.huge/{bfloat16,float32}/openvino
       - gelu/erf-3x347.inf/{bfloat16,float16,float32}/openvino
       - gelu/erf-every-value.every-value/{bfloat16,float16}/openvino
+      - {checks: "gelu/onnx-*.{huge,inf}/{bfloat16,float16,float32}/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "nn.functional.gelu/opinfo-*.{huge,inf}/float32/openvino", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, nan]
     share: 0.04
@@ -615,6 +702,8 @@ issues:
     checks:
       - cast/to-bool.nan/{float16,float32}/openvino
       - cast_pair/through-bool.nan/float32/openvino
+      - {checks: "{bool,logical_and}/opinfo-*.nan/float32/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "{logical_not,logical_xor}/opinfo-*.nan/float32/openvino", at_most: 10, share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     share: 0.02
@@ -626,7 +715,9 @@ issues:
 
   - name: openvino-bfloat16-rounding
     cause: Cast to bfloat16 rounds down whenever the lower neighbour is even, not only on a tie.
-    checks: cast/to-bfloat16.*/{float16,float32}/openvino
+    checks:
+      - cast/to-bfloat16.*/{float16,float32}/openvino
+      - {checks: "cast/onnx-*BFLOAT16*.full-range/int16/openvino", at_most: 1e41, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     share: 0.5
@@ -712,6 +803,7 @@ issues:
     checks:
       - gather/none.normal/float32/openvino
       - nms/empty.clustered/float32/openvino
+      - "nn.functional.adaptive_avg_pool1d/opinfo-0.*/float32/openvino"
     verdict: crash
     message: "signal 8"
     versions: {openvino: "==2026.5.*"}
@@ -727,6 +819,8 @@ issues:
       - top_k/{all,one,vocabulary}.*/{float16,float32}/openvino
       - {checks: "hardmax/rows.{negative,ties}/{bfloat16,float16,float32}/openvino", patterns: tie, share: 0.06, gross_share: 1}
       - hardmax/{tiles.normal,whole-tiles.normal}/bfloat16/openvino
+      - {checks: "hardmax/onnx-*.{minus-inf,negative,ties,wide}/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 0.75}
+      - {checks: "hardmax/onnx-{axis_2-longer,default_axis-longer,example-longer,negative_axis-longer,one_hot-longer}.{minus-inf,negative,ties}/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 1}
     verdict: mismatch
     symptoms: [selection, value]
     share: 0.03
@@ -753,6 +847,10 @@ issues:
       - max_pool/{ceil,dilated,dilated-same,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/openvino
       - reduce_max/{columns,no-terms,one-term,rows,two-axes}.{all-minus-inf,masked-negative,minus-inf,normal}/float32/openvino
       - reduce_min/{columns,no-terms,one-term,rows,two-axes}.{all-inf,inf,normal}/float32/openvino
+      - {checks: "{masked.amax,masked.amin}/opinfo-53.*/float32/openvino", gross_share: 0.25}
+      - {checks: "{max.reduction_no_dim,min.reduction_no_dim,nn.functional.max_pool1d}/opinfo-*.{inf,minus-inf}/float32/openvino", gross_share: 0.25}
+      - {checks: "max_pool/onnx-*.minus-inf/float32/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "{reduce_max,reduce_min}/onnx-empty_set.*/float32/openvino", gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-inf
     share: 1
@@ -767,6 +865,7 @@ issues:
     checks:
       - reduce_max/{columns,rows}.all-minus-inf/bfloat16/openvino
       - reduce_min/{columns,rows}.all-inf/bfloat16/openvino
+      - {checks: "{reduce_max,reduce_min}/onnx-empty_set.*/bfloat16/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-inf
     share: 0.3
@@ -779,7 +878,9 @@ issues:
 
   - name: openvino-max-pool-ceil-window
     cause: With ceil_mode, MaxPool keeps a window that starts in the padding; ONNX says to drop it.
-    checks: max_pool/ceil-into-padding.*/float32/openvino
+    checks:
+      - max_pool/ceil-into-padding.*/float32/openvino
+      - {checks: "max_pool/onnx-*ceil*/{bfloat16,float16,float32,int8,uint8}/openvino", share: 0.1}
     verdict: mismatch
     symptoms: shape
     versions: {openvino: "==2026.5.*"}
@@ -793,6 +894,8 @@ issues:
       - mod/fmod.{huge,landmarks,large,normal,wide,zeros}/{bfloat16,float16,float32}/openvino
       - {checks: "mod/fmod.landmarks/bfloat16/openvino", symptoms: nan, share: 0.3, gross_share: 0.75}
       - mod/tiles.normal/float32/openvino
+      - {checks: "mod/onnx-*fmod*.huge/{bfloat16,float32}/openvino", symptoms: [inf, value], at_most: 1e40, share: 1, gross_share: 1}
+      - {checks: "mod/onnx-*fmod*/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e8, share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, nan, value]
     share: 0.8
@@ -821,6 +924,8 @@ issues:
     checks:
       - quantize_linear/{int16,int8,per-axis}.*/{bfloat16,float16,float32}/openvino
       - {checks: "quantize_linear/tiles.normal/{bfloat16,float16}/openvino", at_most: 2}
+      - {checks: "quantize_linear/onnx-int16*.offset/float32/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 1
@@ -837,6 +942,10 @@ issues:
       - resize/{cubic-antialias,cubic-antialias-edge,linear-antialias}.*/float32/openvino
       - {checks: "resize/{cubic-antialias-edge,linear-antialias}.{normal,wide}/float32/openvino", patterns: attribute:antialias, at_most: 4000000, gross_share: 1}
       - {checks: "resize/cubic-antialias.{normal,wide}/float32/openvino", at_most: 2000000, gross_share: 0.94}
+      - {checks: "_upsample_bilinear2d_aa/opinfo-*.{negative,offset}/float32/openvino", at_most: 10000, gross_share: 0.25}
+      - {checks: "_upsample_bilinear2d_aa/opinfo-{0,4}.*/float32/openvino", at_most: 1e6, gross_share: 1}
+      - {checks: "resize/onnx-*antialias*/{bfloat16,float16,float32}/openvino", at_most: 1e6, gross_share: 0.75}
+      - {checks: "resize/onnx-*antialias*/{bfloat16,float16,float32}/openvino", at_most: 1e6, gross_share: 1}
     verdict: mismatch
     symptoms: value
     at_most: 700000
@@ -850,7 +959,9 @@ issues:
 
   - name: openvino-resize-ignores-exclude-outside
     cause: Resize ignores exclude_outside.
-    checks: resize/cubic-excluding.*/float32/openvino
+    checks:
+      - resize/cubic-excluding.*/float32/openvino
+      - {checks: "resize/onnx-*exclude_outside*/{bfloat16,float16,float32}/openvino", patterns: none, at_most: 100000, share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: attribute:exclude_outside
@@ -868,6 +979,8 @@ issues:
       - roi_align/max.*/float32/openvino
       - {checks: "roi_align/max.below-a-pixel/float32/openvino", share: 1, gross_share: 0.83}
       - {checks: "roi_align/max.negative/float32/openvino", patterns: zeros, share: 1, gross_share: 1}
+      - {checks: "roi_align/onnx-mode_max*.{negative,wide}/{bfloat16,float16,float32}/openvino", patterns: [none, zeros], at_most: 100000, share: 1, gross_share: 1}
+      - {checks: "roi_align/onnx-mode_max*/{bfloat16,float16,float32}/openvino", at_most: 100000, share: 1, gross_share: 0.75}
     verdict: mismatch
     symptoms: value
     at_most: 200000
@@ -883,6 +996,9 @@ issues:
     checks:
       - softplus/3x347.{huge,wide}/{bfloat16,float16,float32}/openvino
       - softplus/every-value/{bfloat16,float16}/openvino
+      - {checks: "nn.functional.mish/opinfo-*.wide/float32/openvino", at_most: 1e6, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.softplus/opinfo-0-longer.*/float32/openvino", at_most: 1e25, share: 1, gross_share: 0.25}
+      - {checks: "softplus/onnx-*.{huge,wide}/{bfloat16,float16,float32}/openvino", at_most: 100, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 50
@@ -892,6 +1008,32 @@ issues:
     input: "-79"
     got: "7.6e-6"
     right: "4.9e-35"
+
+  - name: openvino-attention-ignores-window
+    cause: Attention ignores left_window_size and right_window_size.
+    checks:
+      - "attention/onnx-*window*/{bfloat16,float16,float32}/openvino"
+      - {checks: "attention/onnx-*window*/{bfloat16,float16,float32}/openvino", patterns: [constant, none], at_most: 1e9, gross_share: 1}
+      - "sliding_window_attention/by-attribute.{large-scores,large-values,normal,offset-values,peaked,tiny}/{bfloat16,float16,float32}/openvino"
+    verdict: mismatch
+    symptoms: value
+    at_most: 1e8
+    gross_share: 0.75
+    versions: {openvino: "==2026.5.*"}
+    input: "equal scores for the values [1, 2, 6], causal, with a left window of 1"
+    got: "3 last"
+    right: "4"
+
+  - name: openvino-int4-quantizes-activations
+    cause: A product with 4-bit weights rounds the float input to int8 by default.
+    checks: "int4_matmul/*/{bfloat16,float16,float32}/openvino"
+    verdict: mismatch
+    symptoms: value
+    at_most: 1e6
+    versions: {openvino: "==2026.5.*"}
+    input: "[1000, 1, 0, ...] times weights that pick the second value"
+    got: "0"
+    right: "1"
 
   - name: tensorflow-mean-half-count
     cause: reduce_mean divides by the count in float16, which is infinite from 65,520 on.
@@ -1540,7 +1682,9 @@ issues:
 
   - name: executorch-log-softmax-half-sum
     cause: Along the last axis, log_softmax rounds the sum of the exponentials to the half type, as PyTorch does.
-    checks: log_softmax/rows.*/{bfloat16,float16}/executorch
+    checks:
+      - log_softmax/rows.*/{bfloat16,float16}/executorch
+      - {checks: "cross_entropy/each-row.late-peak/bfloat16/executorch", at_most: 100, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 200
@@ -1783,7 +1927,10 @@ issues:
 
   - name: executorch-tosa-log-of-softmax
     cause: log_softmax is lowered to the logarithm of a softmax, which underflows.
-    checks: log_softmax/*.{cancelling,large,wide}/{bfloat16,float16,float32}/executorch:delegate=tosa
+    checks:
+      - log_softmax/*.{cancelling,large,wide}/{bfloat16,float16,float32}/executorch:delegate=tosa
+      - {checks: "cross_entropy/*/{bfloat16,float16,float32}/executorch:delegate=tosa", verdict: fallback, symptoms: inf}
+      - {checks: "cross_entropy/each-row.*/{bfloat16,float32}/executorch:delegate=tosa", verdict: fallback, at_most: 100, gross_share: 0.5}
     verdict: mismatch
     symptoms: [inf, value]
     at_most: 20000
@@ -1939,6 +2086,7 @@ issues:
       - conv/depthwise-quantized.*/qint8/executorch:delegate=xnnpack
       - softmax/middle-axis.*/{float16,float32}/executorch:delegate=xnnpack
       - matmul/tiles.normal/float32/executorch:delegate=xnnpack
+      - "{add_rms_norm,cross_entropy,embedding,int4_matmul,paged_attention,sliding_window_attention,soft_capped_attention,varlen_attention}/*/{bfloat16,float16,float32}/executorch:delegate=xnnpack"
     verdict: fallback
     versions: {executorch: "==1.4.*"}
     input: erf of any tensor
@@ -1956,11 +2104,22 @@ issues:
       - matmul_integer/*/{int8,uint8}/executorch:delegate=tosa
       - attention/{causal,grouped-query}.*/{bfloat16,float16,float32}/executorch:delegate=tosa
       - attention/tiles.normal/float32/executorch:delegate=tosa
+      - "{embedding,float8_block_matmul,soft_capped_attention}/*/{bfloat16,float16,float32}/executorch:delegate=tosa"
     verdict: fallback
     versions: {executorch: "==1.4.*"}
     input: topk of any tensor
     got: an op outside the delegate
     right: all of it on TOSA
+
+  - name: executorch-tosa-gather-pages
+    cause: Lowering fails on an index tensor of two axes.
+    checks: "paged_attention/*/{bfloat16,float16,float32}/executorch:delegate=tosa"
+    verdict: error
+    message: "is invalid for input of size"
+    versions: {executorch: "==1.4.*"}
+    input: a tensor of pages, indexed by a table of 4 by 3
+    got: "an error: shape '[48]' is invalid"
+    right: the pages
 
   - name: qnn-empty-tensor-crash
     cause: Building a graph with an empty tensor kills the process.
@@ -2173,6 +2332,7 @@ issues:
       - log_softmax/{middle-axis,rows}.{negative,offset}/{float16,float32}/onnxruntime-qnn{,:*}
       - softmax/{middle-axis,rows}.{offset,wide}/{float16,float32}/onnxruntime-qnn{,:*}
       - {checks: "softmax/{middle-axis,rows}.{negative,offset}/{float16,float32}/onnxruntime-qnn{,:*}", at_most: 200, share: 1, gross_share: 0.2}
+      - {checks: "cross_entropy/{each-row,mean}.{late-peak,negative,offset}/{float16,float32}/onnxruntime-qnn{,:*}", at_most: 10, share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 9
@@ -2549,11 +2709,22 @@ issues:
       - scatter_nd/max{,.*}/{float32,int32}/onnxruntime-qnn{,:*}
       - top_k/*/{int64,int8,uint8}/onnxruntime-qnn{,:*}
       - nms/tiles.clustered/float32/onnxruntime-qnn{,:*}
+      - "{float8_block_matmul,int4_matmul,sliding_window_attention,varlen_attention}/*/{float16,float32}/onnxruntime-qnn{,:*}"
     verdict: fallback
     versions: {onnxruntime-qnn: "==2.7.*"}
     input: Erf of any float16 tensor
     got: the CPU ran it
     right: the NPU
+
+  - name: qnn-paged-attention-fails
+    cause: The provider claims the graph of paged attention, and then cannot finalize it.
+    checks: "paged_attention/*/{float16,float32}/onnxruntime-qnn{,:*}"
+    verdict: error
+    message: "Failed to finalize QNN graph"
+    versions: {onnxruntime-qnn: "==2.7.*"}
+    input: "pages of [13, 2, 16, 16], gathered by a table of 4 by 3"
+    got: "an error: QNN_COMMON_ERROR_MEM_ALLOC"
+    right: its result, or a fallback
 
   - name: webgpu-one-pass-variance
     cause: The norms take the variance as E[x^2] - E[x]^2, which cancels when the mean is large.
@@ -2734,6 +2905,7 @@ issues:
       - relu/*/{int32,int8,qint8}/onnxruntime-webgpu{,:*}
       - resize/*/{qint8,uint8}/onnxruntime-webgpu{,:*}
       - top_k/*/{int32,int64,int8,uint8}/onnxruntime-webgpu{,:*}
+      - "{cross_entropy,float8_block_matmul,paged_attention,sliding_window_attention,soft_capped_attention,varlen_attention}/*/{float16,float32}/onnxruntime-webgpu{,:*}"
     verdict: fallback
     versions: {onnxruntime-ep-webgpu: "==0.5.*"}
     input: Hardmax of any tensor
@@ -2813,6 +2985,8 @@ issues:
     checks:
       - attention/masked.*/float16/litert-gpu
       - {checks: "attention/{left-padded.normal,mask-for-each-head.normal}/float16/litert-gpu", share: 1, gross_share: 1}
+      - {checks: "sliding_window_attention/chunk.{large-scores,large-values,normal,offset-values,peaked,tiny}/float16/litert-gpu", share: 1, gross_share: 1}
+      - {checks: "varlen_attention/causal.{large-scores,large-values,normal,offset-values,peaked,tiny}/float16/litert-gpu", share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: nan
     share: 0.3
@@ -2856,6 +3030,8 @@ issues:
         gross_share: 0.91
       - {checks: "matmul_bias_activation/column-bias.tiny/float32/litert-gpu", patterns: zeros, at_most: 5e6, share: 0.6, gross_share: 1}
       - {checks: "attention/{eight-on-two.normal,eight-on-two.peaked,whole-tiles.large-scores,whole-tiles.normal}/{float16,float32}/litert-gpu", at_most: 1.4e+08, share: 1, gross_share: 0.9665}
+      - {checks: "soft_capped_attention/causal.offset-values/float32/litert-gpu", at_most: 1000, share: 1, gross_share: 0.25}
+      - {checks: "soft_capped_attention/causal.{large-scores,large-values,normal,peaked,tiny}/{float16,float32}/litert-gpu", at_most: 1e8, share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: value
     at_most: 300000
@@ -2988,6 +3164,7 @@ issues:
         share: 1
         gross_share: 1
       - {checks: "rms_norm/{hidden,one,rows}.large/float16/litert-gpu", patterns: zeros, at_most: 700, share: 1, gross_share: 1}
+      - {checks: "add_rms_norm/rows.residual-large/float16/litert-gpu", patterns: [fault, narrowed, none, zeros], at_most: 100, share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: value
     at_most: 5
@@ -3127,6 +3304,7 @@ issues:
     checks:
       - attention/{late-positions,more-keys,tiles}.normal/{float16,float32}/litert-gpu
       - attention_kv_cache/tiles.normal/{float16,float32}/litert-gpu
+      - "soft_capped_attention/tiles.*/float32/litert-gpu"
     verdict: error
     message: Failed to modify graph with delegate
     versions: {ai-edge-litert: "==2.4.*"}
@@ -3166,6 +3344,7 @@ issues:
       - where/broadcast{,.*}/{float32,int64}/litert-gpu
       - gather/tiles.normal/{float16,float32}/litert-gpu
       - nms/tiles.clustered/{float16,float32}/litert-gpu
+      - "{cross_entropy,embedding,int4_matmul,paged_attention}/*/{float16,float32}/litert-gpu"
     verdict: fallback
     versions: {ai-edge-litert: "==2.4.*"}
     input: log_softmax of any tensor

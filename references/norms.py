@@ -7,7 +7,7 @@ import math
 from opdiff import Exact
 
 from ._base import Tensor, finite, growth, repeats, smallest_normal, torch
-from ._device import Sums, function_error, sum_error
+from ._device import Sums, function_error, sum_error, underflow
 from ._effort import wants_values_only
 
 
@@ -46,7 +46,9 @@ def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float, dtype:
     """The norm of the sum, and the sum. The norm may read the sum before or after it is rounded."""
     total = x + residual
     norm = rms_norm(total, weight, eps, dtype)
-    return Exact(norm.value, norm.scale, stored=norm.stored + norm.value.abs()), Exact(total)
+    gain = torch.rsqrt(total.square().mean(-1, keepdim=True) + eps) * weight.abs()
+    scale = norm.scale.abs() + underflow() * finite(gain)  # a device may flush the sum
+    return Exact(norm.value, scale, stored=norm.stored + norm.value.abs()), Exact(total)
 
 
 def _per_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:

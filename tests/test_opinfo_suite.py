@@ -141,3 +141,10 @@ def test_backends_that_share_an_export_both_state_the_exporters_version(cli):
     ran = cli("run", "tanh/opinfo-0-longer.normal/float32", "-b", "onnxruntime", "-b", "openvino")
     assert len(ran.checks) == 2
     assert all("onnxscript" in check["versions"] for check in ran.checks.values())
+
+
+@pytest.mark.parametrize(("change", "status"), [("inputs[0].isnan(), 7", 0), ("inputs[0].abs() < 1, 7", 1)])
+def test_a_cast_to_integers_is_open_only_where_the_float_does_not_fit(cli, project, change, status):
+    project("backends/spoilt.py", SPOILT.replace("CHANGE", f"[first.masked_fill({change})]"))
+    ran = cli("run", "long/*.nan/float32", *OPINFO, "-b", "spoilt")
+    assert ran.status == status, ran.out

@@ -37,8 +37,15 @@ def tosa_steps(program: Any) -> tuple[list[Step], dict[str, bytes]]:
             steps.append(Step(node.name, "tosa", [f"{node.name}.tosa", _encoded(operands), results]))
         elif node.op == "call_function":
             keywords = {key: _encoded(value) for key, value in node.kwargs.items()}
-            steps.append(Step(node.name, node.target.__name__, _encoded(node.args), keywords))
+            steps.append(Step(node.name, _name_in_torch_ops(node.target), _encoded(node.args), keywords))
     return steps, files
+
+
+def _name_in_torch_ops(op: Any) -> str:
+    """An edge op's name has its namespace, and a plain ATen op's lacks it."""
+    import torch
+
+    return str(op) if isinstance(op, torch._ops.OpOverload) else str(op.__name__)
 
 
 def _encoded(argument: Any) -> Any:

@@ -40,8 +40,8 @@ _LOG_PREFIX = re.compile(r"^\[\S+:\d+\] ", re.MULTILINE)
 
 
 def _refusal(dtype: str) -> str:
-    """How the runtime says that it has no kernel for an op, or none for the dtype under test."""
-    return rf"Missing operator|Unhandled dtype {_TORCH_NAMES.get(dtype, dtype)} for"
+    """How the runtime says that it has no kernel for an op, or none for the dtype under test or for float8."""
+    return rf"Missing operator|Unhandled dtype ({_TORCH_NAMES.get(dtype, dtype)}|Float8\w+) for"
 
 
 @contextlib.contextmanager

@@ -16,8 +16,7 @@ from ..catalog.borrowed import BorrowedCase, Derivable
 from ..catalog.case import Variant
 from ..core import dtypes, tensor
 from ..core.errors import OutsideDomain
-from ..core.exact import Effort, Exact, Leeway
-from ..core.numerics import magnitudes
+from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..formats.aten import traits
 from ..formats.aten.arrays import as_array
@@ -29,14 +28,13 @@ from ..formats.aten.traits import Kind
 from ..worker.backend import Spec
 from ..worker.borrowed_calls import GradientCall, TorchCall, pickled
 from ..worker.torch_tensors import to_torch
-from . import slopes
+from . import slopes, torch_leeway
 from .hard_inputs import OpKind
 
 Call = TorchCall | GradientCall
 Domain = Callable[[Array], Array]
 """Moves values into the range on which an op is defined."""
 
-_UPPER_QUARTILE = 0.75
 _THROUGH_ONE = ("celu", "erf", "sigmoid")
 """The catalogue too lets these err by ulps of 1, as their usual formulas do."""
 
@@ -110,42 +108,6 @@ def _derived(op: str, program: Program, derivable: Derivable) -> list[Exact]:
     return list(expected.values())
 
 
-def _with_leeway(exact: Exact, has_defined_specials: bool) -> Exact:
-    """A result beyond the dtype's range may be NaN. A sum that is not finite is open: its terms' order decides it."""
-    if exact.value.dtype.kind != "f" or exact.dtype not in dtypes.ALL_FLOATS:
-        return exact
-    is_finite = np.isfinite(exact.value)
-    overflows = is_finite & (np.abs(exact.value) >= dtypes.overflow(exact.dtype))
-    leeway = [Leeway(overflows, np.nan), Leeway(~is_finite & (not has_defined_specials))]
-    return replace(exact, leeway=(*exact.leeway, *leeway))
-
-
-def _with_hidden_terms(exact: Exact) -> Exact:
-    """Inside one ATen op, a small result may come from terms of the usual results' size that cancel."""
-    if exact.value.dtype.kind != "f" or not exact.value.size or not np.any(exact.scale):
-        return exact
-    return replace(exact, scale=exact.scale + np.quantile(magnitudes(exact.value), _UPPER_QUARTILE))
-
-
-def _check_range(exact: Exact) -> None:
-    """Inside one ATen op, such as a solver, a step may overflow where some results do, and spoil the others."""
-    if exact.value.dtype.kind != "f":
-        return
-    largest = dtypes.overflow("float64" if exact.dtype == "float64" else "float32")
-    if np.any(np.isfinite(exact.value) & (np.abs(exact.value) >= largest)):
-        raise OutsideDomain("some results overflow, so the sums for the others may too")
-
-
-def _with_open_places_of_nan(outputs: list[Exact]) -> list[Exact]:
-    """Where an op gives values and their indices, the index of a NaN may be that of any NaN."""
-    if [exact.value.dtype.kind for exact in outputs] != ["f", "i"]:
-        return outputs
-    values, indices = outputs
-    if values.value.shape != indices.value.shape:
-        return outputs
-    return [values, replace(indices, leeway=(*indices.leeway, Leeway(np.isnan(values.value))))]
-
-
 @dataclass(frozen=True, eq=False)
 class TorchSample:
     op: str
@@ -191,10 +153,4 @@ class TorchCase(BorrowedCase):
             raise OutsideDomain(str(error)) from None
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes:
             outputs = slopes.corrected(sample.call, tensors, outputs)
-        if sample.kind is OpKind.COMBINES:
-            for exact in outputs:
-                _check_range(exact)
-        if sample.kind.adds_up:
-            outputs = list(map(_with_hidden_terms, outputs))
-        has_defined_specials = sample.kind is not OpKind.COMBINES and not self.has_gradients
-        return [_with_leeway(exact, has_defined_specials) for exact in _with_open_places_of_nan(outputs)]
+        return torch_leeway.with_what_is_open(outputs, program, arrays[0], sample.kind, self.has_gradients)
