@@ -146,7 +146,9 @@ issues:
 
   - name: inductor-acosh-overflow
     cause: The vector acosh squares its input.
-    checks: acosh/3x347.huge/{bfloat16,float32,float64}/inductor
+    checks:
+      - acosh/3x347.huge/{bfloat16,float32,float64}/inductor
+      - {checks: "acosh/opinfo-*.huge/float32/inductor", share: 1, gross_share: 0.75}
     verdict: mismatch
     symptoms: inf
     share: 0.9
@@ -376,7 +378,6 @@ issues:
     checks:
       - pow/integers.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}
       - {checks: "pow/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 1e20, share: 1, gross_share: 1}
-      - {checks: "pow/onnx-{types_float32_int32-longer,types_float32_int64-longer}.{past-2e24,past-2e31,past-2e53}/int64/{onnxruntime,onnxruntime:optimizer=off}", patterns: [constant, none], at_most: 1e20, share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: value
     patterns: narrowed
@@ -438,7 +439,7 @@ issues:
 
   - name: onnxruntime-int4-quantizes-activations
     cause: The optimizer fuses DequantizeLinear and MatMul into MatMulNBits, which rounds the float input to int8.
-    checks: "int4_matmul/*/{float16,float32}/{,arm-}onnxruntime"
+    checks: "int4_matmul/*/{float16,float32}/onnxruntime"
     verdict: mismatch
     symptoms: value
     at_most: 1e6
@@ -894,6 +895,7 @@ issues:
       - mod/fmod.{huge,landmarks,large,normal,wide,zeros}/{bfloat16,float16,float32}/openvino
       - {checks: "mod/fmod.landmarks/bfloat16/openvino", symptoms: nan, share: 0.3, gross_share: 0.75}
       - mod/tiles.normal/float32/openvino
+      - {checks: "fmod/opinfo-*.huge/float32/openvino", symptoms: value, at_most: 1e31, share: 0.25, gross_share: 0.25}
       - {checks: "mod/onnx-*fmod*.huge/{bfloat16,float32}/openvino", symptoms: [inf, value], at_most: 1e40, share: 1, gross_share: 1}
       - {checks: "mod/onnx-*fmod*/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e8, share: 1, gross_share: 0.25}
     verdict: mismatch
@@ -1623,6 +1625,10 @@ issues:
     checks:
       - "{group_norm,instance_norm,layer_norm}/*.offset/float32/executorch"
       - {checks: "layer_norm/rows.offset/float16/executorch", at_most: 3, share: 0.04, gross_share: 0}
+      - {checks: "{_native_batch_norm_legit,native_batch_norm,native_layer_norm,nn.functional.layer_norm}/opinfo-*.{negative,offset}/float32/executorch", at_most: 1000, gross_share: 0.25}
+      - {checks: "native_group_norm/opinfo-*/float32/executorch", at_most: 10000, gross_share: 0.5}
+      - {checks: "nn.functional.batch_norm/opinfo-*.{negative,offset}/float32/executorch", symptoms: [nan, value], at_most: 1000, gross_share: 0.75}
+      - {checks: "nn.functional.group_norm/opinfo-*/float32/executorch", at_most: 1000, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 500
@@ -1712,7 +1718,9 @@ issues:
 
   - name: executorch-max-pool-loses-nan
     cause: max_pool keeps a NaN only if it comes first in its window.
-    checks: max_pool/*.nan/{bfloat16,float16,float32}/executorch
+    checks:
+      - max_pool/*.nan/{bfloat16,float16,float32}/executorch
+      - {checks: "nn.functional.{max_pool1d,max_pool2d}/opinfo-*.nan/float32/executorch", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-nan
     share: 0.008

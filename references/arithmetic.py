@@ -48,7 +48,8 @@ def mod(a: Tensor, b: Tensor, fmod: bool) -> Exact:
 
 def power(a: Tensor, b: Tensor, dtype: str) -> Exact:
     if not a.is_floating_point():
-        return Exact((a**b).long())
+        overflows = (a.double() ** b.double()).abs() >= 2.0**63  # the wrapped value would not show it
+        return Exact((a**b).long(), leeway=(Leeway(overflows, under=("onnx",)),))
     y = a**b
     # Runtimes turn the exponents 0.5 and -0.5 into roots, and IEEE 754 gives those other values at -inf and -0.
     as_root = Leeway((b.abs() == 0.5) & ((a == -math.inf) | (a == 0)), a.sqrt() ** b.sign())

@@ -188,3 +188,8 @@ def test_it_has_inputs_that_the_tests_lack(cli, project, op, change, inputs):
     project("backends/spoilt.py", SPOILT.replace("CHANGE", change))
     ran = cli("run", op, *ONNX, "-b", "spoilt", "-d", "float32")
     assert {check["verdict"] for name, check in ran.checks.items() if inputs in name} == {"mismatch"}
+
+
+def test_a_power_that_overflows_int64_convicts_no_backend(cli):
+    ran = cli("run", "pow/onnx-types_float32_int32-longer.past-2e24/int64/onnxruntime", "--no-known-issues")
+    assert ran.verdicts == {"not-judged"}, ran.out

@@ -11,8 +11,9 @@ from .markdown import escaped, table
 _INTRODUCTION = """\
 # Known issues
 
-Bugs that opdiff finds in the runtimes. This page is written from `known-issues.yaml` by `opdiff list --issues`; the
-file has each entry's checks, and `opdiff run OP -b BACKEND --suite full --no-known-issues` shows them fail.
+Bugs that opdiff finds in the runtimes. `opdiff list --issues` writes this page from `known-issues.yaml` and
+`harness/suites/known-issues/`, which have each entry's checks. `opdiff run OP -b BACKEND --suite full --no-known-issues`
+shows them fail; for a [borrowed op](suites.md), the suite is `onnx` or `opinfo`.
 """
 
 

@@ -279,16 +279,16 @@ issues:
     right: "0"
 
   - name: openvino-dft-longer-than-input
-    cause: A one-sided DFT fails if its length is greater than that of the axis which it takes.
+    cause: A one-sided DFT takes the wrong axis, and fails where that is shorter than the signal.
     checks:
       - "{fft.ihfft,fft.ihfftn,fft.rfft}/opinfo-4.*/float32/openvino"
       - "{fft.rfft2,fft.rfftn}/opinfo-*/{float32,int64}/openvino"
     verdict: error
     message: "Signal size greater than input size"
     versions: {openvino: "==2026.5.*"}
-    input: rfft of 5 by 6 by 7 values, with n=10 along axis 1
+    input: rfft of 1 by 2 by 3 values, along the last axis
     got: an error
-    right: the transform of the padded signal
+    right: the transform
 
   - name: openvino-empty-output-shape
     cause: An output without elements that is a constant loses its shape.
@@ -315,9 +315,9 @@ issues:
     at_most: 1e6
     share: 0.5
     versions: {openvino: "==2026.5.*"}
-    input: "9 values, with a window of 6, a stride of 3 and a padding of 2"
-    got: a last divisor of 6
-    right: "4"
+    input: nine ones, with a window of 6, a stride of 3 and a padding of 2
+    got: "0.333 last"
+    right: "0.5"
 
   - name: openvino-embedding-bag-loop
     cause: The Loop that an embedding_bag is exported as fails to convert.
@@ -328,3 +328,14 @@ issues:
     input: one bag of two rows
     got: an error
     right: their mean
+
+  - name: openvino-right-shift-truncates
+    cause: An exported right shift of a negative integer rounds towards zero.
+    checks: "bitwise_right_shift/opinfo-1-longer.*/int64/openvino"
+    verdict: mismatch
+    symptoms: value
+    share: 0.25
+    versions: {openvino: "==2026.5.*"}
+    input: "-3 >> 1"
+    got: "-1"
+    right: "-2"

@@ -138,10 +138,10 @@ issues:
     cause: Some calls are exported as graphs that no runtime may take.
     checks:
       - "nn.functional.dropout/opinfo-4.*/float32/*"
-      - "nn.functional.linear_cross_entropy/opinfo-45.*/float32/*"
-      - "scatter_add/opinfo-6.*/float32/*"
+      - {checks: "nn.functional.linear_cross_entropy/opinfo-45.*/float32/*", message: ["Invalid position of 0", "Conversion is failed"]}
+      - {checks: "scatter_add/opinfo-6.*/float32/*", message: ["is not in valid range", "do not support scalar input"]}
     verdict: error
-    message: ["is not in valid range", "Invalid position of 0", "ratio must be in the range", "Conversion is failed", "Exception from src"]
+    message: "ratio must be in the range"
     versions: {torch: "==2.13.*", onnxscript: "==0.7.*"}
     input: scatter_add on tensors without axes
     got: "an error: axis 0 is not in valid range"

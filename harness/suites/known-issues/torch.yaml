@@ -90,6 +90,7 @@ issues:
   - name: torch-as-strided-scatter-gradient
     cause: The gradient for the input of as_strided_scatter goes to the places that were overwritten.
     checks:
+      - "as_strided_scatter/opinfo-*-grad.*/float32/inductor"
       - "as_strided_scatter/opinfo-*-grad.*/float32/torch"
       - {checks: "as_strided_scatter/opinfo-*-grad.*/float32/torch", at_most: 1e38, gross_share: 0.25}
     verdict: mismatch
@@ -117,10 +118,12 @@ issues:
 
   - name: torch-igammac-cancels
     cause: For a small first argument, igammac loses digits to cancellation.
-    checks: "igammac/opinfo-*/float32/torch"
+    checks:
+      - "igammac/opinfo-*/float32/inductor"
+      - {checks: "igammac/opinfo-*/float32/torch", at_most: 10000}
     verdict: mismatch
     symptoms: value
-    at_most: 10000
+    at_most: 100
     share: 0.25
     versions: {torch: "==2.13.*"}
     input: igammac(1e-5, 0.5)
@@ -147,6 +150,8 @@ issues:
       - {checks: "round.decimals_3/opinfo-*.huge/{bfloat16,float32}/torch", symptoms: inf, share: 0.5, gross_share: 0.5}
       - "sinc/opinfo-0-longer.huge/{bfloat16,float32}/torch"
       - {checks: "special.airy_ai/opinfo-*.inf/float32/torch", symptoms: value, at_most: 10, gross_share: 0.25}
+      - {checks: "special.airy_ai/opinfo-0-longer.*/int64/inductor", symptoms: value, at_most: 10, gross_share: 0.25}
+      - {checks: "special.airy_ai/opinfo-0-longer.huge/float32/inductor", share: 1}
       - {checks: "special.airy_ai/opinfo-0-longer.huge/float32/torch", share: 1}
     verdict: mismatch
     symptoms: nan
