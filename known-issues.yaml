@@ -7,8 +7,8 @@ issues:
     checks:
       - conv_transpose/*/{bfloat16,float16}/torch
       - conv_transpose/upsample.*/{bfloat16,float16}/inductor
-      - {checks: "nn.functional.conv_transpose1d/opinfo-*/{bfloat16,float16}/torch", at_most: 10, share: 0.25, gross_share: 0.25}
-      - {checks: "nn.functional.conv_transpose2d/opinfo-*/{bfloat16,float16}/torch", at_most: 1000, share: 0.1, gross_share: 0.25}
+      - {checks: "nn.functional.conv_transpose1d/opinfo-*/{bfloat16,float16}/torch", at_most: 5, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.conv_transpose2d/opinfo-*/{bfloat16,float16}/torch", at_most: 300, share: 0.1, gross_share: 0.25}
       - {checks: "nn.functional.conv_transpose3d/opinfo-*/{bfloat16,float16}/torch", at_most: 10000, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
@@ -25,8 +25,10 @@ issues:
     checks:
       - grid_sample/linear-zeros.*/{bfloat16,float16}/torch
       - {checks: "grid_sample/tiles.inside/{bfloat16,float16}/torch", at_most: 4600}
-      - {checks: "{grid_sampler_2d,nn.functional.grid_sample}/opinfo-*/{bfloat16,float16}/torch", at_most: 1e6, gross_share: 0.25}
-      - {checks: "grid_sampler_3d/opinfo-*/{bfloat16,float16}/torch", at_most: 10, gross_share: 0.25}
+      - {checks: "{grid_sampler_2d,nn.functional.grid_sample}/opinfo-*.wide/{bfloat16,float16}/torch", at_most: 1e6, gross_share: 0.25}
+      - {checks: "grid_sampler_2d/opinfo-*/{bfloat16,float16}/torch", at_most: 100000, gross_share: 0.25}
+      - {checks: "grid_sampler_3d/opinfo-0.{negative,wide}/{bfloat16,float16}/torch", at_most: 5, gross_share: 0.25}
+      - {checks: "nn.functional.grid_sample/opinfo-*/{bfloat16,float16}/torch", at_most: 10000, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 2000
@@ -41,7 +43,7 @@ issues:
     cause: Linear interpolation rounds its weights to the half type.
     checks:
       - resize/tiles.normal/{bfloat16,float16}/torch
-      - {checks: "nn.functional.interpolate.linear/opinfo-*/{bfloat16,float16}/torch", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.interpolate.linear/opinfo-2.*/{bfloat16,float16}/torch", at_most: 100, share: 0.25, gross_share: 0.25}
       - {checks: "nn.functional.{interpolate.bicubic,interpolate.trilinear}/opinfo-*/{bfloat16,float16}/torch", at_most: 1000, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
@@ -86,7 +88,8 @@ issues:
       - instance_norm/*.{offset,tiny}/{bfloat16,float16}/torch
       - instance_norm/audio.{large,wide}/float16/torch
       - instance_norm/tiles.normal/float16/torch
-      - {checks: "nn.functional.instance_norm/opinfo-*/{bfloat16,float16}/torch", at_most: 10000, gross_share: 0.5}
+      - {checks: "nn.functional.instance_norm/opinfo-*/{bfloat16,float16}/torch", at_most: 1000, gross_share: 0.25}
+      - {checks: "nn.functional.instance_norm/opinfo-{1,7}.negative/{bfloat16,float16}/torch", at_most: 10000, gross_share: 0.5}
     verdict: mismatch
     symptoms: value
     at_most: 100
@@ -103,7 +106,7 @@ issues:
       - log_softmax/rows.{cancelling,negative,tiny,wide}/{bfloat16,float16}/torch
       - beam_search_step/small.peaked/float16/torch
       - log_softmax/{longest-rows.late-peak,many-rows.normal,past-a-block.late-peak}/{bfloat16,float16}/torch
-      - {checks: "cross_entropy/each-row.late-peak/bfloat16/torch", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "cross_entropy/each-row.late-peak/bfloat16/torch", at_most: 30, share: 0.25, gross_share: 0.25}
       - {checks: "{log_softmax,masked.log_softmax}/opinfo-*/{bfloat16,float16}/torch", at_most: 100, share: 0.5, gross_share: 0.5}
     verdict: mismatch
     symptoms: value
@@ -133,7 +136,8 @@ issues:
     checks:
       - gelu/erf-3x347.{huge,inf}/{bfloat16,float32}/torch
       - gelu/erf-every-value.every-value/bfloat16/torch
-      - {checks: "nn.functional.gelu/opinfo-*.{huge,inf}/{bfloat16,float32}/torch", share: 0.1, gross_share: 0.25}
+      - {checks: "nn.functional.gelu/opinfo-*.{huge,inf}/bfloat16/torch", share: 0.1, gross_share: 0.25}
+      - {checks: "nn.functional.gelu/opinfo-*.{huge,inf}/float32/torch", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, nan]
     share: 0.04
@@ -165,6 +169,7 @@ issues:
       - atanh/3x347.{inf,minus-inf,nan,normal,subnormal,tiny,wide,zeros}/{bfloat16,float32,float64}/inductor
       - {checks: "atanh/3x347.subnormal/{bfloat16,float32,float64}/inductor", patterns: zeros, at_most: 40, share: 0.6, gross_share: 1}
       - atanh/{many-rows.normal,tiles.normal,whole-tiles.normal}/{float32,float64}/inductor
+      - {checks: "atanh/opinfo-0-longer.{tiny,wide,zeros}/float32/inductor", at_most: 300, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 200000
@@ -193,7 +198,10 @@ issues:
 
   - name: inductor-remainder-by-division
     cause: The remainder of floats is a - b * floor(a / b), which loses every digit once a / b is large.
-    checks: mod/floor-of-floats.{huge,landmarks,large,normal,wide,zeros}/float32/inductor
+    checks:
+      - mod/floor-of-floats.{huge,landmarks,large,normal,wide,zeros}/float32/inductor
+      - {checks: "__rmod__/opinfo-*.inf/float32/inductor", symptoms: nan, share: 0.1, gross_share: 0.25}
+      - {checks: "remainder/opinfo-1-longer.huge/float32/inductor", symptoms: value, at_most: 1e31, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, nan, value]
     share: 0.8
@@ -292,7 +300,7 @@ issues:
     checks:
       - group_norm/*.offset/{float32,float64}/onnxruntime{,-cuda,-tensorrt,-webgpu}{,:*}
       - {checks: "group_norm/long-groups.offset/float32/onnxruntime{,:*}", symptoms: [nan, value]}
-      - {checks: "group_normalization/onnx-*.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}", patterns: [none, one-pass-variance], at_most: 1000, gross_share: 0.25}
+      - {checks: "group_normalization/onnx-{epsilon-longer,example-longer}.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}", patterns: [none, one-pass-variance], at_most: 300, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: one-pass-variance
@@ -377,7 +385,7 @@ issues:
     cause: Integer Pow goes through float64.
     checks:
       - pow/integers.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}
-      - {checks: "pow/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 1e20, share: 1, gross_share: 1}
+      - {checks: "pow/onnx-{bcast_array-longer,bcast_scalar-longer,default-longer,example-longer}.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: narrowed
@@ -439,10 +447,16 @@ issues:
 
   - name: onnxruntime-int4-quantizes-activations
     cause: The optimizer fuses DequantizeLinear and MatMul into MatMulNBits, which rounds the float input to int8.
-    checks: "int4_matmul/*/{float16,float32}/onnxruntime"
+    checks:
+      - "int4_matmul/*.late-peak/float16/onnxruntime"
+      - {checks: "int4_matmul/*.late-peak/float32/onnxruntime", at_most: 600000}
+      - {checks: "int4_matmul/*.wide/float32/onnxruntime", at_most: 50000}
+      - {checks: "int4_matmul/*.{cancelling,normal,tiny}/float32/onnxruntime", at_most: 20000}
+      - {checks: "int4_matmul/*.{cancelling,tiny}/float16/onnxruntime", at_most: 20}
+      - {checks: "int4_matmul/*.{normal,wide}/float16/onnxruntime", at_most: 30}
     verdict: mismatch
     symptoms: value
-    at_most: 1e6
+    at_most: 500
     versions: {onnxruntime: "==1.32.*"}
     input: "[1000, 1, 0, ...] times weights that pick the second value"
     got: "0"
@@ -455,18 +469,30 @@ issues:
       - pow/integers.past-2e24/{int32,int64}/openvino
       - relu/3x347.past-2e24/{int32,int64}/openvino
       - "{div,reduce_max,reduce_min,reduce_sum}/*.past-2e24/{int32,int64}/openvino"
-      - {checks: "{__rmod__,amax,amin,masked.amax}/opinfo-*.past-2e24/int64/openvino", gross_share: 0.25}
-      - {checks: "{aminmax,diagonal,floor_divide,linalg.diagonal,nn.functional.relu}/opinfo-*.past-2e24/int64/openvino", patterns: narrowed, at_most: 1e20, gross_share: 1}
-      - {checks: "bitwise_right_shift/opinfo-*.past-2e24/int64/openvino", at_most: 1e7, gross_share: 0.75}
-      - {checks: "cast/onnx-*.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1.79e308, gross_share: 1}
-      - {checks: "{cast_like,pow,relu,reverse_sequence}/onnx-*.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1e20, gross_share: 1}
-      - {checks: "mod/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 100, gross_share: 0.75}
-      - {checks: "mod/onnx-{broadcast-longer,float16_mixed_sign_fmod_0-longer,int64_fmod-longer,mixed_sign_int8-longer,uint8-longer}.past-2e24/{int32,int64}/openvino", patterns: [none, zeros], at_most: 100, gross_share: 1}
+      - checks:
+          - "__rmod__/opinfo-1-longer.past-2e24/int64/openvino"
+          - "{amax,amin}/opinfo-17.past-2e24/int64/openvino"
+          - "masked.amax/opinfo-55.past-2e24/int64/openvino"
+        gross_share: 0.25
+      - checks:
+          - "aminmax/opinfo-2.past-2e24/int64/openvino"
+          - "{diagonal,linalg.diagonal}/opinfo-12.past-2e24/int64/openvino"
+          - "{floor_divide,nn.functional.relu}/opinfo-1-longer.past-2e24/int64/openvino"
+          - "relu/onnx-default-longer.past-2e24/{int32,int64}/openvino"
+          - "reverse_sequence/onnx-*.past-2e24/{int32,int64}/openvino"
+        patterns: narrowed
+        gross_share: 0.25
+      - {checks: "bitwise_right_shift/opinfo-1-longer.past-2e24/int64/openvino", at_most: 1e7, gross_share: 0.75}
+      - {checks: "cast/onnx-FLOAT_to_DOUBLE-longer.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1.79e308, gross_share: 0.25}
+      - {checks: "cast_like/onnx-FLOAT_to_DOUBLE-longer.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1e9, gross_share: 0.25}
+      - {checks: "mod/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 30, gross_share: 0.75}
+      - {checks: "mod/onnx-*.past-2e24/{int32,int64}/openvino", patterns: [none, zeros], at_most: 30, gross_share: 1}
+      - {checks: "pow/onnx-*.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1e20, gross_share: 1}
       - {checks: "prelu/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 100, gross_share: 0.25}
       - {checks: "reduce_l1/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 1000, gross_share: 0.25}
       - {checks: "reduce_l1/onnx-default_axes_keepdims_random-longer.past-2e24/int64/openvino", at_most: 1e11, gross_share: 1}
       - {checks: "reduce_max/onnx-bool_inputs-longer.past-2e24/int64/openvino", patterns: [constant, none], gross_share: 1}
-      - {checks: "reduce_mean/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 10, gross_share: 0.25}
+      - {checks: "reduce_mean/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 5, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 200
@@ -490,35 +516,41 @@ issues:
       - {checks: "cast/to-int64.huge/float32/openvino", patterns: constant, message: "got -2147483648,", at_most: 1e19, share: 0.05, gross_share: 1}
       - {checks: "mod/floor.past-2e31/int64/openvino", patterns: zeros, at_most: 20, gross_share: 1}
       - {checks: "{reduce_max,reduce_sum}/*.past-2e31/int64/openvino", patterns: [constant, none], message: "got -2147483648,"}
-      - {checks: "{H,T,__getitem__,__radd__,__rmod__,__rmul__,__ror__,__rsub__,__rxor__,abs,addcmul,amax}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{abs,bit_shift,bitwise_and,bitwise_not,bitwise_or,cast_like,center_crop_pad,col2_im,compress,concat,cum_sum,depth_to_space}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{amin,aminmax,as_strided,as_strided.partial_views,bitwise_left_shift,bitwise_not,bitwise_or,bitwise_xor,block_diag,broadcast_tensors,broadcast_to,cartesian_prod}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - checks:
+          - "{H,T,__getitem__,__radd__,__rmod__,__rmul__,__ror__,__rsub__,__rxor__,abs,addcmul,amax}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{abs,bit_shift,bitwise_and,bitwise_not,bitwise_or,cast_like,center_crop_pad,col2_im,compress,concat,cum_sum,depth_to_space}/onnx-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{amin,aminmax,as_strided,as_strided.partial_views,bitwise_left_shift,bitwise_not,bitwise_or,bitwise_xor,block_diag,broadcast_tensors,broadcast_to,cartesian_prod}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{cat,chunk,clamp,clamp_max,clamp_min,clone,conj,conj_physical,contiguous,diag_embed,diagflat,diagonal}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{diff,dsplit,expand,expand_as,fft.fftshift,fft.ifftshift,flatten,flip,fliplr,flipud,floor_divide,heaviside}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{expand,flatten,gather_elements,gather_nd,identity,mod,neg,one_hot,pow,prelu,reduce_l1,reduce_max}/onnx-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{hsplit,index_fill,index_put,index_select,kron,linalg.diagonal,long,mH,mT,masked.amax,masked.amin,masked_fill}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{masked_scatter,max.binary,maximum,meshgrid.list_of_tensors,meshgrid.variadic_tensors,min.binary,minimum,movedim,nan_to_num,neg,nn.functional.channel_shuffle,nn.functional.feature_alpha_dropout.without_train}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{nn.functional.pad.reflect,nn.functional.pad.replicate,nn.functional.pad.replicate_negative,nn.functional.pixel_shuffle,nn.functional.pixel_unshuffle,nn.functional.relu,nn.functional.relu6,nn.functional.threshold,outer,permute,positive,ravel}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{real,reshape,reshape_as,resolve_conj,resolve_neg,roll,rot90,rsub,select,select_scatter,sgn,sign}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{reduce_max,reduce_min}/onnx-empty_set.*/int64/openvino"
+          - "{reduce_mean,reduce_min,reduce_sum,relu,reshape,reverse_sequence,scatter_elements,scatter_nd,sign,slice,space_to_depth,split}/onnx-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{slice,split,split.list_args,split_with_sizes,split_with_sizes_copy,squeeze,squeeze.multiple,stack,t,take,take_along_dim,tensor_split}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{squeeze,tensor_scatter,tile,transpose,trilu,unique,unsqueeze}/onnx-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{transpose,tril,triu,unbind,unflatten,unfold,unique,unique_consecutive,unsafe_chunk,unsafe_split,unsqueeze,view}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+          - "{view_as,vsplit}/opinfo-*.{past-2e31,past-2e53}/int64/openvino"
+        symptoms: value
+        at_most: 1e20
       - {checks: "bit_shift/onnx-right_int8-longer.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 1e17}
       - {checks: "bitwise_right_shift/opinfo-1-longer.{past-2e31,past-2e53}/int64/openvino", symptoms: value, patterns: none, at_most: 1e16}
       - {checks: "cast/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1.79e308}
-      - {checks: "{cat,chunk,clamp,clamp_max,clamp_min,clone,conj,conj_physical,contiguous,diag_embed,diagflat,diagonal}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{diff,dsplit,expand,expand_as,fft.fftshift,fft.ifftshift,flatten,flip,fliplr,flipud,floor_divide,heaviside}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{eq,isclose}/opinfo-*.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 10, share: 0.1, gross_share: 0.25}
-      - {checks: "{expand,flatten,gather_elements,gather_nd,identity,mod,neg,one_hot,pow,prelu,reduce_l1,reduce_max}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{ge,gt,le,lt}/opinfo-1-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
+      - {checks: "{eq,isclose}/opinfo-*.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 5, share: 0.1, gross_share: 0.25}
+      - checks:
+          - "{ge,gt,le,lt}/opinfo-1-longer.past-2e31/int64/openvino"
+          - "greater/onnx-default-longer.past-2e31/int64/openvino"
+          - "greater_or_equal/onnx-greater_equal-longer.past-2e31/int64/openvino"
+          - "less/onnx-bcast-longer.past-2e31/int64/openvino"
+          - "less_or_equal/onnx-*.past-2e31/int64/openvino"
+          - "signbit/opinfo-0-longer.past-2e31/int64/openvino"
+        symptoms: value
+        patterns: none
       - {checks: "{greater,greater_or_equal,less,less_or_equal}/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: none, gross_share: 0.75}
-      - {checks: "greater/onnx-default-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
-      - {checks: "greater_or_equal/onnx-greater_equal-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
-      - {checks: "{hsplit,index_fill,index_put,index_select,kron,linalg.diagonal,long,mH,mT,masked.amax,masked.amin,masked_fill}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
       - {checks: "{le,lt,ne}/opinfo-*.past-2e53/int64/openvino", symptoms: value, patterns: none, share: 0.25, gross_share: 0.25}
-      - {checks: "less/onnx-bcast-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
-      - {checks: "less_or_equal/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: none}
-      - {checks: "{masked_scatter,max.binary,maximum,meshgrid.list_of_tensors,meshgrid.variadic_tensors,min.binary,minimum,movedim,nan_to_num,neg,nn.functional.channel_shuffle,nn.functional.feature_alpha_dropout.without_train}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "mod/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: [none, zeros], at_most: 100}
-      - {checks: "{nn.functional.pad.reflect,nn.functional.pad.replicate,nn.functional.pad.replicate_negative,nn.functional.pixel_shuffle,nn.functional.pixel_unshuffle,nn.functional.relu,nn.functional.relu6,nn.functional.threshold,outer,permute,positive,ravel}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{real,reshape,reshape_as,resolve_conj,resolve_neg,roll,rot90,rsub,select,select_scatter,sgn,sign}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{reduce_max,reduce_min}/onnx-empty_set.*/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{reduce_mean,reduce_min,reduce_sum,relu,reshape,reverse_sequence,scatter_elements,scatter_nd,sign,slice,space_to_depth,split}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "signbit/opinfo-0-longer.past-2e31/int64/openvino", symptoms: value, patterns: none}
-      - {checks: "{slice,split,split.list_args,split_with_sizes,split_with_sizes_copy,squeeze,squeeze.multiple,stack,t,take,take_along_dim,tensor_split}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{squeeze,tensor_scatter,tile,transpose,trilu,unique,unsqueeze}/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{transpose,tril,triu,unbind,unflatten,unfold,unique,unique_consecutive,unsafe_chunk,unsafe_split,unsqueeze,view}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
-      - {checks: "{view_as,vsplit}/opinfo-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1e20}
+      - {checks: "mod/onnx-*.past-2e31/int64/openvino", symptoms: value, patterns: [none, zeros], at_most: 30}
     verdict: mismatch
     symptoms: [selection, value]
     patterns: narrowed
@@ -571,9 +603,14 @@ issues:
       - exp/3x347.nan/{bfloat16,float16,float32}/openvino
       - exp/every-value/float16/openvino
       - reduce_log_sum_exp/{columns,rows,two-axes}.nan/{bfloat16,float16,float32}/openvino
-      - {checks: "{exp,expm1,logaddexp,logsumexp,masked.logaddexp}/opinfo-*.nan/float32/openvino", share: 1, gross_share: 0.25}
-      - {checks: "{exp,reduce_log_sum_exp}/onnx-*.nan/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
-      - {checks: "masked.logsumexp/opinfo-*/float32/openvino", share: 1, gross_share: 0.25}
+      - checks:
+          - "{exp,expm1,logaddexp,logsumexp,masked.logaddexp}/opinfo-*.nan/float32/openvino"
+          - "{exp,reduce_log_sum_exp}/onnx-*.nan/float32/openvino"
+          - "{exp,reduce_log_sum_exp}/onnx-*.nan/{bfloat16,float16}/openvino"
+          - "masked.logsumexp/opinfo-*/float32/openvino"
+        share: 1
+        gross_share: 0.25
+      - {checks: "reduce_log_sum_exp/onnx-{do_not_keepdims_random-longer,keepdims_random-longer,negative_axes_keepdims_random-longer}.nan/bfloat16/openvino", symptoms: [lost-nan, value], at_most: 100, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-nan
     share: 0.9
@@ -605,8 +642,12 @@ issues:
       - attention/{additive-mask,causal,causal-masked,causal-wide,grouped-query,masked}.nan/{bfloat16,float16,float32}/openvino
       - softmax/{middle-axis,rows}.nan/{bfloat16,float16,float32}/openvino
       - "{attention_kv_cache,log_softmax}/*.nan/{bfloat16,float16,float32}/openvino"
-      - {checks: "{log_softmax.with_dtype,masked.log_softmax,masked.softmax,softmax,softmax.with_dtype}/opinfo-*.nan/float32/openvino", share: 1, gross_share: 0.25}
-      - {checks: "softmax/onnx-*.nan/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
+      - checks:
+          - "{log_softmax.with_dtype,masked.log_softmax,masked.softmax,softmax,softmax.with_dtype}/opinfo-*.nan/float32/openvino"
+          - "softmax/onnx-*.nan/float32/openvino"
+          - "softmax/onnx-*.nan/{bfloat16,float16}/openvino"
+        share: 1
+        gross_share: 0.25
     verdict: mismatch
     symptoms: lost-nan
     share: 0.7
@@ -633,8 +674,8 @@ issues:
     cause: ReduceLogSumExp and LogSoftmax round the logarithm of the sum to bfloat16 before they use it.
     checks:
       - "{log_softmax,reduce_log_sum_exp}/many-rows.normal/bfloat16/openvino"
-      - {checks: "reduce_log_sum_exp/onnx-*/bfloat16/openvino", symptoms: [lost-nan, value], at_most: 100, share: 0.25, gross_share: 0.25}
-      - {checks: "softmax_cross_entropy_loss/onnx-*/bfloat16/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "reduce_log_sum_exp/onnx-{do_not_keepdims_random-longer,keepdims_random-longer,negative_axes_keepdims_random-longer}.*/bfloat16/openvino", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "softmax_cross_entropy_loss/onnx-{sce_NCd1d2d3d4d5_mean_weight_log_prob,sce_NCd1d2d3d4d5_none_no_weight,sce_NCd1d2d3d4d5_none_no_weight_log_prob}.*/bfloat16/openvino", share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 10
@@ -650,7 +691,7 @@ issues:
     checks:
       - "{attention,attention_kv_cache}/*.{large-scores,peaked}/bfloat16/openvino"
       - attention/many-keys.late-peak/bfloat16/openvino
-      - {checks: "attention/onnx-*/bfloat16/openvino", at_most: 10, share: 0.1, gross_share: 0.25}
+      - {checks: "attention/onnx-{3d,3d_attn_mask,3d_causal,3d_diff_heads_sizes,3d_diff_heads_sizes_attn_mask,3d_diff_heads_sizes_causal,3d_diff_heads_with_past_and_present,3d_gqa,3d_gqa_attn_mask,3d_gqa_causal,3d_gqa_with_past_and_present,3d_scaled,3d_with_past_and_present,3d_with_past_and_present_qk_matmul,3d_with_past_and_present_qk_matmul_bias,3d_with_past_and_present_qk_matmul_softmax,4d_attn_mask_3d-longer,4d_causal-longer,4d_causal_nonpad_batch_prefill-longer,4d_causal_padded_kv_bf16-longer,4d_causal_with_past_and_present-longer,4d_diff_heads_mask4d_padded_kv-longer,4d_diff_heads_with_past_and_present-longer,4d_diff_heads_with_past_and_present_mask3d-longer,4d_gqa_attn_mask-longer,4d_gqa_causal_nonpad_decode-longer,4d_gqa_with_past_and_present-longer,4d_gqa_with_past_and_present_fp16-longer,4d_with_past_and_present_qk_matmul-longer,4d_with_past_and_present_qk_matmul_bias-longer,4d_with_past_and_present_qk_matmul_bias_3d_mask-longer,4d_with_past_and_present_qk_matmul_bias_4d_mask-longer,4d_with_qk_matmul_bias-longer,4d_with_qk_matmul_softmax-longer}.*/bfloat16/openvino", at_most: 10, share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 9
@@ -667,7 +708,7 @@ issues:
     checks:
       - cum_sum/*/bfloat16/openvino
       - {checks: "cum_sum/many-rows.normal/bfloat16/openvino", patterns: [none]}
-      - {checks: "cum_sum/onnx-*.wide/bfloat16/openvino", patterns: [factor, none], at_most: 10, gross_share: 0.25}
+      - {checks: "cum_sum/onnx-1d_reverse-longer.wide/bfloat16/openvino", patterns: [factor, none], at_most: 10, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: half-sums
@@ -686,8 +727,12 @@ issues:
       - gelu/erf-3x347.huge/{bfloat16,float32}/openvino
       - gelu/erf-3x347.inf/{bfloat16,float16,float32}/openvino
       - gelu/erf-every-value.every-value/{bfloat16,float16}/openvino
-      - {checks: "gelu/onnx-*.{huge,inf}/{bfloat16,float16,float32}/openvino", share: 0.1, gross_share: 0.25}
-      - {checks: "nn.functional.gelu/opinfo-*.{huge,inf}/float32/openvino", share: 0.1, gross_share: 0.25}
+      - checks:
+          - "gelu/onnx-*.{huge,inf}/float32/openvino"
+          - "gelu/onnx-*.{huge,inf}/{bfloat16,float16}/openvino"
+          - "nn.functional.gelu/opinfo-*.{huge,inf}/float32/openvino"
+        share: 0.1
+        gross_share: 0.25
     verdict: mismatch
     symptoms: [inf, nan]
     share: 0.04
@@ -703,8 +748,10 @@ issues:
     checks:
       - cast/to-bool.nan/{float16,float32}/openvino
       - cast_pair/through-bool.nan/float32/openvino
-      - {checks: "{bool,logical_and}/opinfo-*.nan/float32/openvino", share: 0.1, gross_share: 0.25}
-      - {checks: "{logical_not,logical_xor}/opinfo-*.nan/float32/openvino", at_most: 10, share: 0.1, gross_share: 0.25}
+      - {checks: "bool/opinfo-3-longer.nan/float32/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "logical_and/opinfo-1-longer.nan/float32/openvino", share: 0.1, gross_share: 0.25}
+      - {checks: "logical_not/opinfo-0-longer.nan/float32/openvino", at_most: 5, share: 0.1, gross_share: 0.25}
+      - {checks: "logical_xor/opinfo-1-longer.nan/float32/openvino", at_most: 5, share: 0.1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     share: 0.02
@@ -800,7 +847,7 @@ issues:
     right: "1"
 
   - name: openvino-empty-input-crash
-    cause: Compiling a Gather with no indices, or an NMS with no boxes, kills the process.
+    cause: Compiling a Gather with no indices, an NMS with no boxes, or an adaptive pool of an empty batch kills the process.
     checks:
       - gather/none.normal/float32/openvino
       - nms/empty.clustered/float32/openvino
@@ -820,8 +867,10 @@ issues:
       - top_k/{all,one,vocabulary}.*/{float16,float32}/openvino
       - {checks: "hardmax/rows.{negative,ties}/{bfloat16,float16,float32}/openvino", patterns: tie, share: 0.06, gross_share: 1}
       - hardmax/{tiles.normal,whole-tiles.normal}/bfloat16/openvino
-      - {checks: "hardmax/onnx-*.{minus-inf,negative,ties,wide}/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 0.75}
-      - {checks: "hardmax/onnx-{axis_2-longer,default_axis-longer,example-longer,negative_axis-longer,one_hot-longer}.{minus-inf,negative,ties}/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 1}
+      - {checks: "hardmax/onnx-*.{minus-inf,negative,ties}/{bfloat16,float16}/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 1}
+      - {checks: "hardmax/onnx-{axis_2-longer,default_axis-longer,one_hot-longer}.ties/float32/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 1}
+      - {checks: "hardmax/onnx-{axis_2-longer,default_axis-longer,example-longer,negative_axis-longer}.ties/float32/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 0.75}
+      - {checks: "hardmax/onnx-{axis_2-longer,default_axis-longer,example-longer,negative_axis-longer}.{minus-inf,negative,ties,wide}/{bfloat16,float16}/openvino", symptoms: value, at_most: 1e39, share: 0.1, gross_share: 0.75}
     verdict: mismatch
     symptoms: [selection, value]
     share: 0.03
@@ -848,10 +897,12 @@ issues:
       - max_pool/{ceil,dilated,dilated-same,padded,same,same-lower}.{minus-inf,only-minus-inf}/float32/openvino
       - reduce_max/{columns,no-terms,one-term,rows,two-axes}.{all-minus-inf,masked-negative,minus-inf,normal}/float32/openvino
       - reduce_min/{columns,no-terms,one-term,rows,two-axes}.{all-inf,inf,normal}/float32/openvino
-      - {checks: "{masked.amax,masked.amin}/opinfo-53.*/float32/openvino", gross_share: 0.25}
-      - {checks: "{max.reduction_no_dim,min.reduction_no_dim,nn.functional.max_pool1d}/opinfo-*.{inf,minus-inf}/float32/openvino", gross_share: 0.25}
+      - checks:
+          - "{masked.amax,masked.amin}/opinfo-53.*/float32/openvino"
+          - "{max.reduction_no_dim,min.reduction_no_dim,nn.functional.max_pool1d}/opinfo-*.{inf,minus-inf}/float32/openvino"
+          - "{reduce_max,reduce_min}/onnx-empty_set.*/float32/openvino"
+        gross_share: 0.25
       - {checks: "max_pool/onnx-*.minus-inf/float32/openvino", share: 0.1, gross_share: 0.25}
-      - {checks: "{reduce_max,reduce_min}/onnx-empty_set.*/float32/openvino", gross_share: 0.25}
     verdict: mismatch
     symptoms: lost-inf
     share: 1
@@ -881,7 +932,8 @@ issues:
     cause: With ceil_mode, MaxPool keeps a window that starts in the padding; ONNX says to drop it.
     checks:
       - max_pool/ceil-into-padding.*/float32/openvino
-      - {checks: "max_pool/onnx-*ceil*/{bfloat16,float16,float32,int8,uint8}/openvino", share: 0.1}
+      - "max_pool/onnx-*ceil*/{bfloat16,float16}/openvino"
+      - "max_pool/onnx-*ceil*/{float32,int8,uint8}/openvino"
     verdict: mismatch
     symptoms: shape
     versions: {openvino: "==2026.5.*"}
@@ -895,9 +947,12 @@ issues:
       - mod/fmod.{huge,landmarks,large,normal,wide,zeros}/{bfloat16,float16,float32}/openvino
       - {checks: "mod/fmod.landmarks/bfloat16/openvino", symptoms: nan, share: 0.3, gross_share: 0.75}
       - mod/tiles.normal/float32/openvino
-      - {checks: "fmod/opinfo-*.huge/float32/openvino", symptoms: value, at_most: 1e31, share: 0.25, gross_share: 0.25}
-      - {checks: "mod/onnx-*fmod*.huge/{bfloat16,float32}/openvino", symptoms: [inf, value], at_most: 1e40, share: 1, gross_share: 1}
-      - {checks: "mod/onnx-*fmod*/{bfloat16,float16,float32}/openvino", symptoms: value, at_most: 1e8, share: 1, gross_share: 0.25}
+      - {checks: "fmod/opinfo-1-longer.huge/float32/openvino", symptoms: value, at_most: 1e31, share: 0.25, gross_share: 0.25}
+      - {checks: "mod/onnx-*fmod*.huge/bfloat16/openvino", symptoms: [inf, value], at_most: 1e34, share: 1, gross_share: 1}
+      - {checks: "mod/onnx-*fmod*.huge/float32/openvino", symptoms: [inf, value], at_most: 1e40, share: 1, gross_share: 1}
+      - {checks: "mod/onnx-*fmod*.{huge,large,offset,wide}/{bfloat16,float16}/openvino", symptoms: value, at_most: 10000, share: 0.5, gross_share: 0.25}
+      - {checks: "mod/onnx-*fmod*.{large,minus-inf,offset,wide}/float32/openvino", symptoms: value, at_most: 1e8, share: 1, gross_share: 0.25}
+      - {checks: "mod/onnx-*fmod*/float32/openvino", symptoms: value, at_most: 1000, share: 0.5, gross_share: 0.25}
     verdict: mismatch
     symptoms: [inf, nan, value]
     share: 0.8
@@ -927,7 +982,8 @@ issues:
       - quantize_linear/{int16,int8,per-axis}.*/{bfloat16,float16,float32}/openvino
       - {checks: "quantize_linear/tiles.normal/{bfloat16,float16}/openvino", at_most: 2}
       - {checks: "quantize_linear/onnx-int16*.offset/float32/openvino", share: 0.1, gross_share: 0.25}
-      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
+      - {checks: "quantize_linear/onnx-uint16*/float32/openvino", share: 1, gross_share: 0.25}
+      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16}/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 1
@@ -944,10 +1000,12 @@ issues:
       - resize/{cubic-antialias,cubic-antialias-edge,linear-antialias}.*/float32/openvino
       - {checks: "resize/{cubic-antialias-edge,linear-antialias}.{normal,wide}/float32/openvino", patterns: attribute:antialias, at_most: 4000000, gross_share: 1}
       - {checks: "resize/cubic-antialias.{normal,wide}/float32/openvino", at_most: 2000000, gross_share: 0.94}
-      - {checks: "_upsample_bilinear2d_aa/opinfo-*.{negative,offset}/float32/openvino", at_most: 10000, gross_share: 0.25}
+      - {checks: "_upsample_bilinear2d_aa/opinfo-4.{negative,offset}/float32/openvino", at_most: 10000, gross_share: 0.25}
       - {checks: "_upsample_bilinear2d_aa/opinfo-{0,4}.*/float32/openvino", at_most: 1e6, gross_share: 1}
-      - {checks: "resize/onnx-*antialias*/{bfloat16,float16,float32}/openvino", at_most: 1e6, gross_share: 0.75}
-      - {checks: "resize/onnx-*antialias*/{bfloat16,float16,float32}/openvino", at_most: 1e6, gross_share: 1}
+      - {checks: "resize/onnx-*antialias*/float32/openvino", at_most: 1e6, gross_share: 1}
+      - {checks: "resize/onnx-*antialias*.{negative,offset}/{bfloat16,float16}/openvino", at_most: 30, gross_share: 0.25}
+      - {checks: "resize/onnx-*antialias*/float32/openvino", at_most: 1e6, gross_share: 0.75}
+      - {checks: "resize/onnx-*antialias*/{bfloat16,float16}/openvino", at_most: 10000, gross_share: 1}
     verdict: mismatch
     symptoms: value
     at_most: 700000
@@ -963,7 +1021,8 @@ issues:
     cause: Resize ignores exclude_outside.
     checks:
       - resize/cubic-excluding.*/float32/openvino
-      - {checks: "resize/onnx-*exclude_outside*/{bfloat16,float16,float32}/openvino", patterns: none, at_most: 100000, share: 1, gross_share: 0.25}
+      - {checks: "resize/onnx-*exclude_outside*/float32/openvino", patterns: none, at_most: 100000, share: 1, gross_share: 0.25}
+      - {checks: "resize/onnx-*exclude_outside*/{bfloat16,float16}/openvino", patterns: none, at_most: 300, share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     patterns: attribute:exclude_outside
@@ -981,8 +1040,10 @@ issues:
       - roi_align/max.*/float32/openvino
       - {checks: "roi_align/max.below-a-pixel/float32/openvino", share: 1, gross_share: 0.83}
       - {checks: "roi_align/max.negative/float32/openvino", patterns: zeros, share: 1, gross_share: 1}
-      - {checks: "roi_align/onnx-mode_max*.{negative,wide}/{bfloat16,float16,float32}/openvino", patterns: [none, zeros], at_most: 100000, share: 1, gross_share: 1}
-      - {checks: "roi_align/onnx-mode_max*/{bfloat16,float16,float32}/openvino", at_most: 100000, share: 1, gross_share: 0.75}
+      - {checks: "roi_align/onnx-mode_max*.negative/float32/openvino", patterns: [none, zeros], at_most: 100000, share: 1, gross_share: 1}
+      - {checks: "roi_align/onnx-mode_max*.{negative,wide}/{bfloat16,float16}/openvino", patterns: [none, zeros], at_most: 10000, share: 1, gross_share: 1}
+      - {checks: "roi_align/onnx-mode_max*/float32/openvino", at_most: 100000, share: 0.5, gross_share: 0.5}
+      - {checks: "roi_align/onnx-mode_max*/{bfloat16,float16}/openvino", at_most: 10000, share: 1, gross_share: 0.75}
     verdict: mismatch
     symptoms: value
     at_most: 200000
@@ -998,9 +1059,11 @@ issues:
     checks:
       - softplus/3x347.{huge,wide}/{bfloat16,float16,float32}/openvino
       - softplus/every-value/{bfloat16,float16}/openvino
-      - {checks: "nn.functional.mish/opinfo-*.wide/float32/openvino", at_most: 1e6, share: 0.25, gross_share: 0.25}
-      - {checks: "nn.functional.softplus/opinfo-0-longer.*/float32/openvino", at_most: 1e25, share: 1, gross_share: 0.25}
-      - {checks: "softplus/onnx-*.{huge,wide}/{bfloat16,float16,float32}/openvino", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.mish/opinfo-0-longer.wide/float32/openvino", at_most: 1e6, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.softplus/opinfo-0-longer.*/float32/openvino", at_most: 300, share: 0.25, gross_share: 0.25}
+      - {checks: "nn.functional.softplus/opinfo-0-longer.{minus-inf,ties,wide}/float32/openvino", at_most: 1e25, share: 1, gross_share: 0.25}
+      - {checks: "softplus/onnx-*.{huge,wide}/{bfloat16,float16}/openvino", at_most: 30, share: 0.1, gross_share: 0.25}
+      - {checks: "softplus/onnx-{default-longer,example-longer}.wide/float32/openvino", at_most: 30, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 50
@@ -1014,9 +1077,13 @@ issues:
   - name: openvino-attention-ignores-window
     cause: Attention ignores left_window_size and right_window_size.
     checks:
-      - "attention/onnx-*window*/{bfloat16,float16,float32}/openvino"
-      - {checks: "attention/onnx-*window*/{bfloat16,float16,float32}/openvino", patterns: [constant, none], at_most: 1e9, gross_share: 1}
+      - "attention/onnx-*window*.cancelling/float32/openvino"
+      - "attention/onnx-*window*/float32/openvino"
       - "sliding_window_attention/by-attribute.{large-scores,large-values,normal,offset-values,peaked,tiny}/{bfloat16,float16,float32}/openvino"
+      - {checks: "attention/onnx-*window*.{cancelling,wide}/{bfloat16,float16}/openvino", at_most: 1e7}
+      - {checks: "attention/onnx-*window*/float32/openvino", patterns: [constant, none], at_most: 1e9, gross_share: 1}
+      - {checks: "attention/onnx-*window*/{bfloat16,float16}/openvino", at_most: 100000}
+      - {checks: "attention/onnx-*window*/{bfloat16,float16}/openvino", at_most: 1e6, gross_share: 1}
     verdict: mismatch
     symptoms: value
     at_most: 1e8
@@ -1028,10 +1095,17 @@ issues:
 
   - name: openvino-int4-quantizes-activations
     cause: A product with 4-bit weights rounds the float input to int8 by default.
-    checks: "int4_matmul/*/{bfloat16,float16,float32}/openvino"
+    checks:
+      - "int4_matmul/*.cancelling/float16/openvino"
+      - {checks: "int4_matmul/*.late-peak/float32/openvino", at_most: 600000}
+      - {checks: "int4_matmul/*.late-peak/{bfloat16,float16}/openvino", at_most: 500}
+      - {checks: "int4_matmul/*.tiny/{bfloat16,float16}/openvino", at_most: 20}
+      - {checks: "int4_matmul/*.wide/float32/openvino", at_most: 40000}
+      - {checks: "int4_matmul/*.{cancelling,normal,tiny}/float32/openvino", at_most: 20000}
+      - {checks: "int4_matmul/*.{normal,wide}/{bfloat16,float16}/openvino", at_most: 30}
     verdict: mismatch
     symptoms: value
-    at_most: 1e6
+    at_most: 10
     versions: {openvino: "==2026.5.*"}
     input: "[1000, 1, 0, ...] times weights that pick the second value"
     got: "0"
@@ -1625,10 +1699,18 @@ issues:
     checks:
       - "{group_norm,instance_norm,layer_norm}/*.offset/float32/executorch"
       - {checks: "layer_norm/rows.offset/float16/executorch", at_most: 3, share: 0.04, gross_share: 0}
-      - {checks: "{_native_batch_norm_legit,native_batch_norm,native_layer_norm,nn.functional.layer_norm}/opinfo-*.{negative,offset}/float32/executorch", at_most: 1000, gross_share: 0.25}
-      - {checks: "native_group_norm/opinfo-*/float32/executorch", at_most: 10000, gross_share: 0.5}
-      - {checks: "nn.functional.batch_norm/opinfo-*.{negative,offset}/float32/executorch", symptoms: [nan, value], at_most: 1000, gross_share: 0.75}
-      - {checks: "nn.functional.group_norm/opinfo-*/float32/executorch", at_most: 1000, gross_share: 0.25}
+      - checks:
+          - "_native_batch_norm_legit/opinfo-9.{negative,offset}/float32/executorch"
+          - "nn.functional.group_norm/opinfo-{0,4}.offset/float32/executorch"
+          - "nn.functional.layer_norm/opinfo-1.{negative,offset}/float32/executorch"
+        at_most: 300
+        gross_share: 0.25
+      - {checks: "native_batch_norm/opinfo-9.{negative,offset}/float32/executorch", at_most: 1000, gross_share: 0.25}
+      - {checks: "native_layer_norm/opinfo-7.{negative,offset}/float32/executorch", at_most: 1000, gross_share: 0.25}
+      - {checks: "native_group_norm/opinfo-20.*/float32/executorch", at_most: 10, gross_share: 0.25}
+      - {checks: "native_group_norm/opinfo-{0,4}.{negative,offset}/float32/executorch", at_most: 10000, gross_share: 0.5}
+      - {checks: "nn.functional.batch_norm/opinfo-11.{negative,offset}/float32/executorch", symptoms: [nan, value], at_most: 300, gross_share: 0.75}
+      - {checks: "nn.functional.group_norm/opinfo-*/float32/executorch", at_most: 30, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 500
@@ -1690,7 +1772,7 @@ issues:
     cause: Along the last axis, log_softmax rounds the sum of the exponentials to the half type, as PyTorch does.
     checks:
       - log_softmax/rows.*/{bfloat16,float16}/executorch
-      - {checks: "cross_entropy/each-row.late-peak/bfloat16/executorch", at_most: 100, share: 0.25, gross_share: 0.25}
+      - {checks: "cross_entropy/each-row.late-peak/bfloat16/executorch", at_most: 30, share: 0.25, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 200
@@ -1938,7 +2020,7 @@ issues:
     checks:
       - log_softmax/*.{cancelling,large,wide}/{bfloat16,float16,float32}/executorch:delegate=tosa
       - {checks: "cross_entropy/*/{bfloat16,float16,float32}/executorch:delegate=tosa", verdict: fallback, symptoms: inf}
-      - {checks: "cross_entropy/each-row.*/{bfloat16,float32}/executorch:delegate=tosa", verdict: fallback, at_most: 100, gross_share: 0.5}
+      - {checks: "cross_entropy/each-row.*/{bfloat16,float32}/executorch:delegate=tosa", verdict: fallback, at_most: 30, gross_share: 0.5}
     verdict: mismatch
     symptoms: [inf, value]
     at_most: 20000
@@ -2094,7 +2176,13 @@ issues:
       - conv/depthwise-quantized.*/qint8/executorch:delegate=xnnpack
       - softmax/middle-axis.*/{float16,float32}/executorch:delegate=xnnpack
       - matmul/tiles.normal/float32/executorch:delegate=xnnpack
-      - "{add_rms_norm,cross_entropy,embedding,int4_matmul,paged_attention,sliding_window_attention,soft_capped_attention,varlen_attention}/*/{bfloat16,float16,float32}/executorch:delegate=xnnpack"
+      - "{add_rms_norm,cross_entropy,embedding,paged_attention,sliding_window_attention,soft_capped_attention,varlen_attention}/*/{bfloat16,float16,float32}/executorch:delegate=xnnpack"
+      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.8}
+      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.5}
+      - {checks: "int4_matmul/*/{bfloat16,float16}/executorch:delegate=xnnpack", at_most: 0.5}
+      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.7}
+      - {checks: "int4_matmul/*/{bfloat16,float16}/executorch:delegate=xnnpack", at_most: 0.7}
+      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.4}
     verdict: fallback
     versions: {executorch: "==1.4.*"}
     input: erf of any tensor
@@ -2717,7 +2805,11 @@ issues:
       - scatter_nd/max{,.*}/{float32,int32}/onnxruntime-qnn{,:*}
       - top_k/*/{int64,int8,uint8}/onnxruntime-qnn{,:*}
       - nms/tiles.clustered/float32/onnxruntime-qnn{,:*}
-      - "{float8_block_matmul,int4_matmul,sliding_window_attention,varlen_attention}/*/{float16,float32}/onnxruntime-qnn{,:*}"
+      - "{float8_block_matmul,sliding_window_attention,varlen_attention}/*/{float16,float32}/onnxruntime-qnn{,:*}"
+      - {checks: "int4_matmul/*/float16/onnxruntime-qnn{,:*}", at_most: 0.5}
+      - {checks: "int4_matmul/*/float32/onnxruntime-qnn{,:*}", at_most: 0.5}
+      - {checks: "int4_matmul/*/float16/onnxruntime-qnn{,:*}", at_most: 0.7}
+      - {checks: "int4_matmul/*/float32/onnxruntime-qnn{,:*}", at_most: 0.7}
     verdict: fallback
     versions: {onnxruntime-qnn: "==2.7.*"}
     input: Erf of any float16 tensor
@@ -3038,7 +3130,7 @@ issues:
         gross_share: 0.91
       - {checks: "matmul_bias_activation/column-bias.tiny/float32/litert-gpu", patterns: zeros, at_most: 5e6, share: 0.6, gross_share: 1}
       - {checks: "attention/{eight-on-two.normal,eight-on-two.peaked,whole-tiles.large-scores,whole-tiles.normal}/{float16,float32}/litert-gpu", at_most: 1.4e+08, share: 1, gross_share: 0.9665}
-      - {checks: "soft_capped_attention/causal.offset-values/float32/litert-gpu", at_most: 1000, share: 1, gross_share: 0.25}
+      - {checks: "soft_capped_attention/causal.offset-values/float32/litert-gpu", at_most: 300, share: 1, gross_share: 0.25}
       - {checks: "soft_capped_attention/causal.{large-scores,large-values,normal,peaked,tiny}/{float16,float32}/litert-gpu", at_most: 1e8, share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: value
@@ -3352,7 +3444,13 @@ issues:
       - where/broadcast{,.*}/{float32,int64}/litert-gpu
       - gather/tiles.normal/{float16,float32}/litert-gpu
       - nms/tiles.clustered/{float16,float32}/litert-gpu
-      - "{cross_entropy,embedding,int4_matmul,paged_attention}/*/{float16,float32}/litert-gpu"
+      - "{cross_entropy,embedding,paged_attention}/*/{float16,float32}/litert-gpu"
+      - {checks: "int4_matmul/*/float16/litert-gpu", at_most: 0.4}
+      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.4}
+      - {checks: "int4_matmul/*/float16/litert-gpu", at_most: 0.04}
+      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.9}
+      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.6}
+      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.5}
     verdict: fallback
     versions: {ai-edge-litert: "==2.4.*"}
     input: log_softmax of any tensor

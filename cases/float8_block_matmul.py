@@ -67,9 +67,9 @@ def in_onnx(op: Library, a: Value, a_scales: Value, b: Value, b_scales: Value, b
     """ONNX has blocks along one axis, so b's scales are repeated along the other."""
     of_each_column = op.Gather(b_scales, block_of_each(b.shape[1], block_size), axis=1)
     # TensorRT has no Cast to float8, and takes only constants as a quantizer's scales.
-    unscaled = op.constant(1, a.dtype), op.constant(0, FLOAT8)
-    in_steps = op.DequantizeLinear(op.QuantizeLinear(a, *unscaled), *unscaled)
-    wide_a = op.Mul(in_steps, op.Gather(a_scales, block_of_each(a.shape[1], block_size), axis=1))
+    scale_and_zero_point = op.constant(1, a.dtype), op.constant(0, FLOAT8)
+    rounded_a = op.DequantizeLinear(op.QuantizeLinear(a, *scale_and_zero_point), *scale_and_zero_point)
+    wide_a = op.Mul(rounded_a, op.Gather(a_scales, block_of_each(a.shape[1], block_size), axis=1))
     wide_b = op.DequantizeLinear(op.stored_as(b, FLOAT8), of_each_column, axis=0, block_size=block_size)
     return op.MatMul(wide_a, wide_b)
 

@@ -8,8 +8,8 @@ import pytest
 from conftest import SIMULATED, full_suite_of
 from opdiff.checking.judge import Judge
 from opdiff.config import patterns
-from opdiff.core.check_id import CheckId, suite_of
 from opdiff.core import dtypes
+from opdiff.core.check_id import CheckId, suite_of
 from opdiff.core.outcome import Failure
 from opdiff.planning.expected import problem_of
 from opdiff.planning.plan import graphs_of

@@ -154,3 +154,12 @@ def test_a_wrong_projection_is_named_though_later_ones_still_agree():
     onnx.save(export, "net.onnx")
     first = opdiff.model("net.onnx", x, reference=model).culprits[0]
     assert (first.node, first.origin.module) == ("/query/Gemm", "query")
+
+
+@pytest.mark.parametrize(("exported", "passes"), [(torch.nn.functional.relu6, True), (torch.relu, False)])
+def test_a_classifier_that_returns_its_class_is_probed(exported, passes):
+    def classifier(activation):
+        return lambda x: (activation(x / 4) * 2, (activation(x / 4) * 2).argmax(-1))
+
+    report = opdiff.model(traced(classifier(exported), (X,)), X, reference=classifier(torch.nn.functional.relu6))
+    assert report.passed == passes, report

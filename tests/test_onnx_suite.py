@@ -159,8 +159,7 @@ def test_each_reference_gives_the_outputs_that_its_test_stores(project):
                 lines = disagreement(sample, tests[sample.name], tolerances)
             differ |= {f"{op}/{sample.name}": lines} if lines else {}
             agreed |= set() if lines else {op}
-    # These two are built at the usual opset, whose default coefficients are older than those of the stored outputs.
-    assert set(differ) == {"hamming_window/onnx-default", "hamming_window/onnx-symmetric"}, differ
+    assert differ == {}
     assert len(agreed) >= 180
 
 

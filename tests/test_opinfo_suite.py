@@ -148,3 +148,10 @@ def test_a_cast_to_integers_is_open_only_where_the_float_does_not_fit(cli, proje
     project("backends/spoilt.py", SPOILT.replace("CHANGE", f"[first.masked_fill({change})]"))
     ran = cli("run", "long/*.nan/float32", *OPINFO, "-b", "spoilt")
     assert ran.status == status, ran.out
+
+
+@pytest.mark.parametrize(("change", "status"), [("first", 0), ("first * 1.001", 1)])
+def test_an_op_that_turns_integers_into_floats_has_the_allowance_of_its_float_kernel(cli, project, change, status):
+    project("backends/spoilt.py", SPOILT.replace("CHANGE", f"[{change}]"))
+    ran = cli("run", "special.bessel_y0/*/int64", *OPINFO, "-b", "spoilt")
+    assert ran.status == status, ran.out

@@ -21,6 +21,8 @@ def main(arguments: Namespace) -> int:
     out.print(f"opdiff {here['opdiff']}, Python {here['python']}, {here['cpu']} ({' '.join(here['cpu_features'])})")
     for stem in ("tolerances", "known-issues"):
         out.print(printable(f"{stem}: {', then '.join(map(shown, project.layers(stem)))}"))
+    of_the_suites = ", ".join(map(shown, project.known_issues_of_the_suites()))
+    out.print(printable(f"known issues of the borrowed suites: {of_the_suites}"))
     for note in settings.notes():
         out.print(printable(note), style="yellow")
     out.print()

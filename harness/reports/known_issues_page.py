@@ -12,8 +12,9 @@ _INTRODUCTION = """\
 # Known issues
 
 Bugs that opdiff finds in the runtimes. `opdiff list --issues` writes this page from `known-issues.yaml` and
-`harness/suites/known-issues/`, which have each entry's checks. `opdiff run OP -b BACKEND --suite full --no-known-issues`
-shows them fail; for a [borrowed op](suites.md), the suite is `onnx` or `opinfo`.
+`harness/suites/known-issues/`, which have each entry's checks.
+`opdiff run OP -b BACKEND --suite full --no-known-issues` shows them fail; for a [borrowed op](suites.md), the suite is
+`onnx` or `opinfo`.
 """
 
 

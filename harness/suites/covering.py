@@ -11,6 +11,7 @@ from torch import Tensor
 
 _OF_A_SHAPE = 0.3
 """How much a new kind of shape counts for, beside a new kind of value."""
+_OF_A_POOR_SAMPLE = _OF_A_SHAPE**3
 _FEW_ELEMENTS = 4
 
 Features = Mapping[tuple[object, ...], float]
@@ -44,7 +45,7 @@ def features_of(arguments: Mapping[object, Any], tensors: Sequence[Tensor]) -> F
     features = dict(feature for name, value in arguments.items() for feature in _features(name, value))
     features[("broadcasts", len({tensor.shape for tensor in tensors}) > 1)] = _OF_A_SHAPE
     features[("arguments", len(arguments))] = _OF_A_SHAPE
-    worth = _OF_A_SHAPE**3 if not tensors or _shows_little(tensors[0]) else 1.0
+    worth = _OF_A_POOR_SAMPLE if not tensors or _shows_little(tensors[0]) else 1.0
     return {feature: weight * worth for feature, weight in features.items()}
 
 

@@ -19,7 +19,7 @@ def _has_a_newer_meaning(node: onnx.NodeProto, dtype: str) -> bool:
     """Whether the node relies on a change that the schemas' signatures do not show."""
     if node.op_type == "Mod":
         return bool(attributes_of(node.attribute).get("fmod")) != dtypes.is_float(dtype)
-    return node.op_type in ("Attention", "BitShift")
+    return node.op_type in ("Attention", "BitShift", "HammingWindow")
 
 
 def fits_the_usual_opset(node: onnx.NodeProto, opset: int, input_dtypes: Sequence[str | None]) -> bool:

@@ -36,6 +36,7 @@ _MOST_GROWN = 1 << 14
 
 def _function_of(info: OpInfo) -> Callable[..., Any]:
     """OpInfo wraps the ops that can draw random numbers in a function that sets a seed, which no compiler traces."""
+    # Such a wrapper reads: lambda *args: wrapper_set_seed(torch.nn.functional.dropout, *args)
     names = info.op.__code__.co_names if inspect.isfunction(info.op) else ()
     is_wrapped = names[:2] == ("wrapper_set_seed", "torch")
     function: Callable[..., Any] = attrgetter(".".join(names[2:]))(torch) if is_wrapped else info.op

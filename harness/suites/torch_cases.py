@@ -75,6 +75,11 @@ def takes_large_integers(program: Program) -> bool:
     return not gives_floats and not any(traits.name_of(call.op) == "pow" for call in program.calls)
 
 
+def _turns_integers_into_floats(program: Program) -> bool:
+    takes_integers = all(slot.dtype is torch.int64 for slot in program.inputs.values())
+    return takes_integers and all(slot.dtype is torch.float32 for slot in program.outputs.values())
+
+
 def _values_only(program: Program) -> list[Exact]:
     outputs = replay(program, widened(program), Hooks())
     values = {label: dtypes.widen(as_array(output)) for label, output in outputs.items()}
@@ -147,6 +152,9 @@ class TorchCase(BorrowedCase):
         tensors = [to_torch(tensor.Tensor.of(array)) for array in arrays]
         try:
             program = recorded(sample.call, tensors)
+            if sample.kind is OpKind.ELEMENTWISE and _turns_integers_into_floats(program):
+                # It is the float kernel that runs, and only a float operand gets an allowance for its last digits.
+                program = recorded(sample.call, [x.float() if x.dtype is torch.int64 else x for x in tensors])
             with warnings.catch_warnings(action="ignore"):
                 outputs = _derived(sample.op, program, derivable) if derivable else _values_only(program)
         except (Untraceable, OtherPath, Refused) as error:

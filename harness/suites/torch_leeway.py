@@ -13,7 +13,8 @@ from ..core.exact import Exact, Leeway
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..formats.aten import traits
-from ..formats.aten.program import Program, is_inexact
+from ..formats.aten.program import Call, Program, is_inexact
+from ..formats.aten.traits import Kind
 from .hard_inputs import OpKind
 
 _UPPER_QUARTILE = 0.75
@@ -49,8 +50,8 @@ def _with_open_misfits(exact: Exact, operand: Array, dtype: torch.dtype) -> Exac
     return replace(exact, leeway=(*exact.leeway, Leeway(~fits)))
 
 
-def _check_range(exact: Exact) -> None:
-    """Inside one ATen op, such as a solver, a step may overflow where some results do, and spoil the others."""
+def _refuse_overflowing_results(exact: Exact) -> None:
+    """Inside a solver, a step may overflow where some results do, and spoil the others."""
     if exact.value.dtype.kind != "f":
         return
     largest = dtypes.overflow("float64" if exact.dtype == "float64" else "float32")
@@ -58,8 +59,12 @@ def _check_range(exact: Exact) -> None:
         raise OutsideDomain("some results overflow, so the sums for the others may too")
 
 
+def _picks_values(call: Call) -> bool:
+    return call.kind is Kind.RANKS or traits.picks_by_value(call.op) or "max_pool" in traits.name_of(call.op)
+
+
 def _with_open_places_of_nan(outputs: list[Exact]) -> list[Exact]:
-    """Where an op gives values and their indices, the index of a NaN may be that of any NaN."""
+    """Where an op gives values and their indices, the index of a NaN is not judged: it may be that of any."""
     if [exact.value.dtype.kind for exact in outputs] != ["f", "i"]:
         return outputs
     values, indices = outputs
@@ -71,14 +76,16 @@ def _with_open_places_of_nan(outputs: list[Exact]) -> list[Exact]:
 def with_what_is_open(
     outputs: list[Exact], program: Program, first_operand: Array, kind: OpKind, are_gradients: bool
 ) -> list[Exact]:
-    """Raises `OutsideDomain`."""
+    """The outputs, with every other answer that the op may give. Raises `OutsideDomain`."""
     if _is_a_cast_to_integers(program, first_operand):
         slots = program.outputs.values()
         outputs = [_with_open_misfits(exact, first_operand, slot.dtype) for exact, slot in zip(outputs, slots)]
-    if kind is OpKind.COMBINES:
+    if any(traits.errs_by_the_norm(call.op) for call in program.calls):
         for exact in outputs:
-            _check_range(exact)
+            _refuse_overflowing_results(exact)
+    if any(map(_picks_values, program.calls)):
+        outputs = _with_open_places_of_nan(outputs)
     if kind.adds_up:
         outputs = list(map(_with_hidden_terms, outputs))
     has_defined_specials = kind is not OpKind.COMBINES and not are_gradients
-    return [_with_leeway(exact, has_defined_specials) for exact in _with_open_places_of_nan(outputs)]
+    return [_with_leeway(exact, has_defined_specials) for exact in outputs]

@@ -145,9 +145,10 @@ class Noise(Hooks):
         return moved
 
     def _add_errors_by_the_norm(self, call: Call, value: Tensor) -> None:
-        """They grow with a matrix's order, as those of a sum grow with its length."""
+        """Moves each value by a share of the typical one. That share grows with a matrix's order."""
         if value.numel() and not value.is_conj():
-            order = min(value.shape[-2:]) if value.ndim > 1 else 1
+            is_a_matrix = value.ndim > 1 and "fft" not in traits.name_of(call.op)
+            order = min(value.shape[-2:]) if is_a_matrix else 1
             relative = self.limits.gain * self._computing(call, order).relative
             sizes = value.abs().nan_to_num_(0.0, 0.0).square_()
             typical = (sizes.mean((-2, -1), keepdim=True) if value.ndim > 1 else sizes.mean()).sqrt_()

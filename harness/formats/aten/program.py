@@ -106,10 +106,19 @@ class Program:
         return by_call
 
     @cached_property
+    def _picking_calls(self) -> list[Call]:
+        picking = (call for call in self.calls if traits.picks_by_value(call.op) and call.decides)
+        return [call for call in picking if call.results[-1] not in self.last_uses[call]]
+
+    @property
     def picks(self) -> bool:
         """Whether it uses the index of a value that rounding can put in another rank."""
-        picking = (call for call in self.calls if traits.picks_by_value(call.op) and call.decides)
-        return any(call.results[-1] not in self.last_uses[call] for call in picking)
+        return bool(self._picking_calls)
+
+    @property
+    def breaks_ties_freely(self) -> bool:
+        """Whether it uses an index that may be that of any of several equal values."""
+        return any(not traits.picks_the_first_of_a_tie(call.op) for call in self._picking_calls)
 
     @cached_property
     def has_steps(self) -> bool:

@@ -148,6 +148,11 @@ def picks_by_value(op: Op) -> bool:
     return name_of(op) in _PICKS
 
 
+def picks_the_first_of_a_tie(op: Op) -> bool:
+    """torch documents that for these."""
+    return name_of(op) in ("argmax", "argmin", "max", "min")
+
+
 def is_right_up_to_a_sign(op: Op) -> bool:
     """Whether any of several sets of vectors is a right answer."""
     return name_of(op) in ("_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_qr")

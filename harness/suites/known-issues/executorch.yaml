@@ -3,38 +3,41 @@
 issues:
   - name: executorch-max-pool-backward-unwritten
     cause: The backward kernel of max_pool2d does not clear its output, and adds to what was there.
-    checks: "max_pool2d_with_indices_backward/opinfo-*/float32/executorch"
+    checks:
+      - "max_pool2d_with_indices_backward/opinfo-*.{negative,offset,wide}/float32/executorch"
+      - "max_pool2d_with_indices_backward/opinfo-*/float32/executorch"
+      - "max_pool2d_with_indices_backward/opinfo-1165.{offset,wide}/float32/executorch"
     verdict: mismatch
     symptoms: [inf, nan, value]
     at_most: 1.79e308
     gross_share: 1
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: "a window of [[1, 2], [3, 4]], after other ops have used the memory"
     got: "[[7.5, 0], [0, 4.5]]"
     right: "[[0, 0], [0, 4.5]]"
 
   - name: executorch-integer-remainder-sign
-    cause: The remainder of integers has the sign of the dividend.
+    cause: The remainder of integers has the sign of the dividend. Only the large classes have negative ones.
     checks: "__rmod__/opinfo-1-longer.{past-2e24,past-2e31,past-2e53}/int64/executorch"
     verdict: mismatch
     symptoms: value
     patterns: [constant, none]
     at_most: 1e17
     gross_share: 1
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: remainder(-1, 3)
     got: "-1"
     right: "2"
 
   - name: executorch-integers-through-floats
     cause: ceil, floor, trunc and a truncating division take integers through floats.
-    checks: "{ceil,div.trunc_rounding,floor,trunc}/opinfo-*.{past-2e24,past-2e31,past-2e53}/int64/executorch"
+    checks:
+      - {checks: "{ceil,floor,trunc}/opinfo-0-longer.{past-2e24,past-2e31,past-2e53}/int64/executorch", at_most: 300}
+      - "div.trunc_rounding/opinfo-1-longer.past-2e53/int64/executorch"
     verdict: mismatch
     symptoms: value
     patterns: narrowed
-    at_most: 1e20
-    gross_share: 1
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: floor(16777217)
     got: "16777216"
     right: "16777217"
@@ -48,7 +51,7 @@ issues:
     symptoms: value
     at_most: 10
     gross_share: 1
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: "[[0, 1], [0, 1], [1, 0]]"
     got: "[[0, 1], [1, 2], [1, 0]]"
     right: "[[0, 1], [1, 1], [2, 0]]"
@@ -59,7 +62,7 @@ issues:
     verdict: mismatch
     symptoms: nan
     share: 0.1
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: "nan"
     got: "nan"
     right: "0, as in eager mode"
@@ -68,11 +71,11 @@ issues:
     cause: soft_margin_loss and sinc are lowered to their textbook formulas, which overflow or cancel.
     checks:
       - "nn.functional.soft_margin_loss/opinfo-1.negative/float32/executorch"
-      - {checks: "sinc/opinfo-0-longer.*/{float32,int64}/executorch", symptoms: [nan, value], at_most: 1e15}
+      - {checks: "sinc/opinfo-0-longer.huge/float32/executorch", symptoms: nan, share: 0.1}
     verdict: mismatch
     symptoms: inf
     gross_share: 1
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: soft_margin_loss of -100, with the target 1
     got: "inf"
     right: "100"
@@ -88,7 +91,7 @@ issues:
       - "nonzero/opinfo-11.*/float32/executorch"
     verdict: error
     message: "have different dim orders"
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: nonzero of a matrix, with as_tuple=True
     got: "an error: 2 input tensors have different dim orders"
     right: the indices
@@ -96,21 +99,23 @@ issues:
   - name: executorch-kernels-refuse-arguments
     cause: These calls are lowered without complaint, and their kernels refuse the arguments at run time.
     checks:
-      - {checks: "{constant_pad_nd,nn.functional.pad.constant}/opinfo-4.*/{float32,int64}/executorch", message: "Padding values must be non-negative"}
+      - "{constant_pad_nd,nn.functional.pad.constant}/opinfo-4.*/{float32,int64}/executorch"
       - {checks: "cumsum/opinfo-2.*/float32/executorch", message: "is out of range. Dimension should be"}
       - {checks: "fft.fft/opinfo-{3,4}.*/float32/executorch", message: "onesided=False is not supported"}
+      - {checks: "stft/opinfo-8.*/float32/executorch", message: "onesided=False is not supported"}
       - {checks: "gather/opinfo-{1,3}.*/float32/executorch", message: "Expected dtype int64 for index"}
       - {checks: "log_softmax.with_dtype/opinfo-*/{float32,int64}/executorch", message: "aten::_log_softmax.out"}
       - {checks: "masked_select/opinfo-{2,3}.*/float32/executorch", message: "resize a bounded tensor"}
-      - "nn.functional.margin_ranking_loss/opinfo-6.*/int64/executorch"
-      - "nn.functional.pairwise_distance/opinfo-3.*/int64/executorch"
+      - checks:
+          - "nn.functional.margin_ranking_loss/opinfo-6.*/int64/executorch"
+          - "nn.functional.pairwise_distance/opinfo-3.*/int64/executorch"
+          - "nn.functional.{triplet_margin_loss,triplet_margin_with_distance_loss}/opinfo-0.*/int64/executorch"
+        message: "check_alpha_type"
       - {checks: "nn.functional.{conv3d,conv_transpose3d}/opinfo-*/{float32,int64}/executorch", message: "to be 3-D or 4-D"}
-      - "nn.functional.{triplet_margin_loss,triplet_margin_with_distance_loss}/opinfo-0.*/int64/executorch"
-      - {checks: "stft/opinfo-8.*/float32/executorch", message: "onesided=False is not supported"}
       - {checks: "to/opinfo-*/{float32,int64}/executorch", message: "non_blocking == false"}
     verdict: error
-    message: "check_alpha_type"
-    versions: {executorch: "==1.4.*"}
+    message: "Padding values must be non-negative"
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: constant_pad_nd with a pad of -1
     got: "an error: Padding values must be non-negative"
     right: a shorter tensor
@@ -122,7 +127,7 @@ issues:
       - "narrow_copy/opinfo-3.*/float32/executorch"
     verdict: crash
     message: "signal 6"
-    versions: {executorch: "==1.4.*"}
+    versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: logsumexp(tensor(1.0), 0)
     got: SIGABRT
     right: "1"

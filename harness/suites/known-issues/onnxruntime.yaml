@@ -13,7 +13,9 @@ issues:
 
   - name: onnxruntime-attention-masked-scores
     cause: Where Attention returns its scores, a masked one is the lowest float.
-    checks: "attention/onnx-*qk_matmul*/{float16,float32}/{onnxruntime,onnxruntime:optimizer=off}"
+    checks:
+      - "attention/onnx-*qk_matmul*/float16/{onnxruntime,onnxruntime:optimizer=off}"
+      - "attention/onnx-*qk_matmul*/float32/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: mismatch
     symptoms: lost-inf
     share: 0.5
@@ -24,10 +26,11 @@ issues:
 
   - name: onnxruntime-average-pool-same-dilation
     cause: AveragePool works out SAME padding without the dilation.
-    checks: "average_pool/onnx-*dilations_same*/{float16,float32}/{onnxruntime,onnxruntime:optimizer=off}"
+    checks:
+      - "average_pool/onnx-*dilations_same*/float16/{onnxruntime,onnxruntime:optimizer=off}"
+      - "average_pool/onnx-*dilations_same*/float32/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: mismatch
     symptoms: shape
-    share: 0.1
     versions: {onnxruntime: "==1.32.*"}
     input: "[1, 2, 3, 4], with a window of 2, a dilation of 2 and SAME_UPPER"
     got: "[2, 3, 3]"
@@ -47,20 +50,19 @@ issues:
   - name: onnxruntime-integer-sums-in-double
     cause: Sums of int64 are taken in float64.
     checks:
-      - {checks: "{diagonal,linalg.diagonal}/opinfo-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", patterns: narrowed, gross_share: 1}
-      - {checks: "reduce_l1/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", patterns: narrowed, gross_share: 1}
-      - {checks: "reduce_l1/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 1000}
-      - {checks: "reduce_mean/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10}
-      - {checks: "reduce_sum/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 100}
+      - {checks: "{diagonal,linalg.diagonal}/opinfo-12.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", patterns: narrowed}
+      - {checks: "reduce_l1/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", patterns: narrowed, at_most: 300}
+      - {checks: "reduce_l1/onnx-{default_axes_keepdims_random-longer,do_not_keepdims_random-longer}.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 1000}
+      - {checks: "reduce_mean/onnx-*.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 5}
+      - {checks: "reduce_sum/onnx-{default_axes_keepdims_random-longer,do_not_keepdims_random-longer,keepdims_random-longer,negative_axes_keepdims_random-longer}.past-2e53/int64/{onnxruntime,onnxruntime:optimizer=off}", at_most: 100}
     verdict: mismatch
     symptoms: value
-    at_most: 1e20
     versions: {onnxruntime: "==1.32.*"}
     input: "ReduceSum of [9007199254740992, 1]"
     got: "9007199254740992"
     right: "9007199254740993"
 
-  - name: onnxruntime-no-booleans
+  - name: onnxruntime-empty-boolean-reduction
     cause: ReduceMax and ReduceMin refuse an empty tensor of booleans.
     checks: "{reduce_max,reduce_min}/onnx-empty_set*/bool/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: error
@@ -86,13 +88,25 @@ issues:
   - name: onnxruntime-dft-accuracy
     cause: The DFT of a length that is no power of two loses digits.
     checks:
-      - "{fft.fft,fft.fftn,fft.hfft,fft.hfft2,fft.ifft,fft.ifftn,fft.irfft,fft.irfftn,fft.rfft2,fft.rfftn}/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}"
-      - {checks: "{fft.fft2,fft.ifft2,fft.irfft2}/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 100, share: 0.1}
-      - {checks: "{fft.ihfft,fft.rfft}/opinfo-*/{float32,int64}/{onnxruntime,onnxruntime:optimizer=off}", share: 0.5}
+      - {checks: "{fft.fft,fft.ifft}/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10, share: 0.5}
+      - {checks: "{fft.ihfft,fft.rfft}/opinfo-{0,3}.*/{float32,int64}/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10, share: 0.5}
+      - checks:
+          - "fft.fft2/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}"
+          - "fft.ifft2/opinfo-5.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
+          - "fft.irfft2/opinfo-{0,5}.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
+        at_most: 30
+      - "fft.fftn/opinfo-7.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
+      - "fft.hfft2/opinfo-5.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
+      - "fft.ifftn/opinfo-7.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
+      - {checks: "fft.hfft/opinfo-{3,4}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.25}
+      - {checks: "{fft.irfftn,fft.rfftn}/opinfo-{0,7}.{negative,offset,wide}/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.25}
+      - {checks: "fft.irfft/opinfo-{3,4}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10, share: 1}
+      - {checks: "fft.rfft2/opinfo-{0,5}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10}
     verdict: mismatch
     symptoms: value
-    at_most: 10
-    versions: {onnxruntime: "==1.32.*"}
+    at_most: 5
+    share: 0.1
+    versions: {onnxruntime: "==1.32.*", torch: "==2.13.*"}
     input: seven times 100
     got: up to 1.7e-4 beside the first term
     right: "0"
@@ -102,8 +116,8 @@ issues:
     checks: "nn.functional.{conv_transpose2d,conv_transpose3d}/opinfo-2.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: error
     message: "may be too large for stride"
-    versions: {onnxruntime: "==1.32.*"}
-    input: one value, with a stride of 2, a dilation of 4 and an output padding of 3
+    versions: {onnxruntime: "==1.32.*", torch: "==2.13.*"}
+    input: one value, with a kernel and a stride of 2, a dilation of 4 and an output padding of 3
     got: an error
     right: "8 values"
 
@@ -112,7 +126,7 @@ issues:
     checks: "nn.functional.pad.replicate_negative/opinfo-0.*/{float32,int64}/{onnxruntime,onnxruntime:optimizer=off}"
     verdict: error
     message: "zero effective input extent"
-    versions: {onnxruntime: "==1.32.*"}
+    versions: {onnxruntime: "==1.32.*", torch: "==2.13.*"}
     input: "[1, 2], with the pads [-2, 1]"
     got: an error
     right: "[2], as in torch"

@@ -18,10 +18,13 @@ issues:
   - name: openvino-space-to-depth-ignores-mode
     cause: SpaceToDepth ignores the mode CRD.
     checks:
-      - "space_to_depth/onnx-crd*/{bfloat16,float16,float32,int16,int32,int64,int8,uint8}/openvino"
-      - {checks: "space_to_depth/onnx-crd*/{bool,float32,int32,int64,int8,uint8}/openvino", symptoms: value, at_most: 1e8, gross_share: 0.75}
+      - "space_to_depth/onnx-crd*.{huge,past-2e53,ties,wide}/{float32,int64}/openvino"
+      - "space_to_depth/onnx-crd*.{huge,ties,wide}/{bfloat16,float16}/openvino"
+      - {checks: "space_to_depth/onnx-crd*/{bfloat16,float16}/openvino", symptoms: [inf, lost-inf, lost-nan, nan, value], at_most: 1e6}
+      - {checks: "space_to_depth/onnx-crd*/{bool,float32,int32,int64,int8,uint8}/openvino", at_most: 1e8, gross_share: 0.75}
+      - {checks: "space_to_depth/onnx-crd*/{float32,int16,int32,int64,int8,uint8}/openvino", symptoms: [inf, lost-inf, lost-nan, nan, value], at_most: 1e11}
     verdict: mismatch
-    symptoms: [inf, lost-inf, lost-nan, nan, value]
+    symptoms: value
     at_most: 1e39
     gross_share: 1
     versions: {openvino: "==2026.5.*"}
@@ -31,7 +34,10 @@ issues:
 
   - name: openvino-unique-unsorted
     cause: Unique gives zeros if it is unsorted and has one output.
-    checks: "unique/onnx-not_sorted_single_output*/{bfloat16,float16,float32,int16,int32,int64,int8,uint8}/openvino"
+    checks:
+      - "unique/onnx-not_sorted_single_output*.{past-2e31,past-2e53}/int64/openvino"
+      - {checks: "unique/onnx-not_sorted_single_output*/{bfloat16,float16}/openvino", at_most: 10000}
+      - {checks: "unique/onnx-not_sorted_single_output*/{float32,int16,int32,int64,int8,uint8}/openvino", at_most: 1e8}
     verdict: mismatch
     symptoms: value
     at_most: 1e17
@@ -44,11 +50,13 @@ issues:
   - name: openvino-unique-along-an-axis
     cause: Along an axis, Unique misses equal slices and gives wrong indices.
     checks:
-      - {checks: "unique/onnx-*axis*/{bfloat16,bool,int8,uint8}/openvino", patterns: [constant, none]}
-      - {checks: "unique/onnx-*axis*/{bfloat16,float16,float32,int16,int32,int64,int8,uint8}/openvino", at_most: 1000, gross_share: 0.75}
+      - {checks: "unique/onnx-*axis*.full-range/{int8,uint8}/openvino", symptoms: value, at_most: 1e10}
+      - {checks: "unique/onnx-*axis*.ties/bfloat16/openvino", patterns: [constant, none], share: 0.25}
+      - {checks: "unique/onnx-*axis*.{negative,ties}/{bfloat16,float16}/openvino", at_most: 100, gross_share: 0.25}
+      - {checks: "unique/onnx-*axis*/bool/openvino", at_most: 100}
+      - {checks: "unique/onnx-*axis*/{float32,int16,int32,int64,int8,uint8}/openvino", at_most: 300, gross_share: 0.75}
     verdict: mismatch
     symptoms: [shape, value]
-    at_most: 1e10
     gross_share: 1
     versions: {openvino: "==2026.5.*"}
     input: "[[1, 1, 1], [1, 2, 2]], unsorted along axis 1"
@@ -67,11 +75,15 @@ issues:
 
   - name: openvino-attention-causal-with-past
     cause: With past keys and a mask, Attention ignores is_causal.
-    checks: "attention/onnx-*past*mask_causal*/{bfloat16,float16,float32}/openvino"
+    checks:
+      - "attention/onnx-*past*mask_causal*.wide/{bfloat16,float16}/openvino"
+      - {checks: "attention/onnx-*past*mask_causal*.{cancelling,wide}/float32/openvino", at_most: 1e7}
+      - {checks: "attention/onnx-*past*mask_causal*/float32/openvino", at_most: 1e6, gross_share: 0.75}
+      - {checks: "attention/onnx-*past*mask_causal*/{bfloat16,float16}/openvino", at_most: 10000, gross_share: 0.75}
     verdict: mismatch
     symptoms: [lost-inf, value]
-    at_most: 1e7
-    gross_share: 0.75
+    at_most: 100000
+    gross_share: 0.5
     versions: {openvino: "==2026.5.*"}
     input: "one query, one past and two new keys of equal scores, for the values [1, 1, 3]"
     got: "1.667"
@@ -80,14 +92,15 @@ issues:
   - name: openvino-cast-infinity
     cause: A cast to float64 turns an infinity into the largest float32.
     checks:
-      - {checks: "{cast,cast_like}/onnx-*DOUBLE*/{bfloat16,float16,float32}/openvino", gross_share: 0.5}
+      - "{cast,cast_like}/onnx-*DOUBLE*/float32/openvino"
+      - "{cast,cast_like}/onnx-*DOUBLE*/{bfloat16,float16}/openvino"
       - {checks: "{cdouble,double,float_power,log_softmax.with_dtype,to}/opinfo-*.{inf,minus-inf}/float32/openvino", share: 0.25, gross_share: 0.25}
-      - {checks: "float_power/opinfo-1-longer.huge/float32/openvino", patterns: [constant, none], share: 0.1}
-      - {checks: "log_softmax.with_dtype/opinfo-0.minus-inf/float32/openvino", share: 1}
+      - {checks: "float_power/opinfo-1-longer.huge/float32/openvino", patterns: [constant, none], share: 0.1, gross_share: 1}
+      - {checks: "log_softmax.with_dtype/opinfo-0.minus-inf/float32/openvino", share: 1, gross_share: 1}
     verdict: mismatch
     symptoms: lost-inf
     share: 0.5
-    gross_share: 1
+    gross_share: 0.5
     versions: {openvino: "==2026.5.*"}
     input: "inf"
     got: "3.4028235e38"
@@ -106,8 +119,8 @@ issues:
   - name: openvino-dft-ignores-axis
     cause: From opset 20, DFT ignores its axis input.
     checks:
-      - "dft/onnx-axis.*/{bfloat16,float16,float32}/openvino"
-      - {checks: "{fft.fft,fft.ifft}/opinfo-3.*/float32/openvino", at_most: 10, share: 0.5, gross_share: 0.25}
+      - "dft/onnx-axis.*/float32/openvino"
+      - "dft/onnx-axis.*/{bfloat16,float16}/openvino"
       - {checks: "{fft.fft2,fft.fftn,fft.ifft2,fft.ifftn}/opinfo-*/float32/openvino", at_most: 1e7}
     verdict: mismatch
     symptoms: value
@@ -121,14 +134,14 @@ issues:
   - name: openvino-dft-one-sided-shape
     cause: A one-sided DFT keeps an axis too many, and its inverse has the wrong shape.
     checks:
-      - "dft/onnx-*rfft*/{bfloat16,float16,float32}/openvino"
+      - "dft/onnx-*rfft*/float32/openvino"
+      - "dft/onnx-*rfft*/{bfloat16,float16}/openvino"
       - "{fft.fft,fft.ifft}/opinfo-4.*/float32/openvino"
       - "{fft.hfft,fft.hfft2,fft.hfftn,fft.ihfft,fft.irfft,fft.irfft2,fft.irfftn,fft.rfft}/opinfo-*/{float32,int64}/openvino"
       - "{fft.ihfft2,fft.rfft2}/opinfo-3.*/float32/openvino"
       - "{fft.ihfftn,fft.rfftn}/opinfo-5.*/float32/openvino"
     verdict: mismatch
     symptoms: shape
-    share: 0.1
     versions: {openvino: "==2026.5.*"}
     input: "a real signal of shape [1, 4, 1]"
     got: "the shape [1, 3, 1, 2]"
@@ -148,15 +161,19 @@ issues:
     right: "1"
 
   - name: openvino-ignores-new-attributes
-    cause: HammingWindow's alpha and beta, and MeanVarianceNormalization's epsilon, are ignored.
+    cause: HammingWindow's coefficients, and MeanVarianceNormalization's epsilon, are ignored.
     checks:
-      - "hamming_window/onnx-alpha_beta.*/float32/openvino"
-      - {checks: "mean_variance_normalization/onnx-*epsilon*.{cancelling,negative,wide}/{bfloat16,float16,float32}/openvino", at_most: 100000, gross_share: 0.75}
-      - {checks: "mean_variance_normalization/onnx-*epsilon*/{bfloat16,float16,float32}/openvino", at_most: 1e9, gross_share: 1}
+      - {checks: "hamming_window/onnx-*/float32/openvino", gross_share: 0.5}
+      - {checks: "mean_variance_normalization/onnx-*epsilon*.tiny/float32/openvino", at_most: 1e9}
+      - "mean_variance_normalization/onnx-*epsilon*.tiny/{bfloat16,float16}/openvino"
+      - "mean_variance_normalization/onnx-*epsilon*/float32/openvino"
+      - {checks: "mean_variance_normalization/onnx-*epsilon*.{cancelling,negative,wide}/float32/openvino", at_most: 100000, gross_share: 0.75}
+      - {checks: "mean_variance_normalization/onnx-*epsilon*.{cancelling,negative,wide}/{bfloat16,float16}/openvino", at_most: 1000, gross_share: 0.75}
+      - {checks: "mean_variance_normalization/onnx-*epsilon*/{bfloat16,float16}/openvino", at_most: 10000}
     verdict: mismatch
     symptoms: value
     at_most: 1e6
-    gross_share: 0.5
+    gross_share: 1
     versions: {openvino: "==2026.5.*"}
     input: "MeanVarianceNormalization of [1, 3], with an epsilon of 1"
     got: "[-1, 1]"
@@ -165,11 +182,11 @@ issues:
   - name: openvino-bfloat16-steps
     cause: GlobalLpPool and MeanVarianceNormalization round their steps to bfloat16.
     checks:
-      - "global_lp_pool/onnx-*/bfloat16/openvino"
-      - {checks: "mean_variance_normalization/onnx-*/bfloat16/openvino", at_most: 100, gross_share: 0.5}
+      - "global_lp_pool/onnx-1d_p3-longer.{cancelling,negative,offset,tiny,wide}/bfloat16/openvino"
+      - {checks: "mean_variance_normalization/onnx-mvn-longer.*/bfloat16/openvino", at_most: 100, gross_share: 0.5}
     verdict: mismatch
     symptoms: value
-    at_most: 10
+    at_most: 5
     versions: {openvino: "==2026.5.*"}
     input: "GlobalLpPool of bfloat16 [150], with p = 3"
     got: "147"
@@ -178,8 +195,10 @@ issues:
   - name: openvino-greater-nan
     cause: Greater and GreaterOrEqual are true for NaN.
     checks:
-      - "{ge,gt}/opinfo-*.nan/float32/openvino"
-      - "{greater,greater_or_equal}/onnx-*.nan/{bfloat16,float16,float32}/openvino"
+      - "{ge,gt}/opinfo-1-longer.nan/float32/openvino"
+      - "{greater,greater_or_equal}/onnx-*.nan/{bfloat16,float16}/openvino"
+      - "greater/onnx-{bcast-longer,default-longer}.nan/float32/openvino"
+      - "greater_or_equal/onnx-{greater_equal-longer,greater_equal_bcast-longer}.nan/float32/openvino"
     verdict: mismatch
     symptoms: value
     share: 0.1
@@ -190,10 +209,13 @@ issues:
 
   - name: openvino-lp-normalization-epsilon
     cause: LpNormalization adds an epsilon that ONNX does not have.
-    checks: "lp_normalization/onnx-*/{bfloat16,float16,float32}/openvino"
+    checks:
+      - {checks: "lp_normalization/onnx-l2normalization_axis_0-longer.*/float32/openvino", share: 0.1}
+      - {checks: "lp_normalization/onnx-l2normalization_axis_0-longer.{tiny,wide}/{bfloat16,float16}/openvino", at_most: 1000}
+      - {checks: "lp_normalization/onnx-{default-longer,l2normalization_axis_0-longer,l2normalization_axis_1-longer}.{tiny,wide}/float32/openvino", at_most: 1e6}
     verdict: mismatch
     symptoms: value
-    at_most: 1e6
+    at_most: 5
     versions: {openvino: "==2026.5.*"}
     input: "[3e-4, 4e-4]"
     got: "[0.494, 0.658]"
@@ -201,22 +223,26 @@ issues:
 
   - name: openvino-lstm-ignores-peepholes
     cause: LSTM ignores its peephole weights.
-    checks: "lstm/onnx-*peepholes*/{bfloat16,float16,float32}/openvino"
+    checks:
+      - "lstm/onnx-*peepholes*/float32/openvino"
+      - {checks: "lstm/onnx-*peepholes*/{bfloat16,float16}/openvino", at_most: 300, gross_share: 0.75}
     verdict: mismatch
     symptoms: value
     at_most: 100000
-    gross_share: 0.75
+    gross_share: 0.5
     versions: {openvino: "==2026.5.*"}
     input: one step of 1, with input and peephole weights of 1
     got: "0.3696"
     right: "0.4176"
 
   - name: openvino-max-pool-ignores-storage-order
-    cause: MaxPool gives row-major indices whatever its storage_order.
-    checks: "max_pool/onnx-with_argmax*strides*/{float16,float32,int8,uint8}/openvino"
+    cause: With storage_order 1, MaxPool transposes its tensor of row-major indices, where it should count them by columns.
+    checks:
+      - "max_pool/onnx-with_argmax*strides*/float16/openvino"
+      - "max_pool/onnx-with_argmax*strides*/{float32,int8,uint8}/openvino"
     verdict: mismatch
     symptoms: [shape, value]
-    at_most: 100
+    at_most: 30
     versions: {openvino: "==2026.5.*"}
     input: "[[1, 9], [3, 4]], with storage_order 1"
     got: the index 1
@@ -236,11 +262,11 @@ issues:
     cause: A negative pad that is longer than its axis, or is followed by a positive one, corrupts the heap.
     checks: "pad/onnx-*negative_pads*/int32/openvino"
     verdict: crash
-    message: "the worker died of"
+    message: ["signal 6", "signal 11"]
     versions: {openvino: "==2026.5.*"}
-    input: "int32 [1, 2, 3], with the pads [-4, 2]"
+    input: "int32 [1, 2, 3], with the pads [-4, 2] and the constant -1"
     got: a crash
-    right: "[-1], the constant"
+    right: "[-1]"
 
   - name: openvino-quantize-blocks
     cause: QuantizeLinear in blocks fails to convert without a zero point.
@@ -254,10 +280,11 @@ issues:
 
   - name: openvino-resize-ignores-aspect-ratio
     cause: Resize ignores keep_aspect_ratio_policy.
-    checks: "resize/onnx-*not_{larger,smaller}*/{bfloat16,float16,float32}/openvino"
+    checks:
+      - "resize/onnx-*not_{larger,smaller}*/float32/openvino"
+      - "resize/onnx-*not_{larger,smaller}*/{bfloat16,float16}/openvino"
     verdict: mismatch
     symptoms: shape
-    share: 0.1
     versions: {openvino: "==2026.5.*"}
     input: "2 by 2 values, to sizes not larger than 3 by 4"
     got: "3 by 4"
@@ -266,9 +293,12 @@ issues:
   - name: openvino-masks-by-multiplying
     cause: Shrink and ThresholdedRelu multiply by a mask, which turns an infinity into NaN.
     checks:
-      - "shrink/onnx-*.{inf,minus-inf}/{float16,float32}/openvino"
-      - "thresholded_relu/onnx-*.minus-inf/{bfloat16,float16,float32}/openvino"
-      - {checks: "thresholded_relu/onnx-example-longer.minus-inf/{bfloat16,float16,float32}/openvino", gross_share: 1}
+      - "shrink/onnx-*.{inf,minus-inf}/float16/openvino"
+      - "thresholded_relu/onnx-*.minus-inf/float32/openvino"
+      - {checks: "shrink/onnx-*.{inf,minus-inf}/float32/openvino", gross_share: 0.5}
+      - {checks: "thresholded_relu/onnx-*.minus-inf/{bfloat16,float16}/openvino", gross_share: 0.5}
+      - {checks: "thresholded_relu/onnx-example-longer.minus-inf/float32/openvino", gross_share: 1}
+      - {checks: "thresholded_relu/onnx-example-longer.minus-inf/{bfloat16,float16}/openvino", gross_share: 1}
     verdict: mismatch
     symptoms: nan
     share: 0.1
@@ -278,6 +308,20 @@ issues:
     got: "nan"
     right: "0"
 
+  - name: openvino-dft-accuracy
+    cause: The DFT loses more digits than its sums explain.
+    checks:
+      - "fft.fft/opinfo-3.*/float32/openvino"
+      - {checks: "fft.ifft/opinfo-3.*/float32/openvino", at_most: 10, share: 0.5}
+    verdict: mismatch
+    symptoms: value
+    at_most: 5
+    share: 0.25
+    versions: {openvino: "==2026.5.*", torch: "==2.13.*"}
+    input: "0, 1, ..., 30"
+    got: "-15.499908 as a real part"
+    right: "-15.5"
+
   - name: openvino-dft-longer-than-input
     cause: A one-sided DFT takes the wrong axis, and fails where that is shorter than the signal.
     checks:
@@ -285,7 +329,7 @@ issues:
       - "{fft.rfft2,fft.rfftn}/opinfo-*/{float32,int64}/openvino"
     verdict: error
     message: "Signal size greater than input size"
-    versions: {openvino: "==2026.5.*"}
+    versions: {openvino: "==2026.5.*", torch: "==2.13.*"}
     input: rfft of 1 by 2 by 3 values, along the last axis
     got: an error
     right: the transform
@@ -299,32 +343,17 @@ issues:
       - "logspace.tensor_overload/opinfo-{3,61}.*/{float32,int64}/openvino"
     verdict: mismatch
     symptoms: shape
-    share: 0.1
-    versions: {openvino: "==2026.5.*"}
+    versions: {openvino: "==2026.5.*", torch: "==2.13.*"}
     input: x.new_ones(2, 0)
     got: "the shape []"
     right: "[2, 0]"
-
-  - name: openvino-average-pool-overhang
-    cause: With ceil_mode and count_include_pad, AveragePool counts the overhang too. ONNX leaves that open, and torch does not.
-    checks:
-      - "nn.functional.avg_pool1d/opinfo-2.*/float32/openvino"
-      - {checks: "nn.functional.avg_pool3d/opinfo-6.*/float32/openvino", share: 1}
-    verdict: mismatch
-    symptoms: value
-    at_most: 1e6
-    share: 0.5
-    versions: {openvino: "==2026.5.*"}
-    input: nine ones, with a window of 6, a stride of 3 and a padding of 2
-    got: "0.333 last"
-    right: "0.5"
 
   - name: openvino-embedding-bag-loop
     cause: The Loop that an embedding_bag is exported as fails to convert.
     checks: "nn.functional.embedding_bag/opinfo-*/float32/openvino"
     verdict: error
-    message: "Conversion is failed for"
-    versions: {openvino: "==2026.5.*"}
+    message: "Conversion is failed for: Loop"
+    versions: {openvino: "==2026.5.*", torch: "==2.13.*"}
     input: one bag of two rows
     got: an error
     right: their mean
@@ -335,7 +364,7 @@ issues:
     verdict: mismatch
     symptoms: value
     share: 0.25
-    versions: {openvino: "==2026.5.*"}
+    versions: {openvino: "==2026.5.*", torch: "==2.13.*"}
     input: "-3 >> 1"
     got: "-1"
     right: "-2"
