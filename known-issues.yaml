@@ -483,7 +483,7 @@ issues:
         patterns: narrowed
         gross_share: 0.25
       - {checks: "bitwise_right_shift/opinfo-1-longer.past-2e24/int64/openvino", at_most: 1e7, gross_share: 0.75}
-      - {checks: "cast/onnx-FLOAT_to_DOUBLE-longer.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1.79e308, gross_share: 0.25}
+      - {checks: "cast/onnx-FLOAT_to_DOUBLE-longer.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1.7976931348623157e308, gross_share: 0.25}
       - {checks: "cast_like/onnx-FLOAT_to_DOUBLE-longer.past-2e24/{int32,int64}/openvino", patterns: narrowed, at_most: 1e9, gross_share: 0.25}
       - {checks: "mod/onnx-*.past-2e24/{int32,int64}/openvino", at_most: 30, gross_share: 0.75}
       - {checks: "mod/onnx-*.past-2e24/{int32,int64}/openvino", patterns: [none, zeros], at_most: 30, gross_share: 1}
@@ -537,7 +537,7 @@ issues:
         at_most: 1e20
       - {checks: "bit_shift/onnx-right_int8-longer.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 1e17}
       - {checks: "bitwise_right_shift/opinfo-1-longer.{past-2e31,past-2e53}/int64/openvino", symptoms: value, patterns: none, at_most: 1e16}
-      - {checks: "cast/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1.79e308}
+      - {checks: "cast/onnx-*.{past-2e31,past-2e53}/int64/openvino", symptoms: value, at_most: 1.7976931348623157e308}
       - {checks: "{eq,isclose}/opinfo-*.past-2e53/int64/openvino", symptoms: value, patterns: none, at_most: 5, share: 0.1, gross_share: 0.25}
       - checks:
           - "{ge,gt,le,lt}/opinfo-1-longer.past-2e31/int64/openvino"

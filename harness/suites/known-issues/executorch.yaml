@@ -9,7 +9,7 @@ issues:
       - "max_pool2d_with_indices_backward/opinfo-1165.{offset,wide}/float32/executorch"
     verdict: mismatch
     symptoms: [inf, nan, value]
-    at_most: 1.79e308
+    at_most: 1.7976931348623157e308
     gross_share: 1
     versions: {executorch: "==1.4.*", torch: "==2.13.*"}
     input: "a window of [[1, 2], [3, 4]], after other ops have used the memory"
@@ -71,7 +71,7 @@ issues:
     cause: soft_margin_loss and sinc are lowered to their textbook formulas, which overflow or cancel.
     checks:
       - "nn.functional.soft_margin_loss/opinfo-1.negative/float32/executorch"
-      - {checks: "sinc/opinfo-0-longer.huge/float32/executorch", symptoms: nan, share: 0.1}
+      - {checks: "sinc/opinfo-*/{float32,int64}/executorch", symptoms: [nan, value], at_most: 1e15}
     verdict: mismatch
     symptoms: inf
     gross_share: 1

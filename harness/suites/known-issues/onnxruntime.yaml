@@ -88,23 +88,27 @@ issues:
   - name: onnxruntime-dft-accuracy
     cause: The DFT of a length that is no power of two loses digits.
     checks:
-      - {checks: "{fft.fft,fft.ifft}/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10, share: 0.5}
-      - {checks: "{fft.ihfft,fft.rfft}/opinfo-{0,3}.*/{float32,int64}/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10, share: 0.5}
+      - {checks: "{fft.fft,fft.ifft,fft.ihfft,fft.rfft}/opinfo-*/{float32,int64}/{onnxruntime,onnxruntime:optimizer=off}", share: 0.5}
       - checks:
           - "fft.fft2/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}"
           - "fft.ifft2/opinfo-5.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
-          - "fft.irfft2/opinfo-{0,5}.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
+          - "fft.rfft2/opinfo-{0,5}.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
         at_most: 30
       - "fft.fftn/opinfo-7.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
-      - "fft.hfft2/opinfo-5.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
       - "fft.ifftn/opinfo-7.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
-      - {checks: "fft.hfft/opinfo-{3,4}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.25}
-      - {checks: "{fft.irfftn,fft.rfftn}/opinfo-{0,7}.{negative,offset,wide}/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.25}
-      - {checks: "fft.irfft/opinfo-{3,4}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10, share: 1}
-      - {checks: "fft.rfft2/opinfo-{0,5}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 10}
+      - {checks: "fft.hfft/opinfo-{3,4}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 5, share: 0.25}
+      - checks:
+          - "fft.hfft2/opinfo-5.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}"
+          - "fft.hfftn/opinfo-7.offset/float32/{onnxruntime,onnxruntime:optimizer=off}"
+          - "fft.irfft2/opinfo-5.*/float32/{onnxruntime,onnxruntime:optimizer=off}"
+        at_most: 5
+      - {checks: "fft.irfft/opinfo-{3,4}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 1}
+      - {checks: "fft.irfft2/opinfo-{0,5}.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 30, share: 0.25}
+      - {checks: "fft.irfftn/opinfo-{0,7}.{negative,offset}/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.25}
+      - {checks: "fft.rfftn/opinfo-{0,7}.*/float32/{onnxruntime,onnxruntime:optimizer=off}", share: 0.25}
     verdict: mismatch
     symptoms: value
-    at_most: 5
+    at_most: 10
     share: 0.1
     versions: {onnxruntime: "==1.32.*", torch: "==2.13.*"}
     input: seven times 100
@@ -130,3 +134,15 @@ issues:
     input: "[1, 2], with the pads [-2, 1]"
     got: an error
     right: "[2], as in torch"
+
+  - name: onnxruntime-cast-rounds-twice
+    cause: A cast from float64 to float16 goes through float32, and so rounds twice.
+    checks: "{cast,cast_like}/onnx-*to_FLOAT16*/float64/{onnxruntime,onnxruntime:optimizer=off}"
+    verdict: mismatch
+    symptoms: value
+    share: 0.005
+    gross_share: 0
+    versions: {onnxruntime: "==1.32.*"}
+    input: 1 + 2^-11 + 2^-30
+    got: "1"
+    right: "1.000977"

@@ -311,7 +311,7 @@ issues:
   - name: openvino-dft-accuracy
     cause: The DFT loses more digits than its sums explain.
     checks:
-      - "fft.fft/opinfo-3.*/float32/openvino"
+      - "fft.fft/opinfo-{0,3}.*/float32/openvino"
       - {checks: "fft.ifft/opinfo-3.*/float32/openvino", at_most: 10, share: 0.5}
     verdict: mismatch
     symptoms: value

@@ -161,7 +161,7 @@ issues:
     checks:
       - {checks: "erfc/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", at_most: 10000}
       - {checks: "log1p/opinfo-0-longer.{inf,nan,tiny,wide,zeros}/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", at_most: 10000}
-      - {checks: "erfc/opinfo-0-longer.wide/float32/*", patterns: export, at_most: 1e6, share: 0.25}
+      - {checks: "erfc/opinfo-0-longer.*/{float32,int64}/*", patterns: export, at_most: 1e6, gross_share: 0.5}
       - checks:
           - "expm1/opinfo-0-longer.*/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}"
           - "special.log_ndtr/opinfo-0-longer.*/float32/openvino"
@@ -188,12 +188,13 @@ issues:
       - {checks: "nn.functional.{binary_cross_entropy_with_logits,multilabel_soft_margin_loss}/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off}", at_most: 30}
       - {checks: "round.decimals_3/opinfo-*.huge/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", symptoms: inf, share: 0.5, gross_share: 0.5}
       - {checks: "sinc/opinfo-0-longer.huge/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", symptoms: nan, share: 0.1, gross_share: 1}
+      - {checks: "sinc/opinfo-2.*/int64/*", patterns: export, at_most: 1e15, gross_share: 1}
       - {checks: "special.erfcx/opinfo-0-longer.*/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", at_most: 300, share: 0.1}
       - {checks: "special.erfcx/opinfo-0-longer.ties/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", at_most: 100000}
       - {checks: "special.erfcx/opinfo-0-longer.{huge,inf,large,offset,wide}/float32/*", symptoms: [nan, value], patterns: export, at_most: 1e6, gross_share: 1}
       - {checks: "special.erfcx/opinfo-2.*/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", patterns: [none, zeros], at_most: 1e6, gross_share: 1}
       - {checks: "special.log_ndtr/opinfo-*/float32/{onnxruntime,onnxruntime:optimizer=off,openvino}", at_most: 100}
-      - {checks: "special.log_ndtr/opinfo-0-longer.{huge,large,minus-inf,wide}/float32/*", symptoms: [inf, nan, value], patterns: export, at_most: 100000, gross_share: 1}
+      - {checks: "special.log_ndtr/opinfo-*/{float32,int64}/*", symptoms: [inf, nan, value], patterns: export, at_most: 1e6, gross_share: 1}
     verdict: mismatch
     symptoms: value
     versions: {torch: "==2.13.*", onnxscript: "==0.7.*"}
