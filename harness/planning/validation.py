@@ -28,7 +28,7 @@ def _are_kernels(backends: Collection[str]) -> bool:
 
 def _is_borrowed(op: str, entry: Entry, catalog: Catalog) -> bool:
     """The bundled file's names are tested, so no library is loaded for them."""
-    is_plain = op not in catalog.cases and not patterns.is_glob(op)
+    is_plain = op not in catalog.cases and not patterns.is_glob(op) and not catalog.may_be_elsewhere(op)
     return is_plain and (entry.is_bundled or may_be_borrowed(op))
 
 
@@ -104,9 +104,8 @@ def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
                 continue
             op, dtype, backend = check.subject, check.dtype, check.backend
             for name in patterns.alternatives(op):
-                if not (
-                    patterns.is_glob(name) or name in catalog.cases or suite_of(check.part) or may_be_borrowed(name)
-                ):
+                is_known = name in catalog.cases or catalog.may_be_elsewhere(name) or suite_of(check.part)
+                if not (patterns.is_glob(name) or is_known or may_be_borrowed(name)):
                     catalog.check_op(name, issue.where)
             for name in patterns.alternatives(dtype):
                 if not patterns.is_glob(name) and dtypes.parse(name, issue.where) != name:
