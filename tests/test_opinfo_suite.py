@@ -8,6 +8,7 @@ from opdiff.core.exact import Exact
 from opdiff.suites import covering, slopes
 from opdiff.worker.borrowed_calls import GradientCall, Place, TorchCall
 
+pytestmark = pytest.mark.slow  # OpInfo takes seconds to import, in the parent and in each worker
 OPINFO = ("--suite", "opinfo")
 SPOILT = """
     import torch
@@ -97,7 +98,6 @@ def test_a_kink_is_not_taken_for_a_wrong_formula():
     assert not exact.caveat
 
 
-@pytest.mark.slow
 def test_it_finds_that_the_exporter_drops_the_divisor_of_avg_pool2d(cli):
     ran = cli("run", "avg_pool2d", "tanh", *OPINFO, "-b", "onnxruntime", "-d", "float32", "--no-known-issues")
     assert [(finding["ops"], finding["pattern"]) for finding in ran.data["findings"]] == [
@@ -106,7 +106,6 @@ def test_it_finds_that_the_exporter_drops_the_divisor_of_avg_pool2d(cli):
     assert verdicts_by_op(ran)["tanh"] == {"pass"}
 
 
-@pytest.mark.slow
 def test_inductor_gets_values_and_gradients(cli):
     ran = cli("run", "sigmoid", *OPINFO, "-b", "inductor", "-d", "float32")
     assert ran.verdicts == {"pass"}, ran.out
@@ -136,7 +135,6 @@ def test_a_solver_whose_results_overflow_is_not_judged(cli):
     assert ran.verdicts == {"not-judged"}, ran.out
 
 
-@pytest.mark.slow
 def test_backends_that_share_an_export_both_state_the_exporters_version(cli):
     ran = cli("run", "tanh/opinfo-0-longer.normal/float32", "-b", "onnxruntime", "-b", "openvino")
     assert len(ran.checks) == 2

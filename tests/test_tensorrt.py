@@ -39,6 +39,7 @@ def rtx(with_rtx):
     return lambda *words: with_rtx("run", *words).checks.values()
 
 
+@pytest.mark.slow
 def test_native_builders_give_engines(rtx):
     checks = rtx("-b", "rtx-builds:route=native", "-d", "float32,float16,bfloat16")
     assert {check["op"] for check in checks} == NATIVE
@@ -57,6 +58,7 @@ def test_a_perfect_attention_kernel_passes(cli):
     assert passed == {"decode", "causal-64", "masked-64", "tiles"}
 
 
+@pytest.mark.slow
 def test_the_onnx_route_gives_an_engine_or_tensorrts_own_refusal(rtx):
     checks = rtx("-b", "rtx-builds", "-d", "float16,qint8")
     assert {check["verdict"] for check in checks} == {"unsupported"}
