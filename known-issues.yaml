@@ -3131,7 +3131,8 @@ issues:
       - {checks: "matmul_bias_activation/column-bias.tiny/float32/litert-gpu", patterns: zeros, at_most: 5e6, share: 0.6, gross_share: 1}
       - {checks: "attention/{eight-on-two.normal,eight-on-two.peaked,whole-tiles.large-scores,whole-tiles.normal}/{float16,float32}/litert-gpu", at_most: 1.4e+08, share: 1, gross_share: 0.9665}
       - {checks: "soft_capped_attention/causal.offset-values/float32/litert-gpu", at_most: 300, share: 1, gross_share: 0.25}
-      - {checks: "soft_capped_attention/causal.{large-scores,large-values,normal,peaked,tiny}/{float16,float32}/litert-gpu", at_most: 1e8, share: 1, gross_share: 1}
+      - {checks: "soft_capped_attention/causal.{large-scores,large-values,normal,peaked,tiny}/float16/litert-gpu", at_most: 1000, share: 0.95, gross_share: 0.9}
+      - {checks: "soft_capped_attention/causal.{large-scores,large-values,normal,peaked,tiny}/float32/litert-gpu", at_most: 1e8, share: 0.95, gross_share: 0.9}
     verdict: mismatch
     symptoms: value
     at_most: 300000

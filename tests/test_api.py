@@ -150,6 +150,7 @@ def test_assert_close_follows_the_projects_file_and_its_own_arguments(project):
         opdiff.assert_close(got, exact, atol=math.nan)
 
 
+@pytest.mark.slow
 def test_a_scale_taken_from_the_wrong_axis_and_a_dropped_batch_fail():
     def by_heads(q, k, v, mask, is_causal, scale):
         return attention(q, k, v, mask, is_causal, scale or 1 / q.shape[1])

@@ -50,6 +50,7 @@ def test_the_matrix_shows_that_onnxruntime_ran_float16_in_float32(cli):
     assert "(f32)" in next(line for line in ran.out.splitlines() if line.startswith("gelu"))
 
 
+@pytest.mark.slow
 def test_litert_pads_nms_and_an_unbounded_output_costs_one_check(cli):
     ran = cli("run", "nms", "-b", "litert", "--no-known-issues")
     assert ran.status == 1
@@ -59,6 +60,7 @@ def test_litert_pads_nms_and_an_unbounded_output_costs_one_check(cli):
     assert cli("run", "nms", "-b", "litert").status == 0
 
 
+@pytest.mark.slow
 def test_against_compares_two_backends_and_says_which_is_wrong(cli, double_case):
     double_case("double.onnx(lambda op, x: op.Neg(x))\ndouble.torch(lambda torch, x: x + x)")
     ran = cli("run", "double", "-b", "torch", "--against", "onnxruntime", "-d", "float32")

@@ -24,6 +24,7 @@ def timeless(ran):
     return [{**check, "seconds": 0} for check in ran.data["checks"]]
 
 
+@pytest.mark.slow
 def test_results_are_the_same_without_it_cold_warm_and_damaged(cli, folder, monkeypatch):
     words = [*WORDS, "--suite", "full"]
     cold, warm = cli(*words), cli(*words)
@@ -36,6 +37,7 @@ def test_results_are_the_same_without_it_cold_warm_and_damaged(cli, folder, monk
     assert timeless(cli(*words)) == timeless(cold) == timeless(warm) == timeless(damaged)
 
 
+@pytest.mark.slow
 def test_a_converted_model_is_reused_only_for_the_same_options(cli, folder):
     words = ["run", "gelu/erf-3x347.normal", "-d", "float32", "-d", "qint8", "-b", "litert"]
     cold = cli(*words)

@@ -67,6 +67,7 @@ def test_list_shows_ops_variants_and_ids(cli, double_case):
     assert ids == ["double/v.tiny/float16/openvino", "double/v.tiny/float16/onnxruntime"]
 
 
+@pytest.mark.slow
 def test_doctor_gives_versions_or_the_install_command(cli, project):
     project("backends/absent.py", ABSENT_BACKEND)
     out = cli("doctor").out

@@ -126,6 +126,7 @@ def test_it_says_so_when_nothing_fits_or_nothing_is_wrong(cli, alone, double_cas
 
 
 @pytest.mark.parametrize(("backend", "shown"), [("onnxruntime", "'float16'"), ("torch", "torch.float16")])
+@pytest.mark.slow
 def test_pdb_stops_inside_the_builder(double_case, backend, shown):
     double_case("double.onnx(lambda op, x: op.Add(x, x))\ndouble.torch(lambda torch, x: x + x)")
     command = [sys.executable, "-m", "opdiff", "explain", f"double/v.normal/float16/{backend}", "--pdb"]

@@ -213,6 +213,7 @@ def spoil(path, op):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_an_onnx_export_passes(generate, exports, kind):
     ran = generate(kind, "--candidate", exports(kind))
     assert (ran.status, ran.data["checks"][0]["backend"]) == (0, "onnxruntime"), ran.out
@@ -238,6 +239,7 @@ def test_tensorrt_llm_has_longer_to_start_unless_a_timeout_is_given(generate, mo
 
 
 @pytest.mark.parametrize("kind", ["causal", "text"])
+@pytest.mark.slow
 def test_tensorrt_llm_through_its_double(generate, kind):
     words = ["--cases", ROOT / "tests/doubles", "-b", "tensorrt-llm-double", "-d", "float32"]
     ran = generate(kind, *words, repetition_penalty=1.5)

@@ -37,6 +37,7 @@ def symptoms(report):
     return {symptom for result in report.failures for symptom in result.symptoms}
 
 
+@pytest.mark.slow
 def test_sizes_go_past_a_tile_and_the_failure_is_cut_down():
     def one_block(x):
         y = torch.empty_like(x)
@@ -189,6 +190,7 @@ def test_an_example_keeps_its_order_in_memory_and_takes_sees_it():
     assert "given.sliced-input1" in parts(report.checks)
 
 
+@pytest.mark.slow
 def test_a_kernel_of_one_width_still_gets_every_class_and_layout():
     def kernel(x):
         if x.shape[1] != 4096:
@@ -360,6 +362,7 @@ def test_a_kernel_has_its_own_name_in_both_files(project, cli):
 @pytest.mark.parametrize(
     ("body", "options"), [("2 * x.as_strided(x.shape, (x.shape[1], 1))", {}), ("x + x.detach()", {"grad": True})]
 )
+@pytest.mark.slow
 def test_the_reproduction_needs_only_the_kernel(project, monkeypatch, body, options):
     module = project(f"mine{len(options)}.py", f"def kernel(x):\n    return {body}\n")
     monkeypatch.syspath_prepend(".")

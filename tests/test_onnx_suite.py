@@ -84,6 +84,7 @@ def test_shards_hold_each_check_once(cli):
     assert sorted(shards[0] + shards[1]) == sorted(cli(*words).checks)
 
 
+@pytest.mark.slow
 def test_pytest_collects_the_same_checks_without_a_case_file(cli, tmp_path):
     ids = cli("list", "--checks", "ceil", *ONNX, "-b", "onnxruntime", "-d", "float32").out.split()
     options = ("--opdiff-suite", "onnx", "--opdiff-op", "Ceil", "--opdiff-backend", "onnxruntime")

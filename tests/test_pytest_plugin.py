@@ -23,6 +23,7 @@ def test_the_bundled_cases_collect_one_test_for_each_check(cli):
     assert ids
 
 
+@pytest.mark.slow
 def test_failures_junit_two_processes_and_last_failed(project, double_case, tmp_path):
     double_case()
     double_case("double.onnx(lambda op, x: op.Neg(x))", name="wrong")
@@ -50,6 +51,7 @@ def test_known_issues_are_expected_failures_and_stale_ones_are_named(project, do
     assert ("double is stale" in out, "wrong is stale" in out) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_typo_or_a_run_of_skips_is_not_green(double_case, tmp_path):
     double_case()
     status, out = pytest_in(tmp_path, "cases/", "--opdiff-backend", "onxruntime")

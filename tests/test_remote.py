@@ -112,6 +112,7 @@ def test_a_command_that_gives_no_worker_is_unavailable(cli, project, command, me
     assert (ran.status, ran.verdicts, message in ran.out) == (3, {"unavailable"}, True)
 
 
+@pytest.mark.slow
 def test_a_command_runs_only_when_its_backend_is_named(cli, project, double_case, tmp_path):
     double_case()
     name(project, board=["sh", "-c", "touch started"])

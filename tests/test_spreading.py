@@ -93,6 +93,7 @@ def test_shards_merge_into_the_whole_run_and_a_gap_is_noticed(cli, project):
     assert cli(*WORDS, "--shard", "0/3").status == 2
 
 
+@pytest.mark.slow
 def test_pytests_shards_merge_too(cli, run_pytest):
     for number in (1, 2):
         assert run_pytest("--opdiff-backend", "onnxruntime", "--opdiff-shard", f"{number}/2").returncode == 0
@@ -125,6 +126,7 @@ def test_two_nodes_over_ssh_give_the_verdicts_of_a_serial_run(cli, run_pytest, s
 
 
 @pytest.mark.parametrize("restarts", [4, 0])
+@pytest.mark.slow
 def test_a_node_that_is_killed_loses_no_check_silently(cli, project, run_pytest, ssh, restarts):
     planned = set(cli("list", "--checks", "relu", "exp", "-b", "first").out.split())
     project("kill", "")
