@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 ORT = ("--opdiff-backend", "onnxruntime", "--opdiff-dtype", "fp32")
 
