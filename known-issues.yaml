@@ -605,8 +605,7 @@ issues:
       - reduce_log_sum_exp/{columns,rows,two-axes}.nan/{bfloat16,float16,float32}/openvino
       - checks:
           - "{exp,expm1,logaddexp,logsumexp,masked.logaddexp}/opinfo-*.nan/float32/openvino"
-          - "{exp,reduce_log_sum_exp}/onnx-*.nan/float32/openvino"
-          - "{exp,reduce_log_sum_exp}/onnx-*.nan/{bfloat16,float16}/openvino"
+          - "{exp,reduce_log_sum_exp}/onnx-*.nan/{bfloat16,float16,float32}/openvino"
           - "masked.logsumexp/opinfo-*/float32/openvino"
         share: 1
         gross_share: 0.25
@@ -644,8 +643,7 @@ issues:
       - "{attention_kv_cache,log_softmax}/*.nan/{bfloat16,float16,float32}/openvino"
       - checks:
           - "{log_softmax.with_dtype,masked.log_softmax,masked.softmax,softmax,softmax.with_dtype}/opinfo-*.nan/float32/openvino"
-          - "softmax/onnx-*.nan/float32/openvino"
-          - "softmax/onnx-*.nan/{bfloat16,float16}/openvino"
+          - "softmax/onnx-*.nan/{bfloat16,float16,float32}/openvino"
         share: 1
         gross_share: 0.25
     verdict: mismatch
@@ -728,8 +726,7 @@ issues:
       - gelu/erf-3x347.inf/{bfloat16,float16,float32}/openvino
       - gelu/erf-every-value.every-value/{bfloat16,float16}/openvino
       - checks:
-          - "gelu/onnx-*.{huge,inf}/float32/openvino"
-          - "gelu/onnx-*.{huge,inf}/{bfloat16,float16}/openvino"
+          - "gelu/onnx-*.{huge,inf}/{bfloat16,float16,float32}/openvino"
           - "nn.functional.gelu/opinfo-*.{huge,inf}/float32/openvino"
         share: 0.1
         gross_share: 0.25
@@ -982,8 +979,7 @@ issues:
       - quantize_linear/{int16,int8,per-axis}.*/{bfloat16,float16,float32}/openvino
       - {checks: "quantize_linear/tiles.normal/{bfloat16,float16}/openvino", at_most: 2}
       - {checks: "quantize_linear/onnx-int16*.offset/float32/openvino", share: 0.1, gross_share: 0.25}
-      - {checks: "quantize_linear/onnx-uint16*/float32/openvino", share: 1, gross_share: 0.25}
-      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16}/openvino", share: 1, gross_share: 0.25}
+      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 1
@@ -1004,7 +1000,6 @@ issues:
       - {checks: "_upsample_bilinear2d_aa/opinfo-{0,4}.*/float32/openvino", at_most: 1e6, gross_share: 1}
       - {checks: "resize/onnx-*antialias*/float32/openvino", at_most: 1e6, gross_share: 1}
       - {checks: "resize/onnx-*antialias*.{negative,offset}/{bfloat16,float16}/openvino", at_most: 30, gross_share: 0.25}
-      - {checks: "resize/onnx-*antialias*/float32/openvino", at_most: 1e6, gross_share: 0.75}
       - {checks: "resize/onnx-*antialias*/{bfloat16,float16}/openvino", at_most: 10000, gross_share: 1}
     verdict: mismatch
     symptoms: value
@@ -1082,7 +1077,6 @@ issues:
       - "sliding_window_attention/by-attribute.{large-scores,large-values,normal,offset-values,peaked,tiny}/{bfloat16,float16,float32}/openvino"
       - {checks: "attention/onnx-*window*.{cancelling,wide}/{bfloat16,float16}/openvino", at_most: 1e7}
       - {checks: "attention/onnx-*window*/float32/openvino", patterns: [constant, none], at_most: 1e9, gross_share: 1}
-      - {checks: "attention/onnx-*window*/{bfloat16,float16}/openvino", at_most: 100000}
       - {checks: "attention/onnx-*window*/{bfloat16,float16}/openvino", at_most: 1e6, gross_share: 1}
     verdict: mismatch
     symptoms: value
@@ -2178,11 +2172,7 @@ issues:
       - matmul/tiles.normal/float32/executorch:delegate=xnnpack
       - "{add_rms_norm,cross_entropy,embedding,paged_attention,sliding_window_attention,soft_capped_attention,varlen_attention}/*/{bfloat16,float16,float32}/executorch:delegate=xnnpack"
       - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.8}
-      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.5}
-      - {checks: "int4_matmul/*/{bfloat16,float16}/executorch:delegate=xnnpack", at_most: 0.5}
-      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.7}
       - {checks: "int4_matmul/*/{bfloat16,float16}/executorch:delegate=xnnpack", at_most: 0.7}
-      - {checks: "int4_matmul/*/float32/executorch:delegate=xnnpack", at_most: 0.4}
     verdict: fallback
     versions: {executorch: "==1.4.*"}
     input: erf of any tensor
@@ -2208,7 +2198,7 @@ issues:
     right: all of it on TOSA
 
   - name: executorch-tosa-gather-pages
-    cause: Lowering fails on an index tensor of two axes.
+    cause: Lowering the graph of paged attention fails in a reshape.
     checks: "paged_attention/*/{bfloat16,float16,float32}/executorch:delegate=tosa"
     verdict: error
     message: "is invalid for input of size"
@@ -2806,8 +2796,6 @@ issues:
       - top_k/*/{int64,int8,uint8}/onnxruntime-qnn{,:*}
       - nms/tiles.clustered/float32/onnxruntime-qnn{,:*}
       - "{float8_block_matmul,sliding_window_attention,varlen_attention}/*/{float16,float32}/onnxruntime-qnn{,:*}"
-      - {checks: "int4_matmul/*/float16/onnxruntime-qnn{,:*}", at_most: 0.5}
-      - {checks: "int4_matmul/*/float32/onnxruntime-qnn{,:*}", at_most: 0.5}
       - {checks: "int4_matmul/*/float16/onnxruntime-qnn{,:*}", at_most: 0.7}
       - {checks: "int4_matmul/*/float32/onnxruntime-qnn{,:*}", at_most: 0.7}
     verdict: fallback
@@ -3447,11 +3435,7 @@ issues:
       - nms/tiles.clustered/{float16,float32}/litert-gpu
       - "{cross_entropy,embedding,paged_attention}/*/{float16,float32}/litert-gpu"
       - {checks: "int4_matmul/*/float16/litert-gpu", at_most: 0.4}
-      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.4}
-      - {checks: "int4_matmul/*/float16/litert-gpu", at_most: 0.04}
       - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.9}
-      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.6}
-      - {checks: "int4_matmul/*/float32/litert-gpu", at_most: 0.5}
     verdict: fallback
     versions: {ai-edge-litert: "==2.4.*"}
     input: log_softmax of any tensor

@@ -54,6 +54,7 @@ def under_a_fixed_mask(case: Case, mask_for: Callable[..., Value]) -> None:
     """Gives a case its builders, if it is attention under a mask that its lengths and attributes decide."""
 
     def mask(q: Value, k: Value, attributes: Mapping[str, object]) -> Value:
+        # Indexing with None would give strides of 0, which ExecuTorch refuses.
         return mask_for(q.shape[2], k.shape[2], **attributes).reshape(1, 1, q.shape[2], k.shape[2])
 
     @case.torch

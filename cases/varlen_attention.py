@@ -28,6 +28,7 @@ varlen_attention = Case(
 
 
 def packed_mask(queries: int, keys: int, lengths: Sequence[int], is_causal: bool) -> Value:
+    # To torch.compile, the length of np.repeat would depend on data.
     sequences = np.concatenate([np.full(length, number) for number, length in enumerate(lengths)])
     is_the_same = sequences[:, None] == sequences
     return is_the_same & np.tri(queries, keys, dtype=bool) if is_causal else is_the_same

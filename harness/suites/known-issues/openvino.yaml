@@ -92,8 +92,7 @@ issues:
   - name: openvino-cast-infinity
     cause: A cast to float64 turns an infinity into the largest float32.
     checks:
-      - "{cast,cast_like}/onnx-*DOUBLE*/float32/openvino"
-      - "{cast,cast_like}/onnx-*DOUBLE*/{bfloat16,float16}/openvino"
+      - "{cast,cast_like}/onnx-*DOUBLE*/{bfloat16,float16,float32}/openvino"
       - {checks: "{cdouble,double,float_power,log_softmax.with_dtype,to}/opinfo-*.{inf,minus-inf}/float32/openvino", share: 0.25, gross_share: 0.25}
       - {checks: "float_power/opinfo-1-longer.huge/float32/openvino", patterns: [constant, none], share: 0.1, gross_share: 1}
       - {checks: "log_softmax.with_dtype/opinfo-0.minus-inf/float32/openvino", share: 1, gross_share: 1}
@@ -119,8 +118,7 @@ issues:
   - name: openvino-dft-ignores-axis
     cause: From opset 20, DFT ignores its axis input.
     checks:
-      - "dft/onnx-axis.*/float32/openvino"
-      - "dft/onnx-axis.*/{bfloat16,float16}/openvino"
+      - "dft/onnx-axis.*/{bfloat16,float16,float32}/openvino"
       - {checks: "{fft.fft2,fft.fftn,fft.ifft2,fft.ifftn}/opinfo-*/float32/openvino", at_most: 1e7}
     verdict: mismatch
     symptoms: value
@@ -134,8 +132,7 @@ issues:
   - name: openvino-dft-one-sided-shape
     cause: A one-sided DFT keeps an axis too many, and its inverse has the wrong shape.
     checks:
-      - "dft/onnx-*rfft*/float32/openvino"
-      - "dft/onnx-*rfft*/{bfloat16,float16}/openvino"
+      - "dft/onnx-*rfft*/{bfloat16,float16,float32}/openvino"
       - "{fft.fft,fft.ifft}/opinfo-4.*/float32/openvino"
       - "{fft.hfft,fft.hfft2,fft.hfftn,fft.ihfft,fft.irfft,fft.irfft2,fft.irfftn,fft.rfft}/opinfo-*/{float32,int64}/openvino"
       - "{fft.ihfft2,fft.rfft2}/opinfo-3.*/float32/openvino"
@@ -281,8 +278,7 @@ issues:
   - name: openvino-resize-ignores-aspect-ratio
     cause: Resize ignores keep_aspect_ratio_policy.
     checks:
-      - "resize/onnx-*not_{larger,smaller}*/float32/openvino"
-      - "resize/onnx-*not_{larger,smaller}*/{bfloat16,float16}/openvino"
+      - "resize/onnx-*not_{larger,smaller}*/{bfloat16,float16,float32}/openvino"
     verdict: mismatch
     symptoms: shape
     versions: {openvino: "==2026.5.*"}
@@ -297,8 +293,7 @@ issues:
       - "thresholded_relu/onnx-*.minus-inf/float32/openvino"
       - {checks: "shrink/onnx-*.{inf,minus-inf}/float32/openvino", gross_share: 0.5}
       - {checks: "thresholded_relu/onnx-*.minus-inf/{bfloat16,float16}/openvino", gross_share: 0.5}
-      - {checks: "thresholded_relu/onnx-example-longer.minus-inf/float32/openvino", gross_share: 1}
-      - {checks: "thresholded_relu/onnx-example-longer.minus-inf/{bfloat16,float16}/openvino", gross_share: 1}
+      - {checks: "thresholded_relu/onnx-example-longer.minus-inf/{bfloat16,float16,float32}/openvino", gross_share: 1}
     verdict: mismatch
     symptoms: nan
     share: 0.1
