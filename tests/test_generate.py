@@ -13,6 +13,7 @@ import transformers as hf
 from tiny_models import END, KINDS, save
 
 from opdiff.core.errors import UsageError
+from opdiff.generation import encoding
 from opdiff.generation.checkpoint import Checkpoint
 from opdiff.generation.prompts import Prompt
 from opdiff.generation.torch_decoder import TorchDecoder
@@ -169,7 +170,7 @@ def test_the_settings_act_as_they_do_in_transformers(project, kind):
     model = checkpoint.model("float32").model
     for settings in each:
         rules = checkpoint.rules(settings)
-        encoded = checkpoint.encode(Prompt("", Path(), "Once upon a time"), rules, 20)
+        encoded = encoding.encode(checkpoint, Prompt("", Path(), "Once upon a time"), rules, 20)
         theirs = model.generate(torch.tensor(encoded.inputs["input_ids"]), max_new_tokens=20, **settings)
         ours = [step.token for step in TorchDecoder(model).decode(encoded, rules, 20)]
         assert ours == theirs[0, len(encoded.start) :].tolist(), settings
@@ -234,7 +235,7 @@ def test_tensorrt_llm_has_longer_to_start_unless_a_timeout_is_given(generate, mo
     def refuse(request, *_):
         raise UsageError(f"it has {request.limits.seconds:g} s")
 
-    monkeypatch.setattr("opdiff.generation.tensorrt_llm.InTensorRtLlm", refuse)
+    monkeypatch.setattr("opdiff.cli.generate_sides.InTensorRtLlm", refuse)
     assert f"it has {seconds} s" in generate("causal", "-b", "tensorrt-llm", *words).err
 
 

@@ -243,7 +243,20 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     generate = command("generate", "say why an engine's generated text differs from a Hugging Face model's")
     add = generate.add_argument
     add("reference", metavar="REFERENCE", help="a Hugging Face name or folder")
-    add("--prompts", type=Path, required=True, metavar="FILE", help="plain lines or JSON Lines: texts, or image files")
+    add(
+        "--prompts",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="plain lines or JSON Lines: texts, chats, images or audio",
+    )
+    add("--chat", action="store_true", help="send each plain prompt as a user's message, through the chat template")
+    add("--server", metavar="URL", help="an OpenAI-compatible server as the candidate; its key is in OPDIFF_API_KEY")
+    add("--server-model", metavar="NAME", help="which of the server's models (default: its only one)")
+    add("--record", type=Path, metavar="FILE", help="save the server's replies, for --recording")
+    add("--weights", metavar="MODEL", help="the quantized weights that the engine runs: a GGUF file or a checkpoint")
+    add("--bits", type=_whole, metavar="N", help="the size of the engine's quantized weights, if you lack them")
+    add("--batch", action="store_true", help="run the prompts together as well as alone")
     add("--candidate", metavar="MODEL", help="another checkpoint, an ONNX export or an engine (default: REFERENCE)")
     add("--recording", type=Path, metavar="FILE", help="what any engine generated, in the place of a candidate")
     add("-b", "--backend", dest="target", metavar="BACKEND", help="torch, onnxruntime, tensorrt-llm or a GPU form")

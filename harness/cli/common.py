@@ -105,7 +105,7 @@ def limits_from(arguments: Namespace) -> Limits:
 def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
     """Each must be writable, and replace neither another report nor a file that the command reads."""
     given = vars(arguments)
-    reports: dict[str, Path] = {name: given[name] for name in (*_WRITERS, "markdown") if given.get(name)}
+    reports: dict[str, Path] = {name: given[name] for name in (*_WRITERS, "markdown", "record") if given.get(name)}
     named = [value for name, value in given.items() if name not in reports and value]
     listed = [one for value in named for one in (value if isinstance(value, list) else [value])]
     read = [*also_read, *(one for one in listed if isinstance(one, Path))]

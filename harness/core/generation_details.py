@@ -30,6 +30,33 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
+class Piece:
+    """What one token adds to a text."""
+
+    text: str
+    used: float | None = None
+    """The share of its budget that the token's step uses, if the step was compared."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """How far quantized weights move the model from its original, apart from anything that an engine adds."""
+
+    weights: str
+    kl: float
+    """The KL divergence from the original's next-token distribution, in nats: the mean over the steps."""
+    kl_limit: float
+    agreement: float
+    """The share of the steps at which both have the same likeliest token."""
+    furthest: str
+    """The tensor that is furthest from the original's."""
+
+    @property
+    def is_too_high(self) -> bool:
+        return self.kl > self.kl_limit
+
+
+@dataclass(frozen=True, slots=True)
 class PromptDetails:
     where: str
     cause: Cause
@@ -42,7 +69,9 @@ class PromptDetails:
     """The logits' error as a share of its budget: at the first step that exceeds it, or else at the worst."""
     split: Split | None
     steps_without_a_budget: int = 0
-    """The steps at which the honest run itself overflows."""
+    """The steps at which the honest run itself gives no numbers."""
+    reference_pieces: list[Piece] = field(default_factory=list)
+    candidate_pieces: list[Piece] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -56,7 +85,7 @@ class Generation:
     reason: str = ""
     setting: str = ""
     part: str = ""
-    """inputs, encoder or decoder"""
+    """inputs, weights, encoder or decoder"""
     path: str = ""
     """cached or both"""
     module: str = ""
@@ -66,6 +95,17 @@ class Generation:
     """The root mean square of the centred logits' error; `noise` is the same for the honest run."""
     noise: float | None = None
     notes: list[str] = field(default_factory=list)
+    honest_run: str = ""
+    """What the honest run imitates beyond the dtype."""
+    cost: Cost | None = None
+    batch: str = ""
+    """How the prompts in a batch compare with the same prompts alone."""
+    unjudged: str = ""
+    """What cannot be told, so that the run has not passed."""
+
+    def fails(self, cause: Cause) -> bool:
+        is_too_costly = self.cost is not None and self.cost.is_too_high
+        return cause.is_fault or (cause is Cause.QUANTIZATION and is_too_costly)
 
     def blame(self, cause: Cause, reason: str, setting: str = "", shown: int = 0) -> None:
         self.cause = cause

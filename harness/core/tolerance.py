@@ -97,6 +97,10 @@ class GenerationLimits:
     experts_step: float
     margins: float
     pixels_rtol: float
+    quantization_kl: float
+    weight_error: float
+    weight_row_error: float
+    rope_gain: float
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,9 @@ class Cause(StrEnum):
     ROUNDING = "rounding"
     DECODING = "decoding-config"
     MODEL = "model"
+    QUANTIZATION = "quantization"
 
     @property
     def is_fault(self) -> bool:
+        """Quantization is none, though it fails a run where it costs more than its limit."""
         return self in (Cause.DECODING, Cause.MODEL)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..core import dtypes
+from ..core.numerics import HUGE
 from ..core.tensor import Array
 from ..core.tolerance import GenerationLimits
 from .steps import Step
@@ -23,12 +24,19 @@ class Factors:
 
     at_one_step: float
     on_average: float
+    in_a_module: float
+    judges_the_median: bool = False
 
     @classmethod
-    def of(cls, dtype: str, limits: GenerationLimits) -> Factors:
-        if dtype in dtypes.HALVES:
-            return cls(limits.half_step, limits.half_mean)
-        return cls(limits.float32_step, limits.float32_mean)
+    def of(cls, dtype: str, has_experts: bool, limits: GenerationLimits) -> Factors:
+        if dtype not in dtypes.HALVES:
+            return cls(limits.float32_step, limits.float32_mean, limits.float32_step)
+        if has_experts:  # rounding can send a token to another one, and then that step is far off in any honest run
+            return cls(limits.experts_step, limits.half_mean, limits.half_step, judges_the_median=True)
+        return cls(limits.half_step, limits.half_mean, limits.half_step)
+
+    def times(self, factor: float) -> Factors:
+        return replace(self, at_one_step=factor * self.at_one_step, on_average=factor * self.on_average)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +71,20 @@ def log_softmax(logits: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum()))
 
 
+def kl_divergence(original: Array, other: Array) -> float:
+    """How far the distribution of the other logits is from that of the original ones, in nats."""
+    is_possible = original > -np.inf
+    logprobs, other_logprobs = log_softmax(original[is_possible]), log_softmax(other[is_possible])
+    divergence = np.sum(np.exp(logprobs) * (logprobs - other_logprobs))
+    return float(np.nan_to_num(divergence, nan=HUGE, posinf=HUGE))
+
+
+def likely_tokens(logits: Array) -> Array:
+    count = min(_LIKELY_TOKENS, len(logits))
+    tokens = np.argpartition(logits, -count)[-count:]
+    return np.asarray(tokens[logits[tokens] != -np.inf])
+
+
 @dataclass(frozen=True, slots=True)
 class Measure:
     """The errors of one step."""
@@ -72,25 +94,27 @@ class Measure:
     """The candidate's error, or None if it gave no scores."""
     margin_noise: float
     """What the honest run's rounding does to the gap between two likely tokens."""
+    level_noise: float
+    """What it does to the logit of a likely token, which a repetition penalty scales."""
 
 
 def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
-    count = min(_LIKELY_TOKENS, len(exact))
-    likely = np.argpartition(exact, -count)[-count:]
+    likely = likely_tokens(exact)
     # An honest run may happen to round nothing; an engine may still round its logits to the dtype.
     one_rounding = float(dtypes.ulp(exact[likely], dtype).max()) / math.sqrt(12)
     margin_noise = math.sqrt(2) * max(distance(honest[likely], exact[likely]).rms, one_rounding)
+    level_noise = distance(honest[likely], exact[likely], centred=False).rms
     if step.logits is None and step.logprobs:
         exact_logprobs = log_softmax(exact)[list(step.logprobs)]
         size = max(margin_noise, step.resolution, float(dtypes.ulp(exact_logprobs, dtype).max()))
         error = distance(np.array(list(step.logprobs.values())), exact_logprobs, centred=False)
-        return Measure(Distance(size, 2 * size), error, margin_noise)
+        return Measure(Distance(size, 2 * size), error, margin_noise, level_noise)
     noise = distance(honest, exact)
     noise = Distance(
         rms=max(noise.rms, one_rounding / 4, step.resolution),
         largest=max(noise.largest, one_rounding, step.resolution),
     )
-    return Measure(noise, None if step.logits is None else distance(step.logits, exact), margin_noise)
+    return Measure(noise, None if step.logits is None else distance(step.logits, exact), margin_noise, level_noise)
 
 
 def typical(distances: Sequence[Distance], median: bool = False) -> Distance:

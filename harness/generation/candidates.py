@@ -22,16 +22,20 @@ from ..core.verdicts import Verdict
 from ..planning.targets import Target
 from ..running.chain import Chain
 from ..running.process import Limits
+from . import encoding, torch_batch
 from .checkpoint import Checkpoint
+from .honest_run import with_weights
+from .kinds import Kind
 from .onnx_decoder import OnnxDecoder, Role, files_in
 from .prompts import Prompt
 from .reference import Reference
 from .rules import Encoded
-from .steps import Candidate, Transcript
+from .steps import Candidate, Storage, Transcript
 from .torch_decoder import TorchDecoder
+from .weights import Weights
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "spiece.model", "tokenizer.model")
-_IMAGE_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Request:
     added: Mapping[str, Any]
     limits: Limits
     scratch: Path
+    weights: Weights | None
 
 
 def _check_that_they_match(candidate: Checkpoint, reference: Checkpoint) -> None:
@@ -71,10 +76,10 @@ class FromCheckpoint(Candidate):
         original = reference.checkpoint
         self.checkpoint = checkpoint = Checkpoint(name, original.trusted) if name else original
         self.prompts = prompts
-        self.takes_images = original.takes_images
+        self.kind = original.kind
         self.label = request.target.label
         is_the_original = checkpoint is original
-        preprocessor_files = _IMAGE_PROCESSOR_FILES if self.takes_images else _TOKENIZER_FILES
+        preprocessor_files = _TOKENIZER_FILES if self.kind in (Kind.DECODER, Kind.TEXT_TO_TEXT) else _PROCESSOR_FILES
         self.preprocesses = not is_the_original and checkpoint.has(*preprocessor_files)
         # A TensorRT-LLM engine has a config.json too, in a form of its own.
         has_a_config = is_the_original or (checkpoint.has("config.json") and not checkpoint.has("rank0.engine"))
@@ -94,7 +99,7 @@ class FromCheckpoint(Candidate):
             self.chain.close()
 
     def own_inputs(self, index: int) -> dict[str, Array]:
-        return self.checkpoint.source(self.prompts[index], self.takes_images) if self.preprocesses else {}
+        return encoding.inputs_of(self.checkpoint, self.prompts[index], self.kind) if self.preprocesses else {}
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         assert self.decoder and self.rules
@@ -109,19 +114,29 @@ class InTorch(FromCheckpoint):
         self.device = backend.device
         if self.device == "cuda" and not torch.cuda.is_available():
             raise Failure(Verdict.UNAVAILABLE, "torch finds no CUDA device")
-        self.is_another_checkpoint = bool(request.name)
-        saved_dtype = str(self.checkpoint.config.dtype).removeprefix("torch.")
-        is_saved_in_half = self.is_another_checkpoint and saved_dtype in dtypes.HALVES
+        self.attention = request.attention
+        saved_dtype = self.checkpoint.saved_dtype
+        is_saved_in_half = bool(request.name) and saved_dtype in dtypes.HALVES
         self.dtype = request.dtype or (saved_dtype if is_saved_in_half else "float32")
         if request.name:
             decoder = TorchDecoder(self.checkpoint.model(self.dtype, request.attention).model, self.device)
+        elif request.weights:
+            model = reference.copy(self.dtype, request.attention).model
+            tensors = {name: tensor.to(model.dtype) for name, tensor in request.weights.tensors.items()}
+            decoder = TorchDecoder(with_weights(model, tensors), self.device)
         else:
             decoder = reference.copy(self.dtype, request.attention, self.device)
-        self.decoder = decoder
+        self.decoder: TorchDecoder = decoder
+        self.pad = reference.checkpoint.tokenizer.pad_token_id or 0
         if issubclass(backend, TorchCuda):
             decoder.numerics = partial(numerics, options)
             if options["tf32"] == "on" and self.dtype == "float32":
                 self.notes = [*self.notes, "TF32 has the digits of float16, and the budget is only that of float32"]
+
+    def together(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
+        assert self.rules
+        steps = torch_batch.decode(self.decoder, list(batch.values()), self.rules, limit, self.pad)
+        return [Transcript(iter(of_a_prompt)) for of_a_prompt in steps]
 
     def outcome(self) -> Outcome:
         versions = {name: version(name) for name in ("torch", "transformers")}
@@ -132,6 +147,8 @@ class Exported(FromCheckpoint):
     def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
         if not request.name or not Path(request.name).exists():
             raise UsageError(f"{request.target.label} needs --candidate with the folder of an ONNX export")
+        if any(prompt.has_images for prompt in prompts) and reference.checkpoint.kind is Kind.DECODER_WITH_IMAGES:
+            raise UsageError("opdiff cannot drive the export of a chat model with images; give a --server for it")
         path = Path(request.name)
         files = files_in(path, reference.checkpoint.config.is_encoder_decoder)
         folder = files[Role.FIRST].parent
@@ -141,5 +158,5 @@ class Exported(FromCheckpoint):
         self.decoder = decoder = OnnxDecoder(files, self.chain, None if request.target.command else request.scratch)
         self.files = [file for model in decoder.models.values() for file in model.files]
         self.dtype = request.dtype or decoder.dtype
-        if decoder.is_quantized:
-            self.notes = [*self.notes, f"the export is quantized, and the budget is only that of {self.dtype}"]
+        if decoder.bits:
+            self.storage = Storage(decoder.bits)

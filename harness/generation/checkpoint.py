@@ -9,18 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers as hf
-from PIL import Image
 from transformers.utils import cached_file
 
 from ..core.errors import UsageError
-from ..core.tensor import Array
-from .prompts import Prompt
-from .rules import START, Encoded, Rules
-
-_MOST_CHARACTERS_A_TOKEN = 256
+from .kinds import Kind, kind_of
+from .rules import START, Rules
 
 
 def _hub_kernels(config: hf.PretrainedConfig) -> Iterator[str]:
@@ -49,7 +44,7 @@ class Checkpoint:
         self.trusted = trust_remote_code
 
     @contextmanager
-    def _loading(self, part: str) -> Iterator[None]:
+    def loading(self, part: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # transformers passes on whatever its hub client or a file's reader raises
@@ -59,11 +54,11 @@ class Checkpoint:
             raise UsageError(f"cannot load {self.name} ({part}): {reason}") from None
 
     def _part(self, part: str, loader: Any, **options: Any) -> Any:
-        with self._loading(part):
+        with self.loading(part):
             return loader.from_pretrained(self.name, trust_remote_code=self.trusted, **options)
 
     def has(self, *files: str) -> bool:
-        with self._loading("files"):
+        with self.loading("files"):
             return any(cached_file(self.name, file, _raise_exceptions_for_missing_entries=False) for file in files)
 
     @cached_property
@@ -84,13 +79,47 @@ class Checkpoint:
     def image_processor(self) -> hf.BaseImageProcessor:
         return self._part("image processor", hf.AutoImageProcessor)
 
-    @property
-    def takes_images(self) -> bool:
-        return bool(self.config.model_type == "vision-encoder-decoder")
+    @cached_property
+    def feature_extractor(self) -> hf.SequenceFeatureExtractor:
+        return self._part("feature extractor", hf.AutoFeatureExtractor)
+
+    @cached_property
+    def processor(self) -> hf.ProcessorMixin:
+        return self._part("processor", hf.AutoProcessor)
+
+    @cached_property
+    def generation_config(self) -> hf.GenerationConfig:
+        config = self.config
+        with self.loading("generation config"):
+            if self.has("generation_config.json"):
+                return hf.GenerationConfig.from_pretrained(self.name)
+            return hf.GenerationConfig.from_model_config(config)
 
     @property
+    def kind(self) -> Kind:
+        return kind_of(self.config, self.name)
+
+    @property
+    def quantization(self) -> dict[str, Any]:
+        """Its quantization_config, which is empty for a checkpoint of floats."""
+        return dict(getattr(self.config, "quantization_config", None) or {})
+
+    @property
+    def saved_dtype(self) -> str:
+        return str(self.config.dtype).removeprefix("torch.")
+
+    @cached_property
     def _decoder_config(self) -> hf.PretrainedConfig:
-        return self.config.decoder if self.takes_images else self.config.get_text_config(decoder=True)
+        return self.config.decoder if self.kind is Kind.IMAGE_TO_TEXT else self.config.get_text_config(decoder=True)
+
+    @property
+    def input_vocabulary(self) -> int:
+        return int(getattr(getattr(self.config, "encoder", None), "vocab_size", self.vocabulary))
+
+    @property
+    def rope_base(self) -> float | None:
+        """The base of the rotary embeddings, if all the layers have one and the same."""
+        return (getattr(self._decoder_config, "rope_parameters", None) or {}).get("rope_theta")
 
     @property
     def vocabulary(self) -> int:
@@ -107,85 +136,28 @@ class Checkpoint:
         return any("experts" in name and value for name, value in self._decoder_config.to_dict().items())
 
     def rules(self, added: Mapping[str, Any]) -> Rules:
-        config = self.config
-        with self._loading("generation config"):
-            if self.has("generation_config.json"):
-                given = hf.GenerationConfig.from_pretrained(self.name).to_dict()
-            else:  # older checkpoints keep their settings in config.json
-                written = hf.PretrainedConfig.get_config_dict(self.name)[0]
-                given = hf.GenerationConfig.from_model_config(config).to_dict()
-                given |= {name: value for name, value in written.items() if value is not None}
+        given = self.generation_config.to_dict()
+        if not self.has("generation_config.json"):  # older checkpoints keep their settings in config.json
+            written = hf.PretrainedConfig.get_config_dict(self.name)[0]
+            given |= {name: value for name, value in written.items() if value is not None}
         given |= added
         if given.get(START) is None:
             given[START] = given.get("bos_token_id")
-        return Rules.of(given if config.is_encoder_decoder else {**given, START: None})
+        return Rules.of(given if self.config.is_encoder_decoder else {**given, START: None})
 
-    @property
-    def _model_class(self) -> hf.PreTrainedModel:
-        if self.takes_images:
-            return hf.VisionEncoderDecoderModel
-        return hf.AutoModelForSeq2SeqLM if self.config.is_encoder_decoder else hf.AutoModelForCausalLM
-
-    def model(self, dtype: str, attention: str | None = None) -> Loaded:
-        options = {"dtype": getattr(torch, dtype), "output_loading_info": True}
+    def model(self, dtype: str, attention: str | None = None, **options: Any) -> Loaded:
+        options |= {"dtype": getattr(torch, dtype), "output_loading_info": True}
         if attention:
             options["attn_implementation"] = attention
         if dtype == "float64":  # the other implementations have no float64
             options["experts_implementation"] = "eager"
-        model, report = self._part("model", self._model_class, **options)
+        model, report = self._part("model", getattr(hf, self.kind), **options)
         return Loaded(model.eval(), sorted(report["missing_keys"]))
 
     @property
     def positions(self) -> int:
         """The most tokens that the decoder takes."""
-        for name in ("max_position_embeddings", "n_positions"):
+        for name in ("max_position_embeddings", "n_positions", "max_target_positions"):
             if positions := getattr(self._decoder_config, name, None):
                 return int(positions)
         return int(self.tokenizer.model_max_length)
-
-    def _ids(self, prompt: Prompt, special: bool = True) -> list[int]:
-        if len(prompt.text) > _MOST_CHARACTERS_A_TOKEN * (positions := self.positions):
-            raise UsageError(f"{prompt.where} is too long: {len(prompt.text)} characters, for {positions} positions")
-        if prompt.messages is None:
-            return list(self.tokenizer(prompt.text, add_special_tokens=special, verbose=False)["input_ids"])
-        with self._loading("chat template"):
-            return list(self.tokenizer.apply_chat_template(prompt.messages, add_generation_prompt=True)["input_ids"])
-
-    def source(self, prompt: Prompt, is_image: bool) -> dict[str, Array]:
-        if not is_image:
-            if prompt.image:
-                raise UsageError(f"{prompt.where} names an image, and {self.name} takes text")
-            return {"input_ids": np.array([self._ids(prompt)], np.int64)}
-        path = prompt.folder / (prompt.image or prompt.text.strip())
-        try:
-            with Image.open(path) as image:
-                pixels = image.convert("RGB")
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UsageError(f"{prompt.where}: cannot read the image {path}: {reason}") from None
-        return {"pixel_values": np.asarray(self.image_processor(pixels, return_tensors="pt")["pixel_values"])}
-
-    def encode(self, prompt: Prompt, rules: Rules, limit: int) -> Encoded:
-        source = self.source(prompt, self.takes_images)
-        ids = source["input_ids"][0].tolist() if "input_ids" in source else [0]
-        if not ids:
-            raise UsageError(f"{prompt.where} gives no token")
-        input_vocabulary = getattr(self.config, "encoder", self._decoder_config).to_dict().get("vocab_size")
-        if input_vocabulary is not None and max(ids) >= input_vocabulary:
-            raise UsageError(f"{prompt.where} gives a token outside the vocabulary")
-        if not self.config.is_encoder_decoder:
-            encoded = Encoded(ids)
-        elif START not in rules.settings:
-            raise UsageError(f"{self.name} has no {START}; give it with --set")
-        else:
-            task = self._ids(prompt, special=False) if prompt.image and prompt.text else []  # as Donut takes one
-            encoded = Encoded(task or [rules.settings[START]], source)
-        positions = self.positions
-        if len(ids) > positions:
-            raise UsageError(f"{prompt.where} is too long: {len(ids)} tokens, and {self.name} takes {positions}")
-        if len(encoded.start) + limit - 1 > positions:
-            raise UsageError(
-                f"{prompt.where} is too long: {len(encoded.start)} tokens and {limit} new ones, and {self.name} has "
-                f"{positions} positions; shorten it, or lower --max-new-tokens"
-            )
-        return encoded

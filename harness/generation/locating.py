@@ -11,9 +11,11 @@ from functools import partial
 import numpy as np
 import torch
 
+from ..core import dtypes
 from ..core.tensor import Array
 from . import budget
 from .budget import Distance
+from .honest_run import HonestRun
 from .rules import Encoded
 from .steps import Decoder
 from .torch_decoder import TorchDecoder, to_array
@@ -125,7 +127,7 @@ def _record(decoder: TorchDecoder, encoded: Encoded, passes: Sequence[Sequence[i
 
 
 class Locator:
-    def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: TorchDecoder, factor: float) -> None:
+    def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: HonestRun, factor: float) -> None:
         """A tensor may be off by `factor` times as much as the honest run's is."""
         self.candidate = candidate
         self.exact = exact
@@ -135,7 +137,7 @@ class Locator:
     def _is_off(self, got: Array, exact: Array, honest: Array) -> bool:
         noise = budget.distance(honest, exact, centred=False)
         size = budget.distance(np.zeros_like(exact), exact, centred=False)
-        floor = torch.finfo(self.honest.model.dtype).eps / 4
+        floor = dtypes.limits(self.honest.dtype).eps / 4
         noise = Distance(max(noise.rms, floor * size.rms), max(noise.largest, floor * size.largest))
         return budget.distance(got, exact, centred=False).over(noise) > self.factor
 
@@ -152,7 +154,7 @@ class Locator:
                 event in run and run[event].sample.shape == seen.sample.shape for run in (exact, honest)
             )
             if is_comparable and self._is_off(seen.sample, exact[event].sample, honest[event].sample):
-                model, reference = self.candidate.model, self.honest.model
+                model, reference = self.candidate.model, self.exact.model
                 changes = _changed_weights(model, reference, seen.made_by)
                 changes = changes or _changed_config(reference.config.to_dict(), model.config.to_dict())
                 return Location(module=seen.made_by or type(model).__name__, detail="; ".join(changes[:2]))

@@ -80,7 +80,10 @@ class OnnxDecoder(Decoder):
             for tensor in graph.constants.values():
                 weights[tensor.dtype] += tensor.size
         self.dtype = max(dtypes.FLOATS, key=lambda name: weights[name])
-        self.is_quantized = weights["int8"] + weights["uint8"] > weights[self.dtype] / 4
+        is_quantized = weights["int8"] + weights["uint8"] > weights[self.dtype] / 4
+        packs_them = any(node.op == "MatMulNBits" for graph in self.graphs.values() for node in graph.nodes)
+        self.bits = 4 if packs_them else 8 if is_quantized else None
+        """The size of a quantized weight, if it has such."""
         self._weight_bytes = 4 * weights.total()
         self._built = False
         self._tokens: list[int] = []

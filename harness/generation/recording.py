@@ -14,7 +14,8 @@ from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.tensor import Array
 from ..tensors.loading import load
-from . import records
+from . import records, whisper
+from .kinds import Kind
 from .prompts import Prompt
 from .records import Record
 from .reference import Reference
@@ -25,12 +26,6 @@ from .steps import Candidate, Step, Transcript
 _MISCOUNT = 2
 """The guess at a text's tokens may fall short by this many."""
 _PADDED_VOCABULARY = 256
-_LIMITS = {
-    "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
-    "token_ids": "token ids show no logits: a fault that changes no token stays unseen, and any cause is an inference",
-    "logprobs": "log-probabilities count as raw, before any penalty or temperature, and cannot show the module",
-    "logits": "logits count as raw, before any penalty or temperature, and cannot show the module",
-}
 
 
 @dataclass(frozen=True)
@@ -42,15 +37,6 @@ class _Generated:
     text: str | None = None
     """The recorded text, if the tokens are only a guess at its tokens."""
     has_end_token: bool = False
-
-
-def _resolution(values: Array) -> float:
-    """Half a unit of the last decimal, if all the values were cut to a few decimals."""
-    finite = values[np.isfinite(values)].astype(np.float64)
-    for decimals in range(2, 8) if finite.size else ():
-        if np.array_equal(finite.round(decimals), finite):
-            return 0.5 * 10.0**-decimals
-    return 0.0
 
 
 def _logprobs_at(record: Record, number: int, token: int) -> dict[int, float]:
@@ -85,12 +71,12 @@ class Recording(Candidate):
         self._longest = 1
         notes = {}
         for (where, record), prompt in zip(records.read(path), prompts):
-            if record.prompt is not None and record.prompt != (prompt.text or prompt.image):
+            if record.prompt is not None and record.prompt != (prompt.text or prompt.image or prompt.audio):
                 raise UsageError(f"{where} is for another prompt than {prompt.where}")
-            encoded = reference.checkpoint.encode(prompt, reference.rules, 1)
+            encoded = reference.encode(prompt, 1)
             self._longest = max(self._longest, len(self._generated(where, record, prompt, encoded).tokens))
             self.files += [path.parent / one for one in (record.logits, record.pixel_values) if isinstance(one, str)]
-            notes[record.kind] = _LIMITS[record.kind]
+            notes[record.kind] = records.LIMITS[record.kind]
             if record.text is not None and record.token_ids is not None:
                 notes[record.kind] += "; the text beside the ids is not judged"
         self.notes = list(notes.values())
@@ -122,10 +108,18 @@ class Recording(Candidate):
         has_end_token = bool(tokenizer.eos_token) and tokenizer.eos_token in ending
         return _Generated(tokens, len(tokens), text, has_end_token)
 
+    def _whisper_start(self, record: Record, encoded: Encoded) -> list[int] | None:
+        checkpoint = self.reference.checkpoint
+        if checkpoint.kind is not Kind.WHISPER:
+            return None
+        written = record.prompt_token_ids or record.token_ids or []
+        return whisper.written_start(written, encoded.start[0], checkpoint.generation_config) or None
+
     def _from_ids(self, tokens: list[int], record: Record, encoded: Encoded) -> _Generated:
         ends = self.reference.rules.end_tokens
         pads = {self.reference.checkpoint.tokenizer.pad_token_id, *ends}
         start = encoded.start if encoded.source else record.prompt_token_ids or encoded.start
+        start = self._whisper_start(record, encoded) or start
         has_a_score_for_each = len(record.logprobs or record.top_logprobs or ()) == len(tokens)
         if len(start) > 1 or not has_a_score_for_each:
             tokens = tokens[records.echoed(tokens, start, pads) :]
@@ -155,7 +149,7 @@ class Recording(Candidate):
             if rows is not None and len(rows) not in (with_padding, len(tokens)):
                 raise UsageError(f"{where} has {len(rows)} {name} for {with_padding} generated tokens")
         values = [*(record.logprobs or ()), *(value for top in record.top_logprobs or () for value in top.values())]
-        resolution = _resolution(np.array(values) if logits is None else logits[:1])
+        resolution = records.resolution(np.array(values) if logits is None else logits[:1])
         for number, token in enumerate(tokens):
             row = None if logits is None else dtypes.widen(logits[number])
             yield Step(token, row, _logprobs_at(record, number, token), resolution)
@@ -186,4 +180,6 @@ class Recording(Candidate):
         lacks_its_end = bool(ends) and not (tokens and tokens[-1] in ends)
         if lacks_its_end and len(tokens) <= most and _has_stopped(record, generated, len(tokens), limit):
             steps = chain(steps, [Step(ends[0], implied=True)])
-        return Transcript(steps, self._inputs(where, record, encoded))
+        return Transcript(
+            steps, self._inputs(where, record, encoded), whisper_start=self._whisper_start(record, encoded)
+        )

@@ -9,9 +9,19 @@ from itertools import takewhile
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from ..core.errors import UsageError, unknown
+from ..core.tensor import Array
 from . import prompts
+
+LIMITS = {
+    "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
+    "token_ids": "token ids show no logits: a fault that changes no token stays unseen, and any cause is an inference",
+    "logprobs": "log-probabilities count as raw, before any penalty or temperature, and cannot show the module",
+    "logits": "logits count as raw, before any penalty or temperature, and cannot show the module",
+}
+"""What each kind of record cannot show."""
 
 
 class Record(msgspec.Struct):
@@ -55,6 +65,15 @@ def read(path: Path) -> Iterator[tuple[str, Record]]:
         if record.token_ids is None and record.kind != "text":
             raise UsageError(f'{where} needs "token_ids" for its scores')
         yield where, record
+
+
+def resolution(values: Array) -> float:
+    """Half a unit of the last decimal, if all the values were cut to a few decimals."""
+    finite = values[np.isfinite(values)].astype(np.float64)
+    for decimals in range(2, 8) if finite.size else ():
+        if np.array_equal(finite.round(decimals), finite):
+            return 0.5 * 10.0**-decimals
+    return 0.0
 
 
 def unpadded(ids: list[int], expected: list[int], pad: int | None) -> list[int]:

@@ -1,15 +1,35 @@
-"""The reference model, beside a second run of it that shows how much honest rounding moves the logits."""
+"""The reference model, and the runs of it that a candidate is judged by."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from transformers import PreTrainedModel
 
+from . import encoding, whisper
 from .checkpoint import Checkpoint
+from .honest_run import HonestRun, rounded_weights, with_weights
+from .kinds import Kind
+from .prompts import Prompt
+from .rules import Encoded
 from .torch_decoder import TorchDecoder
+from .weights import Weights
+
+_LONGEST_CHARACTER = 4
+
+
+@dataclass(frozen=True)
+class Runs:
+    original: TorchDecoder
+    """Its text counts as the reference's."""
+    exact: TorchDecoder
+    """It has the engine's quantized weights if those are known, and otherwise it is the original."""
+    honest: HonestRun
+    """Its distance from the exact run is the noise that the candidate may have too."""
 
 
 class Reference:
@@ -20,10 +40,10 @@ class Reference:
         self.missing: list[str] = []
         """The weights that the checkpoint lacks."""
         self._loaded: dict[tuple[str, str | None, str], PreTrainedModel] = {}
+        self._whisper_starts: dict[str, list[int]] = {}
 
     @cached_property
     def in_float32(self) -> TorchDecoder:
-        """The decoder whose text counts as the reference's."""
         return self.copy("float32")
 
     def copy(self, dtype: str, attention: str | None = None, device: str = "cpu") -> TorchDecoder:
@@ -39,17 +59,55 @@ class Reference:
             self._loaded[key] = model
         return TorchDecoder(self._loaded[key], device)
 
-    def exact_and_honest(self, dtype: str) -> tuple[TorchDecoder, TorchDecoder]:
-        """A decoder that is exact beside this dtype's rounding, and an honest one in the dtype."""
-        in_float32 = self.in_float32
-        if dtype == "float32":
-            return self.copy("float64"), in_float32
-        return in_float32, self.copy(dtype)
+    def runs(self, dtype: str, attention: str | None, weights: Weights | None) -> Runs:
+        """The runs for a candidate in this dtype. They compute in the next wider one."""
+        original = exact = self.copy("float64" if dtype == "float32" else "float32")
+        stored = weights.tensors if weights else {}
+        quantized = {name: tensor.to(original.model.dtype) for name, tensor in stored.items()}
+        if weights and quantized and not weights.is_a_guess:
+            exact = TorchDecoder(with_weights(original.model, quantized))
+        model = with_weights(original.model, rounded_weights(original.model, dtype, quantized) | quantized)
+        if attention == "eager":  # it rounds the scores, which a fused attention keeps wide
+            model.set_attn_implementation(attention)
+        return Runs(original, exact, HonestRun(model, dtype, weights.activations if weights else {}))
+
+    def encode(self, prompt: Prompt, limit: int) -> Encoded:
+        encoded = encoding.encode(self.checkpoint, prompt, self.rules, limit)
+        if self.checkpoint.kind is not Kind.WHISPER:
+            return encoded
+
+        def likeliest(tokens: Sequence[int]) -> int:
+            self.in_float32.begin(encoded)
+            logits = self.in_float32.advance(encoded.start)[0]
+            return tokens[int(np.argmax(logits[tokens]))]
+
+        if prompt.where not in self._whisper_starts:
+            start = whisper.start_tokens(self.checkpoint.generation_config, self.rules, likeliest)
+            self._whisper_starts[prompt.where] = start
+        return replace(encoded, start=self._whisper_starts[prompt.where])
 
     def tokens(self, text: str) -> list[int]:
         return list(self.checkpoint.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def text(self, tokens: Sequence[int], special: bool = True) -> str:
         tokenizer = self.checkpoint.tokenizer
-        known = [token for token in tokens if token < len(tokenizer)]
+        known = [token for token in tokens if token < self._tokenizer_size]
         return str(tokenizer.decode(known, skip_special_tokens=not special, clean_up_tokenization_spaces=False))
+
+    @cached_property
+    def _tokenizer_size(self) -> int:
+        return len(self.checkpoint.tokenizer)
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """What each token adds to the text. The last token of a character gets all of it."""
+        pieces: list[str] = []
+        context = done = 0  # a tokenizer may drop the first space, so each piece is decoded after the one before it
+        for end in range(1, len(tokens) + 1):
+            text = self.text(tokens[context:end])
+            is_inside_a_character = text.endswith("\ufffd") and end < len(tokens) and end - done < _LONGEST_CHARACTER
+            if is_inside_a_character:
+                pieces.append("")
+                continue
+            pieces.append(text[len(self.text(tokens[context:done])) :])
+            context, done = done, end
+        return pieces

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers as hf
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from ..core.errors import UsageError, unknown
 from ..core.tensor import Array
@@ -26,10 +27,12 @@ class Encoded:
     """The decoder's first tokens."""
     source: Mapping[str, Array] = field(default_factory=dict)
     """The encoder's inputs."""
+    images: Mapping[str, Array] = field(default_factory=dict)
+    """What a model without an encoder takes beside the start: the pixels, and where they go."""
 
     @property
     def inputs(self) -> dict[str, Array]:
-        return dict(self.source) or {"input_ids": np.array([self.start])}
+        return dict(self.source) or {"input_ids": np.array([self.start]), **self.images}
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,16 @@ _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "typical_p")
 NOT_APPLIED = ("do_sample", *_SAMPLING, "num_beams", "penalty_alpha", "guidance_scale", "stop_strings")
 """Greedy decoding of tokens cannot show what these do."""
 START = "decoder_start_token_id"
-_KNOWN = (*_PROCESSORS, END, START, *NOT_APPLIED)
+LANGUAGE, TASK = "language", "task"
+NOT_COMPARED = (*NOT_APPLIED, START, LANGUAGE, TASK)
+"""No comparison of steps shows these, since both sides decode greedily from the reference's start."""
+_KNOWN = (*_PROCESSORS, END, *NOT_COMPARED)
 _WITHOUT_EFFECT = ("pad_token_id", "bos_token_id", "use_cache", "return_dict_in_generate", "output_scores")
 _NEUTRAL: dict[str, Any] = {"top_k": 50, "min_p": 0, "penalty_alpha": 0, "do_sample": 0, "remove_invalid_values": 0}
 _NEUTRAL |= dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0)
 _NEUTRAL |= dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "num_beams", "guidance_scale"), 1)
 _NEUTRAL |= dict.fromkeys(("temperature", "top_p", "typical_p"), 1)
+_NEUTRAL[TASK] = "transcribe"
 
 
 def parse(written: Sequence[str], flag: str) -> dict[str, Any]:
@@ -81,6 +88,8 @@ def parse(written: Sequence[str], flag: str) -> dict[str, Any]:
             raise UsageError(f"{flag} {name}: both sides get one limit; give it as --max-new-tokens")
         if name not in (*_KNOWN, *_WITHOUT_EFFECT):
             raise unknown("generation setting", name, _KNOWN, flag)
+        if name in (LANGUAGE, TASK) and text.isalpha() and text not in ("None", "null"):
+            text = json.dumps(text)
         try:
             settings[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
         except ValueError:
@@ -103,6 +112,9 @@ class Rules:
             settings = {name: value for name, value in settings.items() if name not in ("do_sample", *_SAMPLING)}
         if isinstance(settings.get(END), int):
             settings[END] = [settings[END]]
+        if LANGUAGE in settings:  # German, de and <|de|> are one
+            language = str(settings[LANGUAGE]).lower().strip("<|>")
+            settings[LANGUAGE] = TO_LANGUAGE_CODE.get(language, language)
         if "min_new_tokens" in settings:
             settings.pop("min_length", None)
         return cls(settings)

@@ -12,6 +12,14 @@ from .rules import Encoded, Rules
 
 
 @dataclass(frozen=True)
+class Ambiguous:
+    """A log-probability whose token a server names only by a text that several tokens have."""
+
+    tokens: Sequence[int]
+    logprob: float
+
+
+@dataclass(frozen=True)
 class Step:
     """One generated token, with whatever is known of the scores behind it."""
 
@@ -22,6 +30,9 @@ class Step:
     """How far the writing down of the scores may have moved them."""
     implied: bool = False
     """The engine stopped here without saying on which token."""
+    ambiguous: Sequence[Ambiguous] = ()
+    least_of_the_top: float | None = None
+    """If the log-probabilities list the likeliest tokens, no other token has more than this."""
 
 
 class Decoder:
@@ -56,6 +67,22 @@ class Transcript:
     steps: Iterator[Step]
     inputs: Mapping[str, Array] = field(default_factory=dict)
     """The candidate's own token ids or pixel values, where they are known."""
+    prompt_length: int | None = None
+    """How many tokens a server made of the prompt."""
+    whisper_start: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Storage:
+    """What is known of an engine's weights without seeing them."""
+
+    bits: float
+    """The size of a weight, on average."""
+    is_gguf: bool = False
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.bits < 16
 
 
 class Candidate:
@@ -65,12 +92,23 @@ class Candidate:
     """The generation settings, if they are known."""
     decoder: Decoder | None = None
     """The decoder, if opdiff drives the candidate token by token."""
-    is_another_checkpoint = False
+    attention: str | None = None
+    storage: Storage | None = None
+    dtype_is_a_guess = False
+    """The dtype is the finest that the engine is likely to use, and it may use bfloat16."""
+    scores_are_penalized = False
+    """Its log-probabilities are from after its settings were applied."""
+    unjudged = ""
+    """Why it cannot pass, whatever its steps show."""
     notes: Sequence[str] = ()
     files: Sequence[Path] = ()
     """The files that it reads, beyond what the command line names."""
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
+        raise NotImplementedError
+
+    def together(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
+        """What it makes of these prompts, given by their indices, in one batch."""
         raise NotImplementedError
 
     def outcome(self) -> Outcome:

@@ -7,16 +7,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.numerics import HUGE
 from ..core.tensor import Array
-from .rules import END, NOT_APPLIED, START, Encoded, Rules
+from .rules import END, NOT_COMPARED, Encoded, Rules
 from .steps import Step
 
 _MOST_BANNED = 8
 _LONGEST_NGRAM = 8
+_LLAMA_CPP_WINDOW = 64
+_HABIT = 4
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,25 @@ class Choice:
     number: int
     prefix: Sequence[int]
     logits: Array
-    """The candidate's own logits if it has any, and otherwise the reference's."""
+    """The candidate's own logits as far as they are known, and otherwise the reference's."""
     scores: Array
     """What the reference's settings make of those."""
     slack: float
     """How far below the best score rounding can leave the chosen one."""
+    level_slack: float = 0.0
+    """How far all the logits together may be from the candidate's, whose log-probabilities do not show their level."""
 
     def fits(self, scores: Array) -> bool:
         return bool(scores[self.step.token] >= scores.max() - self.slack)
+
+    def under_penalty(self, penalty: float) -> Choice:
+        """A repetition penalty scales some logits, and so turns the doubt about their level into one about margins."""
+        return replace(self, slack=self.slack + abs(penalty - 1) * self.level_slack)
+
+    @property
+    def slack_used(self) -> float:
+        shortfall = float(self.scores.max()) - float(self.scores[self.step.token])
+        return min(shortfall / (self.slack or np.finfo(float).tiny), HUGE) if shortfall > 0 else 0.0
 
 
 class Suspect:
@@ -64,33 +78,39 @@ class _Changed(Suspect):
         self.scorer = self.rules.scorer(encoded, limit)
 
     def survives(self, choice: Choice) -> bool:
-        return choice.fits(self.scorer(choice.prefix, choice.logits))
+        penalty = self.rules.settings.get("repetition_penalty", 1)
+        return choice.under_penalty(penalty).fits(self.scorer(choice.prefix, choice.logits))
 
     def statement(self, logits_agree: bool) -> str:
         return "; ".join(difference(name, self.reference, self.rules) for name in self.names)
 
 
 class _Penalty(_Changed):
-    def __init__(self, reference: Rules) -> None:
+    def __init__(self, reference: Rules, window: int | None = None) -> None:
+        """With a window, the penalty looks only that many tokens back."""
         super().__init__(reference, {"repetition_penalty": None})
+        self.window = window
         self.penalties = np.arange(50, 501) / 100
         """The values that fit every choice so far."""
 
     def survives(self, choice: Choice) -> bool:
         scores, token = self.scorer(choice.prefix, choice.logits), choice.step.token
-        seen = np.unique(choice.prefix)
+        seen = np.unique(choice.prefix[-self.window :] if self.window else choice.prefix)
         # One row for each penalty: it divides a positive score, and multiplies a negative one.
         penalized = scores[seen] * self.penalties[:, None] ** -np.sign(scores[seen])
         best_unseen = np.delete(scores, seen).max(initial=-np.inf)
         best = np.maximum(penalized.max(axis=1), best_unseen)
         chosen = penalized[:, seen == token].ravel() if token in seen else scores[token]
-        slack = choice.slack * np.maximum(self.penalties, 1 / self.penalties)
+        stretch = np.maximum(self.penalties, 1 / self.penalties)
+        slack = choice.slack * stretch + choice.level_slack * (stretch - 1)
         self.penalties = self.penalties[chosen >= best - slack]
         return bool(self.penalties.size)
 
     def statement(self, logits_agree: bool) -> str:
         lowest, highest = self.penalties[0], self.penalties[-1]
         span = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g}"
+        if self.window:
+            span += f" over the last {self.window} tokens"
         in_the_reference = self.reference.shown(self.setting)
         return f"the candidate's choices fit a {self.setting} of {span}; it is {in_the_reference} in the reference"
 
@@ -162,10 +182,27 @@ class _BannedTokens(Suspect):
         return f"the candidate never takes the tokens {sorted(self.passed_over)}, as with {self.setting}"
 
 
+class _AvoidsRepeats(Suspect):
+    setting = "repetition_penalty"
+
+    def __init__(self) -> None:
+        self.times = 0
+
+    def survives(self, choice: Choice) -> bool:
+        passed_over = np.flatnonzero(choice.scores > choice.scores[choice.step.token] + choice.slack)
+        self.times += bool(passed_over.size)
+        return bool(np.isin(passed_over, choice.prefix).all())
+
+    def statement(self, logits_agree: bool) -> str:
+        if not logits_agree and self.times < _HABIT:
+            return ""
+        return "the candidate passes over only tokens that have occurred, as with a repetition or frequency penalty"
+
+
 def lineup(reference: Rules, candidate: Rules | None) -> list[Suspect]:
     """The suspects, simplest first: the settings that differ if the candidate's are known, and else the usual ones."""
     other = candidate or Rules.of({END: reference.end_tokens})
-    differing = [name for name in reference.differences(other) if name not in (*NOT_APPLIED, START)]
+    differing = [name for name in reference.differences(other) if name not in NOT_COMPARED]
     changes = {name: other.settings.get(name) for name in differing}
     suspects: list[Suspect] = [_Changed(reference, {name: value}) for name, value in changes.items()]
     if len(changes) > 1:
@@ -173,5 +210,6 @@ def lineup(reference: Rules, candidate: Rules | None) -> list[Suspect]:
     if candidate is None:
         suspects += [_EndsEarly(), _MinimumLength(reference.end_tokens)]
         suspects += [_Changed(reference, {"no_repeat_ngram_size": size}) for size in range(1, _LONGEST_NGRAM + 1)]
-        suspects += [_Penalty(reference), _ForcedFirst(), _BannedTokens()]
+        suspects += [_Penalty(reference), _Penalty(reference, _LLAMA_CPP_WINDOW)]
+        suspects += [_ForcedFirst(), _BannedTokens(), _AvoidsRepeats()]
     return suspects

@@ -18,9 +18,10 @@ from ..running.chain import Chain
 from ..running.session import Blueprint
 from .candidates import FromCheckpoint, Request
 from .checkpoint import Checkpoint
+from .kinds import Kind
 from .prompts import Prompt
 from .reference import Reference
-from .rules import END, NOT_APPLIED, START, Encoded, Rules
+from .rules import END, NOT_COMPARED, Encoded, Rules
 from .steps import Step, Transcript
 
 _PARAMETERS = {"repetition_penalty": "repetition_penalty", "no_repeat_ngram_size": "no_repeat_ngram_size"}
@@ -36,7 +37,7 @@ _VERSIONS_THAT_IGNORE_THEM = re.compile(r"1\.[012]\.")
 
 def _expressible(rules: Rules) -> Rules:
     """The rules without the settings that SamplingParams has no place for. It bans only single tokens."""
-    kept = {name: value for name, value in rules.settings.items() if name in (*_PARAMETERS, END, START, *NOT_APPLIED)}
+    kept = {name: value for name, value in rules.settings.items() if name in (*_PARAMETERS, END, *NOT_COMPARED)}
     singles = [word for word in rules.settings.get("bad_words_ids", ()) if len(word) == 1]
     return Rules.of({**kept, "bad_words_ids": singles})
 
@@ -56,10 +57,8 @@ def _dtype_of(checkpoint: Checkpoint, asked: str | None) -> str:
 class InTensorRtLlm(FromCheckpoint):
     def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
         original = reference.checkpoint
-        if original.takes_images:
-            raise UsageError(
-                "TensorRT-LLM's LLM class takes no vision encoder-decoder; give a --recording of its runner"
-            )
+        if original.kind in (Kind.IMAGE_TO_TEXT, Kind.WHISPER) or any(prompt.has_images for prompt in prompts):
+            raise UsageError("-b tensorrt-llm takes only text; give trtllm-serve as --server, or a --recording")
         super().__init__(request.name, request, reference, prompts)
         assert self.rules
         self.rules = _expressible(self.rules)

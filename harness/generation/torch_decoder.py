@@ -28,20 +28,36 @@ class TorchDecoder(Decoder):
         self.device = device
         self.numerics: Callable[[], AbstractContextManager[None]] = nullcontext
         """Sets torch's global switches for one pass. The reference runs in the same process, and must not get them."""
-        parameters = inspect.signature(model.forward).parameters
-        self._takes_logits_to_keep = "logits_to_keep" in parameters
-        self._cache_name = "cache" if "cache" in parameters else "past_key_values"
+        self.parameters = inspect.signature(model.forward).parameters
         self._encoded: Encoded | None = None
         self._context: dict[str, ModelOutput] = {}
         self._tokens: list[int] = []
         self._cache: Cache | None = None
 
-    def _run(self, module: PreTrainedModel, given: Mapping[str, object]) -> ModelOutput:
+    def run(self, module: PreTrainedModel, given: Mapping[str, object]) -> ModelOutput:
         try:
             with self.numerics():
                 return module(**given)
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             raise Failure(Verdict.ERROR, f"{type(module).__name__} fails in {module.dtype}: {error}") from error
+
+    def tensors(self, arrays: Mapping[str, Array]) -> dict[str, torch.Tensor]:
+        """The arrays on the model's device, with the floats in its dtype."""
+        tensors = {name: torch.tensor(array, device=self.device) for name, array in arrays.items()}
+        return {name: x.to(self.model.dtype) if x.is_floating_point() else x for name, x in tensors.items()}
+
+    def logits_and_cache(
+        self, inputs: Mapping[str, object], cache: Cache | None, rows: int
+    ) -> tuple[Array, Cache | None]:
+        """One pass of the model. The logits have the shape [batch, rows, vocabulary]."""
+        given = {**inputs, "use_cache": True}
+        if "logits_to_keep" in self.parameters:
+            given["logits_to_keep"] = rows
+        cache_name = "cache" if "cache" in self.parameters else "past_key_values"
+        if cache is not None:
+            given[cache_name] = cache
+        result = self.run(self.model, given)
+        return to_array(result.logits[:, -rows:]), result.get(cache_name)
 
     def forget(self) -> None:
         """Makes the next prompt run the encoder even if it is the same."""
@@ -49,23 +65,29 @@ class TorchDecoder(Decoder):
 
     def begin(self, encoded: Encoded) -> Array | None:
         self._tokens, self._cache = [], None
+        is_new, self._encoded = encoded is not self._encoded, encoded
         if not encoded.source:
             return None
-        if encoded is not self._encoded:
-            given = {name: torch.tensor(array, device=self.device) for name, array in encoded.source.items()}
-            given = {name: x.to(self.model.dtype) if x.is_floating_point() else x for name, x in given.items()}
-            self._context = {"encoder_outputs": self._run(self.model.get_encoder(), given)}
-            self._encoded = encoded
+        if is_new:
+            self._context = {"encoder_outputs": self.run(self.model.get_encoder(), self.tensors(encoded.source))}
         return to_array(self._context["encoder_outputs"][0])
 
-    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
+    def _pass(self, tokens: Sequence[int], rows: int) -> Array:
+        assert self._encoded
         self._tokens += tokens
         fed = torch.tensor([self._tokens if self._cache is None else tokens], device=self.device)
         given: dict[str, object] = {"decoder_input_ids" if self._context else "input_ids": fed, **self._context}
-        if self._takes_logits_to_keep:
-            given["logits_to_keep"] = rows
-        if self._cache is not None:
-            given[self._cache_name] = self._cache
-        result = self._run(self.model, {**given, "use_cache": True})
-        self._cache = result.get("cache", result.get("past_key_values"))
-        return to_array(result.logits[0, -rows:])
+        if self._cache is None:
+            given |= self.tensors(self._encoded.images)
+        logits, self._cache = self.logits_and_cache(given, self._cache, rows)
+        return np.asarray(logits[0])
+
+    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
+        assert self._encoded
+        start = len(self._encoded.start)
+        if self._tokens or not self._encoded.images or len(tokens) == start:
+            return self._pass(tokens, rows)
+        # The images' inputs have a place for each token of the start, and for no other.
+        of_the_start = self._pass(tokens[:start], 1)
+        of_the_rest = self._pass(tokens[start:], min(rows, len(tokens) - start))
+        return np.concatenate([of_the_start, of_the_rest])[-rows:]

@@ -4,41 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
 from ..core import dtypes
-from ..core.generation_details import Generation, PromptDetails, Split
-from ..core.numerics import HUGE
+from ..core.generation_details import Cost, Generation, Split
 from ..core.verdicts import Cause
-from . import budget
+from . import details, rope
 from .budget import Distance, Factors
+from .excess import Excess
+from .honest_run import SIGNIFICANT_BITS
 from .locating import Location, Locator
-from .rules import END, NOT_APPLIED, START, Encoded
+from .prompts import Prompt
+from .rules import END, NOT_APPLIED, NOT_COMPARED, Encoded
 from .suspects import difference
-from .walk import Walk, Walker, shared_length
-
-
-@dataclass(frozen=True)
-class _Excess:
-    """The step of a prompt that uses the most of its budget, or the first that exceeds it."""
-
-    used: float
-    step: int
-    allowed: Distance
-
-
-def _excess(walk: Walk, factor: float) -> _Excess:
-    worst = _Excess(0.0, 0, Distance(0.0, 0.0))
-    for number, (measure, honest) in enumerate(zip(walk.measures, budget.honest_errors(walk.measures))):
-        allowed = Distance(factor * honest.rms, factor * honest.largest)
-        used = min(measure.error.over(allowed), HUGE) if measure.error else 0.0
-        if used > worst.used:
-            worst = _Excess(used, number, allowed)
-        if used > 1:
-            break
-    return worst
+from .torch_decoder import TorchDecoder
+from .walk import Walk, Walker
+from .weights import Weights
 
 
 def _remedy(split: Split, dtype: str) -> str:
@@ -51,81 +35,101 @@ def _remedy(split: Split, dtype: str) -> str:
     return f"{dtype} logits can hold this margin, so the layers' rounding overturns it: keep the last ones in float32"
 
 
-def _cause_of(walk: Walk, excess: _Excess) -> Cause:
-    if walk.inputs_differ or excess.used > 1:
-        return Cause.MODEL
-    if walk.unexplained or walk.ends_differently:
-        return Cause.DECODING
-    return Cause.ROUNDING if walk.split else Cause.SAME
-
-
 def _number_or_none(distance: Distance) -> float | None:
     return None if math.isnan(distance.rms) else distance.rms
+
+
+def _place(found: Generation, location: Location) -> None:
+    found.part = location.part
+    found.path = location.path
+    found.module = location.module
+    found.detail = location.detail
 
 
 class CauseFinder:
     """Each of its tests looks for one cause. It writes that into the `Generation`, and says whether it found it."""
 
-    def __init__(self, walker: Walker, walks: Sequence[Walk], encode: Callable[[int], Encoded]) -> None:
+    def __init__(
+        self,
+        walker: Walker,
+        walks: Sequence[Walk],
+        weights: Weights | None,
+        encode: Callable[[Prompt], Encoded],
+        are_batched: bool = False,
+    ) -> None:
         self.walker = walker
         self.walks = walks
+        self.weights = weights
         self.encode = encode
         self.candidate = candidate = walker.candidate
         self.reference = walker.reference
-        self.factors = Factors.of(candidate.dtype, walker.limits)
-        # Rounding can send a token to another expert, and then that step is far off in any honest run.
-        self.can_change_experts = self.reference.checkpoint.is_mixture_of_experts and candidate.dtype in dtypes.HALVES
-        step_factor = walker.limits.experts_step if self.can_change_experts else self.factors.at_one_step
-        self.excesses = [_excess(walk, step_factor) for walk in walks]
-        measures = [measure for walk in walks for measure in walk.measures]
-        self.scored = [measure for measure in measures if measure.error]
-        self.noise = budget.typical([measure.honest for measure in self.scored or measures], self.can_change_experts)
-        self.error = budget.typical([measure.error for measure in measures if measure.error], self.can_change_experts)
+        self.has_experts = self.reference.checkpoint.is_mixture_of_experts
+        self.factors = Factors.of(candidate.dtype, self.has_experts, walker.limits)
+        self.excess = Excess([walk.measures for walk in walks], self.factors)
         self.locator = None
-        if candidate.decoder:
-            self.locator = Locator(candidate.decoder, walker.exact, walker.honest, self.factors.at_one_step)
+        if candidate.decoder and not are_batched:  # it repeats a prompt alone
+            runs = walker.runs
+            self.locator = Locator(candidate.decoder, runs.exact, runs.honest, self.factors.in_a_module)
 
-    def _details(self, walk: Walk, excess: _Excess) -> PromptDetails:
-        shared = shared_length(walk.tokens, walk.reference_tokens)
-        return PromptDetails(
-            where=walk.where,
-            cause=_cause_of(walk, excess),
-            shared_text=self.reference.text(walk.tokens[:shared]),
-            reference_text=self.reference.text(walk.reference_tokens),
-            candidate_text=self.reference.text(walk.tokens),
-            steps=len(walk.tokens),
-            differing=walk.differing,
-            used=excess.used,
-            split=walk.split,
-            steps_without_a_budget=sum(math.isnan(honest.rms) for honest in budget.honest_errors(walk.measures)),
-        )
+    @property
+    def _lacks_the_weights(self) -> bool:
+        return self.weights is not None and self.weights.is_a_guess
+
+    def _cost(self) -> Cost | None:
+        costs = [cost for walk in self.walks for cost in walk.costs]
+        if not (self.weights and costs):
+            return None
+        kl, agreement = fmean(cost.kl for cost in costs), fmean(cost.agrees for cost in costs)
+        return Cost(self.weights.name, kl, self.walker.limits.quantization_kl, agreement, self.weights.furthest)
 
     def find(self) -> Generation:
-        prompts = [self._details(walk, excess) for walk, excess in zip(self.walks, self.excesses)]
-        found = Generation(Cause.SAME, self.candidate.label, self.candidate.dtype, prompts, notes=self._notes())
-        found.error = _number_or_none(self.error)
-        found.noise = _number_or_none(self.noise)
+        excess, candidate = self.excess, self.candidate
+        prompts = [details.of_prompt(self.reference, *one) for one in zip(self.walks, excess.uses, excess.telling)]
+        found = Generation(Cause.SAME, candidate.label, candidate.dtype, prompts, notes=self._notes())
+        found.error = _number_or_none(excess.error)
+        found.noise = _number_or_none(excess.noise)
+        found.cost = self._cost()
+        found.unjudged = candidate.unjudged
+        if self.weights and self.weights.tensors:
+            found.honest_run = f"with {self.weights.name}" if self._lacks_the_weights else "on the same weights"
         for test in (
             self._inputs,
+            self._weights,
+            self._penalized_scores,
+            self._rope_base,
             self._logits,
             self._modules,
             self._choices,
             self._endings,
             self._settings,
+            self._quantization,
             self._ties,
         ):
             if test(found):
                 break
-        # A fault that only the average or a module shows belongs to no one prompt.
-        if found.cause.is_fault and not any(prompt.cause is found.cause for prompt in prompts):
-            has_unexplained_choices = any(walk.unexplained for walk in self.walks)
+        self._share_the_cause(found)
+        return found
+
+    def _share_the_cause(self, found: Generation) -> None:
+        """Gives the prompts the cause that all of them together showed."""
+        own_causes = {prompt.cause for prompt in found.prompts}
+        if found.fails(found.cause):
+            found.unjudged = ""
+        if found.cause is Cause.DECODING or found.unjudged:  # scores that looked wrong have another explanation
+            found.prompts = [
+                replace(prompt, cause=found.cause) if prompt.cause is Cause.MODEL else prompt
+                for prompt in found.prompts
+            ]
+        if found.cause is Cause.QUANTIZATION and found.fails(found.cause):
+            found.prompts = [replace(prompt, cause=found.cause) for prompt in found.prompts]
+        elif found.cause.is_fault and found.cause not in own_causes:  # only the average or a module shows it
+            has_unexplained_choices = Cause.DECODING in own_causes
             found.prompts = [
                 replace(prompt, cause=found.cause)
                 if prompt.cause is Cause.DECODING or not has_unexplained_choices
                 else prompt
-                for prompt in prompts
+                for prompt in found.prompts
             ]
-        return found
 
     def _notes(self) -> list[str]:
         rules, candidate_rules = self.reference.rules, self.candidate.rules
@@ -133,74 +137,121 @@ class CauseFinder:
         if unused := [name for name in NOT_APPLIED if name in rules.settings]:
             notes.append(f"opdiff decodes greedily, so it leaves out the reference's {', '.join(unused)}")
         if candidate_rules and not any(walk.unexplained or walk.ends_differently for walk in self.walks):
-            idle = [name for name in rules.differences(candidate_rules) if name not in (*NOT_APPLIED, START)]
+            idle = [name for name in rules.differences(candidate_rules) if name not in NOT_COMPARED]
             differences = [difference(name, rules, candidate_rules) for name in idle]
             notes += [f"{line}, which changes nothing on these prompts" for line in differences]
         if missing := self.reference.missing:
             notes.insert(0, f"the reference lacks {len(missing)} weights, such as {missing[0]}, so they are random")
-        if self.can_change_experts:
+        if self.factors.judges_the_median:
             notes.append("rounding can choose other experts, so only the median step is judged; float32 shows more")
-        if math.isnan(self.noise.rms) and any(walk.tokens for walk in self.walks):
-            notes.append(f"the reference itself overflows in {self.candidate.dtype}, so there is no noise budget")
+        if self.walker.runs.honest.overflows:
+            notes.append("some of the reference's own tensors are too large for float16")
+        if math.isnan(self.excess.noise.rms) and any(walk.tokens for walk in self.walks):
+            notes.append("the reference's own logits are NaN or infinite, so there is no noise budget")
         return notes
 
     def _inputs(self, found: Generation) -> bool:
         for index, walk in enumerate(self.walks):
-            if walk.inputs_differ:
-                found.blame(Cause.MODEL, walk.inputs_differ, shown=index)
+            if differ := walk.inputs_differ:
+                found.blame(differ.cause, differ.reason, differ.setting, index)
                 found.part = "inputs"
                 if self.candidate.decoder:
                     found.notes.append("everything else was compared on the reference's inputs")
                 return True
         return False
 
-    def _logits(self, found: Generation) -> bool:
-        prompts = range(len(self.walks))
-        # Of the prompts that exceed their budget, one whose text differs shows the most.
-        index = max(prompts, key=lambda index: (self.excesses[index].used > 1, bool(self.walks[index].split)))
-        excess = self.excesses[index]
-        mean_ratio = 0.0 if found.error is None else self.error.over(self.noise)
-        if excess.used > 1:
-            error = self.walks[index].measures[excess.step].error
-            is_lost = error is not None and math.isnan(error.rms)
-            how = "are NaN or infinite" if is_lost else "are off by more than rounding explains"
-            reason = f"the logits {how}, first at step {excess.step}"
-        elif mean_ratio > self.factors.on_average:
-            index = max(prompts, key=lambda index: self.excesses[index].used)
-            allowed = Distance(self.factors.on_average * self.noise.rms, self.excesses[index].allowed.largest)
-            excess = replace(self.excesses[index], allowed=allowed)
-            reason = f"over all steps, the logits are {mean_ratio:.2g} times as far off as an honest run's"
-        else:
+    def _weights(self, found: Generation) -> bool:
+        if not (self.weights and self.weights.fault):
             return False
-        found.blame(Cause.MODEL, reason, shown=index)
-        fails_at_a_first_step = any(one.step == 0 and one.used > 1 for one in self.excesses)
-        if self.locator:
-            tokens = self.walks[index].tokens[: excess.step]
-            self._place(found, self.locator.locate(self.encode(index), tokens, excess.allowed))
-        elif excess.used > 1 and not fails_at_a_first_step:
-            found.notes.append("every first step is right, which points to the cached path")
+        found.blame(Cause.MODEL, f"{self.weights.name} is further from the original than its quantization explains")
+        found.part = "weights"
+        found.detail = self.weights.fault
         return True
 
-    @staticmethod
-    def _place(found: Generation, location: Location) -> None:
-        found.part = location.part
-        found.path = location.path
-        found.module = location.module
-        found.detail = location.detail
+    def _penalized_scores(self, found: Generation) -> bool:
+        """Some servers give the log-probabilities from after their penalties."""
+        if not self.excess.exists or any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs):
+            return False
+        of_new_tokens = Excess([walk.measures_of_new_tokens for walk in self.walks], self.factors)
+        if of_new_tokens.exists or not of_new_tokens.has_scores:
+            return False
+        reason = "only the tokens that have occurred have wrong scores, as after a repetition or frequency penalty"
+        found.blame(Cause.DECODING, reason, "repetition_penalty", self._furthest_prompt())
+        return True
+
+    def _rope_base(self, found: Generation) -> bool:
+        own_base = self.reference.checkpoint.rope_base
+        is_in_doubt = self.excess.exists or self._lacks_the_weights
+        has_modules = self.locator is not None and isinstance(self.candidate.decoder, TorchDecoder)
+        if not (own_base and is_in_doubt and self.excess.has_scores) or has_modules:
+            return False
+        walk = max(self.walks, key=lambda walk: sum(map(bool, walk.logprobs)))
+        fit = rope.best_fit(self.walker.runs.exact, own_base, self.encode(walk.prompt), walk.tokens, walk.logprobs)
+        if not fit.error_as_given > self.walker.limits.rope_gain * fit.error:
+            return False
+        near = "" if fit.error <= self.factors.on_average * self.excess.noise.rms else "nearer "
+        reason = f"the logits fit a rope base {near or 'of '}{fit.base:.0f}, and the reference has {own_base:.0f}"
+        found.blame(Cause.MODEL, reason, "rope_theta", self.walks.index(walk))
+        found.notes.insert(
+            0, f"with that base, this prompt's error falls from {fit.error_as_given:.2g} to {fit.error:.2g}"
+        )
+        return True
+
+    def _furthest_prompt(self) -> int:
+        """Of the prompts that exceed their budget, one whose text differs shows the most."""
+        telling = self.excess.telling
+        if self.excess.at_a_step:
+            return max(range(len(telling)), key=lambda index: (telling[index].exceeds, bool(self.walks[index].split)))
+        return max(range(len(telling)), key=lambda index: telling[index].used or 0.0)
+
+    def _fits_bfloat16(self) -> bool:
+        coarser = 2.0 ** (SIGNIFICANT_BITS[self.candidate.dtype] - SIGNIFICANT_BITS["bfloat16"])
+        factors = Factors.of("bfloat16", self.has_experts, self.walker.limits).times(coarser)
+        return not Excess([walk.measures for walk in self.walks], factors).exists
+
+    def _logits(self, found: Generation) -> bool:
+        excess = self.excess
+        if not excess.exists:
+            return False
+        if self.candidate.dtype_is_a_guess and self._fits_bfloat16():
+            found.unjudged = f"this is a fault in {found.dtype}, and may be rounding in a coarser type; give -d DTYPE"
+            return False
+        index = self._furthest_prompt()
+        walk, telling = self.walks[index], excess.telling[index]
+        if excess.at_a_step:
+            error = walk.measures[telling.step].error
+            is_lost = error is not None and math.isnan(error.rms)
+            explanation = "quantization" if self._lacks_the_weights else "rounding"
+            how = "are NaN or infinite" if is_lost else f"are off by more than {explanation} explains"
+            reason = f"the logits {how}, first at step {telling.step}"
+            allowed = telling.allowed
+        else:
+            reason = f"over all steps, the logits are {excess.mean_ratio:.2g} times as far off as an honest run's"
+            allowed = Distance(self.factors.on_average * excess.noise.rms, telling.allowed.largest)
+        found.blame(Cause.MODEL, reason, shown=index)
+        fails_at_a_first_step = any(one.step == 0 and one.exceeds for one in excess.telling)
+        if self.locator:
+            _place(found, self.locator.locate(self.encode(walk.prompt), walk.tokens[: telling.step], allowed))
+        elif excess.at_a_step and not fails_at_a_first_step:
+            found.notes.append("every first step is right, which points to the cached path")
+        if not (self.candidate.decoder or self.weights or self.candidate.storage):
+            found.notes.insert(0, "quantized weights would look the same; if it has any, give --weights or --bits")
+        return True
 
     def _modules(self, found: Generation) -> bool:
         """Half-precision logits can hide a fault that is plain where it starts."""
-        is_coarse = self.candidate.dtype in dtypes.HALVES and not self.can_change_experts
-        if not (self.locator and self.candidate.is_another_checkpoint and is_coarse):
+        is_coarse = self.candidate.dtype in dtypes.HALVES and not self.has_experts
+        if not (self.locator and is_coarse):
             return False
-        encoded = self.encode(0)
-        location = self.locator.first_module(encoded, self.walks[0].tokens[:-1])
+        walk = self.walks[0]
+        encoded = self.encode(walk.prompt)
+        location = self.locator.first_module(encoded, walk.tokens[:-1])
         if location is None:
             return False
         if encoded.source:
             is_in_the_encoder = "encoder" in location.module.split(".")[:2]
             location = replace(location, part="encoder" if is_in_the_encoder else "decoder")
-        self._place(found, location)
+        _place(found, location)
         found.blame(Cause.MODEL, "a module is off by more than rounding, though the logits' noise hides it")
         return True
 
@@ -210,10 +261,10 @@ class CauseFinder:
             return False
         shown = unexplained[0]
         for suspect in self.walker.suspects:
-            if statement := suspect.statement(logits_agree=bool(self.scored)):
+            if statement := suspect.statement(logits_agree=self.excess.has_scores):
                 found.blame(Cause.DECODING, statement, suspect.setting, shown)
                 return True
-        if self.scored:
+        if self.excess.has_scores:
             reason = "the candidate does not take the likeliest token: sampling, beam search or several settings"
             found.blame(Cause.DECODING, reason, "do_sample", shown)
         else:
@@ -239,17 +290,31 @@ class CauseFinder:
         if candidate_rules is None:
             return False
         for name in rules.differences(candidate_rules):
-            if name in (*NOT_APPLIED, START):
+            if name in NOT_COMPARED:
                 found.blame(Cause.DECODING, difference(name, rules, candidate_rules), name)
                 return True
         return False
+
+    def _quantization(self, found: Generation) -> bool:
+        parted = [index for index, walk in enumerate(self.walks) if walk.quantization_splits]
+        if self._lacks_the_weights:
+            found.blame(Cause.QUANTIZATION, "the differences are no larger than quantization makes them")
+            found.unjudged = "without --weights, a fault of this size cannot be told from what quantization costs"
+        elif found.cost and found.cost.is_too_high:
+            reason = "the engine is right, and the quantized weights cost more than their limit"
+            found.blame(Cause.QUANTIZATION, reason, shown=min(parted, default=0))
+        elif parted:
+            reason = "the engine is right, and the texts part where the quantized weights choose another token"
+            found.blame(Cause.QUANTIZATION, reason, shown=parted[0])
+        return found.cause is Cause.QUANTIZATION
 
     def _ties(self, found: Generation) -> bool:
         for index, walk in enumerate(self.walks):
             if walk.split:
                 reason = f"the texts part at near ties, which rounding in {found.dtype} can tip"
                 found.blame(Cause.ROUNDING, reason, shown=index)
-                found.remedy = _remedy(walk.split, found.dtype)
+                if self.candidate.decoder or not any(walk.logprobs):  # the remedy reads the logits' size
+                    found.remedy = _remedy(walk.split, found.dtype)
                 return True
         has_tokens = any(walk.tokens for walk in self.walks)
         found.reason = "both sides choose the same tokens" if has_tokens else "no token to compare"

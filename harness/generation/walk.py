@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -14,9 +14,11 @@ from ..core.errors import UsageError
 from ..core.generation_details import Split, Token
 from ..core.tensor import Array
 from ..core.tolerance import GenerationLimits
-from . import budget
+from . import budget, input_differences, logprobs
 from .budget import Measure
-from .reference import Reference
+from .input_differences import InputDifference
+from .prompts import Prompt
+from .reference import Reference, Runs
 from .rules import Encoded, Scorer
 from .steps import Candidate, Step, Transcript
 from .suspects import Choice, lineup
@@ -25,21 +27,38 @@ _BLOCK = 32
 _SHOWN = 3
 
 
+@dataclass(frozen=True)
+class StepCost:
+    """What the quantized weights alone do to one step."""
+
+    kl: float
+    agrees: bool
+
+
 @dataclass
 class Walk:
     """What is kept of one prompt: a few numbers for each step, and no logits."""
 
-    where: str
+    prompt: Prompt
+    inputs_differ: InputDifference | None
     tokens: list[int] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
+    measures_of_new_tokens: list[Measure] = field(default_factory=list)
+    """The same without the log-probabilities of tokens that have occurred, which a penalty would move."""
+    slack_used: list[float] = field(default_factory=list)
+    """How far each choice is from the best, as a share of what rounding can overturn."""
+    logprobs: list[Mapping[int, float]] = field(default_factory=list)
+    """The candidate's, for a few likely tokens."""
+    costs: list[StepCost] = field(default_factory=list)
     split: Split | None = None
     """The first step at which the sides choose differently."""
+    quantization_splits: bool = False
+    """Whether the quantized weights alone choose otherwise than the original there."""
     unexplained: Split | None = None
     """The first step at which, under the reference's settings, the logits do not explain the candidate's choice."""
     differing: int = 0
     reference_tokens: list[int] = field(default_factory=list)
     ends_differently: bool = False
-    inputs_differ: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,39 +66,12 @@ class _Row:
     """One step of the candidate, beside the reference's logits for the same tokens."""
 
     step: Step
-    logits: Array
+    original: Array
+    exact: Array
     measure: Measure
-    margin_noise: float
-
-
-def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """The length of the start that both have in common."""
-    for index, (one, other) in enumerate(zip(first, second)):
-        if one != other:
-            return index
-    return min(len(first), len(second))
-
-
-def _token_difference(reference: Array, candidate: Array) -> str:
-    reference_ids, candidate_ids = reference.ravel().tolist(), candidate.ravel().tolist()
-    if candidate_ids == reference_ids:
-        return ""
-    start = shared_length(reference_ids, candidate_ids)
-    some = slice(start, start + 5)
-    return (
-        f"the token ids differ at position {start}: {candidate_ids[some]}, and the reference has {reference_ids[some]}"
-    )
-
-
-def _pixel_difference(reference: Array, candidate: Array, rtol: float) -> str:
-    if reference.squeeze().shape != candidate.squeeze().shape:
-        return f"the pixel values have the shape {list(candidate.shape)}, and the reference's {list(reference.shape)}"
-    error = abs(dtypes.widen(candidate).squeeze() - reference.squeeze())
-    eps = max(dtypes.limits(side.dtype.name).eps for side in (reference, candidate) if dtypes.is_float(side.dtype.name))
-    is_right = error <= max(eps, rtol) * abs(reference).max()
-    if is_right.all():
-        return ""
-    return f"the pixel values differ in {1 - is_right.mean():.1%} of their places, by up to {error.max():.3g}"
+    measure_of_new_tokens: Measure
+    margin_noise: float = 0.0
+    """That of the step, or the typical one of its block if that is larger."""
 
 
 def _finite(score: float) -> float:
@@ -87,39 +79,56 @@ def _finite(score: float) -> float:
     return float(np.nan_to_num(float(score), nan=-1e30, posinf=1e30, neginf=-1e30))
 
 
+def _unchanged(prefix: Sequence[int], logits: Array) -> Array:
+    return logits
+
+
 class Walker:
-    def __init__(self, reference: Reference, candidate: Candidate, limit: int, limits: GenerationLimits) -> None:
+    def __init__(
+        self, reference: Reference, runs: Runs, candidate: Candidate, limit: int, limits: GenerationLimits
+    ) -> None:
         """`limit` is the most tokens that either side generates."""
         self.reference = reference
+        self.runs = runs
         self.candidate = candidate
         self.limit = limit
         self.limits = limits
-        self.exact, self.honest = reference.exact_and_honest(candidate.dtype)
         self.suspects = lineup(reference.rules, candidate.rules if candidate.decoder else None)
         if candidate.rules and not candidate.decoder:  # what it was told to use comes first, but may not be all
             self.suspects = [*lineup(reference.rules, candidate.rules), *self.suspects]
 
-    def _rows(self, encoded: Encoded, steps: Iterator[Step]) -> Iterator[_Row]:
-        self.exact.begin(encoded)
-        self.honest.begin(encoded)
+    def _row(self, step: Step, prefix: Sequence[int], original: Array, exact: Array, honest: Array) -> _Row:
+        if step.logits is not None and len(step.logits) != len(exact):
+            sizes = f"the candidate has {len(step.logits)} logits for {len(exact)} tokens"
+            raise UsageError(f"the vocabularies differ: {sizes}")
+        step = logprobs.resolved(step, exact)
+        measure = budget.measure(step, exact, honest, self.candidate.dtype)
+        if step.logits is not None or not step.logprobs:
+            return _Row(step, original, exact, measure, measure)
+        of_new_tokens = replace(measure, error=logprobs.error_of_new_tokens(step, exact, prefix))
+        return _Row(step, original, exact, measure, of_new_tokens)
+
+    def _rows(self, encoded: Encoded, steps: Iterator[Step], scorer: Scorer) -> Iterator[_Row]:
+        """The scorer makes the reference's logits comparable with the candidate's scores."""
+        runs = self.runs
+        decoders = list(dict.fromkeys((runs.original, runs.exact, runs.honest)))
+        for decoder in decoders:
+            decoder.begin(encoded)
         block_size = 1 if self.reference.checkpoint.depends_on_length else _BLOCK
-        unfed = list(encoded.start)
+        prefix, unfed = list(encoded.start), list(encoded.start)
         while block := list(islice(steps, block_size)):
             tokens = [step.token for step in block]
-            exact = self.exact.advance(unfed + tokens[:-1], len(block))
-            honest = self.honest.advance(unfed + tokens[:-1], len(block))
+            logits = {decoder: decoder.advance(unfed + tokens[:-1], len(block)) for decoder in decoders}
             unfed = tokens[-1:]
-            vocabulary = exact.shape[1]
-            for step in block:
-                if step.logits is not None and len(step.logits) != vocabulary:
-                    sizes = f"the candidate has {len(step.logits)} logits for {vocabulary} tokens"
-                    raise UsageError(f"the vocabularies differ: {sizes}")
-            measures = [budget.measure(*row, self.candidate.dtype) for row in zip(block, exact, honest)]
-            noises = np.nan_to_num([measure.margin_noise for measure in measures])
+            rows = []
+            for number, step in enumerate(block):
+                scores = [scorer(prefix, logits[run][number]) for run in (runs.original, runs.exact, runs.honest)]
+                rows.append(self._row(step, prefix, *scores))
+                prefix.append(step.token)
+            noises = np.nan_to_num([row.measure.margin_noise for row in rows])
             typical_noise = math.sqrt(np.square(noises).mean())
-            in_float32 = exact if self.exact is self.reference.in_float32 else honest
-            for step, logits, measure, noise in zip(block, in_float32, measures, noises):
-                yield _Row(step, logits, measure, max(float(noise), typical_noise))
+            for row, noise in zip(rows, noises):
+                yield replace(row, margin_noise=max(float(noise), typical_noise))
 
     def _token(self, token: int, score: float) -> Token:
         return Token(token, self.reference.text([token]), _finite(score))
@@ -137,57 +146,71 @@ class Walker:
     def _split(self, number: int, row: _Row, scores: Array) -> Split:
         chosen, wanted = row.step.token, int(scores.argmax())
         margin = float(scores[wanted]) - float(scores[chosen])
-        is_among_the_best = chosen in np.argsort(-row.logits)[:_SHOWN]
+        is_among_the_best = chosen in np.argsort(-row.original)[:_SHOWN]
+        shown = budget.log_softmax(row.original) if row.step.logprobs and row.step.logits is None else row.original
         return Split(
             step=number,
             reference_token=wanted,
             candidate_token=chosen,
             margin=margin if math.isfinite(margin) else None,
             noise=row.margin_noise,
-            reference_top=self._top(row.logits, wanted if is_among_the_best else chosen),
+            reference_top=self._top(shown, wanted if is_among_the_best else chosen),
             candidate_top=self._candidate_top(row.step),
         )
 
-    def _choice(self, number: int, row: _Row, prefix: Sequence[int], scores: Array, scorer: Scorer) -> Choice:
+    def _choice(self, number: int, row: _Row, prefix: Sequence[int], scorer: Scorer) -> Choice:
         step = row.step
-        if step.logits is None:
-            return Choice(step, number, prefix, row.logits, scores, self.limits.margins * row.margin_noise)
-        slack = 0.0
-        if not self.candidate.decoder:  # another engine's sampler may work in the dtype
-            one_ulp = dtypes.limits(self.candidate.dtype).eps * abs(float(step.logits[step.token]))
-            slack = one_ulp + 2 * step.resolution
-        return Choice(step, number, prefix, step.logits, scorer(prefix, step.logits), slack)
+        # Another engine's sampler may work in the dtype.
+        own_rounding = 0.0 if self.candidate.decoder else dtypes.limits(self.candidate.dtype).eps
+        if step.logits is not None:
+            slack = own_rounding * abs(float(step.logits[step.token])) + 2 * step.resolution
+            return Choice(step, number, prefix, step.logits, scorer(prefix, step.logits), slack)
+        if not logprobs.ranks_its_token(step):
+            slack = self.limits.margins * row.margin_noise
+            return Choice(step, number, prefix, row.exact, scorer(prefix, row.exact), slack)
+        logits = logprobs.as_logits(step, row.exact)
+        level_slack = self.limits.margins * max(row.measure.level_noise, row.margin_noise)
+        slack = own_rounding * abs(step.logprobs[step.token]) + 2 * step.resolution
+        choice = Choice(step, number, prefix, logits, scorer(prefix, logits), slack, level_slack)
+        return choice.under_penalty(self.reference.rules.settings.get("repetition_penalty", 1))
 
-    def _input_differences(self, encoded: Encoded, transcript: Transcript) -> Iterator[str]:
-        for name in transcript.inputs.keys() & encoded.inputs.keys():
-            if name == "input_ids":
-                yield _token_difference(encoded.inputs[name], transcript.inputs[name])
-            else:
-                yield _pixel_difference(encoded.inputs[name], transcript.inputs[name], self.limits.pixels_rtol)
+    def _compare_choices(self, walk: Walk, row: _Row, prefix: Sequence[int], scorer: Scorer) -> None:
+        number, step = len(walk.tokens), row.step
+        choice = self._choice(number, row, prefix, scorer)
+        self.suspects = [suspect for suspect in self.suspects if suspect.survives(choice)]
+        scores = scorer(prefix, row.original)
+        wanted, wanted_when_quantized = int(scores.argmax()), int(scorer(prefix, row.exact).argmax())
+        ends = self.reference.rules.end_tokens
+        if wanted != step.token and not (step.implied and wanted in ends):
+            walk.differing += 1
+            if walk.split is None:
+                walk.split = self._split(number, row, scores)
+                walk.quantization_splits = wanted_when_quantized != wanted
+        is_explained = choice.fits(choice.scores) or (step.implied and int(choice.scores.argmax()) in ends)
+        has_a_choice = not np.isnan(choice.scores).any()
+        if walk.unexplained is None and has_a_choice and not is_explained:
+            walk.unexplained = self._split(number, row, scores)
+        walk.slack_used.append(0.0 if step.implied and is_explained else choice.slack_used)
 
-    def walk(self, where: str, encoded: Encoded, transcript: Transcript, advance: Callable[[str], None]) -> Walk:
-        walk = Walk(where, inputs_differ="".join(self._input_differences(encoded, transcript)))
-        rules = self.reference.rules
-        scorer = rules.scorer(encoded, self.limit)
+    def walk(self, prompt: Prompt, encoded: Encoded, transcript: Transcript, advance: Callable[[str], None]) -> Walk:
+        walk = Walk(prompt, input_differences.find(self.reference, prompt, encoded, transcript, self.limits))
+        settings = self.reference.rules.scorer(encoded, self.limit)
+        is_penalized = self.candidate.scores_are_penalized
+        before_scores, after_scores = (settings, _unchanged) if is_penalized else (_unchanged, settings)
         prefix = list(encoded.start)
         for suspect in self.suspects:
             suspect.begin(encoded, self.limit)
-        for number, row in enumerate(self._rows(encoded, transcript.steps)):
-            scores = scorer(prefix, row.logits)
-            choice = self._choice(number, row, prefix, scores, scorer)
-            self.suspects = [suspect for suspect in self.suspects if suspect.survives(choice)]
-            wanted = int(scores.argmax())
-            both_stop = row.step.implied and wanted in rules.end_tokens
-            if wanted != row.step.token and not both_stop:
-                walk.differing += 1
-                if walk.split is None:
-                    walk.split = self._split(number, row, scores)
-                if walk.unexplained is None and not choice.fits(choice.scores):
-                    walk.unexplained = self._split(number, row, scores)
+        for row in self._rows(encoded, transcript.steps, before_scores):
+            self._compare_choices(walk, row, prefix, after_scores)
             walk.tokens.append(row.step.token)
             walk.measures.append(row.measure)
+            walk.measures_of_new_tokens.append(row.measure_of_new_tokens)
+            walk.logprobs.append(logprobs.of_likely_tokens(row.step))
+            if self.runs.exact is not self.runs.original:
+                agrees = bool(row.original.argmax() == row.exact.argmax())
+                walk.costs.append(StepCost(budget.kl_divergence(row.original, row.exact), agrees))
             prefix.append(row.step.token)
-            advance(where)
+            advance(prompt.where)
         self._finish(walk, encoded)
         return walk
 
@@ -208,5 +231,5 @@ class Walker:
         end = next((index + 1 for index, token in enumerate(start) if token in rules.end_tokens), None)
         walk.reference_tokens = start[:end]
         if end is None and (walk.split or stops_alone):
-            rest = self.reference.in_float32.decode(encoded, rules, self.limit, start)
+            rest = self.runs.original.decode(encoded, rules, self.limit, start)
             walk.reference_tokens += [step.token for step in rest]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +9,10 @@ from pathlib import Path
 
 from ..core.check_id import CheckId
 from ..core.coverage import Coverage
-from ..core.generation_details import Generation, PromptDetails, Token
+from ..core.generation_details import Cost, Generation, PromptDetails, Token
 from ..core.outcome import Outcome
 from ..core.result import Result
-from ..core.text import listed, printable
+from ..core.text import listed, printable, quoted
 from ..core.verdicts import Cause, Symptom, Verdict
 from ..exit_status import NOT_JUDGED
 from ..judging.fallbacks import fallback_lines
@@ -30,39 +29,35 @@ def as_run(found: Generation, outcome: Outcome, model: str) -> Run:
         return Result(str(check), "generate", found.candidate, found.dtype, device=device, versions=outcome.versions)
 
     def of_prompt(prompt: PromptDetails) -> Result:
-        skipped = prompt.steps_without_a_budget
+        skipped = prompt.steps if found.unjudged else prompt.steps_without_a_budget
+        fails = found.fails(prompt.cause)
         coverage = Coverage(outputs=1, elements_judged=prompt.steps - skipped, elements_skipped=skipped)
         # A known issue is bound to the first line, so that line says which fault it is.
-        cause = (
-            f"{prompt.cause}: {found.reason}" if prompt.cause.is_fault and prompt.cause is found.cause else prompt.cause
-        )
+        cause = f"{prompt.cause}: {found.reason}" if fails and prompt.cause is found.cause else prompt.cause
         lines = [cause, *(f"{side} {text}" for side, text in _texts(prompt))]
-        result = unjudged(Path(prompt.where).name).concluded(coverage, prompt.cause.is_fault, "\n".join(lines))
-        symptoms = (Symptom.SELECTION,) if prompt.cause.is_fault else ()
+        result = unjudged(Path(prompt.where).name).concluded(coverage, fails, "\n".join(lines))
+        symptoms = (Symptom.SELECTION,) if fails else ()
         return replace(result, used=prompt.used, symptoms=symptoms)
 
     checks = [of_prompt(prompt) for prompt in found.prompts]
     checks += [
         replace(unjudged("placement"), verdict=Verdict.FALLBACK, message=line) for line in fallback_lines(outcome.nodes)
     ]
-    return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=found.noise is None)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    incomplete = found.noise is None or bool(found.unjudged)
+    return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=incomplete)
 
 
 def _texts(prompt: PromptDetails) -> list[tuple[str, str]]:
     if prompt.reference_text == prompt.candidate_text:
-        return [("both", _quoted(prompt.reference_text[: _BEFORE + _AFTER]))]
+        return [("both", quoted(prompt.reference_text[: _BEFORE + _AFTER]))]
     shared = len(os.path.commonprefix([prompt.shared_text, prompt.reference_text, prompt.candidate_text]))  # noqa: RUF071
-    before = ("..." if shared > _BEFORE else "") + _quoted(prompt.shared_text[:shared][-_BEFORE:])
+    before = ("..." if shared > _BEFORE else "") + quoted(prompt.shared_text[:shared][-_BEFORE:])
     sides = (("reference", prompt.reference_text), ("candidate", prompt.candidate_text))
-    return [(side, f"{before} >>> {_quoted(text[shared:][:_AFTER])}") for side, text in sides]
+    return [(side, f"{before} >>> {quoted(text[shared:][:_AFTER])}") for side, text in sides]
 
 
 def _top(tokens: Sequence[Token]) -> str:
-    return ", ".join(f"{_quoted(token.text)} ({token.id}) {token.score:.6g}" for token in tokens)
+    return ", ".join(f"{quoted(token.text)} ({token.id}) {token.score:.6g}" for token in tokens)
 
 
 def _split(prompt: PromptDetails) -> list[tuple[str, str]]:
@@ -80,22 +75,39 @@ def _split(prompt: PromptDetails) -> list[tuple[str, str]]:
     ]
 
 
+def _logits(found: Generation) -> str:
+    if found.error is None or found.noise is None or found.part == "inputs":
+        return ""
+    honest_run = " ".join(filter(None, (f"an honest {found.dtype} run", found.honest_run)))
+    line = f"off by {found.error:.2g}, where {honest_run} is off by {found.noise:.2g}"
+    if found.cause is Cause.MODEL:
+        return line
+    return f"{line}; the worst step uses {max(one.used for one in found.prompts):.0%} of its budget"
+
+
+def _cost(cost: Cost | None) -> str:
+    if cost is None:
+        return ""
+    divergence = f"a KL divergence of {cost.kl:.2g} from the original (limit {cost.kl_limit:g})"
+    line = f"{cost.weights} has {divergence}, and its top token at {cost.agreement:.1%} of the steps"
+    return f"{line}; the furthest tensor is {cost.furthest}" if cost.is_too_high else line
+
+
 def lines_of(found: Generation, run: Run) -> list[str]:
-    prompt, logits = found.prompts[found.shown], ""
-    if found.error is not None and found.noise is not None:
-        logits = f"off by {found.error:.2g}, where an honest {found.dtype} run is off by {found.noise:.2g}"
-        if found.cause is not Cause.MODEL:
-            logits += f"; the worst step uses {max(one.used for one in found.prompts):.0%} of its budget"
+    prompt = found.prompts[found.shown]
     where = [found.part and f"in the {found.part}", _PATHS.get(found.path, "")]
     parted = sum(one.reference_text != one.candidate_text for one in found.prompts)
     steps = sum(one.steps for one in found.prompts)
     facts = [
-        ("module", ": ".join(filter(None, (found.module, found.detail)))),
+        ("so far", found.unjudged and found.reason),
+        ("tensor" if found.part == "weights" else "module", ": ".join(filter(None, (found.module, found.detail)))),
         ("where", ", ".join(filter(None, where))),
         ("prompt", prompt.where),
         *_texts(prompt),
         *_split(prompt),
-        ("logits", logits),
+        ("logits", _logits(found)),
+        ("cost", _cost(found.cost)),
+        ("batch", found.batch),
         ("remedy", found.remedy),
         (
             "compared",
@@ -107,5 +119,9 @@ def lines_of(found: Generation, run: Run) -> list[str]:
     ]
     head = "NOT JUDGED" if run.exit_status == NOT_JUDGED else found.cause.upper()
     return [
-        printable(line) for line in (f"{head}  {found.reason}", *(f"  {key:<10} {text}" for key, text in facts if text))
+        printable(line)
+        for line in (
+            f"{head}  {found.unjudged or found.reason}",
+            *(f"  {key:<10} {text}" for key, text in facts if text),
+        )
     ]

@@ -55,6 +55,22 @@ def _findings(run: Run) -> list[dict[str, Any]]:
     ]
 
 
+def _texts(run: Run) -> list[dict[str, Any]]:
+    """Each prompt's two texts, as pairs of a token's text and its share of the budget."""
+    prompts = run.generation.prompts if run.generation else []
+    return [
+        {
+            "where": printable(prompt.where),
+            "cause": prompt.cause.value,
+            "split": prompt.split and prompt.split.step,
+            "reference": [(piece.text, piece.used) for piece in prompt.reference_pieces],
+            "candidate": [(piece.text, piece.used) for piece in prompt.candidate_pieces],
+        }
+        for prompt in prompts
+        if prompt.candidate_pieces
+    ]
+
+
 def write(run: Run, path: Path) -> None:
     versions = {f"{name} {version}": None for result in run.checks for name, version in result.versions.items()}
     data = {
@@ -63,6 +79,7 @@ def write(run: Run, path: Path) -> None:
         "notes": [*map(printable, (*simulators(run.checks), *remarks(run.checks), *run.notes, *run.problems))],
         "nodes": run.model.nodes if run.model else [],
         "culprits": [culprit.node for culprit in run.culprits],
+        "texts": _texts(run),
         "findings": _findings(run),
         "checks": [_check(result, run) for result in run.checks],
     }

@@ -94,6 +94,23 @@ function graphPlot(nodes) {
     make("figcaption", {}, "Relative error along the graph:  – inherited from its inputs,  ● made by its kernel,  ✕ made by a change in the graph. The line is the distance from the original, if there is one."));
 }
 
+// Blue deepens up to the whole budget. A step beyond it is orange and bold.
+function tokenMark([text, used], step, split) {
+  const shown = (text || "·").replaceAll("\n", "↵\n");
+  const title = `step ${step}: ${used === null ? "not compared" : `${share(used)} of its budget`}`;
+  const mark = make("span", { title }, shown);
+  mark.classList.toggle("over", used > 1);
+  mark.classList.toggle("alone", used === null);
+  mark.classList.toggle("split", step === split);
+  if (used !== null && used <= 1) mark.style.background = `rgb(11 98 176 / ${0.6 * used})`;
+  return mark;
+}
+
+function textsRow({ where, cause, split, reference, candidate }) {
+  const cellOfText = (tokens) => make("td", { dir: "auto" }, ...tokens.map((token, step) => tokenMark(token, step, split)));
+  return make("tr", {}, make("th", { scope: "row" }, where, make("small", {}, cause)), cellOfText(reference), cellOfText(candidate));
+}
+
 function entry(check, open) {
   const kind = kindOf(check.state);
   const figures = [kind === "skip" || !check.used || (kind !== "pass" && check.used <= 1) ? "" : share(check.used), check.precision && `ran in ${check.precision}`];
@@ -192,6 +209,8 @@ byId("summary").textContent = `opdiff · ${data.summary}`;
 byId("about").textContent = data.about.filter(Boolean).join(" · ");
 byId("notes").append(...data.notes.map((note) => make("li", {}, note)));
 if (data.nodes.length) byId("graph").append(graphPlot(data.nodes));
+byId("texts").hidden = !data.texts.length;
+byId("pairs").append(...data.texts.map(textsRow));
 byId("notes").hidden = !data.notes.length;
 for (const [id, key] of [["verdict", "state"], ["dtype", "dtype"]]) {
   const options = [...groupBy(checks, (check) => check[key])].map(([value, group]) => make("option", { value }, `${value} (${group.length})`));

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server as the candidate, asked live or through its saved replies."""

@@ -1,0 +1,130 @@
+"""Asks a server to decode each prompt greedily. Its own defaults, such as a penalty, stay: they are under test."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+
+from ...core.errors import UsageError
+from ...core.text import listed
+from .. import media
+from ..prompts import Prompt
+from . import dialects
+from .answers import Answers, Label
+from .client import CHAT, COMPLETIONS, MODELS, TRANSCRIPTIONS, Client, NoSuchEndpoint, Refused
+from .served_model import ServedModel
+
+_TOP_COUNTS = (20, 5, 1)
+"""How many alternatives to ask for. A server that refuses one count is asked for the next, and at last for none."""
+_AT_ONCE = 32
+
+
+def served_model(client: Client, asked: str | None, reference: str) -> ServedModel:
+    """The model that the user named, or the server's only one, or the one that is called as the reference."""
+    try:
+        models = msgspec.convert(client.get(client.address.api + MODELS).get("data"), list[ServedModel])
+    except (Refused, msgspec.ValidationError):  # the list is optional
+        models = []
+    by_name = {model.id: model for model in models}
+    name = asked or (models[0].id if len(models) == 1 else reference)
+    if name in by_name or not models:
+        return by_name.get(name, ServedModel(name))
+    if asked and len(models) == 1:  # it may take more names than it lists
+        return msgspec.structs.replace(models[0], id=asked)
+    raise UsageError(f"the server has {listed(by_name, 8)}; choose one with --server-model")
+
+
+def _chat(prompt: Prompt) -> list[media.Message]:
+    return media.messages(
+        prompt, lambda name: {"type": "image_url", "image_url": {"url": media.data_url(prompt, name)}}
+    )
+
+
+class Asker:
+    def __init__(
+        self, client: Client, model: ServedModel, answers: Answers, limit: int, settings: Mapping[str, Any]
+    ) -> None:
+        """It adds the replies to `answers`. `settings` go with each request, under transformers' names."""
+        self.client = client
+        self.model = model
+        self.answers = answers
+        self.limit = limit
+        self.settings = settings
+        self.hears = False
+        """Whether the prompts are audio files."""
+        self.avoids_the_cache = False
+        """Whether each request must compute its prompt anew, so that a batch does not just read what ran alone."""
+        self._top_counts = list(_TOP_COUNTS)
+
+    def _fields(self, prompt: Prompt) -> dict[str, Any]:
+        dialect = self.model.dialect
+        fields: dict[str, Any] = {"model": self.model.id, "temperature": 0, "max_tokens": self.limit}
+        for name, value in self.settings.items():
+            if name not in dialect.settings:
+                raise UsageError(f"--candidate-set {name}: opdiff can send this server {', '.join(dialect.settings)}")
+            fields[dialect.settings[name]] = value
+        if self.avoids_the_cache and dialect is dialects.LLAMA_CPP:
+            fields["cache_prompt"] = False
+        if self.avoids_the_cache and dialect in (dialects.VLLM, dialects.SGLANG):
+            fields["cache_salt"] = uuid.uuid4().hex
+        if prompt.is_chat:
+            return {**fields, **dialect.in_chats, "messages": _chat(prompt)}
+        return {**fields, **dialect.in_completions, "prompt": prompt.text}
+
+    def _generate(self, prompt: Prompt) -> dict[str, Any]:
+        url, fields = self.client.address.api + (CHAT if prompt.is_chat else COMPLETIONS), self._fields(prompt)
+        for count in list(self._top_counts):
+            wish = {"logprobs": True, "top_logprobs": count} if prompt.is_chat else {"logprobs": count}
+            try:
+                return self.client.post(url, fields | wish)
+            except NoSuchEndpoint as refusal:
+                raise UsageError(
+                    f"{refusal}{'' if prompt.is_chat else '; --chat sends the prompts as chats'}"
+                ) from None
+            except Refused as refusal:
+                if "logprob" not in str(refusal).lower():
+                    raise
+                self._top_counts = [fewer for fewer in _TOP_COUNTS if fewer < count]
+        return self.client.post(url, fields)
+
+    def _transcribe(self, prompt: Prompt) -> dict[str, Any]:
+        if others := self.settings.keys() - {"language"}:
+            raise UsageError(f"--candidate-set {min(others)}: a transcription takes only a language")
+        file = (prompt.file.name, prompt.file.read_bytes())
+        fields = {"model": self.model.id, "temperature": "0", "response_format": "json"}
+        return self.client.post_form(self.client.address.api + TRANSCRIPTIONS, {**fields, **self.settings, "file": file})
+
+    def _prompt_ids(self, prompt: Prompt) -> list[int] | None:
+        """The ids that llama.cpp makes of the prompt. Its replies only count them."""
+        if self.model.dialect is not dialects.LLAMA_CPP or prompt.has_images or self.hears:
+            return None
+        root, named = self.client.address.root, {"model": self.model.id}
+        try:
+            text = prompt.text
+            if prompt.is_chat:
+                text = self.client.post(f"{root}/apply-template", {**named, "messages": _chat(prompt)}).get(
+                    "prompt", ""
+                )
+            tokenized = self.client.post(f"{root}/tokenize", {**named, "content": text, "add_special": True})
+            return msgspec.convert(tokenized.get("tokens"), list[int])
+        except (Refused, msgspec.ValidationError):  # a gateway may pass on only OpenAI's endpoints
+            return None
+
+    def _ask(self, prompt: Prompt, label: Label) -> None:
+        document = self._transcribe(prompt) if self.hears else self._generate(prompt)
+        self.answers.add(f"the reply to {prompt.where}", document, label)
+
+    def one_by_one(self, prompts: Sequence[Prompt], advance: Callable[[str], None]) -> None:
+        for index, prompt in enumerate(prompts):
+            self._ask(prompt, Label(index, prompt_token_ids=self._prompt_ids(prompt)))
+            advance(prompt.where)
+
+    def together(self, prompts: Sequence[Prompt]) -> None:
+        """Sends the requests at once; the server decides which of them share a batch."""
+        labels = [Label(index, together=True) for index in range(len(prompts))]
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            list(threads.map(self._ask, prompts, labels))

@@ -1,0 +1,109 @@
+"""Which tokens a server generated, where its reply names them only by their text or leaves some out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.errors import UsageError
+from ...core.tensor import Array
+from ...core.text import quoted
+from .. import budget
+from ..reference import Reference
+from ..rules import Encoded
+from .replies import Reply, Scored
+from .vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Generated:
+    token: int
+    scored: Scored | None = None
+
+
+def _beside_their_scores(reply: Reply, tokens: Sequence[int], scores: Sequence[Scored]) -> list[Generated]:
+    if len(scores) in (0, len(tokens)):
+        return [Generated(token, scores[step] if scores else None) for step, token in enumerate(tokens)]
+    unmatched, generated = list(reversed(scores)), []
+    for token in tokens:  # llama.cpp has no score for a token that ends inside a character
+        is_scored = bool(unmatched) and unmatched[-1].id == token
+        generated.append(Generated(token, unmatched.pop() if is_scored else None))
+    if unmatched:
+        raise UsageError(f"{reply.where} has {len(scores)} log-probabilities for {len(tokens)} tokens")
+    return generated
+
+
+class TokenFinder:
+    """It reads one reply. The reference chooses wherever the reply leaves several tokens possible."""
+
+    def __init__(self, reference: Reference, vocabulary: Vocabulary, encoded: Encoded, reply: Reply) -> None:
+        self.vocabulary = vocabulary
+        self.encoded = encoded
+        self.reply = reply
+        self.generated: list[Generated] = []
+        self.is_cut = False
+        """Whether the tokens end early, at a guess that the server's count of them shows to be wrong."""
+        self._decoder = reference.copy("float32")
+        self._fed = 0
+        self._first_guess: int | None = None
+        self._unspelt = reply.text.encode(errors="replace")
+
+    def _next_logprobs(self) -> Array:
+        if not self._fed:
+            self._decoder.begin(self.encoded)
+        tokens = [*self.encoded.start, *(one.token for one in self.generated)]
+        logits = self._decoder.advance(tokens[self._fed :])[0]
+        self._fed = len(tokens)
+        return budget.log_softmax(logits)
+
+    def _choose(self, tokens: Sequence[int], logprob: float) -> int:
+        """The token whose log-probability in the reference is nearest to this one."""
+        if len(tokens) == 1:
+            return tokens[0]
+        if self._first_guess is None:
+            self._first_guess = len(self.generated)
+        logprobs = self._next_logprobs()
+        known = [token for token in tokens if token < len(logprobs)]
+        return known[np.argmin(abs(logprobs[known] - logprob))]
+
+    def _add_those_left_out(self, scored: Scored) -> None:
+        """llama.cpp gives a character's last token all its bytes, and does not list the tokens before it."""
+        if scored.id is None or not scored.data:
+            return
+        own = b"" if scored.id in self.vocabulary.specials else self.vocabulary.bytes_of.get(scored.id, b"")
+        left_out = scored.data.removesuffix(own) if scored.data.endswith(own) else b""
+        while not left_out.isascii() and (tokens := self.vocabulary.starts_of(left_out)):
+            token = self._choose(tokens, logprob=0.0)
+            self.generated.append(Generated(token))
+            left_out = left_out.removeprefix(self.vocabulary.bytes_of[token])
+
+    def _spells_the_text(self, token: int) -> bool:
+        data = self.vocabulary.bytes_of.get(token, b"")
+        may_lose_its_space = not self.generated and not self.vocabulary.is_byte_level
+        spells_it = self._unspelt.startswith(data) or (may_lose_its_space and self._unspelt.startswith(data.lstrip()))
+        return spells_it or token in self.vocabulary.specials
+
+    def _add(self, scored: Scored) -> None:
+        tokens = self.vocabulary.meanings(scored)
+        if not tokens:
+            raise UsageError(f"the vocabularies differ: {self.reply.where} has the token {quoted(scored.text):.60}")
+        token = self._choose([*filter(self._spells_the_text, tokens)] or tokens, scored.logprob)
+        data = self.vocabulary.bytes_of.get(token, b"")
+        self._unspelt = self._unspelt.removeprefix(data if self._unspelt.startswith(data) else data.lstrip())
+        self.generated.append(Generated(token, scored))
+
+    def find(self) -> list[Generated]:
+        reply = self.reply
+        count = len(reply.token_ids or ()) or reply.completion_tokens or len(reply.scores)
+        has_an_echo = bool(reply.prompt_tokens) and len(reply.scores) == count + (reply.prompt_tokens or 0)
+        scores = reply.scores[-count:] if has_an_echo else reply.scores
+        if reply.token_ids:
+            return _beside_their_scores(reply, reply.token_ids, scores)
+        for scored in scores:
+            self._add_those_left_out(scored)
+            self._add(scored)
+        has_guessed_those_left_out = len(self.generated) > len(scores) and self._first_guess is not None
+        self.is_cut = has_guessed_those_left_out and len(self.generated) != reply.completion_tokens
+        return self.generated[: self._first_guess] if self.is_cut else self.generated

@@ -1,0 +1,197 @@
+"""The weights that an engine runs on, dequantized and compared with the original's."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
+
+from ..core.errors import UsageError
+from ..core.tolerance import GenerationLimits
+from . import gguf_file
+from .checkpoint import Checkpoint
+from .honest_run import SIGNIFICANT_BITS, IntegerBlocks, Rounding, to_float8
+from .steps import Storage
+
+_SMALL_ROW = 0.1
+"""A row's error is measured against at least this share of a typical row, since a block's scale can underflow."""
+_WIDEST_INTEGERS = 8
+_GGUF_SCALE_BITS = 0.5
+"""What its block's scale adds to each weight of a GGUF file."""
+_FLOAT8_AS_INTEGER_BITS = 6
+_GROUP = 128
+_Tensors = Mapping[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Weights:
+    name: str
+    tensors: Mapping[str, torch.Tensor]
+    """The quantized weights in float32, under the original's names. A file of floats has none."""
+    activations: Mapping[str, Rounding] = field(default_factory=dict)
+    """By module, how an engine may round the input of a product with those."""
+    storage: Storage | None = None
+    dtype: str | None = None
+    """The float type in which engines run it, if the file says."""
+    fault: str = ""
+    """What is wrong with a tensor that is further from the original than its type explains."""
+    furthest: str = ""
+    """The tensor that is furthest from the original, and how far."""
+    is_a_guess: bool = False
+    """The engine's own are unknown, and these are the original's, quantized to the same size."""
+
+
+def _products(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
+    return {name: module for name, module in model.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)}
+
+
+def _relative_error(weight: torch.Tensor, original: torch.Tensor) -> float:
+    error = (weight - original).norm() / original.norm().clamp(min=torch.finfo().tiny)
+    return float(error.nan_to_num(torch.inf))
+
+
+def _worst_row(weight: torch.Tensor, original: torch.Tensor) -> tuple[int, float]:
+    sizes = original.norm(dim=-1).flatten()
+    floor = max(_SMALL_ROW * float(sizes.median()), torch.finfo().tiny)
+    errors = (weight - original).norm(dim=-1).flatten() / sizes.clamp(min=floor)
+    return int(errors.argmax()), float(errors.max())
+
+
+def _fault_in(weight: torch.Tensor, original: torch.Tensor, unit: float, limits: GenerationLimits) -> str:
+    """`unit` is the relative size of one step of the weight's type."""
+    error, allowed = _relative_error(weight, original), limits.weight_error * unit
+    if error > allowed:
+        return f"is off by {error:.2%}, where its type explains {allowed:.2%}"
+    row, error = _worst_row(weight, original)
+    allowed = limits.weight_row_error * unit
+    return f"is off by {error:.2%} in row {row}, where its type explains {allowed:.2%}" if error > allowed else ""
+
+
+def _fault(tensors: _Tensors, originals: _Tensors, units: Mapping[str, float], limits: GenerationLimits) -> str:
+    faults = {name: _fault_in(tensors[name], originals[name], unit, limits) for name, unit in units.items()}
+    wrong = [name for name, fault in faults.items() if fault]
+    return f"{wrong[0]} {faults[wrong[0]]}; {len(wrong)} of {len(tensors)} tensors are wrong" if wrong else ""
+
+
+def _furthest(tensors: _Tensors, originals: _Tensors) -> str:
+    errors = {name: _relative_error(tensor, originals[name]) for name, tensor in tensors.items()}
+    if not errors:
+        return ""
+    name = max(errors, key=lambda name: errors[name])
+    return f"{name}, by {errors[name]:.1%}"
+
+
+def _matching(name: str, loaded: PreTrainedModel, original: PreTrainedModel) -> dict[str, torch.Tensor]:
+    """The loaded model's tensor for each of the original's weights."""
+    state, tensors = loaded.state_dict(), {}
+    for key, weight in original.named_parameters(remove_duplicate=False):
+        tensor = state.get(key)
+        if tensor is not None and type(tensor) is not torch.Tensor:  # torchao keeps its integers in a subclass
+            tensor = tensor.dequantize()
+        if tensor is None or tensor.shape != weight.shape or not tensor.is_floating_point():
+            raise UsageError(f"{name} gives no float tensor like the reference's {key}; is it of this model?")
+        tensors[key] = tensor.float()
+    return tensors
+
+
+def _from_gguf(path: Path, checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:
+    header = gguf_file.Header(path)
+    tensors = _matching(str(path), gguf_file.load(path, checkpoint), original)
+    originals = original.state_dict()
+    types = {name: header.type_of(name) for name in tensors}
+    fault = _fault(tensors, originals, {name: 2.0**-stored.bits for name, stored in types.items()}, limits)
+    quantized = {name: tensor for name, tensor in tensors.items() if types[name].is_quantized}
+    activations = {
+        name: IntegerBlocks(_WIDEST_INTEGERS, types[f"{name}.weight"].block)
+        for name in _products(original)
+        if f"{name}.weight" in quantized
+    }
+    furthest = _furthest(quantized, originals)
+    return Weights(path.name, quantized, activations, header.storage, header.dtype, fault, furthest)
+
+
+def _activation_rounding(scheme: Mapping[str, Any]) -> Rounding | None:
+    """How a checkpoint's quantization_config tells an engine to round the inputs of its products."""
+    if scheme.get("quant_method") in ("fp8", "fbgemm_fp8"):
+        return to_float8
+    if scheme.get("load_in_8bit"):
+        return IntegerBlocks(_WIDEST_INTEGERS, None)
+    for group in (scheme.get("config_groups") or {}).values():
+        if inputs := group.get("input_activations"):
+            is_float8 = inputs["type"] == "float" and inputs["num_bits"] == 8
+            return to_float8 if is_float8 else IntegerBlocks(inputs["num_bits"], inputs.get("group_size"))
+    return None
+
+
+def _dequantized(checkpoint: Checkpoint) -> PreTrainedModel:
+    scheme = checkpoint.quantization
+    config_class = AUTO_QUANTIZATION_CONFIG_MAPPING.get(scheme.get("quant_method"))
+    if config_class and "dequantize" in inspect.signature(config_class).parameters:
+        with checkpoint.loading("quantization config"):
+            request = config_class.from_dict({**scheme, "dequantize": True})
+        return checkpoint.model("float32", quantization_config=request).model
+    model = checkpoint.model("float32").model
+    if scheme and scheme.get("quant_method") != "torchao":
+        with checkpoint.loading("dequantized weights"):
+            model.dequantize()
+    return model
+
+
+def _from_checkpoint(checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:
+    """A checkpoint does not say how coarse each tensor is, so each is held to what is typical of the others."""
+    name, originals = Path(checkpoint.name).name, original.state_dict()
+    tensors = _matching(checkpoint.name, _dequantized(checkpoint), original)
+    errors = {key: _relative_error(tensor, originals[key]) for key, tensor in tensors.items()}
+    one_rounding = 2.0 ** -SIGNIFICANT_BITS["bfloat16"]
+    quantized = [key for key in _products(original) if errors[f"{key}.weight"] > one_rounding]
+    if not checkpoint.quantization and len(quantized) < len(_products(original)) / 2:
+        return Weights(name, {}, fault=_fault(tensors, originals, dict.fromkeys(tensors, one_rounding), limits))
+    typical = median([errors[f"{key}.weight"] for key in quantized] or [0.0])
+    unit = max(typical, 2.0**-_FLOAT8_AS_INTEGER_BITS)
+    units = {key: unit if tensor.dim() > 1 else one_rounding for key, tensor in tensors.items()}
+    norms = [key for key, tensor in tensors.items() if tensor.dim() == 1 and key.endswith("weight")]
+    # AWQ, SmoothQuant and rotations move scales between the norms and the products, so no tensor stays near its own.
+    moves_scales = sum(errors[key] > one_rounding for key in norms) > len(norms) / 2
+    fault = "" if moves_scales else _fault(tensors, originals, units, limits)
+    changed = {key: tensor for key, tensor in tensors.items() if errors[key]}
+    rounding = _activation_rounding(checkpoint.quantization)
+    activations = dict.fromkeys(quantized, rounding) if rounding else {}
+    return Weights(name, changed, activations, fault=fault, furthest=_furthest(changed, originals))
+
+
+def load(name: str, checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:
+    """The weights of a GGUF file or a checkpoint. `original` is the model of `checkpoint`, in float32."""
+    if Path(name).is_file():
+        return _from_gguf(Path(name), checkpoint, original, limits)
+    return _from_checkpoint(Checkpoint(name, checkpoint.trusted), original, limits)
+
+
+def _bits_of_the_layers(storage: Storage, original: PreTrainedModel) -> int:
+    """A GGUF file's mean size includes its embeddings, which often have 8 bits whatever the layers have."""
+    embeddings = {original.get_input_embeddings().weight, original.get_output_embeddings().weight}
+    share = sum(weight.numel() for weight in embeddings) / original.num_parameters()
+    of_the_layers = (storage.bits - share * (_WIDEST_INTEGERS + _GGUF_SCALE_BITS)) / (1 - share)
+    return max(2, min(round(of_the_layers - _GGUF_SCALE_BITS), _WIDEST_INTEGERS))
+
+
+def guess(storage: Storage, original: PreTrainedModel) -> Weights:
+    """The original's weights, rounded to the nearest in as many bits as the engine's have."""
+    activations: Rounding
+    if storage.is_gguf:
+        rounding = IntegerBlocks(_bits_of_the_layers(storage, original), gguf_file.SMALLEST_BLOCK)
+        activations = IntegerBlocks(_WIDEST_INTEGERS, gguf_file.SMALLEST_BLOCK)
+    else:  # eight bits may mean float8, for the activations too
+        rounding = IntegerBlocks(min(round(storage.bits), _FLOAT8_AS_INTEGER_BITS), _GROUP)
+        activations = to_float8
+    products = _products(original)
+    tensors = {f"{name}.weight": rounding(module.get_parameter("weight")) for name, module in products.items()}
+    name = f"{storage.bits:.2g} bits a weight"
+    return Weights(name, tensors, dict.fromkeys(products, activations), storage, is_a_guess=True)
