@@ -176,7 +176,7 @@ generation:
   quantization_kl: 0.1         # What quantized weights may cost: the mean KL divergence from the original, in nats.
   weight_error: 5              # A tensor with n bits a weight may be off by this many times 2^-n of its size,
   weight_row_error: 12         # and one of its rows by this many.
-  rope_gain: 1.5               # Another rope base is to blame if it makes the logits' error this many times smaller.
+  rope_gain: 1.25              # Another rope base is to blame if it makes a typical step's error this many times smaller.
 
 # assert_close and opdiff compare, which do not know the op and so guess the scale.
 unknown_op:

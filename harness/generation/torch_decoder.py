@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -58,6 +59,12 @@ class TorchDecoder(Decoder):
             given[cache_name] = cache
         result = self.run(self.model, given)
         return to_array(result.logits[:, -rows:]), result.get(cache_name)
+
+    def forked(self) -> TorchDecoder:
+        """A decoder that goes on from the same tokens, with a cache of its own."""
+        fork = copy.copy(self)
+        fork._tokens, fork._cache = list(self._tokens), copy.deepcopy(self._cache)
+        return fork
 
     def forget(self) -> None:
         """Makes the next prompt run the encoder even if it is the same."""

@@ -173,28 +173,32 @@ class CauseFinder:
         if not self.excess.exists or any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs):
             return False
         of_new_tokens = Excess([walk.measures_of_new_tokens for walk in self.walks], self.factors)
-        if of_new_tokens.exists or not of_new_tokens.has_scores:
+        is_mostly_theirs = self.excess.error.rms > self.factors.on_average * of_new_tokens.error.rms
+        if of_new_tokens.exists or not is_mostly_theirs:
             return False
         reason = "only the tokens that have occurred have wrong scores, as after a repetition or frequency penalty"
         found.blame(Cause.DECODING, reason, "repetition_penalty", self._furthest_prompt())
         return True
 
     def _rope_base(self, found: Generation) -> bool:
+        """A base that is nearly right stays within the noise of bfloat16 or of quantization, so it is always tried."""
         own_base = self.reference.checkpoint.rope_base
-        is_in_doubt = self.excess.exists or self._lacks_the_weights
-        has_modules = self.locator is not None and isinstance(self.candidate.decoder, TorchDecoder)
-        if not (own_base and is_in_doubt and self.excess.has_scores) or has_modules:
-            return False
         walk = max(self.walks, key=lambda walk: sum(map(bool, walk.logprobs)))
-        fit = rope.best_fit(self.walker.runs.exact, own_base, self.encode(walk.prompt), walk.tokens, walk.logprobs)
-        if not fit.error_as_given > self.walker.limits.rope_gain * fit.error:
+        has_enough_steps = sum(map(bool, walk.logprobs[: rope.MOST_STEPS])) >= rope.FEWEST_STEPS
+        shows_its_modules = isinstance(self.candidate.decoder, TorchDecoder)
+        if not (own_base and has_enough_steps) or shows_its_modules:
             return False
-        near = "" if fit.error <= self.factors.on_average * self.excess.noise.rms else "nearer "
-        reason = f"the logits fit a rope base {near or 'of '}{fit.base:.0f}, and the reference has {own_base:.0f}"
+        bases = [own_base / 2, own_base * 2]
+        if self.excess.exists or self._lacks_the_weights:
+            bases += rope.USUAL_BASES
+        exact, encoded = self.walker.runs.exact, self.encode(walk.prompt)
+        fit = rope.best_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
+        if not fit.gain > self.walker.limits.rope_gain:
+            return False
+        near = "of" if fit.error <= self.factors.on_average * self.excess.noise.rms else "nearer"
+        reason = f"the logits fit a rope base {near} {fit.base:.0f}, and the reference has {own_base:.0f}"
         found.blame(Cause.MODEL, reason, "rope_theta", self.walks.index(walk))
-        found.notes.insert(
-            0, f"with that base, this prompt's error falls from {fit.error_as_given:.2g} to {fit.error:.2g}"
-        )
+        found.notes.insert(0, f"with that base, the error of a typical step is {fit.gain:.2g} times smaller")
         return True
 
     def _furthest_prompt(self) -> int:

@@ -96,7 +96,9 @@ class Asker:
             raise UsageError(f"--candidate-set {min(others)}: a transcription takes only a language")
         file = (prompt.file.name, prompt.file.read_bytes())
         fields = {"model": self.model.id, "temperature": "0", "response_format": "json"}
-        return self.client.post_form(self.client.address.api + TRANSCRIPTIONS, {**fields, **self.settings, "file": file})
+        return self.client.post_form(
+            self.client.address.api + TRANSCRIPTIONS, {**fields, **self.settings, "file": file}
+        )
 
     def _prompt_ids(self, prompt: Prompt) -> list[int] | None:
         """The ids that llama.cpp makes of the prompt. Its replies only count them."""

@@ -112,7 +112,12 @@ class Client:
 
     def _exchange(self, url: str, content: Mapping[str, Any]) -> tuple[urllib3.BaseHTTPResponse, str]:
         deadline = time.monotonic() + self.seconds
-        options: dict[str, Any] = {"redirect": False, "retries": False, "preload_content": False, "timeout": self.seconds}
+        options: dict[str, Any] = {
+            "redirect": False,
+            "retries": False,
+            "preload_content": False,
+            "timeout": self.seconds,
+        }
         try:
             with urllib3.PoolManager(headers=self._headers) as pool:
                 response = pool.request("POST" if content else "GET", url, **content, **options)

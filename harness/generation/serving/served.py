@@ -51,7 +51,7 @@ class Served(Candidate):
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.reference.checkpoint.tokenizer)
+        return Vocabulary(self.reference.checkpoint.tokenizer, self.reference.checkpoint.vocabulary)
 
     def longest(self) -> int:
         """The length of the longest reply, which stands in for the limit of replies that the user saved."""
@@ -100,9 +100,6 @@ class Served(Candidate):
             logprobs = [scored.logprob for scored in reply.scores if math.isfinite(scored.logprob)]
             resolution = records.resolution(np.array(logprobs)) if any(logprobs) else 0.0
             steps = [self._step(generated, resolution) for generated in finder.find()]
-            if finder.is_cut:
-                self.notes = [*self.notes, f"{reply.where} leaves out tokens, so only {len(steps)} steps are compared"]
-                return steps[:limit]
         else:
             steps = self._steps_of_a_text(reply, encoded, limit)
         ends = self.reference.rules.end_tokens

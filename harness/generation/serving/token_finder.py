@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from ...core.errors import UsageError
-from ...core.tensor import Array
 from ...core.text import quoted
 from .. import budget
 from ..reference import Reference
 from ..rules import Encoded
 from .replies import Reply, Scored
 from .vocabulary import Vocabulary
+
+_MOST_SPELLINGS = 16
 
 
 @dataclass(frozen=True)
@@ -43,30 +46,32 @@ class TokenFinder:
         self.encoded = encoded
         self.reply = reply
         self.generated: list[Generated] = []
-        self.is_cut = False
-        """Whether the tokens end early, at a guess that the server's count of them shows to be wrong."""
         self._decoder = reference.copy("float32")
+        self._decoder.begin(encoded)
         self._fed = 0
-        self._first_guess: int | None = None
+        self._logits = np.empty(0)
         self._unspelt = reply.text.encode(errors="replace")
 
-    def _next_logprobs(self) -> Array:
-        if not self._fed:
-            self._decoder.begin(self.encoded)
+    def _catch_up(self) -> None:
+        """Feeds the reference the tokens so far."""
         tokens = [*self.encoded.start, *(one.token for one in self.generated)]
-        logits = self._decoder.advance(tokens[self._fed :])[0]
-        self._fed = len(tokens)
-        return budget.log_softmax(logits)
+        if len(tokens) > self._fed:
+            self._logits = self._decoder.advance(tokens[self._fed :])[0]
+            self._fed = len(tokens)
 
-    def _choose(self, tokens: Sequence[int], logprob: float) -> int:
+    def _nearest(self, tokens: Sequence[int], logprob: float) -> int:
         """The token whose log-probability in the reference is nearest to this one."""
         if len(tokens) == 1:
             return tokens[0]
-        if self._first_guess is None:
-            self._first_guess = len(self.generated)
-        logprobs = self._next_logprobs()
-        known = [token for token in tokens if token < len(logprobs)]
-        return known[np.argmin(abs(logprobs[known] - logprob))]
+        self._catch_up()
+        return tokens[int(np.argmin(abs(budget.log_softmax(self._logits)[tokens] - logprob)))]
+
+    def _misfit(self, spelling: Sequence[int], scored: Scored) -> float:
+        """How far the server's log-probabilities are from the reference's, if these tokens came before them."""
+        self._catch_up()
+        logprobs = budget.log_softmax(self._decoder.forked().advance(spelling)[0])
+        listed = [one for one in (scored, *scored.alternatives) if one.id is not None and math.isfinite(one.logprob)]
+        return sum(abs(float(logprobs[one.id]) - one.logprob) for one in listed)
 
     def _add_those_left_out(self, scored: Scored) -> None:
         """llama.cpp gives a character's last token all its bytes, and does not list the tokens before it."""
@@ -74,10 +79,11 @@ class TokenFinder:
             return
         own = b"" if scored.id in self.vocabulary.specials else self.vocabulary.bytes_of.get(scored.id, b"")
         left_out = scored.data.removesuffix(own) if scored.data.endswith(own) else b""
-        while not left_out.isascii() and (tokens := self.vocabulary.starts_of(left_out)):
-            token = self._choose(tokens, logprob=0.0)
-            self.generated.append(Generated(token))
-            left_out = left_out.removeprefix(self.vocabulary.bytes_of[token])
+        spellings = list(islice(self.vocabulary.unfinished_spellings(left_out), _MOST_SPELLINGS))
+        if len(spellings) > 1:
+            spellings.sort(key=lambda spelling: self._misfit(spelling, scored))
+        if spellings:
+            self.generated += map(Generated, spellings[0])
 
     def _spells_the_text(self, token: int) -> bool:
         data = self.vocabulary.bytes_of.get(token, b"")
@@ -89,7 +95,7 @@ class TokenFinder:
         tokens = self.vocabulary.meanings(scored)
         if not tokens:
             raise UsageError(f"the vocabularies differ: {self.reply.where} has the token {quoted(scored.text):.60}")
-        token = self._choose([*filter(self._spells_the_text, tokens)] or tokens, scored.logprob)
+        token = self._nearest([*filter(self._spells_the_text, tokens)] or tokens, scored.logprob)
         data = self.vocabulary.bytes_of.get(token, b"")
         self._unspelt = self._unspelt.removeprefix(data if self._unspelt.startswith(data) else data.lstrip())
         self.generated.append(Generated(token, scored))
@@ -101,9 +107,9 @@ class TokenFinder:
         scores = reply.scores[-count:] if has_an_echo else reply.scores
         if reply.token_ids:
             return _beside_their_scores(reply, reply.token_ids, scores)
+        lacks_some = reply.completion_tokens is None or reply.completion_tokens > len(scores)
         for scored in scores:
-            self._add_those_left_out(scored)
+            if lacks_some:
+                self._add_those_left_out(scored)
             self._add(scored)
-        has_guessed_those_left_out = len(self.generated) > len(scores) and self._first_guess is not None
-        self.is_cut = has_guessed_those_left_out and len(self.generated) != reply.completion_tokens
-        return self.generated[: self._first_guess] if self.is_cut else self.generated
+        return self.generated

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
@@ -14,6 +15,8 @@ _BYTE_OF_A_CHARACTER = {character: byte for byte, character in bytes_to_unicode(
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _SENTENCEPIECE_SPACE = "\u2581"
 _BYTE_LEVEL_SPACE = "\u0120"
+_UNFINISHED = re.compile(rb"([\xc0-\xff]|[\xe0-\xff].|[\xf0-\xff]..)\Z", re.DOTALL)
+"""The first byte of a character in UTF-8, with fewer bytes after it than it announces."""
 _BROKEN = "\ufffd"
 
 
@@ -28,12 +31,13 @@ def _sentencepiece_bytes(piece: str) -> bytes:
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        pieces = tokenizer.get_vocab()
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, size: int) -> None:
+        """`size` is the number of the model's logits."""
+        pieces = {piece: token for piece, token in tokenizer.get_vocab().items() if token < size}
         self.is_byte_level = _BYTE_LEVEL_SPACE in "".join(tokenizer.tokenize("a b"))
         to_bytes = _byte_level_bytes if self.is_byte_level else _sentencepiece_bytes
         self.bytes_of = {token: to_bytes(piece) for piece, token in pieces.items()}
-        added = tokenizer.added_tokens_decoder
+        added = {token: one for token, one in tokenizer.added_tokens_decoder.items() if token < size}
         self.bytes_of |= {token: one.content.encode() for token, one in added.items()}
         self.specials = {token for token, one in added.items() if one.special}
         self.by_bytes: dict[bytes, list[int]] = defaultdict(list)
@@ -44,9 +48,14 @@ class Vocabulary:
             if _BROKEN in data.decode(errors="replace"):
                 self._parts.append(token)
 
-    def starts_of(self, data: bytes) -> list[int]:
-        """The tokens with which these bytes can start."""
-        return [token for end in range(1, len(data) + 1) for token in self.by_bytes.get(data[:end], ())]
+    def unfinished_spellings(self, data: bytes, start: int = 0) -> Iterator[list[int]]:
+        """The ways to write the bytes from `start` on in tokens that each end inside a character."""
+        if start == len(data):
+            yield []
+        for end in range(start + 1, len(data) + 1):
+            tokens = self.by_bytes.get(data[start:end])
+            if tokens and _UNFINISHED.search(data[:end]):
+                yield from ([tokens[0], *rest] for rest in self.unfinished_spellings(data, end))
 
     def _parts_shown_as(self, text: str) -> list[int]:
         """vLLM shows a character's first parts as nothing and its last as all of it. SGLang shows them as Latin-1."""
