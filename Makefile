@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 saved_as = $(if $(findstring --json,$(ARGS)),,--json $(1))
 
 .PHONY: run full test test-slow bench audit-models lint docs install vendor gpu gpu-test layout simulators test-simulators install-simulators \
-	simulated-backends
+	simulated-backends llama-cpp
 
 # Both succeed whenever opdiff did its job. If it found something new in a runtime, they end by saying how to accept it.
 run: install  ## the quick suite on every CPU backend
@@ -19,7 +19,7 @@ test: install  ## opdiff's own tests
 test-slow: install  ## the tests that take long, such as the corpus of kernels
 	$(BIN)/pytest -n 2 -m "slow and not simulator" -rs
 
-bench: install  ## the figures in docs/performance.md; downloads four small models
+bench: install llama-cpp  ## the figures in docs/performance.md; downloads five small models
 	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon
 	$(BIN)/python benchmarks/run.py
 
@@ -62,6 +62,12 @@ ifeq ($(shell uname -m),x86_64)
 	for version in 10.7.0 10.16.1.11 11.4.0.106; do \
 		$(INTO) $(VENDOR)/tensorrt-$$version tensorrt-cu12-bindings==$$version || exit 1; done
 endif
+	touch $@
+
+llama-cpp: $(VENV)/llama.cpp/installed  ## a real server for the tests of `opdiff generate --server`
+
+$(VENV)/llama.cpp/installed: simulators/llama-cpp.sh | install
+	$< $(@D)
 	touch $@
 
 # The vendors' stacks that run without their hardware; docs/simulators.md describes them.

@@ -49,6 +49,7 @@ class Ran:
     total_mb: float
     """The peak of the command and its workers together; pages that they share count once."""
     output: str
+    status: int
 
 
 def command(words: Sequence[object], status: int | None = 0, watch: bool = False, **environment: str) -> Ran:
@@ -67,7 +68,7 @@ def command(words: Sequence[object], status: int | None = 0, watch: bool = False
     if status is not None and code != status:
         raise SystemExit(f"{words} exited with {code}:\n{log.read_text()[-2000:]}")
     cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
-    return Ran(seconds, cpu, parent / MB, total / MB, log.read_text())
+    return Ran(seconds, cpu, parent / MB, total / MB, log.read_text(), code)
 
 
 def row(*cells: object) -> None:

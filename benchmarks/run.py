@@ -10,7 +10,7 @@ from importlib import import_module
 
 from opdiff import hardware
 
-NAMES = ("judging", "checks", "kernel_checks", "models", "programs", "generation")
+NAMES = ("judging", "checks", "kernel_checks", "models", "programs", "generation", "serving")
 
 
 def main(*names: str) -> None:

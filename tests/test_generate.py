@@ -105,6 +105,41 @@ def test_a_wrong_attention_scale_is_the_model_and_names_its_module(generate, dty
     assert "scale_attn_by_inverse_layer_idx is True" in ran.out
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize(("kernel", "module"), [("scaled_dot_product_attention", "attn"), ("layer_norm", "ln_1")])
+def test_a_fault_in_torchs_own_kernel_does_not_widen_its_budget(generate, monkeypatch, dtype, kernel, module):
+    right = getattr(torch.nn.functional, kernel)
+
+    def wrong(x, *others, **options):
+        return right(x, *others, **options) * (1.05 if x.dtype == getattr(torch, dtype) else 1)
+
+    monkeypatch.setattr(torch.nn.functional, kernel, wrong)
+    ran = generate("causal", "-d", dtype)
+    assert ran.status == 1, ran.out
+    assert ran.found["module"] == f"transformer.h.0.{module}"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_honest_run_is_as_noisy_as_torchs_own_kernels(generate, kind, dtype):
+    ran = generate(kind, "-d", dtype, "--batch")
+    assert ran.status == 0, ran.out
+    assert 0.5 < ran.found["error"] / ran.found["noise"] < 1.6
+
+
+def test_padding_that_leaks_into_a_batch_is_found(generate, monkeypatch):
+    right = torch.nn.functional.scaled_dot_product_attention
+
+    def ignores_the_padding(query, key, value, attn_mask=None, **options):
+        if len(query) == 1:
+            return right(query, key, value, attn_mask, **options)
+        return right(query, key, value, is_causal=query.shape[2] > 1)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", ignores_the_padding)
+    assert generate("causal").status == 0
+    assert generate("causal", "--batch").out.startswith("MODEL  only in a batch")
+
+
 def test_a_fault_that_changes_no_text_is_still_found(generate):
     save("causal", "candidate", lambda model: model.transformer.ln_f.weight.mul_(1.001))
     ran = generate("causal", "--candidate", "candidate")

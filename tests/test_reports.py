@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 import onnx_text
 import pytest
+import tiny_models
 
 NASTY = "</script><img src=x onerror=document.title=1> [a](http://x.invalid) `|` @all"
 
@@ -144,6 +145,26 @@ def test_the_page_shows_a_failure_with_its_plot_map_and_command(cli, browser, do
     assert "the exact value times 1.5" in seen["text"]
     assert "opdiff explain double/v.normal/float32/onnxruntime" in seen["text"]
     assert (seen["drawn"], seen["after"], seen["loaded"]) == ([1, 5], ["relu"], [])
+
+
+def test_the_page_shows_both_texts_with_each_token_shaded(cli, browser, project):
+    tiny_models.save("causal", "reference")
+    project("prompts.txt", "Once upon a time")
+    words = ("--prompts", "prompts.txt", "-d", "bfloat16", "--candidate-set", "repetition_penalty=5")
+    saved = cli("generate", "reference", *words).data
+    (prompt,) = saved["generation"]["prompts"]
+    prompt["candidate_pieces"][0]["text"] = NASTY
+    cli("report", project("saved.json", json.dumps(saved)), "--html", "page.html")
+    reference, candidate = browser(
+        "page.html",
+        """const looks = (span) => [span.textContent, span.className, frames[0].getComputedStyle(span).backgroundColor];
+        return all('#pairs td').map((cell) => [...cell.children].map(looks))""",
+    )
+    assert len(candidate) == prompt["steps"]
+    assert candidate[0][0].replace("↵", "") == NASTY
+    assert candidate[prompt["split"]["step"]][1] == "over split"
+    assert reference[-1][1] == "alone"
+    assert len({shade for _, _, shade in candidate}) > 5
 
 
 def test_the_page_keeps_names_as_text_and_stays_small_with_20000_checks(cli, browser):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from argparse import Namespace
 from importlib.util import find_spec
@@ -31,10 +32,12 @@ def _prepare_transformers(trust_remote_code: bool) -> None:
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1")
     if not trust_remote_code:  # or it downloads and runs kernels for the layers that have any
         os.environ["USE_HUB_KERNELS"] = "NO"
-    from transformers.utils import logging
+    for name in ("torchao", "torch.utils._pytree"):  # both warn when transformers imports an installed torchao
+        logging.getLogger(name).setLevel(logging.ERROR)
+    from transformers.utils import logging as transformers_logging
 
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
 
 
 def _sort_the_candidate(arguments: Namespace) -> None:

@@ -216,7 +216,7 @@ class _Sides:
         """The candidate's own weights, or a guess at them if only their size is known."""
         storage = candidate.storage
         if self.arguments.bits:
-            storage = Storage(self.arguments.bits)
+            storage = Storage(self.arguments.bits, is_gguf=bool(storage and storage.is_gguf))
         if self.weights or not (storage and storage.is_quantized):
             return self.weights
         return weights.guess(storage, self.reference.in_float32.model)

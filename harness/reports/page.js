@@ -96,13 +96,13 @@ function graphPlot(nodes) {
 
 // Blue deepens up to the whole budget. A step beyond it is orange and bold.
 function tokenMark([text, used], step, split) {
-  const shown = (text || "·").replaceAll("\n", "↵\n");
+  const shown = (text || (used > 1 || step === split ? "·" : "")).replaceAll("\n", "↵\n");
   const title = `step ${step}: ${used === null ? "not compared" : `${share(used)} of its budget`}`;
   const mark = make("span", { title }, shown);
   mark.classList.toggle("over", used > 1);
   mark.classList.toggle("alone", used === null);
   mark.classList.toggle("split", step === split);
-  if (used !== null && used <= 1) mark.style.background = `rgb(11 98 176 / ${0.6 * used})`;
+  if (used !== null && used <= 1) mark.style.background = `rgb(11 98 176 / ${0.5 * Math.sqrt(used)})`;
   return mark;
 }
 

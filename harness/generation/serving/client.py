@@ -46,19 +46,19 @@ class Address:
     @classmethod
     def of(cls, written: str) -> Address:
         try:
-            url = urllib3.util.parse_url(written.strip())
+            url = urllib3.util.parse_url(written.strip() if "://" in written else f"http://{written.strip()}")
         except exceptions.LocationParseError:
             url = urllib3.util.Url()
         if url.auth or url.query:  # the message must not repeat them
             raise UsageError(f"--server takes no user, password or query; put the key into {KEY}")
-        if not url.host or url.scheme not in (None, "http", "https"):
+        if not url.host or url.scheme not in ("http", "https"):
             raise UsageError("--server takes a URL such as http://localhost:8000/v1")
         path = (url.path or "").rstrip("/")
         endpoint = next((one for one in (CHAT, COMPLETIONS, TRANSCRIPTIONS, MODELS) if path.endswith(one)), "")
         path = path.removesuffix(endpoint)
         if not endpoint and not re.search(r"/v\d", path):
             path += "/v1"
-        return cls(f"{url.scheme or 'http'}://{url.netloc}{path}", endpoint)
+        return cls(f"{url.scheme}://{url.netloc}{path}", endpoint)
 
     @property
     def root(self) -> str:

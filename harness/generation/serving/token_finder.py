@@ -50,7 +50,9 @@ class TokenFinder:
         self._decoder.begin(encoded)
         self._fed = 0
         self._logits = np.empty(0)
-        self._unspelt = reply.text.encode(errors="replace")
+        whole_characters = "" if reply.has_reasoning else reply.text.partition("\ufffd")[0]
+        self._unspelt = whole_characters.encode(errors="replace")
+        """What the tokens have yet to spell of the text, as far as the text shows their bytes."""
 
     def _catch_up(self) -> None:
         """Feeds the reference the tokens so far."""
@@ -85,19 +87,23 @@ class TokenFinder:
         if spellings:
             self.generated += map(Generated, spellings[0])
 
-    def _spells_the_text(self, token: int) -> bool:
+    def _as_spelt(self, token: int) -> bytes | None:
+        """The token's bytes as the text goes on with them, or None if it goes on otherwise."""
         data = self.vocabulary.bytes_of.get(token, b"")
         may_lose_its_space = not self.generated and not self.vocabulary.is_byte_level
-        spells_it = self._unspelt.startswith(data) or (may_lose_its_space and self._unspelt.startswith(data.lstrip()))
-        return spells_it or token in self.vocabulary.specials
+        for spelt in (data, data.removeprefix(b" ") if may_lose_its_space else data):
+            if self._unspelt.startswith(spelt):
+                return spelt
+        return b"" if token in self.vocabulary.specials else None
 
     def _add(self, scored: Scored) -> None:
         tokens = self.vocabulary.meanings(scored)
         if not tokens:
             raise UsageError(f"the vocabularies differ: {self.reply.where} has the token {quoted(scored.text):.60}")
-        token = self._nearest([*filter(self._spells_the_text, tokens)] or tokens, scored.logprob)
-        data = self.vocabulary.bytes_of.get(token, b"")
-        self._unspelt = self._unspelt.removeprefix(data if self._unspelt.startswith(data) else data.lstrip())
+        fitting = [token for token in tokens if self._unspelt and self._as_spelt(token) is not None]
+        token = self._nearest(fitting or tokens, scored.logprob)
+        spelt = self._as_spelt(token)
+        self._unspelt = b"" if spelt is None else self._unspelt.removeprefix(spelt)
         self.generated.append(Generated(token, scored))
 
     def find(self) -> list[Generated]:
