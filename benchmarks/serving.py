@@ -28,10 +28,12 @@ PROMPTS = [
 PLAIN = """
 import sys, transformers as hf, urllib3
 name, url = sys.argv[1:]
-tokenizer, model = hf.AutoTokenizer.from_pretrained(name), hf.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+tokenizer = hf.AutoTokenizer.from_pretrained(name)
+model = hf.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
 for line in open("prompts.txt").read().splitlines():
     chat = [{"role": "user", "content": line}]
-    model.generate(**tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt"), max_new_tokens=64)
+    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    model.generate(**inputs, max_new_tokens=64)
     request = {"messages": chat, "temperature": 0, "max_tokens": 64}
     urllib3.request("POST", url + "/v1/chat/completions", json=request, timeout=600)
 """

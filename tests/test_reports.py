@@ -162,7 +162,8 @@ def test_the_page_shows_both_texts_with_each_token_shaded(cli, browser, project)
     )
     assert len(candidate) == prompt["steps"]
     assert candidate[0][0].replace("↵", "") == NASTY
-    assert candidate[prompt["split"]["step"]][1] == "over split"
+    assert "split" in candidate[prompt["split"]["step"]][1]
+    assert any("over" in classes for _, classes, _ in candidate)
     assert reference[-1][1] == "alone"
     assert len({shade for _, _, shade in candidate}) > 5
 

@@ -198,7 +198,7 @@ class CauseFinder:
         near = "of" if fit.error <= self.factors.on_average * self.excess.noise.rms else "nearer"
         reason = f"the logits fit a rope base {near} {fit.base:.0f}, and the reference has {own_base:.0f}"
         found.blame(Cause.MODEL, reason, "rope_theta", self.walks.index(walk))
-        found.notes.insert(0, f"with that base, the error of a typical step is {fit.gain:.2g} times smaller")
+        found.notes.insert(0, f"with that base, the error of a typical step is {fit.gain:.1f} times smaller")
         return True
 
     def _furthest_prompt(self) -> int:
