@@ -270,7 +270,7 @@ def test_tensorrt_llm_has_longer_to_start_unless_a_timeout_is_given(generate, mo
     def refuse(request, *_):
         raise UsageError(f"it has {request.limits.seconds:g} s")
 
-    monkeypatch.setattr("opdiff.cli.generate_sides.InTensorRtLlm", refuse)
+    monkeypatch.setattr("opdiff.cli.generate_setup.InTensorRtLlm", refuse)
     assert f"it has {seconds} s" in generate("causal", "-b", "tensorrt-llm", *words).err
 
 

@@ -150,7 +150,9 @@ def test_a_server_that_limits_its_alternatives_is_asked_for_fewer(ask, double):
     assert [body["logprobs"] for _, body in double.requests] == [20, 5, 5, 5, 5]
 
 
-def test_a_server_without_log_probabilities_does_not_pass(ask, double):
+@pytest.mark.parametrize("dialect", OWNERS)
+def test_a_server_without_log_probabilities_does_not_pass(ask, double, dialect):
+    double.dialect = dialect
     double.change_reply = lambda reply: reply["choices"][0].update(logprobs=None)
     ran = ask()
     assert ran.status == 3
@@ -173,6 +175,7 @@ MISHAPS = {
     "the server's log may say why": (1, cut_short),
     "answers 500: out of memory": (1, lambda handler: handler.answer(500, {"message": "out of memory"})),
     "answers 200": (1, lambda handler: handler.answer(200, None)),
+    'has no "choices"': (2, lambda handler: handler.answer(200, {"id": 1})),
     "does not answer in JSON": (2, lambda handler: handler.answer(200, b"<html>")),
     "contacts only the URL": (2, lambda handler: handler.answer(307, b"", Location="/elsewhere")),
     "check the key": (2, lambda handler: handler.answer(401, {"error": f"bad key {KEY}"})),
@@ -289,7 +292,7 @@ def test_replies_as_a_server_sent_them_are_a_recording(cli, project, double, for
     ],
 )
 def test_a_url_is_read_as_people_write_it(written, api):
-    assert Address.of(written).api == api
+    assert Address.of(written).base_url == api
 
 
 @pytest.mark.parametrize(
@@ -303,8 +306,16 @@ def test_a_bad_url_is_refused_without_being_repeated(written):
 
 @pytest.mark.parametrize(
     ("name", "bits"),
-    [("a-Q4_K_M.gguf", 4), ("org/b-FP8", 8), ("c-AWQ", 4), ("d.w8a8", 8), ("Qwen2.5-7B", None), ("q4/e-fp16", None)],
+    [
+        ("a-Q4_K_M.gguf", 4),
+        ("org/b-FP8", 8),
+        ("c-AWQ", 4),
+        ("f-GPTQ-8bit", 8),
+        ("d.w8a8", 8),
+        ("Qwen2.5-7B", None),
+        ("q4/e-fp16", None),
+    ],
 )
 def test_a_models_name_suggests_its_quantization(name, bits):
     storage = ServedModel(name).storage
-    assert (storage and storage.bits) == bits
+    assert (storage and storage.bits_per_weight) == bits

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from argparse import Namespace
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def _prepare_transformers(trust_remote_code: bool) -> None:
     transformers_logging.disable_progress_bar()
 
 
-def _sort_the_candidate(arguments: Namespace) -> None:
+def _reinterpret_candidate(arguments: Namespace) -> None:
     """A --candidate that is a file of text or of weights is the option for that."""
     suffix = Path(arguments.candidate or "").suffix.lower()
     if suffix in (*prompts.JSON_SUFFIXES, ".txt"):
@@ -52,7 +53,7 @@ def _sort_the_candidate(arguments: Namespace) -> None:
 
 
 def _settle(arguments: Namespace) -> None:
-    _sort_the_candidate(arguments)
+    _reinterpret_candidate(arguments)
     if arguments.server and arguments.recording:
         raise UsageError("give a --server or a --recording; --record FILE saves a server's replies")
     if (arguments.server or arguments.recording) and (arguments.candidate or arguments.target or arguments.attention):
@@ -85,13 +86,20 @@ def main(arguments: Namespace) -> int:
     common.check_reports(arguments, [*read, *(prompt.file for prompt in asked if os.path.isfile(prompt.file))])
     settings = common.settings_from(arguments, dtypes=(), backends=(), runs_project_code=False)
     _prepare_transformers(arguments.trust_remote_code)
-    from . import generate_sides
+    from . import generate_setup
 
     try:
-        found, outcome = generate_sides.compare(arguments, asked, settings.tolerances.limits.generation)
+        with ExitStack() as cleanup:
+            comparison = generate_setup.of(arguments, asked, settings.tolerances.limits.generation, cleanup)
+            with common.progress(comparison.most_steps) as report_progress:
+                found = comparison.find(report_progress)
+            outcome = comparison.candidate.outcome()
     except Failure as failure:
-        named = ("generate", "generate", generate_sides.label(arguments), arguments.dtype or "")
-        run = Run([Result(*named, failure.verdict, message=failure.message)], rerun=None)
+        backend = "server" if arguments.server else generate_setup.target_of(arguments).label
+        result = Result(
+            "generate", "generate", backend, arguments.dtype or "", failure.verdict, message=failure.message
+        )
+        run = Run([result], rerun=None)
         first, *others = map(printable, failure.message.splitlines() or [""])
         return common.finish_with([f"{failure.verdict.upper()}  {first}", *others], run, arguments)
     run = report.as_run(found, outcome, Path(arguments.reference).name)

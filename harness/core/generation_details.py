@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from .verdicts import Cause
 
+INPUTS, WEIGHTS = "inputs", "weights"
+"""The parts that are neither half of a model."""
+
 
 @dataclass(frozen=True, slots=True)
 class Token:
@@ -95,12 +98,12 @@ class Generation:
     """The root mean square of the centred logits' error; `noise` is the same for the honest run."""
     noise: float | None = None
     notes: list[str] = field(default_factory=list)
-    honest_run: str = ""
+    honest_run_note: str = ""
     """What the honest run imitates beyond the dtype."""
     cost: Cost | None = None
     batch: str = ""
     """How the prompts in a batch compare with the same prompts alone."""
-    unjudged: str = ""
+    why_not_judged: str = ""
     """What cannot be told, so that the run has not passed."""
 
     def fails(self, cause: Cause) -> bool:

@@ -109,5 +109,5 @@ class Cause(StrEnum):
 
     @property
     def is_fault(self) -> bool:
-        """Quantization is none, though it fails a run where it costs more than its limit."""
+        """Quantization is not a fault, though it fails a run where it costs more than its limit."""
         return self in (Cause.DECODING, Cause.MODEL)

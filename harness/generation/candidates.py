@@ -121,6 +121,7 @@ class InTorch(FromCheckpoint):
         if request.name:
             decoder = TorchDecoder(self.checkpoint.model(self.dtype, request.attention).model, self.device)
         elif request.weights:
+            self.is_only_weights = True
             model = reference.copy(self.dtype, request.attention).model
             tensors = {name: tensor.to(model.dtype) for name, tensor in request.weights.tensors.items()}
             decoder = TorchDecoder(with_weights(model, tensors), self.device)
@@ -133,7 +134,7 @@ class InTorch(FromCheckpoint):
             if options["tf32"] == "on" and self.dtype == "float32":
                 self.notes = [*self.notes, "TF32 has the digits of float16, and the budget is only that of float32"]
 
-    def together(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
+    def batch_transcripts(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
         assert self.rules
         steps = torch_batch.decode(self.decoder, list(batch.values()), self.rules, limit, self.pad)
         return [Transcript(iter(of_a_prompt)) for of_a_prompt in steps]
@@ -147,7 +148,7 @@ class Exported(FromCheckpoint):
     def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
         if not request.name or not Path(request.name).exists():
             raise UsageError(f"{request.target.label} needs --candidate with the folder of an ONNX export")
-        if any(prompt.has_images for prompt in prompts) and reference.checkpoint.kind is Kind.DECODER_WITH_IMAGES:
+        if any(prompt.has_images for prompt in prompts) and reference.kind is Kind.DECODER_WITH_IMAGES:
             raise UsageError("opdiff cannot drive the export of a chat model with images; give a --server for it")
         path = Path(request.name)
         files = files_in(path, reference.checkpoint.config.is_encoder_decoder)

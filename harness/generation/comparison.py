@@ -18,7 +18,7 @@ from .walk import Walker
 from .weights import Weights
 
 _BATCH = 8
-_Answer = tuple[Prompt, Encoded, Transcript]
+_Transcribed = tuple[Prompt, Encoded, Transcript]
 
 
 def _merged(alone: Generation, together: Generation) -> Generation:
@@ -31,12 +31,12 @@ def _merged(alone: Generation, together: Generation) -> Generation:
     if is_only_a_fault_together or parts_only_together:
         reason = f"only in a batch, {together.reason}"
         found = replace(together, reason=reason, shown=len(pairs) + together.shown)
-    unjudged = "" if found.fails(found.cause) else alone.unjudged or together.unjudged
+    why_not_judged = "" if found.fails(found.cause) else alone.why_not_judged or together.why_not_judged
     batch = f"{changed} of {len(pairs)} texts change when the prompts go together"
     if alone.error is not None and together.error is not None:
         batch += f"; the logits are off by {alone.error:.2g} alone, and by {together.error:.2g} together"
     prompts = [*alone.prompts, *(replace(one, where=f"{one.where}:batched") for one in together.prompts)]
-    return replace(found, prompts=prompts, batch=batch, unjudged=unjudged, cost=alone.cost)
+    return replace(found, prompts=prompts, batch=batch, why_not_judged=why_not_judged, cost=alone.cost)
 
 
 @dataclass
@@ -45,39 +45,46 @@ class Comparison:
     candidate: Candidate
     weights: Weights | None
     prompts: Sequence[Prompt]
-    limit: int
-    """The most tokens that either side generates."""
+    max_new_tokens: int
     limits: GenerationLimits
+    also_batched: bool
 
     @cached_property
     def _runs(self) -> Runs:
         return self.reference.runs(self.candidate.dtype, self.candidate.attention, self.weights)
 
     def _encode(self, prompt: Prompt) -> Encoded:
-        return self.reference.encode(prompt, self.limit)
+        return self.reference.encode(prompt, self.max_new_tokens)
 
-    def _alone(self) -> Iterator[_Answer]:
+    def _alone(self) -> Iterator[_Transcribed]:
         for index, prompt in enumerate(self.prompts):
             encoded = self._encode(prompt)
-            yield prompt, encoded, self.candidate.transcript(index, encoded, self.limit)
+            yield prompt, encoded, self.candidate.transcript(index, encoded, self.max_new_tokens)
 
-    def _together(self) -> Iterator[_Answer]:
+    def _together(self) -> Iterator[_Transcribed]:
         count = len(self.prompts)
         starts = list(range(0, count - 1, _BATCH))  # a last prompt that would be alone joins the batch before it
         for start, end in zip(starts, [*starts[1:], count]):
             batch = {index: self._encode(self.prompts[index]) for index in range(start, end)}
-            yield from zip(self.prompts[start:end], batch.values(), self.candidate.together(batch, self.limit))
+            yield from zip(
+                self.prompts[start:end], batch.values(), self.candidate.batch_transcripts(batch, self.max_new_tokens)
+            )
 
-    def _round(self, are_batched: bool, advance: Callable[[str], None]) -> Generation:
-        walker = Walker(self.reference, self._runs, self.candidate, self.limit, self.limits)
+    def _round(self, report_progress: Callable[[str], None], is_batched: bool) -> Generation:
+        walker = Walker(self.reference, self._runs, self.candidate, self.max_new_tokens, self.limits)
         walks = []
-        for prompt, encoded, transcript in self._together() if are_batched else self._alone():
-            walks.append(walker.walk(prompt, encoded, transcript, advance))
-            for _ in range(self.limit - len(walks[-1].tokens)):
-                advance(prompt.where)
-        return CauseFinder(walker, walks, self.weights, self._encode, are_batched).find()
+        for prompt, encoded, transcript in self._together() if is_batched else self._alone():
+            walks.append(walker.walk(prompt, encoded, transcript, report_progress))
+            for _ in range(self.max_new_tokens - len(walks[-1].tokens)):
+                report_progress(prompt.where)
+        return CauseFinder(walker, walks, self.weights, self._encode, is_batched).find()
 
-    def find(self, also_together: bool, advance: Callable[[str], None]) -> Generation:
-        """It calls `advance` once for each token that a prompt may generate, in each round."""
-        alone = self._round(are_batched=False, advance=advance)
-        return _merged(alone, self._round(are_batched=True, advance=advance)) if also_together else alone
+    @property
+    def most_steps(self) -> int:
+        """How often `find` reports progress."""
+        rounds = 2 if self.also_batched else 1
+        return rounds * len(self.prompts) * self.max_new_tokens
+
+    def find(self, report_progress: Callable[[str], None]) -> Generation:
+        alone = self._round(report_progress, is_batched=False)
+        return _merged(alone, self._round(report_progress, is_batched=True)) if self.also_batched else alone

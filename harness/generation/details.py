@@ -14,10 +14,10 @@ from .reference import Reference
 from .walk import Walk
 
 
-def _cause_of(walk: Walk, telling: StepUse) -> Cause:
+def _cause_of(walk: Walk, decisive: StepUse) -> Cause:
     if walk.inputs_differ:
         return walk.inputs_differ.cause
-    if telling.exceeds:
+    if decisive.exceeds:
         return Cause.MODEL
     if walk.unexplained or walk.ends_differently:
         return Cause.DECODING
@@ -33,7 +33,7 @@ def _share(use: StepUse, slack_used: float) -> float:
     return max(use.used, slack_used) if slack_used > 1 else use.used
 
 
-def of_prompt(reference: Reference, walk: Walk, uses: Sequence[StepUse], telling: StepUse) -> PromptDetails:
+def of_prompt(reference: Reference, walk: Walk, uses: Sequence[StepUse], decisive: StepUse) -> PromptDetails:
     shared = shared_length(walk.tokens, walk.reference_tokens)
     shares = [round(_share(use, slack_used), 3) for use, slack_used in zip(uses, walk.slack_used)]
     # The reference's own tokens were compared up to the step at which the texts part.
@@ -41,13 +41,13 @@ def of_prompt(reference: Reference, walk: Walk, uses: Sequence[StepUse], telling
     reference_pieces = reference.pieces(walk.reference_tokens)
     return PromptDetails(
         where=walk.prompt.where,
-        cause=_cause_of(walk, telling),
+        cause=_cause_of(walk, decisive),
         shared_text=reference.text(walk.tokens[:shared]),
         reference_text=reference.text(walk.reference_tokens),
         candidate_text=reference.text(walk.tokens),
         steps=len(walk.tokens),
         differing=walk.differing,
-        used=telling.used or 0.0,
+        used=decisive.used or 0.0,
         split=walk.split,
         steps_without_a_budget=sum(math.isnan(honest.rms) for honest in budget.honest_errors(walk.measures)),
         reference_pieces=[Piece(text, reference_shares.get(step)) for step, text in enumerate(reference_pieces)],

@@ -64,10 +64,10 @@ def inputs_of(checkpoint: Checkpoint, prompt: Prompt, kind: Kind) -> dict[str, A
 def encode(checkpoint: Checkpoint, prompt: Prompt, rules: Rules, limit: int) -> Encoded:
     """It needs no weights. So Whisper's start lacks its language and what follows that; the `Reference` adds them."""
     inputs = inputs_of(checkpoint, prompt, checkpoint.kind)
-    ids = inputs["input_ids"][0].tolist() if "input_ids" in inputs else [0]
-    if not ids:
+    ids = inputs["input_ids"][0].tolist() if "input_ids" in inputs else []
+    if "input_ids" in inputs and not ids:
         raise UsageError(f"{prompt.where} gives no token")
-    if max(ids) >= checkpoint.input_vocabulary:
+    if any(token >= checkpoint.input_vocabulary for token in set(ids)):
         raise UsageError(f"{prompt.where} gives a token outside the vocabulary")
     if not checkpoint.config.is_encoder_decoder:
         encoded = Encoded(ids, images={name: array for name, array in inputs.items() if name != "input_ids"})

@@ -30,7 +30,7 @@ def _uses(measures: Sequence[Measure], factor: float) -> list[StepUse]:
     return uses
 
 
-def _telling(uses: Sequence[StepUse]) -> StepUse:
+def _decisive(uses: Sequence[StepUse]) -> StepUse:
     """The first step that exceeds its budget, or else the one that uses the most of it."""
     worst = max(uses, key=lambda use: use.used or 0.0, default=StepUse(0, Distance(0.0, 0.0), None))
     return next((use for use in uses if use.exceeds), worst)
@@ -40,7 +40,7 @@ class Excess:
     def __init__(self, by_prompt: Sequence[Sequence[Measure]], factors: Factors) -> None:
         self.factors = factors
         self.uses = [_uses(measures, factors.at_one_step) for measures in by_prompt]
-        self.telling = [_telling(uses) for uses in self.uses]
+        self.decisive = [_decisive(uses) for uses in self.uses]
         measures = [measure for of_a_prompt in by_prompt for measure in of_a_prompt]
         scored = [measure for measure in measures if measure.error]
         self.has_scores = bool(scored)
@@ -49,7 +49,7 @@ class Excess:
 
     @property
     def at_a_step(self) -> bool:
-        return any(use.exceeds for use in self.telling)
+        return any(use.exceeds for use in self.decisive)
 
     @property
     def mean_ratio(self) -> float:
@@ -57,5 +57,5 @@ class Excess:
         return self.error.over(self.noise) if self.has_scores else 0.0
 
     @property
-    def exists(self) -> bool:
+    def is_over_budget(self) -> bool:
         return self.at_a_step or self.mean_ratio > self.factors.on_average

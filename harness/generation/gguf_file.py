@@ -23,8 +23,8 @@ _FLOATS = {"F32": "float16", "F16": "float16", "BF16": "bfloat16"}
 @dataclass(frozen=True)
 class TensorType:
     name: str
-    bits: float
-    """A quantized weight's share of the file, or the significant bits of a float."""
+    relative_step: float
+    """About how far apart the type's values are, as a share of a tensor's size."""
     block: int
     """How many weights share a scale. llama.cpp rounds their activations to 8 bits, in blocks of the same size."""
 
@@ -36,7 +36,7 @@ class TensorType:
     def of(cls, stored: gguf.GGMLQuantizationType) -> TensorType:
         block, block_bytes = gguf.GGML_QUANT_SIZES[stored]
         bits = SIGNIFICANT_BITS[_FLOATS[stored.name]] if stored.name in _FLOATS else 8 * block_bytes / block
-        return cls(stored.name, bits, block)
+        return cls(stored.name, 2.0**-bits, block)
 
 
 class Header:
@@ -54,7 +54,7 @@ class Header:
             raise UsageError(f"{path} holds no tensors of an architecture that the gguf package knows: {architecture}")
         self._names = gguf.get_tensor_name_map(architectures[architecture], layers)
         self._types = {tensor.name: TensorType.of(tensor.tensor_type) for tensor in reader.tensors}
-        self._coarsest = min(self._types.values(), key=lambda stored: stored.bits)
+        self._coarsest = max(self._types.values(), key=lambda stored: stored.relative_step)
         size = sum(tensor.n_bytes for tensor in reader.tensors)
         count = sum(tensor.n_elements for tensor in reader.tensors)
         self.storage = Storage(8 * size / count, is_gguf=True)

@@ -20,12 +20,17 @@ from .torch_decoder import TorchDecoder
 
 Rounding = Callable[[torch.Tensor], torch.Tensor]
 
-SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 22}
-"""float32 has 24, and its sums lose about two of them."""
+SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24}
+_BITS_LOST_IN_FLOAT32_SUMS = 2
 _FLOAT8_BITS = 4
 _LAYOUTS = {torch.float32: (torch.int32, 24), torch.float64: (torch.int64, 53)}
 """For each wide type, the integer of its size and its significant bits."""
 _ADDITIONS = (torch.add, torch.Tensor.add, torch.Tensor.add_)
+
+
+def honest_bits(dtype: str) -> int:
+    """The bits that an honest run keeps. A half type adds up in float32, so its sums lose none."""
+    return SIGNIFICANT_BITS[dtype] - (_BITS_LOST_IN_FLOAT32_SUMS if dtype == "float32" else 0)
 
 
 def to_significant_bits(tensor: torch.Tensor, bits: int) -> torch.Tensor:
@@ -106,7 +111,7 @@ class HonestRun(TorchDecoder):
         self.dtype = dtype
         self.overflows = False
         """Whether a tensor was too large for the dtype."""
-        self._rounding = partial(to_significant_bits, bits=SIGNIFICANT_BITS[dtype])
+        self._rounding = partial(to_significant_bits, bits=honest_bits(dtype))
         self.numerics = partial(_RoundedAdditions, self._rounding)
         for name, module in model.named_modules():
             if next(module.children(), None) is None:

@@ -12,12 +12,14 @@ from ..core.tolerance import GenerationLimits
 from ..core.verdicts import Cause
 from .prompts import Prompt
 from .reference import Reference
-from .rules import LANGUAGE, TASK, Encoded
+from .rules import LANGUAGE, START, TASK, Encoded
 from .steps import Transcript
 
 _SHOWN_TOKENS = 8
 _CHAT_TEMPLATE = "chat_template"
 _TOKENIZER = "tokenizer"
+_WHISPER_START = (START, LANGUAGE, TASK, "return_timestamps")
+"""The setting that decides each token with which Whisper's decoder starts."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def _of_values(what: str, expected: Array, got: Array, rtol: float) -> InputDiff
 def _of_whisper_starts(reference: Reference, expected: Sequence[int], got: Sequence[int]) -> InputDifference | None:
     if list(got) == list(expected):
         return None
-    setting = {1: LANGUAGE, 2: TASK}.get(shared_length(expected, got), "return_timestamps")
+    setting = _WHISPER_START[min(shared_length(expected, got), len(_WHISPER_START) - 1)]
     reason = f"the decoder starts with {reference.text(got)}, and the reference's with {reference.text(expected)}"
     return InputDifference(reason, setting, Cause.DECODING)
 

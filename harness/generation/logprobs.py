@@ -40,16 +40,16 @@ def error_of_new_tokens(step: Step, exact: Array, prefix: Sequence[int]) -> Dist
 
 def ranks_its_token(step: Step) -> bool:
     """Whether the candidate's own scores show every token that it found likelier than the one it took."""
-    if step.least_of_the_top is None or not all(map(math.isfinite, step.logprobs.values())):
+    if step.top_k_floor is None or not all(map(math.isfinite, step.logprobs.values())):
         return False
-    return step.logprobs.get(step.token, -math.inf) >= step.least_of_the_top
+    return step.logprobs.get(step.token, -math.inf) >= step.top_k_floor
 
 
 def as_logits(step: Step, exact: Array) -> Array:
     """The candidate's logits as far as they are known, at the level of the exact ones, which fill in the rest."""
-    assert step.least_of_the_top is not None
+    assert step.top_k_floor is not None
     tokens, logprobs = list(step.logprobs), np.array(list(step.logprobs.values()))
     level = np.median(exact[tokens] - logprobs)
-    logits = np.minimum(exact.astype(np.float64), step.least_of_the_top + level)
+    logits = np.minimum(exact.astype(np.float64), step.top_k_floor + level)
     logits[tokens] = logprobs + level
     return np.asarray(logits)

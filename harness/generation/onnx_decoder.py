@@ -81,8 +81,9 @@ class OnnxDecoder(Decoder):
                 weights[tensor.dtype] += tensor.size
         self.dtype = max(dtypes.FLOATS, key=lambda name: weights[name])
         is_quantized = weights["int8"] + weights["uint8"] > weights[self.dtype] / 4
-        packs_them = any(node.op == "MatMulNBits" for graph in self.graphs.values() for node in graph.nodes)
-        self.bits = 4 if packs_them else 8 if is_quantized else None
+        nodes = [node for graph in self.graphs.values() for node in graph.nodes]
+        packed = [int(str(node.attributes.get("bits", 4))) for node in nodes if node.op == "MatMulNBits"]
+        self.bits = min(packed, default=8) if is_quantized or packed else None
         """The size of a quantized weight, if it has such."""
         self._weight_bytes = 4 * weights.total()
         self._built = False

@@ -49,7 +49,7 @@ def _logprobs_at(record: Record, number: int, token: int) -> dict[int, float]:
 def _has_stopped(record: Record, generated: _Generated, length: int, limit: int) -> bool:
     """Whether the engine ended by itself, and not at its limit."""
     if record.finish_reason:
-        return record.finish_reason.lower() not in ("length", "max_tokens", "max_length")
+        return records.is_a_stop(record.finish_reason)
     miscount = 0 if generated.text is None else _MISCOUNT
     return generated.has_end_token or length == 0 or length + miscount < limit
 

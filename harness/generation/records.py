@@ -67,6 +67,11 @@ def read(path: Path) -> Iterator[tuple[str, Record]]:
         yield where, record
 
 
+def is_a_stop(finish_reason: str) -> bool:
+    """Whether the engine ended by itself, and not at its limit."""
+    return finish_reason.lower() not in ("length", "max_tokens", "max_length")
+
+
 def resolution(values: Array) -> float:
     """Half a unit of the last decimal, if all the values were cut to a few decimals."""
     finite = values[np.isfinite(values)].astype(np.float64)

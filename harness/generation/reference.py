@@ -35,6 +35,7 @@ class Runs:
 class Reference:
     def __init__(self, checkpoint: Checkpoint, added: Mapping[str, Any]) -> None:
         self.checkpoint = checkpoint
+        self.kind = checkpoint.kind  # it refuses a kind of model that cannot generate
         self.rules = checkpoint.rules(added)
         self.rules.check(checkpoint.vocabulary, "the reference")
         self.missing: list[str] = []
@@ -73,7 +74,7 @@ class Reference:
 
     def encode(self, prompt: Prompt, limit: int) -> Encoded:
         encoded = encoding.encode(self.checkpoint, prompt, self.rules, limit)
-        if self.checkpoint.kind is not Kind.WHISPER:
+        if self.kind is not Kind.WHISPER:
             return encoded
 
         def likeliest(tokens: Sequence[int]) -> int:

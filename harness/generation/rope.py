@@ -17,7 +17,8 @@ from .torch_decoder import TorchDecoder
 USUAL_BASES = (1e3, 1e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
 FEWEST_STEPS = 16
 """With fewer, noise alone can favour another base."""
-MOST_STEPS = 64
+_MOST_STEPS = 64
+_LEAST_ERROR = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def _errors(
         for logits, logprobs in zip(rows, got)
         if logprobs
     ]
-    return np.array([distance.rms for distance in distances]) + np.finfo(np.float32).eps
+    return np.array([distance.rms + _LEAST_ERROR for distance in distances])
 
 
 def best_fit(
@@ -59,6 +60,6 @@ def best_fit(
         for name, buffer in frequencies.items():
             exponents = torch.arange(len(buffer)) / len(buffer)
             buffer.copy_(own_frequencies[name] * (own_base / base) ** exponents)
-        errors[base] = _errors(trial, encoded, tokens[:MOST_STEPS], got)
+        errors[base] = _errors(trial, encoded, tokens[:_MOST_STEPS], got)
     fits = [Fit(base, float(np.median(own)), float(np.median(errors[own_base] / own))) for base, own in errors.items()]
     return max(fits, key=lambda fit: fit.gain)

@@ -68,9 +68,9 @@ NOT_APPLIED = ("do_sample", *_SAMPLING, "num_beams", "penalty_alpha", "guidance_
 """Greedy decoding of tokens cannot show what these do."""
 START = "decoder_start_token_id"
 LANGUAGE, TASK = "language", "task"
-NOT_COMPARED = (*NOT_APPLIED, START, LANGUAGE, TASK)
+INVISIBLE_IN_STEPS = (*NOT_APPLIED, START, LANGUAGE, TASK)
 """No comparison of steps shows these, since both sides decode greedily from the reference's start."""
-_KNOWN = (*_PROCESSORS, END, *NOT_COMPARED)
+_KNOWN = (*_PROCESSORS, END, *INVISIBLE_IN_STEPS)
 _WITHOUT_EFFECT = ("pad_token_id", "bos_token_id", "use_cache", "return_dict_in_generate", "output_scores")
 _NEUTRAL: dict[str, Any] = {"top_k": 50, "min_p": 0, "penalty_alpha": 0, "do_sample": 0, "remove_invalid_values": 0}
 _NEUTRAL |= dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0)

@@ -31,7 +31,7 @@ class Step:
     implied: bool = False
     """The engine stopped here without saying on which token."""
     ambiguous: Sequence[Ambiguous] = ()
-    least_of_the_top: float | None = None
+    top_k_floor: float | None = None
     """If the log-probabilities list the likeliest tokens, no other token has more than this."""
 
 
@@ -76,13 +76,13 @@ class Transcript:
 class Storage:
     """What is known of an engine's weights without seeing them."""
 
-    bits: float
-    """The size of a weight, on average."""
+    bits_per_weight: float
+    """The mean over all the tensors, with their scales."""
     is_gguf: bool = False
 
     @property
     def is_quantized(self) -> bool:
-        return self.bits < 16
+        return self.bits_per_weight < 16
 
 
 class Candidate:
@@ -94,11 +94,13 @@ class Candidate:
     """The decoder, if opdiff drives the candidate token by token."""
     attention: str | None = None
     storage: Storage | None = None
+    is_only_weights = False
+    """opdiff runs the given weights itself, so there is no engine to judge."""
     dtype_is_a_guess = False
     """The dtype is the finest that the engine is likely to use, and it may use bfloat16."""
     scores_are_penalized = False
     """Its log-probabilities are from after its settings were applied."""
-    unjudged = ""
+    why_not_judged = ""
     """Why it cannot pass, whatever its steps show."""
     notes: Sequence[str] = ()
     files: Sequence[Path] = ()
@@ -107,7 +109,7 @@ class Candidate:
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         raise NotImplementedError
 
-    def together(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
+    def batch_transcripts(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
         """What it makes of these prompts, given by their indices, in one batch."""
         raise NotImplementedError
 

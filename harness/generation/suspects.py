@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.numerics import HUGE
 from ..core.tensor import Array
-from .rules import END, NOT_COMPARED, Encoded, Rules
+from .rules import END, INVISIBLE_IN_STEPS, Encoded, Rules
 from .steps import Step
 
 _MOST_BANNED = 8
@@ -202,7 +202,7 @@ class _AvoidsRepeats(Suspect):
 def lineup(reference: Rules, candidate: Rules | None) -> list[Suspect]:
     """The suspects, simplest first: the settings that differ if the candidate's are known, and else the usual ones."""
     other = candidate or Rules.of({END: reference.end_tokens})
-    differing = [name for name in reference.differences(other) if name not in NOT_COMPARED]
+    differing = [name for name in reference.differences(other) if name not in INVISIBLE_IN_STEPS]
     changes = {name: other.settings.get(name) for name in differing}
     suspects: list[Suspect] = [_Changed(reference, {name: value}) for name, value in changes.items()]
     if len(changes) > 1:

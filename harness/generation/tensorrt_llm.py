@@ -21,7 +21,7 @@ from .checkpoint import Checkpoint
 from .kinds import Kind
 from .prompts import Prompt
 from .reference import Reference
-from .rules import END, NOT_COMPARED, Encoded, Rules
+from .rules import END, INVISIBLE_IN_STEPS, Encoded, Rules
 from .steps import Step, Transcript
 
 _PARAMETERS = {"repetition_penalty": "repetition_penalty", "no_repeat_ngram_size": "no_repeat_ngram_size"}
@@ -37,7 +37,7 @@ _VERSIONS_THAT_IGNORE_THEM = re.compile(r"1\.[012]\.")
 
 def _expressible(rules: Rules) -> Rules:
     """The rules without the settings that SamplingParams has no place for. It bans only single tokens."""
-    kept = {name: value for name, value in rules.settings.items() if name in (*_PARAMETERS, END, *NOT_COMPARED)}
+    kept = {name: value for name, value in rules.settings.items() if name in (*_PARAMETERS, END, *INVISIBLE_IN_STEPS)}
     singles = [word for word in rules.settings.get("bad_words_ids", ()) if len(word) == 1]
     return Rules.of({**kept, "bad_words_ids": singles})
 

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
 from ..core import dtypes
-from ..core.generation_details import Cost, Generation, Split
+from ..core.generation_details import INPUTS, WEIGHTS, Cost, Generation, Split
 from ..core.verdicts import Cause
 from . import details, rope
 from .budget import Distance, Factors
 from .excess import Excess
-from .honest_run import SIGNIFICANT_BITS
+from .honest_run import honest_bits
 from .locating import Location, Locator
 from .prompts import Prompt
-from .rules import END, NOT_APPLIED, NOT_COMPARED, Encoded
+from .rules import END, INVISIBLE_IN_STEPS, NOT_APPLIED, Encoded
 from .suspects import difference
 from .torch_decoder import TorchDecoder
 from .walk import Walk, Walker
@@ -46,8 +46,25 @@ def _place(found: Generation, location: Location) -> None:
     found.detail = location.detail
 
 
+def _final_cause(own: Cause, own_causes: Collection[Cause], found: Generation) -> Cause:
+    """A prompt's cause, given what all the prompts together showed. `own_causes` are those that each showed alone."""
+    explains_wrong_scores = found.cause is Cause.DECODING or found.why_not_judged
+    if own is Cause.MODEL and explains_wrong_scores:
+        return found.cause
+    if not found.fails(found.cause):
+        return own
+    if found.cause is Cause.QUANTIZATION:  # the cost is a mean over all the prompts
+        return found.cause
+    if found.cause in own_causes:
+        return own
+    # No prompt shows it alone. It is laid on those with unexplained choices, or on all if there are none.
+    if own is Cause.DECODING or Cause.DECODING not in own_causes:
+        return found.cause
+    return own
+
+
 class CauseFinder:
-    """Each of its tests looks for one cause. It writes that into the `Generation`, and says whether it found it."""
+    """Each `_blames_` method looks for one cause. It notes what it finds, and returns whether it blames that."""
 
     def __init__(
         self,
@@ -55,7 +72,7 @@ class CauseFinder:
         walks: Sequence[Walk],
         weights: Weights | None,
         encode: Callable[[Prompt], Encoded],
-        are_batched: bool = False,
+        is_batched: bool = False,
     ) -> None:
         self.walker = walker
         self.walks = walks
@@ -67,7 +84,7 @@ class CauseFinder:
         self.factors = Factors.of(candidate.dtype, self.has_experts, walker.limits)
         self.excess = Excess([walk.measures for walk in walks], self.factors)
         self.locator = None
-        if candidate.decoder and not are_batched:  # it repeats a prompt alone
+        if candidate.decoder and not is_batched:  # it repeats a prompt alone
             runs = walker.runs
             self.locator = Locator(candidate.decoder, runs.exact, runs.honest, self.factors.in_a_module)
 
@@ -84,52 +101,38 @@ class CauseFinder:
 
     def find(self) -> Generation:
         excess, candidate = self.excess, self.candidate
-        prompts = [details.of_prompt(self.reference, *one) for one in zip(self.walks, excess.uses, excess.telling)]
+        prompts = [details.of_prompt(self.reference, *one) for one in zip(self.walks, excess.uses, excess.decisive)]
         found = Generation(Cause.SAME, candidate.label, candidate.dtype, prompts, notes=self._notes())
         found.error = _number_or_none(excess.error)
         found.noise = _number_or_none(excess.noise)
         found.cost = self._cost()
-        found.unjudged = candidate.unjudged
+        found.why_not_judged = candidate.why_not_judged
         if self.weights and self.weights.tensors:
-            found.honest_run = f"with {self.weights.name}" if self._lacks_the_weights else "on the same weights"
+            found.honest_run_note = f"with {self.weights.name}" if self._lacks_the_weights else "on the same weights"
         for test in (
-            self._inputs,
-            self._weights,
-            self._penalized_scores,
-            self._rope_base,
-            self._logits,
-            self._modules,
-            self._choices,
-            self._endings,
-            self._settings,
-            self._quantization,
-            self._ties,
+            self._blames_inputs,
+            self._blames_weights,
+            self._blames_penalized_scores,
+            self._blames_rope_base,
+            self._blames_logits,
+            self._blames_modules,
+            self._blames_choices,
+            self._blames_endings,
+            self._blames_settings,
+            self._blames_quantization,
+            self._blames_ties,
         ):
             if test(found):
                 break
-        self._share_the_cause(found)
+        else:
+            has_tokens = any(walk.tokens for walk in self.walks)
+            found.reason = "both sides choose the same tokens" if has_tokens else "no token to compare"
+        if found.fails(found.cause) and found.why_not_judged:
+            found.notes.insert(0, found.why_not_judged)
+            found.why_not_judged = ""
+        own_causes = {prompt.cause for prompt in prompts}
+        found.prompts = [replace(prompt, cause=_final_cause(prompt.cause, own_causes, found)) for prompt in prompts]
         return found
-
-    def _share_the_cause(self, found: Generation) -> None:
-        """Gives the prompts the cause that all of them together showed."""
-        own_causes = {prompt.cause for prompt in found.prompts}
-        if found.fails(found.cause):
-            found.unjudged = ""
-        if found.cause is Cause.DECODING or found.unjudged:  # scores that looked wrong have another explanation
-            found.prompts = [
-                replace(prompt, cause=found.cause) if prompt.cause is Cause.MODEL else prompt
-                for prompt in found.prompts
-            ]
-        if found.cause is Cause.QUANTIZATION and found.fails(found.cause):
-            found.prompts = [replace(prompt, cause=found.cause) for prompt in found.prompts]
-        elif found.cause.is_fault and found.cause not in own_causes:  # only the average or a module shows it
-            has_unexplained_choices = Cause.DECODING in own_causes
-            found.prompts = [
-                replace(prompt, cause=found.cause)
-                if prompt.cause is Cause.DECODING or not has_unexplained_choices
-                else prompt
-                for prompt in found.prompts
-            ]
 
     def _notes(self) -> list[str]:
         rules, candidate_rules = self.reference.rules, self.candidate.rules
@@ -137,7 +140,7 @@ class CauseFinder:
         if unused := [name for name in NOT_APPLIED if name in rules.settings]:
             notes.append(f"opdiff decodes greedily, so it leaves out the reference's {', '.join(unused)}")
         if candidate_rules and not any(walk.unexplained or walk.ends_differently for walk in self.walks):
-            idle = [name for name in rules.differences(candidate_rules) if name not in NOT_COMPARED]
+            idle = [name for name in rules.differences(candidate_rules) if name not in INVISIBLE_IN_STEPS]
             differences = [difference(name, rules, candidate_rules) for name in idle]
             notes += [f"{line}, which changes nothing on these prompts" for line in differences]
         if missing := self.reference.missing:
@@ -150,46 +153,47 @@ class CauseFinder:
             notes.append("the reference's own logits are NaN or infinite, so there is no noise budget")
         return notes
 
-    def _inputs(self, found: Generation) -> bool:
+    def _blames_inputs(self, found: Generation) -> bool:
         for index, walk in enumerate(self.walks):
             if differ := walk.inputs_differ:
                 found.blame(differ.cause, differ.reason, differ.setting, index)
-                found.part = "inputs"
+                found.part = INPUTS
                 if self.candidate.decoder:
                     found.notes.append("everything else was compared on the reference's inputs")
                 return True
         return False
 
-    def _weights(self, found: Generation) -> bool:
+    def _blames_weights(self, found: Generation) -> bool:
         if not (self.weights and self.weights.fault):
             return False
         found.blame(Cause.MODEL, f"{self.weights.name} is further from the original than its quantization explains")
-        found.part = "weights"
+        found.part = WEIGHTS
         found.detail = self.weights.fault
         return True
 
-    def _penalized_scores(self, found: Generation) -> bool:
+    def _blames_penalized_scores(self, found: Generation) -> bool:
         """Some servers give the log-probabilities from after their penalties."""
-        if not self.excess.exists or any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs):
+        lacks_alternatives = any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs)
+        if not self.excess.is_over_budget or lacks_alternatives:
             return False
         of_new_tokens = Excess([walk.measures_of_new_tokens for walk in self.walks], self.factors)
-        is_mostly_theirs = self.excess.error.rms > self.factors.on_average * of_new_tokens.error.rms
-        if of_new_tokens.exists or not is_mostly_theirs:
+        seen_tokens_dominate = self.excess.error.rms > self.factors.on_average * of_new_tokens.error.rms
+        if of_new_tokens.is_over_budget or not seen_tokens_dominate:
             return False
         reason = "only the tokens that have occurred have wrong scores, as after a repetition or frequency penalty"
         found.blame(Cause.DECODING, reason, "repetition_penalty", self._furthest_prompt())
         return True
 
-    def _rope_base(self, found: Generation) -> bool:
+    def _blames_rope_base(self, found: Generation) -> bool:
         """A base that is nearly right stays within the noise of bfloat16 or of quantization, so it is always tried."""
         own_base = self.reference.checkpoint.rope_base
-        walk = max(self.walks, key=lambda walk: sum(map(bool, walk.logprobs)))
-        has_enough_steps = sum(map(bool, walk.logprobs[: rope.MOST_STEPS])) >= rope.FEWEST_STEPS
+        walk = max(self.walks, key=lambda walk: walk.scored_steps)
+        has_enough_steps = walk.scored_steps >= rope.FEWEST_STEPS
         shows_its_modules = isinstance(self.candidate.decoder, TorchDecoder)
         if not (own_base and has_enough_steps) or shows_its_modules:
             return False
         bases = [own_base / 2, own_base * 2]
-        if self.excess.exists or self._lacks_the_weights:
+        if self.excess.is_over_budget or self._lacks_the_weights:
             bases += rope.USUAL_BASES
         exact, encoded = self.walker.runs.exact, self.encode(walk.prompt)
         fit = rope.best_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
@@ -203,46 +207,48 @@ class CauseFinder:
 
     def _furthest_prompt(self) -> int:
         """Of the prompts that exceed their budget, one whose text differs shows the most."""
-        telling = self.excess.telling
+        decisive = self.excess.decisive
         if self.excess.at_a_step:
-            return max(range(len(telling)), key=lambda index: (telling[index].exceeds, bool(self.walks[index].split)))
-        return max(range(len(telling)), key=lambda index: telling[index].used or 0.0)
+            return max(range(len(decisive)), key=lambda index: (decisive[index].exceeds, bool(self.walks[index].split)))
+        return max(range(len(decisive)), key=lambda index: decisive[index].used or 0.0)
 
     def _fits_bfloat16(self) -> bool:
-        coarser = 2.0 ** (SIGNIFICANT_BITS[self.candidate.dtype] - SIGNIFICANT_BITS["bfloat16"])
+        coarser = 2.0 ** (honest_bits(self.candidate.dtype) - honest_bits("bfloat16"))
         factors = Factors.of("bfloat16", self.has_experts, self.walker.limits).times(coarser)
-        return not Excess([walk.measures for walk in self.walks], factors).exists
+        return not Excess([walk.measures for walk in self.walks], factors).is_over_budget
 
-    def _logits(self, found: Generation) -> bool:
+    def _blames_logits(self, found: Generation) -> bool:
         excess = self.excess
-        if not excess.exists:
+        if not excess.is_over_budget:
             return False
         if self.candidate.dtype_is_a_guess and self._fits_bfloat16():
-            found.unjudged = f"this is a fault in {found.dtype}, and may be rounding in a coarser type; give -d DTYPE"
+            found.why_not_judged = (
+                f"this is a fault in {found.dtype}, and may be rounding in a coarser type; give -d DTYPE"
+            )
             return False
         index = self._furthest_prompt()
-        walk, telling = self.walks[index], excess.telling[index]
+        walk, decisive = self.walks[index], excess.decisive[index]
         if excess.at_a_step:
-            error = walk.measures[telling.step].error
+            error = walk.measures[decisive.step].error
             is_lost = error is not None and math.isnan(error.rms)
             explanation = "quantization" if self._lacks_the_weights else "rounding"
             how = "are NaN or infinite" if is_lost else f"are off by more than {explanation} explains"
-            reason = f"the logits {how}, first at step {telling.step}"
-            allowed = telling.allowed
+            reason = f"the logits {how}, first at step {decisive.step}"
+            allowed = decisive.allowed
         else:
             reason = f"over all steps, the logits are {excess.mean_ratio:.2g} times as far off as an honest run's"
-            allowed = Distance(self.factors.on_average * excess.noise.rms, telling.allowed.largest)
+            allowed = Distance(self.factors.on_average * excess.noise.rms, decisive.allowed.largest)
         found.blame(Cause.MODEL, reason, shown=index)
-        fails_at_a_first_step = any(one.step == 0 and one.exceeds for one in excess.telling)
+        fails_at_a_first_step = any(one.step == 0 and one.exceeds for one in excess.decisive)
         if self.locator:
-            _place(found, self.locator.locate(self.encode(walk.prompt), walk.tokens[: telling.step], allowed))
+            _place(found, self.locator.locate(self.encode(walk.prompt), walk.tokens[: decisive.step], allowed))
         elif excess.at_a_step and not fails_at_a_first_step:
             found.notes.append("every first step is right, which points to the cached path")
         if not (self.candidate.decoder or self.weights or self.candidate.storage):
             found.notes.insert(0, "quantized weights would look the same; if it has any, give --weights or --bits")
         return True
 
-    def _modules(self, found: Generation) -> bool:
+    def _blames_modules(self, found: Generation) -> bool:
         """Half-precision logits can hide a fault that is plain where it starts."""
         is_coarse = self.candidate.dtype in dtypes.HALVES and not self.has_experts
         if not (self.locator and is_coarse):
@@ -259,7 +265,7 @@ class CauseFinder:
         found.blame(Cause.MODEL, "a module is off by more than rounding, though the logits' noise hides it")
         return True
 
-    def _choices(self, found: Generation) -> bool:
+    def _blames_choices(self, found: Generation) -> bool:
         unexplained = [index for index, walk in enumerate(self.walks) if walk.unexplained]
         if not unexplained:
             return False
@@ -278,7 +284,7 @@ class CauseFinder:
             )
         return True
 
-    def _endings(self, found: Generation) -> bool:
+    def _blames_endings(self, found: Generation) -> bool:
         rules, candidate_rules = self.reference.rules, self.candidate.rules
         for index, walk in enumerate(self.walks):
             if walk.ends_differently:
@@ -288,38 +294,38 @@ class CauseFinder:
                 return True
         return False
 
-    def _settings(self, found: Generation) -> bool:
+    def _blames_settings(self, found: Generation) -> bool:
         """Looks at the settings whose effect greedy decoding from one start cannot show."""
         rules, candidate_rules = self.reference.rules, self.candidate.rules
         if candidate_rules is None:
             return False
         for name in rules.differences(candidate_rules):
-            if name in NOT_COMPARED:
+            if name in INVISIBLE_IN_STEPS:
                 found.blame(Cause.DECODING, difference(name, rules, candidate_rules), name)
                 return True
         return False
 
-    def _quantization(self, found: Generation) -> bool:
+    def _blames_quantization(self, found: Generation) -> bool:
         parted = [index for index, walk in enumerate(self.walks) if walk.quantization_splits]
+        has_judged_an_engine = self.excess.has_scores and not (found.why_not_judged or self.candidate.is_only_weights)
+        of_the_engine = "the engine is right, and " if has_judged_an_engine else ""
         if self._lacks_the_weights:
             found.blame(Cause.QUANTIZATION, "the differences are no larger than quantization makes them")
-            found.unjudged = "without --weights, a fault of this size cannot be told from what quantization costs"
+            found.why_not_judged = "without --weights, a fault of this size cannot be told from what quantization costs"
         elif found.cost and found.cost.is_too_high:
-            reason = "the engine is right, and the quantized weights cost more than their limit"
+            reason = f"{of_the_engine}the quantized weights cost more than their limit"
             found.blame(Cause.QUANTIZATION, reason, shown=min(parted, default=0))
         elif parted:
-            reason = "the engine is right, and the texts part where the quantized weights choose another token"
+            reason = f"{of_the_engine}the texts part where the quantized weights choose another token"
             found.blame(Cause.QUANTIZATION, reason, shown=parted[0])
         return found.cause is Cause.QUANTIZATION
 
-    def _ties(self, found: Generation) -> bool:
+    def _blames_ties(self, found: Generation) -> bool:
         for index, walk in enumerate(self.walks):
             if walk.split:
                 reason = f"the texts part at near ties, which rounding in {found.dtype} can tip"
                 found.blame(Cause.ROUNDING, reason, shown=index)
-                if self.candidate.decoder or not any(walk.logprobs):  # the remedy reads the logits' size
+                if self.candidate.decoder or not walk.scored_steps:  # the remedy reads the logits' size
                     found.remedy = _remedy(walk.split, found.dtype)
                 return True
-        has_tokens = any(walk.tokens for walk in self.walks)
-        found.reason = "both sides choose the same tokens" if has_tokens else "no token to compare"
-        return True
+        return False

@@ -44,11 +44,11 @@ class Walk:
     tokens: list[int] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
     measures_of_new_tokens: list[Measure] = field(default_factory=list)
-    """The same without the log-probabilities of tokens that have occurred, which a penalty would move."""
+    """These leave out the tokens that have occurred, whose log-probabilities a penalty would move."""
     slack_used: list[float] = field(default_factory=list)
     """How far each choice is from the best, as a share of what rounding can overturn."""
     logprobs: list[Mapping[int, float]] = field(default_factory=list)
-    """The candidate's, for a few likely tokens."""
+    """The candidate's log-probabilities of a few likely tokens."""
     costs: list[StepCost] = field(default_factory=list)
     split: Split | None = None
     """The first step at which the sides choose differently."""
@@ -59,6 +59,10 @@ class Walk:
     differing: int = 0
     reference_tokens: list[int] = field(default_factory=list)
     ends_differently: bool = False
+
+    @property
+    def scored_steps(self) -> int:
+        return sum(1 for logprobs_of_a_step in self.logprobs if logprobs_of_a_step)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class _Row:
     measure: Measure
     measure_of_new_tokens: Measure
     margin_noise: float = 0.0
-    """That of the step, or the typical one of its block if that is larger."""
+    """The step's margin noise, or the typical one of its block if that is larger."""
 
 
 def _finite(score: float) -> float:
@@ -85,13 +89,12 @@ def _unchanged(prefix: Sequence[int], logits: Array) -> Array:
 
 class Walker:
     def __init__(
-        self, reference: Reference, runs: Runs, candidate: Candidate, limit: int, limits: GenerationLimits
+        self, reference: Reference, runs: Runs, candidate: Candidate, max_new_tokens: int, limits: GenerationLimits
     ) -> None:
-        """`limit` is the most tokens that either side generates."""
         self.reference = reference
         self.runs = runs
         self.candidate = candidate
-        self.limit = limit
+        self.max_new_tokens = max_new_tokens
         self.limits = limits
         self.suspects = lineup(reference.rules, candidate.rules if candidate.decoder else None)
         if candidate.rules and not candidate.decoder:  # what it was told to use comes first, but may not be all
@@ -108,8 +111,7 @@ class Walker:
         of_new_tokens = replace(measure, error=logprobs.error_of_new_tokens(step, exact, prefix))
         return _Row(step, original, exact, measure, of_new_tokens)
 
-    def _rows(self, encoded: Encoded, steps: Iterator[Step], scorer: Scorer) -> Iterator[_Row]:
-        """The scorer makes the reference's logits comparable with the candidate's scores."""
+    def _rows(self, encoded: Encoded, steps: Iterator[Step], before_scores: Scorer) -> Iterator[_Row]:
         runs = self.runs
         decoders = list(dict.fromkeys((runs.original, runs.exact, runs.honest)))
         for decoder in decoders:
@@ -122,7 +124,9 @@ class Walker:
             unfed = tokens[-1:]
             rows = []
             for number, step in enumerate(block):
-                scores = [scorer(prefix, logits[run][number]) for run in (runs.original, runs.exact, runs.honest)]
+                scores = [
+                    before_scores(prefix, logits[run][number]) for run in (runs.original, runs.exact, runs.honest)
+                ]
                 rows.append(self._row(step, prefix, *scores))
                 prefix.append(step.token)
             noises = np.nan_to_num([row.measure.margin_noise for row in rows])
@@ -192,14 +196,18 @@ class Walker:
             walk.unexplained = self._split(number, row, scores)
         walk.slack_used.append(0.0 if step.implied and is_explained else choice.slack_used)
 
-    def walk(self, prompt: Prompt, encoded: Encoded, transcript: Transcript, advance: Callable[[str], None]) -> Walk:
+    def walk(
+        self, prompt: Prompt, encoded: Encoded, transcript: Transcript, report_progress: Callable[[str], None]
+    ) -> Walk:
         walk = Walk(prompt, input_differences.find(self.reference, prompt, encoded, transcript, self.limits))
-        settings = self.reference.rules.scorer(encoded, self.limit)
-        is_penalized = self.candidate.scores_are_penalized
-        before_scores, after_scores = (settings, _unchanged) if is_penalized else (_unchanged, settings)
+        # The reference's settings apply before the scores are compared if the candidate's did, and otherwise after.
+        before_scores: Scorer = _unchanged
+        after_scores = self.reference.rules.scorer(encoded, self.max_new_tokens)
+        if self.candidate.scores_are_penalized:
+            before_scores, after_scores = after_scores, _unchanged
         prefix = list(encoded.start)
         for suspect in self.suspects:
-            suspect.begin(encoded, self.limit)
+            suspect.begin(encoded, self.max_new_tokens)
         for row in self._rows(encoded, transcript.steps, before_scores):
             self._compare_choices(walk, row, prefix, after_scores)
             walk.tokens.append(row.step.token)
@@ -210,14 +218,14 @@ class Walker:
                 agrees = bool(row.original.argmax() == row.exact.argmax())
                 walk.costs.append(StepCost(budget.kl_divergence(row.original, row.exact), agrees))
             prefix.append(row.step.token)
-            advance(prompt.where)
+            report_progress(prompt.where)
         self._finish(walk, encoded)
         return walk
 
     def _stops_alone(self, walk: Walk) -> bool:
         """Whether the candidate stops at a token that does not end the reference's text."""
         rules = self.candidate.rules
-        if rules is None or not walk.tokens or len(walk.tokens) >= self.limit:
+        if rules is None or not walk.tokens or len(walk.tokens) >= self.max_new_tokens:
             return False
         return walk.tokens[-1] in rules.end_tokens and walk.tokens[-1] not in self.reference.rules.end_tokens
 
@@ -231,5 +239,5 @@ class Walker:
         end = next((index + 1 for index, token in enumerate(start) if token in rules.end_tokens), None)
         walk.reference_tokens = start[:end]
         if end is None and (walk.split or stops_alone):
-            rest = self.runs.original.decode(encoded, rules, self.limit, start)
+            rest = self.runs.original.decode(encoded, rules, self.max_new_tokens, start)
             walk.reference_tokens += [step.token for step in rest]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -27,6 +27,8 @@ _WIDEST_INTEGERS = 8
 _GGUF_SCALE_BITS = 0.5
 """What its block's scale adds to each weight of a GGUF file."""
 _FLOAT8_AS_INTEGER_BITS = 6
+"""float8 is off by about 3% of each value, as integers of this width in blocks are."""
+_BFLOAT16_STEP = 2.0 ** -SIGNIFICANT_BITS["bfloat16"]
 _GROUP = 128
 _Tensors = Mapping[str, torch.Tensor]
 
@@ -46,7 +48,7 @@ class Weights:
     furthest: str = ""
     """The tensor that is furthest from the original, and how far."""
     is_a_guess: bool = False
-    """The engine's own are unknown, and these are the original's, quantized to the same size."""
+    """Whether these are the original's weights, which opdiff quantized to the size of the engine's."""
 
 
 def _products(model: PreTrainedModel) -> dict[str, torch.nn.Module]:
@@ -65,18 +67,18 @@ def _worst_row(weight: torch.Tensor, original: torch.Tensor) -> tuple[int, float
     return int(errors.argmax()), float(errors.max())
 
 
-def _fault_in(weight: torch.Tensor, original: torch.Tensor, unit: float, limits: GenerationLimits) -> str:
-    """`unit` is the relative size of one step of the weight's type."""
-    error, allowed = _relative_error(weight, original), limits.weight_error * unit
+def _fault_in(weight: torch.Tensor, original: torch.Tensor, step: float, limits: GenerationLimits) -> str:
+    """`step` is the relative size of one step of the weight's type."""
+    error, allowed = _relative_error(weight, original), limits.weight_error * step
     if error > allowed:
         return f"is off by {error:.2%}, where its type explains {allowed:.2%}"
     row, error = _worst_row(weight, original)
-    allowed = limits.weight_row_error * unit
+    allowed = limits.weight_row_error * step
     return f"is off by {error:.2%} in row {row}, where its type explains {allowed:.2%}" if error > allowed else ""
 
 
-def _fault(tensors: _Tensors, originals: _Tensors, units: Mapping[str, float], limits: GenerationLimits) -> str:
-    faults = {name: _fault_in(tensors[name], originals[name], unit, limits) for name, unit in units.items()}
+def _fault(tensors: _Tensors, originals: _Tensors, steps: Mapping[str, float], limits: GenerationLimits) -> str:
+    faults = {name: _fault_in(tensors[name], originals[name], step, limits) for name, step in steps.items()}
     wrong = [name for name, fault in faults.items() if fault]
     return f"{wrong[0]} {faults[wrong[0]]}; {len(wrong)} of {len(tensors)} tensors are wrong" if wrong else ""
 
@@ -107,7 +109,7 @@ def _from_gguf(path: Path, checkpoint: Checkpoint, original: PreTrainedModel, li
     tensors = _matching(str(path), gguf_file.load(path, checkpoint), original)
     originals = original.state_dict()
     types = {name: header.type_of(name) for name in tensors}
-    fault = _fault(tensors, originals, {name: 2.0**-stored.bits for name, stored in types.items()}, limits)
+    fault = _fault(tensors, originals, {name: stored.relative_step for name, stored in types.items()}, limits)
     quantized = {name: tensor for name, tensor in tensors.items() if types[name].is_quantized}
     activations = {
         name: IntegerBlocks(_WIDEST_INTEGERS, types[f"{name}.weight"].block)
@@ -145,26 +147,33 @@ def _dequantized(checkpoint: Checkpoint) -> PreTrainedModel:
     return model
 
 
+def _moves_scales(tensors: _Tensors, errors: Mapping[str, float]) -> bool:
+    """AWQ, SmoothQuant and rotations move scales between norms and products, so no tensor stays near its own."""
+    norms = [name for name, tensor in tensors.items() if tensor.dim() == 1 and name.endswith("weight")]
+    return sum(errors[name] > _BFLOAT16_STEP for name in norms) > len(norms) / 2
+
+
+def _relative_steps(tensors: _Tensors, errors_of_the_quantized: Sequence[float]) -> dict[str, float]:
+    """A checkpoint does not say how coarse each matrix is, so each is held to what is typical of the others."""
+    step = max(median(errors_of_the_quantized or [0.0]), 2.0**-_FLOAT8_AS_INTEGER_BITS)
+    return {name: step if tensor.dim() > 1 else _BFLOAT16_STEP for name, tensor in tensors.items()}
+
+
 def _from_checkpoint(checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:
-    """A checkpoint does not say how coarse each tensor is, so each is held to what is typical of the others."""
-    name, originals = Path(checkpoint.name).name, original.state_dict()
+    label, originals = Path(checkpoint.name).name, original.state_dict()
     tensors = _matching(checkpoint.name, _dequantized(checkpoint), original)
-    errors = {key: _relative_error(tensor, originals[key]) for key, tensor in tensors.items()}
-    one_rounding = 2.0 ** -SIGNIFICANT_BITS["bfloat16"]
-    quantized = [key for key in _products(original) if errors[f"{key}.weight"] > one_rounding]
-    if not checkpoint.quantization and len(quantized) < len(_products(original)) / 2:
-        return Weights(name, {}, fault=_fault(tensors, originals, dict.fromkeys(tensors, one_rounding), limits))
-    typical = median([errors[f"{key}.weight"] for key in quantized] or [0.0])
-    unit = max(typical, 2.0**-_FLOAT8_AS_INTEGER_BITS)
-    units = {key: unit if tensor.dim() > 1 else one_rounding for key, tensor in tensors.items()}
-    norms = [key for key, tensor in tensors.items() if tensor.dim() == 1 and key.endswith("weight")]
-    # AWQ, SmoothQuant and rotations move scales between the norms and the products, so no tensor stays near its own.
-    moves_scales = sum(errors[key] > one_rounding for key in norms) > len(norms) / 2
-    fault = "" if moves_scales else _fault(tensors, originals, units, limits)
-    changed = {key: tensor for key, tensor in tensors.items() if errors[key]}
+    errors = {name: _relative_error(tensor, originals[name]) for name, tensor in tensors.items()}
+    by_module = {module: errors[f"{module}.weight"] for module in _products(original)}
+    quantized = {module: error for module, error in by_module.items() if error > _BFLOAT16_STEP}
+    holds_floats = not checkpoint.quantization and len(quantized) < len(by_module) / 2
+    if holds_floats:
+        return Weights(label, {}, fault=_fault(tensors, originals, dict.fromkeys(tensors, _BFLOAT16_STEP), limits))
+    steps = _relative_steps(tensors, list(quantized.values()))
+    fault = "" if _moves_scales(tensors, errors) else _fault(tensors, originals, steps, limits)
+    changed = {name: tensor for name, tensor in tensors.items() if errors[name]}
     rounding = _activation_rounding(checkpoint.quantization)
     activations = dict.fromkeys(quantized, rounding) if rounding else {}
-    return Weights(name, changed, activations, fault=fault, furthest=_furthest(changed, originals))
+    return Weights(label, changed, activations, fault=fault, furthest=_furthest(changed, originals))
 
 
 def load(name: str, checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:
@@ -178,7 +187,7 @@ def _bits_of_the_layers(storage: Storage, original: PreTrainedModel) -> int:
     """A GGUF file's mean size includes its embeddings, which often have 8 bits whatever the layers have."""
     embeddings = {original.get_input_embeddings().weight, original.get_output_embeddings().weight}
     share = sum(weight.numel() for weight in embeddings) / original.num_parameters()
-    of_the_layers = (storage.bits - share * (_WIDEST_INTEGERS + _GGUF_SCALE_BITS)) / (1 - share)
+    of_the_layers = (storage.bits_per_weight - share * (_WIDEST_INTEGERS + _GGUF_SCALE_BITS)) / (1 - share)
     return max(2, min(round(of_the_layers - _GGUF_SCALE_BITS), _WIDEST_INTEGERS))
 
 
@@ -189,9 +198,9 @@ def guess(storage: Storage, original: PreTrainedModel) -> Weights:
         rounding = IntegerBlocks(_bits_of_the_layers(storage, original), gguf_file.SMALLEST_BLOCK)
         activations = IntegerBlocks(_WIDEST_INTEGERS, gguf_file.SMALLEST_BLOCK)
     else:  # eight bits may mean float8, for the activations too
-        rounding = IntegerBlocks(min(round(storage.bits), _FLOAT8_AS_INTEGER_BITS), _GROUP)
+        rounding = IntegerBlocks(min(round(storage.bits_per_weight), _FLOAT8_AS_INTEGER_BITS), _GROUP)
         activations = to_float8
     products = _products(original)
     tensors = {f"{name}.weight": rounding(module.get_parameter("weight")) for name, module in products.items()}
-    name = f"{storage.bits:.2g} bits a weight"
+    name = f"{storage.bits_per_weight:.2g} bits a weight"
     return Weights(name, tensors, dict.fromkeys(products, activations), storage, is_a_guess=True)

@@ -35,6 +35,6 @@ def start_tokens(config: hf.GenerationConfig, rules: Rules, detect: Callable[[Se
 
 def written_start(tokens: Sequence[int], first: int, config: hf.GenerationConfig) -> list[int]:
     """The start that an engine left before its generated tokens, if it left one."""
-    if first not in tokens[:1]:
+    if not tokens or tokens[0] != first:
         return []
     return list(takewhile(lambda token: first <= token <= config.no_timestamps_token_id, tokens))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..core.check_id import CheckId
 from ..core.coverage import Coverage
-from ..core.generation_details import Cost, Generation, PromptDetails, Token
+from ..core.generation_details import INPUTS, WEIGHTS, Cost, Generation, PromptDetails, Token
 from ..core.outcome import Outcome
 from ..core.result import Result
 from ..core.text import listed, printable, quoted
@@ -23,27 +23,28 @@ _PATHS = {"cached": "only with the KV cache: one pass over the same tokens is ri
 
 
 def as_run(found: Generation, outcome: Outcome, model: str) -> Run:
-    def unjudged(part: str) -> Result:
+    def empty_result(part: str) -> Result:
         check = CheckId.of_model("generate", model, part, found.dtype, found.candidate)
         device = "+".join(sorted({node.device for node in outcome.nodes}))
         return Result(str(check), "generate", found.candidate, found.dtype, device=device, versions=outcome.versions)
 
     def of_prompt(prompt: PromptDetails) -> Result:
-        skipped = prompt.steps if found.unjudged else prompt.steps_without_a_budget
+        skipped = prompt.steps if found.why_not_judged else prompt.steps_without_a_budget
         fails = found.fails(prompt.cause)
         coverage = Coverage(outputs=1, elements_judged=prompt.steps - skipped, elements_skipped=skipped)
         # A known issue is bound to the first line, so that line says which fault it is.
         cause = f"{prompt.cause}: {found.reason}" if fails and prompt.cause is found.cause else prompt.cause
         lines = [cause, *(f"{side} {text}" for side, text in _texts(prompt))]
-        result = unjudged(Path(prompt.where).name).concluded(coverage, fails, "\n".join(lines))
+        result = empty_result(Path(prompt.where).name).concluded(coverage, fails, "\n".join(lines))
         symptoms = (Symptom.SELECTION,) if fails else ()
         return replace(result, used=prompt.used, symptoms=symptoms)
 
     checks = [of_prompt(prompt) for prompt in found.prompts]
     checks += [
-        replace(unjudged("placement"), verdict=Verdict.FALLBACK, message=line) for line in fallback_lines(outcome.nodes)
+        replace(empty_result("placement"), verdict=Verdict.FALLBACK, message=line)
+        for line in fallback_lines(outcome.nodes)
     ]
-    incomplete = found.noise is None or bool(found.unjudged)
+    incomplete = found.noise is None or bool(found.why_not_judged)
     return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=incomplete)
 
 
@@ -76,9 +77,9 @@ def _split(prompt: PromptDetails) -> list[tuple[str, str]]:
 
 
 def _logits(found: Generation) -> str:
-    if found.error is None or found.noise is None or found.part == "inputs":
+    if found.error is None or found.noise is None or found.part == INPUTS:
         return ""
-    honest_run = " ".join(filter(None, (f"an honest {found.dtype} run", found.honest_run)))
+    honest_run = " ".join(filter(None, (f"an honest {found.dtype} run", found.honest_run_note)))
     line = f"off by {found.error:.2g}, where {honest_run} is off by {found.noise:.2g}"
     if found.cause is Cause.MODEL:
         return line
@@ -99,8 +100,8 @@ def lines_of(found: Generation, run: Run) -> list[str]:
     parted = sum(one.reference_text != one.candidate_text for one in found.prompts)
     steps = sum(one.steps for one in found.prompts)
     facts = [
-        ("so far", found.unjudged and found.reason),
-        ("tensor" if found.part == "weights" else "module", ": ".join(filter(None, (found.module, found.detail)))),
+        ("so far", found.why_not_judged and found.reason),
+        ("tensor" if found.part == WEIGHTS else "module", ": ".join(filter(None, (found.module, found.detail)))),
         ("where", ", ".join(filter(None, where))),
         ("prompt", prompt.where),
         *_texts(prompt),
@@ -121,7 +122,7 @@ def lines_of(found: Generation, run: Run) -> list[str]:
     return [
         printable(line)
         for line in (
-            f"{head}  {found.unjudged or found.reason}",
+            f"{head}  {found.why_not_judged or found.reason}",
             *(f"  {key:<10} {text}" for key, text in facts if text),
         )
     ]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -13,9 +13,8 @@ from ...core.errors import UsageError
 from ...core.text import listed
 from .. import media
 from ..prompts import Prompt
-from . import dialects
-from .answers import Answers, Label
-from .client import CHAT, COMPLETIONS, MODELS, TRANSCRIPTIONS, Client, NoSuchEndpoint, Refused
+from .client import CHAT, COMPLETIONS, MODELS, TRANSCRIPTIONS, Client, LogprobsRefused, NoSuchEndpoint, Refused
+from .reply_log import ReplyLog, RequestTag
 from .served_model import ServedModel
 
 _TOP_COUNTS = (20, 5, 1)
@@ -26,7 +25,7 @@ _AT_ONCE = 32
 def served_model(client: Client, asked: str | None, reference: str) -> ServedModel:
     """The model that the user named, or the server's only one, or the one that is called as the reference."""
     try:
-        models = msgspec.convert(client.get(client.address.api + MODELS).get("data"), list[ServedModel])
+        models = msgspec.convert(client.get(client.address.base_url + MODELS).get("data"), list[ServedModel])
     except (Refused, msgspec.ValidationError):  # the list is optional
         models = []
     by_name = {model.id: model for model in models}
@@ -44,40 +43,37 @@ def _chat(prompt: Prompt) -> list[media.Message]:
     )
 
 
+@dataclass
 class Asker:
-    def __init__(
-        self, client: Client, model: ServedModel, answers: Answers, limit: int, settings: Mapping[str, Any]
-    ) -> None:
-        """It adds the replies to `answers`. `settings` go with each request, under transformers' names."""
-        self.client = client
-        self.model = model
-        self.answers = answers
-        self.limit = limit
-        self.settings = settings
-        self.hears = False
-        """Whether the prompts are audio files."""
-        self.avoids_the_cache = False
-        """Whether each request must compute its prompt anew, so that a batch does not just read what ran alone."""
-        self._top_counts = list(_TOP_COUNTS)
+    client: Client
+    model: ServedModel
+    log: ReplyLog
+    """The replies are added to it."""
+    max_new_tokens: int
+    settings: Mapping[str, Any]
+    """They go with each request, and have transformers' names."""
+    transcribes: bool
+    """Whether the prompts are audio files."""
+    avoids_the_cache: bool
+    """Whether each request must compute its prompt anew, so that a batch does not just read what ran alone."""
+    _top_counts: Sequence[int] = _TOP_COUNTS
 
     def _fields(self, prompt: Prompt) -> dict[str, Any]:
         dialect = self.model.dialect
-        fields: dict[str, Any] = {"model": self.model.id, "temperature": 0, "max_tokens": self.limit}
+        fields: dict[str, Any] = {"model": self.model.id, "temperature": 0, "max_tokens": self.max_new_tokens}
         for name, value in self.settings.items():
             if name not in dialect.settings:
                 raise UsageError(f"--candidate-set {name}: opdiff can send this server {', '.join(dialect.settings)}")
             fields[dialect.settings[name]] = value
-        if self.avoids_the_cache and dialect is dialects.LLAMA_CPP:
-            fields["cache_prompt"] = False
-        if self.avoids_the_cache and dialect in (dialects.VLLM, dialects.SGLANG):
-            fields["cache_salt"] = uuid.uuid4().hex
+        if self.avoids_the_cache:
+            fields |= dialect.without_the_cache()
         if prompt.is_chat:
             return {**fields, **dialect.in_chats, "messages": _chat(prompt)}
         return {**fields, **dialect.in_completions, "prompt": prompt.text}
 
     def _generate(self, prompt: Prompt) -> dict[str, Any]:
-        url, fields = self.client.address.api + (CHAT if prompt.is_chat else COMPLETIONS), self._fields(prompt)
-        for count in list(self._top_counts):
+        url, fields = self.client.address.base_url + (CHAT if prompt.is_chat else COMPLETIONS), self._fields(prompt)
+        for count in self._top_counts:
             wish = {"logprobs": True, "top_logprobs": count} if prompt.is_chat else {"logprobs": count}
             try:
                 return self.client.post(url, fields | wish)
@@ -85,9 +81,7 @@ class Asker:
                 raise UsageError(
                     f"{refusal}{'' if prompt.is_chat else '; --chat sends the prompts as chats'}"
                 ) from None
-            except Refused as refusal:
-                if "logprob" not in str(refusal).lower():
-                    raise
+            except LogprobsRefused:
                 self._top_counts = [fewer for fewer in _TOP_COUNTS if fewer < count]
         return self.client.post(url, fields)
 
@@ -97,12 +91,12 @@ class Asker:
         file = (prompt.file.name, prompt.file.read_bytes())
         fields = {"model": self.model.id, "temperature": "0", "response_format": "json"}
         return self.client.post_form(
-            self.client.address.api + TRANSCRIPTIONS, {**fields, **self.settings, "file": file}
+            self.client.address.base_url + TRANSCRIPTIONS, {**fields, **self.settings, "file": file}
         )
 
     def _prompt_ids(self, prompt: Prompt) -> list[int] | None:
         """The ids that llama.cpp makes of the prompt. Its replies only count them."""
-        if self.model.dialect is not dialects.LLAMA_CPP or prompt.has_images or self.hears:
+        if not self.model.dialect.tokenizes_on_request or prompt.has_images or self.transcribes:
             return None
         root, named = self.client.address.root, {"model": self.model.id}
         try:
@@ -116,17 +110,17 @@ class Asker:
         except (Refused, msgspec.ValidationError):  # a gateway may pass on only OpenAI's endpoints
             return None
 
-    def _ask(self, prompt: Prompt, label: Label) -> None:
-        document = self._transcribe(prompt) if self.hears else self._generate(prompt)
-        self.answers.add(f"the reply to {prompt.where}", document, label)
+    def _ask(self, prompt: Prompt, tag: RequestTag) -> None:
+        document = self._transcribe(prompt) if self.transcribes else self._generate(prompt)
+        self.log.add(f"the reply to {prompt.where}", document, tag)
 
-    def one_by_one(self, prompts: Sequence[Prompt], advance: Callable[[str], None]) -> None:
+    def one_by_one(self, prompts: Sequence[Prompt], report_progress: Callable[[str], None]) -> None:
         for index, prompt in enumerate(prompts):
-            self._ask(prompt, Label(index, prompt_token_ids=self._prompt_ids(prompt)))
-            advance(prompt.where)
+            self._ask(prompt, RequestTag(index, prompt_token_ids=self._prompt_ids(prompt)))
+            report_progress(prompt.where)
 
-    def together(self, prompts: Sequence[Prompt]) -> None:
+    def all_at_once(self, prompts: Sequence[Prompt]) -> None:
         """Sends the requests at once; the server decides which of them share a batch."""
-        labels = [Label(index, together=True) for index in range(len(prompts))]
+        tags = [RequestTag(index, is_batched=True) for index in range(len(prompts))]
         with ThreadPoolExecutor(_AT_ONCE) as threads:
-            list(threads.map(self._ask, prompts, labels))
+            list(threads.map(self._ask, prompts, tags))

@@ -32,14 +32,18 @@ class Refused(UsageError):
     """The server will not take this request."""
 
 
+class LogprobsRefused(Refused):
+    """The server's message speaks of log-probabilities. No server has a code for that."""
+
+
 class NoSuchEndpoint(Refused):
     """The server has nothing at this path."""
 
 
 @dataclass(frozen=True)
 class Address:
-    api: str
-    """What the endpoints of OpenAI's API follow, such as http://localhost:8000/v1."""
+    base_url: str
+    """The base URL of OpenAI's API, such as http://localhost:8000/v1."""
     endpoint: str
     """The endpoint that the URL named, if it named one."""
 
@@ -62,14 +66,15 @@ class Address:
 
     @property
     def root(self) -> str:
-        """What a server's own endpoints follow."""
-        return self.api.removesuffix("/v1")
+        """The base URL of a server's own endpoints."""
+        return self.base_url.removesuffix("/v1")
 
 
 def error_in(document: object) -> str:
     """The message of an error, in any of the shapes that servers give it."""
-    while isinstance(document, dict) and (keys := [key for key in ("error", "message", "detail") if key in document]):
-        document = document[keys[0]]
+    for key in ("error", "detail", "message"):
+        if isinstance(document, dict):
+            document = document.get(key, document)
     return shortened(" ".join(str(document).split()), 300)
 
 
@@ -123,7 +128,7 @@ class Client:
                 response = pool.request("POST" if content else "GET", url, **content, **options)
                 with response:
                     return response, self._body(response, url, deadline)
-        except (exceptions.NewConnectionError, exceptions.SSLError) as error:
+        except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
             raise Failure(Verdict.UNAVAILABLE, f"cannot connect to {url}: {error.__cause__ or error}") from None
         except exceptions.TimeoutError:
             raise Failure(
@@ -144,18 +149,22 @@ class Client:
 
     def _refusal(self, url: str, status: int, document: object) -> Exception:
         message = error_in(document)
-        if self._key:
+        if self._key:  # a message can do without a word, so a short key goes too
             message = re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", f"<{KEY}>", message)
         said = f"{url} answers {status}: {message or 'no message'}"
         if status in _BUSY:
             return Failure(Verdict.UNAVAILABLE, f"the server is busy or limits the rate of requests; {said}")
-        if status >= 500 or status == 200:
+        has_an_error_in_its_body = status == 200
+        if status >= 500 or has_an_error_in_its_body:
             return Failure(Verdict.ERROR, said)
         if status in (401, 403):
-            return UsageError(f"{said}; {f'check the key in {KEY}' if self._key else f'put its key into {KEY}'}")
+            advice = f"check the key in {KEY}" if self._key else f"put its key into {KEY}"
+            return UsageError(f"{said}; {advice}")
         if status < 400:
             return UsageError(f"{url} redirects ({status}), and opdiff contacts only the URL that it is given")
-        return NoSuchEndpoint(said) if status in (404, 405) else Refused(said)
+        if status in (404, 405):
+            return NoSuchEndpoint(said)
+        return LogprobsRefused(said) if "logprob" in message.lower() else Refused(said)
 
     def _document(self, url: str, content: Mapping[str, Any]) -> dict[str, Any]:
         status, body = self._when_free(url, content)

@@ -36,8 +36,9 @@ class Reply:
     scores: Sequence[Scored] = ()
     token_ids: Sequence[int] | None = None
     prompt_token_ids: Sequence[int] | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_length: int | None = None
+    length: int | None = None
+    """The server's count of the tokens that it generated."""
     finish_reason: str | None = None
     has_reasoning: bool = False
     """The server took a part of the generated text out of `text`."""
@@ -52,8 +53,8 @@ class Reply:
             text=self.text + chunk.text,
             scores=[*self.scores, *chunk.scores],
             token_ids=ids or None,
-            prompt_tokens=chunk.prompt_tokens or self.prompt_tokens,
-            completion_tokens=chunk.completion_tokens or self.completion_tokens,
+            prompt_length=chunk.prompt_length or self.prompt_length,
+            length=chunk.length or self.length,
             finish_reason=chunk.finish_reason or self.finish_reason,
             has_reasoning=self.has_reasoning or chunk.has_reasoning,
         )
@@ -158,6 +159,7 @@ def _of_a_choice(where: str, choice: _Choice, document: _Document, usage: _Usage
     if choice.finish_reason in _BROKEN_OFF:
         raise UsageError(f"{where} was broken off by the server, for the reason {choice.finish_reason!r}")
     message = message or _Message(choice.text)
+    is_from_sglang = choice.matched_stop is not msgspec.UNSET
     return Reply(
         where=where,
         text=message.content or "",
@@ -167,11 +169,11 @@ def _of_a_choice(where: str, choice: _Choice, document: _Document, usage: _Usage
         or (document.verbose and document.verbose.tokens)
         or None,
         prompt_token_ids=choice.prompt_token_ids or document.prompt_token_ids,
-        prompt_tokens=usage.prompt_tokens or None,
-        completion_tokens=usage.completion_tokens or None,
+        prompt_length=usage.prompt_tokens or None,
+        length=usage.completion_tokens or None,
         finish_reason=choice.finish_reason,
         has_reasoning=bool(message.reasoning or message.reasoning_content),
-        is_penalized=choice.matched_stop is not msgspec.UNSET,
+        is_penalized=is_from_sglang,
     )
 
 

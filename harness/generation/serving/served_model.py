@@ -11,7 +11,8 @@ from . import dialects
 from .dialects import Dialect
 
 _BITS_IN_A_NAME = re.compile(r"(?<![a-z0-9])(?:(?P<gguf>i?q)|int|w|(?:nv|mx)?fp)(?P<bits>[2-8])(?!\d)", re.IGNORECASE)
-_FOUR_BIT_METHODS = re.compile(r"(?<![a-z])(awq|gptq|nf4|4-?bit)(?![a-z])", re.IGNORECASE)
+_BITS_SPELT_OUT = re.compile(r"(?<![a-z0-9])([2-8])[-_]?bit", re.IGNORECASE)
+_FOUR_BIT_METHODS = re.compile(r"(?<![a-z])(awq|gptq|nf4)(?![a-z])", re.IGNORECASE)
 
 
 class _Sizes(msgspec.Struct):
@@ -48,10 +49,9 @@ class ServedModel(msgspec.Struct):
             return self.stated_storage
         if found := _BITS_IN_A_NAME.search(self._file_names):
             return Storage(int(found["bits"]), is_gguf=bool(found["gguf"]))
+        if found := _BITS_SPELT_OUT.search(self._file_names):
+            return Storage(int(found[1]))
         return Storage(4) if _FOUR_BIT_METHODS.search(self._file_names) else None
 
     def likely_dtype(self, saved_dtype: str) -> str:
-        """Servers compute in the dtype of the checkpoint, but for llama.cpp, whose KV cache is float16."""
-        if "bf16" in self._file_names.lower():
-            return "bfloat16"
-        return "float16" if self.dialect is dialects.LLAMA_CPP else saved_dtype
+        return "bfloat16" if "bf16" in self._file_names.lower() else self.dialect.dtype or saved_dtype

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -14,6 +15,7 @@ from ...core.text import quoted
 from .. import budget
 from ..reference import Reference
 from ..rules import Encoded
+from ..torch_decoder import TorchDecoder
 from .replies import Reply, Scored
 from .vocabulary import Vocabulary
 
@@ -46,13 +48,18 @@ class TokenFinder:
         self.encoded = encoded
         self.reply = reply
         self.generated: list[Generated] = []
-        self._decoder = reference.copy("float32")
-        self._decoder.begin(encoded)
+        self.reference = reference
         self._fed = 0
         self._logits = np.empty(0)
         whole_characters = "" if reply.has_reasoning else reply.text.partition("\ufffd")[0]
         self._unspelt = whole_characters.encode(errors="replace")
         """What the tokens have yet to spell of the text, as far as the text shows their bytes."""
+
+    @cached_property
+    def _decoder(self) -> TorchDecoder:
+        decoder = self.reference.copy("float32")
+        decoder.begin(self.encoded)
+        return decoder
 
     def _catch_up(self) -> None:
         """Feeds the reference the tokens so far."""
@@ -108,12 +115,12 @@ class TokenFinder:
 
     def find(self) -> list[Generated]:
         reply = self.reply
-        count = len(reply.token_ids or ()) or reply.completion_tokens or len(reply.scores)
-        has_an_echo = bool(reply.prompt_tokens) and len(reply.scores) == count + (reply.prompt_tokens or 0)
+        count = len(reply.token_ids or ()) or reply.length or len(reply.scores)
+        has_an_echo = bool(reply.prompt_length) and len(reply.scores) == count + (reply.prompt_length or 0)
         scores = reply.scores[-count:] if has_an_echo else reply.scores
         if reply.token_ids:
             return _beside_their_scores(reply, reply.token_ids, scores)
-        lacks_some = reply.completion_tokens is None or reply.completion_tokens > len(scores)
+        lacks_some = reply.length is None or reply.length > len(scores)
         for scored in scores:
             if lacks_some:
                 self._add_those_left_out(scored)

@@ -12,13 +12,12 @@ from ...core import dtypes
 from ...core.errors import UsageError
 from .. import records
 from ..kinds import Kind
-from ..prompts import Prompt
 from ..reference import Reference
 from ..rules import Encoded
 from ..spelling import Speller
 from ..steps import Ambiguous, Candidate, Step, Transcript
-from .answers import Answers
 from .replies import Reply
+from .reply_log import ReplyLog
 from .served_model import ServedModel
 from .token_finder import Generated, TokenFinder
 from .vocabulary import Vocabulary
@@ -28,26 +27,33 @@ _UNDERFLOW = -80.0
 _NO_SCORES = "the server gave no log-probabilities, so a fault that changes no token stays unseen"
 
 
-class Served(Candidate):
-    def __init__(self, answers: Answers, model: ServedModel, reference: Reference, dtype: str | None) -> None:
-        self.answers = answers
+def _guessed_dtype(replies: Sequence[Reply], model: ServedModel, saved_dtype: str) -> str:
+    has_alternatives = any(scored.alternatives for reply in replies for scored in reply.scores)
+    if not has_alternatives:  # choices alone cannot show which dtype made them, so they get the widest budget
+        return "bfloat16"
+    likely = model.likely_dtype(saved_dtype)
+    return likely if likely in dtypes.FLOATS else "float32"
+
+
+class ServerCandidate(Candidate):
+    def __init__(self, log: ReplyLog, model: ServedModel, reference: Reference, dtype: str | None) -> None:
+        self.log = log
         self.reference = reference
         self.label = model.dialect.name
         self.storage = model.storage
-        replies = [*answers.alone.values(), *answers.together.values()]
+        replies = [*log.alone.values(), *log.batched.values()]
         self.scores_are_penalized = any(reply.is_penalized and reply.scores for reply in replies)
-        has_alternatives = any(scored.alternatives for reply in replies for scored in reply.scores)
-        # Choices alone cannot show which dtype made them, so they get the budget of the coarsest.
-        likely = model.likely_dtype(reference.checkpoint.saved_dtype) if has_alternatives else "bfloat16"
-        self.dtype = dtype or (likely if likely in dtypes.FLOATS else "float32")
+        self.dtype = dtype or _guessed_dtype(replies, model, reference.checkpoint.saved_dtype)
         self.dtype_is_a_guess = not dtype and self.dtype != "bfloat16"
-        self.notes = [] if dtype else [f"the server counts as {self.dtype}; -d gives its dtype"]
-        if any(reply.text and not reply.scores for reply in replies):
-            were_asked_for = answers.heading is not None and reference.checkpoint.kind is not Kind.WHISPER
-            self.unjudged = _NO_SCORES if were_asked_for else ""
-            self.notes += [] if were_asked_for else [_NO_SCORES]
-        if not model.dialect.has_run:
-            self.notes += [f"opdiff's tests run only a double of {self.label}, written from its source"]
+        self.notes = notes = [] if dtype else [f"the server counts as {self.dtype}; -d gives its dtype"]
+        lacks_scores = any((reply.text or reply.token_ids) and not reply.scores for reply in replies)
+        was_asked_for_them = log.heading is not None and reference.kind is not Kind.WHISPER
+        if lacks_scores and was_asked_for_them:
+            self.why_not_judged = _NO_SCORES
+        elif lacks_scores:
+            notes.append(_NO_SCORES)
+        if model.dialect.is_untried:
+            notes.append(f"opdiff's tests run only a double of {self.label}, written from its source")
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -56,8 +62,8 @@ class Served(Candidate):
     def longest(self) -> int:
         """The length of the longest reply, which stands in for the limit of replies that the user saved."""
         lengths = [
-            reply.completion_tokens or len(reply.token_ids or reply.scores or self.reference.tokens(reply.text))
-            for reply in self.answers.alone.values()
+            reply.length or len(reply.token_ids or reply.scores or self.reference.tokens(reply.text))
+            for reply in self.log.alone.values()
         ]
         return max(1, *lengths)
 
@@ -78,15 +84,15 @@ class Served(Candidate):
         # vLLM lists the chosen token beside the likeliest ones, so the least of the others is the safe bound.
         others = [other.logprob for other in alternatives if other.logprob != scored.logprob]
         least = min(others or [other.logprob for other in alternatives], default=None)
-        return Step(generated.token, None, logprobs, resolution, ambiguous=ambiguous, least_of_the_top=least)
+        return Step(generated.token, None, logprobs, resolution, ambiguous=ambiguous, top_k_floor=least)
 
     def _check_ids(self, reply: Reply) -> None:
         alternatives = [other for scored in reply.scores for other in scored.alternatives]
         ids = [*(reply.token_ids or ()), *(one.id for one in (*reply.scores, *alternatives) if one.id is not None)]
-        vocabulary = self.reference.checkpoint.vocabulary
+        size = self.reference.checkpoint.vocabulary
         for token in [*ids, *(reply.prompt_token_ids or ())]:
-            if not 0 <= token < vocabulary:
-                raise UsageError(f"the vocabularies differ: {reply.where} has the token {token}, of {vocabulary}")
+            if not 0 <= token < size:
+                raise UsageError(f"the vocabularies differ: {reply.where} has the token {token}, of {size}")
 
     def _steps_of_a_text(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
         if reply.has_reasoning:
@@ -94,7 +100,8 @@ class Served(Candidate):
         return [Step(token) for token in Speller(self.reference, reply.text, encoded, limit).tokens(limit)]
 
     def _steps(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
-        has_stopped = reply.finish_reason not in ("length", "max_tokens")
+        is_a_transcription = self.reference.kind is Kind.WHISPER  # it has no limit, and no reason
+        has_stopped = records.is_a_stop(reply.finish_reason) if reply.finish_reason else is_a_transcription
         if reply.token_ids or reply.scores:
             finder = TokenFinder(self.reference, self._vocabulary, encoded, reply)
             logprobs = [scored.logprob for scored in reply.scores if math.isfinite(scored.logprob)]
@@ -111,29 +118,11 @@ class Served(Candidate):
     def _transcript(self, reply: Reply, encoded: Encoded, limit: int) -> Transcript:
         self._check_ids(reply)
         inputs = {"input_ids": np.array([reply.prompt_token_ids])} if reply.prompt_token_ids else {}
-        prompt_length = None if encoded.source else reply.prompt_tokens
+        prompt_length = None if encoded.source else reply.prompt_length
         return Transcript(iter(self._steps(reply, encoded, limit)), inputs, prompt_length)
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
-        return self._transcript(self.answers.alone[index], encoded, limit)
+        return self._transcript(self.log.alone[index], encoded, limit)
 
-    def together(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
-        return [self._transcript(self.answers.together[index], encoded, limit) for index, encoded in batch.items()]
-
-    def answered(self, prompts: Sequence[Prompt], name: str) -> Sequence[Prompt]:
-        """The prompts that the file of this name has replies to. One that opdiff kept after a failure lacks some."""
-        heading, alone, together = self.answers.heading, self.answers.alone, self.answers.together
-        count = heading.prompts if heading else len(alone)
-        if count != len(prompts):
-            raise UsageError(f"{name} answers {count} prompts, and there are {len(prompts)}")
-        if not alone or sorted(alone) != list(range(len(alone))) or len(alone) > count:
-            raise UsageError(f"{name} does not hold the replies to the first prompts")
-        if len(alone) < count:
-            self.unjudged = f"{name} has the replies to only {len(alone)} of {count} prompts"
-        elif together and together.keys() != alone.keys():
-            self.unjudged = f"{name} has only {len(together)} of the {count} replies in a batch"
-        return prompts[: len(alone)]
-
-    @property
-    def has_a_batch(self) -> bool:
-        return len(self.answers.together) > 1 and self.answers.together.keys() == self.answers.alone.keys()
+    def batch_transcripts(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
+        return [self._transcript(self.log.batched[index], encoded, limit) for index, encoded in batch.items()]

@@ -20,46 +20,78 @@ from .served_model import ServedModel
 _OWN_KEY = "opdiff"
 """What opdiff adds to a reply, or writes before the first, stands under this key."""
 _SNIFFED_BYTES = 1 << 16
-_STARTS_LIKE_REPLIES = re.compile(
-    rf'\s*(data:\s*)?[\[{{].*?"(choices|{_OWN_KEY})"\s*:|\s*{{\s*"error"\s*:\s*[{{"]', re.DOTALL
-)
+_STARTS_LIKE_A_REPLY = re.compile(rf'\s*(data:\s*)?[\[{{].*?"(choices|{_OWN_KEY})"\s*:', re.DOTALL)
+_STARTS_LIKE_AN_ERROR = re.compile(r'\s*{\s*"error"\s*:\s*[{"]')
 _BETWEEN_DOCUMENTS = re.compile(r"(\s|data:|\[DONE\])*")
 
 
 class Heading(msgspec.Struct):
     model: ServedModel
     max_new_tokens: int
-    prompts: int
+    prompt_count: int
+    has_a_batch: bool
 
 
-class Label(msgspec.Struct, omit_defaults=True):
+class RequestTag(msgspec.Struct, omit_defaults=True):
     """What a reply answers."""
 
     prompt: int
-    together: bool = False
+    is_batched: bool = False
+    is_unusable: bool = False
+    """The reply is kept only to be looked at."""
     prompt_token_ids: list[int] | None = None
     """From the server's tokenizer, where the reply itself has none."""
 
 
 @dataclass
-class Answers:
+class ReplyLog:
     heading: Heading | None = None
     """None for replies that the user saved."""
     alone: dict[int, Reply] = field(default_factory=dict)
-    together: dict[int, Reply] = field(default_factory=dict)
+    batched: dict[int, Reply] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
-    """The replies as the server sent them, each with its label."""
+    """The replies as the server sent them, each with its tag."""
 
-    def add(self, where: str, document: Mapping[str, Any], label: Label) -> None:
-        """Keeps the document even if it is no valid reply."""
-        self.lines.append(json.dumps({**document, _OWN_KEY: msgspec.to_builtins(label)}))
-        choices = replies.parse(where, document)
-        if len(choices) != 1:
-            raise UsageError(f"{where} has {len(choices)} choices, and one was asked for")
+    def _keep(self, document: Mapping[str, Any], tag: RequestTag) -> None:
+        self.lines.append(json.dumps({**document, _OWN_KEY: msgspec.to_builtins(tag)}))
+
+    def add(self, where: str, document: Mapping[str, Any], tag: RequestTag) -> None:
+        try:
+            choices = replies.parse(where, document)
+            if len(choices) != 1:
+                raise UsageError(f"{where} has {len(choices)} choices, and one was asked for")
+        except UsageError:
+            self._keep(document, msgspec.structs.replace(tag, is_unusable=True))
+            raise
+        self._keep(document, tag)
         (reply,) = choices.values()
-        if not reply.prompt_token_ids and reply.prompt_tokens in (None, len(label.prompt_token_ids or ())):
-            reply = replace(reply, prompt_token_ids=label.prompt_token_ids)
-        (self.together if label.together else self.alone)[label.prompt] = reply
+        count_agrees = reply.prompt_length in (None, len(tag.prompt_token_ids or ()))
+        if not reply.prompt_token_ids and count_agrees:
+            reply = replace(reply, prompt_token_ids=tag.prompt_token_ids)
+        (self.batched if tag.is_batched else self.alone)[tag.prompt] = reply
+
+    def answered(self, prompt_count: int, name: str) -> int:
+        """How many of the prompts the file of this name has replies to. One from a failed run lacks some."""
+        asked = self.heading.prompt_count if self.heading else len(self.alone)
+        if asked != prompt_count:
+            raise UsageError(f"{name} answers {asked} prompts, and there are {prompt_count}")
+        if not 0 < len(self.alone) <= asked or sorted(self.alone) != list(range(len(self.alone))):
+            raise UsageError(f"{name} does not hold the replies to the first prompts")
+        return len(self.alone)
+
+    @property
+    def has_a_whole_batch(self) -> bool:
+        return len(self.batched) > 1 and self.batched.keys() == self.alone.keys()
+
+    def what_is_missing(self, name: str) -> str:
+        if self.heading is None:
+            return ""
+        asked = self.heading.prompt_count
+        if len(self.alone) < asked:
+            return f"{name} has the replies to only {len(self.alone)} of {asked} prompts"
+        if self.heading.has_a_batch and not self.has_a_whole_batch:
+            return f"{name} has only {len(self.batched)} of the {asked} replies in a batch"
+        return ""
 
     def as_text(self) -> str:
         heading = json.dumps({_OWN_KEY: msgspec.to_builtins(self.heading)})
@@ -70,7 +102,8 @@ def holds_replies(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return bool(_STARTS_LIKE_REPLIES.match(file.read(_SNIFFED_BYTES)))
+        start = file.read(_SNIFFED_BYTES)
+    return bool(_STARTS_LIKE_A_REPLY.match(start) or _STARTS_LIKE_AN_ERROR.match(start))
 
 
 def _documents(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -89,17 +122,17 @@ def _documents(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield f"entry {count} of {path}", document
 
 
-def _of_opdiff(path: Path) -> Answers:
-    answers = Answers()
+def _of_opdiff(path: Path) -> ReplyLog:
+    log = ReplyLog()
     for where, document in _documents(path):
         try:
-            if answers.heading is None:
-                answers.heading = msgspec.convert(document.get(_OWN_KEY), Heading)
-            else:
-                answers.add(where, document, msgspec.convert(document.get(_OWN_KEY), Label))
+            if log.heading is None:
+                log.heading = msgspec.convert(document.get(_OWN_KEY), Heading)
+            elif not (tag := msgspec.convert(document.get(_OWN_KEY), RequestTag)).is_unusable:
+                log.add(where, document, tag)
         except msgspec.ValidationError as error:
             raise UsageError(f"{where} is not as opdiff wrote it: {error}") from None
-    return answers
+    return log
 
 
 def _of_the_user(path: Path) -> tuple[list[Reply], str]:
@@ -109,7 +142,8 @@ def _of_the_user(path: Path) -> tuple[list[Reply], str]:
     for where, document in _documents(path):
         choices = replies.parse(where, document)
         is_unfinished = bool(requests) and not all(reply.finish_reason for reply in requests[-1].values())
-        if document.get("id") and document["id"] == last_id and (is_unfinished or not choices):
+        has_the_same_id = bool(last_id) and document.get("id") == last_id
+        if has_the_same_id and (is_unfinished or not choices):
             for index, chunk in choices.items():
                 start = requests[-1].get(index)
                 requests[-1][index] = start.followed_by(chunk) if start else chunk
@@ -119,11 +153,12 @@ def _of_the_user(path: Path) -> tuple[list[Reply], str]:
     return [choices[index] for choices in requests for index in sorted(choices)], model
 
 
-def read(path: Path) -> tuple[Answers, ServedModel]:
+def read(path: Path) -> tuple[ReplyLog, ServedModel]:
     _, first = next(_documents(path), ("", {}))
     if _OWN_KEY in first:
-        answers = _of_opdiff(path)
-        assert answers.heading
-        return answers, answers.heading.model
+        log = _of_opdiff(path)
+        assert log.heading
+        return log, log.heading.model
     in_order, name = _of_the_user(path)
-    return Answers(alone=dict(enumerate(in_order))), ServedModel(name, "llamacpp" if "timings" in first else None)
+    is_from_llama_cpp = "timings" in first
+    return ReplyLog(alone=dict(enumerate(in_order))), ServedModel(name, "llamacpp" if is_from_llama_cpp else None)
