@@ -994,7 +994,7 @@ issues:
     cause: Resize ignores antialias.
     checks:
       - resize/{cubic-antialias,cubic-antialias-edge,linear-antialias}.*/float32/openvino
-      - {checks: "resize/{cubic-antialias-edge,linear-antialias}.{normal,wide}/float32/openvino", patterns: attribute:antialias, at_most: 4000000, gross_share: 1}
+      - {checks: "resize/{cubic-antialias-edge,linear-antialias}.{normal,wide}/float32/openvino", patterns: "attribute:antialias", at_most: 4000000, gross_share: 1}
       - {checks: "resize/cubic-antialias.{normal,wide}/float32/openvino", at_most: 2000000, gross_share: 0.94}
       - {checks: "_upsample_bilinear2d_aa/opinfo-4.{negative,offset}/float32/openvino", at_most: 10000, gross_share: 0.25}
       - {checks: "_upsample_bilinear2d_aa/opinfo-{0,4}.*/float32/openvino", at_most: 1e6, gross_share: 1}
@@ -1495,7 +1495,7 @@ issues:
       - log/3x347.huge/float32/litert
       - softplus/3x347.{huge,large,offset,wide}/float32/litert
       - {checks: "softplus/3x347.offset/float32/litert", share: 1, gross_share: 1}
-      - {checks: "softplus/3x347.{huge,large}/float32/litert", patterns: fault:exp_overflows, share: 0.9, gross_share: 1}
+      - {checks: "softplus/3x347.{huge,large}/float32/litert", patterns: "fault:exp_overflows", share: 0.9, gross_share: 1}
     verdict: mismatch
     symptoms: inf
     share: 0.04

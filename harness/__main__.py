@@ -1,5 +1,5 @@
 """`python -m opdiff`."""
 
-from .cli.main import main
+from .cli.main import program
 
-raise SystemExit(main())
+raise SystemExit(program())

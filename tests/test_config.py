@@ -1,7 +1,9 @@
 """tolerances.yaml and known-issues.yaml, as users write them."""
 
 import pytest
+from ruamel.yaml import YAML
 
+from opdiff.config import yaml_file
 from opdiff.core.errors import UsageError
 from opdiff.planning.settings import Settings
 
@@ -153,3 +155,9 @@ def test_a_wide_or_misspelt_known_issue_is_refused(project, change, message):
     known(project, **change)
     with pytest.raises(UsageError, match=rf"known-issues.yaml:\d+: .*{message}"):
         _ = Settings().known_issues
+
+
+@pytest.mark.parametrize("path", sorted(yaml_file.BUNDLED.glob("**/*.yaml")), ids=lambda path: path.name)
+def test_the_fast_parser_takes_each_bundled_file_and_reads_it_alike(path):
+    fast = YAML().constructor.construct_document(YAML(typ="safe").compose(path.read_bytes()))
+    assert fast == YAML().load(path.read_bytes())

@@ -180,6 +180,8 @@ class _Closeness:
         if self.check_dtype is False and got.dtype != wanted.dtype:
             got, wanted = _in_a_common_dtype(got, wanted, self.context.has_typed_tolerance)
         if moduli is None and unknown_op.is_large(got, wanted):
+            if scale is None and unknown_op.plainly_passes(got, wanted, self.context, self.limits):
+                return Comparison(label)  # it holds no NaN either
             return self._large(label, got, wanted, scale)
         is_untyped = not hasattr(expected, "dtype") and got.dtype.kind != "b" and wanted.dtype.kind == "i"
         exact = unknown_op.standard(got, wanted, self.limits, scale, any_dtype=is_untyped)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import traceback
@@ -15,6 +16,7 @@ from ..interrupts import stop_as_on_ctrl_c
 from .arguments import parse
 
 _FRAMES_SHOWN = 6
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def _report_own_fault(error: Exception) -> None:
@@ -49,3 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Python's own status for it, 1, would read as a finding
         _report_own_fault(error)
         return OWN_FAULT
+
+
+def program() -> int:
+    """`main` in a process of its own. Python's collector would spend a second walking the objects of torch's import."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()  # or the interpreter walks them all once more as it exits
+    return status

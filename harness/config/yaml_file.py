@@ -6,10 +6,11 @@ import math
 import os
 import warnings
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
@@ -109,7 +110,7 @@ def read(path: Path) -> Item:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    return parse(data, name)
+    return parse(data, name, is_bundled=path.is_relative_to(BUNDLED))
 
 
 def text_to_edit(path: Path) -> str:
@@ -129,15 +130,22 @@ def _expanded_size(node: Node, sizes: dict[int, float]) -> float:
     return sizes[id(node)]
 
 
-@lru_cache(maxsize=16)  # a test suite calls opdiff many times, and the known issues take half a second
-def parse(data: bytes, name: str) -> Item:
-    yaml = YAML()
+def _composed(data: bytes, is_bundled: bool) -> Node | None:
+    """The C parser is ten times as fast on the long bundled files. It refuses some YAML 1.2, which an edit may add."""
+    if is_bundled:
+        with suppress(YAMLError):
+            return cast(Node | None, YAML(typ="safe").compose(data))
+    return cast(Node | None, YAML().compose(data))
+
+
+@lru_cache(maxsize=16)  # a test suite calls opdiff many times
+def parse(data: bytes, name: str, is_bundled: bool = False) -> Item:
     try:
         with warnings.catch_warnings(action="ignore"):
-            root = yaml.compose(data)
+            root = _composed(data, is_bundled)
             if root is not None and _expanded_size(root, {}) > _MOST_VALUES:
                 raise UsageError(f"{name}: its aliases expand to more than the limit of {_MOST_VALUES:,} values")
-            return Item(None if root is None else yaml.constructor.construct_document(root), name, 1)
+            return Item(None if root is None else YAML().constructor.construct_document(root), name, 1)
     except UsageError:
         raise
     except MarkedYAMLError as error:

@@ -126,6 +126,34 @@ def tally(
 
 
 @_compiled
+def count_below_if_all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: Any) -> int:
+    """How many exact magnitudes are below the rule's typical one; or -1 unless every element plainly passes.
+
+    It takes the arguments of `tally`, and is faster since it keeps no records.
+    """
+    own, other = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
+    total, real = len(got) // own, room.dtype.type
+    atol, rtol, stol, typical = real(rule[0]), real(rule[1]), real(rule[2]), real(rule[3])
+    largest, margin, count = real(rule[6]), real(1 - DOUBT), 0
+    for first in range(0, total, BLOCK):
+        last = min(first + BLOCK, total)
+        g, e = room[0, : last - first], room[1, : last - first]
+        _widen(got[first * own : last * own], kinds[0], g)
+        _widen(exact[first * other : last * other], kinds[1], e)
+        passing, below = np.int32(0), np.int32(0)
+        for i in range(len(g)):
+            size, error = abs(e[i]), abs(g[i] - e[i])
+            allowed = atol + rtol * size + stol * (size if size > typical else typical)
+            is_within = (error <= allowed * margin) & (allowed > real(1 / _ORDINARY)) & (allowed < real(_ORDINARY))
+            passing = np.int32(passing + ((is_within | (g[i] == e[i])) & (size <= largest)))
+            below = np.int32(below + (size < typical))
+        if passing < len(g):
+            return -1
+        count += below
+    return count
+
+
+@_compiled
 def sift(bits: Any, magnitude: int, infinity: int, low: int, high: int, between: Any) -> tuple[int, int, int, int]:
     """Of the magnitudes, as bits and with 0 for what is not finite: how many are below `low`, up to `low`, strictly
     between the two, and up to `high`. Those between are written to `between`."""

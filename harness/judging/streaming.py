@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -43,6 +44,7 @@ def _flat(piece: Array, dtype: str) -> Array:
 class Streamed:
     def __init__(self, got: Array, wanted: Array) -> None:
         self.got, self.wanted = got, wanted
+        self._kinds = tuple(_compiled.KINDS.index(side.dtype.name) for side in (got, wanted))
 
     def take(self, flat: Array) -> tuple[Array, Array]:
         where = np.unravel_index(flat, self.got.shape)
@@ -84,20 +86,44 @@ class Streamed:
         bits = self._ranked(rank, 0, np.iinfo(word).max) if bits is None else bits
         return float(np.array(bits, word).view(wanted.dtype))
 
-    def tally(self, tolerance: Tolerance, typical: float, scale: Array | None) -> Tally:
+    def _rule(self, tolerance: Tolerance, typical: float) -> tuple[float, ...]:
         dtype, limits = self.got.dtype.name, dtypes.limits(self.got.dtype.name)
-        kinds = tuple(_compiled.KINDS.index(side.dtype.name) for side in (self.got, self.wanted))
         terms = (tolerance.atol, tolerance.rtol, tolerance.stol, typical)
-        rule = tuple(map(float, (*terms, limits.eps, limits.smallest_normal, limits.max, dtypes.overflow(dtype))))
+        return tuple(map(float, (*terms, limits.eps, limits.smallest_normal, limits.max, dtypes.overflow(dtype))))
+
+    def _room(self) -> Array:
+        return np.empty((2, _compiled.BLOCK), f"f{max(self.wanted.itemsize, 4)}")
+
+    def passes_with(self, tolerance: Tolerance, typical: float, share: float) -> bool:
+        """Whether every element passes with this typical magnitude, and that is at most the quantile of the share."""
+        rule, has_failed = self._rule(tolerance, typical), threading.Event()
+
+        def work(some: Sequence[Piece]) -> int:
+            below, room = 0, self._room()
+            for _, index in some:
+                if has_failed.is_set():
+                    break
+                got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
+                count = _compiled.count_below_if_all_pass(got, wanted, self._kinds, rule, room)
+                if count < 0:
+                    has_failed.set()
+                below += count
+            return below
+
+        below = sum(_shared_out(self.got.shape, work))
+        return not has_failed.is_set() and below <= math.floor(share * (self.wanted.size - 1))
+
+    def tally(self, tolerance: Tolerance, typical: float, scale: Array | None) -> Tally:
+        rule = self._rule(tolerance, typical)
         spread = None if scale is None else np.broadcast_to(scale, self.got.shape)
 
         def work(some: Sequence[Piece]) -> Tally:
             counts, records = np.zeros(10, np.int64), np.zeros(3)
-            room = np.empty((2, _compiled.BLOCK), f"f{max(self.wanted.itemsize, 4)}")
+            room = self._room()
             for start, index in some:
                 own = np.zeros(0) if spread is None else magnitudes(spread[index]).ravel()
                 got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
-                _compiled.tally(got, wanted, kinds, own, start, rule, room, counts, records)
+                _compiled.tally(got, wanted, self._kinds, own, start, rule, room, counts, records)
             wrong, worst, *rest = counts.tolist()
             hard = {symptom: (count, first) for symptom, count, first in zip(HARD, rest, rest[4:]) if count}
             return Tally(wrong, hard, worst, *records.tolist())

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 LARGE = 1 << 20
 _SAMPLE = 2048
+_QUANTILE_MARGIN = 0.05
+"""Five standard errors of a quartile of the sample."""
 _ELEMENTS_AT_ONCE = 1 << 16
 _FEW_GROSS_ERRORS = 0.02
 OTHER_TOOLS = (
@@ -108,6 +110,28 @@ def is_large(got: Any, wanted: Any) -> bool:
     return floats and (got.dtype == wanted.dtype or wanted.itemsize > got.itemsize)
 
 
+def _sampled(shape: Sequence[int]) -> Array:
+    """The flat indices of some elements from all over a tensor."""
+    return np.random.default_rng(0).integers(0, math.prod(shape), _SAMPLE)
+
+
+def plainly_passes(got: Array, wanted: Array, context: Context, limits: UnknownOpLimits) -> bool:
+    """True only if `Large` would pass them too. It reads them once, where that must first find the exact quantile.
+
+    A value a little below a sample's quantile stands in for it, and the same read proves that it is no larger.
+    """
+    from .streaming import Streamed
+
+    pair, dtype = Streamed(got, wanted), _dtype_of(got)
+    some_got, some_wanted = pair.take(_sampled(got.shape))
+    lower_share = max(limits.quantile - _QUANTILE_MARGIN, 0.0)
+    typical = min(float(np.quantile(magnitudes(some_wanted), lower_share, method="lower")), limits.largest_scale)
+    if not pair.passes_with(context.tolerance_for(dtype), typical, limits.quantile):
+        return False
+    sample = measure(some_got, Exact(dtypes.widen(some_wanted), magnitudes(some_wanted)))
+    return not (_has_its_own_row(context, dtype) and noise_floor.error_throughout(sample, limits))
+
+
 class Large:
     """Two numpy arrays, or two torch tensors on one device, judged as `standard` would have them judged."""
 
@@ -176,7 +200,7 @@ class Large:
 
     def sample(self, tolerance: Tolerance) -> Errors:
         """Elements from all over the tensor, with the worst and the first of each hard symptom."""
-        tally, drawn = self.tally(tolerance), np.random.default_rng(0).integers(0, math.prod(self.shape), _SAMPLE)
+        tally, drawn = self.tally(tolerance), _sampled(self.shape)
         return self._some(np.append(drawn, [tally.worst, *(first for _, first in tally.hard.values())]))
 
 
