@@ -149,7 +149,7 @@ def count_below_if_all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: A
             below = np.int32(below + (size < typical))
         if passing < len(g):
             return -1
-        count += below
+        count += int(below)
     return count
 
 
