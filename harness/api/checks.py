@@ -30,7 +30,9 @@ def _suite(name: str, valid: Sequence[str] = OWN_SUITES) -> str:
 
 
 def _dtypes(dtype: Any) -> list[str]:
-    listed = dtype if isinstance(dtype, (list, tuple)) else [] if dtype is None else [dtype]
+    if dtype is None:
+        return []
+    listed = dtype if isinstance(dtype, (list, tuple)) else [dtype]
     return list(dict.fromkeys(map(dtypes.parse, listed)))
 
 

@@ -29,6 +29,7 @@ from ..worker.torch_tensors import from_torch, to_torch
 
 @lru_cache(maxsize=8)
 def _loaded(stamped: tuple[tuple[Path, bytes], ...]) -> Tolerances:
+    """Each path comes with its file's contents, so that an edited file is loaded again."""
     return tolerance_files.load(path for path, _ in stamped)
 
 
@@ -140,9 +141,8 @@ class _Closeness:
             return replace(comparison, defect=Defect(Symptom.NAN, "NaN is expected, and equal_nan is False"))
         first = wanted[(0,) * wanted.ndim]
         if first != first and bool((wanted != wanted).all()):
-            return replace(
-                comparison, defect=Defect(Symptom.NAN, "nothing but NaN is expected, so no value was compared")
-            )
+            defect = Defect(Symptom.NAN, "nothing but NaN is expected, so no value was compared")
+            return replace(comparison, defect=defect)
         return comparison
 
     def _on_one_gpu(self, label: str, actual: Any, expected: Any) -> Comparison | None:
@@ -239,4 +239,6 @@ def assert_close(
     if unknown_op.may_be_several_ops(found, context):
         lines.append(f"next       {unknown_op.OTHER_TOOLS}")
     message = "\n  ".join(["the tensors differ by more than rounding", *map(printable, lines)])
-    raise AssertionError(msg(message) if callable(msg) else msg if msg is not None else message)
+    if callable(msg):
+        raise AssertionError(msg(message))
+    raise AssertionError(message if msg is None else msg)

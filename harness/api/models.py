@@ -20,12 +20,12 @@ from ..models import reproduction
 from ..models.examining import COMPILE_SECONDS, ModelExamination
 from ..models.request import InAFile, InMemory, ModelRequest, Source
 from ..planning.settings import Settings
-from ..reports import files, html_page, json_file
 from ..reports import model as report
 from ..reports import repro as repro_folder
 from ..reports.run import Run
 from ..running.process import Limits
 from ..running.session import Session, stopping
+from .report import save_run
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,10 +50,7 @@ class ModelReport:
         return "\n".join(self._run.notes)
 
     def save(self, *, json: str | Path | None = None, html: str | Path | None = None) -> None:
-        for path, write in ((json, json_file.write), (html, html_page.write)):
-            if path is not None:
-                files.check_report_path(Path(path))
-                write(self._run, Path(path))
+        save_run(self._run, json, html)
 
 
 def _source(given: Any, inputs: Any) -> Source:
@@ -72,9 +69,8 @@ def _as_a_set(inputs: Any, ports: Sequence[Port], outputs: Sequence[str]) -> lis
     if not isinstance(inputs, Mapping) and len(listed) != len(ports):
         raise UsageError(f"the model has {len(ports)} inputs, and {len(listed)} were given")
     named = inputs if isinstance(inputs, Mapping) else dict(zip((port.name for port in ports), listed))
-    return [
-        InputSet("the call", given_inputs.checked(ports, {name: np.asarray(x) for name, x in named.items()}, "inputs"))
-    ]
+    arrays = {name: np.asarray(values) for name, values in named.items()}
+    return [InputSet("the call", given_inputs.checked(ports, arrays, "inputs"))]
 
 
 def model(

@@ -17,6 +17,14 @@ _IN_DETAIL = 2
 _IN_BRIEF = 6
 
 
+def save_run(run: Run, json: str | Path | None, html: str | Path | None) -> None:
+    """Writes the run in each format for which there is a path."""
+    for path, write in ((json, json_file.write), (html, html_page.write)):
+        if path is not None:
+            files.check_report_path(Path(path))
+            write(run, Path(path))
+
+
 @dataclass(frozen=True)
 class WorstCase:
     """The example of a kernel's worst finding, cut down."""
@@ -72,10 +80,7 @@ class Report:
     ) -> None:
         """Writes the results as JSON, as one page, or a folder that reproduces a kernel's worst failure."""
         run = Run(self.checks, notes=list(self.notes), rerun=None)
-        for path, write in ((json, json_file.write), (html, html_page.write)):
-            if path is not None:
-                files.check_report_path(Path(path))
-                write(run, Path(path))
+        save_run(run, json, html)
         if repro is not None:
             self._save_reproduction(Path(repro))
 

@@ -30,6 +30,7 @@ _compiled: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="nu
 
 @_compiled
 def _widen(data: Any, kind: int, out: Any) -> None:
+    """Reads the bytes in `data` as floats of the type `KINDS[kind]`, and writes those to `out`."""
     if kind == 0:
         doubles = data.view(np.float64)
         for i in range(len(doubles)):
@@ -53,7 +54,7 @@ def _widen(data: Any, kind: int, out: Any) -> None:
 
 @_compiled
 def _binade(size: Any, smallest: Any) -> Any:
-    """The power of two at or below it."""
+    """The power of two at or below `size`, or at or below `smallest` if that is larger."""
     size = size if size > smallest else smallest
     if isinstance(size, np.float32):
         return np.int32(np.float32(size).view(np.int32) & 0x7F800000).view(np.float32)
@@ -61,15 +62,15 @@ def _binade(size: Any, smallest: Any) -> Any:
 
 
 @_compiled
-def _carefully(got: Any, exact: Any, scale: Any, start: int, rule: Any, counts: Any, records: Any) -> None:
-    """The rule itself, in float64."""
+def _judge_in_float64(got: Any, exact: Any, scale: Any, start: int, rule: Any, counts: Any, records: Any) -> None:
+    """Adds a block to the counts and records by the rule itself. `start` is the flat index of its first element."""
     atol, rtol, stol, typical, eps, smallest, largest, overflow = rule
     for i in range(len(got)):
         g, e = np.float64(got[i]), np.float64(exact[i])
         rounded = np.copysign(np.inf, e) if abs(e) >= overflow else e
         if np.isfinite(g) and np.isfinite(rounded):
-            error, own = min(abs(g - e), _LARGEST), scale[i] if len(scale) else max(abs(e), typical)
-            used = min(error / min(atol + rtol * abs(e) + stol * own, _LARGEST), _LARGEST) if error else 0.0
+            error, own_scale = min(abs(g - e), _LARGEST), scale[i] if len(scale) else max(abs(e), typical)
+            used = min(error / min(atol + rtol * abs(e) + stol * own_scale, _LARGEST), _LARGEST) if error else 0.0
             counts[WRONG] += used > 1
             if used > records[USED]:
                 records[USED], counts[WORST] = used, start + i
@@ -84,22 +85,26 @@ def _carefully(got: Any, exact: Any, scale: Any, start: int, rule: Any, counts: 
 
 
 @_compiled
-def _screen(g: Any, e: Any, scale: Any, rule: Any, records: Any) -> int:
-    """How many are wrong; or -1 if any is special, sets a record, or is within `DOUBT` of its limit."""
-    real = g.dtype.type
+def _screen(got: Any, exact: Any, scale: Any, rule: Any, records: Any) -> int:
+    """The number of wrong elements; or -1 if any is special, sets a record, or is within `DOUBT` of its limit."""
+    real = got.dtype.type
     atol, rtol, stol, typical = real(rule[0]), real(rule[1]), real(rule[2]), real(rule[3])
     smallest, largest, below, above = real(rule[5]), real(rule[6]), real(1 - DOUBT), real(1 + DOUBT)
-    used, most = real(min(records[USED] * above, _ORDINARY)), real(min(records[ERROR] * above, largest))
-    ulps = real(min(records[ULPS] * rule[4] * above, _ORDINARY))
-    wrong, notable, given = np.int32(0), np.int32(0), len(scale) > 0
-    for i in range(len(g)):
-        size, error = abs(e[i]), abs(g[i] - e[i])
-        allowed = atol + rtol * size + stol * (real(scale[i]) if given else size if size > typical else typical)
+    used_record, error_record = real(min(records[USED] * above, _ORDINARY)), real(min(records[ERROR] * above, largest))
+    ulps_record = real(min(records[ULPS] * rule[4] * above, _ORDINARY))
+    wrong, notable, has_scale = np.int32(0), np.int32(0), len(scale) > 0
+    for i in range(len(got)):
+        size, error = abs(exact[i]), abs(got[i] - exact[i])
+        allowed = atol + rtol * size + stol * (real(scale[i]) if has_scale else size if size > typical else typical)
         is_wrong = error > allowed * above
-        plain = (error <= used * allowed) & (error <= most) & (error <= ulps * _binade(size, smallest))
-        plain &= (is_wrong | (error <= allowed * below)) & (size <= largest)
-        plain &= (allowed > real(1 / _ORDINARY)) & (allowed < real(_ORDINARY))
-        wrong, notable = np.int32(wrong + is_wrong), np.int32(notable + (not (plain | (g[i] == e[i]))))
+        is_plain = (
+            (error <= used_record * allowed)
+            & (error <= error_record)
+            & (error <= ulps_record * _binade(size, smallest))
+        )
+        is_plain &= (is_wrong | (error <= allowed * below)) & (size <= largest)
+        is_plain &= (allowed > real(1 / _ORDINARY)) & (allowed < real(_ORDINARY))
+        wrong, notable = np.int32(wrong + is_wrong), np.int32(notable + (not (is_plain | (got[i] == exact[i]))))
     return -1 if notable else int(wrong)
 
 
@@ -111,16 +116,16 @@ def tally(
 
     `room` has two rows of `BLOCK`, in a type that holds both sides. Most blocks need only be screened, in that type.
     """
-    own, other = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
-    total = len(got) // own
+    got_itemsize, exact_itemsize = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
+    total = len(got) // got_itemsize
     for first in range(0, total, BLOCK):
         last = min(first + BLOCK, total)
-        g, e = room[0, : last - first], room[1, : last - first]
-        _widen(got[first * own : last * own], kinds[0], g)
-        _widen(exact[first * other : last * other], kinds[1], e)
-        wrong = _screen(g, e, scale[first:last], rule, records)
+        got_block, exact_block = room[0, : last - first], room[1, : last - first]
+        _widen(got[first * got_itemsize : last * got_itemsize], kinds[0], got_block)
+        _widen(exact[first * exact_itemsize : last * exact_itemsize], kinds[1], exact_block)
+        wrong = _screen(got_block, exact_block, scale[first:last], rule, records)
         if wrong < 0:
-            _carefully(g, e, scale[first:last], start + first, rule, counts, records)
+            _judge_in_float64(got_block, exact_block, scale[first:last], start + first, rule, counts, records)
         else:
             counts[WRONG] += wrong
 
@@ -131,23 +136,23 @@ def count_below_if_all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: A
 
     It takes the arguments of `tally`, and is faster since it keeps no records.
     """
-    own, other = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
-    total, real = len(got) // own, room.dtype.type
+    got_itemsize, exact_itemsize = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
+    total, real = len(got) // got_itemsize, room.dtype.type
     atol, rtol, stol, typical = real(rule[0]), real(rule[1]), real(rule[2]), real(rule[3])
     largest, margin, count = real(rule[6]), real(1 - DOUBT), 0
     for first in range(0, total, BLOCK):
         last = min(first + BLOCK, total)
-        g, e = room[0, : last - first], room[1, : last - first]
-        _widen(got[first * own : last * own], kinds[0], g)
-        _widen(exact[first * other : last * other], kinds[1], e)
+        got_block, exact_block = room[0, : last - first], room[1, : last - first]
+        _widen(got[first * got_itemsize : last * got_itemsize], kinds[0], got_block)
+        _widen(exact[first * exact_itemsize : last * exact_itemsize], kinds[1], exact_block)
         passing, below = np.int32(0), np.int32(0)
-        for i in range(len(g)):
-            size, error = abs(e[i]), abs(g[i] - e[i])
+        for i in range(len(got_block)):
+            size, error = abs(exact_block[i]), abs(got_block[i] - exact_block[i])
             allowed = atol + rtol * size + stol * (size if size > typical else typical)
             is_within = (error <= allowed * margin) & (allowed > real(1 / _ORDINARY)) & (allowed < real(_ORDINARY))
-            passing = np.int32(passing + ((is_within | (g[i] == e[i])) & (size <= largest)))
+            passing = np.int32(passing + ((is_within | (got_block[i] == exact_block[i])) & (size <= largest)))
             below = np.int32(below + (size < typical))
-        if passing < len(g):
+        if passing < len(got_block):
             return -1
         count += int(below)
     return count
@@ -155,23 +160,29 @@ def count_below_if_all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: A
 
 @_compiled
 def sift(bits: Any, magnitude: int, infinity: int, low: int, high: int, between: Any) -> tuple[int, int, int, int]:
-    """Of the magnitudes, as bits and with 0 for what is not finite: how many are below `low`, up to `low`, strictly
-    between the two, and up to `high`. Those between are written to `between`."""
+    """Counts the magnitudes that are below `low`, up to `low`, strictly between `low` and `high`, and up to `high`.
+
+    All of them are given as bits, and one that is not finite counts as 0. Those between are written to `between`.
+    """
     word = bits.dtype.type
     mask, special, bottom, top = word(magnitude), word(infinity), word(low), word(high)
     below = up_to_low = up_to_high = found = 0
     inside = np.zeros(BLOCK, np.uint8)
     eights = inside.view(np.uint64)
     for first in range(0, len(bits), BLOCK):
-        block, a, b, c = bits[first : first + BLOCK], word(0), word(0), word(0)
+        block, n_below, n_to_low, n_to_high = bits[first : first + BLOCK], word(0), word(0), word(0)
         for i in range(len(block)):
             size = word(block[i] & mask)
             size = size if size < special else word(0)
-            a, b, c = word(a + (size < bottom)), word(b + (size <= bottom)), word(c + (size <= top))
+            n_below, n_to_low, n_to_high = (
+                word(n_below + (size < bottom)),
+                word(n_to_low + (size <= bottom)),
+                word(n_to_high + (size <= top)),
+            )
             inside[i] = (size > bottom) & (size < top)
         if len(block) < BLOCK:
             inside[len(block) :] = 0
-        below, up_to_low, up_to_high = below + a, up_to_low + b, up_to_high + c
+        below, up_to_low, up_to_high = below + n_below, up_to_low + n_to_low, up_to_high + n_to_high
         for group in range(BLOCK // 64):
             flags = np.uint64(0)  # bit 8 * i + j stands for byte i of word j
             for j in range(8):

@@ -17,7 +17,7 @@ from .elements import Errors
 from .extent import extent_of
 from .outputs import Comparison, Measured, ToleranceFor
 
-_HARD = {
+_HARD_PHRASES = {
     Symptom.NAN: "are NaN and should not be",
     Symptom.INF: "are infinite and should be finite",
     Symptom.LOST_NAN: "should be NaN and are not",
@@ -95,10 +95,13 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
     def element(flat: int, one: Errors) -> str:
         place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.shape))
         got, exact = (number(values.flat[0], errors.dtype) for values in (one.got, one.exact))
-        return f"{f'at [{place}] ' if place and not comparison.what else ''}got {got}, {word} {exact}"
+        prefix = f"at [{place}] " if place and not comparison.what else ""
+        return f"{prefix}got {got}, {word} {exact}"
 
     for symptom, (count, first) in tally.hard.items():
-        line = f"{comparison.label}{count} of {total} {noun} {_HARD[symptom]}: {element(first, errors.at(first))}"
+        line = (
+            f"{comparison.label}{count} of {total} {noun} {_HARD_PHRASES[symptom]}: {element(first, errors.at(first))}"
+        )
         assessment.note(Symptom.SELECTION if comparison.what else symptom, line)
     if not dtypes.is_float(errors.dtype) and not tally.max_error:
         return
@@ -116,7 +119,8 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
 
 
 def number(value: float, dtype: str) -> str:
-    """With enough digits to tell neighbours of the dtype apart."""
+    """The value as text, with enough digits to tell neighbours of the dtype apart."""
     if not dtypes.is_float(dtype):
         return str(value)
-    return f"{value:.{ {'float64': 17, 'float32': 9}.get(dtype, 6) }g}"
+    digits = {"float64": 17, "float32": 9}.get(dtype, 6)
+    return f"{value:.{digits}g}"

@@ -19,6 +19,7 @@ from .elements import Errors, Tally, measure
 from .outputs import Comparison, Context, compare_one
 
 _BLOCK = 1 << 17
+_LARGEST_DIAGNOSED_WHOLE = 32 * _BLOCK
 
 
 def _block_of(exact: Exact, where: tuple[Any, ...]) -> Exact:
@@ -76,7 +77,7 @@ def compare_in_blocks(got: Array, exact: Exact, context: Context) -> Comparison:
 
 def worst_block(got: Array, exact: Exact, context: Context) -> tuple[Array, Exact]:
     """The part of an output to diagnose: all of it, unless that would take much memory."""
-    if got.size <= 32 * _BLOCK or (large := compare_in_blocks(got, exact, context).large) is None:
+    if got.size <= _LARGEST_DIAGNOSED_WHOLE or (large := compare_in_blocks(got, exact, context).large) is None:
         return got, exact
     tally = large.tally(context.tolerance_for(large.dtype))
     worst = min((first for _, first in tally.hard.values()), default=tally.worst)

@@ -25,7 +25,7 @@ class Tally:
 
     wrong: int
     hard: Mapping[Symptom, tuple[int, int]]
-    """How many there are, and the flat index of the first."""
+    """For each symptom, the number of its elements and the flat index of the first."""
     worst: int
     used: float
     max_error: float
@@ -36,8 +36,14 @@ class Tally:
         found = {symptom: [part.hard[symptom] for part in parts if symptom in part.hard] for symptom in HARD}
         hard = {symptom: (sum(count for count, _ in each), each[0][1]) for symptom, each in found.items() if each}
         worst = max(parts, key=lambda part: part.used)
-        largest = max(part.max_error for part in parts), max(part.max_ulps for part in parts)
-        return cls(sum(part.wrong for part in parts), hard, worst.worst if worst.used else 0, worst.used, *largest)
+        return cls(
+            wrong=sum(part.wrong for part in parts),
+            hard=hard,
+            worst=worst.worst if worst.used else 0,
+            used=worst.used,
+            max_error=max(part.max_error for part in parts),
+            max_ulps=max(part.max_ulps for part in parts),
+        )
 
 
 @dataclass(frozen=True)

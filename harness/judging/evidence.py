@@ -41,9 +41,9 @@ def _worst_rows(errors: Errors, tolerance: Tolerance) -> list[tuple[float, ...]]
     An output that is wildly wrong can have thousands that no other beats. Past the first hundred, one point stands for
     all that are close to it, so that the time stays linear. The worst under `tolerance` is always kept.
     """
-    counts = np.isfinite(errors.error) & (errors.error > 0)
+    has_error = np.isfinite(errors.error) & (errors.error > 0)
     slack = spread_over(errors.slack, errors.shape)
-    points = np.stack([errors.error[counts], errors.magnitude[counts], errors.scale[counts], slack[counts]])
+    points = np.stack([errors.error[has_error], errors.magnitude[has_error], errors.scale[has_error], slack[has_error]])
     with np.errstate(divide="ignore"):
         logs = np.maximum(np.log(points), -1e4)  # ratios of these would overflow
     log_error, log_magnitude, log_scale, log_slack = logs
@@ -57,5 +57,5 @@ def _worst_rows(errors: Errors, tolerance: Tolerance) -> list[tuple[float, ...]]
         rest = (keys < keys[:, best, None] - margin).any(0)
         keys, points = keys[:, rest], points[:, rest]
     if len(kept) > _EXACT_POINTS:
-        kept.append(tuple(every[:, errors.used(tolerance)[counts].argmax()].tolist()))
+        kept.append(tuple(every[:, errors.used(tolerance)[has_error].argmax()].tolist()))
     return kept

@@ -29,10 +29,11 @@ def extent_of(errors: Errors, tolerance: Tolerance) -> Extent:
 
 
 def _gross_share(got: Array, exact: Array, wrong: Array, allowance: Array, dtype: str) -> float:
-    counts = (np.abs(exact) > allowance) | (wrong & ~np.isfinite(got) & np.isfinite(exact))
+    """Among the elements that are large enough to tell, the share that is off by half its value or more."""
+    is_telling = (np.abs(exact) > allowance) | (wrong & ~np.isfinite(got) & np.isfinite(exact))
     if dtypes.is_float(dtype):  # the largest finite number is close to an infinity
         top = dtypes.limits(dtype).max
         got, exact = np.clip(got, -top, top), np.clip(exact, -top, top)
     close = np.abs(got - exact) < np.abs(exact) / 2
-    gross = wrong & counts & ~close
-    return float(gross.sum() / max(counts.sum(), 1))
+    gross = wrong & is_telling & ~close
+    return float(gross.sum() / max(is_telling.sum(), 1))

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from ..core.placement import PlacedNode
 
+_MOST_NAMED = 3
+
 
 def fallback_lines(nodes: Sequence[PlacedNode], label: str = "") -> list[str]:
     fallen = [node for node in nodes if node.fallback]
     if not fallen:
         return []
-    names = ", ".join(dict.fromkeys(f"{node.name} on the {node.device}" for node in fallen[:3]))
-    if len(fallen) > 3:
+    names = ", ".join(dict.fromkeys(f"{node.name} on the {node.device}" for node in fallen[:_MOST_NAMED]))
+    if len(fallen) > _MOST_NAMED:
         names += ", ..."
     why = next((f" ({node.note})" for node in fallen if node.note), "")
     return [f"{label}{len(fallen)} of {len(nodes)} nodes did not run on the device asked for: {names}{why}"]

@@ -74,8 +74,8 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     """Whether most values are several ulps off, by more than a noise floor explains. Each alone might be rounding."""
     if errors.dtype not in dtypes.ALL_FLOATS:
         return None
-    counts = np.isfinite(errors.exact) & np.isfinite(errors.got) & (errors.exact != 0)
-    exact, signed = errors.exact[counts], errors.got[counts] - errors.exact[counts]
+    is_telling = np.isfinite(errors.exact) & np.isfinite(errors.got) & (errors.exact != 0)
+    exact, signed = errors.exact[is_telling], errors.got[is_telling] - errors.exact[is_telling]
     if not exact.size:
         return None
     by_size = np.argsort(np.abs(exact))

@@ -18,9 +18,11 @@ from .elements import HARD, Tally
 
 _PIECE = 1 << 22
 _LARGEST = sys.float_info.max
+_EXPONENT_BITS = 0x7FF << 52
+"""The bits of a float64 that hold its exponent."""
 
 
-def _sizes(values: Any) -> Any:
+def _magnitudes(values: Any) -> Any:
     return values.abs().nan_to_num(0.0, 0.0)
 
 
@@ -33,26 +35,32 @@ class OnDevice:
         return dtypes.from_wire(from_torch(self.got[where])), dtypes.from_wire(from_torch(self.wanted[where]))
 
     def magnitude_at(self, share: float) -> float:
-        """By bisection on the bits, which order as the magnitudes do. A sort would take several times the memory."""
+        """That quantile of the expected magnitudes.
+
+        It bisects the bits, which order as the magnitudes do. A sort would take several times the memory.
+        """
         word = getattr(torch, f"int{8 * self.wanted.element_size()}")
-        bits, rank = _sizes(self.wanted).view(word), math.floor(share * (self.wanted.numel() - 1))
+        bits, rank = _magnitudes(self.wanted).view(word), math.floor(share * (self.wanted.numel() - 1))
         low, high = 0, int(bits.max())
         while low < high:
             middle = (low + high) // 2
-            low, high = (low, middle) if int(torch.count_nonzero(bits <= middle)) > rank else (middle + 1, high)
+            if int(torch.count_nonzero(bits <= middle)) > rank:
+                high = middle
+            else:
+                low = middle + 1
         return float(torch.tensor(low, dtype=word).view(self.wanted.dtype))
 
     def _part(self, start: int, got: Any, exact: Any, scale: Any, tolerance: Tolerance) -> Tally:
         dtype = dtype_name(self.got)
         limits = dtypes.limits(dtype)
         rounded = torch.where(exact.abs() >= dtypes.overflow(dtype), exact * math.inf, exact)
-        soft = got.isfinite() & rounded.isfinite()
-        error = torch.where(soft, (got - exact).abs().clamp(max=_LARGEST), 0.0)
-        allowed = (tolerance.atol + tolerance.rtol * _sizes(exact) + tolerance.stol * scale).clamp(max=_LARGEST)
+        is_finite = got.isfinite() & rounded.isfinite()
+        error = torch.where(is_finite, (got - exact).abs().clamp(max=_LARGEST), 0.0)
+        allowed = (tolerance.atol + tolerance.rtol * _magnitudes(exact) + tolerance.stol * scale).clamp(max=_LARGEST)
         used = torch.where(error == 0, 0.0, (error / allowed).clamp(max=_LARGEST))
-        binade = _sizes(exact).clamp(limits.smallest_normal, limits.max).view(torch.int64) & 0x7FF << 52
+        binade = _magnitudes(exact).clamp(limits.smallest_normal, limits.max).view(torch.int64) & _EXPONENT_BITS
         ulps = (error / (binade.view(torch.float64) * limits.eps)).clamp(max=_LARGEST)
-        unmet = ~soft & (got != rounded) & ~(got.isnan() & exact.isnan())
+        unmet = ~is_finite & (got != rounded) & ~(got.isnan() & exact.isnan())
         hard = {}
         if unmet.any():
             kind = torch.where(got.isnan(), 0, torch.where(exact.isnan(), 2, torch.where(rounded.isinf(), 3, 1)))
@@ -65,6 +73,8 @@ class OnDevice:
         parts = []
         for start, index in pieces(self.got.shape, _PIECE):
             got, exact = self.got[index].double().flatten(), self.wanted[index].double().flatten()
-            own = _sizes(exact).clamp(min=typical) if scale is None else scale.expand(self.got.shape)[index].double()
+            own = (
+                _magnitudes(exact).clamp(min=typical) if scale is None else scale.expand(self.got.shape)[index].double()
+            )
             parts.append(self._part(start, got, exact, own.abs().flatten(), tolerance))
         return Tally.of_parts(parts)

@@ -50,7 +50,7 @@ class Comparison:
     errors: Errors | None = None
     what: str = ""
     large: Measured | None = None
-    """In the place of `errors`."""
+    """A tensor that is too large for an array of errors has this in the place of `errors`."""
     is_outside_domain: bool = False
 
     def passes(self, tolerance_for: ToleranceFor) -> bool:
@@ -70,7 +70,7 @@ class Context:
     """The one under test, or the narrower one in which the device computes it."""
     tolerance_for: ToleranceFor
     formats: Sequence[str] = ()
-    """The format first."""
+    """The names that decide which leeway applies. The first is the backend's format."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     has_typed_tolerance: bool = False
     """The user gave the tolerance's numbers, so they apply to integers too. Otherwise integers compare exactly."""
@@ -91,7 +91,7 @@ def compare_bits(outputs: Sequence[Array], others: Sequence[Array], context: Con
     """Under a tolerance of zero, and with no leeway, not even for the sign of a zero."""
     comparisons = compare(outputs, [Exact(dtypes.widen(other), dtype=other.dtype.name) for other in others], context)
     same_values = all(comparison.passes(context.tolerance_for) for comparison in comparisons)
-    if same_values and any(ours.tobytes() != other.tobytes() for ours, other in zip(outputs, others)):
+    if same_values and any(got.tobytes() != other.tobytes() for got, other in zip(outputs, others)):
         return [Comparison("", Defect(Symptom.VALUE, "the values are equal, but a zero's sign or a NaN's bits differ"))]
     return comparisons
 
@@ -122,17 +122,21 @@ def _errors_in_another_dtype(got: Array, exact: Exact, context: Context) -> Erro
     return None if Comparison("", errors=errors).passes(context.tolerance_for) else errors
 
 
+def _implied_errors(implied: Implied, context: Context) -> Errors:
+    """The errors of the values that a selection implies."""
+    dtype = context.dtype if dtypes.is_float(context.dtype) else "float64"
+    error = np.abs(np.where(implied.got == implied.exact, 0.0, implied.got - implied.exact))
+    error = np.where(np.isnan(error), np.inf, error)
+    stored = np.zeros(error.shape) if implied.stored is None else implied.stored
+    scale = magnitudes(implied.scale)
+    return Errors(dtype, implied.got, implied.exact, error, scale, magnitudes(stored), slack=implied.slack)
+
+
 def _values(got: Array, exact: Exact, context: Context, label: str) -> Comparison:
     if exact.review is not None and got.ndim == exact.value.ndim:
         review = exact.review(dtypes.widen(got), context.formats[0] if context.formats else "")
         if isinstance(review, Implied):
-            dtype = context.dtype if dtypes.is_float(context.dtype) else "float64"
-            error = np.abs(np.where(review.got == review.exact, 0.0, review.got - review.exact))
-            error = np.where(np.isnan(error), np.inf, error)
-            stored = np.zeros(error.shape) if review.stored is None else review.stored
-            scale = magnitudes(review.scale)
-            errors = Errors(dtype, review.got, review.exact, error, scale, magnitudes(stored), slack=review.slack)
-            return Comparison(label, errors=errors, what=review.what)
+            return Comparison(label, errors=_implied_errors(review, context), what=review.what)
         return Comparison(label, Defect(Symptom.SELECTION, review) if review else None)
     if got.shape != exact.value.shape:
         return Comparison(label, Defect(Symptom.SHAPE, f"shape {got.shape}, expected {exact.value.shape}"))
@@ -140,6 +144,18 @@ def _values(got: Array, exact: Exact, context: Context, label: str) -> Compariso
     if not dtypes.is_float(errors.dtype) and context.has_typed_tolerance:
         errors = replace(errors, error=integer_distance(errors.got, errors.exact))
     return Comparison(label, errors=errors)
+
+
+def _padding_message(got: Array, shape: tuple[int, ...], kept: int, attributes: Mapping[str, Any]) -> str:
+    name = next((key for key, value in attributes.items() if type(value) is int and value == len(got)), "")
+    target = f" to {name}" if name else ""
+    unit = "values" if got.ndim == 1 else "rows"
+    filler = got.flat[-1]
+    filling = "zeros" if filler == 0 else str(filler)
+    return (
+        f"shape {got.shape}, expected {shape}: the first {kept} {unit} are right and the other "
+        f"{len(got) - kept} are {filling}, so the output is padded with {filling}{target}"
+    )
 
 
 def _padding(got: Array, exact: Exact, context: Context) -> Defect | None:
@@ -153,17 +169,7 @@ def _padding(got: Array, exact: Exact, context: Context) -> Defect | None:
     # A selection may rightly be shorter or longer than the reference's, and may itself end in the filler.
     for kept in dict.fromkeys((shape[0], shortest, shortest + 1)):
         if shortest <= kept < len(got) and _values(got[:kept], exact, context, "").passes(context.tolerance_for):
-            name = next(
-                (key for key, value in context.attributes.items() if type(value) is int and value == len(got)), ""
-            )
-            target = f" to {name}" if name else ""
-            unit = "values" if got.ndim == 1 else "rows"
-            filling = "zeros" if filler == 0 else str(filler)
-            message = (
-                f"shape {got.shape}, expected {shape}: the first {kept} {unit} are right and the other "
-                f"{len(got) - kept} are {filling}, so the output is padded with {filling}{target}"
-            )
-            return Defect(Symptom.PADDED, message)
+            return Defect(Symptom.PADDED, _padding_message(got, shape, kept, context.attributes))
     if exact.review is not None and len(got) > shortest + 1:  # no selection repeats itself, so the tail is padding
         before = _values(got[:shortest], exact, context, "").defect
         if before:

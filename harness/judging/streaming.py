@@ -26,9 +26,10 @@ _THREADS = 8
 
 
 def _shared_out(shape: Sequence[int], work: Callable[[Sequence[Piece]], T]) -> list[T]:
+    """The results of `work` on each thread's share of the pieces, in the pieces' order."""
     every = list(pieces(shape, _PIECE))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    each = -(-len(every) // min(cores, _THREADS))
+    each = math.ceil(len(every) / min(cores, _THREADS))
     with ThreadPoolExecutor(_THREADS) as threads:
         others = [threads.submit(work, every[start : start + each]) for start in range(each, len(every), each)]
         return [work(every[:each]), *(other.result() for other in others)]
@@ -39,6 +40,23 @@ def _flat(piece: Array, dtype: str) -> Array:
     flat = np.ascontiguousarray(piece.view(f"u{piece.itemsize}")).reshape(-1).view(dtype)
     flat.flags.writeable = False
     return flat
+
+
+def _as_tally(counts: Array, records: Array) -> Tally:
+    """Reads the two arrays that `_compiled.tally` fills."""
+    hard = {
+        symptom: (int(count), int(first))
+        for symptom, count, first in zip(HARD, counts[_compiled.HARD :], counts[_compiled.FIRST_HARD :])
+        if count
+    }
+    return Tally(
+        wrong=int(counts[_compiled.WRONG]),
+        hard=hard,
+        worst=int(counts[_compiled.WORST]),
+        used=float(records[_compiled.USED]),
+        max_error=float(records[_compiled.ERROR]),
+        max_ulps=float(records[_compiled.ULPS]),
+    )
 
 
 class Streamed:
@@ -58,9 +76,11 @@ class Streamed:
         def work(some: Sequence[Piece]) -> tuple[Array, list[Array]]:
             counts, found, room = np.zeros(4, np.int64), [], np.empty(_PIECE, word)
             for _, index in some:
-                new = _compiled.sift(_flat(self.wanted[index], word), np.iinfo(word).max, infinity, low, high, room)
-                counts += new
-                found.append(room[: new[2]].copy())
+                bits = _flat(self.wanted[index], word)
+                sifted = _compiled.sift(bits, np.iinfo(word).max, infinity, low, high, room)
+                counts += sifted
+                _, _, written, _ = sifted
+                found.append(room[:written].copy())
             return counts, found
 
         counts, found = zip(*_shared_out(self.wanted.shape, work))
@@ -77,13 +97,13 @@ class Streamed:
         """That quantile of the expected magnitudes, exactly. A sample says between which two values to look."""
         wanted, word = self.wanted, f"i{self.wanted.itemsize}"
         places = np.random.default_rng(0).integers(0, wanted.size, _SAMPLE)
-        sample = np.sort(
-            dtypes.cast(magnitudes(wanted[np.unravel_index(places, wanted.shape)]), wanted.dtype.name).view(word)
-        )
+        sampled = magnitudes(wanted[np.unravel_index(places, wanted.shape)])
+        sample = np.sort(dtypes.cast(sampled, wanted.dtype.name).view(word))
         middle, doubt = int(share * _SAMPLE), int(2 * math.sqrt(_SAMPLE))
         rank = math.floor(share * (wanted.size - 1))
         bits = self._ranked(rank, int(sample[middle - doubt]), int(sample[middle + doubt]))
-        bits = self._ranked(rank, 0, np.iinfo(word).max) if bits is None else bits
+        if bits is None:  # the sample misled
+            bits = self._ranked(rank, 0, np.iinfo(word).max)
         return float(np.array(bits, word).view(wanted.dtype))
 
     def _rule(self, tolerance: Tolerance, typical: float) -> tuple[float, ...]:
@@ -118,14 +138,12 @@ class Streamed:
         spread = None if scale is None else np.broadcast_to(scale, self.got.shape)
 
         def work(some: Sequence[Piece]) -> Tally:
-            counts, records = np.zeros(10, np.int64), np.zeros(3)
+            counts, records = np.zeros(_compiled.FIRST_HARD + len(HARD), np.int64), np.zeros(3)
             room = self._room()
             for start, index in some:
                 own = np.zeros(0) if spread is None else magnitudes(spread[index]).ravel()
                 got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
                 _compiled.tally(got, wanted, self._kinds, own, start, rule, room, counts, records)
-            wrong, worst, *rest = counts.tolist()
-            hard = {symptom: (count, first) for symptom, count, first in zip(HARD, rest, rest[4:]) if count}
-            return Tally(wrong, hard, worst, *records.tolist())
+            return _as_tally(counts, records)
 
         return Tally.of_parts(_shared_out(self.got.shape, work))

@@ -103,7 +103,7 @@ def _dtype_of(tensor: Any) -> str:
 
 
 def is_large(got: Any, wanted: Any) -> bool:
-    """And plainly comparable: floats of one shape, the expected ones of the same type or a wider one."""
+    """Whether these are large floats of one shape, the expected ones of the same type or a wider one."""
     if math.prod(got.shape) < LARGE or got.shape != wanted.shape:
         return False
     floats = {_dtype_of(got), _dtype_of(wanted)} <= {*dtypes.ALL_FLOATS}
@@ -157,7 +157,7 @@ class Large:
             self._tallies[tolerance] = self.pair.tally(tolerance, self.typical, self.scale)
         return self._tallies[tolerance]
 
-    def _some(self, flat: Array) -> Errors:
+    def _errors_at(self, flat: Array) -> Errors:
         got, wanted = self.pair.take(flat)
         scale = _guessed_scale(wanted, self.limits, self.typical)
         if self.scale is not None:
@@ -179,16 +179,18 @@ class Large:
 
     def _tally_as_a_sum(self, tolerance: Tolerance, worst: int) -> Tally | None:
         """None unless every element passes with the slack of a sum. The rows around the worst one go first."""
-        size, width = math.prod(self.shape), self.shape[-1] if self.shape[-1] <= _ELEMENTS_AT_ONCE else 1
+        size = math.prod(self.shape)
+        width = self.shape[-1] if self.shape[-1] <= _ELEMENTS_AT_ONCE else 1
         step = _ELEMENTS_AT_ONCE // width * width
         parts = []
         for start in sorted(range(0, size, step), key=lambda start: not start <= worst < start + step):
             end = min(start + step, size)
-            errors = self._some(np.arange(max(end - step, 0), end).reshape(-1, width))
+            first = max(end - step, 0)  # the last part overlaps the one before, so that it is as long
+            errors = self._errors_at(np.arange(first, end).reshape(-1, width))
             tally = replace(errors, slack=noise_floor.slack_for_sums(errors, self.limits)).tally(tolerance)
             if tally.wrong:
                 return None
-            parts.append(replace(tally, worst=max(end - step, 0) + tally.worst))
+            parts.append(replace(tally, worst=first + tally.worst))
         return Tally.of_parts(parts)
 
     def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage:
@@ -196,12 +198,12 @@ class Large:
         return Coverage(outputs=1, elements_judged=math.prod(self.shape), rejects_zeros=True)
 
     def at(self, flat: int) -> Errors:
-        return self._some(np.array([flat]))
+        return self._errors_at(np.array([flat]))
 
     def sample(self, tolerance: Tolerance) -> Errors:
         """Elements from all over the tensor, with the worst and the first of each hard symptom."""
         tally, drawn = self.tally(tolerance), _sampled(self.shape)
-        return self._some(np.append(drawn, [tally.worst, *(first for _, first in tally.hard.values())]))
+        return self._errors_at(np.append(drawn, [tally.worst, *(first for _, first in tally.hard.values())]))
 
 
 def rows(

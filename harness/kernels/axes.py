@@ -99,7 +99,7 @@ def _rescaled_integers(arguments: Arguments, size: Size, length: int) -> dict[st
 
 
 def resized(arguments: Arguments, size: Size, length: int) -> Arguments | None:
-    """None if an axis that is a fraction of the size cannot have that length, or its segments cannot."""
+    """The arguments with the size at this length, or None if its fractions or its segments cannot follow."""
     segments = stretched(arguments, size.length_in(arguments), length) if size.is_packed else {}
     if segments is None or any(length % axis.divisor for axis in size.axes):
         return None
@@ -115,12 +115,12 @@ def _is_free(shape: Sequence[int], index: int) -> bool:
     if shape[index] <= 1:  # one query, or one row, may be all that it is written for
         return shape[index] == 1 and index == -len(shape) and len(shape) >= 3
     is_in_a_window = len(shape) >= 4 and index >= -2 and max(shape[-2:]) < _SHORT
-    return not is_in_a_window and not (len(shape) > 1 and index == -1 and shape[-1] < _SHORT)
+    is_a_short_row = len(shape) > 1 and index == -1 and shape[-1] < _SHORT
+    return not is_in_a_window and not is_a_short_row
 
 
 def _axes_of(arguments: Arguments) -> list[Axis]:
-    tensors = {name: values for name, values in arguments.tensors.items() if name not in arguments.weights}
-    return [Axis(name, index) for name, values in tensors.items() for index in range(-values.ndim, 0)]
+    return [Axis(name, index) for name, values in arguments.given_tensors.items() for index in range(-values.ndim, 0)]
 
 
 def _packed_axes(arguments: Arguments) -> tuple[list[Axis], list[Axis]]:
@@ -191,7 +191,10 @@ def sizes_in(arguments: Arguments, is_defined: IsDefined) -> tuple[list[Size], l
     if cut_up:
         packed = Size(tuple(cut_up), is_packed=True)
         has_one_total = len({_length(axis, arguments) for axis in cut_up}) == 1
-        (free if has_one_total and _can_change(packed, arguments, is_defined) else fixed).append(packed)
+        if has_one_total and _can_change(packed, arguments, is_defined):
+            free.append(packed)
+        else:
+            fixed.append(packed)
     spare = [axis for axis in _axes_of(arguments) if axis not in cut_up and axis not in per_segment]
     groups = sorted(_alike(arguments, spare), key=lambda group: -_length(group[0], arguments))
     while tensor_groups := [group for group in groups if group[0].index is not None]:

@@ -43,7 +43,9 @@ def _is_wrong_all_over(judged: Judged) -> bool:
 
 def _ends_with_an_arithmetic(result: Result) -> bool:
     """`Causes` adds its cause after all others."""
-    return bool(result.patterns) and (result.patterns or ())[-1].startswith(f"{Pattern.CONTRACT}:{_ARITHMETIC}")
+    if not result.patterns:
+        return False
+    return result.patterns[-1].startswith(f"{Pattern.CONTRACT}:{_ARITHMETIC}")
 
 
 def without_stray_excuses(results: Sequence[Result], dtype: str) -> list[Result]:
@@ -59,7 +61,7 @@ def without_stray_excuses(results: Sequence[Result], dtype: str) -> list[Result]
 
 
 class Causes:
-    """It serves the checks of one dtype."""
+    """Finds causes for the checks of one dtype, and remembers which other contracts those have ruled out."""
 
     def __init__(self, bench: Bench, declared: Arithmetics, dtype: str) -> None:
         self.bench = bench
@@ -95,7 +97,8 @@ class Causes:
             if is_an_arithmetic and not is_wrong_all_over:
                 continue
             try:
-                result = self.bench.standard.expectation(sample, contract).judged(sample, answer, False).result
+                expectation = self.bench.standard.expectation(sample, contract)
+                result = expectation.judged(sample, answer, diagnose=False).result
             except OutsideDomain:
                 continue
             if result.symptoms:

@@ -11,7 +11,8 @@ from .sample import Arguments, Role, Sample, check_known
 
 TOP_LEFT = "top-left"
 CORNERS = (TOP_LEFT, "bottom-right")
-SIZES, LAYOUTS, STATE = _GROUPS = ("sizes", "layouts", "state")
+SIZES, LAYOUTS, STATE = "sizes", "layouts", "state"
+_GROUPS = (SIZES, LAYOUTS, STATE)
 GRADIENT = "gradient:"
 """Before an input's name in `without`: the kernel gives no gradient for that input."""
 

@@ -114,7 +114,8 @@ class _Derived:
             errors = comparison.errors
             if errors is None or not dtypes.is_float(errors.dtype):
                 continue
-            tolerance, defect = context.tolerance_for(errors.dtype), None
+            tolerance = context.tolerance_for(errors.dtype)
+            defect = None
             if sample.input_class == NORMAL and self.arithmetic.rounds_without_bias:
                 defect = statistics.bias(errors, tolerance, limits, self.derivation.common_shift(label))
             if defect is None and not self.derivation.program.has_steps:  # a step that tips is no multiple of a spread
@@ -244,8 +245,13 @@ class DerivedStandard:
         optional = {name for name in inputs if not arguments.values[name].isfinite().all()}  # additive masks
         if self.trained:
             optional |= set(inputs).difference(self.trained)
-        may_change, updated = changed | contract.overwrites, changed - contract.overwrites
-        return Gradients(inputs, frozenset(optional), may_change, updated, self.names.seed)
+        return Gradients(
+            inputs,
+            optional=frozenset(optional),
+            changed=changed | contract.overwrites,
+            updated=changed - contract.overwrites,
+            seed=self.names.seed,
+        )
 
     def expectation(self, sample: Sample, contract: Contract) -> _Derived:
         """A reference that fails on a dtype's first sample is a mistake in the call, and raises `Untraceable`."""

@@ -19,6 +19,7 @@ from .segments import is_index, segments_in
 NAMES = ("late-positions", "restarted-positions", "round-integers", "same-rows", "late-mask", "early-mask")
 _NAMES_OF_POSITIONS = re.compile(r"(^|_)(pos|positions?|offset)(_|$)")
 _LATE = 4099
+"""The number that is added to each position to make it a late one."""
 
 
 def _positions(arguments: Arguments) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def _restarted(positions: Mapping[str, Any]) -> dict[str, Tensor]:
 
 def _with_same_rows(arguments: Arguments, free: Collection[str]) -> dict[str, Tensor]:
     """Every token is the first one over again, so that a router sends them all to the same experts."""
-    given = {name: values for name, values in arguments.tensors.items() if name not in arguments.weights}
+    given = arguments.given_tensors
     matrices = {
         name: x for name, x in given.items() if x.ndim > 1 and len(x) > 1 and (name in free or is_plain_data(x))
     }
@@ -61,7 +62,9 @@ def free_integers(arguments: Arguments, indexing: Collection[str]) -> list[str]:
 def sort_direction(values: Tensor) -> int:
     """1 if the values never fall, -1 if they never rise, and otherwise 0."""
     steps = values.flatten().diff()
-    return 1 if bool((steps >= 0).all()) else -1 if bool((steps <= 0).all()) else 0
+    if (steps >= 0).all():
+        return 1
+    return -1 if (steps <= 0).all() else 0
 
 
 def _with_round_numbers(values: Tensor, may_be_zero: bool) -> Tensor:
@@ -98,8 +101,8 @@ def _with_last_row(mask: Tensor, most: Any, last: Any) -> Tensor:
 def _masks_of_one_element(arguments: Arguments) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """Masks with a row that keeps only its last element. True may mean either, so a boolean one comes both ways."""
     late, early = {}, {}
-    for name, values in arguments.tensors.items():
-        if name not in arguments.weights and (pair := _mask_values(values)):
+    for name, values in arguments.given_tensors.items():
+        if pair := _mask_values(values):
             hidden, kept = pair
             late[name] = _with_last_row(values, hidden, kept)
             if values.dtype is torch.bool:

@@ -15,7 +15,7 @@ from . import steadiness, variations
 from .bench import Bench
 from .causes import Causes, without_stray_excuses
 from .contract import STATE
-from .layouts import LayoutKind, values_under
+from .layouts import LayoutKind
 from .refilling import EXAMPLES
 from .sample import NORMAL, Role, Sample
 from .shrinking import Calls
@@ -40,9 +40,9 @@ class Examination:
         self.results: list[Result] = []
         self.left_out: Counter[str] = Counter()
         self.failed: dict[str, Calls] = {}
-        """By check id."""
+        """The calls of each check that failed, by its id."""
         self._compared_in_batches: set[str] = set()
-        """The dtypes."""
+        """The dtypes in which batch invariance was judged."""
 
     def run(self, dtype: str) -> None:
         causes = Causes(self.bench, self.judge.tolerances.arithmetics, dtype)
@@ -123,15 +123,11 @@ class Examination:
         """Broadcasting changes the values too, and those may be what the kernel gets wrong."""
         if sample.layout is None or sample.layout.kind is not LayoutKind.BROADCAST:
             return True
-        repeated = {
-            name: values_under(sample.layout, name, values) for name, values in sample.arguments.tensors.items()
-        }
-        usual = sample.varied(sample.input_class, repeated)
-        is_an_argument = sample.layout.tensor in repeated
-        return (
-            not is_an_argument
-            or self.bench.judged(usual, expectation, self.bench.answer(usual, expectation)).result.verdict.agrees
-        )
+        if sample.layout.tensor not in sample.arguments.tensors:  # it is the upstream gradient
+            return True
+        usual = sample.varied(sample.input_class, sample.seen_tensors)
+        answer = self.bench.answer(usual, expectation)
+        return self.bench.judged(usual, expectation, answer).result.verdict.agrees
 
     def _check_state(self, base: Sample, first_expectation: Expectation, causes: Causes) -> None:
         for name, sample in variations.second_calls(base).items():

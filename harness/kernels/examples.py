@@ -64,7 +64,7 @@ def in_dtype(examples: Arguments, dtype: str) -> Arguments:
     A module's weights are its parameters themselves, which are cast with the module.
     """
     tensors = {name: values.detach().cpu().contiguous() for name, values in examples.tensors.items()}
-    given = {name: values for name, values in tensors.items() if name not in examples.weights}
+    given = {name: tensors[name] for name in examples.given_tensors}
     floats = [values.dtype for values in given.values() if dtype_name(values) in dtypes.ALL_FLOATS]
     wanted = getattr(torch, dtype)
     if floats and wanted not in floats and wanted.is_floating_point:
@@ -166,7 +166,7 @@ class ExampleSamples:
         return program.work if program else None
 
     def _refilled(self, variant: str, arguments: Arguments, input_class: InputClass, dtype: str, role: Role) -> Sample:
-        """It has both signs if the reference takes them."""
+        """A sample with new values, whose first tensor has both signs if the reference takes them."""
         refilled = self.refiller.refilled_with(arguments, input_class)
         if self.refiller.refilled and input_class.name not in SPECIAL_CLASSES:
             program = self.reference.tried(refilled)
@@ -220,6 +220,6 @@ class ExampleSamples:
 
 def _variant(group: str, arguments: Arguments) -> str:
     """All of a group's shapes count as one variant, so that one which is too noisy to judge fails nothing."""
-    tensors = [values for name, values in arguments.tensors.items() if name not in arguments.weights and values.ndim]
+    tensors = [values for values in arguments.given_tensors.values() if values.ndim]
     shapes = dict.fromkeys("x".join(map(str, values.shape)) for values in tensors)
     return f"{group}.{'-'.join(shapes)}"

@@ -46,8 +46,10 @@ def _slope(
     forward: Program, point: Mapping[Slot, Tensor], step: Mapping[Slot, Tensor], hooks: Hooks, seed: int
 ) -> float:
     """The change of the outputs' weighted sum over one step, by central differences."""
-    moved = ({slot: point[slot] + sign * one for slot, one in step.items()} for sign in (1, -1))
-    after, before = (replay(forward, {**point, **one}, hooks) for one in moved)
+    ahead = {slot: point[slot] + move for slot, move in step.items()}
+    behind = {slot: point[slot] - move for slot, move in step.items()}
+    after = replay(forward, {**point, **ahead}, hooks)
+    before = replay(forward, {**point, **behind}, hooks)
     total = 0.0
     for label, output in forward.as_written.items():
         if is_inexact(output.dtype) and label not in map(changed_label, forward.inputs):
@@ -78,7 +80,8 @@ def disagreements(
     for group, names in groups.items():
         directions = {name: normal_like(at_forward[forward.inputs[name]]) for name in names}
         terms = [(claimed[gradient_label(name)] * one).nan_to_num(0.0, 0.0, 0.0) for name, one in directions.items()]
-        by_autograd, size = sum(float(one.sum()) for one in terms), math.hypot(*(float(one.norm()) for one in terms))
+        by_autograd = sum(float(term.sum()) for term in terms)
+        size = math.hypot(*(float(term.norm()) for term in terms))
         allowed = limits.gradient_rtol * size + _ROUNDING_OVER_A_STEP * size_of_outputs
         for length in _STEPS:
             step = {forward.inputs[name]: length * one for name, one in directions.items()}

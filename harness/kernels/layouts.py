@@ -14,6 +14,7 @@ Order = tuple[int, ...]
 """The axes of a tensor, from the outermost in memory to the innermost."""
 
 _PADDING = 8
+"""The number of guard elements beside a tensor or a row."""
 
 
 class LayoutKind(StrEnum):
@@ -30,6 +31,10 @@ class LayoutKind(StrEnum):
     """It is contiguous, but starts at an odd offset into its storage."""
     BROADCAST = "broadcast"
     """Its first axis that is longer than 1 has a stride of 0."""
+
+
+_MOVED_AXES = {LayoutKind.TRANSPOSED: (-2, -1), LayoutKind.PERMUTED: (1, 2), LayoutKind.CHANNELS_LAST: (1, -1)}
+"""For each layout that moves an axis in memory, that axis and its new place."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ def laid_out(values: Tensor, kind: LayoutKind | None, order: Order | None = None
         buffer = _guard(values, (*values.shape[:-1], 2 * values.shape[-1]))
         view = buffer[..., ::2]
     else:
-        axis, place = {LayoutKind.TRANSPOSED: (-2, -1), LayoutKind.PERMUTED: (1, 2)}.get(kind, (1, -1))
+        axis, place = _MOVED_AXES[kind]
         buffer = _guard(values, tuple(values.movedim(axis, place).shape))
         view = buffer.movedim(place, axis)
     return view.copy_(values), buffer

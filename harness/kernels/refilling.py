@@ -57,10 +57,12 @@ def is_plain_data(values: Tensor) -> bool:
 
 def _sign_of(values: Tensor) -> int:
     """1 or -1 if all the values have that sign, as variances and decays do, and otherwise 0."""
-    return 1 if bool((values >= 0).all()) else -1 if bool((values < 0).all()) else 0
+    if (values >= 0).all():
+        return 1
+    return -1 if (values < 0).all() else 0
 
 
-def _size_of(values: Tensor) -> float:
+def _root_mean_square(values: Tensor) -> float:
     return float(values.double().square().mean().sqrt()) or 1.0
 
 
@@ -94,25 +96,25 @@ class Refiller:
         The first is the exception. It is the data, which torch.rand may have left positive.
         """
         signs = dict(self.signs)
-        for first in self.refilled[:1]:
+        if self.refilled:
+            first = self.refilled[0]
             signs[first] = (signs[first] or 1) if first_has_one_sign else 0
         drawn = {name: self._drawn(arguments, name, input_class) for name in self.refilled}
         return arguments.changed({name: signs[name] * x.abs() if signs[name] else x for name, x in drawn.items()})
 
     def _fill(self, example: Tensor, name: str, input_class: InputClass) -> Fill:
         if name in self.weights:  # a module's weights keep their size, or a deep one would overflow
-            return lambda draw: example.double().numpy() + _size_of(example) / 2 * draw.normal()
+            return lambda draw: example.double().numpy() + _root_mean_square(example) / 2 * draw.normal()
         if name != self.refilled[0] and self.signs[name] and name not in input_class.by_operand:  # scales, decays
-            return lambda draw: _size_of(example) * draw.normal()
+            return lambda draw: _root_mean_square(example) * draw.normal()
         usual = input_class.fill if name == self.refilled[0] else input_class.rest or input_class.fill
         return input_class.by_operand.get(name, usual)
 
     def _drawn(self, arguments: Arguments, name: str, input_class: InputClass) -> Tensor:
         example = arguments.values[name]
         key = f"{name}/{input_class.name}/{list(example.shape)}"
-        draw = Draw(
-            np.random.default_rng([self.seed, zlib.crc32(key.encode())]), tuple(example.shape), dtype_name(example)
-        )
+        rng = np.random.default_rng([self.seed, zlib.crc32(key.encode())])
+        draw = Draw(rng, tuple(example.shape), dtype_name(example))
         values = dtypes.cast(self._fill(example, name, input_class)(draw), draw.dtype)
         drawn: torch.Tensor = to_torch(tensor.Tensor.of(values))
         return drawn

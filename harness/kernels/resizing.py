@@ -76,8 +76,8 @@ class Resizer:
         work = None if arguments is None else self.measure(arguments)
         return None if arguments is None or work is None else Resized(arguments, work, length >= _FAR[0])
 
-    def _from(self, start: Arguments, size: Size, length: int) -> Iterator[Resized]:
-        """At this length and at the next round ones, where those are taken."""
+    def _at_round_lengths(self, start: Arguments, size: Size, length: int) -> Iterator[Resized]:
+        """The arguments at this length and at the next round ones, where those are taken."""
         lengths = dict.fromkeys(math.ceil(length / multiple) * multiple for multiple in _MULTIPLES)
         return filter(None, (self._at(start, size, one) for one in lengths))
 
@@ -113,7 +113,8 @@ class Resizer:
                 length = next(odd_lengths, _PAST_A_TILE[0])
             else:
                 length = size.length_in(self.usual)
-            light = (one.arguments for one in self._from(arguments, size, length) if one.work <= _MOST_WORK_PAST_A_TILE)
+            options = self._at_round_lengths(arguments, size, length)
+            light = (one.arguments for one in options if one.work <= _MOST_WORK_PAST_A_TILE)
             arguments = next(filter(self.is_supported, light), arguments)
         return arguments
 
@@ -123,7 +124,7 @@ class Resizer:
         for length in (*_NEAR, *(_FAR if self._goes_far(size) else ())):
             if _predicted_work(measured, length) > 2 * _MOST_WORK:
                 return
-            rung = next(self._from(self._thin, size, length), None)
+            rung = next(self._at_round_lengths(self._thin, size, length), None)
             if rung is None and (refused := resized(self._thin, size, length)):
                 self.missed.append(refused)
             if rung is None or size.length_in(rung.arguments) in measured:

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.utils._pytree import TreeSpec, keystr, tree_any, tree_flatten_with_path, tree_unflatten
 
 from ..core.errors import unknown
-from .layouts import Layout, Order, laid_out
+from .layouts import Layout, Order, laid_out, values_under
 
 Shapes = Mapping[str, Sequence[int]]
-"""By the tensors' names."""
+"""The shapes of some tensors, by their names."""
 
 NORMAL = "normal"
 """The input class of ordinary values."""
@@ -67,6 +67,11 @@ class Arguments:
     @property
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in self.values.items() if isinstance(value, Tensor)}
+
+    @property
+    def given_tensors(self) -> dict[str, Tensor]:
+        """The tensors that a caller passes, which leaves out a module's weights."""
+        return {name: values for name, values in self.tensors.items() if name not in self.weights}
 
     def changed(self, values: Mapping[str, Any]) -> Arguments:
         return replace(self, values={**self.values, **values})
@@ -122,6 +127,11 @@ class Sample:
     def part(self) -> str:
         """Its part of a check's id."""
         return self.variant if self.variant == self.input_class else f"{self.variant}.{self.input_class}"
+
+    @property
+    def seen_tensors(self) -> dict[str, Tensor]:
+        """The values that the kernel sees in each tensor. Only a broadcast layout changes them."""
+        return {name: values_under(self.layout, name, values) for name, values in self.arguments.tensors.items()}
 
     def varied(self, name: str, values: Mapping[str, Any], layout: Layout | None = None) -> Sample:
         arguments = self.arguments.changed(values)

@@ -41,7 +41,7 @@ def _tried(bench: Bench, sample: Sample) -> Result | None:
 
 
 def _fails_like(result: Result, original: Result) -> bool:
-    if result.verdict is Verdict.ERROR is original.verdict:
+    if result.verdict is Verdict.ERROR and original.verdict is Verdict.ERROR:
         return messages.signature(result) == messages.signature(original)
     return result.verdict is original.verdict and set(result.symptoms) <= set(original.symptoms)
 
@@ -57,7 +57,8 @@ def _shortest_failing(bench: Bench, sample: Sample, size: Size, original: Result
             best, high = replace(sample, arguments=arguments), length
         else:
             low = length
-            passed = length if result and result.verdict is Verdict.PASS else passed
+            if result and result.verdict is Verdict.PASS:
+                passed = length
     return best, passed
 
 
@@ -72,7 +73,7 @@ def _smallest(bench: Bench, sample: Sample, original: Result) -> tuple[Sample, l
 
 
 def shrunk(bench: Bench, calls: Calls, original: Result) -> Shrunk | None:
-    """None if the failure does not come back."""
+    """The failure on its smallest sample, or None if it does not come back."""
     sample, borders = calls.sample, list[str]()
     if calls.earlier is None and _NEED_THE_WHOLE_CHECK.isdisjoint(original.symptoms):
         sample, borders = _smallest(bench, sample, original)
@@ -81,7 +82,9 @@ def shrunk(bench: Bench, calls: Calls, original: Result) -> Shrunk | None:
         return None
     if calls.earlier:
         bench.plain_answer(calls.earlier, expectation)
-    answer = bench.second_answer(sample, expectation) if calls.earlier else bench.answer(sample, expectation)
+        answer = bench.second_answer(sample, expectation)
+    else:
+        answer = bench.answer(sample, expectation)
     judged = bench.judged(sample, expectation, answer)
     if not judged.result.verdict.wrong:
         return None

@@ -35,9 +35,7 @@ def repeated(bench: Bench, unjudged: Result, sample: Sample, expectation: Expect
 
 def _first_rows(sample: Sample, rows: int) -> Iterator[Sample]:
     """The sample with only the start of its batch, for each guess at which tensors have the batch's axis."""
-    tensors = {
-        name: x for name, x in sample.arguments.tensors.items() if x.ndim and name not in sample.arguments.weights
-    }
+    tensors = {name: values for name, values in sample.arguments.given_tensors.items() if values.ndim}
     first = next(iter(tensors.values()))
     as_long = [name for name, values in tensors.items() if len(values) == len(first)]
     of_its_rank = [

@@ -80,7 +80,8 @@ def _cross_check(examination: Examination, standard: DerivedStandard, dtype: str
     gradients = standard.gradients_for(sample.arguments, contract) if sample else None
     if sample is None or gradients is None:
         return
-    forward, backward = (standard.reference.recorded(sample.arguments, one) for one in (None, gradients))
+    forward = standard.reference.recorded(sample.arguments)
+    backward = standard.reference.recorded(sample.arguments, gradients)
     unjudged, limits = examination.names.unjudged(part, dtype), examination.judge.tolerances.limits.kernels
     examination.add(finite_differences.cross_checked(unjudged, forward, backward, gradients, limits))
 
@@ -135,15 +136,17 @@ def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Requ
     samples = CaseSamples(case, full, where, request.seed, only=smooth if request.grad else ())
     for dtype in request.dtypes:
         if not samples.variants(dtype):
-            wanted = f"{'full' if full else 'quick'} variant in {dtype}{f' where {where}' if where else ''}"
-            raise UsageError(f"{case.name} has no {wanted}; see opdiff list {case.name}")
+            suite = "full" if full else "quick"
+            condition = f" where {where}" if where else ""
+            raise UsageError(f"{case.name} has no {suite} variant in {dtype}{condition}; see opdiff list {case.name}")
     written = WrittenStandard(case, names, judge)
     if request.contract.causal != TOP_LEFT and (request.grad or not written.has_corners):
         raise UsageError("causal is for the op attention without grad; otherwise write the mask into a reference")
     if not request.grad:
         return _by_written_scales(request, samples, written)
     reference = Reference(partial(_in_torch, case), request.device)
-    return _by_derived_allowances(request, samples, DerivedStandard(reference, names, judge, True, samples.data))
+    derived = DerivedStandard(reference, names, judge, grad=True, trained=samples.data)
+    return _by_derived_allowances(request, samples, derived)
 
 
 def _in_torch(case: Case, *operands: Any, **attributes: Any) -> Any:
@@ -162,8 +165,7 @@ def against_reference(
         raise UsageError("causal is for the op attention; a reference of your own says which corner it uses")
     reference, names = Reference(function, request.device), _names(_name_of(function), request)
     examples = with_shared_weights(arguments_from(function, inputs), function, request.kernel)
-    given = {name: values for name, values in examples.tensors.items() if name not in examples.weights}
-    trained = [name for name, values in given.items() if values.requires_grad]
+    trained = [name for name, values in examples.given_tensors.items() if values.requires_grad]
     if trained:
         trained += examples.weights
     standard = DerivedStandard(reference, names, judge, request.grad, trained)

@@ -46,7 +46,9 @@ def _other_value(name: str, value: Any) -> Any:
         return not value
     if isinstance(value, float):
         return 0.25 if 0 <= value < _AN_EPSILON else value / 2
-    return value // 2 if isinstance(value, int) and value >= 2 and name not in _NAMES_OF_AXES else None
+    if isinstance(value, int) and value >= 2 and name not in _NAMES_OF_AXES:
+        return value // 2
+    return None
 
 
 def _other_tensor(values: Tensor) -> Tensor | None:

@@ -30,7 +30,6 @@ from ..worker.backend import Backend
 from ..worker.torch_tensors import to_torch
 from .calling import Answer
 from .contract import CORNERS, Contract
-from .layouts import values_under
 from .sample import NORMAL, Arguments, Role, Sample, Shapes, check_known
 from .standard import Judged, Names
 
@@ -63,6 +62,17 @@ def with_shapes(case: Case, shapes: Sequence[Shapes]) -> Case:
     for number, one in enumerate(shapes, 1):
         extended.variants += [variant.changed(name=f"{variant.name}-{number}") for variant in _reshaped(case, one)]
     return extended
+
+
+def _is_asked_of_torch(case: Case, variant: Variant) -> bool:
+    """What torch cannot express is not asked of a torch function, unless torch has no such op at all."""
+    return bool(case.builder("torch", variant)) or not case.torch.builders
+
+
+def _role(variant: Variant, dtype: str, is_first_class: bool) -> Role:
+    if variant.is_a_size:
+        return Role.SIZE
+    return Role.BASE if is_first_class and dtype not in dtypes.QUANTIZED else Role.USUAL
 
 
 class CaseSamples:
@@ -121,20 +131,21 @@ class CaseSamples:
 
         return not kinds(variant) <= {kind for other in others for kind in kinds(other)}
 
+    def _matches_where(self, variant: Variant) -> bool:
+        return all(key in variant.attributes and variant.attributes[key] == value for key, value in self.where.items())
+
     def variants(self, dtype: str) -> list[Variant]:
         in_suite = [variant for variant, _ in graphs_of(self.case, self.full, [dtype])]
         everything = [variant for variant, _ in graphs_of(self.case, True, [dtype])]
-        sizes = [
+        extras = [
             variant
             for variant in everything
             if variant.is_a_size or self._has_another_kind_of_tensor(variant, in_suite)
         ]
         return [
             variant
-            for variant in dict.fromkeys([*in_suite, *sizes])
-            if all(key in variant.attributes and variant.attributes[key] == value for key, value in self.where.items())
-            # What torch cannot express is not asked of a torch function, unless torch has no such op at all.
-            and (self.case.builder("torch", variant) or not self.case.torch.builders)
+            for variant in dict.fromkeys([*in_suite, *extras])
+            if self._matches_where(variant) and _is_asked_of_torch(self.case, variant)
         ]
 
     def in_dtype(self, dtype: str) -> Iterator[Sample]:
@@ -146,8 +157,7 @@ class CaseSamples:
                 arrays = problem.operands(problem.inputs(input_class, self.seed))
                 tensors = [None if array is None else to_torch(Tensor.of(array)) for array in arrays]
                 arguments = Arguments.of(dict(zip(variant.operands, tensors)), attributes_in(variant, dtype))
-                is_base = index == 0 and dtype not in dtypes.QUANTIZED
-                role = Role.SIZE if variant.is_a_size else Role.BASE if is_base else Role.USUAL
+                role = _role(variant, dtype, is_first_class=index == 0)
                 optional = tuple(name for name in self._optional if name in arguments.tensors)
                 yield Sample(variant.name, input_class.name, dtype, arguments, role, optional=optional)
 
@@ -213,10 +223,7 @@ class WrittenStandard:
     def _trial(self, sample: Sample, contract: Contract) -> runner.Trial:
         case, original = self._case_under(contract), self.case.variant(sample.variant)
         variant = original.changed(attributes={key: sample.arguments.values[key] for key in original.attributes})
-        arrays = {
-            name: as_array(values_under(sample.layout, name, values))
-            for name, values in sample.arguments.tensors.items()
-        }
+        arrays = {name: as_array(values) for name, values in sample.seen_tensors.items()}
         target = _target(self.names.kernel, contract.arithmetic)
         check = Check(case, variant, original.classes[0], sample.dtype, target, self.names.seed)
         check = experiments.with_tensors(check, arrays)
@@ -229,8 +236,7 @@ class WrittenStandard:
         return self._is_defined(self._trial(sample, Contract()))
 
     def _is_defined(self, trial: runner.Trial) -> bool:
-        has_builder = self.case.builder("torch", trial.check.variant) or not self.case.torch.builders
-        return bool(has_builder) and trial.sample.reference_failure is None
+        return _is_asked_of_torch(self.case, trial.check.variant) and trial.sample.reference_failure is None
 
     def expectation(self, sample: Sample, contract: Contract) -> _Written:
         trial = self._trial(sample, contract)

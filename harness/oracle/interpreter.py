@@ -17,7 +17,7 @@ from ..graphs.pairing import is_transparent
 from ..graphs.values import is_array, is_float, widened
 
 Values = Mapping[str, Value]
-"""By tensor. One that could not be computed is absent."""
+"""The values of tensors, by their names. One that could not be computed is absent."""
 
 Evaluate = Callable[[list[Value]], Evaluation]
 
@@ -25,7 +25,9 @@ Progress = Callable[[str], None]
 """It is called once for each node of a run, with what that run is for."""
 
 _MOST_WIDENED = 16 << 20
+"""The number of elements of a graph's constants that are kept in float64."""
 _LARGEST_WIDENED = 1 << 20
+"""The number of elements above which a constant is never kept."""
 
 
 def no_progress(stage: str) -> None:
@@ -95,7 +97,7 @@ class Hooks:
 
 
 class WithScales(Hooks):
-    """For judging one node by itself."""
+    """These hooks also compute each output's scale, so that one node can be judged by itself."""
 
     def __init__(self, effort: Effort = Effort.USUAL) -> None:
         self._effort = effort
@@ -182,9 +184,9 @@ class Interpreter:
             outputs = inner.run(captured | {port.name: value for port, value in zip(body.inputs, arguments)})
             if inner.random_nodes:
                 self.random_nodes[node] = None
-            for failed, error in inner.failures.items():
-                if len(outputs) < len(set(body.outputs)):
-                    raise type(error)(f"{failed.name}, inside it: {error}")
+            if inner.failures and len(outputs) < len(set(body.outputs)):
+                failed, error = next(iter(inner.failures.items()))
+                raise type(error)(f"{failed.name}, inside it: {error}")
             return [outputs[name] for name in body.outputs]
 
         def evaluate(operands: list[Value]) -> Evaluation:

@@ -14,7 +14,8 @@ from ..graphs.values import is_array
 from .interpreter import Interpreter
 
 _SMALL = 64
-_BYTES = 8
+"""The number of elements up to which a tensor's values are followed too."""
+_BYTES_PER_ELEMENT = 8
 _COPIES_OF_WHAT_IS_ALIVE = 2
 """The oracle's, and those of the backend, which are narrower."""
 _COPIES_OF_ONE_OUTPUT = 8
@@ -73,4 +74,4 @@ def bytes_needed(graph: Graph, inputs: Mapping[str, Shape]) -> int:
         ended = [name for name in (*node.reads, *node.writes) if last_use[name] is node and name not in graph.outputs]
         alive += written - sum(map(size, ended))
     weight_bytes = sum(weight.nbytes for weight in graph.weights_of(graph.nodes))  # the backend holds them
-    return _BASE_BYTES + weight_bytes + _BYTES * peak
+    return _BASE_BYTES + weight_bytes + _BYTES_PER_ELEMENT * peak

@@ -15,6 +15,7 @@ from ..core.exact import Exact
 from ..core.tensor import Array
 
 _FLOAT8_MAX, _FLOAT8_SMALLEST_NORMAL = 448.0, 2.0**-6
+_FLOAT8_MANTISSA_BITS = 3
 _PERTURBATIONS = 32
 
 
@@ -28,7 +29,7 @@ class Range:
         return cls(min(0.0, *(float(a.min()) for a in arrays)), max(1e-30, *(float(a.max()) for a in arrays)))
 
     def scale(self, dtype: str) -> float:
-        """Of a grid that is symmetric about zero, the only kind that every backend takes."""
+        """The scale of a grid that is symmetric about zero, the only kind that every backend takes."""
         return max(-self.low, self.high) / {"qint8": 127, "qint16": 32767, "float8": _FLOAT8_MAX}[dtype]
 
     def spacing(self, values: Array, dtype: str) -> Array:
@@ -36,7 +37,7 @@ class Range:
         if dtype != "float8":
             return np.full(values.shape, scale)
         exponent = np.floor(np.log2(np.maximum(np.abs(values) / scale, _FLOAT8_SMALLEST_NORMAL)))
-        return np.asarray(scale * np.exp2(exponent - 3))
+        return np.asarray(scale * np.exp2(exponent - _FLOAT8_MANTISSA_BITS))
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,14 @@ def weight_dtype(dtype: str) -> str:
     return "qint8" if dtype == "qint16" else dtype
 
 
+def _perturbed(
+    operands: Mapping[str, Array], spacings: Mapping[str, Array], rng: np.random.Generator
+) -> dict[str, Array]:
+    """The operands, with each quantized one moved at random by about a step."""
+    moved = {name: operands[name] + rng.standard_normal(step.shape) * step for name, step in spacings.items()}
+    return {**operands, **moved}
+
+
 def in_steps(
     reference: Callable[[Mapping[str, Array]], list[Exact]],
     operands: Mapping[str, Array],
@@ -62,15 +71,7 @@ def in_steps(
     """The outputs, each with its step as its scale."""
     rng = np.random.default_rng(0)
     outputs = reference(operands)
-    moved = [
-        reference(
-            {
-                **operands,
-                **{name: operands[name] + rng.standard_normal(s.shape) * s for name, s in spacings.items()},
-            }
-        )
-        for _ in range(_PERTURBATIONS)
-    ]
+    moved = [reference(_perturbed(operands, spacings, rng)) for _ in range(_PERTURBATIONS)]
     stepped = []
     for index, (exact, limits) in enumerate(zip(outputs, calibration.outputs)):
         carried = np.sqrt(np.mean([np.square(other[index].value - exact.value) for other in moved], axis=0))

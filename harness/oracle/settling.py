@@ -13,15 +13,21 @@ from ..core.numerics import magnitudes, spread_over
 from ..core.tensor import Array
 
 
+def _default_dtype(value: Array, dtype_under_test: str) -> str:
+    """The dtype of an output for which the reference names none."""
+    if value.dtype.kind == "b":
+        return "bool"
+    if value.dtype.kind == "f":
+        return dtype_under_test if dtypes.is_float(dtype_under_test) else "float32"
+    return INDEX if dtypes.is_float(dtype_under_test) else dtype_under_test
+
+
 def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
-    """With its dtype settled, and with its scales as arrays of the value's shape."""
+    """The output with its dtype settled, and with its scales as arrays of the value's shape."""
     value = np.asarray(exact.value)
     if dtypes.name_of(value.dtype) not in ("float64", "int64", "bool"):
         raise TypeError(f"a reference must return float64, int64 or bool, not {value.dtype.name}")
-    same_kind = (value.dtype.kind == "f") == dtypes.is_float(dtype_under_test) and value.dtype.kind != "b"
-    dtype = exact.dtype or (
-        dtype_under_test if same_kind else {"i": INDEX, "f": "float32", "b": "bool"}[value.dtype.kind]
-    )
+    dtype = exact.dtype or _default_dtype(value, dtype_under_test)
 
     def size(amounts: Any) -> Array:
         return spread_over(magnitudes(amounts), value.shape)

@@ -55,9 +55,9 @@ class Summary:
             return cls(array.shape, sample_of(array), 0.0, True, checksum)
         largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
         is_finite = math.isfinite(largest)
-        return cls(
-            array.shape, sample_of(array), largest if is_finite else float(magnitudes(array).max()), is_finite, checksum
-        )
+        if not is_finite:
+            largest = float(magnitudes(array).max())
+        return cls(array.shape, sample_of(array), largest, is_finite, checksum)
 
     @property
     def size(self) -> int:
