@@ -33,7 +33,8 @@ class Tally:
 
     @classmethod
     def of_parts(cls, parts: Sequence[Tally]) -> Tally:
-        found = {symptom: [part.hard[symptom] for part in parts if symptom in part.hard] for symptom in HARD}
+        symptoms = (*HARD, Symptom.VALUE)  # a wrong integer is a hard VALUE
+        found = {symptom: [part.hard[symptom] for part in parts if symptom in part.hard] for symptom in symptoms}
         hard = {symptom: (sum(count for count, _ in each), each[0][1]) for symptom, each in found.items() if each}
         worst = max(parts, key=lambda part: part.used)
         return cls(
