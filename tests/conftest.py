@@ -175,6 +175,34 @@ def faulty(project):
     return write
 
 
+SPOILT_BACKEND = """
+    import numpy as np
+    from opdiff.backends.onnxruntime import OnnxRuntime
+    from opdiff.core.tensor import Tensor
+
+    class Spoilt(OnnxRuntime):
+        name = "spoilt"
+
+        def build(self, model, options):
+            program = super().build(model, options)
+            run = program.run
+
+            def spoilt_run(inputs):
+                y = run(inputs)[0].array.copy()
+                CHANGE
+                return [Tensor.of(y)]
+
+            program.run = spoilt_run
+            return program
+"""
+
+
+@pytest.fixture
+def spoilt(project):
+    """Writes a backend that is ONNX Runtime with a statement that changes its first output `y`, given all `inputs`."""
+    return lambda change: project("backends/spoilt.py", SPOILT_BACKEND.replace("CHANGE", change))
+
+
 SIMULATED = ("onnxruntime-qnn", "onnxruntime-webgpu", "litert-gpu")
 SIMULATED += ("executorch", "executorch:delegate=xnnpack", "executorch:delegate=tosa")
 

@@ -1,9 +1,11 @@
 """Declared arithmetic, on kernels that imitate a device in numpy: the honest ones pass, and no others."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx_text import block
 
 from opdiff.catalog.discovery import discover
 from opdiff.checking.judge import Judge
@@ -138,8 +140,7 @@ def test_a_saved_result_keeps_its_slack(project):
 
 def test_a_run_that_was_saved_under_the_old_tf32_override_still_passes(cli, project):
     cli("run", "matmul/long.normal/float32/onnxruntime", "--json", "run.json")
-    with open("run.json") as file:
-        saved = json.load(file)
+    saved = json.loads(Path("run.json").read_text())
     (check,) = saved["checks"]
     del check["arithmetic"]
     check |= {"backend": "torch-cuda:tf32=on", "id": "matmul/long.normal/float32/torch-cuda:tf32=on"}
@@ -192,8 +193,6 @@ def test_a_named_backend_declares_its_arithmetic_and_its_simulator(cli, project,
 
 
 def test_a_model_is_judged_under_the_arithmetic(cli, project, faulty):
-    from test_model import block
-
     block("model.onnx")
     project("backends.yaml", NPU)
     faulty(NARROWING)

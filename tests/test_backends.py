@@ -69,7 +69,8 @@ def test_against_compares_two_backends_and_says_which_is_wrong(cli, double_case)
     assert "padded with zeros" in padded.out
     assert "litert is wrong and tensorflow is right" in padded.out
     swapped = cli("run", "nms/six-boxes/float32/tensorflow", "--against", "litert")
-    assert (swapped.status, "1 checks against litert" in swapped.out) == (0, True)
+    assert swapped.status == 0, swapped.out
+    assert "1 checks against litert" in swapped.out
 
 
 BUILDER_BUGS = {
@@ -105,7 +106,7 @@ def test_no_runtime_opens_a_connection_or_leaves_an_identifier(project, double_c
         import os, sys
 
         def refuse(event, arguments):
-            telemetry = event == "import" and arguments[0] == "openvino_telemetry" not in sys.modules
+            telemetry = event == "import" and arguments[0] == "openvino_telemetry" and arguments[0] not in sys.modules
             unset = event == "import" and arguments[0] == "onnxruntime" and "ORT_DISABLE_TELEMETRY" not in os.environ
             if telemetry or unset or event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
                 print(event, arguments[0], file=open({str(tmp_path / "attempts")!r}, "a"), flush=True)
@@ -115,7 +116,8 @@ def test_no_runtime_opens_a_connection_or_leaves_an_identifier(project, double_c
         open({str(tmp_path / "watched")!r}, "a").write("x")
     """
     site = project("site/sitecustomize.py", hook).parent
-    (home := tmp_path / "home").mkdir()
+    home = tmp_path / "home"
+    home.mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(site)}
     status = subprocess.run(
         [sys.executable, "-m", "opdiff", "run", "double", "-d", "float32"], env=environment

@@ -28,10 +28,12 @@ def timeless(ran):
 def test_results_are_the_same_without_it_cold_warm_and_damaged(cli, folder, monkeypatch):
     words = [*WORDS, "--suite", "full"]
     cold, warm = cli(*words), cli(*words)
-    for index, entry in enumerate(sorted(folder.iterdir())):
+    entries = sorted(folder.iterdir())
+    assert len(entries) > 101
+    for index, entry in enumerate(entries):
         data = entry.read_bytes()
-        entry.write_bytes([b"", data[:-8], data[:-1] + bytes([data[-1] ^ 64])][index % 3])
-    assert index > 100
+        emptied, truncated, one_bit_flipped = b"", data[:-8], data[:-1] + bytes([data[-1] ^ 64])
+        entry.write_bytes([emptied, truncated, one_bit_flipped][index % 3])
     damaged = cli(*words)
     monkeypatch.setenv("OPDIFF_CACHE", "off")
     assert timeless(cli(*words)) == timeless(cold) == timeless(warm) == timeless(damaged)
@@ -43,7 +45,8 @@ def test_a_converted_model_is_reused_only_for_the_same_options(cli, folder):
     cold = cli(*words)
     models = [entry for entry in folder.iterdir() if b"TFL3" in entry.read_bytes()]
     inodes = [entry.stat().st_ino for entry in models]
-    assert models and timeless(cli(*words)) == timeless(cold)
+    assert models
+    assert timeless(cli(*words)) == timeless(cold)
     assert [entry.stat().st_ino for entry in models] == inodes
 
 
@@ -85,7 +88,9 @@ def test_it_drops_the_oldest_of_its_own_files_and_no_others(folder, monkeypatch)
         (folder / "notes.txt").write_text("mine")
     store.trim()
     assert sum(entry.stat().st_size for entry in folder.iterdir()) <= 1 << 20
-    assert store.get("key39") and not store.get("key0") and (folder / "notes.txt").exists()
+    assert store.get("key39")
+    assert not store.get("key0")
+    assert (folder / "notes.txt").exists()
 
 
 def test_writers_and_readers_of_one_entry_never_see_a_part(folder):

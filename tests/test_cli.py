@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -157,8 +158,7 @@ def test_a_package_adds_cases_through_an_entry_point(cli, project, double_case, 
 )
 def test_a_report_replaces_no_input_and_no_other_report(cli, project, words):
     files = {project(name, name.encode()): name.encode() for name in ("a.npy", "b.npy", "run.json", "mine.yaml")}
-    project("link.json", b"").unlink()
-    next(iter(files)).with_name("link.json").symlink_to("run.json")
+    Path("link.json").symlink_to("run.json")
     ran = cli(*words.split())
     assert ran.status == 2
     assert "is an input" in ran.err or "both name" in ran.err

@@ -50,12 +50,14 @@ def test_each_format_is_judged_and_a_truncated_one_is_refused(cli, name, dtype):
     assert (ran.status, ran.checks["y"]["dtype"]) == (0, dtype)
     WRITERS[name](name, (VALUES * 2).to(getattr(torch, dtype)))
     ran = cli(*words)
-    assert (ran.status, "the exact value times" in ran.out) == (1, True)
+    assert ran.status == 1, ran.out
+    assert "the exact value times" in ran.out
     whole = Path(name).read_bytes()
     for length in (0, 5, len(whole) // 2, len(whole) - 2):
         Path(name).write_bytes(whole[:length])
         ran = cli(*words)
-        assert (ran.status, f"cannot read {name}" in ran.err) == (2, True), length
+        assert ran.status == 2, length
+        assert f"cannot read {name}" in ran.err, length
 
 
 def test_a_missing_renamed_or_extra_output_is_a_mismatch(cli):
@@ -99,7 +101,8 @@ def test_a_header_that_claims_too_much_is_refused(cli, project):
     torch.save(torch.zeros(1).expand(2**40), "a.pt")
     for name in ("a.npy", "a.npz", "a.pb", "a.safetensors", "a.pt"):
         ran = cli("compare", name, name)
-        assert (ran.status, "truncated" in ran.err or "limit" in ran.err) == (2, True), ran.err
+        assert ran.status == 2, name
+        assert "truncated" in ran.err or "limit" in ran.err
 
 
 def test_tolerances_raw_layouts_and_the_input(cli):
@@ -111,6 +114,7 @@ def test_tolerances_raw_layouts_and_the_input(cli):
     )
     words = ("compare", "board.raw", "exact.npy", "-d", "fp32")
     assert "narrowed to float16" in cli(*words).out
-    assert (cli(*words, "--precision", "half").status, cli(*words, "--atol", "1e-2").status) == (0, 0)
+    assert cli(*words, "--precision", "half").status == 0
+    assert cli(*words, "--atol", "1e-2").status == 0
     assert cli(*words, "--atol", "nan").status == 2
     assert "] input " in cli(*words, "--input", "exact.npy").out

@@ -17,8 +17,8 @@ def check(reference, kernel, dtype="float32", inputs=X):
     return opdiff.check(reference, kernel, dtype, inputs=inputs, without=["sizes", "layouts", "state"])
 
 
-def mismatches(report):
-    return {result.verdict for result in report.failures} == {"mismatch"}
+def assert_mismatches(report):
+    assert {result.verdict for result in report.failures} == {"mismatch"}, report
 
 
 def in_float64(function):
@@ -57,7 +57,7 @@ def test_the_exact_result_passes_and_one_that_is_slightly_off_fails(name, dtype)
     reference, factor = REFERENCES[name], 1 + max(1e-4, 16 * torch.finfo(getattr(torch, dtype)).eps)
     report = check(reference, in_float64(reference), dtype)
     assert report.passed, report
-    assert mismatches(check(reference, in_float64(lambda x: reference(x) * factor), dtype))
+    assert_mismatches(check(reference, in_float64(lambda x: reference(x) * factor), dtype))
 
 
 def test_the_references_own_casts_say_what_may_be_rounded():
@@ -69,7 +69,7 @@ def test_the_references_own_casts_say_what_may_be_rounded():
 
     assert check(rounded, rounded, "bfloat16")
     assert check(rounded, precise, "bfloat16")
-    assert mismatches(check(precise, rounded, "bfloat16"))
+    assert_mismatches(check(precise, rounded, "bfloat16"))
 
 
 def test_inputs_on_which_the_reference_overflows_are_left_out_and_counted():
@@ -79,7 +79,7 @@ def test_inputs_on_which_the_reference_overflows_are_left_out_and_counted():
     report = check(in_half, in_half, "float16")
     assert report.passed, report
     assert "where the reference, as it is written, overflows" in str(report)
-    assert mismatches(check(lambda x: in_half(x.float()).half(), in_half, "float16"))
+    assert_mismatches(check(lambda x: in_half(x.float()).half(), in_half, "float16"))
     assert not check(in_half, in_half, "float16", inputs=(1000 * X[0],)).passed
 
 
@@ -88,7 +88,7 @@ def test_a_tie_may_be_broken_either_way_and_a_wrong_index_may_not():
         return x.shape[-1] - 1 - x.flip(-1).sort(descending=True, stable=True).indices[:, :2]
 
     assert check(lambda x: x.topk(2).indices, last_of_equals, "bfloat16")
-    assert mismatches(check(lambda x: x.topk(2).indices, lambda x: x.topk(3).indices[:, 1:], "bfloat16"))
+    assert_mismatches(check(lambda x: x.topk(2).indices, lambda x: x.topk(3).indices[:, 1:], "bfloat16"))
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
@@ -107,8 +107,8 @@ def test_any_of_many_tied_indices_is_right_but_none_twice_and_no_other(dtype):
 
     wide = normal((131, 197))
     assert check(reference, stable, inputs=wide)
-    assert mismatches(check(reference, first_of_equals_twice, inputs=wide))
-    assert mismatches(check(reference, zero_where_tied, inputs=wide))
+    assert_mismatches(check(reference, first_of_equals_twice, inputs=wide))
+    assert_mismatches(check(reference, zero_where_tied, inputs=wide))
 
 
 def test_a_tie_may_send_a_token_to_another_expert():
@@ -128,7 +128,7 @@ def test_a_tie_may_send_a_token_to_another_expert():
     inputs = normal((122, 4), (122, 8))
     report = check(reference, kernel, inputs=inputs)
     assert report.passed, report
-    assert mismatches(check(reference, lambda x, logits: kernel(x, logits, first=1), inputs=inputs))
+    assert_mismatches(check(reference, lambda x, logits: kernel(x, logits, first=1), inputs=inputs))
 
 
 def test_a_fault_of_the_recorder_is_not_blamed_on_the_reference(monkeypatch):
@@ -142,7 +142,7 @@ def test_float8_is_rounded_as_the_reference_rounds_it():
         return (x * (top / x.abs().amax().clamp(min=1e-6))).to(torch.float8_e4m3fn)
 
     assert check(quantized, quantized)
-    assert mismatches(check(quantized, lambda x: quantized(x, top=440)))
+    assert_mismatches(check(quantized, lambda x: quantized(x, top=440)))
 
 
 def test_an_allowance_that_zeros_would_pass_is_no_pass():
@@ -182,7 +182,7 @@ def test_a_case_without_a_scale_gets_a_derived_allowance(project):
     project("cases/product.py", CASE.format(reference="torch.matmul"))
     options = {"without": ["layouts", "state"]}
     assert opdiff.check("product", lambda a, b: sum(a[:, [k]] * b[k] for k in range(259)), **options)
-    assert mismatches(opdiff.check("product", lambda a, b: 1.0001 * (a @ b), **options))
+    assert_mismatches(opdiff.check("product", lambda a, b: 1.0001 * (a @ b), **options))
 
 
 def test_a_case_that_cannot_be_traced_says_why_it_is_strict(project):

@@ -25,8 +25,8 @@ def passes(assert_close, *tensors, **keywords):
 
 
 def test_it_takes_each_of_torchs_keywords():
-    ours, torchs = (inspect.signature(one).parameters for one in (opdiff.assert_close, torch.testing.assert_close))
-    assert torchs.keys() <= ours.keys()
+    keywords = inspect.signature(opdiff.assert_close).parameters.keys()
+    assert inspect.signature(torch.testing.assert_close).parameters.keys() <= keywords
 
 
 @pytest.mark.parametrize(

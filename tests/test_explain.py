@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import run_without_opdiff
 
 from opdiff.planning import targets
-
-# Runs a script as if opdiff were not installed.
-WITHOUT_OPDIFF = "import runpy, sys; sys.modules['opdiff'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
 @pytest.fixture
@@ -21,7 +19,7 @@ def alone(monkeypatch):
 
 
 def script(folder, python=sys.executable):
-    done = subprocess.run([python, "-c", WITHOUT_OPDIFF, Path(folder, "repro.py")], capture_output=True, text=True)
+    done = run_without_opdiff(Path(folder, "repro.py"), python)
     return done.returncode, (done.stderr + done.stdout).strip()
 
 
@@ -43,7 +41,9 @@ def elements(folder):
 )
 def test_real_bugs_are_named_shrunk_and_reproduced(cli, alone, check, cause):
     ran = cli("explain", check, "--repro", "out", "--no-fault-hint")
-    assert (ran.status, cause in ran.out, len(ran.out.splitlines()) < 20) == (1, True, True), ran.out
+    assert ran.status == 1, ran.out
+    assert cause in ran.out
+    assert len(ran.out.splitlines()) < 20, ran.out
     assert elements("out") <= 32
     status, printed = script("out")
     assert (status, printed.splitlines()[-1]) == (1, "WRONG")
@@ -114,14 +114,16 @@ def test_it_names_the_seeded_fault_and_the_backends_that_pass(cli, project):
     out = cli("explain", "gelu/erf-3x347.normal/float32/onnxruntime").out
     assert "it matches the seeded fault 'the tanh form'" in out
     assert "passes on  torch\n" in out
-    assert "ulps" in out and "tolerances.yaml:" in out
+    assert "ulps" in out
+    assert "tolerances.yaml:" in out
 
 
 def test_it_says_so_when_nothing_fits_or_nothing_is_wrong(cli, alone, double_case):
     double_case("double.onnx(lambda op, x: op.Cos(x))")
     assert "none of the patterns that opdiff knows fits" in cli("explain", "double/v.normal/float32/onnxruntime").out
     passing = cli("explain", "relu/3x347.normal/float32/onnxruntime", "--repro", "out")
-    assert (passing.status, Path("out").exists()) == (0, False)
+    assert passing.status == 0, passing.out
+    assert not Path("out").exists()
     assert "give one whole id" in cli("explain", "relu/3x347/float32/onnxruntime").err
 
 
@@ -131,18 +133,20 @@ def test_pdb_stops_inside_the_builder(double_case, backend, shown):
     double_case("double.onnx(lambda op, x: op.Add(x, x))\ndouble.torch(lambda torch, x: x + x)")
     command = [sys.executable, "-m", "opdiff", "explain", f"double/v.normal/float16/{backend}", "--pdb"]
     done = subprocess.run(command, input="p x.dtype\ncontinue\n", capture_output=True, text=True)
-    assert (done.returncode, "cases/double.py" in done.stdout, f"(Pdb) {shown}" in done.stdout) == (0, True, True)
+    assert done.returncode == 0, done.stderr
+    assert "cases/double.py" in done.stdout
+    assert f"(Pdb) {shown}" in done.stdout
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "fewest"),
     [
-        "np.where(abs(x) > 500, y + x % 1, y) + (y.size < 6) * (x % 2)",
-        "y + (y.size > 40) * (x % 1) / 100 + (y.size <= 40) * x * x",
+        ("np.where(abs(x) > 500, y + x % 1, y) + (y.size < 6) * (x % 2)", 6),
+        ("y + (y.size > 40) * (x % 1) / 100 + (y.size <= 40) * x * x", 41),
     ],
     ids=["a bug on large values", "a bug on large shapes"],
 )
-def test_shrinking_does_not_drift_to_a_bug_of_small_shapes(cli, alone, faulty, change):
+def test_shrinking_does_not_drift_to_a_bug_of_small_shapes(cli, alone, faulty, change, fewest):
     faulty(change)
     cli("explain", "neg/3x347.offset/float32/faulty", "--repro", "out")
-    assert (6 if "500" in change else 41) <= elements("out") < 200
+    assert fewest <= elements("out") < 200

@@ -1,9 +1,8 @@
 """An ONNX export against the torch model that it came from."""
 
-import onnx
 import pytest
 import torch
-from onnx import numpy_helper
+from onnx_text import change_weight
 
 import opdiff
 
@@ -44,10 +43,7 @@ def test_an_honest_export_passes_on_other_values_and_sizes():
 
 def test_a_changed_weight_is_named_with_the_module_that_it_came_from():
     model = layers()
-    export = onnx.load(traced(model, (X,)))
-    weight = next(one for one in export.graph.initializer if one.name == "3.weight")
-    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).T.copy(), weight.name))
-    onnx.save(export, "net.onnx")
+    change_weight(traced(model, (X,)), "3.weight", lambda weight: weight.T.copy())
     culprit = opdiff.model("net.onnx", X, reference=model).culprits[0]
     assert (culprit.node, culprit.stage, culprit.origin.module) == ("/3/Gemm", "export", "3")
 
@@ -148,10 +144,7 @@ class Attention(torch.nn.Module):
 def test_a_wrong_projection_is_named_though_later_ones_still_agree():
     torch.manual_seed(0)
     model, x = Attention().eval(), torch.randn(5, 8)
-    export = onnx.load(traced(model, (x,)))
-    weight = next(one for one in export.graph.initializer if one.name == "query.weight")
-    weight.CopyFrom(numpy_helper.from_array(torch.randn(8, 8).numpy(), weight.name))
-    onnx.save(export, "net.onnx")
+    change_weight(traced(model, (x,)), "query.weight", lambda _: torch.randn(8, 8).numpy())
     first = opdiff.model("net.onnx", x, reference=model).culprits[0]
     assert (first.node, first.origin.module) == ("/query/Gemm", "query")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_reports import check, save
+from saved_runs import check, save
 
 import opdiff
 
@@ -34,9 +34,9 @@ def matmul_in_tiles(a, b):
 
 def noisy_matmul(a, b):
     y = a.float() @ b.float()
-    return (y + y.abs().mean() * torch.finfo(a.dtype).eps * 3 * torch.cos(torch.arange(y.numel())).view(y.shape)).to(
-        a.dtype
-    )
+    amplitude = y.abs().mean() * torch.finfo(a.dtype).eps * 3
+    noise = amplitude * torch.cos(torch.arange(y.numel())).view(y.shape)
+    return (y + noise).to(a.dtype)
 
 
 def norm_with(statistics):

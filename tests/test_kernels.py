@@ -289,9 +289,8 @@ def test_not_implemented_is_unsupported_and_another_exception_shows_its_line():
     report = opdiff.check(double, partial(kernel, refusal=NotImplementedError), inputs=X, **SMALL)
     assert report.passed
     assert "4 unsupported" in str(report)
-    assert 'in kernel: raise refusal("strides")' in str(
-        opdiff.check(double, partial(kernel, refusal=ValueError), inputs=X, **SMALL)
-    )
+    raising = opdiff.check(double, partial(kernel, refusal=ValueError), inputs=X, **SMALL)
+    assert 'in kernel: raise refusal("strides")' in str(raising)
     assert not opdiff.check(double, lambda x: kernel(x.T, NotImplementedError), inputs=X, without=["sizes"]).passed
 
 
@@ -472,13 +471,11 @@ def test_positions_restart_and_tokens_crowd_into_one_expert():
 
 def test_the_op_attention_gets_an_additive_mask():
     def kernel(q, k, v, mask, is_causal, scale):
-        return tiled.flash_attention(
-            q, k, v, mask if mask is None or mask.dtype is torch.bool else mask / 2, is_causal, scale
-        )
+        is_additive = mask is not None and mask.dtype is not torch.bool
+        return tiled.flash_attention(q, k, v, mask / 2 if is_additive else mask, is_causal, scale)
 
-    assert "additive-mask.normal" in parts(
-        opdiff.check("attention", kernel, without=["sizes", "layouts", "state"]).failures
-    )
+    report = opdiff.check("attention", kernel, without=["sizes", "layouts", "state"])
+    assert "additive-mask.normal" in parts(report.failures)
 
 
 @pytest.mark.parametrize("unique", [torch.unique, torch.unique_consecutive])

@@ -60,7 +60,8 @@ def test_no_shipped_entry_covers_zeros_or_garbage(issue):
     anywhere = replace(issue, versions={}, cpu_has=frozenset(), cpu_lacks=frozenset(), gpu=())
     judge = Judge(tolerances(), [anywhere])
     own = [check for check in checks if patterns.matches(tuple(issue.checks), check.id)]
-    constant = tuple(g for s in issue.scopes if s.bounds.patterns & {"zeros", "constant"} for g in s.checks)
+    constant_scopes = [scope for scope in issue.scopes if scope.bounds.patterns & {"zeros", "constant"}]
+    constant = tuple(glob for scope in constant_scopes for glob in scope.checks)
     tried = 0
     for glob in issue.checks:
         for check in (check for check in own if patterns.matches((glob,), check.id)):

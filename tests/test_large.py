@@ -42,11 +42,13 @@ def both_ways(got, wanted, tolerance, scale=None):
     tensors = [None if x is None else to_torch(Tensor.of(x)) for x in (got, wanted, scale)]
     for given_as in ((got, wanted, scale), tensors):
         large = Comparison("", large=unknown_op.Large(*given_as[:2], LIMITS, given_as[2]))
-        ours, theirs = assess([large], tolerance_for), assess([plain], tolerance_for)
-        assert (ours.symptoms, ours.mismatched, ours.firm) == (theirs.symptoms, theirs.mismatched, theirs.firm)
-        figures = [(one.used, one.max_error, one.max_ulps) for one in (ours, theirs)]
+        found, expected = assess([large], tolerance_for), assess([plain], tolerance_for)
+        assert found.symptoms == expected.symptoms
+        assert found.mismatched == expected.mismatched
+        assert found.firm == expected.firm
+        figures = [(one.used, one.max_error, one.max_ulps) for one in (found, expected)]
         assert figures[0] == pytest.approx(figures[1], rel=3e-6, abs=0)
-        assert ours.lines == theirs.lines or ours.used != theirs.used
+        assert found.lines == expected.lines or found.used != expected.used
 
 
 @given(

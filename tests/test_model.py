@@ -5,28 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
-
-
-def block(path, dtype="float32", epsilon=1e-12, scale=0.25, row=0.0, form="none", **saving):
-    rng = np.random.default_rng(0)
-    first, second = rng.normal(0, 0.02, (2, 16, 16))
-    second[3, ::2] += row
-    weights = {"first": first, "second": second, "gain": np.ones(16), "factor": np.array(scale)}
-    nodes = [
-        helper.make_node("MatMul", ["x", "first"], ["a"], "project"),
-        helper.make_node("LayerNormalization", ["a", "gain"], ["b"], "norm", epsilon=epsilon),
-        helper.make_node("Gelu", ["b"], ["c"], "activation", approximate=form),
-        helper.make_node("MatMul", ["c", "second"], ["d"], "mix"),
-        helper.make_node("Mul", ["d", "factor"], ["e"], "scale"),
-        helper.make_node("Softmax", ["e"], ["y"], "softmax"),
-    ]
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    x, y = (helper.make_tensor_value_info(name, kind, ["batch", 16]) for name in "xy")
-    constants = [numpy_helper.from_array(value.astype(dtype), name) for name, value in weights.items()]
-    graph = helper.make_graph(nodes, "block", [x], [y], constants)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10), path, **saving)
-    return path
+from onnx_text import block
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

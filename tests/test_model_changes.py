@@ -40,9 +40,10 @@ def compare(cli, project):
 
 
 def branches(condition, then, otherwise):
+    """Writes an If. The three texts must define `c`, `p` and `q`, in that order; `s` is the sum of `x`."""
     return f"""s = ReduceSum<keepdims = 0>(x) {condition}
-        y = If(c) <then_branch = t () => (float[4, 16] p) {{ {then[0]} p = {then[1]} }},
-                   else_branch = e () => (float[4, 16] q) {{ {otherwise[0]} q = {otherwise[1]} }}>"""
+        y = If(c) <then_branch = t () => (float[4, 16] p) {{ {then} }},
+                   else_branch = e () => (float[4, 16] q) {{ {otherwise} }}>"""
 
 
 def loop(step):
@@ -80,12 +81,12 @@ EQUIVALENT = {
         "a = MatMul(x, w) t = Tanh(a) y = Add(a, t)",
     ),
     "the branches change places": (
-        branches(NEVER, ("", "Relu(x)"), ("", "Tanh(x)")),
-        branches("m = Mul(big, big) n = Greater(s, m) c = Not(n)", ("", "Tanh(x)"), ("", "Relu(x)")),
+        branches(NEVER, "p = Relu(x)", "q = Tanh(x)"),
+        branches("m = Mul(big, big) n = Greater(s, m) c = Not(n)", "p = Tanh(x)", "q = Relu(x)"),
     ),
     "a branch is rewritten": (
-        branches(NEVER, ("", "Add(x, x)"), ("", "Neg(x)")),
-        branches(NEVER, ("", "Mul(x, two)"), ("", "Neg(x)")),
+        branches(NEVER, "p = Add(x, x)", "q = Neg(x)"),
+        branches(NEVER, "p = Mul(x, two)", "q = Neg(x)"),
     ),
     "a loop's body is rewritten": (loop("t = Relu(m)"), loop("t = Max(m, zero)")),
 }
@@ -138,8 +139,8 @@ CHANGED = {
         "is 1100, and the reference has 1000",
     ),
     "a branch that is never taken": (
-        branches(NEVER, ("r = Relu(x)", "Exp(r)"), ("", "Neg(x)")),
-        branches(NEVER, ("r = Abs(x)", "Exp(r)"), ("", "Neg(x)")),
+        branches(NEVER, "r = Relu(x) p = Exp(r)", "q = Neg(x)"),
+        branches(NEVER, "r = Abs(x) p = Exp(r)", "q = Neg(x)"),
         "r",
         "in the then_branch of y (If)",
     ),
@@ -213,7 +214,7 @@ def test_a_loops_state_is_probed_only_with_values_that_it_can_have(compare):
 
 
 def test_a_constant_condition_compares_the_branch_that_runs(compare):
-    original, converted = (branches("c = Identity(go)", ("", f"{op}(x)"), ("", "Neg(x)")) for op in ("Relu", "Abs"))
+    original, converted = (branches("c = Identity(go)", f"p = {op}(x)", "q = Neg(x)") for op in ("Relu", "Abs"))
     ran = compare(original.replace("If(c)", "If(go)"), converted.replace("If(c)", "If(go)"))
     assert culprits(ran) == [("p", "graph")]
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_text import normal, save
+from onnx_text import culprits, normal, save
 
 FAULTY = """
     import onnx
@@ -54,35 +54,37 @@ def chain(*ops):
 
 
 @pytest.fixture
-def faulty(cli, project):
+def on_faulty(cli, project):
     project("cases/faulty.py", FAULTY)
     return lambda *words: cli("model", *words, "-b", "faulty")
 
 
-def test_a_wrong_kernel_is_blamed_and_what_follows_it_is_not(faulty):
-    ran = faulty(chain("Relu", "Erf", "Exp", "Softmax"), "--html", "page.html")
+def test_a_wrong_kernel_is_blamed_and_what_follows_it_is_not(on_faulty):
+    ran = on_faulty(chain("Relu", "Erf", "Exp", "Softmax"), "--html", "page.html")
     assert ran.status == 1
-    assert [(one["node"], one["kind"]) for one in ran.data["culprits"]] == [("n1", "kernel")]
+    assert culprits(ran) == [("n1", "kernel")]
     errors = {one["node"]: one for one in ran.data["model"]["nodes"]}
-    assert errors["n1"]["inherited"] == 0 and errors["n1"]["kernel"] > 1e-2
-    assert errors["n2"]["inherited"] > 1e-2 and errors["n2"]["kernel"] < 1e-6
+    assert errors["n1"]["inherited"] == 0
+    assert errors["n1"]["kernel"] > 1e-2
+    assert errors["n2"]["inherited"] > 1e-2
+    assert errors["n2"]["kernel"] < 1e-6
     assert '"inherited"' in Path("page.html").read_text()
 
 
-def test_a_fault_that_exposure_hides_is_reduced_to_its_pattern(faulty):
-    ran = faulty(chain("Relu", "Sigmoid", "Exp", "Neg", "Softmax", "Abs"))
+def test_a_fault_that_exposure_hides_is_reduced_to_its_pattern(on_faulty):
+    ran = on_faulty(chain("Relu", "Sigmoid", "Exp", "Neg", "Softmax", "Abs"))
     assert ran.status == 1
     assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Exp", "Neg"])]
 
 
-def test_a_fusion_that_survives_exposure_is_not_taken_for_a_kernel(faulty):
-    ran = faulty(chain("Relu", "Sigmoid", "Sqrt", "Softmax"))
+def test_a_fusion_that_survives_exposure_is_not_taken_for_a_kernel(on_faulty):
+    ran = on_faulty(chain("Relu", "Sigmoid", "Sqrt", "Softmax"))
     assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Sigmoid", "Sqrt"])]
 
 
-def test_a_decision_that_is_wrong_only_in_the_graph_is_not_followed(faulty):
+def test_a_decision_that_is_wrong_only_in_the_graph_is_not_followed(on_faulty):
     text = "g (float[4, 16] x) => (float[4, 16] y) { t = Tanh(x) c = Greater(t, k) y = Where(c, x, k) }"
-    ran = faulty(save(text, k=np.float32(0.5)))
+    ran = on_faulty(save(text, k=np.float32(0.5)))
     assert [(one["kind"], one["ops"]) for one in ran.data["culprits"]] == [("fusion", ["Tanh", "Greater"])]
 
 
@@ -94,10 +96,11 @@ def test_an_honest_fusion_that_survives_exposure_raises_no_alarm(cli, project):
     assert ran.status == 0, ran.out
 
 
-def test_a_model_that_does_not_load_is_reduced_too(faulty):
-    ran = faulty(chain("Relu", "Sigmoid", "Sin", "Cos", "Softmax"))
+def test_a_model_that_does_not_load_is_reduced_too(on_faulty):
+    ran = on_faulty(chain("Relu", "Sigmoid", "Sin", "Cos", "Softmax"))
     assert ran.status == 1
-    assert ran.out.startswith("ERROR") and ran.data["culprits"][0]["ops"] == ["Sin", "Cos"]
+    assert ran.out.startswith("ERROR")
+    assert ran.data["culprits"][0]["ops"] == ["Sin", "Cos"]
 
 
 def test_the_reproduction_of_a_change_fails_without_opdiff(cli, project):
@@ -121,11 +124,12 @@ def test_a_copy_that_is_fused_and_renamed_is_paired_by_its_values(cli, project):
         **weights,
     )
     fused = 'com.microsoft.FusedGemm<activation = "Relu">'
-    for factor, status in ((1, 0), (1.02, 1)):
+    for factor, status, blamed in ((1, 0, []), (1.02, 1, ["q"])):
         renamed = {"u": weights["w0"], "v": weights["w1"] * np.float32(factor), "w": weights["w2"]}
         save(head + f"{{ p = {fused}(x, u) q = {fused}(p, v) y = MatMul(q, w) }}", **renamed)
         ran = cli("model", "model.onnx", "--reference", "old.onnx")
-        assert (ran.status, [one["node"] for one in ran.data["culprits"]]) == (status, ["q"] * status)
+        assert ran.status == status, ran.out
+        assert [one["node"] for one in ran.data["culprits"]] == blamed
 
 
 def test_an_attribute_is_found_below_the_noise_of_folded_float16_weights(cli, project):
@@ -161,9 +165,9 @@ NESTED = {
 
 
 @pytest.mark.parametrize("op", NESTED)
-def test_subgraphs_and_local_functions_are_judged(cli, faulty, op):
+def test_subgraphs_and_local_functions_are_judged(cli, on_faulty, op):
     assert cli("model", save(NESTED[op])).status == 0
-    ran = faulty("model.onnx")
+    ran = on_faulty("model.onnx")
     assert (ran.status, ran.data["culprits"][0]["op"]) == (1, op)
 
 
@@ -204,7 +208,8 @@ def test_an_overflow_is_found_and_a_few_float32_nodes_cure_it(cli, project):
         square = Mul(big, big) mean = ReduceMean(square, last) root = Sqrt(mean)
         unit = Div(big, root) y = Tanh(unit) }""")
     ran = cli("model", "model.onnx", "--save-mixed", "mixed.onnx")
-    assert (ran.status, ran.data["culprits"][0]["node"], ran.data["culprits"][0]["kind"]) == (1, "square", "overflow")
+    assert ran.status == 1, ran.out
+    assert culprits(ran)[0] == ("square", "overflow")
     assert {"square", "mean", "root"} <= set(ran.data["model"]["keep_float32"]) <= {"big", "square", "mean", "root"}
     assert cli("model", "mixed.onnx", "--reference", "model.onnx").status == 0
 

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
-from test_onnx_suite import SPOILT
 
 NET = """
     import torch
@@ -54,8 +53,8 @@ def test_each_distinct_op_shape_and_attribute_set_runs_once(cli, two_layers):
     assert all("/model-5x8-" in name for name in ran.checks)
 
 
-def test_a_fault_that_the_models_own_values_hide_is_found_and_names_the_nodes(cli, project, two_layers):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", "y[np.abs(inputs[0].array) > 1000] = 0"))
+def test_a_fault_that_the_models_own_values_hide_is_found_and_names_the_nodes(cli, spoilt, two_layers):
+    spoilt("y[np.abs(inputs[0].array) > 1000] = 0")
     assert cli("run", "softsign/*.examples", "--from", "net.onnx", "-b", "spoilt").status == 0
     ran = cli("run", "softsign", "--from", "net.onnx", "-b", "spoilt")
     assert {tuple(finding["model_nodes"]) for finding in ran.data["findings"]} == {("to_b", "to_d")}

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import onnx
 import pytest
-from test_model import block
+from onnx_text import block
+
+from opdiff.core.errors import UsageError
+from opdiff.reports.files import adding_to
 
 NEG = ("run", "neg/3x347.{normal,nan}", "-d", "float32")
 
@@ -159,9 +162,6 @@ def test_a_models_reproduction_holds_no_source_and_names_forge_no_line(cli, proj
 
 
 def test_files_appear_together_or_not_at_all(project):
-    from opdiff.core.errors import UsageError
-    from opdiff.reports.files import adding_to
-
     with pytest.raises(UsageError, match="No space"), adding_to(Path("out")) as draft:
         (draft / "mixed.onnx").write_text("the first half")
         raise OSError(28, "No space left on device")

@@ -69,8 +69,10 @@ def test_the_references_agree_with_onnxs_node_tests(node_tests, project):
             except onnx_nodes.NotCovered as error:
                 left_out[str(error)] += 1
                 continue
-            differ |= {test.name: lines} if lines else {}
-            agreed[op] += not lines
+            if lines:
+                differ[test.name] = lines
+            else:
+                agreed[op] += 1
     print(f"{agreed.total()} tests of {len(agreed)} ops agree; left out: {dict(left_out)}")
     assert differ == {}
     assert {op for op in onnx_nodes.OPS if not agreed[op]} == set()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper
-from test_pytest_plugin import pytest_in
+from processes import pytest_in
 
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
@@ -16,26 +16,6 @@ from opdiff.suites.onnx_case import OnnxCase
 from opdiff.suites.onnx_opsets import fits_the_usual_opset
 
 ONNX = ("--suite", "onnx")
-SPOILT = """
-    import numpy as np
-    from opdiff.backends.onnxruntime import OnnxRuntime
-    from opdiff.core.tensor import Tensor
-
-    class Spoilt(OnnxRuntime):
-        name = "spoilt"
-
-        def build(self, model, options):
-            program = super().build(model, options)
-            run = program.run
-
-            def spoilt_run(inputs):
-                y = run(inputs)[0].array.copy()
-                CHANGE
-                return [Tensor.of(y)]
-
-            program.run = spoilt_run
-            return program
-"""
 
 
 def test_it_finds_that_openvino_cuts_the_operand_of_sign_to_32_bits(cli):
@@ -46,8 +26,8 @@ def test_it_finds_that_openvino_cuts_the_operand_of_sign_to_32_bits(cli):
     assert {check["dtype"] for check in ran.checks.values()} == {*dtypes.ALL_FLOATS, *dtypes.INTEGERS}
 
 
-def test_a_wrong_tail_shows_only_on_the_longer_shapes(cli, project):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", "y[..., 64:] *= 1.001"))
+def test_a_wrong_tail_shows_only_on_the_longer_shapes(cli, spoilt):
+    spoilt("y[..., 64:] *= 1.001")
     ran = cli("run", "selu", "prelu", "lp_normalization", *ONNX, "-b", "spoilt", "-d", "float32")
     wrong = [name for name, check in ran.checks.items() if check["verdict"] == "mismatch"]
     assert {name.split("/")[0] for name in wrong} == {"selu", "prelu", "lp_normalization"}
@@ -55,8 +35,8 @@ def test_a_wrong_tail_shows_only_on_the_longer_shapes(cli, project):
 
 
 @pytest.mark.parametrize("op", ["det", "einsum", "rnn", "col2_im", "softsign", "lrn", "reduce_log_sum"])
-def test_an_error_of_a_thousandth_is_caught_in_each_sample(cli, project, op):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", "y *= 1.001"))
+def test_an_error_of_a_thousandth_is_caught_in_each_sample(cli, spoilt, op):
+    spoilt("y *= 1.001")
     ran = cli("run", f"{op}/onnx-*.{{normal,offset}}/float32/spoilt")
     verdicts = {}
     for name, check in ran.checks.items():
@@ -66,8 +46,8 @@ def test_an_error_of_a_thousandth_is_caught_in_each_sample(cli, project, op):
     assert [sample for sample in verdicts if "mismatch" not in verdicts[sample]] == []
 
 
-def test_a_borrowed_failure_is_explained_reproduced_and_accepted(cli, project):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", "y[np.isnan(y)] = 0"))
+def test_a_borrowed_failure_is_explained_reproduced_and_accepted(cli, spoilt):
+    spoilt("y[np.isnan(y)] = 0")
     check = "atan/onnx-default-longer.nan/float32/spoilt"
     explained = cli("explain", check, "--repro", "report", "--shrink-time", "2")
     assert explained.status == 1, explained.out
@@ -158,8 +138,10 @@ def test_each_reference_gives_the_outputs_that_its_test_stores(project):
         for sample in (sample for sample in suite.samples(op) if sample.own_dtype in dtypes.NAMES):
             with np.errstate(all="ignore"):
                 lines = disagreement(sample, tests[sample.name], tolerances)
-            differ |= {f"{op}/{sample.name}": lines} if lines else {}
-            agreed |= set() if lines else {op}
+            if lines:
+                differ[f"{op}/{sample.name}"] = lines
+            else:
+                agreed.add(op)
     assert differ == {}
     assert len(agreed) >= 180
 
@@ -184,8 +166,8 @@ def test_an_empty_name_is_no_op(cli):
         ("gather_elements", "y *= (inputs[1].array >= 0).all()", ".negative-indices/"),
     ],
 )
-def test_it_has_inputs_that_the_tests_lack(cli, project, op, change, inputs):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", change))
+def test_it_has_inputs_that_the_tests_lack(cli, spoilt, op, change, inputs):
+    spoilt(change)
     ran = cli("run", op, *ONNX, "-b", "spoilt", "-d", "float32")
     assert {check["verdict"] for name, check in ran.checks.items() if inputs in name} == {"mismatch"}
 

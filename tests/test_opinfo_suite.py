@@ -28,6 +28,12 @@ SPOILT = """
 """
 
 
+@pytest.fixture
+def spoilt_torch(project):
+    """Writes a backend that is torch, but returns an expression of its outputs `first` and `others`."""
+    return lambda change: project("backends/spoilt.py", SPOILT.replace("CHANGE", change))
+
+
 def verdicts_by_op(ran):
     verdicts = {}
     for check in ran.checks.values():
@@ -39,19 +45,19 @@ def test_ops_whose_errors_go_by_a_norm_or_by_their_dtype_raise_no_alarm(cli):
     ops = ["linalg.inv", "fft.rfft2", "nan_to_num", "native_batch_norm", "max_unpool2d", "topk", "polar", "sgn", "half"]
     ran = cli("run", *ops, *OPINFO, "-d", "float32", "--no-known-issues")
     assert ran.status == 0, ran.out
-    assert all("pass" in verdicts for verdicts in verdicts_by_op(ran).values())
+    assert [op for op, verdicts in verdicts_by_op(ran).items() if "pass" not in verdicts] == []
 
 
-def test_an_error_of_a_thousandth_is_caught_in_values_and_in_gradients(cli, project):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", "(first * 1.001, *others)"))
+def test_an_error_of_a_thousandth_is_caught_in_values_and_in_gradients(cli, spoilt_torch):
+    spoilt_torch("(first * 1.001, *others)")
     ran = cli("run", "cumsum", "softmax", "linalg.inv", "atan2", "conv1d", *OPINFO, "-b", "spoilt", "-d", "float32")
     ordinary = {name: check for name, check in ran.checks.items() if ".normal/" in name and check["elements"] > 4}
     assert any("-grad." in name for name in ordinary)
     assert {name for name, check in ordinary.items() if check["verdict"] != "mismatch"} == set()
 
 
-def test_indices_that_name_other_values_are_a_wrong_selection(cli, project):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", "(first, others[0].flip(-1))"))
+def test_indices_that_name_other_values_are_a_wrong_selection(cli, spoilt_torch):
+    spoilt_torch("(first, others[0].flip(-1))")
     ran = cli("run", "topk/opinfo-*.normal/float32/spoilt")
     assert ["selection"] in [check["symptoms"] for check in ran.checks.values()]
 
@@ -142,14 +148,14 @@ def test_backends_that_share_an_export_both_state_the_exporters_version(cli):
 
 
 @pytest.mark.parametrize(("change", "status"), [("inputs[0].isnan(), 7", 0), ("inputs[0].abs() < 1, 7", 1)])
-def test_a_cast_to_integers_is_open_only_where_the_float_does_not_fit(cli, project, change, status):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", f"[first.masked_fill({change})]"))
+def test_a_cast_to_integers_is_open_only_where_the_float_does_not_fit(cli, spoilt_torch, change, status):
+    spoilt_torch(f"[first.masked_fill({change})]")
     ran = cli("run", "long/*.nan/float32", *OPINFO, "-b", "spoilt")
     assert ran.status == status, ran.out
 
 
 @pytest.mark.parametrize(("change", "status"), [("first", 0), ("first * 1.001", 1)])
-def test_an_op_that_turns_integers_into_floats_has_the_allowance_of_its_float_kernel(cli, project, change, status):
-    project("backends/spoilt.py", SPOILT.replace("CHANGE", f"[{change}]"))
+def test_an_op_that_turns_integers_into_floats_has_the_allowance_of_its_float_kernel(cli, spoilt_torch, change, status):
+    spoilt_torch(f"[{change}]")
     ran = cli("run", "special.bessel_y0/*/int64", *OPINFO, "-b", "spoilt")
     assert ran.status == status, ran.out

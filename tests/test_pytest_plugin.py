@@ -1,19 +1,13 @@
 """`pytest cases/`, in this repository and in a user's project."""
 
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from processes import pytest_in
 
 ROOT = Path(__file__).parent.parent
 ORT = ("--opdiff-backend", "onnxruntime", "--opdiff-dtype", "fp32")
-
-
-def pytest_in(folder, *words):
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *words], cwd=folder, capture_output=True, text=True)
-    return done.returncode, done.stdout + done.stderr
 
 
 def test_the_bundled_cases_collect_one_test_for_each_check(cli):
@@ -31,7 +25,8 @@ def test_failures_junit_two_processes_and_last_failed(project, double_case, tmp_
     double_case("double.onnx(lambda op, x: op.Neg(x))", name="wrong")
     project("tolerances.yaml", "overrides: [{op: 'nothing*', atol: 1}]")
     status, out = pytest_in(tmp_path, "cases/", *ORT, "-n", "2", "--junitxml", "out.xml")
-    assert (status, "3 failed, 3 passed" in out) == (1, True)
+    assert status == 1, out
+    assert "3 failed, 3 passed" in out
     assert "MISMATCH  wrong/v.normal/float32/onnxruntime" in out
     assert "this override matches no check" in out
     assert len(ElementTree.parse(tmp_path / "out.xml").findall(".//failure")) == 3
@@ -49,17 +44,22 @@ def test_known_issues_are_expected_failures_and_stale_ones_are_named(project, do
     )
     project("known-issues.yaml", "issues:\n" + entry.replace("N", "wrong") + entry.replace("N", "double"))
     status, out = pytest_in(tmp_path, "cases/", *ORT)
-    assert (status, "3 passed, 3 xfailed" in out) == (0, True)
-    assert ("double is stale" in out, "wrong is stale" in out) == (True, False)
+    assert status == 0, out
+    assert "3 passed, 3 xfailed" in out
+    assert "double is stale" in out
+    assert "wrong is stale" not in out
 
 
 @pytest.mark.slow
 def test_a_typo_or_a_run_of_skips_is_not_green(double_case, tmp_path):
     double_case()
     status, out = pytest_in(tmp_path, "cases/", "--opdiff-backend", "onxruntime")
-    assert (status, "did you mean 'onnxruntime'" in out, "Traceback" in out) == (2, True, False)
+    assert status == 2, out
+    assert "did you mean 'onnxruntime'" in out
+    assert "Traceback" not in out
     status, out = pytest_in(tmp_path, "cases/", "--opdiff-backend", "onnxruntime", "--opdiff-dtype", "bf16")
-    assert (status, "no check could be judged" in out) == (5, True)
+    assert status == 5, out
+    assert "no check could be judged" in out
     status, out = pytest_in(tmp_path, "cases/", *ORT, "--opdiff-backend", "torch")
     assert status == 5, out
     assert "torch was asked for and judged nothing" in out
@@ -71,4 +71,6 @@ def test_the_plugin_is_inert_elsewhere(project, tmp_path):
     project("tolerances.yaml", "not: ours")
     project("cases/test_own.py", "import sys\ndef test_light():\n    assert not {'numpy', 'torch'} & set(sys.modules)")
     status, out = pytest_in(tmp_path)
-    assert (status, "1 passed" in out, "opdiff:" in out) == (0, True, False)
+    assert status == 0, out
+    assert "1 passed" in out
+    assert "opdiff:" not in out

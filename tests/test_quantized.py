@@ -27,10 +27,8 @@ def test_qdq_graphs_and_litert_conversions_pass_within_their_steps(cli):
     by_id = ran.checks
     errors = [by_id[f"tanh/3x347-quantized.normal/{dtype}/litert"]["max_error"] for dtype in ("qint8", "qint16")]
     assert errors[0] > 20 * errors[1] > 0
-    assert [by_id[f"tanh/3x347-quantized.normal/q{d}/litert"]["precision"] for d in ("int8", "int16")] == [
-        "int8",
-        "int16",
-    ]
+    assert by_id["tanh/3x347-quantized.normal/qint8/litert"]["precision"] == "int8"
+    assert by_id["tanh/3x347-quantized.normal/qint16/litert"]["precision"] == "int16"
     assert not any(check["dtype"] == "float8" for check in by_id.values() if check["backend"] == "litert")
     assert by_id["mul/3x347-quantized.normal/qint8/litert"]["saturated"] == 0
     assert by_id["mul/3x347-quantized.extremes/qint8/litert"]["saturated"] > 0
@@ -51,7 +49,8 @@ def test_steps_in_the_yaml_change_the_verdict(cli, project):
 def test_sixteen_bits_that_come_out_worse_than_eight_are_flagged(cli, project):
     project("backends/noisy.py", NOISY)
     ran = cli("run", "sigmoid", "-b", "noisy", "-d", "qint8,qint16")
-    assert (ran.status, "16 bits came out worse than 8" in ran.out) == (1, True)
+    assert ran.status == 1, ran.out
+    assert "16 bits came out worse than 8" in ran.out
     assert "break what must always hold: probabilities lie in [0, 1]" in ran.out
     assert "worse than 8" not in cli("run", "sigmoid", "-b", "onnxruntime", "-d", "qint8,qint16").out
 

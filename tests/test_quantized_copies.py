@@ -1,13 +1,10 @@
 """The second verdict on a quantized model: is it still its original?"""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 import torch
-from onnx import numpy_helper
+from onnx_text import change_weight
 
 quantization = pytest.importorskip("onnxruntime.quantization")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -37,31 +34,30 @@ def quantized(factor=1.0, **options):
 
 
 def judged(cli, *words):
-    ran = cli("model", "int8.onnx", "--reference", "original.onnx", "--inputs", "x.npy", "--json", "run.json", *words)
-    return ran, json.loads(Path("run.json").read_text())
+    return cli("model", "int8.onnx", "--reference", "original.onnx", "--inputs", "x.npy", *words)
 
 
 def test_an_honest_copy_passes_with_its_figures_and_its_damage_adds_up(cli):
     quantized(per_channel=True)
-    ran, run = judged(cli)
+    ran = judged(cli)
     assert ran.status == 0, ran.out
-    fidelity, damage = run["model"]["fidelity"], run["model"]["damage"]
+    fidelity, damage = ran.data["model"]["fidelity"], ran.data["model"]["damage"]
     assert 0 < fidelity["error"] < 0.05
     assert fidelity["signal_to_noise_db"] == pytest.approx(-20 * np.log10(fidelity["error"]))
     assert fidelity["cosine"] > 0.998
     assert "top-1 agreement" in ran.out
     assert np.linalg.norm([one["output_error"] for one in damage]) == pytest.approx(fidelity["error"], rel=0.35)
-    assert judged(cli, "--max-error", fidelity["error"] / 2)[0].status == 1
+    assert judged(cli, "--max-error", fidelity["error"] / 2).status == 1
 
 
 @pytest.mark.parametrize(("factor", "field"), [(12.0, "range_used"), (0.2, "saturation")])
 def test_a_copy_that_was_calibrated_on_other_sizes_fails(cli, factor, field):
     quantized(factor)
-    ran, run = judged(cli)
+    ran = judged(cli)
     assert ran.status == 1, ran.out
-    assert run["culprits"][0]["stage"] == "quantization"
-    assert "x_QuantizeLinear" in run["model"][field]
-    assert run["model"]["leave_unquantized"][0] == run["model"]["damage"][0]["node"]
+    assert ran.data["culprits"][0]["stage"] == "quantization"
+    assert "x_QuantizeLinear" in ran.data["model"][field]
+    assert ran.data["model"]["leave_unquantized"][0] == ran.data["model"]["damage"][0]["node"]
 
 
 def test_the_one_node_whose_grid_is_too_coarse_is_all_that_needs_to_stay_unquantized(cli):
@@ -70,10 +66,10 @@ def test_the_one_node_whose_grid_is_too_coarse_is_all_that_needs_to_stay_unquant
             "TensorQuantOverrides": {"/4/Conv_output_0": [{"rmin": np.float32(-20), "rmax": np.float32(20)}]}
         }
     )
-    ran, run = judged(cli)
+    ran = judged(cli)
     assert ran.status == 1, ran.out
-    assert run["model"]["damage"][0]["node"] == "/4/Conv"
-    assert run["model"]["leave_unquantized"] == ["/4/Conv"]
+    assert ran.data["model"]["damage"][0]["node"] == "/4/Conv"
+    assert ran.data["model"]["leave_unquantized"] == ["/4/Conv"]
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
@@ -87,14 +83,11 @@ def test_the_one_node_whose_grid_is_too_coarse_is_all_that_needs_to_stay_unquant
 )
 def test_the_node_with_a_wrong_weight_comes_first(cli, form, change, words):
     quantized(quant_format=quantization.QuantFormat[form])
-    model = onnx.load("int8.onnx")
-    weight = next(one for one in model.graph.initializer if one.name == "2.weight_quantized")
-    weight.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(weight)), weight.name))
-    onnx.save(model, "int8.onnx")
-    ran, run = judged(cli)
-    assert run["culprits"][0]["node"].startswith("/2/Conv"), ran.out
-    assert "2.weight_quantized" in run["culprits"][0]["message"]
-    assert words in run["culprits"][0]["message"]
+    change_weight("int8.onnx", "2.weight_quantized", change)
+    ran = judged(cli)
+    assert ran.data["culprits"][0]["node"].startswith("/2/Conv"), ran.out
+    assert "2.weight_quantized" in ran.data["culprits"][0]["message"]
+    assert words in ran.data["culprits"][0]["message"]
 
 
 def test_generated_inputs_beyond_the_calibrated_range_judge_nothing(cli):
@@ -110,6 +103,6 @@ def test_an_output_of_labels_is_judged_by_how_many_differ(cli):
     model.graph.output.append(onnx.helper.make_tensor_value_info("label", onnx.TensorProto.INT64, [8, 1]))
     onnx.save(model, "original.onnx")
     quantized(300.0)
-    ran, run = judged(cli)
+    ran = judged(cli)
     assert ran.status == 1, ran.out
-    assert run["model"]["fidelity"]["error"] == 1 - run["model"]["fidelity"]["top1_agreement"] > 0
+    assert ran.data["model"]["fidelity"]["error"] == 1 - ran.data["model"]["fidelity"]["top1_agreement"] > 0

@@ -9,7 +9,7 @@ from opdiff.catalog.case import keywords_for
 from opdiff.checking.judge import Judge
 from opdiff.planning.plan import Check, classes_of
 from opdiff.planning.settings import Settings
-from opdiff.references import activations, suppression
+from opdiff.references import activations, linear, suppression
 from opdiff.running.runner import Runner
 
 SETTINGS = Settings(backends=["tensorflow"])
@@ -108,7 +108,8 @@ SCALAR = {
 
 @pytest.mark.parametrize("op", SCALAR)
 def test_scalar_functions_agree_with_mpmath(op):
-    magnitudes = np.concatenate([np.geomspace(1e-30, 300, 60), 1 + np.geomspace(1e-7, 0.5, 9), [1e30] * (op != "exp")])
+    huge = [] if op == "exp" else [1e30]
+    magnitudes = np.concatenate([np.geomspace(1e-30, 300, 60), 1 + np.geomspace(1e-7, 0.5, 9), huge])
     x = np.concatenate([magnitudes, -magnitudes])
     with mpmath.workdps(80):
         exact = [SCALAR[op](mpmath.mpf(value)) for value in x]
@@ -118,8 +119,6 @@ def test_scalar_functions_agree_with_mpmath(op):
 
 
 def test_a_plain_sum_between_two_large_terms_that_cancel_is_within_the_scale():
-    from opdiff.references import linear
-
     terms = np.random.default_rng(0).standard_normal((200, 400)).astype(np.float32) / 100
     terms[:, 0], terms[:, -1] = 513, -513
     exact = linear.matmul(torch.from_numpy(terms).double(), torch.ones(400, dtype=torch.float64))

@@ -46,13 +46,13 @@ def python(vendor):
     return path
 
 
-def name(project, backend="onnxruntime", **commands):
+def name_backends(project, backend="onnxruntime", **commands):
     entries = {key: {"backend": backend, "command": command} for key, command in commands.items()}
     project("backends.yaml", json.dumps({"backends": entries}))
 
 
 def test_another_environment_runs_the_checks_with_its_own_version(cli, project, python):
-    name(project, old=python)
+    name_backends(project, old=python)
     ran = cli("run", "add/3x347.normal", "attention/causal.peaked", "-b", "old:optimizer=off", "-d", "float32,float16")
     assert {check["versions"]["onnxruntime"] for check in ran.checks.values()} == {"1.23.2"}
     assert ran.checks["add/3x347.normal/float32/old:optimizer=off"]["verdict"] == "pass"
@@ -64,7 +64,7 @@ def test_another_environment_runs_the_checks_with_its_own_version(cli, project, 
 def test_python_builders_and_a_projects_own_case_travel_too(cli, project, double_case):
     project("cases/helper.py", "def twice(x): return x + x")
     double_case("from helper import twice\ndouble.torch(lambda torch, x: twice(x))")
-    name(project, "torch", other=["env", "-C", "/", sys.executable])
+    name_backends(project, "torch", other=["env", "-C", "/", sys.executable])
     assert cli("run", "double", "softmax/rows.normal", "-b", "other").verdicts == {"pass"}
 
 
@@ -73,25 +73,23 @@ def test_a_device_side_fault_is_told_from_a_conversion_fault(cli, project, doubl
     double_case("double.onnx(lambda op, x: op.Neg(x))", name="misconverted")
     project("backends/flaky.py", FLAKY)
     both = ("-b", "board", "--against", "emulator", "-d", "float32")
-    name(project, "flaky", board=[*ssh, "env", "FAULT=wrong", python], emulator=python)
+    name_backends(project, "flaky", board=[*ssh, "env", "FAULT=wrong", python], emulator=python)
     ran = cli("run", "double", *both)
     assert [check["blame"] for check in ran.checks.values()] == ["neither", "backend", "neither"]
-    assert (ran.status, "board is wrong and emulator is right, so this is a device-side fault" in ran.out) == (1, True)
+    assert ran.status == 1, ran.out
+    assert "board is wrong and emulator is right, so this is a device-side fault" in ran.out
     assert "both are wrong, so this is a conversion fault" in cli("run", "misconverted/v.normal", *both).out
-    name(project, "flaky", board=[*ssh, "env", "FAULT=last-bit", python], emulator=python)
+    name_backends(project, "flaky", board=[*ssh, "env", "FAULT=last-bit", python], emulator=python)
     assert cli("run", "double", *both).status == 0
-    assert [c["verdict"] for c in cli("run", "double", *both, "--bit-exact").checks.values()] == [
-        "pass",
-        "mismatch",
-        "pass",
-    ]
+    bit_exact = cli("run", "double", *both, "--bit-exact")
+    assert [check["verdict"] for check in bit_exact.checks.values()] == ["pass", "mismatch", "pass"]
 
 
 @pytest.mark.parametrize(("fault", "message"), [("drop", "exited with status 255"), ("eat", "ran out of memory")])
 def test_a_dropped_connection_or_a_full_board_costs_one_check(cli, project, double_case, python, ssh, fault, message):
     double_case()
     project("backends/flaky.py", FLAKY)
-    name(project, "flaky", board=[*ssh, "exec", "env", f"FAULT={fault}", python])
+    name_backends(project, "flaky", board=[*ssh, "exec", "env", f"FAULT={fault}", python])
     checks = list(cli("run", "double", "-b", "board", "-d", "float32", "--memory-limit", 0.2).checks.values())
     assert [check["verdict"] for check in checks] == ["pass", "crash", "pass"]
     assert message in checks[1]["message"]
@@ -100,22 +98,23 @@ def test_a_dropped_connection_or_a_full_board_costs_one_check(cli, project, doub
 def test_a_board_that_does_not_come_back_fails_the_run(cli, project, double_case, python):
     double_case()
     project("backends/flaky.py", FLAKY)
-    name(project, "flaky", board=["sh", "-c", f'mkdir once && FAULT=eat exec {python} "$@"', "sh"])
+    name_backends(project, "flaky", board=["sh", "-c", f'mkdir once && FAULT=eat exec {python} "$@"', "sh"])
     ran = cli("run", "double", "-b", "board", "-d", "float32", "--memory-limit", 0.2)
     assert [check["verdict"] for check in ran.checks.values()] == ["pass", "crash", "crash"]
 
 
 @pytest.mark.parametrize(("command", "message"), [("./no-python", "cannot start"), ("false", "exited with status 1")])
 def test_a_command_that_gives_no_worker_is_unavailable(cli, project, command, message):
-    name(project, board=command)
+    name_backends(project, board=command)
     ran = cli("run", "relu", "-b", "board")
-    assert (ran.status, ran.verdicts, message in ran.out) == (3, {"unavailable"}, True)
+    assert (ran.status, ran.verdicts) == (3, {"unavailable"})
+    assert message in ran.out
 
 
 @pytest.mark.slow
 def test_a_command_runs_only_when_its_backend_is_named(cli, project, double_case, tmp_path):
     double_case()
-    name(project, board=["sh", "-c", "touch started"])
+    name_backends(project, board=["sh", "-c", "touch started"])
     assert "board" in cli("list").out
     assert "not started; opdiff doctor -b board" in cli("doctor").out
     cli("list", "--checks", "-b", "board")

@@ -11,19 +11,9 @@ from urllib.parse import unquote
 import onnx_text
 import pytest
 import tiny_models
+from saved_runs import check, save
 
 NASTY = "</script><img src=x onerror=document.title=1> [a](http://x.invalid) `|` @all"
-
-
-def check(name, verdict="pass", **fields):
-    op, _, dtype, backend = name.split("/")
-    usual = {"elements": 5, "precision": dtype, "device": "cpu", "versions": {"runtime": "1.0"}}
-    return {"id": name, "op": op, "dtype": dtype, "backend": backend, "verdict": verdict, **usual, **fields}
-
-
-def save(name, *checks):
-    Path(name).write_text(json.dumps({"format": 1, "environment": {}, "checks": checks}))
-    return name
 
 
 A = "gelu/a/float32/torch"
@@ -60,7 +50,8 @@ def wrong(**fields):
 def test_diff_names_each_kind_of_change(cli, old, new, kind, status):
     other = check("gelu/b/float32/torch")
     ran = cli("diff", save("old.json", other, old), save("new.json", other, *filter(None, [new])))
-    assert ([change["kind"] for change in ran.data["changes"]], ran.status) == ([kind] if kind else [], status)
+    assert [change["kind"] for change in ran.data["changes"]] == ([kind] if kind else [])
+    assert ran.status == status, ran.out
 
 
 def test_diff_shows_versions_and_its_markdown_stays_text(cli):
@@ -96,7 +87,8 @@ def test_results_are_strict_json_and_a_failed_write_keeps_the_old_file(cli, doub
 
     monkeypatch.setattr("opdiff.reports.json_file.dumps", full_disk)
     assert "No space left" in cli(*words, "--json", "kept.json").err
-    assert (Path("kept.json").read_text(), list(Path().glob(".*tmp"))) == ("old", [])
+    assert Path("kept.json").read_text() == "old"
+    assert list(Path().glob(".*tmp")) == []
 
 
 @pytest.fixture

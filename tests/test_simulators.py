@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx_text import culprits, save
+from processes import run_without_opdiff
 
 from opdiff.backends._vulkan import SOFTWARE_VULKAN
 
@@ -28,11 +29,10 @@ webgpu = needs(SOFTWARE_VULKAN.exists() and importlib.util.find_spec("onnxruntim
 arm = needs((ROOT / "build/arm-board/python").exists(), "the ARM board")
 
 
-def reproduced(cli, check, *options):
+def reproduced(cli, check):
     """The status and the last line of the script for a check, in a Python that cannot import opdiff."""
-    cli("explain", check, "--no-shrink", "--repro", "repro", *options)
-    without_opdiff = "import runpy, sys; sys.modules['opdiff'] = None; runpy.run_path('repro/repro.py')"
-    done = subprocess.run([sys.executable, "-c", without_opdiff], capture_output=True, text=True)
+    cli("explain", check, "--no-shrink", "--repro", "repro")
+    done = run_without_opdiff("repro/repro.py")
     return done.returncode, (done.stdout.splitlines() or [done.stderr])[-1]
 
 
@@ -119,7 +119,7 @@ def test_arithmetic_on_shapes_is_no_fallback(cli):
     assert ran.status == 0, ran.out
 
 
-def quantized(op, zero_point):
+def quantized(op):
     text = f"""quantized (float[N, 64] x) => (float[N, 64] y) {{
         integers = QuantizeLinear(x, step, zero)
         real = DequantizeLinear(integers, step, zero)
@@ -128,15 +128,15 @@ def quantized(op, zero_point):
         y = DequantizeLinear(held, fine_step, own_zero)
     }}"""
     steps = {"step": np.float32(1 / 16), "fine_step": np.float32(1 / 127)}
-    return save(text, **steps, zero=np.int8(0), own_zero=np.int8(zero_point))
+    return save(text, **steps, zero=np.int8(0), own_zero=np.int8(0))
 
 
 @qnn
 def test_a_quantized_model_is_judged_on_the_npus_integer_kernels(cli):
-    right = cli("model", quantized("Tanh", 0), "-b", "onnxruntime-qnn")
+    right = cli("model", quantized("Tanh"), "-b", "onnxruntime-qnn")
     assert right.status == 0, right.out
     assert "htp in int8" in right.out
-    wrong = cli("model", quantized("Softmax", 0), "-b", "onnxruntime-qnn", "--repro", "repro")
+    wrong = cli("model", quantized("Softmax"), "-b", "onnxruntime-qnn", "--repro", "repro")
     assert wrong.data["culprits"][0]["node"] == "culprit"
     done = subprocess.run([sys.executable, "repro/repro.py"], capture_output=True, text=True)
     assert done.stdout.endswith("WRONG\n"), done.stderr

@@ -76,7 +76,8 @@ def test_shards_merge_into_the_whole_run_and_a_gap_is_noticed(cli, project):
 
     short = cli("merge", "1.json", "3.json", "--junit", "short.xml", "--json", "short.json")
     assert short.status == cli("report", "short.json").status == 1
-    assert "shard 2 of 3 is missing" in short.out and "shard 2 of 3 is missing" in Path("short.xml").read_text()
+    assert "shard 2 of 3 is missing" in short.out
+    assert "shard 2 of 3 is missing" in Path("short.xml").read_text()
 
     cut = json.loads(Path("2.json").read_text())
     project("cut.json", json.dumps({**cut, "checks": cut["checks"][1:]}))
@@ -89,7 +90,8 @@ def test_shards_merge_into_the_whole_run_and_a_gap_is_noticed(cli, project):
         (["1.json"], "twice"),
     ):
         refused = cli("merge", "1.json", *files)
-        assert refused.status == 2 and named in refused.err
+        assert refused.status == 2
+        assert named in refused.err
     assert cli(*WORDS, "--shard", "0/3").status == 2
 
 
@@ -131,7 +133,8 @@ def test_a_node_that_is_killed_loses_no_check_silently(cli, project, run_pytest,
     planned = set(cli("list", "--checks", "relu", "exp", "-b", "first").out.split())
     project("kill", "")
     ran = run_pytest(*nodes(ssh), "--opdiff-backend", "first", "--max-worker-restart", restarts)
-    assert ran.returncode and "crashed while running" in ran.stdout
+    assert ran.returncode
+    assert "crashed while running" in ran.stdout
     lost, saved = planned - verdicts("pytest.json").keys(), json.loads(Path("pytest.json").read_text())
     assert bool(lost) == (not restarts)
     assert [line.split()[0] for line in saved["missing"]] == ([str(len(lost))] if lost else [])

@@ -11,18 +11,24 @@ from opdiff.planning.settings import Settings
 STORED = Path(__file__).parent / "stored" / "format-1"
 
 
-def holds(new, old):
+def assert_holds(new, old, path="run"):
+    """The new JSON has all that the old one has, and its objects may have more keys."""
     if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
+        for key, value in old.items():
+            assert key in new, path
+            assert_holds(new[key], value, f"{path}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), path
+        for index, (new_item, old_item) in enumerate(zip(new, old)):
+            assert_holds(new_item, old_item, f"{path}[{index}]")
+    else:
+        assert new == old, path
 
 
 @pytest.mark.parametrize("name", ["run.json", "against.json", "model.json"])
 def test_a_saved_run_opens_whole(cli, name):
     ran = cli("report", STORED / name, "--html", "page.html", "--junit", "junit.xml")
-    assert holds(ran.data, json.loads((STORED / name).read_text()))
+    assert_holds(ran.data, json.loads((STORED / name).read_text()))
 
 
 def test_a_saved_run_can_be_judged_and_accepted(cli):

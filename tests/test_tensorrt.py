@@ -29,8 +29,12 @@ NATIVE |= {"paged_attention", "sliding_window_attention", "varlen_attention"}
 
 
 @pytest.fixture
-def with_rtx(cli, vendor, monkeypatch):
+def rtx_on_path(vendor, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(vendor("rtx")), prepend=os.pathsep)
+
+
+@pytest.fixture
+def with_rtx(cli, rtx_on_path):
     return lambda *words: cli(*words, "--cases", ROOT / "tests/doubles")
 
 
@@ -74,9 +78,15 @@ def test_the_onnx_route_gives_an_engine_or_tensorrts_own_refusal(rtx):
 
 
 def test_the_timing_cache_is_written_and_weak_typing_is_refused_where_it_is_gone(rtx, tmp_path):
-    assert all("built" in c["message"] for c in rtx("gelu", "-b", "rtx-builds:timing_cache=times.bin", "-d", "float16"))
+    cached = rtx("gelu", "-b", "rtx-builds:timing_cache=times.bin", "-d", "float16")
+    assert cached
+    for check in cached:
+        assert "built" in check["message"]
     assert (tmp_path / "times.bin").exists()
-    assert all("only strongly typed" in c["message"] for c in rtx("gelu", "-b", "rtx-builds:typing=weak", "-d", "half"))
+    weakly_typed = rtx("gelu", "-b", "rtx-builds:typing=weak", "-d", "half")
+    assert weakly_typed
+    for check in weakly_typed:
+        assert "only strongly typed" in check["message"]
 
 
 def test_a_gpu_that_this_tensorrt_does_not_know_is_unavailable(rtx):
@@ -132,8 +142,7 @@ print(run([np.array([0x3F80, 0xBF80], np.uint16)])[0].tolist(), os.environ["LD_L
 """
 
 
-def test_a_reproduction_needs_no_torch_and_finds_the_cuda_wheels(project, vendor, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(vendor("rtx")), prepend=os.pathsep)
+def test_a_reproduction_needs_no_torch_and_finds_the_cuda_wheels(project, rtx_on_path):
     save("g (bfloat16[N] x) => (bfloat16[N] y) { y = Relu(x) }")
     project("wheels/nvidia/cu13/lib/libcudart.so.13", "")
     command = [sys.executable, "-c", RUN_THE_SCRIPT, ROOT / "tests/doubles/rtx_on_cpu.py"]
@@ -150,8 +159,7 @@ def test_a_model_with_dynamic_axes_and_a_shape_tensor_runs(with_rtx):
     assert ran.status == 0, ran.out
 
 
-def test_a_growing_cache_needs_only_a_second_engine(project, vendor, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(vendor("rtx")), prepend=os.pathsep)
+def test_a_growing_cache_needs_only_a_second_engine(project, rtx_on_path):
     text = """g (float[B, N, 8] new, float[B, P, 8] past, float[B, T, 1] mask) => (float[B, T, 8] y)
         { present = Concat<axis = 1>(past, new) y = Mul(present, mask) }"""
     backend = modules.load(str(ROOT / "tests/doubles/rtx_on_cpu.py")).RtxOnCpu

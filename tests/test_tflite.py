@@ -74,9 +74,9 @@ def test_a_changed_weight_is_named(dtype):
 
     model = schema.ModelT.InitFromPackedBuf(Path(converted(network, [IMAGE], dtype)).read_bytes(), 0)
     weight = next(one for one in model.subgraphs[0].tensors if list(one.shape) == [32, 3, 3, 32])
-    model.buffers[weight.buffer].data = (
-        model.buffers[weight.buffer].data.view(dtype).reshape(weight.shape).swapaxes(1, 2).ravel().view(np.uint8)
-    )
+    buffer = model.buffers[weight.buffer]
+    transposed = buffer.data.view(dtype).reshape(weight.shape).swapaxes(1, 2)
+    buffer.data = transposed.ravel().view(np.uint8)
     Path("net.tflite").write_bytes(packed(model))
     report = opdiff.model("net.tflite", IMAGE, reference=network)
     assert report.culprits[0].node.startswith("second"), report

@@ -59,7 +59,8 @@ def test_a_saved_run_is_judged_again_without_its_case_or_any_runtime(cli, third,
     project("tolerances.yaml", "overrides: [{op: third, stol: 2e-5}]")
     command = [sys.executable, "-X", "importtime", "-m", "opdiff", "judge", "gpu.json", "--json", "again.json"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, "matches no check" in done.stdout) == (0, False)
+    assert done.returncode == 0, done.stdout
+    assert "matches no check" not in done.stdout
     assert not {"torch", "onnxruntime"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     project("tolerances.yaml", "overrides: [{op: third, stol: 5e-6}]")
     (check,) = cli("judge", "again.json").checks.values()
@@ -86,7 +87,8 @@ def test_no_new_tolerance_excuses_a_saved_nan(cli, third, project):
 )
 def test_a_file_that_is_no_saved_run_is_refused(cli, project, content, message):
     ran = cli("judge", project("saved.json", content))
-    assert (ran.status, message in ran.err) == (2, True), ran.err
+    assert ran.status == 2, ran.err
+    assert message in ran.err
 
 
 def test_the_audit_counts_faults_false_alarms_and_loose_checks(cli, third, project):
@@ -171,16 +173,18 @@ def test_written_entries_come_last_and_change_nothing_else(text):
     def entries(text):
         return [(e.op, e.backend, dict(e.values)) for e in tolerances.entries_in(yaml_file.parse(text.encode(), "f"))]
 
+    def comments(text):
+        return [line.partition("#")[2] for line in text.split("\n") if "#" in line]
+
     def entry(stol):
         return Proposal("gelu", "litert:kernels=reference", "float32", {"stol": stol}, "measured on 2 seeds").entry
 
     after = with_overrides(with_overrides(text, [entry(1e-3)]), [entry(2e-5)])
     assert entries(after)[: len(entries(text))] == entries(text)
     assert entries(after)[-1] == (("gelu",), ("litert:kernels=reference",), {"stol": 2e-5})
-    assert len(entries(after)) == len(entries(text)) + 1 + ("[{" in text)
-    assert [line.partition("#")[2] for line in after.split("\n") if "#" in line] == [
-        line.partition("#")[2] for line in text.split("\n") if "#" in line
-    ]
+    added = 2 if "[{" in text else 1  # the second entry replaces the first, except in a list in brackets
+    assert len(entries(after)) == len(entries(text)) + added
+    assert comments(after) == comments(text)
     assert ("\r\n" in text) == (after.count("\n") == after.count("\r\n"))
 
 

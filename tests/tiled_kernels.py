@@ -125,11 +125,8 @@ def online_softmax(x, dim=-1, bug=None):
     top = torch.full((*rows.shape[:-1], 1), 0.0 if bug == "maximum starts at zero" else -math.inf)
     total = torch.zeros_like(top)
     for tile in tiles(min(rows.shape[-1], 65536) if bug == "one block at most" else rows.shape[-1], 1024):
-        new_top = (
-            top
-            if bug == "maximum of the first tile" and tile.start
-            else torch.maximum(top, rows[..., tile].amax(-1, True))
-        )
+        keeps_top = bug == "maximum of the first tile" and tile.start > 0
+        new_top = top if keeps_top else torch.maximum(top, rows[..., tile].amax(-1, True))
         shift = new_top.nan_to_num(math.nan, math.inf, 0.0)
         total, top = total * torch.exp(top - shift) + torch.exp(rows[..., tile] - shift).sum(-1, True), new_top
     if bug == "tail padded with zeros" and rows.shape[-1] > 1024:
@@ -216,11 +213,8 @@ class LayerNorm(torch.autograd.Function):
 
 def rms_norm(x, weight, eps=1e-6, bug=None, rounds_first=False):
     squares = (x * x).float() if bug == "squares in half" else x.float().square()
-    root = (
-        squares.mean(-1, keepdim=True).sqrt() + eps
-        if bug == "epsilon outside"
-        else (squares.mean(-1, True) + eps).sqrt()
-    )
+    mean = squares.mean(-1, keepdim=True)
+    root = mean.sqrt() + eps if bug == "epsilon outside" else (mean + eps).sqrt()
     y = x.float() / root
     return stored((y.to(x.dtype).float() if rounds_first else y) * weight.float(), x.dtype, bug)
 
@@ -320,9 +314,8 @@ def quantize_rows(x, bug=None):
 
 
 def convolution(x, weight, bug=None):
-    padded = functional.pad(
-        x.float(), (1, 1, 1, 1), "replicate" if bug == "halo repeats the edge" and x.shape[-1] > 64 else "constant"
-    )
+    mode = "replicate" if bug == "halo repeats the edge" and x.shape[-1] > 64 else "constant"
+    padded = functional.pad(x.float(), (1, 1, 1, 1), mode)
     y = weight.float().flatten(1) @ functional.unfold(padded, 3)
     return y.view(len(x), len(weight), *x.shape[2:]).to(x.dtype)
 
