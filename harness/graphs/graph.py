@@ -168,6 +168,10 @@ class NoReference(Exception):
 class InputsRejected(NoReference):
     """A node is implemented, and its operands do not suit it."""
 
+    @classmethod
+    def because(cls, reason: str) -> InputsRejected:
+        return cls(f"the reference does not take its inputs: {reason}")
+
 
 RunBody: TypeAlias = Callable[["Graph", Sequence[Value]], list[Value]]
 """Runs one of a node's bodies on the given arguments, and returns its outputs."""
@@ -291,5 +295,5 @@ def in_order(nodes: Sequence[Node], model: str) -> list[Node]:
 
 
 def traits_in(table: Mapping[Trait, str], op: str) -> Trait:
-    """The table has, for each trait, the names of the ops with it."""
+    """The op's traits, from a table that has for each trait the names of its ops."""
     return reduce(or_, (trait for trait, ops in table.items() if op in ops.split()), Trait.NONE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .cutting import in_graph_order
 from .graph import Graph, Node, Trait
 
 _CLAMPS = ("relu", "clip")
@@ -39,14 +40,14 @@ def _kernel_of(graph: Graph, quantizer: Node) -> IntegerKernel | None:
         producers = _float_producers(graph, op)
         dequantizers = [one for one in producers if one and one.has(Trait.DEQUANTIZES)]
         if producers and len(dequantizers) == len(producers):
-            return IntegerKernel(op, quantizer, tuple(sorted({*dequantizers, *chain}, key=graph.places.__getitem__)))
+            return IntegerKernel(op, quantizer, tuple(in_graph_order(graph, {*dequantizers, *chain})))
         if op.case not in _CLAMPS:  # a clamp before the quantizer is part of the kernel
             return None
     return None
 
 
 def integer_kernels(graph: Graph) -> list[IntegerKernel]:
-    quantizers = [node for node in graph.nodes if node.has(Trait.QUANTIZES) and not node.has(Trait.CALIBRATES)]
+    quantizers = [node for node in graph.nodes if node.has_a_fixed_grid]
     return [kernel for node in quantizers if (kernel := _kernel_of(graph, node))]
 
 

@@ -14,8 +14,10 @@ from .graph import Graph, Node, Shape, Trait
 
 _NEAR = 0.1
 """Two tensors can be paired by value if they differ by less than this share of their size."""
-_TIE = 1e-9
+_OTHER_OP_PENALTY = 1e-9
+"""Added to a distance, so that of two equally near tensors the one from the same op wins."""
 _CLIP = 1e30
+"""Values are clipped to this size, so that their squares stay finite."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def _by_value(converted: Sampled, original_side: Sampled, paired: Mapping[str, s
         ops = np.array([original_side.graph.producers[name].op for name in originals])
         for name in names:
             distances = np.linalg.norm(table - finite(converted, name), axis=1) / norms
-            distances += _TIE * (ops != converted.graph.producers[name].op)
+            distances += _OTHER_OP_PENALTY * (ops != converted.graph.producers[name].op)
             nearest = originals[int(distances.argmin())]
             if distances.min() < best.get(nearest, (_NEAR, ""))[0]:
                 best[nearest] = float(distances.min()), name
@@ -121,7 +123,8 @@ def pairs(converted: Sampled, original_side: Sampled) -> dict[str, str]:
         return name in converted.graph.producers and same_kind and (None in shapes or shapes[0] == shapes[1])
 
     found = _by_name(converted, original_side)
-    if 2 * len(found) <= len(working(converted.graph, converted.nodes)):
+    keeps_most_names = 2 * len(found) > len(working(converted.graph, converted.nodes))
+    if not keeps_most_names:
         found = _by_place(converted, original_side) or found
     found = {name: original for name, original in found.items() if can_pair(name, original)}
     return found | _by_value(converted, original_side, found)
@@ -136,18 +139,21 @@ def in_source_order(names: Sequence[str], graph: Graph) -> list[str]:
     return [parts[0] for parts in sorted(filter(None, numbered), key=lambda parts: int(parts[2] or 0))]
 
 
-def _in_order(converted: Sequence[str], original: Sequence[str], graphs: tuple[Graph, Graph]) -> dict[str, str]:
-    """Pairs by name if both sides have the same names, and otherwise by place."""
-    if set(converted) == set(original):
-        return {name: name for name in converted}
-    paired = dict(zip(in_source_order(converted, graphs[0]), in_source_order(original, graphs[1])))
-    return {name: paired[name] for name in converted if name in paired}
+def _pairs_of_ends(
+    converted: Graph, names: Sequence[str], original: Graph, original_names: Sequence[str]
+) -> dict[str, str]:
+    """Pairs inputs or outputs by name if both sides have the same names, and otherwise by place."""
+    if set(names) == set(original_names):
+        return {name: name for name in names}
+    paired = dict(zip(in_source_order(names, converted), in_source_order(original_names, original)))
+    return {name: paired[name] for name in names if name in paired}
 
 
 def input_pairs(converted: Graph, original: Graph) -> dict[str, str]:
-    names, original_names = ([port.name for port in graph.inputs] for graph in (converted, original))
-    return _in_order(names, original_names, (converted, original))
+    names = [port.name for port in converted.inputs]
+    original_names = [port.name for port in original.inputs]
+    return _pairs_of_ends(converted, names, original, original_names)
 
 
 def output_pairs(converted: Graph, original: Graph) -> dict[str, str]:
-    return _in_order(converted.outputs, original.outputs, (converted, original))
+    return _pairs_of_ends(converted, converted.outputs, original, original.outputs)

@@ -61,7 +61,7 @@ def _ranked_label(label: str) -> str:
 
 
 class Derivation:
-    """It starts with a few noisy runs. Those can only be too few in one way: some allowances come out too small."""
+    """A program's exact outputs and their allowances. It starts with few noisy runs, so some may come out too small."""
 
     def __init__(
         self,
@@ -170,11 +170,11 @@ class Derivation:
 
     @property
     def picked_outputs(self) -> list[str]:
-        """Those that hold the indices of values that were picked by their rank."""
+        """The outputs that hold the indices of values that were picked by their rank."""
         return list(self._picks)
 
     def expected_of(self, outputs: Mapping[str, Array]) -> dict[str, Exact]:
-        """The same, but where one of these outputs picks another of several tied values, that is right too."""
+        """Like `expected`, but where one of these outputs picks another of several tied values, that is right too."""
         expected = dict(self.expected())
         for label, pick in self._picks.items():
             got, exact = outputs.get(label), expected[label]

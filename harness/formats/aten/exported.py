@@ -9,6 +9,7 @@ import io
 import json
 import pickle
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,11 @@ def _length(size: Json) -> int:
     return int(size["as_int"] if "as_int" in size else size["as_expr"]["hint"]["as_int"])
 
 
+def _kinds_and_specs(specs: Sequence[Json]) -> list[tuple[str, Json]]:
+    """The file holds each input or output of the signature as a mapping with one key, its kind."""
+    return [next(iter(spec.items())) for spec in specs]
+
+
 class _Reader:
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
         self.archive = archive
@@ -77,9 +83,8 @@ class _Reader:
             return torch.empty(shape, dtype=dtype)
         if path not in self._storages:  # tied weights share one
             self._storages[path] = torch.frombuffer(bytearray(self._read(path)), dtype=dtype)
-        return self._storages[path].as_strided(
-            shape, list(map(_length, meta["strides"])), _length(meta["storage_offset"])
-        )
+        strides = [_length(stride) for stride in meta["strides"]]
+        return self._storages[path].as_strided(shape, strides, _length(meta["storage_offset"]))
 
     def examples(self, count: int) -> list[Any]:
         """One for each of the call's arguments, the constant ones included."""
@@ -93,16 +98,13 @@ class _Reader:
         if not isinstance(example, Tensor):
             return Port(name, dtype_name(torch.tensor(example)), ())
         sizes = self.program["graph"]["tensor_values"][name]["sizes"]
-        return Port(
-            name,
-            dtype_name(example),
-            tuple(size.get("as_int") or size.get("as_expr", {}).get("expr_str", 0) for size in sizes),
-        )
+        dims = tuple(size.get("as_int") or size.get("as_expr", {}).get("expr_str", 0) for size in sizes)
+        return Port(name, dtype_name(example), dims)
 
 
 def _archive(reader: _Reader, path: Path, folder: Path) -> Archive:
     signature, writer = reader.program["signature"], SourceWriter(path.name)
-    specs = [next(iter(spec.items())) for spec in signature["input_specs"]]
+    specs = _kinds_and_specs(signature["input_specs"])
     arguments = [(kind, spec) for kind, spec in specs if kind not in _WEIGHTS]
     if unknown := {kind for kind, _ in arguments} - {"user_input", "constant_input"}:
         raise UsageError(f"{path.name} has an input of the kind {min(unknown)}, which opdiff does not run")
@@ -121,7 +123,7 @@ def _archive(reader: _Reader, path: Path, folder: Path) -> Archive:
     writer.start(len(examples))
     writer.add_nodes(reader.program["graph"], scope)
     returned = []
-    for kind, spec in (next(iter(spec.items())) for spec in signature["output_specs"]):
+    for kind, spec in _kinds_and_specs(signature["output_specs"]):
         if kind in _MUTATIONS:
             writer.add(f"{targets[spec[_MUTATIONS[kind]]]}.copy_({scope[spec['arg']['name']]})")
         elif kind == "user_output":

@@ -62,7 +62,7 @@ class SourceWriter:
         self.name = name
         self.lines = ["import math", "import operator", *IMPORTS.splitlines()]
         self.origins: dict[int, Origin] = {}
-        """By line number."""
+        """The origin of each call, by its line number."""
         self._indent = ""
 
     def _refusal(self, what: str) -> UsageError:
@@ -105,18 +105,17 @@ class SourceWriter:
         elif kind in _UNIONS:
             self.bind(content, expression, scope)
 
+    def _argument(self, named: Json, scope: Mapping[str, str]) -> Any:
+        if named["name"] == "assert_msg":  # it is free text, which must not get into the source
+            return "an assertion of the program failed"
+        return self.value(named["arg"], scope)
+
     def _call(self, node: Json, scope: Mapping[str, str]) -> str:
         target = node["target"]
-        arguments = {
-            one["name"]: "an assertion of the program failed"
-            if one["name"] == "assert_msg"
-            else self.value(one["arg"], scope)
-            for one in node["inputs"]
-        }
+        arguments = {one["name"]: self._argument(one, scope) for one in node["inputs"]}
         if target in _ON_NUMBERS:
-            return (
-                f"{_ON_NUMBERS[target]}({', '.join(literal(self.value(one['arg'], scope)) for one in node['inputs'])})"
-            )
+            operands = ", ".join(literal(self.value(one["arg"], scope)) for one in node["inputs"])
+            return f"{_ON_NUMBERS[target]}({operands})"
         named = re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", target)
         name = _CHECKED_FORMS.get(named[2], named[2]) if named else ""
         if named is None or named[1] not in _NAMESPACES or _REFUSED.fullmatch(name):

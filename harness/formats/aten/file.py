@@ -115,16 +115,16 @@ class TorchModel:
 
     def _numbers(self) -> dict[str, float]:
         """The modules' attributes that are plain numbers."""
-        modules = module_of(self.function).named_modules(prefix="self")
+        by_path = module_of(self.function).named_modules(prefix="self")
         return {
             f"{path}.{key}": value
-            for path, one in modules
+            for path, one in by_path
             for key, value in vars(one).items()
             if type(value) in (int, float)
         }
 
     def _run_once(self, call: ModelCall) -> tuple[Program, list[str]]:
-        """Also gives the buffers to which the model assigns other tensors."""
+        """The recorded program, and the buffers to which the model assigns other tensors."""
         own, state = copy.deepcopy(call), state_of(self.function)
         assigned: list[str] = []
         numbers = self._numbers()
@@ -142,7 +142,7 @@ class TorchModel:
             return record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins)), assigned
 
     def recorded(self, call: ModelCall) -> tuple[Program, ModelCall]:
-        """Also gives the call with the names of what it changes."""
+        """The recorded program, and the call with the names of what it changes."""
         try:
             program, assigned = self._run_once(call)
         except RecordingFault:

@@ -131,7 +131,7 @@ class _Builder:
     def _note_views(self, call: Call, op: Op) -> None:
         (_, source), *others = call.arguments.items()
         alias = self._alias(source)
-        has_several = len(op._schema.returns) > 1 or str(op._schema.returns[0].type).startswith("List")
+        has_several = traits.returns_several(op)
         for index, slot in enumerate(call.results):
             if slot is not None:
                 view = View(op, dict(others), index if has_several else None, slot, call)

@@ -37,12 +37,9 @@ def traits_of(step: Step) -> Trait:
     name = traits.name_of(step.op)
     found = traits_in(_OPS_BY_TRAIT, name)
     keeps_its_dtype = len({slot.dtype for slot in (*step.operands, *step.outputs) if slot}) == 1
-    if (
-        step.call.kind in (Kind.MOVES, Kind.RANKS)
-        or name in _FILLS
-        or (name in ("_to_copy", "copy") and keeps_its_dtype)
-    ):
-        return found & ~Trait.ROUNDS_ONCE | Trait.MOVES
+    is_a_plain_copy = name in ("_to_copy", "copy") and keeps_its_dtype
+    if step.call.kind in (Kind.MOVES, Kind.RANKS) or name in _FILLS or is_a_plain_copy:
+        return (found & ~Trait.ROUNDS_ONCE) | Trait.MOVES
     if name == "_to_copy":
         found |= Trait.CASTS
     if traits.factors_of(step.op) or "attention" in name:

@@ -72,11 +72,11 @@ class Noise(Hooks):
         self.survey = survey
         self.rng = np.random.default_rng(run)
         self._eps = eps_of("float64" if arithmetic.dtype == "float64" else "float32")
-        """That of the type in which kernels compute."""
+        """The epsilon of the type in which kernels compute."""
         self._one_rounding = limits.gain * limits.computing * self._eps
         """The deviation that is drawn for rounding a value of size 1."""
-        self._of_the_last_product = Deviation(self._eps * limits.computing)
-        self._of_the_last_weights = Deviation()
+        self._last_product_error = Deviation(self._eps * limits.computing)
+        self._last_weights_error = Deviation()
 
     def _rounding_to(self, dtype: str) -> Deviation:
         limits = dtypes.limits(dtype)
@@ -98,7 +98,7 @@ class Noise(Hooks):
     def _operand_error(self, call: Call, name: str) -> Deviation:
         if (call, name) in self.survey.masks and call.terms == 1:
             return Deviation()
-        error = self._of_narrowing(call, name)
+        error = self._narrowing_error(call, name)
         if call.terms > 1 and not traits.is_a_softmax(call.op):  # that adds up their exponentials
             error += self._computing(call, call.terms)
         elif name not in call.rounded:
@@ -114,7 +114,7 @@ class Noise(Hooks):
         is_a_computed_factor = name in traits.factors_of(call.op) and name in call.compound
         return is_a_computed_factor or name in traits.saved_results_of(call.op)
 
-    def _of_narrowing(self, call: Call, name: str) -> Deviation:
+    def _narrowing_error(self, call: Call, name: str) -> Deviation:
         """What the declared arithmetic cuts off an operand."""
         error, is_factor = Deviation(), name in traits.factors_of(call.op)
         if is_factor and self.arithmetic.factor_error:
@@ -171,7 +171,7 @@ class Noise(Hooks):
         if traits.errs_by_the_norm(call.op):
             self._add_errors_by_the_norm(call, value)
         if traits.name_of(call.op) in self.through_one:
-            value += self._draws_like(value) * (value != 0) * (self._one_rounding)
+            value += self._draws_like(value) * (value != 0) * self._one_rounding
         if traits.normalizes_by_the_batch(call.op, arguments) and slot is call.results[0]:
             self._add_errors_of_a_folded_norm(arguments, value)
         if traits.interpolates(call.op):
@@ -190,31 +190,28 @@ class Noise(Hooks):
 
     def _add_errors_of_coordinates(self, image: Tensor, value: Tensor) -> None:
         """A coordinate's rounding grows with the image, and mixes in that much of a neighbour."""
-        in_pixels = (
-            max(self._eps, eps_of(self.arithmetic.computes_in or "float64"))
-            * self.limits.computing
-            * max(image.shape[2:])
-        )
+        eps = max(self._eps, eps_of(self.arithmetic.computes_in or "float64"))
+        in_pixels = eps * self.limits.computing * max(image.shape[2:])
         value += self._draws_like(value) * (self.limits.gain * in_pixels * _typical(image))
 
     def _add_errors_of_flash_backward(self, call: Call, arguments: Mapping[str, Any], value: Tensor) -> None:
         """It computes the weights again from the scores, and takes each row's sum over them from the stored output."""
         if traits.factors_of(call.op):
-            self._of_the_last_product = self._computing(call, call.terms)
+            self._last_product_error = self._computing(call, call.terms)
         elif traits.is_a_softmax(call.op) and self.survey.differentiates_a_softmax:
-            of_a_score = self._of_the_last_product.relative * float(_sizes(arguments["self"]).max())
-            self._of_the_last_weights = Deviation(min(of_a_score, _MOST_RELATIVE))
-            self._move(value, self._of_the_last_weights)
+            score_error = self._last_product_error.relative * float(_sizes(arguments["self"]).max())
+            self._last_weights_error = Deviation(min(score_error, _MOST_RELATIVE))
+            self._move(value, self._last_weights_error)
         elif traits.differentiates_a_softmax(call.op):
-            error = self._of_a_rows_sum(arguments, value)
+            error = self._row_sum_error(arguments, value)
             value += arguments["output"] * (self.limits.gain * error * self._draws_like(error))
 
-    def _of_a_rows_sum(self, arguments: Mapping[str, Any], gradient: Tensor) -> Tensor:
+    def _row_sum_error(self, arguments: Mapping[str, Any], gradient: Tensor) -> Tensor:
         """The stored output was rounded, and its weights had other errors than those that are computed again."""
         weights, axis = arguments["output"], arguments["dim"]
-        rounding = self._of_the_last_product + self._rounding_to(self.arithmetic.dtype)
+        rounding = self._last_product_error + self._rounding_to(self.arithmetic.dtype)
         by_rounding = rounding.relative * _typical(arguments["grad_output"]) * weights.norm(dim=axis, keepdim=True)
-        by_other_weights = self._of_the_last_weights.relative * gradient.norm(dim=axis, keepdim=True)
+        by_other_weights = self._last_weights_error.relative * gradient.norm(dim=axis, keepdim=True)
         return torch.hypot(by_rounding, by_other_weights)
 
     def _add_errors_of_the_device(self, call: Call, arguments: Mapping[str, Any], value: Tensor) -> None:

@@ -71,10 +71,13 @@ class _Recorder(TorchDispatchMode):
         self.calls: list[Call] = []
         self.given: dict[Slot, Tensor] = {}
         self.rounded: set[int] = set()
-        """This and the next three hold storages."""
+        """The storages that hold results of arithmetic."""
         self.compound: set[int] = set()
+        """The rounded storages that are more than an input times a number."""
         self.from_inputs = {_storage(tensor) for tensor in inputs.values()}
+        """The storages that depend on an input."""
         self.written: set[int] = set()
+        """The storages that a call has changed in place."""
         self.is_calling = False
         self._slots: dict[Hashable, Slot] = {}
         self._alive: list[Tensor] = []
@@ -213,13 +216,13 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
 
 
 def record(function: Callable[[Tensors], Tensors], inputs: Tensors) -> Program:
-    """With composite ops opened. The function gets copies of the inputs, and its own exceptions pass through."""
+    """Records with composite ops opened. The function gets copies of the inputs, and its exceptions pass through."""
     copies = {name: tensor.detach().clone() for name, tensor in inputs.items()}
     with sdpa_kernel(SDPBackend.MATH):
         return _recorded(lambda: function(copies), copies, _Recorder(copies, opens_ops=True, locate=None))
 
 
 def record_as_run(function: Callable[[], Tensors], inputs: Tensors, locate: Locate) -> Program:
-    """With the ops that a backend gets. `inputs` are the very tensors that the function reads."""
+    """Records the ops that a backend gets. `inputs` are the very tensors that the function reads."""
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):  # its LSTM has no float64 form
         return _recorded(function, inputs, _Recorder(inputs, opens_ops=False, locate=locate))

@@ -21,9 +21,10 @@ from .survey import writes_a_place_twice
 from .traits import Kind
 
 Run = Callable[[Sequence[Tensor]], list[Tensor | None]]
-
-
+"""Computes a step's outputs from its operands."""
 Given = Mapping[str, Any]
+"""A step's arguments by name, with float64 tensors for its operands."""
+_NEEDS_NO_SCALE = Trait.MOVES | Trait.COMPARES | Trait.CASTS
 
 
 def _convolution(given: Given, dtype: str) -> Exact:
@@ -33,8 +34,9 @@ def _convolution(given: Given, dtype: str) -> Exact:
 
 
 def _gemm(given: Given, dtype: str) -> Exact:
-    factors = given.get("alpha", 1), given.get("beta", 1)
-    return linear.gemm(given["mat1"], given["mat2"], given["self"] if factors[1] else None, *factors, False, False)
+    alpha, beta = given.get("alpha", 1), given.get("beta", 1)
+    bias = given["self"] if beta else None
+    return linear.gemm(given["mat1"], given["mat2"], bias, alpha, beta, False, False)
 
 
 def _attention(given: Given, dtype: str) -> Exact:
@@ -67,7 +69,7 @@ def _has_a_reference(node: Node, step: Step) -> bool:
 
 def is_written(node: Node, step: Step) -> bool:
     """Whether the node's scale needs no second look."""
-    return node.has(Trait.MOVES | Trait.COMPARES | Trait.CASTS) or _has_a_reference(node, step)
+    return node.has(_NEEDS_NO_SCALE) or _has_a_reference(node, step)
 
 
 def _tied(given: Given, picked: Tensor) -> Tensor:
@@ -77,9 +79,8 @@ def _tied(given: Given, picked: Tensor) -> Tensor:
         return torch.zeros_like(picked, dtype=torch.bool)
     kept = picked if picked.ndim == ranked.ndim else picked.unsqueeze(axis)
     rows, values = ranked.movedim(axis, -1).sort().values.contiguous(), kept.movedim(axis, -1).contiguous()
-    counts = torch.searchsorted(rows, values.to(rows.dtype), right=True) - torch.searchsorted(
-        rows, values.to(rows.dtype)
-    )
+    values = values.to(rows.dtype)
+    counts = torch.searchsorted(rows, values, right=True) - torch.searchsorted(rows, values)
     return (counts > 1).movedim(-1, axis).reshape(picked.shape)
 
 
@@ -99,7 +100,7 @@ def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor],
     if _has_a_reference(node, step):
         return [_REFERENCES[node.op](given, real_dtype(step.operands[0])), *[None] * (len(node.outputs) - 1)]
     values = run(tensors)
-    if node.has(Trait.MOVES | Trait.COMPARES | Trait.CASTS):
+    if node.has(_NEEDS_NO_SCALE):
         return _moved(step, given, values)
     is_scaled_sum = given.get("alpha", 1) != 1
     is_one_formula = torch.Tag.pointwise in step.op.tags and len(tensors) <= 2 and not is_scaled_sum

@@ -49,15 +49,17 @@ def step_of(node: Node) -> Step:
 def as_tensor(array: Array, slot: Slot, dtype: torch.dtype) -> Tensor:
     wire = tensor.Tensor.of(array) if array.dtype.kind == "V" or min(array.strides, default=0) < 0 else None
     with warnings.catch_warnings(action="ignore"):  # that a weight is read-only; no step writes to an operand
-        values = (
-            torch.from_numpy(wire.array.copy()).view(getattr(torch, wire.dtype)) if wire else torch.from_numpy(array)
-        )
+        if wire:
+            values = torch.from_numpy(wire.array.copy()).view(getattr(torch, wire.dtype))
+        else:
+            values = torch.from_numpy(array)
     if slot.dtype.is_complex:
         return torch.view_as_complex(values.to(dtype.to_real()).contiguous())
     return values.to(dtype)
 
 
 def through(base: Tensor, views: Sequence[View], widens: bool = True) -> Tensor:
+    """The view of `base` to which these calls lead."""
     for view in views:
         arguments = {
             name: mapped(value, torch.dtype, wide) if widens else value for name, value in view.arguments.items()
@@ -98,7 +100,9 @@ def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
     if is_a_narrow_cast or is_float8(slot.dtype):
         values = values.to(slot.dtype)
     values = real_view(values).resolve_neg()
-    return values.double() if values.is_floating_point() else values if values.dtype is torch.bool else values.long()
+    if values.is_floating_point():
+        return values.double()
+    return values if values.dtype is torch.bool else values.long()
 
 
 class AtenSemantics(Semantics):

@@ -49,7 +49,8 @@ def literal(value: Any) -> str:
 def call_of(op: Op, arguments: Mapping[str, Any]) -> str:
     """The keywords must be those of the op's schema."""
     positional, keywords = split(op, arguments)
-    return f"ops.{op}({', '.join([*map(literal, positional), *(f'{k}={literal(v)}' for k, v in keywords.items())])})"
+    written = [*map(literal, positional), *(f"{name}={literal(value)}" for name, value in keywords.items())]
+    return f"ops.{op}({', '.join(written)})"
 
 
 def _viewed(base: str, views: Sequence[View]) -> str:
@@ -120,8 +121,7 @@ class _Writer:
         expression = _expression(node, step, {k: mapped(v, Operand, code) for k, v in step.arguments.items()})
         variable = self._new_variable()
         self.lines.append(f"{variable} = {expression}" if any(step.results) else expression)
-        returns = step.op._schema.returns
-        has_several = len(returns) > 1 or any(str(one.type).startswith("List") for one in returns)
+        has_several = traits.returns_several(step.op)
         for index, name in enumerate(node.outputs[: len(step.results)]):
             self.variables[name] = f"{variable}[{index}]" if has_several else variable
             self._memory[name] = self._memory[node.inputs[0]] if step.op.is_view else name

@@ -107,6 +107,12 @@ def written_by(op: Op, arguments: Mapping[str, Any]) -> list[str]:
     return [one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write]
 
 
+def returns_several(op: Op) -> bool:
+    """Whether it returns a tuple or a list, even one of a single tensor."""
+    returns = op._schema.returns
+    return len(returns) > 1 or any(str(one.type).startswith("List") for one in returns)
+
+
 def hides_a_cancellation(op: Op) -> bool:
     """Whether its usual formula errs by more than a rounding of its operands explains, as gelu's 1 + erf does."""
     return str(op.overloadpacket.__name__) in _OPENED
@@ -149,7 +155,7 @@ def picks_by_value(op: Op) -> bool:
 
 
 def picks_the_first_of_a_tie(op: Op) -> bool:
-    """torch documents that for these."""
+    """Whether torch documents that, of equal values, the op gives the index of the first."""
     return name_of(op) in ("argmax", "argmin", "max", "min")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ OPSET = 23
 
 
 class NoSuchOp(AttributeError):
-    pass
+    """ONNX has no op of that name in the opset."""
 
 
 class TypeNotAllowed(Exception):
@@ -104,13 +104,7 @@ class OnnxBuilder:
         name = f"{op}_{len(self._nodes)}"
         names = [f"{name}_{index}" for index in range(count)]
         node = helper.make_node(op, [value.name if value else "" for value in inputs], names, name)
-        for key, setting in attributes.items():
-            if setting is not None and (key in schema.attributes or setting or self.opset == OPSET):  # 0 is the old way
-                kind = schema.attributes[key].type if key in schema.attributes else None
-                setting = float(setting) if kind == onnx.defs.OpSchema.AttrType.FLOAT else setting
-                node.attribute.append(
-                    helper.make_attribute(key, int(setting) if isinstance(setting, bool) else setting)
-                )
+        node.attribute.extend(self._attributes(schema, attributes))
         types = {value.name: value.type for value in inputs if value}
         data = {name: self._constants[name] for name in types if name in self._constants}
         opsets = [helper.make_opsetid("", self.opset)]
@@ -119,6 +113,19 @@ class OnnxBuilder:
         # An op that is defined as a function may have no inference of its own; it keeps its input's type.
         results = [Symbol(name, inferred.get(name) or types[node.input[0]]) for name in names]
         return results[0] if count == 1 else results
+
+    def _attributes(self, schema: onnx.defs.OpSchema, settings: dict[str, Any]) -> Iterator[onnx.AttributeProto]:
+        for key, setting in settings.items():
+            declared = schema.attributes.get(key)
+            # An opset from before an attribute existed behaves as if it were 0.
+            is_implied = declared is None and self.opset != OPSET and not setting
+            if setting is None or is_implied:
+                continue
+            if declared is not None and declared.type == onnx.defs.OpSchema.AttrType.FLOAT:
+                setting = float(setting)
+            elif isinstance(setting, bool):
+                setting = int(setting)
+            yield helper.make_attribute(key, setting)
 
     def _symbol(self, value: Any, like: str) -> Symbol | None:
         if value is None or isinstance(value, Symbol):

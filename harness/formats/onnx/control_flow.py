@@ -60,9 +60,8 @@ def _state_and_rows(node: Node, operands: Sequence[Value]) -> tuple[list[Value],
     count = node.attributes["num_scan_inputs"]
     assert isinstance(count, int)
     rows = []
-    for x, axis, backwards in zip(
-        operands[-count:], _each(node, "scan_input_axes"), _each(node, "scan_input_directions")
-    ):
+    axes, directions = _each(node, "scan_input_axes"), _each(node, "scan_input_directions")
+    for x, axis, backwards in zip(operands[-count:], axes, directions):
         steps = np.moveaxis(np.asarray(x), axis, 0)
         rows.append(steps[::-1] if backwards else steps)
     return list(operands[:-count]), rows

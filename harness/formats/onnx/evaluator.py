@@ -42,7 +42,7 @@ def _as_stored(value: Value, dtype: str) -> Value:
 
 
 class Evaluator:
-    """One node. It takes its operands by their places."""
+    """Runs one node, on operands that are given by their places."""
 
     def __init__(self, node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
         self.node = node
@@ -54,9 +54,8 @@ class Evaluator:
 
         inputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.node.input) if name]
         outputs = [onnx.ValueInfoProto(name=name) for name in self.node.output if name]
-        return ReferenceEvaluator(
-            onnx.helper.make_graph([self.node], "node", inputs, outputs), opsets=dict(self.opsets)
-        )
+        graph = onnx.helper.make_graph([self.node], "node", inputs, outputs)
+        return ReferenceEvaluator(graph, opsets=dict(self.opsets))
 
     def _forms(self, operands: Sequence[Value], types: Sequence[str]) -> Iterator[list[Value]]:
         """The operands with their floats in float64, and then as they are stored, for an op that refuses that."""

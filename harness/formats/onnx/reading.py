@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from ...core.errors import UsageError
 from ...graphs.graph import Constant, Graph, Node, Port, in_order
 from . import traits, weights
-from .semantics import OnnxSemantics, attributes_of, opsets_of, schema_of
+from .semantics import OnnxSemantics, attributes_of, default_attributes, opsets_of, schema_of
 from .weights import bodies_of, dtype_of
 
 
@@ -59,9 +59,7 @@ class _Reader:
         self.defaults = cache(self._defaults)
 
     def _defaults(self, op: str, domain: str) -> dict[str, object]:
-        schema = schema_of(op, domain, self.opsets)
-        declared = schema.attributes.values() if schema else ()
-        return attributes_of([attribute.default_value for attribute in declared if attribute.default_value.name])
+        return default_attributes(schema_of(op, domain, self.opsets))
 
     def _node(self, proto: onnx.NodeProto, name: str, constants: Mapping[str, Constant]) -> Node:
         op, inputs = proto.op_type, tuple(proto.input)
@@ -139,7 +137,8 @@ def _add_dtypes(graph: Graph, inferred: onnx.GraphProto) -> None:
 def graph_of(model: onnx.ModelProto, name: str, folder: Path | None) -> Graph:
     """`model` has no local functions, and `folder` holds its external data."""
     graph = _Reader(model, name, folder).graph(model.graph, {})
-    for missing in graph.captured:
+    if graph.captured:
+        missing = graph.captured[0]
         readers = graph.consumers.get(missing)
         what = f"{missing!r} before {readers[0].name} needs it" if readers else f"the output {missing!r}"
         raise UsageError(f"{name}: nothing computes {what}")

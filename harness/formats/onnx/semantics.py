@@ -71,6 +71,11 @@ def attributes_of(attributes: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
     return {one.name: decoded(helper.get_attribute_value(one)) for one in attributes if not one.HasField("g")}
 
 
+def default_attributes(schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
+    declared = schema.attributes.values() if schema else ()
+    return attributes_of(attribute.default_value for attribute in declared if attribute.default_value.name)
+
+
 def proto_of(node: Node) -> onnx.NodeProto:
     assert isinstance(node.native, onnx.NodeProto)
     return node.native
@@ -92,6 +97,24 @@ def _is_random(node: Node, operands: Sequence[Value]) -> bool:
     if node.op == "Dropout" and len(operands) > 2 and is_array(operands[2]):
         return bool(operands[2].any() and np.any(operands[1] != 0))
     return node.op.startswith(_DRAWING)
+
+
+def _dtype_name(value: Value) -> str:
+    """The name is empty for a sequence, and for an operand that is left out."""
+    return value.dtype.name if is_array(value) else ""
+
+
+def _interpolates_integers(node: Node, output: Array) -> bool:
+    return node.op == "Resize" and output.dtype.kind == "i" and node.attributes["mode"] != "nearest"
+
+
+def _by_control_flow(node: Node, operands: Sequence[Value], run: RunBody) -> list[Value]:
+    try:
+        return control_flow.OPS[node.op](node, operands, run)
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise InputsRejected.because(str(error)) from error
 
 
 def _guessed_scale(node: Node, value: Array) -> Array:
@@ -121,7 +144,7 @@ class OnnxSemantics:
         self._explicit_attributes: dict[Node, dict[str, Any]] = {}
 
     def _attributes(self, node: Node) -> dict[str, Any]:
-        """Those that the file spells out."""
+        """The attributes that the file spells out."""
         if node not in self._explicit_attributes:
             self._explicit_attributes[node] = attributes_of(proto_of(node).attribute)
         return self._explicit_attributes[node]
@@ -130,8 +153,7 @@ class OnnxSemantics:
         """The attributes that nobody needs to read, since the file spells out what they would be anyway."""
         written = self._attributes(node)
         schema = schema_of(node.op, proto_of(node).domain, self.opsets) if written else None
-        declared = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
-        defaults = attributes_of(default for default in declared if default.name)
+        defaults = default_attributes(schema)
         return {key for key, value in written.items() if key in defaults and value == defaults[key]}
 
     def _by_reference(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
@@ -151,7 +173,7 @@ class OnnxSemantics:
         except (onnx_nodes.NotCovered, NotImplementedError):
             return []
         except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:  # how torch refuses operands
-            raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from error
+            raise InputsRejected.because(str(error)[:160]) from error
 
     def _in_blocks(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
         x, weight, *biases = operands
@@ -170,24 +192,21 @@ class OnnxSemantics:
             try:  # an embedding table is not worth widening
                 return [Exact(dtypes.widen(np.take(first, second, self._attributes(node).get("axis", 0))))]
             except IndexError as error:
-                raise InputsRejected(f"the reference does not take its inputs: {error}") from error
+                raise InputsRejected.because(str(error)) from error
         if node.op in ("MatMul", "Gemm") and wide_products.is_a_large_matrix(second):
             return self._in_blocks(node, operands, types, effort)
         return self._by_reference(node, operands, types, effort)
 
     def _by_evaluator(self, node: Node, operands: Sequence[Value], types: Sequence[str]) -> list[Value]:
         set_by_the_file = self._attributes(node).keys() - self._at_their_defaults(node)
-        for key in sorted(set_by_the_file.intersection(evaluator.UNREAD.get(node.op, ()))):
-            raise NoReference(f"no reference for {node.op} with the attribute {key}")
+        if unread := set_by_the_file.intersection(evaluator.UNREAD.get(node.op, ())):
+            raise NoReference(f"no reference for {node.op} with the attribute {min(unread)}")
         if node not in self._evaluators:
             self._evaluators[node] = evaluator.Evaluator(proto_of(node), self.opsets)
         return self._evaluators[node](operands, types)
 
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
-        types = [
-            graph.dtypes.get(name) or (operand.dtype.name if is_array(operand) else "")
-            for name, operand in zip(node.inputs, operands)
-        ]
+        types = [graph.dtypes.get(name) or _dtype_name(operand) for name, operand in zip(node.inputs, operands)]
         float_type = next((dtype for dtype in types if dtype in dtypes.ALL_FLOATS), "float32")
         scaled = effort is not Effort.NONE
         outputs = []
@@ -200,28 +219,17 @@ class OnnxSemantics:
             return Evaluation(outputs)
 
         if node.bodies and node.op in control_flow.OPS:
-            try:
-                values = control_flow.OPS[node.op](node, operands, run)
-            except UsageError:
-                raise
-            except ValueError as error:
-                raise InputsRejected(f"the reference does not take its inputs: {error}") from error
+            values = _by_control_flow(node, operands, run)
         else:
             values = self._by_evaluator(node, operands, types)
         is_exact = node.has(Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE)
         guessed = range(0) if is_exact else range(len(outputs), len(node.outputs))
         for value, name in list(zip(values, node.outputs))[len(outputs) :]:
-            own_dtype = float_type if is_float(value) else value.dtype.name if is_array(value) else ""
+            own_dtype = float_type if is_float(value) else _dtype_name(value)
             wide = widened(value)
             scale = _guessed_scale(node, wide) if scaled and is_float(wide) and not is_exact else 0.0
             exact = Exact(wide, scale, dtype=graph.dtypes.get(name) or own_dtype)
-            if (
-                node.op == "Resize"
-                and is_array(wide)
-                and wide.dtype.kind == "i"
-                and node.attributes["mode"] != "nearest"
-            ):
-                # ONNX does not say how an interpolated integer is rounded.
+            if is_array(wide) and _interpolates_integers(node, wide):  # ONNX does not say how those are rounded
                 exact = replace(exact, leeway=(Leeway(True, wide - 1), Leeway(True, wide + 1)))
             outputs.append(exact)
         return Evaluation(outputs, guessed, is_random=_is_random(node, operands))

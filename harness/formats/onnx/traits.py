@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 
-from ...graphs.graph import Constant, Trait
+from ...graphs.graph import Constant, Trait, traits_in
 
 _OPS_BY_TRAIT = {
     Trait.MOVES: """Abs Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Gather
@@ -30,11 +31,6 @@ _OPS_BY_TRAIT = {
     Trait.ACCUMULATES: "Col2Im Scatter ScatterElements ScatterND",
     Trait.BRANCHES: "If",
 }
-_TRAITS: dict[str, Trait] = {}
-for _trait, _ops in _OPS_BY_TRAIT.items():
-    for _op in _ops.split():
-        _TRAITS[_op] = _TRAITS.get(_op, Trait.NONE) | _trait
-
 _SIZES: Mapping[str, Sequence[int]] = {
     **dict.fromkeys(("ConstantOfShape", "BlackmanWindow", "HammingWindow", "HannWindow", "Loop"), (0,)),
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "CumSum", "Expand", "OneHot", "Reshape", "Split"), (1,)),
@@ -48,6 +44,7 @@ _SIZES: Mapping[str, Sequence[int]] = {
     "ReverseSequence": (1,),
     "Slice": (1, 2, 3, 4),
 }
+"""By op, the places of the inputs that decide a shape or a number of steps."""
 _TABLES: Mapping[str, Mapping[int, int]] = {
     **{op: {1: 0} for op in ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")},
     **{op: {1: 0} for op in ("NegativeLogLikelihoodLoss", "SequenceAt", "SoftmaxCrossEntropyLoss")},
@@ -57,20 +54,22 @@ _TABLES: Mapping[str, Mapping[int, int]] = {
 }
 """By op, the place of each input that holds indices, and that of its table."""
 _CASES = {"MatMul": "matmul", "RMSNormalization": "rms_norm", "NonMaxSuppression": "nms"}
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
+
+
+@cache
+def _traits_by_name(op: str) -> Trait:
+    return traits_in(_OPS_BY_TRAIT, op)
 
 
 def traits_of(op: str, attributes: Mapping[str, object]) -> Trait:
-    traits = _TRAITS.get(op, Trait.NONE)
     only_overwrites = op.startswith("Scatter") and attributes.get("reduction", "none") == "none"
-    return Trait.MOVES if only_overwrites else traits
+    return Trait.MOVES if only_overwrites else _traits_by_name(op)
 
 
 def snake_case(op: str) -> str:
     """The op's name in a borrowed suite."""
-    words = re.sub(
-        r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", op.replace("NaN", "Nan").replace("GLU", "glu")
-    )
-    return words.lower()
+    return _WORD_BOUNDARY.sub("_", op.replace("NaN", "Nan").replace("GLU", "glu")).lower()
 
 
 def case_of(op: str) -> str:

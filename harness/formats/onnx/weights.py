@@ -42,7 +42,7 @@ def _stored_in(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[TensorPr
 
 
 def external_tensors(model: onnx.ModelProto) -> list[TensorProto]:
-    """Those whose data is in another file, in bodies and attributes too."""
+    """The tensors whose data is in another file, in bodies and attributes too."""
     stored = (tensor for graph in (model.graph, *model.functions) for tensor in _stored_in(graph))
     return [tensor for tensor in stored if tensor.data_location == TensorProto.EXTERNAL]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,23 @@ from ...graphs.graph import Constant, Graph, Node, Port, in_order
 from ...graphs.model_file import Executable, Part
 from ...worker import modules
 from ...worker.backend import GRAPH_DEF
-from .semantics import TensorFlowSemantics, attributes_of, traits_of
+from .semantics import TensorFlowSemantics, attributes_of, calls_a_function, traits_of
+
+
+def _node_of(operation: Any, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Node:
+    op = operation.type
+    return Node(
+        name=operation.name,
+        op=op,
+        inputs=inputs,
+        outputs=outputs,
+        attributes=attributes_of(operation),
+        definition=op,
+        case=op.lower(),
+        native=operation,
+        traits=traits_of(op),
+        indices={1: operation.inputs[0].shape[0]} if op == "GatherV2" else {},
+    )
 
 
 def _graph_of(frozen: Any, name: str, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
@@ -35,26 +52,12 @@ def _graph_of(frozen: Any, name: str, input_names: Sequence[str], output_names: 
             value = cache(partial(tf.make_ndarray, operation.get_attr("value")))
             constants[outputs[0]] = Constant(operation.outputs[0].dtype.name, tuple(operation.outputs[0].shape), value)
         elif operation.type != "Placeholder":
-            inputs, op = tuple(names.get(one.name, one.name) for one in operation.inputs), operation.type
-            tables: dict[int, int | None] = {1: operation.inputs[0].shape[0]} if op == "GatherV2" else {}
-            nodes.append(
-                Node(
-                    operation.name,
-                    op,
-                    inputs,
-                    outputs,
-                    attributes_of(operation),
-                    op,
-                    op.lower(),
-                    operation,
-                    traits_of(op),
-                    indices=tables,
-                )
-            )
+            inputs = tuple(names.get(one.name, one.name) for one in operation.inputs)
+            nodes.append(_node_of(operation, inputs, outputs))
     ports = [Port(own, tensor.dtype.name, tuple(tensor.shape)) for tensor, own in zip(frozen.inputs, input_names)]
     constants.pop("", None)
     whole = Graph(name, ports, list(output_names), in_order(nodes, name), constants, types, TensorFlowSemantics())
-    return Graph(name, ports, whole.outputs, cutting.ancestors(whole, whole.outputs), constants, types, whole.semantics)
+    return replace(whole, nodes=cutting.ancestors(whole, whole.outputs))
 
 
 class TensorFlowFile:
@@ -102,14 +105,9 @@ class TensorFlowFile:
             for index, name in enumerate(part.outputs):
                 tf.identity(tensors[name], f"output_{index}")
         definition = written.as_graph_def()
-        if self._has_functions(part):
+        if any(calls_a_function(node.native) for node in part.nodes):
             definition.library.CopyFrom(self._frozen.graph.as_graph_def().library)
         return Executable(np.frombuffer(definition.SerializeToString(), np.uint8), format=GRAPH_DEF)
-
-    @staticmethod
-    def _has_functions(part: Part) -> bool:
-        operations: list[Any] = [node.native for node in part.nodes]
-        return any(one.type == "func" for operation in operations for one in operation.op_def.attr)
 
     def shareable(self, part: Part) -> Executable:
         return self.executable(part)
@@ -124,7 +122,9 @@ def _named_examples(function: Any, inputs: Any) -> dict[str, Any]:
     listed = inputs if isinstance(inputs, (tuple, list)) else [inputs]
     parameters = inspect.signature(function).parameters.values()
     names = [one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
-    return {names[index] if len(names) >= len(listed) else f"input_{index}": one for index, one in enumerate(listed)}
+    if len(names) < len(listed):
+        names = [f"input_{index}" for index in range(len(listed))]
+    return dict(zip(names, listed))
 
 
 def traced(function: Any, inputs: Any, name: str, files: Sequence[Path]) -> tuple[TensorFlowFile, dict[str, Array]]:
@@ -137,9 +137,8 @@ def traced(function: Any, inputs: Any, name: str, files: Sequence[Path]) -> tupl
 
     def flat(*tensors: Any) -> list[Any]:
         given = arguments | dict(zip(examples, tensors))
-        takes_a_structure = hasattr(function, "layers") and (
-            len(given) > 1 or isinstance(inputs, Mapping)
-        )  # as Keras does
+        is_a_keras_model = hasattr(function, "layers")
+        takes_a_structure = is_a_keras_model and (len(given) > 1 or isinstance(inputs, Mapping))
         if takes_a_structure:
             returned = function(given if isinstance(inputs, Mapping) else list(given.values()))
         else:

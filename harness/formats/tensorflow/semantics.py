@@ -68,6 +68,10 @@ def attributes_of(operation: Any) -> dict[str, Any]:
     return {one.name: operation.get_attr(one.name) for one in operation.op_def.attr}
 
 
+def calls_a_function(operation: Any) -> bool:
+    return any(one.type == "func" for one in operation.op_def.attr)
+
+
 def _called(operation: Any, operands: Sequence[Array], in_float64: bool) -> list[Array]:
     """It goes through eager mode's own entry, since the functions of tf.raw_ops rename inputs and attributes."""
 
@@ -96,7 +100,7 @@ def _outputs(operation: Any, operands: Sequence[Array]) -> list[Array]:
             return _called(operation, operands, in_float64)
         except tf.errors.OpError as error:
             if not any(words in str(error) for words in _NO_SUCH_KERNEL):
-                raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from None
+                raise InputsRejected.because(str(error)[:160]) from None
     raise NoReference(f"TensorFlow has no kernel for {operation.type} on a CPU")
 
 
@@ -118,8 +122,7 @@ class TensorFlowSemantics(Semantics):
 
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         operation: Any = node.native
-        has_a_function = any(one.type == "func" for one in operation.op_def.attr)
-        if has_a_function or operation.op_def.is_stateful:
+        if calls_a_function(operation) or operation.op_def.is_stateful:
             raise NoReference(f"no reference for {node.op}")
         arrays = [np.asarray(operand) for operand in operands]
         values = _outputs(operation, arrays)

@@ -58,9 +58,8 @@ class TfliteFile:
     def with_float_ends(self) -> TfliteFile:
         if not self.has_quantized_ends:
             return self
-        return TfliteFile(
-            writing.packed(writing.with_float_ends(self._model, self._names)), self.graph.name, self.files
-        )
+        model = writing.with_float_ends(self._model, self._names)
+        return TfliteFile(writing.packed(model), self.graph.name, self.files)
 
     def as_given(self) -> Executable:
         return _executable(self._data)

@@ -21,7 +21,7 @@ class OperatorCall:
     inputs: Sequence[Any]
     options: Mapping[str, Any]
     dtype: str
-    """That of its first input in the model."""
+    """The dtype that its first input has in the model."""
     output_dtype: str
 
     def __getitem__(self, index: int) -> Any:
@@ -70,7 +70,9 @@ def _gather(c: OperatorCall) -> Tensor:
         return picked.reshape(*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
 
     batch_axes = c.options.get("batchDims", 0)
-    return gathered(c[0], c[1], c.options.get("axis", 0) % c[0].ndim, batch_axes + c[1].ndim * (batch_axes < 0))
+    if batch_axes < 0:
+        batch_axes += c[1].ndim
+    return gathered(c[0], c[1], c.options.get("axis", 0) % c[0].ndim, batch_axes)
 
 
 def _select(c: OperatorCall) -> Tensor:

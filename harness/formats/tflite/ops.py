@@ -68,9 +68,8 @@ def _transpose_conv(c: OperatorCall) -> Exact:
     spans = zip(x.shape[2:], weight.shape[2:], _strides(c), wanted)
     totals = [stride * (length - 1) + kernel - size for length, kernel, stride, size in spans]
     pads = windows.split([max(total, 0) for total in totals], "SAME_UPPER")
-    return _channels_last(
-        windows.conv_transpose(x, weight, c[3], _strides(c), [1, 1], pads, 1, [-min(total, 0) for total in totals])
-    )
+    output_padding = [-min(total, 0) for total in totals]
+    return _channels_last(windows.conv_transpose(x, weight, c[3], _strides(c), [1, 1], pads, 1, output_padding))
 
 
 def _pool(reference: Callable[..., Exact], **modes: bool) -> Callable[[OperatorCall], Exact]:
@@ -103,15 +102,15 @@ def _reduction(reference: Callable[..., Exact], typed: bool = False) -> Callable
     return evaluate
 
 
+def _coordinate_transform(c: OperatorCall) -> str:
+    if c.options["alignCorners"]:
+        return "align_corners"
+    return "half_pixel" if c.options["halfPixelCenters"] else "asymmetric"
+
+
 def _resize(mode: str) -> Callable[[OperatorCall], Exact]:
     def evaluate(c: OperatorCall) -> Exact:
-        transform = (
-            "align_corners"
-            if c.options["alignCorners"]
-            else "half_pixel"
-            if c.options["halfPixelCenters"]
-            else "asymmetric"
-        )
+        transform = _coordinate_transform(c)
         rounding = "floor" if transform == "asymmetric" else "round_prefer_ceil"
         x = c[0].movedim(-1, 1)
         sizes = [*x.shape[:2], *c[1].tolist()]
@@ -122,12 +121,13 @@ def _resize(mode: str) -> Callable[[OperatorCall], Exact]:
 
 def _l2_normalization(c: OperatorCall) -> Exact:
     norm = reductions.reduce_l2(c[0], [c[0].ndim - 1], True)
-    value = c[0] / norm.value.clamp(min=_L2_EPSILON)
-    return Exact(value, value.abs() * (1 + norm.scale / norm.value.clamp(min=_L2_EPSILON)))
+    divisor = norm.value.clamp(min=_L2_EPSILON)
+    value = c[0] / divisor
+    return Exact(value, value.abs() * (1 + norm.scale / divisor))
 
 
 def _own_scale(function: Callable[..., Tensor]) -> Callable[[OperatorCall], Exact]:
-    """For an op of a few roundings, in which nothing cancels."""
+    """The result is its own scale, as suits an op of a few roundings in which nothing cancels."""
 
     def evaluate(c: OperatorCall) -> Exact:
         value = function(*c.inputs)

@@ -23,7 +23,9 @@ _LONGEST_NAME = 60
 
 def as_list(vector: Any) -> list[Any]:
     """The schema gives None for an empty vector."""
-    return [] if vector is None else vector.tolist() if isinstance(vector, np.ndarray) else list(vector)
+    if vector is None:
+        return []
+    return vector.tolist() if isinstance(vector, np.ndarray) else list(vector)
 
 
 def op_of(model: Any, operator: Any) -> str:
@@ -59,11 +61,8 @@ def _stored(tensor: Any, data: Array) -> Array:
 def tensor_names(model: Any) -> list[str]:
     """Inputs and outputs have their signature's names. A converter joins the names of all that it has fused."""
     signature = next((one for one in as_list(model.signatureDefs) if one.subgraphIndex == 0), None)
-    ends = (
-        {one.tensorIndex: one.name for one in (*as_list(signature.outputs), *as_list(signature.inputs))}
-        if signature
-        else {}
-    )
+    declared = [*as_list(signature.outputs), *as_list(signature.inputs)] if signature else []
+    ends = {one.tensorIndex: one.name for one in declared}
     subgraph, names = model.subgraphs[0], dict[int, str]()
     results = [index for operator in as_list(subgraph.operators) for index in as_list(operator.outputs)]
     taken: set[str] = set()
@@ -88,19 +87,19 @@ class _Reader:
         for index, (name, tensor) in enumerate(zip(names, self.tensors)):
             data, shape = model.buffers[tensor.buffer].data, tuple(as_list(tensor.shape))
             is_given = index in written or index in as_list(model.subgraphs[0].inputs)
-            if not is_given and tensor.sparsity is None and self.dtypes[name] in dtypes.SENDABLE:
-                if data is not None and len(data):
-                    self.constants[name] = Constant(self.dtypes[name], shape, partial(_stored, tensor, data))
-                elif not tensor.isVariable:
-                    self.constants[name] = Constant(
-                        self.dtypes[name], shape, partial(np.zeros, shape, self.dtypes[name])
-                    )
+            dtype = self.dtypes[name]
+            if is_given or tensor.sparsity is not None or dtype not in dtypes.SENDABLE:
+                continue
+            if data is not None and len(data):
+                self.constants[name] = Constant(dtype, shape, partial(_stored, tensor, data))
+            elif not tensor.isVariable:
+                self.constants[name] = Constant(dtype, shape, partial(np.zeros, shape, dtype))
 
-    def _add_quantizer(self, name: str, trait: Trait, ends: tuple[str, str], native: Native) -> None:
+    def _add_quantizer(self, name: str, trait: Trait, source: str, result: str, native: Native) -> None:
         op, case = ("QUANTIZE", "quantize_linear") if trait is Trait.QUANTIZES else ("DEQUANTIZE", "dequantize_linear")
         assert native.quantization
         attributes = {key: value.tolist() for key, value in vars(native.quantization).items()}
-        self.nodes.append(Node(name, op, ends[:1], ends[1:], attributes, op, case, native, trait))
+        self.nodes.append(Node(name, op, (source,), (result,), attributes, op, case, native, trait))
 
     def _inside(self, name: str) -> str:
         self.inner.add(name)
@@ -108,11 +107,13 @@ class _Reader:
         return name
 
     def _operand(self, name: str, operator: Any, place: int, index: int) -> str:
-        how = quantization_of(self.tensors[index]) if index >= 0 else None
+        if index < 0:
+            return ""
+        how = quantization_of(self.tensors[index])
         if how is None:
-            return self.names[index] if index >= 0 else ""
+            return self.names[index]
         inner = self._inside(f"{name}/input {place}")
-        self._add_quantizer(inner, Trait.DEQUANTIZES, (self.names[index], inner), Native(operator, [None], how))
+        self._add_quantizer(inner, Trait.DEQUANTIZES, self.names[index], inner, Native(operator, [None], how))
         return inner
 
     def _tables(self, op: str, inputs: Sequence[int], options: dict[str, Any]) -> dict[int, int | None]:
@@ -133,7 +134,7 @@ class _Reader:
             self.inner.add(name)  # XNNPACK widens it once, for the ops that read it, and never fills the tensor
         if (op == "QUANTIZE" and given is None) or (op == "DEQUANTIZE" and given is not None):
             trait = Trait.DEQUANTIZES if given else Trait.QUANTIZES
-            self._add_quantizer(name, trait, (self.names[inputs[0]], name), Native(operator, outputs, given or made[0]))
+            self._add_quantizer(name, trait, self.names[inputs[0]], name, Native(operator, outputs, given or made[0]))
             return
         operands = tuple(self._operand(name, operator, place, index) for place, index in enumerate(inputs))
         results = tuple(
@@ -145,15 +146,26 @@ class _Reader:
         has_integer_weights = any(quantization_of(self.tensors[index]) for index in inputs if index >= 0)
         is_hybrid = bool(own_traits & Trait.MULTIPLIES) and has_integer_weights and not any(made)
         native = Native(operator, [None if how else index for index, how in zip(outputs, made)], None, is_hybrid)
-        sizes = [place for place in traits.SIZES.get(op, ()) if place < len(operands) and operands[place]]
-        tables = self._tables(op, inputs, options)
-        self.nodes.append(
-            Node(name, op, operands, results, options, op, traits.case_of(op), native, own_traits, {}, sizes, tables)
+        node = Node(
+            name=name,
+            op=op,
+            inputs=operands,
+            outputs=results,
+            attributes=options,
+            definition=op,
+            case=traits.case_of(op),
+            native=native,
+            traits=own_traits,
+            shape_operands=[place for place in traits.SIZES.get(op, ()) if place < len(operands) and operands[place]],
+            indices=self._tables(op, inputs, options),
         )
+        self.nodes.append(node)
         for index, result, how in zip(outputs, results, made):
             if how:
-                ends = result, self.names[index]
-                self._add_quantizer(f"{ends[1]}/quantized", Trait.QUANTIZES, ends, Native(operator, [index], how))
+                output = self.names[index]
+                self._add_quantizer(
+                    f"{output}/quantized", Trait.QUANTIZES, result, output, Native(operator, [index], how)
+                )
 
     def port(self, index: int) -> Port:
         tensor = self.tensors[index]

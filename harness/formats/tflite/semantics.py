@@ -44,7 +44,7 @@ _STEPS_OF_NOISE = 2.5
 @dataclass(frozen=True)
 class Quantization:
     scale: Array
-    """This and the next broadcast to the tensor."""
+    """The scale and the zero point both broadcast to the tensor."""
     zero_point: Array
 
 
@@ -56,7 +56,7 @@ class Native:
     outputs: Sequence[int | None]
     """For each of the node's outputs, the file's tensor; None for one inside the operator."""
     quantization: Quantization | None = None
-    """That of a node which quantizes or dequantizes."""
+    """Only a node that quantizes or dequantizes has one."""
     quantizes_its_input: bool = False
     """A product of floats and integer weights may round the floats to 8 bits first, by their largest."""
 
@@ -110,11 +110,10 @@ class TfliteSemantics(Semantics):
         try:
             exacts = self._exact(graph, node, operands, effort)
         except (NotCovered, NotImplementedError) as error:
-            raise NoReference(
-                f"no reference for {node.op}" + (f" with {error}" if str(error) != node.op else "")
-            ) from None
+            detail = "" if str(error) == node.op else f" with {error}"
+            raise NoReference(f"no reference for {node.op}{detail}") from None
         except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:  # how torch refuses operands
-            raise InputsRejected(f"the reference does not take its inputs: {str(error)[:160]}") from error
+            raise InputsRejected.because(str(error)[:160]) from error
         typed = (replace(exact, dtype=graph.dtypes[name]) for exact, name in zip(exacts, node.outputs))
         return Evaluation([as_numpy(exact, "float32") for exact in typed])
 
