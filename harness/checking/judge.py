@@ -96,18 +96,15 @@ class Judge:
 
     def __call__(self, trial: Trial, diagnose: Diagnose | None = None) -> Result:
         """The diagnosis comes before the known issues, since one of those may ask for a pattern."""
+        result = self.verdict(trial)
+        if closer := _for_a_closer_look(trial, result):
+            return self(closer, diagnose)
         if trial.baseline is None:
-            result = self.verdict(trial)
-            if closer := _for_a_closer_look(trial, result):
-                return self(closer, diagnose)
             if diagnose and result.symptoms:
                 result = diagnose(replace(trial, sample=self.sample(trial)), self, result)
             return self.known_issues.applied_to(result)
-        pair = self.verdict(trial)
-        if closer := _for_a_closer_look(trial, pair):
-            return self(closer, diagnose)
         own, other = _each_side(trial)
-        sides = Sides(self.known_issues.applied_to(pair), self(own, diagnose), self(other, diagnose))
+        sides = Sides(self.known_issues.applied_to(result), self(own, diagnose), self(other, diagnose))
         return against.combined(sides)
 
     def _failure(self, trial: Trial) -> Failure | None:
@@ -119,9 +116,11 @@ class Judge:
             return self.sample(trial).reference_failure or failure
         return failure
 
-    def verdict(self, trial: Trial) -> Result:
+    def _unjudged(self, trial: Trial) -> Result:
+        """The result that says what ran and where, and has no verdict yet."""
         check, outcome = trial.check, trial.outcome
-        result = Result(
+        baseline = trial.baseline[0] if trial.baseline else None
+        return Result(
             check.id,
             check.case.name,
             check.target.label,
@@ -132,20 +131,24 @@ class Judge:
             nodes=_kinds_of(tuple(outcome.nodes)),
             versions=outcome.versions,
             runs_as=check.target.runs_as,
-            against_runs_as=trial.baseline[0].runs_as if trial.baseline else None,
-            bit_exact=self.bit_exact and trial.baseline is not None,
-            against=trial.baseline[0].label if trial.baseline else None,
+            against_runs_as=baseline.runs_as if baseline else None,
+            bit_exact=self.bit_exact and baseline is not None,
+            against=baseline.label if baseline else None,
             required=check.target.name in self.required,
             seconds=round(outcome.seconds, 5),
             arithmetic=self._arithmetic_names(trial),
             narrowed_to=self._narrowed_to(trial),
             used_by=check.case.used_by if isinstance(check.case, BorrowedCase) else (),
         )
+
+    def verdict(self, trial: Trial) -> Result:
+        check, outcome = trial.check, trial.outcome
+        result = self._unjudged(trial)
         failure = self._failure(trial)
         if failure:
             if trial.baseline and not outcome.failure:
                 result = replace(result, required=trial.baseline[0].name in self.required)
-            return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
+            return _failed(result, failure)
         expected, context = self.sample(trial).expected, self._context(trial)
         if result.bit_exact:
             context = replace(context, tolerance_for=lambda _: BIT_EXACT)
@@ -154,27 +157,29 @@ class Judge:
         except Exception as error:  # a case's `review` can raise anything
             if not any(exact.review for exact in expected):
                 raise
-            failure = case_failure(check.case, "reference failed", error)
-            return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
+            return _failed(result, case_failure(check.case, "reference failed", error))
         found = assess(comparisons, context.tolerance_for, result.against or "exact")
         fallbacks = fallback_lines(outcome.nodes)
         if trial.baseline:
             fallbacks += fallback_lines(trial.baseline[1].nodes, f"{result.against}: ")
         result = found.applied_to(result)
-        broken = _broken_invariants(trial) if found.symptoms else []
-        broken += dict.fromkeys(exact.caveat for exact in expected if exact.caveat and found.symptoms)
+        remarks: list[str] = []
+        if found.symptoms:
+            caveats = dict.fromkeys(exact.caveat for exact in expected if exact.caveat)
+            remarks = [*_broken_invariants(trial), *caveats]
         keeps_evidence = self.keep_evidence or bool(found.symptoms)  # findings are ranked by it
         if computed_elsewhere(outcome.nodes):  # then its values say nothing of the device
             result, keeps_evidence = replace(result, symptoms=(), extent=None, used=0.0, mismatched=0), False
+        evidence = None
+        if keeps_evidence:
+            evidence = Evidence(tuple(found.firm), witnesses_in(comparisons, context.tolerance_for))
         return replace(
             result,
             verdict=Verdict.FALLBACK if fallbacks else result.verdict,
-            message="\n".join([*fallbacks, *found.lines, *broken]) or result.message,
+            message="\n".join([*fallbacks, *found.lines, *remarks]) or result.message,
             saturated=sum(exact.saturated for exact in expected),
             tolerance=found.tolerance or context.tolerance_for(check.dtype),
-            evidence=Evidence(tuple(found.firm), witnesses_in(comparisons, context.tolerance_for))
-            if keeps_evidence
-            else None,
+            evidence=evidence,
         )
 
     def comparisons(self, trial: Trial, context: Context) -> list[Comparison]:
@@ -196,13 +201,15 @@ class Judge:
                 for side, its_exact, its in sides
             )
 
-        standards = [
-            _as_standard(
-                outputs[index] if both_select_rightly(index, exact) else baseline_outputs[index], exact, baseline_exact
-            )
-            for index, (exact, baseline_exact) in enumerate(zip(expected, baseline_expected))
-        ]
+        standards = []
+        for index, (exact, baseline_exact) in enumerate(zip(expected, baseline_expected)):
+            standard = outputs[index] if both_select_rightly(index, exact) else baseline_outputs[index]
+            standards.append(_as_standard(standard, exact, baseline_exact))
         return compare(outputs, standards, context)
+
+
+def _failed(result: Result, failure: Failure) -> Result:
+    return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
 
 
 def _for_a_closer_look(trial: Trial, result: Result) -> Trial | None:
@@ -233,7 +240,9 @@ def _broken_invariants(trial: Trial) -> list[str]:
     for invariant in trial.check.case.invariants:
         if invariant.output < len(trial.outcome.outputs):
             output = dtypes.widen(trial.outcome.outputs[invariant.output])
-            broken = output[~np.asarray(invariant.holds(output, trial.check.variant)) & (output == output)]
+            holds = np.asarray(invariant.holds(output, trial.check.variant))
+            is_not_nan = output == output
+            broken = output[~holds & is_not_nan]
             if broken.size:
                 lines.append(
                     f"{broken.size} values, such as {broken[0]:g}, break what must always hold: {invariant.text}"
@@ -242,10 +251,13 @@ def _broken_invariants(trial: Trial) -> list[str]:
 
 
 def _baseline_failure(trial: Trial) -> Failure | None:
-    if trial.baseline is None or trial.baseline[1].failure is None:
+    if trial.baseline is None:
         return None
-    failure = trial.baseline[1].failure
-    message = f"{trial.baseline[0].label}, the backend to compare with: {failure.message}"
+    target, outcome = trial.baseline
+    failure = outcome.failure
+    if failure is None:
+        return None
+    message = f"{target.label}, the backend to compare with: {failure.message}"
     return Failure(failure.verdict, message, failure.own_fault)
 
 

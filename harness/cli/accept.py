@@ -76,7 +76,7 @@ def main(arguments: Namespace) -> int:
         )
         for entry in entries[:_MOST_LISTED]:
             out.print(printable(shortened(f"{entry['name']}: {entry['cause']}", 160)))
-        if entries[_MOST_LISTED:]:
+        if len(entries) > _MOST_LISTED:
             out.print(f"... and {len(entries) - _MOST_LISTED} more")
         out.print(printable(f"wrote {counted(len(entries), 'known issue')} to {yaml_file.shown(path)}"))
     else:

@@ -41,17 +41,20 @@ def _list(out: Console, title: str, lines: Sequence[str]) -> None:
         out.print(f"{title} ({len(lines)})", style="bold")
         for line in lines[:_MOST_LISTED]:
             out.print(printable(f"  {line}"))
-        out.print("  ... the rest is in --json\n" if lines[_MOST_LISTED:] else "")
+        out.print("  ... the rest is in --json\n" if len(lines) > _MOST_LISTED else "")
 
 
-def _show(out: Console, scores: Sequence[Score]) -> None:
+def _show_by_op(out: Console, scores: Sequence[Score]) -> None:
     dtypes = list(dict.fromkeys(score.dtype for score in scores))
     cells: dict[str, dict[str, str]] = {}
     for score in scores:
-        ours = _totals([score])[rules.OURS]
-        alarms = f", {ours['false_alarms']} false" if ours["false_alarms"] else ""
-        cells.setdefault(score.op, {})[score.dtype] = f"{ours['caught']}/{ours['faults']}{alarms}"
+        total = _totals([score])[rules.OURS]
+        alarms = f", {total['false_alarms']} false" if total["false_alarms"] else ""
+        cells.setdefault(score.op, {})[score.dtype] = f"{total['caught']}/{total['faults']}{alarms}"
     table(out, [["caught", *dtypes], *([op, *(row.get(d, "") for d in dtypes)] for op, row in cells.items())])
+
+
+def _show_shortcomings(out: Console, scores: Sequence[Score]) -> None:
     named = [(f"{score.op} {score.dtype}: {name}", fault) for score in scores for name, fault in score.faults.items()]
     _list(out, "missed", [name for name, fault in named if fault.missed])
     _list(out, "missed under an override", [f"{name} on {', '.join(f.missed_on)}" for name, f in named if f.missed_on])
@@ -63,18 +66,16 @@ def _show(out: Console, scores: Sequence[Score]) -> None:
     _list(out, "below the dtype's rounding, so neither caught nor missed", lines)
     loose = [f"{score.op}/{inputs}/{score.dtype}" for score in scores for inputs in score.loose_inputs]
     _list(out, "so loose that an output of zeros passes", loose)
-    _list(
-        out,
-        "false alarms, or bugs not yet known",
-        [f"opdiff run {alarm}" for score in scores for alarm in score.alarms],
-    )
+    commands = [f"opdiff run {alarm}" for score in scores for alarm in score.alarms]
+    _list(out, "false alarms, or bugs not yet known", commands)
+
+
+def _show_by_rule(out: Console, scores: Sequence[Score]) -> None:
     rows = [["rule", "faults caught", "false alarms", "loose checks"]]
     for name, total in _totals(scores).items():
         share = f" ({total['caught'] / total['faults']:.1%})" if total["faults"] else ""
-        caught, alarms = (
-            f"{total['caught']} of {total['faults']}{share}",
-            f"{total['false_alarms']} of {total['correct_runs']}",
-        )
+        caught = f"{total['caught']} of {total['faults']}{share}"
+        alarms = f"{total['false_alarms']} of {total['correct_runs']}"
         rows.append([name, caught, alarms, str(total["loose"])])
     table(out, rows)
 
@@ -110,10 +111,12 @@ def main(arguments: Namespace) -> int:
     if not found:
         out.print("no check has this op, backend and dtype; opdiff list shows what exists")
         return NOT_JUDGED
-    _show(out, found)
-    ours = _totals(found)[rules.OURS]
+    _show_by_op(out, found)
+    _show_shortcomings(out, found)
+    _show_by_rule(out, found)
+    total = _totals(found)[rules.OURS]
     out.print(f"correct kernels: {', '.join(labels)}, on {arguments.seeds} seeds, outside their known issues")
     idle = common.say_idle(settings.named_backends() if arguments.backend else (), ran, out)
-    if ours["false_alarms"] or ours["caught"] < arguments.min_caught / 100 * ours["faults"]:
+    if total["false_alarms"] or total["caught"] < arguments.min_caught / 100 * total["faults"]:
         return FOUND
-    return FINE if ours["correct_runs"] and not idle else NOT_JUDGED
+    return FINE if total["correct_runs"] and not idle else NOT_JUDGED

@@ -6,7 +6,7 @@ import itertools
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -35,9 +35,9 @@ _TENSOR_FILES = ("actual", "expected", "input", "inputs")
 def _model_ops(arguments: Namespace) -> ModelSuite | None:
     if "from_model" not in arguments:
         return None
-    if arguments.from_model is None and arguments.dim:
-        raise UsageError("--dim has no effect without --from")
     if arguments.from_model is None:
+        if arguments.dim:
+            raise UsageError("--dim has no effect without --from")
         return None
     from ..models.model_ops import ModelOps
 
@@ -69,8 +69,13 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
 def judge_from(arguments: Namespace, settings: Settings, checks: Sequence[Check]) -> Judge:
     if arguments.bit_exact and not arguments.against:
         raise UsageError("--bit-exact compares two backends, so it needs --against")
-    required, saving = [target.name for target in settings.required], bool(arguments.json or arguments.html)
-    return Judge(settings.tolerances, settings.known_issues_for(checks), required, saving, arguments.bit_exact)
+    return Judge(
+        settings.tolerances,
+        settings.known_issues_for(checks),
+        required=[target.name for target in settings.required],
+        keep_evidence=bool(arguments.json or arguments.html),
+        bit_exact=arguments.bit_exact,
+    )
 
 
 def judge_for_saved(
@@ -102,15 +107,20 @@ def limits_from(arguments: Namespace) -> Limits:
     return Limits(arguments.timeout, arguments.memory_limit)
 
 
-def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
-    """Each must be writable, and replace neither another report nor a file that the command reads."""
-    given = vars(arguments)
-    reports: dict[str, Path] = {name: given[name] for name in (*_WRITERS, "markdown", "record") if given.get(name)}
+def _files_read(given: Mapping[str, Any], reports: Collection[str]) -> list[Path]:
+    """Every path in the arguments that is no report's, and the files of the saved tensors."""
     named = [value for name, value in given.items() if name not in reports and value]
     listed = [one for value in named for one in (value if isinstance(value, list) else [value])]
-    read = [*also_read, *(one for one in listed if isinstance(one, Path))]
     dumps = [split_name(given[name])[0] for name in _TENSOR_FILES if given.get(name)]
-    read += [file for dump in dumps for file in (files_in(dump) if dump.is_dir() else [dump])]
+    tensor_files = [file for dump in dumps for file in (files_in(dump) if dump.is_dir() else [dump])]
+    return [*(one for one in listed if isinstance(one, Path)), *tensor_files]
+
+
+def check_reports(arguments: Namespace, also_read: Iterable[Path] = ()) -> None:
+    """Each report must be writable, and replace neither another report nor a file that the command reads."""
+    given = vars(arguments)
+    reports: dict[str, Path] = {name: given[name] for name in (*_WRITERS, "markdown", "record") if given.get(name)}
+    read = [*also_read, *_files_read(given, reports)]
     taken = {given[name].resolve(): name.replace("_", "-") for name in ("save_mixed", "repro") if given.get(name)}
     for name, path in reports.items():
         check_report_path(path)

@@ -114,14 +114,15 @@ def _show(run: Run, worst: dict[str, list[str]]) -> None:
     not_passed = run.failures or [result for result in run.checks if result.verdict is Verdict.NOT_JUDGED]
     for result in not_passed[:_MOST_SHOWN]:
         out.print(failures.headline(result), style="bold red")
-        facts = [("" if index else "worst", line) for index, line in enumerate(worst.get(result.id, []))]
-        if worst.get(result.id) and not result.causes:
-            facts.insert(0, ("cause", "none of the patterns that opdiff knows fits"))
+        facts = failures.under_label("worst", worst.get(result.id, []))
+        if facts and not result.causes:
+            facts.insert(0, failures.NO_KNOWN_CAUSE)
         for line in failures.details(result, None, facts):
             out.print(f"  {line}")
-    for result in run.checks[:_MOST_SHOWN] if run.passed else ():
-        figures = f"the largest error is {result.max_error:.3g}, {result.used:.0%} of the tolerance"
-        out.print(printable(f"pass  {result.id}: {figures}"))
+    if run.passed:
+        for result in run.checks[:_MOST_SHOWN]:
+            figures = f"the largest error is {result.max_error:.3g}, {result.used:.0%} of the tolerance"
+            out.print(printable(f"pass  {result.id}: {figures}"))
     terminal.show_closing(run, out)
 
 

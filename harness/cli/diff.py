@@ -17,22 +17,20 @@ from ..reports.run import Run
 from . import common
 
 _ON_TERMINAL, _IN_MARKDOWN = 10, 100
+_STATES = {FOUND: "REGRESSION", NOT_JUDGED: "NOTHING JUDGED", FINE: "OK"}
 
 
 def _markdown(summary: str, versions: Mapping[str, tuple[str, str]], groups: Mapping[Kind, Sequence[Change]]) -> str:
     parts = [f"## opdiff: {escaped(summary)}"]
     if versions:
-        parts.append(
-            markdown.table(
-                ["Changed", "Old", "New"], ([*map(escaped, (name, *pair))] for name, pair in versions.items())
-            )
-        )
+        rows = [[escaped(name), escaped(old), escaped(new)] for name, (old, new) in versions.items()]
+        parts.append(markdown.table(["Changed", "Old", "New"], rows))
     for kind, changed in groups.items():
         parts.append(f"### {kind.capitalize()} ({len(changed)})")
-        parts.append(
-            markdown.table(["Check", "Change"], ([escaped(c.id), escaped(c.detail)] for c in changed[:_IN_MARKDOWN]))
-        )
-        parts += [f"... and {len(changed) - _IN_MARKDOWN} more"] if changed[_IN_MARKDOWN:] else []
+        rows = [[escaped(change.id), escaped(change.detail)] for change in changed[:_IN_MARKDOWN]]
+        parts.append(markdown.table(["Check", "Change"], rows))
+        if len(changed) > _IN_MARKDOWN:
+            parts.append(f"... and {len(changed) - _IN_MARKDOWN} more")
     return "\n\n".join(parts) + "\n"
 
 
@@ -49,24 +47,36 @@ def _two_backends(arguments: Namespace, old: Run, new: Run) -> tuple[Run, Run]:
     return sides[0], sides[1]
 
 
+def _changed_conditions(old: Run, new: Run) -> dict[str, tuple[str, str]]:
+    """The versions, hardware and seeds in which the runs differ, each with its old and its new value."""
+    changed = changes.versions(old.checks, new.checks)
+    for key in ("opdiff", "python", "cpu"):
+        before, after = str(old.environment.get(key)), str(new.environment.get(key))
+        if before != after:
+            changed[key] = (before, after)
+    old_seeds, new_seeds = (listed((str(result.seed) for result in run.checks), 3) for run in (old, new))
+    if old_seeds != new_seeds:
+        changed["seed, so that the sizes of errors are not compared"] = (old_seeds, new_seeds)
+    return changed
+
+
 def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
     old, new = json_file.read(arguments.old), json_file.read(arguments.new)
     if arguments.backend:
         old, new = _two_backends(arguments, old, new)
     found = changes.between(old.checks, new.checks)
-    versions = changes.versions(old.checks, new.checks)
-    for key in ("opdiff", "python", "cpu"):
-        pair = str(old.environment.get(key)), str(new.environment.get(key))
-        versions |= {key: pair} if pair[0] != pair[1] else {}
-    old_seeds, new_seeds = (listed((str(result.seed) for result in run.checks), 3) for run in (old, new))
-    if old_seeds != new_seeds:
-        versions["seed, so that the sizes of errors are not compared"] = (old_seeds, new_seeds)
+    versions = _changed_conditions(old, new)
     groups = {kind: changed for kind in Kind if (changed := [change for change in found if change.kind is kind])}
     regressed = any(kind.is_regression for kind in groups)
-    status = FOUND if regressed else NOT_JUDGED if all(r.verdict.is_inconclusive for r in new.checks) else FINE
+    if regressed:
+        status = FOUND
+    elif all(result.verdict.is_inconclusive for result in new.checks):
+        status = NOT_JUDGED
+    else:
+        status = FINE
     counts = "; ".join(f"{len(changed)} {kind}" for kind, changed in groups.items()) or "no check changed"
-    summary = f"{ {FOUND: 'REGRESSION', NOT_JUDGED: 'NOTHING JUDGED', FINE: 'OK'}[status] }: {counts}"
+    summary = f"{_STATES[status]}: {counts}"
     if arguments.json:
         json_file.write_document({"regression": regressed, "versions": versions, "changes": found}, arguments.json)
     if arguments.markdown:
@@ -78,7 +88,7 @@ def main(arguments: Namespace) -> int:
         out.print(f"\n{kind} ({len(changed)})", style="bold red" if kind.is_regression else "bold")
         for change in changed[:_ON_TERMINAL]:
             out.print(printable(f"  {change.id}  {change.detail}"))
-        if changed[_ON_TERMINAL:]:
+        if len(changed) > _ON_TERMINAL:
             out.print(f"  ... and {len(changed) - _ON_TERMINAL} more")
     if not {result.backend for result in old.checks} & {result.backend for result in new.checks}:
         out.print("\nthe runs have no backend in common; -b OLD -b NEW compares one with another")

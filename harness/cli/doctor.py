@@ -8,6 +8,7 @@ from argparse import Namespace
 from ..config import project
 from ..config.yaml_file import shown
 from ..core.text import printable
+from ..exit_status import FINE
 from ..planning import targets
 from ..reports import terminal
 from ..reports.run import environment
@@ -34,7 +35,8 @@ def main(arguments: Namespace) -> int:
         out.print(printable(f"{name:<{width}}{text}"), style=style)
 
     with Runner() as runner:
-        for target, probe in [(target, runner.probe(target)) for target in chosen]:
+        probes = [runner.probe(target) for target in chosen]  # all start before the first is awaited
+        for target, probe in zip(chosen, probes):
             outcome, backend = probe.result(), target.backend
             if outcome.failure:
                 say(target.name, f"cannot run: {outcome.failure.message}", "yellow")
@@ -44,7 +46,8 @@ def main(arguments: Namespace) -> int:
                 say(target.name, "ready: " + ", ".join(map(" ".join, outcome.versions.items())), "green")
             if backend.evidence.value and backend.__module__.startswith("opdiff.backends"):
                 say("", f"evidence: {backend.evidence.value}", "dim")
-    for name, named in () if arguments.backend else catalog.named.items():
-        say(name, f"{named.backend}, through {shlex.join(named.command) or 'this Python'}")
-        say("", f"not started; opdiff doctor -b {name} tries it", "dim")
-    return 0
+    if not arguments.backend:
+        for name, named in catalog.named.items():
+            say(name, f"{named.backend}, through {shlex.join(named.command) or 'this Python'}")
+            say("", f"not started; opdiff doctor -b {name} tries it", "dim")
+    return FINE

@@ -36,13 +36,9 @@ def _others(settings: Settings, check: Check) -> list[Target]:
     """The backend's own other options first, then every CPU backend that has the op."""
     own = check.target
     candidates = [own.with_options(optimizer="off")] if "optimizer" in own.options else []
-    candidates += targets.defaults(settings.catalog, False)
-    plan = Plan(
-        [target for target in dict.fromkeys(candidates) if target != own],
-        [check.dtype],
-        True,
-        against=settings.plan.against,
-    )
+    candidates += targets.defaults(settings.catalog, with_slow=False)
+    others = [target for target in dict.fromkeys(candidates) if target != own]
+    plan = Plan(others, [check.dtype], full=True, against=settings.plan.against)
     return list(dict.fromkeys(one.target for one in plan.checks([check.case]) if one.variant is check.variant))
 
 
@@ -94,11 +90,10 @@ def main(arguments: Namespace) -> int:
         explainer = Explainer(runner, judge, fault_hint=not arguments.no_fault_hint)
         found = explainer.explain(check, _others(settings, check), 0 if arguments.no_shrink else arguments.shrink_time)
         lines = explanation.lines_of(found, settings.rerun_options(), suggest_repro=not arguments.repro)
-        if arguments.repro:
-            wrong = found.result.verdict.wrong
-            lines.append(
-                printable(_write_repro(arguments, found, runner, judge) if wrong else "there is no fault to reproduce")
-            )
+        if arguments.repro and found.result.verdict.wrong:
+            lines.append(printable(_write_repro(arguments, found, runner, judge)))
+        elif arguments.repro:
+            lines.append("there is no fault to reproduce")
     run = Run([found.result], rerun=settings.rerun_options())
     common.write_reports(run, arguments)
     out.print(failures.headline(found.result), style="bold red" if found.result.verdict.wrong else "bold")

@@ -13,9 +13,10 @@ from ..catalog.case import Case, Variant
 from ..catalog.discovery import Catalog
 from ..catalog.op_names import ops_called
 from ..config import patterns
-from ..core.check_id import ONNX_SUITE, OPINFO_SUITE
+from ..core.check_id import LIBRARY_SUITES, ONNX_SUITE, OPINFO_SUITE
 from ..core.errors import UsageError
 from ..core.text import listed, printable
+from ..exit_status import FINE
 from ..findings.grouping import grouped_by
 from ..inputs import ABSENT
 from ..planning.settings import Settings
@@ -67,7 +68,7 @@ def _with_the_op(settings: Settings, name: str) -> Settings:
     """An op that the catalogue lacks is looked for in the borrowed suites."""
     if settings.selector.chosen or "/" in name or patterns.is_glob(name) or ops_called(name, settings.catalog.cases):
         return settings
-    lending = (suite for suite in (ONNX_SUITE, OPINFO_SUITE) if ops_called(name, suite_named(suite).ops))
+    lending = (suite for suite in LIBRARY_SUITES if ops_called(name, suite_named(suite).ops))
     return replace(settings, suite=next(lending, settings.suite))
 
 
@@ -92,10 +93,10 @@ def main(arguments: Namespace) -> int:
         print(known_issues_page.page(settings.known_issues), end="")
     elif arguments.checks:
         print("\n".join(check.id for check in settings.select(arguments.ops)))
-    elif arguments.suite in (ONNX_SUITE, OPINFO_SUITE) and not arguments.ops:
+    elif arguments.suite in LIBRARY_SUITES and not arguments.ops:
         print("\n".join(suite_named(arguments.suite).ops))
     elif arguments.ops or arguments.given & {"--backend", "--dtype", "--suite", "--from"}:
         _ops(out, settings, arguments.ops)
     else:
         _overview(out, settings.catalog)
-    return 0
+    return FINE

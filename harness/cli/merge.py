@@ -17,7 +17,9 @@ _MOST_LISTED = 20
 
 def _gaps(runs: Mapping[Path, Run]) -> list[str]:
     """What keeps the shards from being the whole plan. Those that cannot belong together are refused."""
-    (first_path, first), seen, gaps = next(iter(runs.items())), dict[int, Path](), []
+    first_path, first = next(iter(runs.items()))
+    seen: dict[int, Path] = {}
+    gaps = []
     for path, run in runs.items():
         if run.shard is None or first.shard is None:
             raise UsageError(f"{path} is not a shard; make each with --shard I/N")
@@ -28,7 +30,8 @@ def _gaps(runs: Mapping[Path, Run]) -> list[str]:
         if run.interrupted or len(run.checks) < run.shard.checks:
             gaps.append(f"shard {run.shard.number} ({path}) has {len(run.checks)} of its {run.shard.checks} checks")
     assert first.shard
-    absent = [n for n in range(1, min(first.shard.count, len(seen) + _MOST_LISTED) + 1) if n not in seen]
+    last_listed = min(first.shard.count, len(seen) + _MOST_LISTED)
+    absent = [number for number in range(1, last_listed + 1) if number not in seen]
     return gaps + [f"shard {number} of {first.shard.count} is missing" for number in absent]
 
 
@@ -44,7 +47,8 @@ def main(arguments: Namespace) -> int:
     if len(cpus := {str(run.environment.get("cpu")) for run in every}) > 1:
         notes.append(f"the shards ran on different CPUs: {', '.join(sorted(cpus))}")
     elif not missing:
-        notes += common.judge_for_saved(arguments, every)[1].known_issues.stale(checks)
+        _, judge = common.judge_for_saved(arguments, every)
+        notes += judge.known_issues.stale(checks)
     own_fault = next((run.own_fault for run in every if run.own_fault), None)
     whole = replace(every[0], checks=checks, notes=notes, missing=missing, own_fault=own_fault)
     whole.shard, whole.interrupted = None, False

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from rich.console import Console
+
 from ..core.errors import UsageError
-from ..core.text import printable, shortened
+from ..core.text import counted, printable, shortened
 from ..exit_status import FINE, FOUND, NOT_JUDGED
 from ..lookalikes import refuse_lookalike
 from ..placement import tensorrt_log, tidl_artifacts
@@ -37,7 +39,15 @@ def _read(path: Path) -> Build:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _rows(engine: Engine, show_all: bool) -> list[list[str]]:
+def _layer_names(names: Sequence[str], show_all: bool) -> str:
+    if show_all:
+        return ", ".join(names)
+    shown = [name if len(name) <= 40 else name[:38] + ".." for name in names[:_NAMES_SHOWN]]
+    return ", ".join(shown) + (", ..." if len(names) > _NAMES_SHOWN else "")
+
+
+def _layer_groups(engine: Engine) -> dict[tuple[str, str], list[str]]:
+    """The layers' names, by where they were placed and why."""
     groups: dict[tuple[str, str], list[str]] = {}
     for layer in engine.layers.values():
         if layer.device != "unknown":
@@ -46,11 +56,17 @@ def _rows(engine: Engine, show_all: bool) -> list[list[str]]:
     for layer in engine.layers.values():
         if layer.ignored_precision:
             groups.setdefault(("precision ignored", layer.ignored_precision), []).append(layer.name)
-    rows = []
-    for (where, why), names in groups.items():
-        shown = names if show_all else [name if len(name) <= 40 else name[:38] + ".." for name in names[:_NAMES_SHOWN]]
-        rows.append([f"  {where}", str(len(names)), why, ", ".join(shown) + (", ..." if names[len(shown) :] else "")])
-    return rows
+    return groups
+
+
+def _show_engine(out: Console, number: int, engine: Engine, show_all: bool) -> None:
+    layers_on = Counter(layer.device for layer in engine.layers.values() if layer.device != "unknown")
+    devices = [device for device in dict.fromkeys([engine.accelerator, *layers_on]) if device]
+    overview = ", ".join(f"{layers_on[device]} on the {device.upper()}" for device in devices)
+    out.print(f"engine {number}: {overview or 'no placement shown'}", style="bold")
+    for (where, why), names in _layer_groups(engine).items():
+        reason = f"{why}: " if why else ""
+        out.print(printable(f"  {where:<18}{len(names):>4}  {reason}{_layer_names(names, show_all)}"))
 
 
 def _counts(engines: Sequence[Engine]) -> dict[str, int]:
@@ -67,6 +83,21 @@ def _counts(engines: Sequence[Engine]) -> dict[str, int]:
     }
 
 
+def _summary(build: Build, counts: Mapping[str, int]) -> str:
+    accelerator = next((engine.accelerator.upper() for engine in build.engines if engine.accelerator), "")
+    parts = [counted(counts["engines"], "engine")]
+    parts += [f"{counts['on_accelerator']} layers on the {accelerator}"] if accelerator else []
+    if counts["fallback_warnings"]:
+        parts.append(f"{counts['fallback_warnings']} fallback warnings for {counts['fallback_names']} layer names")
+    if counts["precision_warnings"]:
+        parts.append(
+            f"{counts['precision_warnings']} ignored precision constraints for {counts['precision_names']} names"
+        )
+    if build.is_cut:
+        parts.append("and the log ends before the build does")
+    return ", ".join(parts)
+
+
 def main(arguments: Namespace) -> int:
     common.check_reports(arguments)
     build = _read(arguments.log)
@@ -79,15 +110,7 @@ def main(arguments: Namespace) -> int:
         )
     out = terminal.console()
     for number, engine in enumerate(engines, 1):
-        devices = Counter(layer.device for layer in engine.layers.values() if layer.device != "unknown")
-        where = ", ".join(
-            f"{devices[device]} on the {device.upper()}"
-            for device in dict.fromkeys([engine.accelerator, *devices])
-            if device
-        )
-        out.print(f"engine {number}: {where or 'no placement shown'}", style="bold")
-        for place, count, why, names in _rows(engine, arguments.all):
-            out.print(printable(f"{place:<20}{count:>4}  {why + ': ' if why else ''}{names}"))
+        _show_engine(out, number, engine, arguments.all)
     placed = [layer for layer in layers if layer["device"] != "unknown"]
     if build.failure:
         out.print(printable(f"FAILED: the build failed: {shortened(build.failure, 400)}"), style="bold red")
@@ -96,22 +119,11 @@ def main(arguments: Namespace) -> int:
         out.print(printable(f"{arguments.log} shows no placement; for TensorRT, log the build at INFO level or above"))
         return NOT_JUDGED
     fell_back = any(layer["fallback"] for layer in placed)
-    accelerator = next((engine.accelerator.upper() for engine in engines if engine.accelerator), "")
-    parts = [f"{counts['engines']} engine{'s' if len(engines) > 1 else ''}"]
-    parts += [f"{counts['on_accelerator']} layers on the {accelerator}"] if accelerator else []
-    if counts["fallback_warnings"]:
-        parts.append(f"{counts['fallback_warnings']} fallback warnings for {counts['fallback_names']} layer names")
-    if counts["precision_warnings"]:
-        parts.append(
-            f"{counts['precision_warnings']} ignored precision constraints for {counts['precision_names']} names"
-        )
-    if build.is_cut:
-        parts.append("and the log ends before the build does")
     if fell_back:
         state, status = "FALLBACK", FOUND
     elif build.is_cut:
         state, status = "NOT JUDGED", NOT_JUDGED
     else:
         state, status = "OK", FINE
-    out.print(f"\n{state}: {', '.join(parts)}", style="bold red" if status else "bold green")
+    out.print(f"\n{state}: {_summary(build, counts)}", style="bold red" if status else "bold green")
     return status

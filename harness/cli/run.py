@@ -30,7 +30,8 @@ def _run_checks(run: Run, checks: Sequence[Check], runner: Runner, judge: Judge)
             for trial in runner.trials(checks):
                 run.checks.append(diagnosed(trial, judge))
                 advance(trial.check.case.name)
-        run.notes += [] if run.shard else judge.known_issues.stale(run.checks)
+        if not run.shard:
+            run.notes += judge.known_issues.stale(run.checks)
     except KeyboardInterrupt:
         run.interrupted = True
         last = [result.id for result in run.checks[-1:]]

@@ -51,12 +51,10 @@ def _measure(arguments: Namespace) -> tuple[Settings, Measurements]:
     for run in runs:
         judge.known_issues.cpu = run.cpu_features
         for result in run.checks:
-            op = not arguments.ops or patterns.matches(tuple(arguments.ops), result.op)
-            if (
-                op
-                and result.backend in (backends or [result.backend])
-                and result.dtype in (settings.plan.dtypes or [result.dtype])
-            ):
+            has_the_op = not arguments.ops or patterns.matches(tuple(arguments.ops), result.op)
+            has_the_backend = not backends or result.backend in backends
+            has_the_dtype = not settings.plan.dtypes or result.dtype in settings.plan.dtypes
+            if has_the_op and has_the_backend and has_the_dtype:
                 measurements.add(result)
     return settings, measurements
 
@@ -94,10 +92,9 @@ def main(arguments: Namespace) -> int:
         if arguments.write:
             with replacing(path) as file:
                 file.write(after)
-        out.print(
-            f"\n{len(entries)} entries{f', {looser} of them LOOSER,' if looser else ''} "
-            + (f"written to {name}" if arguments.write else "proposed; --write applies them")
-        )
+        warning = f", {looser} of them LOOSER," if looser else ""
+        fate = f"written to {name}" if arguments.write else "proposed; --write applies them"
+        out.print(f"\n{len(entries)} entries{warning} {fate}")
     bugs = [proposal for proposal in proposals if proposal.looks_like_a_bug]
     for bug in bugs:
         out.print(printable(f"{bug.op} on {bug.backend} in {bug.dtype} looks like a bug: {bug.reason}"), style="red")

@@ -62,7 +62,8 @@ class Bounds:
 
     def _fits_patterns(self, failure: Observed) -> bool:
         kinds = {Pattern.of(pattern) for pattern in failure.patterns}
-        if self.patterns & ((failure.patterns | kinds) or {NO_PATTERN}):
+        observed = (failure.patterns | kinds) or {NO_PATTERN}
+        if self.patterns & observed:
             return True
         if not failure.patterns.isdisjoint(_NEVER_IMPLIED):
             return False

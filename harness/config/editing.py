@@ -58,7 +58,8 @@ def with_entries(text: str, section: str, entries: Sequence[str]) -> str:
         return text[:end] + "".join(f",{newline}  {entry}" for entry in one_liners) + text[end:]
 
     lines = text.splitlines(keepends=True)
-    after = sections[place + 1][0].start_mark.line if sections[place + 1 :] else len(lines)
+    later_keys = [later for later, _ in sections[place + 1 :]]
+    after = later_keys[0].start_mark.line if later_keys else len(lines)
     while lines[after - 1].startswith("#") or not lines[after - 1].strip():  # those belong to what follows
         after -= 1
     indent = " " * (listed.start_mark.column if has_entries else key.start_mark.column + 2)

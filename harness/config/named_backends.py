@@ -41,25 +41,27 @@ def _emulator_in(command: Iterable[str]) -> str | None:
     return "qemu" if any(Path(word).name.startswith("qemu-") for word in command) else None
 
 
+def _entry(name: str, item: Item, folder: Path) -> NamedBackend:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise item.refuse(f"the name {name!r} may hold only letters, digits, '_', '.' and '-'")
+    fields = item.mapping(("backend", "command", "convert_command", "arithmetic", "simulator"), required=("backend",))
+    command = _command(fields.get("command"), folder)
+    return NamedBackend(
+        name,
+        fields["backend"].text(),
+        command=command,
+        convert_command=_command(fields.get("convert_command"), folder),
+        arithmetic=fields["arithmetic"].texts() if "arithmetic" in fields else None,
+        simulator=fields["simulator"].text() if "simulator" in fields else _emulator_in(command),
+        where=item.where,
+    )
+
+
 def load(paths: Iterable[Path]) -> dict[str, NamedBackend]:
     named = {}
     for path in paths:
         sections = sections_of(read(path), ("backends",))
-        for name, item in (sections["backends"].mapping() if "backends" in sections else {}).items():
-            if not re.fullmatch(r"\w[\w.-]*", name):
-                raise item.refuse(f"the name {name!r} may hold only letters, digits, '_', '.' and '-'")
-            fields = item.mapping(
-                ("backend", "command", "convert_command", "arithmetic", "simulator"), required=("backend",)
-            )
-            folder = path.absolute().parent
-            command = _command(fields.get("command"), folder)
-            named[name] = NamedBackend(
-                name,
-                fields["backend"].text(),
-                command=command,
-                convert_command=_command(fields.get("convert_command"), folder),
-                arithmetic=fields["arithmetic"].texts() if "arithmetic" in fields else None,
-                simulator=fields["simulator"].text() if "simulator" in fields else _emulator_in(command),
-                where=item.where,
-            )
+        entries = sections["backends"].mapping() if "backends" in sections else {}
+        for name, item in entries.items():
+            named[name] = _entry(name, item, path.absolute().parent)
     return named

@@ -21,10 +21,10 @@ def _folders(start: Path | None) -> list[Path]:
     """
     start = (start or Path.cwd()).resolve()
     folders = [start, *start.parents]
-    roots = (
-        i for i, folder in enumerate(folders) if (folder / ".git").exists() or (folder / "pyproject.toml").exists()
-    )
-    return folders[: next(roots, 0) + 1]
+    for index, folder in enumerate(folders):
+        if (folder / ".git").exists() or (folder / "pyproject.toml").exists():
+            return folders[: index + 1]
+    return [start]
 
 
 def nearest(name: str, start: Path | None = None) -> Path | None:
@@ -32,17 +32,22 @@ def nearest(name: str, start: Path | None = None) -> Path | None:
     return next((folder / name for folder in _folders(start) if (folder / name).exists()), None)
 
 
+def _nearest_files(stem: str, start: Path | None = None) -> list[Path]:
+    """The project's file of this stem, for each suffix that it has one with."""
+    return [path for suffix in SUFFIXES if (path := nearest(stem + suffix, start))]
+
+
 def own_file(stem: str, named: Sequence[Path] = ()) -> Path:
     """The file to write to: the last one that the user named, or the project's, or a new one at its root."""
     if named:
         return named[-1]
-    existing = [path for suffix in SUFFIXES if (path := nearest(stem + suffix))]
+    existing = _nearest_files(stem)
     return existing[0] if existing else _folders(None)[-1] / f"{stem}.yaml"
 
 
 def layers(stem: str, named: Iterable[Path] = (), start: Path | None = None) -> list[Path]:
     """The bundled file, the project's, and those that the user named, in that order and each once."""
-    own = [path for suffix in SUFFIXES if (path := nearest(stem + suffix, start))]
+    own = _nearest_files(stem, start)
     if len(own) > 1:
         raise UsageError(f"both {own[0]} and {own[1]} exist; keep one")
     paths = [path for path in (BUNDLED / f"{stem}.yaml", *own) if path.exists()] + list(named)

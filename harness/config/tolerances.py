@@ -142,9 +142,9 @@ def _entry(fields: Mapping[str, Item], item: Item, dtype: tuple[str, ...]) -> En
     in_steps = "steps" in fields
     if not values and not in_steps:
         raise item.refuse("the entry sets none of atol, rtol, stol and steps")
-    if (values and in_steps) or any(
-        (name in dtypes.QUANTIZED) != in_steps for name in dtype if not patterns.is_glob(name)
-    ):
+    named_dtypes = [name for name in dtype if not patterns.is_glob(name)]
+    terms_fit_dtypes = all((name in dtypes.QUANTIZED) == in_steps for name in named_dtypes)
+    if (values and in_steps) or not terms_fit_dtypes:
         raise item.refuse(f"{', '.join(dtypes.QUANTIZED)} take steps, and the other dtypes atol, rtol and stol")
     return Entry(values or {"stol": fields["steps"].amount("steps")}, item.where, dtype, in_steps=in_steps)
 
@@ -175,7 +175,9 @@ def _section(documents: Sequence[Item], name: str, kind: type[Limits]) -> Limits
     numbers: dict[str, float] = {}
     for document in documents:
         section = sections_of(document, _SECTIONS).get(name)
-        for key, item in section.mapping(keys).items() if section else ():
+        if section is None:
+            continue
+        for key, item in section.mapping(keys).items():
             numbers[key] = item.amount(key)
             if numbers[key] > _LARGEST.get(key, math.inf):
                 raise item.refuse(f"{key} may be {_LARGEST[key]} at most")

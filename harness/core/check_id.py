@@ -7,14 +7,16 @@ from dataclasses import dataclass
 ONNX_SUITE, OPINFO_SUITE, MODEL_SUITE = "onnx", "opinfo", "model"
 """The suites that are borrowed at run time. The name of each of their variants starts with the suite's and a dash."""
 OWN_SUITES = ("quick", "full")
-SUITES = (*OWN_SUITES, ONNX_SUITE, OPINFO_SUITE)
-"""Those that a user can name."""
+LIBRARY_SUITES = (ONNX_SUITE, OPINFO_SUITE)
+"""The borrowed suites whose samples come from another library's tests."""
+SUITES = (*OWN_SUITES, *LIBRARY_SUITES)
+"""The suites that a user can name."""
 
 
 def suite_of(inputs: str) -> str | None:
     """The borrowed suite of a variant, or of a glob of variants."""
     name, dash, _ = inputs.partition("-")
-    return name if dash and name in (ONNX_SUITE, OPINFO_SUITE, MODEL_SUITE) else None
+    return name if dash and name in (*LIBRARY_SUITES, MODEL_SUITE) else None
 
 
 @dataclass(frozen=True, slots=True)

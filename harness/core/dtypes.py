@@ -24,7 +24,7 @@ NAMES = (*ALL_FLOATS, *INTEGERS, "bool")
 SENDABLE = (*NAMES, "uint16", "uint32", "uint64")
 """The dtypes that a model may take from opdiff, and give to it."""
 
-_EXPONENT = 0x7FF << 52
+_FLOAT64_EXPONENT_BITS = 0x7FF << 52
 _SPELLINGS = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
@@ -55,14 +55,14 @@ def has_tolerance(name: str) -> bool:
     return is_float(name) or name in QUANTIZED
 
 
-def _home(name: str) -> Any:
+def _library_of(name: str) -> Any:
     """ml_dtypes is loaded only for its own types: it is slow to import, and a worker may have only numpy."""
     return np if name in ("bool", "object") or hasattr(np, name) else import_module("ml_dtypes")
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(name if _home(name) is np else getattr(_home(name), name, name))
+    return np.dtype(name if _library_of(name) is np else getattr(_library_of(name), name, name))
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,12 @@ class FloatLimits:
 
 @cache
 def limits(name: str) -> FloatLimits:
-    info = _home(name).finfo(numpy_dtype(name))
+    info = _library_of(name).finfo(numpy_dtype(name))
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
 
 
 def integer_range(name: str) -> tuple[int, int]:
-    info = _home(name).iinfo(numpy_dtype(name))
+    info = _library_of(name).iinfo(numpy_dtype(name))
     return int(info.min), int(info.max)
 
 
@@ -100,7 +100,7 @@ def cast(values: Any, name: str) -> Array:
 
 
 def widen(values: Array) -> Array:
-    """Without loss, as float64 or int64; the array itself if it is that already."""
+    """The values without loss, as float64 or int64; the array itself if it is that already."""
     if (name := name_of(values.dtype)) in ("bool", "uint64", "int64", "float64"):
         return np.asarray(values)
     return cast(values, "float64" if is_float(name) else "int64")
@@ -110,7 +110,8 @@ def ulp(exact: Array, name: str) -> Array:
     """The spacing of the dtype's values at each exact value."""
     info = limits(name)
     size = np.asarray(np.fmin(np.fmax(np.abs(exact, dtype=np.float64), info.smallest_normal), info.max))
-    return np.asarray(np.asarray(size.view(np.int64) & _EXPONENT).view(np.float64) * info.eps)
+    power_of_two_below = np.asarray(size.view(np.int64) & _FLOAT64_EXPONENT_BITS).view(np.float64)
+    return np.asarray(power_of_two_below * info.eps)
 
 
 def from_wire(tensor: Tensor) -> Array:

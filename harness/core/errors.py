@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 12
+
 
 class UsageError(ValueError):
     """Bad usage or input; the message names the cause. The command line prints it and exits with 2."""
@@ -18,10 +20,12 @@ def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> U
     """The error for a misspelt name, with the nearest valid one."""
     names = list(valid)
     by_lower = {candidate.lower(): candidate for candidate in names}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.0 if len(names) > 12 else 0.4)
-    message = f"{where + ': ' if where else ''}unknown {kind} {name!r}"
+    lists_them_all = len(names) <= _MOST_LISTED
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.4 if lists_them_all else 0.0)
+    place = f"{where}: " if where else ""
+    message = f"{place}unknown {kind} {name!r}"
     if nearest:
         message += f"; did you mean {by_lower[nearest[0]]!r}?"
-    if len(names) <= 12:
+    if lists_them_all:
         message += f" (valid: {', '.join(names) or 'none'})"
     return UsageError(message)

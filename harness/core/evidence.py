@@ -28,12 +28,11 @@ class Witnesses:
         return self.slacks or (0.0,) * len(self.points)
 
     def used(self, tolerance: Tolerance) -> float:
-        shares = (
-            error / allowed
-            if (allowed := tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * scale + slack)
-            else math.inf
-            for (error, magnitude, scale), slack in zip(self.points, self.slack_of_each)
-        )
+        """The largest error as a share of its allowance under this tolerance."""
+        shares = []
+        for (error, magnitude, scale), slack in zip(self.points, self.slack_of_each):
+            allowance = tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * scale + slack
+            shares.append(error / allowance if allowance else math.inf)
         return min(max(shares, default=0.0), sys.float_info.max)
 
 

@@ -104,7 +104,10 @@ class Damage:
     output_error: float
     local_error: float
     share: float | None = None
-    """Of the sum of all nodes' squared errors, which is about the model's. None in a run that was saved without it."""
+    """The node's share of the sum of all nodes' squared errors, which is about the model's.
+
+    None in a run that was saved without it.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +144,7 @@ class ModelDetails:
     saturation: dict[str, float]
     keep_float32: list[str]
     coverage: Coverage | None = None
-    """That of the model as a whole, over all its input sets."""
+    """The coverage of the model as a whole, over all its input sets."""
     input_sets: list[str] = field(default_factory=list)
     comparison: ComparisonCoverage | None = None
     fidelity: Fidelity | None = None

@@ -13,7 +13,7 @@ HUGE = 1e9
 
 
 def magnitudes(amounts: Any) -> Array:
-    """As magnitudes. One that is not finite, such as inf * 0 in a masked row, must not excuse everything: it is 0."""
+    """The absolute values. One that is not finite, such as inf * 0 in a masked row, is 0: it must excuse nothing."""
     array = np.asarray(np.abs(np.asarray(amounts, np.float64)))
     return array if array.max(initial=0.0) < np.inf else np.where(np.isfinite(array), array, 0.0)
 

@@ -13,9 +13,11 @@ Piece = tuple[int, tuple[Any, ...]]
 
 
 def pieces(shape: Sequence[int], most: int) -> Iterator[Piece]:
-    """In row-major order. Each is a view, whatever the strides."""
+    """Pieces of at most `most` elements, in row-major order. Each is a view, whatever the strides."""
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     inner = math.prod(shape[axis + 1 :])
+    step = most // inner
     for count, outer in enumerate(np.ndindex(*shape[:axis])):
-        for start in range(0, shape[axis], most // inner):
-            yield (count * shape[axis] + start) * inner, (*outer, slice(start, start + most // inner))
+        for start in range(0, shape[axis], step):
+            flat_index = (count * shape[axis] + start) * inner
+            yield flat_index, (*outer, slice(start, start + step))

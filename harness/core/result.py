@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import dtypes
-from .check_id import ONNX_SUITE, OPINFO_SUITE, CheckId, suite_of
+from .check_id import LIBRARY_SUITES, CheckId, suite_of
 from .coverage import Coverage, verdict_of
 from .evidence import Evidence
 from .placement import PlacedNode
@@ -187,7 +187,7 @@ def never_judged(results: Sequence[Result]) -> list[Result]:
         check = result.check_id
         if check is None:
             return False
-        is_borrowed = suite_of(check.part) in (ONNX_SUITE, OPINFO_SUITE)
+        is_borrowed = suite_of(check.part) in LIBRARY_SUITES
         if is_borrowed or result.is_outside_domain or (result.coverage and result.coverage.is_undefined):
             return (check.subject, check.backend) in judged_ops
         return replace(check, part=check.variant) in judged_graphs

@@ -43,15 +43,18 @@ def classes_of(variant: Variant, dtype: str) -> list[InputClass]:
 
 
 def in_quick_suite(variant: Variant, dtype: str) -> bool:
-    return variant.quick and dtype in variant.dtypes[: 1 if variant.is_a_size else _QUICK_DTYPES]
+    dtype_count = 1 if variant.is_a_size else _QUICK_DTYPES
+    return variant.quick and dtype in variant.dtypes[:dtype_count]
 
 
 def graphs_of(case: Case, full: bool, dtypes: Sequence[str] = ()) -> Iterator[tuple[Variant, str]]:
     """Each variant of the suite in each of its dtypes. A dtype that the user names runs in either suite."""
     for variant in case.variants:
         for dtype in variant.dtypes:
-            named = dtype in dtypes and (full or variant.quick or dtype in QUANTIZED)
-            wanted = named if dtypes else full or in_quick_suite(variant, dtype)
+            if dtypes:
+                wanted = dtype in dtypes and (full or variant.quick or dtype in QUANTIZED)
+            else:
+                wanted = full or in_quick_suite(variant, dtype)
             if wanted and classes_of(variant, dtype):
                 yield variant, dtype
 

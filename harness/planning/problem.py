@@ -25,7 +25,7 @@ class Problem:
     variant: Variant
     dtype: str
     calibration: Calibration | None = None
-    """Of a quantized problem; `expected.problem_of` makes it."""
+    """The ranges of a quantized problem's tensors; `expected.problem_of` makes them."""
 
     @property
     def storage(self) -> str:
@@ -83,14 +83,16 @@ class Problem:
 
         from ..formats.onnx.building import OPSET, NoSuchOp, TypeNotAllowed
 
-        home = self.variant.dtypes[0]
+        first_dtype = self.variant.dtypes[0]
         try:
             return self._build_onnx(opset or OPSET, with_qdq)
         except (TypeNotAllowed, NoSuchOp, ValidationError) as error:
-            older = (opset or OPSET) < OPSET
-            if not older and not (isinstance(error, TypeNotAllowed) and error.dtype == self.dtype != home):
+            is_older_opset = (opset or OPSET) < OPSET
+            refuses_the_dtype = isinstance(error, TypeNotAllowed) and error.dtype == self.dtype
+            if not is_older_opset and not (refuses_the_dtype and self.dtype != first_dtype):
                 raise
-            Problem(self.case, self.variant, home)._build_onnx(OPSET, False)  # a builder that fails here is just wrong
+            # A builder that fails in its first dtype too is just wrong.
+            Problem(self.case, self.variant, first_dtype)._build_onnx(OPSET, with_qdq=False)
             raise Unsupported(str(error).splitlines()[0]) from None
 
     def _build_onnx(self, opset: int, with_qdq: bool) -> bytes:
@@ -100,9 +102,10 @@ class Problem:
         symbols = {spec.name: graph.input(spec.name, spec.dtype, spec.shape) for spec in self.specs}
         symbols |= {name: graph.constant(array, array.dtype.name, name) for name, array in self.constants.items()}
         calibration = self.calibration if with_qdq else None
-        for name, limits in calibration.operands.items() if calibration else ():
-            dtype = weight_dtype(self.dtype) if name in self.constants else self.dtype
-            symbols[name] = graph.quantized(symbols[name], limits.scale(dtype), dtype)
+        if calibration:
+            for name, limits in calibration.operands.items():
+                dtype = weight_dtype(self.dtype) if name in self.constants else self.dtype
+                symbols[name] = graph.quantized(symbols[name], limits.scale(dtype), dtype)
         builder = self.case.builder("onnx", self.variant)
         assert builder is not None
         operands = [symbols.get(name) for name in self.variant.operands]

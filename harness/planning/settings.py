@@ -15,7 +15,7 @@ from ..config.known_issues import KnownIssue
 from ..config.named_backends import NamedBackend
 from ..config.tolerances import Tolerances
 from ..core import dtypes
-from ..core.check_id import MODEL_SUITE, ONNX_SUITE, OPINFO_SUITE, OWN_SUITES, suite_of
+from ..core.check_id import LIBRARY_SUITES, MODEL_SUITE, OPINFO_SUITE, OWN_SUITES, CheckId, suite_of
 from ..core.errors import UsageError
 from . import targets, validation
 from .plan import Check, Plan
@@ -84,7 +84,7 @@ class Settings:
 
     def known_issues_for(self, checks: Iterable[Check]) -> list[KnownIssue]:
         """The borrowed suites' files take time to read, so they are left out unless one of the checks is theirs."""
-        is_borrowed = any(suite_of(check.variant.name) in (ONNX_SUITE, OPINFO_SUITE) for check in checks)
+        is_borrowed = any(suite_of(check.variant.name) in LIBRARY_SUITES for check in checks)
         return self.known_issues if is_borrowed else self._read_known_issues(())
 
     @cached_property
@@ -117,7 +117,7 @@ class Settings:
 
     def named_backends(self, names: Sequence[str] = ()) -> list[str]:
         """The labels of the backends that must judge something: those of -b, --require, --against and of check ids."""
-        in_ids = [name.strip("/").split("/", 3)[3] for name in names if name.strip("/").count("/") >= 3]
+        in_ids = [check.backend for name in names if (check := CheckId.parse(name.strip("/")))]
         named = self._targets([*self.backends, *(text for text in in_ids if not patterns.is_glob(text))])
         named += [target for target in self.required if target in self.plan.targets]
         named += [self.plan.against] if self.plan.against else []
@@ -158,8 +158,9 @@ class Settings:
         """A note for each op and dtype that the user named and that no check has."""
         idle = [name for name in names if not self.selector.named(name.strip("/"))]
         ran = {name for check in checks for name in (check.dtype, check.dtype.removeprefix("q"))}
-        idle += sorted(
-            name for name in set(self.plan.dtypes) - ran if name.removeprefix("q") not in set(self.plan.dtypes) - {name}
-        )
+        asked = set(self.plan.dtypes)
+        # `int8` brings `qint8` with it, and is the one to name.
+        implied = {name for name in asked if name.startswith("q") and name.removeprefix("q") in asked}
+        idle += sorted(asked - ran - implied)
         notes = [f"nothing ran for {name}: {self.selector.why_idle(name)}" for name in idle]
         return notes + self.selector.notes()

@@ -17,7 +17,7 @@ class Shard:
     plan: str
     """A digest of the whole plan, by which shards know each other."""
     checks: int
-    """How many this one should have."""
+    """How many checks this shard should have."""
 
 
 def _graph(check: Check) -> tuple[str, str, str]:

@@ -146,9 +146,8 @@ def _options(name: str, backend: type[Backend], written: str, where: str) -> dic
             raise UsageError(f"{where or name}: a comma starts the next option; join a list's items with +")
         option = _option(name, backend, key, where)
         if not equals or key in chosen:
-            raise UsageError(
-                f"{where + ': ' if where else ''}give {key} one value, as in {name}:{key}={option.default}"
-            )
+            place = f"{where}: " if where else ""
+            raise UsageError(f"{place}give {key} one value, as in {name}:{key}={option.default}")
         if option.choices:
             value = _SWITCH.get(value.lower(), value.lower()) if "on" in option.choices else value.lower()
             if value not in option.choices:

@@ -97,8 +97,9 @@ def idle_overrides(tolerances: Tolerances, catalog: Catalog) -> list[str]:
 
 def check_known_issues(issues: Iterable[KnownIssue], catalog: Catalog) -> None:
     for issue in issues:
-        # An accepted run may come from a machine with other cases and backends.
-        for pattern in () if issue.accepted else issue.checks:
+        if issue.accepted:  # its run may come from a machine with other cases and backends
+            continue
+        for pattern in issue.checks:
             check = CheckId.parse(pattern)
             if check is None or not check.is_of_an_op or _are_kernels([check.backend]):
                 continue

@@ -96,8 +96,9 @@ class Tally:
         self.by_backend: dict[str, set[str]] = {}
         self.named: dict[str, None] = {}
         self.verdicts: set[object] = set()
-        self.notes: dict[object, None] = {}
-        self.covered: dict[object, bool] = {}
+        self.notes: dict[str, None] = {}
+        self.covered: dict[str, bool] = {}
+        """By the note that calls a known issue stale: whether any of its checks still fails."""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.verdicts |= {value for name, value in report.user_properties if name == VERDICT}

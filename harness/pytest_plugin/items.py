@@ -57,7 +57,8 @@ class Engine:
             bit_exact=option.opdiff_bit_exact,
         )
         self.notes = settings.notes()
-        seat, gpus = getattr(config, "workerinput", {}).get("opdiff_seat"), hardware.gpus()
+        seat = getattr(config, "workerinput", {}).get("opdiff_seat")
+        gpus = hardware.gpus()
         gpu = gpus[seat % len(gpus)] if gpus and seat is not None else None
         limits = Limits(option.opdiff_timeout, option.opdiff_memory_limit, gpu)
         self.runner = Runner(limits, settings.plan.against, Cache.of_user())
@@ -75,18 +76,18 @@ class Engines:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        ours = [item for item in items if isinstance(item, CheckItem)]
+        check_items = [item for item in items if isinstance(item, CheckItem)]
         # A backend whose checks were all deselected, as by -k, is not held to have judged any.
-        deselected = self.planned - {item.check.target.label for item in ours}
+        deselected = self.planned - {item.check.target.label for item in check_items}
         named = [label for engine in self.by_folder.values() for label in engine.settings.named_backends()]
         self.named = [label for label in dict.fromkeys(named) if label not in deselected]
         if not config.option.opdiff_shard:
             return
         try:
-            self.shard, chosen = shards.pick([item.check for item in ours], config.option.opdiff_shard)
+            self.shard, chosen = shards.pick([item.check for item in check_items], config.option.opdiff_shard)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
-        others = {item for item, is_ours in zip(ours, chosen) if not is_ours}
+        others = {item for item, is_in_shard in zip(check_items, chosen) if not is_in_shard}
         config.hook.pytest_deselected(items=list(others))
         items[:] = [item for item in items if item not in others]
 

@@ -39,7 +39,8 @@ class Seats:
     def pytest_configure_node(self, node: Any) -> None:
         host = node.gateway.spec.ssh or node.gateway.spec.socket or ""
         seat = next(number for number in itertools.count() if (host, number) not in self.taken.values())
-        self.taken[node], node.workerinput["opdiff_seat"] = (host, seat), seat
+        self.taken[node] = (host, seat)
+        node.workerinput["opdiff_seat"] = seat
 
     def pytest_testnodedown(self, node: Any) -> None:
         self.taken.pop(node, None)

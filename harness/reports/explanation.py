@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,45 +37,41 @@ def worst_elements(mismatch: Mismatch) -> list[str]:
     return lines
 
 
-def values(array: Array, dtype: str = "") -> str:
+def _values(array: Array, dtype: str = "") -> str:
+    """A small tensor as nested lists, and a large one by its shape."""
+    if not 0 < array.size <= _LISTED_VALUES:
+        return f"a tensor of shape {array.shape}"
+
     def written(item: Any) -> str:
-        return (
-            f"[{', '.join(map(written, item))}]" if isinstance(item, list) else number(item, dtype or array.dtype.name)
-        )
+        if isinstance(item, list):
+            return f"[{', '.join(map(written, item))}]"
+        return number(item, dtype or array.dtype.name)
 
-    return (
-        written(dtypes.widen(array).tolist())
-        if 0 < array.size <= _LISTED_VALUES
-        else f"a tensor of shape {array.shape}"
-    )
+    return written(dtypes.widen(array).tolist())
 
 
-def small_case(tensors: Mapping[str, Array], outputs: Sequence[Array], expected: Sequence[Array]) -> list[str]:
-    lines = [", ".join(f"{name} = {values(array)}" for name, array in tensors.items())]
+def _small_case(tensors: Mapping[str, Array], outputs: Sequence[Array], expected: Sequence[Array]) -> list[str]:
+    lines = [", ".join(f"{name} = {_values(array)}" for name, array in tensors.items())]
     for got, exact in list(zip(outputs, expected))[:2]:
-        lines.append(f"gives {values(got)}, not {values(exact, got.dtype.name)}")
+        lines.append(f"gives {_values(got)}, not {_values(exact, got.dtype.name)}")
     return lines
 
 
 def lines_of(found: Explanation, rerun: Sequence[str], suggest_repro: bool = True) -> list[str]:
     result = found.result
-    facts: list[tuple[str, str]] = []
-
-    def add(label: str, texts: Sequence[str]) -> None:
-        facts.extend((label if index == 0 else " ", text) for index, text in enumerate(texts))
-
+    facts: list[failures.Fact] = []
     if result.verdict is Verdict.PASS:
-        add("worst", [f"{result.max_ulps:.3g} ulps, and {result.used:.0%} of the tolerance"])
-    if result.verdict is Verdict.MISMATCH and not result.causes and not _SELF_EXPLAINING & set(result.symptoms):
-        add("cause", ["none of the patterns that opdiff knows fits"])
+        facts.append(("worst", f"{result.max_ulps:.3g} ulps, and {result.used:.0%} of the tolerance"))
+    if result.verdict is Verdict.MISMATCH and not result.causes and _SELF_EXPLAINING.isdisjoint(result.symptoms):
+        facts.append(failures.NO_KNOWN_CAUSE)
     if found.reading.mismatch:
-        add("worst", worst_elements(found.reading.mismatch))
-    add("passes on", [", ".join(other.backend for other in found.others if other.verdict is Verdict.PASS)])
-    add("fails on", [", ".join(other.backend for other in found.others if other.verdict.wrong)])
+        facts += failures.under_label("worst", worst_elements(found.reading.mismatch))
+    facts.append(("passes on", ", ".join(other.backend for other in found.others if other.verdict is Verdict.PASS)))
+    facts.append(("fails on", ", ".join(other.backend for other in found.others if other.verdict.wrong)))
     if found.shrunk:
         trial = found.shrunk[0]
         exact = [] if trial.outcome.failure else [one.value for one in trial.sample.expected]
-        add("shrunk to", small_case(tensors_of(trial), trial.outcome.outputs, exact))
+        facts += failures.under_label("shrunk to", _small_case(tensors_of(trial), trial.outcome.outputs, exact))
     if result.verdict.wrong and suggest_repro:
-        add("next", [f"{failures.next_command(result, rerun)} {shlex.join(['--repro', 'repro'])}"])
+        facts.append(("next", f"{failures.next_command(result, rerun)} --repro repro"))
     return failures.details(result, None, facts)

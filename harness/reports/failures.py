@@ -10,9 +10,19 @@ from ..core.text import listed, printable, shortened
 from ..findings.remarks import simulator_of
 from ..judging import stored_causes
 
+Fact = tuple[str, str]
+"""A label and its line. One whose line is empty is not shown."""
+NO_KNOWN_CAUSE: Fact = ("cause", "none of the patterns that opdiff knows fits")
+
 _FIRST_LINES, _LAST_LINES = 2, 4
 _LINE_LENGTH = 400
 _MOST_NODES = 4
+_MOST_CAUSES = 4
+
+
+def under_label(label: str, lines: Iterable[str]) -> list[Fact]:
+    """The lines as facts, of which only the first shows the label."""
+    return [(label if index == 0 else "", line) for index, line in enumerate(lines)]
 
 
 def headline(result: Result) -> str:
@@ -31,13 +41,17 @@ def next_command(result: Result, rerun: Sequence[str] = ()) -> str:
 def _message_lines(message: str) -> list[str]:
     """The start and the end of a message. Each of several lines gets a bar, so that none can pass for opdiff's own."""
     lines = [shortened(line, _LINE_LENGTH) for line in message.split("\n") if line.strip()]
-    if lines[_FIRST_LINES + _LAST_LINES + 1 :]:
-        left_out = len(lines) - _FIRST_LINES - _LAST_LINES
+    left_out = len(lines) - _FIRST_LINES - _LAST_LINES
+    if left_out > 1:
         lines = [*lines[:_FIRST_LINES], f"... {left_out} more lines ...", *lines[-_LAST_LINES:]]
-    return [f"| {line}" for line in lines] if lines[1:] else lines
+    return [f"| {line}" for line in lines] if len(lines) > 1 else lines
 
 
-def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[tuple[str, str]] = ()) -> list[str]:
+def _aligned(facts: Iterable[Fact]) -> list[str]:
+    return [f"{label:<10} {text}" for label, text in facts]
+
+
+def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[Fact] = ()) -> list[str]:
     """With `rerun` None, there is no command that repeats the check."""
     lines = _message_lines(result.message)
     labelled = [
@@ -52,10 +66,9 @@ def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[tu
         *facts,
         ("next", "" if rerun is None else next_command(result, rerun)),
     ]
-    causes = [
-        f"{'' if index else 'cause':<10} {cause}" for index, cause in enumerate(stored_causes.tested_causes(result)[:4])
-    ]
-    return [printable(line) for line in (*causes, *lines, *(f"{label:<10} {text}" for label, text in labelled if text))]
+    causes = under_label("cause", stored_causes.tested_causes(result)[:_MOST_CAUSES])
+    shown = [(label, text) for label, text in labelled if text]
+    return [printable(line) for line in (*_aligned(causes), *lines, *_aligned(shown))]
 
 
 def describe(result: Result, rerun: Sequence[str] | None = ()) -> str:

@@ -14,7 +14,7 @@ from ..config import project
 from ..core.errors import UsageError
 from ..interrupts import uninterrupted
 
-_NO_REPORT = {
+_INPUT_SUFFIXES = {
     ".yaml",
     ".yml",
     ".py",
@@ -41,7 +41,7 @@ def check_report_path(path: Path) -> None:
     """A report must be writable, and replace neither a file of the project nor one of a kind that no report is."""
     check_writable(path)
     is_configuration = path.stem in project.STEMS and path.suffix in project.SUFFIXES
-    is_other_kind = path.is_file() and {path.suffix.lower(), path.resolve().suffix.lower()} & _NO_REPORT
+    is_other_kind = path.is_file() and {path.suffix.lower(), path.resolve().suffix.lower()} & _INPUT_SUFFIXES
     in_use = path.resolve() in [layer.resolve() for stem in project.STEMS for layer in project.layers(stem)]
     if is_configuration or is_other_kind or in_use:
         raise UsageError(f"{path} is an input, or a file of that kind; write the report to another file")
@@ -50,8 +50,10 @@ def check_report_path(path: Path) -> None:
 def check_writable(path: Path) -> None:
     """Fails before a long run rather than after it."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-        raise UsageError(f"cannot write {path}: {'it is a folder' if path.is_dir() else f'{folder} does not allow it'}")
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
+        raise UsageError(f"cannot write {path}: {folder} does not allow it")
 
 
 @contextmanager

@@ -23,20 +23,21 @@ def title(finding: Finding) -> str:
     return printable(_ops_and_cause(finding))
 
 
+def _in_the_model(finding: Finding) -> str:
+    return f"; in the model: {listed(finding.model_nodes, _MOST_NODES)}" if finding.model_nodes else ""
+
+
 def subtitle(finding: Finding) -> str:
     checks = counted(len(finding.results), "check")
     if finding.pattern and finding.confirmed < len(finding.results):
         checks += f", {finding.confirmed} of which show this cause"
-    if finding.model_nodes:
-        checks += f"; in the model: {listed(finding.model_nodes, _MOST_NODES)}"
+    checks += _in_the_model(finding)
     return printable(f"{finding.harm}; {listed(finding.backends, 3)}; {listed(finding.dtypes, 3)}; {checks}")
 
 
 def one_line(finding: Finding) -> str:
     where = f"{listed(finding.backends, 1)}, {counted(len(finding.results), 'check')}"
-    if finding.model_nodes:
-        where += f"; in the model: {listed(finding.model_nodes, _MOST_NODES)}"
-    return printable(f"{title(finding)} ({where})")
+    return printable(f"{title(finding)} ({where}{_in_the_model(finding)})")
 
 
 def example_lines(finding: Finding, results: Sequence[Result], rerun: Sequence[str] | None) -> list[str]:

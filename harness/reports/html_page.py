@@ -19,7 +19,7 @@ from .run import Run
 
 
 def _check(result: Result, run: Run) -> list[Any]:
-    """Short, since a page holds tens of thousands: only a failure carries its details."""
+    """A check as the row that page.js unpacks. A page holds tens of thousands, so only a failure has its details."""
     state = "known" if result.known_issue else result.verdict.value
     row: list[Any] = [
         printable(result.id),
@@ -28,11 +28,12 @@ def _check(result: Result, run: Run) -> list[Any]:
         result.dtype,
         state,
         float(f"{min(result.used, 1e300):.3g}"),
+        result.other_precision,
     ]
     if result.verdict.wrong:
         command = "" if run.rerun is None else printable(failures.next_command(result, run.rerun))
-        return [*row, result.other_precision, failures.details(result, None), command, result.picture]
-    return [*row, result.other_precision, [printable(shortened(result.message, 300))] if result.message else []]
+        return [*row, failures.details(result, None), command, result.picture]
+    return [*row, [printable(shortened(result.message, 300))] if result.message else []]
 
 
 def _example(result: Result) -> str:

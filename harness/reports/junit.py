@@ -32,9 +32,13 @@ def write(run: Run, path: Path) -> None:
             known = printable(f"known issue {result.known_issue}: ") if result.known_issue else ""
             SubElement(case, "skipped", message=known + message)
     # A server that reads only this file must not show a cut or empty run as green.
-    not_judged = [] if run.problems else ["the run was not judged in full"]
-    about_run = {INTERRUPTED: ["the run was interrupted"], NOT_JUDGED: not_judged}
-    for problem in [*run.problems, *about_run.get(run.exit_status, [])]:
+    problems = list(run.problems)
+    status = run.exit_status
+    if status == INTERRUPTED:
+        problems.append("the run was interrupted")
+    elif status == NOT_JUDGED and not problems:
+        problems.append("the run was not judged in full")
+    for problem in problems:
         SubElement(SubElement(suite, "testcase", classname="opdiff", name="run"), "error", message=printable(problem))
     suite.set("tests", str(len(suite.findall("testcase"))))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

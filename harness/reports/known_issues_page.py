@@ -23,21 +23,16 @@ def _row(issue: KnownIssue) -> list[str]:
     conditions = [f"with {' and '.join(sorted(issue.cpu_has))}"] if issue.cpu_has else []
     conditions += [f"without {' or '.join(sorted(issue.cpu_lacks))}"] if issue.cpu_lacks else []
     cpu = f" Only on CPUs {' and '.join(conditions)}." if conditions else ""
-    texts = (
-        issue.name,
-        ", ".join(ops),
-        issue.cause + cpu,
-        *(issue.example.get(key, "") for key in ("input", "got", "right")),
-    )
-    return [*map(escaped, texts), escaped(issue.example.get("report", "").removeprefix("https://github.com/"))]
+    example = [issue.example.get(key, "") for key in ("input", "got", "right")]
+    report = issue.example.get("report", "").removeprefix("https://github.com/")
+    return [escaped(text) for text in (issue.name, ", ".join(ops), issue.cause + cpu, *example, report)]
 
 
 def page(issues: Sequence[KnownIssue]) -> str:
     groups: dict[str, list[KnownIssue]] = {}
     for issue in issues:
-        groups.setdefault(", ".join(f"{package}{wanted}" for package, wanted in issue.versions.items()), []).append(
-            issue
-        )
+        versions = ", ".join(f"{package}{wanted}" for package, wanted in issue.versions.items())
+        groups.setdefault(versions, []).append(issue)
     header = ["Name", "Ops", "Cause", "Input", "Got", "Right", "Report"]
     sections = [f"## {escaped(versions)}\n\n{table(header, map(_row, group))}\n" for versions, group in groups.items()]
     return "\n".join([_INTRODUCTION, *sections])

@@ -10,7 +10,7 @@ from ..core.text import printable
 
 
 def escaped(text: str) -> str:
-    """On one line, with no markup, link, HTML or mention left active."""
+    """The text on one line, with no markup, link, HTML or mention left active."""
     line = html.escape(printable(" ".join(text.split())), quote=False)
     line = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
     return re.sub(r"@|:(?=//)|(?<=www)\.", lambda found: f"<span>{found[0]}</span>", line)
@@ -24,5 +24,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def fenced(lines: Sequence[str]) -> str:
     """A block of text that nothing inside it can close."""
     text = "\n".join(map(printable, lines))
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}text\n{text}\n{fence}"

@@ -48,14 +48,17 @@ def _matrix(out: Console, results: Sequence[Result]) -> None:
     rows = _header("", backends)
     rows += [[op, *(_cell(cells.get((op, backend), [])) for backend in backends)] for op in ops]
     table(out, rows, header_rows=2)
+
+
+def _legend(out: Console, results: Sequence[Result]) -> None:
+    """Explains the precisions that the cells show in brackets."""
     ran_in: dict[str, set[str]] = {}
     for result in results:
         if result.other_precision:
             ran_in.setdefault(result.other_precision, set()).add(result.dtype)
     for precision, asked in ran_in.items():
-        line = (
-            f"({_SHORT.get(precision, precision)}): {' or '.join(sorted(asked))} checks that really ran in {precision}"
-        )
+        short = _SHORT.get(precision, precision)
+        line = f"({short}): {' or '.join(sorted(asked))} checks that really ran in {precision}"
         out.print(printable(line), style="cyan")
     if ran_in:
         out.print()
@@ -78,4 +81,5 @@ def _ulps(out: Console, results: Sequence[Result]) -> None:
 
 def show(results: Sequence[Result], out: Console) -> None:
     _matrix(out, results)
+    _legend(out, results)
     _ulps(out, results)

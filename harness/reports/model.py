@@ -14,10 +14,8 @@ from ..core.verdicts import Symptom, Verdict
 from ..diagnosis.model.subject import NodeFinding
 from ..examining.examination import Examination
 from . import failures
+from .failures import Fact
 from .run import Run
-
-Fact = tuple[str, str]
-"""A label and its line. One whose line is empty is not shown."""
 
 _FAULTS = {
     CulpritKind.GRAPH: "the graph was changed",
@@ -135,9 +133,8 @@ def _about_the_outputs(found: Examination, run: Run) -> Iterator[Fact]:
         measured, expected = found.accuracy.measured, found.accuracy.expected
         line = f"relative error {measured:.2g}, where rounding in {dtype} gives about {expected:.2g}"
         if not any(result.verdict.wrong for result in found.outputs.values()):
-            line += (
-                f"; the worst element uses {max(result.used for result in found.outputs.values()):.0%} of its budget"
-            )
+            used = max(result.used for result in found.outputs.values())
+            line += f"; the worst element uses {used:.0%} of its budget"
         yield "outputs", line
     known = [
         f"{finding.result.known_issue} at {finding.culprit.node}"
@@ -173,10 +170,8 @@ def _about_quantization(found: Examination) -> Iterator[Fact]:
 def _about_coverage(found: Examination) -> Iterator[Fact]:
     coverage = found.coverage
     if found.placement:
-        yield (
-            "ran on",
-            f"{_where(found.placement)}, as {len(found.placement)} nodes for the graph's {len(found.graph.nodes)}",
-        )
+        node_counts = f"{len(found.placement)} nodes for the graph's {len(found.graph.nodes)}"
+        yield "ran on", f"{_where(found.placement)}, as {node_counts}"
     if coverage.outputs:
         nodes = f"{coverage.nodes_judged} judged, {coverage.nodes_open} open, {coverage.nodes_skipped} skipped"
         values = (
@@ -197,7 +192,7 @@ def _about_coverage(found: Examination) -> Iterator[Fact]:
     ]
     if not reasons and found.has_run and found.shortfall:
         reasons = [found.shortfall]
-    yield "not judged", "; ".join(reasons[:2]) + (f"; and {len(reasons) - 2} more" if reasons[2:] else "")
+    yield "not judged", "; ".join(reasons[:2]) + (f"; and {len(reasons) - 2} more" if len(reasons) > 2 else "")
     yield "inputs", _inputs(found)
 
 

@@ -83,7 +83,7 @@ class Bundle:
 
 
 def scrubbed(text: str) -> str:
-    """Without the user's folders, and without the value of any of their environment variables."""
+    """The text without the user's folders, and without the value of any of their environment variables."""
     folders = {sys.prefix: "<python>", str(Path.cwd()): ".", str(Path.home()): "~"}
     for folder in sorted(folders, key=len, reverse=True):
         text = re.sub(rf"{re.escape(folder)}(?![\w.-])", folders[folder], text) if len(folder) > 1 else text
@@ -107,7 +107,9 @@ def check_empty(folder: Path) -> None:
 def _right_answers(bundle: Bundle) -> tuple[list[Array], list[Array]]:
     """Where the format allows several answers, the one nearest to what came out."""
     expected, allowed = list(bundle.expected), [np.zeros(()) for _ in bundle.expected]
-    for index, comparison in enumerate(bundle.comparisons if len(bundle.outputs) == len(expected) else ()):
+    if len(bundle.outputs) != len(expected):
+        return expected, allowed
+    for index, comparison in enumerate(bundle.comparisons):
         errors = comparison.errors
         if errors is not None and not comparison.what:
             rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype))
@@ -136,9 +138,9 @@ def write(bundle: Bundle, folder: Path) -> None:
     expected, allowed = _right_answers(bundle)
     here = environment()
     about = {
-        "check": bundle.result.id,
+        "check": scrubbed(bundle.result.id),
         "seed": bundle.result.seed,
-        "options": dict(bundle.options),
+        "options": {key: scrubbed(value) if "/" in value else value for key, value in bundle.options.items()},
         "versions": dict(bundle.result.versions),
         **{key: here[key] for key in ("python", "system")},
         "cpu": bundle.result.versions.get(CPU_NAME, here["cpu"]),
@@ -147,21 +149,22 @@ def write(bundle: Bundle, folder: Path) -> None:
         "input_dtypes": [array.dtype.name for array in bundle.inputs.values()],
         "output_dtypes": [array.dtype.name for array in bundle.outputs] or [bundle.result.dtype] * len(expected),
     }
-    about["options"] = {key: scrubbed(value) if "/" in value else value for key, value in bundle.options.items()}
-    about["check"] = scrubbed(bundle.result.id)
     texts = {
         "about.json": json.dumps(json.loads(dumps(about)), indent=2) + "\n",
         "build.log": scrubbed(bundle.log),
         "ISSUE.md": scrubbed(_issue(bundle, about)),
-        **({"repro.py": _SCRIPT.format(run=bundle.reproduction.code.strip())} if bundle.reproduction.code else {}),
     }
+    if bundle.reproduction.code:
+        texts["repro.py"] = _SCRIPT.format(run=bundle.reproduction.code.strip())
     arrays = {
         "inputs": list(bundle.inputs.values()),
         "expected": expected,
         "allowed": allowed,
         "actual": bundle.outputs,
     }
-    files = {**bundle.reproduction.files, **{f"{name}.npz": _npz(listed) for name, listed in arrays.items()}}
+    files = dict(bundle.reproduction.files)
+    files |= {f"{name}.npz": _npz(listed) for name, listed in arrays.items()}
+    files |= {name: text.encode() for name, text in texts.items()}
     with adding_to(folder) as draft:
-        for name, content in {**files, **{name: text.encode() for name, text in texts.items()}}.items():
+        for name, content in files.items():
             (draft / Path(name).name).write_bytes(content)

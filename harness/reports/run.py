@@ -44,10 +44,10 @@ class Run:
     """The options that a command needs to repeat one of these checks; None if no command can."""
     shard: Shard | None = None
     culprits: list[Culprit] = field(default_factory=list)
-    """Of a model, likeliest first."""
+    """The nodes at which a model goes wrong, likeliest first."""
     model: ModelDetails | None = None
     cause: Cause | None = None
-    """Of generated text."""
+    """Why generated text is, or is not, the reference's."""
     generation: Generation | None = None
     incomplete: bool = False
     """Part of a model could not be judged, so it has not passed."""

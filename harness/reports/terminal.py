@@ -96,14 +96,15 @@ def summary(run: Run) -> str:
     order = [*(verdict.value for verdict in Verdict), "known issues"]
     parts = ", ".join(f"{counts[name]} {name}" for name in order if counts[name])
     status = run.exit_status
-    if status == NOT_JUDGED:
-        state = (
-            "NOTHING JUDGED" if all(result.verdict.is_inconclusive for result in run.checks) else "NOT JUDGED IN FULL"
-        )
-    else:
+    if status != NOT_JUDGED:
         state = _STATES[status]
+    elif all(result.verdict.is_inconclusive for result in run.checks):
+        state = "NOTHING JUDGED"
+    else:
+        state = "NOT JUDGED IN FULL"
     against = f" against {run.checks[0].against}" if run.checks and run.checks[0].against else ""
-    return printable(f"{state}: {len(run.checks)} checks{against}{': ' + parts if parts else ''}")
+    breakdown = f": {parts}" if parts else ""
+    return printable(f"{state}: {len(run.checks)} checks{against}{breakdown}")
 
 
 def show_closing(run: Run, out: Console) -> None:
@@ -131,6 +132,6 @@ def show(run: Run, out: Console, with_matrix: bool = False) -> None:
     shown = notes[:_MOST_NOTES] if run.rerun is not None else notes  # a model's notes are its report
     for note in shown:
         out.print(printable(note), style="yellow")
-    if notes[len(shown) :]:
+    if len(notes) > len(shown):
         out.print(f"... and {counted(len(notes) - len(shown), 'more note')}; --html shows them all", style="yellow")
     show_closing(run, out)
