@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -49,7 +48,7 @@ def with_tensors(check: Check, tensors: Mapping[str, Array]) -> Check:
 
 
 def reference_of(check: Check, arithmetic: Arithmetic | None = None) -> list[Exact] | None:
-    """None if the op is not defined for the check's shapes and attributes."""
+    """The check's exact outputs, or None if the op is not defined for its shapes and attributes."""
     try:
         problem = Problem(check.case, check.variant, check.dtype)
         return expected(problem, problem.inputs(check.input_class, check.seed), arithmetic)
@@ -66,7 +65,7 @@ def exact_output(sample: Sample, inputs: Mapping[str, Array], output: int) -> Ar
 
 
 def _equals(trial: Trial, judge: Judge, others: Sequence[Exact] | None) -> bool:
-    """Only a close match with something to match counts: not open results, and not an output of nothing but NaN."""
+    """Whether the trial's outputs closely match these others. Open results and nothing but NaN are no match."""
     context = replace(judge.context(trial), formats=())
     if others is None or not any(np.isfinite(other.value).any() for other in others):
         return False
@@ -79,15 +78,23 @@ def _equals(trial: Trial, judge: Judge, others: Sequence[Exact] | None) -> bool:
     return bool(original.firm) or left.used <= original.used / 2
 
 
+def _other_values(check: Check, key: str) -> list[object]:
+    """The values that an attribute has in the case's other variants. For a flag, the opposite comes first."""
+    own = check.variant.attributes[key]
+    values: list[object] = [not own] if isinstance(own, bool) else []
+    for variant in check.case.variants:
+        value = variant.attributes.get(key, own)
+        if value not in (own, *values):
+            values.append(value)
+    return values
+
+
 def other_attributes(trial: Trial, judge: Judge) -> Iterator[Clue]:
     if all(output.size > 1 and (output == output.flat[0]).all() for output in trial.outcome.outputs):
         return  # a constant is the right answer to too many questions
     check = with_tensors(trial.check, tensors_of(trial))
     for key, own in check.variant.attributes.items():
-        values: list[Any] = [not own] if isinstance(own, bool) else []
-        for variant in check.case.variants:
-            values += [variant.attributes[key]] if variant.attributes.get(key, own) not in (own, *values) else []
-        for value in values:
+        for value in _other_values(check, key):
             changed = check.variant.changed(attributes={**check.variant.attributes, key: value})
             if _equals(trial, judge, reference_of(replace(check, variant=changed), trial.sample.arithmetic)):
                 text = f"the output would pass for {key}={value!r}, but the graph has {key}={own!r}"
@@ -171,15 +178,19 @@ def flushed_inputs(trial: Trial, judge: Judge) -> Iterator[Clue]:
         yield Clue(text, Pattern.SUBNORMALS)
 
 
+def _with_ordinary_values(array: Array, is_special: Array) -> Array:
+    """The first finite value takes the place of the special ones, so that the tensor's range stays what it was."""
+    if not is_special.any():
+        return array
+    first_finite_or_zero = array[np.isfinite(array)][:1].sum()
+    return np.where(is_special, first_finite_or_zero, array)
+
+
 def special_inputs(trial: Trial, rerun: Rerun) -> Iterator[str]:
     tensors = {name: dtypes.widen(array) for name, array in tensors_of(trial).items()}
     for kind, picks in (("NaN", np.isnan), ("-inf", np.isneginf), ("+inf", np.isposinf)):
         if any(picks(array).any() for array in tensors.values()):
-            # A neighbour takes its place, so that the tensor's range stays what it was.
-            calm = {
-                name: np.where(picks(a), a[np.isfinite(a)][:1].sum(), a) if picks(a).any() else a
-                for name, a in tensors.items()
-            }
-            if rerun(with_tensors(trial.check, calm)).agrees:
+            ordinary = {name: _with_ordinary_values(array, picks(array)) for name, array in tensors.items()}
+            if rerun(with_tensors(trial.check, ordinary)).agrees:
                 yield f"{kind} in the input is mishandled: with an ordinary value in its place, the check passes"
                 return

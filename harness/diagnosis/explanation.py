@@ -66,7 +66,7 @@ class Explainer:
             return found
         found.result = replace(result, causes=(*self._optimizer(found, others), *self.causes(trial, result)))
         if shrink_seconds and found.result.verdict not in (Verdict.FALLBACK, Verdict.TIMEOUT):
-            passing = [target for target, result in zip(others, found.others) if result.verdict.agrees]
+            passing = [target for target, other in zip(others, found.others) if other.verdict.agrees]
             found.shrunk = self._shrunk(found, passing[:1], shrink_seconds)
         return found
 
@@ -85,10 +85,8 @@ class Explainer:
         for target, result in zip(others, found.others):
             if target.name == own.name and target.options.get("optimizer") == "off" and result.verdict.agrees:
                 made = sorted({node.op for node in found.result.nodes} - {node.op for node in result.nodes})
-                return [
-                    "the fault vanishes with the optimizer off"
-                    + (f", which makes {', '.join(made)} of this graph" if made else "")
-                ]
+                detail = f", which makes {', '.join(made)} of this graph" if made else ""
+                return [f"the fault vanishes with the optimizer off{detail}"]
         return []
 
     def _passing_inputs(self, check: Check) -> shrinking.Tensors | None:
@@ -101,7 +99,7 @@ class Explainer:
     def _shrunk(self, found: Explanation, witnesses: Sequence[Target], seconds: float) -> tuple[Trial, Result] | None:
         check, original = found.trial.check, found.result
         control = self._passing_inputs(check)
-        last: list[tuple[Trial, Result]] = []
+        smallest: tuple[Trial, Result] | None = None
 
         def is_valid(tensors: shrinking.Tensors) -> bool:
             return experiments.reference_of(experiments.with_tensors(check, tensors)) is not None
@@ -111,17 +109,19 @@ class Explainer:
             controls = [replace(smaller, target=target) for target in witnesses]
             if control is not None:
                 cut = {name: array[tuple(map(slice, tensors[name].shape))] for name, array in control.items()}
-                controls += [experiments.with_tensors(check, cut)] if is_valid(cut) else []
+                if is_valid(cut):
+                    controls.append(experiments.with_tensors(check, cut))
             return not all(self._result(one).verdict.agrees for one in controls)
 
         def fails(tensors: shrinking.Tensors) -> bool:
+            nonlocal smallest
             smaller = experiments.with_tensors(check, tensors)
             trial = self.runner.trial(smaller)
             result = checks.diagnosed(trial, self.judge, self.fault_hint)
             if not _is_the_same_failure(result, original) or shapes_are_to_blame(smaller, tensors):
                 return False
-            last[:] = [(trial, result)]
+            smallest = trial, result
             return True
 
         shrinking.shrink(experiments.tensors_of(found.trial), is_valid, fails, seconds)
-        return last[0] if last else None
+        return smallest

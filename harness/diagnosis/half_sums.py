@@ -23,7 +23,7 @@ _MOST_EXCESS = {Rounding.NEAREST: 4, Rounding.TOWARD_ZERO: 512, Rounding.DOWN_TO
 """How many times more an order may err than adding one term after the other does. Biased rounding errs the most."""
 _ENOUGH_ELEMENTS = 4
 _CLEARLY_WRONG = 8
-"""In allowances."""
+"""An error of so many allowances tells the order of a sum even in a few elements."""
 _MATCHING_SHARE = 0.9
 """A kernel's other roundings tip a few of its sums the other way."""
 

@@ -14,17 +14,23 @@ from .clue import Clue
 Matches = Callable[[Array, tuple[slice, ...]], bool]
 """Whether values are the exact ones in that window, within the tolerance."""
 _MOST_WINDOWS = 200
+_MOST_OFFSET = 8
 _MOST_AXES = 5
 _LEAST_GAIN = 30
 
 
 def _windows(small: tuple[int, ...], large: tuple[int, ...]) -> list[tuple[slice, ...]]:
-    starts = itertools.product(*(range(min(n - m, 8) + 1) for m, n in zip(small, large)))
-    return [tuple(slice(s, s + m) for s, m in zip(start, small)) for start in itertools.islice(starts, _MOST_WINDOWS)]
+    """The first few places at which the small shape fits into the large one."""
+    offsets = [range(min(outer - inner, _MOST_OFFSET) + 1) for inner, outer in zip(small, large)]
+    corners = itertools.islice(itertools.product(*offsets), _MOST_WINDOWS)
+    return [tuple(slice(start, start + length) for start, length in zip(corner, small)) for corner in corners]
 
 
 def _written(window: tuple[slice, ...], shape: tuple[int, ...]) -> str:
-    return "[" + ", ".join(":" if s.stop - s.start == n else f"{s.start}:{s.stop}" for s, n in zip(window, shape)) + "]"
+    parts = [
+        ":" if part.stop - part.start == length else f"{part.start}:{part.stop}" for part, length in zip(window, shape)
+    ]
+    return f"[{', '.join(parts)}]"
 
 
 def resized(got: Array, exact: Array, matches: Matches) -> str | None:

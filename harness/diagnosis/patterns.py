@@ -76,13 +76,10 @@ def _constant(m: Mismatch) -> Clue | None:
 def _special_values(m: Mismatch) -> Clue | None:
     got, exact = m.errors.got[m.bad], m.errors.exact[m.bad]
     results = np.unique(got)
-    became = (
-        number(results[0], m.errors.dtype)
-        if len(results) == 1
-        else "a number"
-        if np.isfinite(got).all()
-        else "something else"
-    )
+    if len(results) == 1:
+        became = number(results[0], m.errors.dtype)
+    else:
+        became = "a number" if np.isfinite(got).all() else "something else"
     if np.isnan(exact).all():
         return Clue(f"NaN is lost: it becomes {became}, and every other value is right", Pattern.LOST_NAN)
     if m.input is not None and not np.isfinite(m.input[m.bad]).any():
@@ -190,10 +187,11 @@ def _range(m: Mismatch) -> Clue | None:
         (values < 0, f"the {name} is negative"),
         (sizes <= high, f"the {name}'s magnitude is about {high:.3g} or less" if high else f"the {name} is zero"),
     ):
-        mostly = m.bad[inside & answerable].mean() > 0.8 if (inside & answerable).any() else False
+        wrong_inside = m.bad[inside & answerable]
+        is_mostly_wrong = wrong_inside.size > 0 and wrong_inside.mean() > 0.8
         # An error that merely shrinks with the values also leaves the smallest of them right.
         enough_outside = (~inside & known).sum() >= max(_ENOUGH, 0 if overflows else known.sum() / 4)
-        if not (m.bad & ~inside).any() and mostly and m.bad.sum() >= _ENOUGH and enough_outside:
+        if not (m.bad & ~inside).any() and is_mostly_wrong and m.bad.sum() >= _ENOUGH and enough_outside:
             return Clue(f"it {'overflows' if overflows else 'is wrong'} only where {text}")
     return None
 

@@ -52,18 +52,18 @@ def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> Clue | 
 
 def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> Clue | None:
     """For indices along an axis of x, and for a one-hot mark on it."""
-    if x is None or not isinstance(axis, int) or got.shape != exact.shape:
+    if x is None or not isinstance(axis, int) or not -x.ndim <= axis < x.ndim or got.shape != exact.shape:
         return None
     if got.shape == x.shape and all(np.isin(y, (0, 1)).all() and (y.sum(axis) == 1).all() for y in (got, exact)):
         got, exact = got.argmax(axis), exact.argmax(axis)
     if got.dtype.kind != "i" or got.ndim not in (x.ndim, x.ndim - 1) or got.min() < 0 or got.max() >= x.shape[axis]:
         return None
-    ours, right = (index if index.ndim == x.ndim else np.expand_dims(index, axis) for index in (got, exact))
-    if np.delete(ours.shape, axis).tolist() != np.delete(x.shape, axis).tolist():
+    given, right = (index if index.ndim == x.ndim else np.expand_dims(index, axis) for index in (got, exact))
+    if np.delete(given.shape, axis).tolist() != np.delete(x.shape, axis).tolist():
         return None
-    distinct = (np.diff(np.sort(ours, axis), axis=axis) != 0).all()
-    if distinct and (np.take_along_axis(x, ours, axis) == np.take_along_axis(x, right, axis)).all():
-        chosen, due = ours[ours != right][0], right[ours != right][0]
+    distinct = (np.diff(np.sort(given, axis), axis=axis) != 0).all()
+    if distinct and (np.take_along_axis(x, given, axis) == np.take_along_axis(x, right, axis)).all():
+        chosen, due = given[given != right][0], right[given != right][0]
         text = f"a tie is broken differently: index {chosen} holds the same value as {due}, which should win"
         return Clue(text, Pattern.TIE)
     return None

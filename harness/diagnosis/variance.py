@@ -26,7 +26,7 @@ _MOST_ULPS = 64
 _MEAN_ULPS = 8
 """The most by which the kernel's mean is taken to be off."""
 _OFF_THE_GRID = 0.005
-"""In steps of the grid."""
+"""The share of a step by which E[x^2] may miss a number of the working type."""
 _FEWEST_ROWS = 2
 
 

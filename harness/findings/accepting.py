@@ -20,7 +20,7 @@ from ..hardware import CPU_FEATURES, architecture_features, features_of_worker
 from ..judging import messages
 from ..judging.known import observed
 from ..worker.backend import GPU
-from .grouping import Finding, findings_in, grouped_by
+from .grouping import Finding, backend_name, findings_in, grouped_by
 
 HEADROOM = 1.25
 """A kernel that adds up in another order each time errs a little differently each time."""
@@ -84,15 +84,16 @@ def _scopes(results: Sequence[Result]) -> Iterator[Fields]:
 def _hardware(result: Result, origin: Origin) -> Fields:
     if GPU in result.versions:
         return {"gpu": _literal(result.versions[GPU])}
-    has = [feature for feature in CPU_FEATURES if feature in features_of_worker(result.versions, origin.cpu_features)]
+    of_worker = features_of_worker(result.versions, origin.cpu_features)
+    has = [feature for feature in CPU_FEATURES if feature in of_worker]
     lacks = [feature for feature in architecture_features(has) if feature not in has]
     return {key: features for key, features in (("cpu_has", has), ("cpu_lacks", lacks)) if features}
 
 
 def _new_name(finding: Finding, taken: Collection[str]) -> str:
-    """A name that is taken would replace that entry."""
+    """A name for the finding's entry that is still free, since one that is taken would replace that entry."""
     ops = finding.ops[0] if len(finding.ops) == 1 else ""
-    words = f"{finding.example.backend.partition(':')[0]} {ops} {finding.pattern or finding.harm.name}"
+    words = f"{backend_name(finding.example)} {ops} {finding.pattern or finding.harm.name}"
     stem = "-".join(re.findall(r"[a-z0-9]+", words.lower()))
     numbered = (f"{stem}-{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([stem], numbered) if name not in taken)

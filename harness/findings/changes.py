@@ -10,6 +10,7 @@ from ..core.result import Result
 from ..core.text import shortened
 from ..core.verdicts import Pattern, Symptom, Verdict
 from ..judging import messages, stored_causes
+from .grouping import backend_name
 
 _GROWTH = 2.0
 _FAILURE_GROWTH = 1.25
@@ -82,9 +83,10 @@ def _measures(old: Result, new: Result) -> Iterator[tuple[str, float, float]]:
 
 def _growth(old: Result, new: Result) -> str | None:
     """How a failure has become worse. Sizes are compared only on the same inputs."""
-    for name, before, after in _measures(old, new) if old.seed == new.seed else ():
-        if after > _FAILURE_GROWTH * before:
-            return f"{name}: {before:.3g} -> {after:.3g}"
+    if old.seed == new.seed:
+        for name, before, after in _measures(old, new):
+            if after > _FAILURE_GROWTH * before:
+                return f"{name}: {before:.3g} -> {after:.3g}"
     return _another_failure(old, new)
 
 
@@ -132,11 +134,19 @@ def as_backend(results: Sequence[Result], label: str, new_label: str) -> list[Re
     return [replace(result, id=result.id.removesuffix(label) + new_label, backend=new_label) for result in own]
 
 
+def _versions_by_backend(results: Sequence[Result]) -> dict[tuple[str, str], str]:
+    return {
+        (backend_name(result), package): version for result in results for package, version in result.versions.items()
+    }
+
+
 def versions(old: Sequence[Result], new: Sequence[Result]) -> dict[str, tuple[str, str]]:
-    """Those that differ, for each backend that is in both runs."""
-    before, after = (
-        {(r.backend.partition(":")[0], name): version for r in results for name, version in r.versions.items()}
-        for results in (old, new)
-    )
-    differing = [key for key in before if key in after and before[key] != after[key]]
-    return {key[1] if key[0] == key[1] else f"{key[1]} ({key[0]})": (before[key], after[key]) for key in differing}
+    """The old and the new version of each package that differs, for each backend that is in both runs."""
+    after = _versions_by_backend(new)
+    differing = {}
+    for (backend, package), old_version in _versions_by_backend(old).items():
+        new_version = after.get((backend, package), old_version)
+        if new_version != old_version:
+            label = package if package == backend else f"{package} ({backend})"
+            differing[label] = old_version, new_version
+    return differing

@@ -130,7 +130,8 @@ def _patterns(result: Result) -> list[str]:
     return [pattern if _is_ops_own(pattern) else str(Pattern.of(pattern)) for pattern in found]
 
 
-def _backend_name(result: Result) -> str:
+def backend_name(result: Result) -> str:
+    """The name of the result's backend, without its options."""
     return result.backend.partition(":")[0]
 
 
@@ -270,5 +271,5 @@ def _rank(finding: Finding) -> tuple[int, bool, bool, int]:
 def findings_in(results: Iterable[Result]) -> list[Finding]:
     """The findings among the results that fail the run, worst first. A missing backend is none."""
     failures = [result for result in results if result.fails and result.verdict is not Verdict.UNAVAILABLE]
-    found = [finding for own in grouped_by(failures, _backend_name).values() for finding in _of_backend(own)]
+    found = [finding for own in grouped_by(failures, backend_name).values() for finding in _of_backend(own)]
     return sorted(found, key=_rank)

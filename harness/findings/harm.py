@@ -33,20 +33,23 @@ class Harm(StrEnum):
 
 # Any other input class counts as ordinary, a user's own too.
 _LARGE_CLASSES = {
-    *(
-        "offset",
-        "wide",
-        "large",
-        "huge",
-        "negative",
-        "loud",
-        "late-peak",
-        "masked-negative",
-        "every-value",
-        "saturating",
-        "extremes",
-    ),
-    *("large-scores", "large-values", "offset-values", "past-2e24", "past-2e31", "past-2e53"),
+    "offset",
+    "wide",
+    "large",
+    "huge",
+    "negative",
+    "loud",
+    "late-peak",
+    "masked-negative",
+    "every-value",
+    "saturating",
+    "extremes",
+    "large-scores",
+    "large-values",
+    "offset-values",
+    "past-2e24",
+    "past-2e31",
+    "past-2e53",
 }
 _SPECIAL_CLASSES = {"nan", "inf", "minus-inf", "all-inf", "all-minus-inf", "only-minus-inf", "landmarks", "subnormal"}
 _SPECIAL_PATTERNS = {Pattern.SPECIAL_INPUTS, Pattern.SUBNORMALS}

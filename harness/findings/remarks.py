@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from ..core.result import Result
 from ..worker.backend import GPU, SIMULATOR
 
+_MOST_LINES = 3
 
-def _few(lines: Sequence[str]) -> list[str]:
-    return [*lines[:3], *([f"... and {len(lines) - 3} more like these"] if lines[3:] else [])]
+
+def _few(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    return [*lines[:_MOST_LINES], f"... and {len(lines) - _MOST_LINES} more like these"]
 
 
 def simulator_of(result: Result) -> str:
@@ -28,28 +32,41 @@ def simulators(results: Sequence[Result]) -> list[str]:
     ]
 
 
-def remarks(results: Sequence[Result]) -> list[str]:
-    eight_bits = {(r.id, r.seed): r for r in results if r.dtype == "qint8" and r.elements}
-    worse = [
-        f"{r.id}: 16 bits came out worse than 8: its largest error is {r.max_error:.3g}, against {other.max_error:.3g}"
-        for r in results
-        if r.dtype == "qint16" and (other := eight_bits.get((r.id.replace("/qint16/", "/qint8/"), r.seed)))
-        if r.max_error > other.max_error and not r.saturated
+def _worse_in_16_bits(results: Sequence[Result]) -> list[str]:
+    in_8_bits = {(result.id, result.seed): result for result in results if result.dtype == "qint8" and result.elements}
+    lines = []
+    for result in results:
+        if result.dtype != "qint16" or result.saturated:
+            continue
+        other = in_8_bits.get((result.id.replace("/qint16/", "/qint8/"), result.seed))
+        if other and result.max_error > other.max_error:
+            lines.append(
+                f"{result.id}: 16 bits came out worse than 8: "
+                f"its largest error is {result.max_error:.3g}, against {other.max_error:.3g}"
+            )
+    return lines
+
+
+def _saturation(results: Sequence[Result]) -> list[str]:
+    saturated = [result for result in results if result.saturated]
+    if not saturated:
+        return []
+    worst = max(saturated, key=lambda result: result.saturated / max(result.elements, 1))
+    return [
+        f"saturation: {len(saturated)} checks have exact values beyond the calibrated range, most in {worst.id}: "
+        f"{worst.saturated} of {worst.elements}"
     ]
-    saturated = [r for r in results if r.saturated]
-    worst = max(saturated, key=lambda r: r.saturated / max(r.elements, 1), default=None)
-    saturation = (
-        [
-            f"saturation: {len(saturated)} checks have exact values beyond the calibrated range, most in {worst.id}: "
-            f"{worst.saturated} of {worst.elements}"
-        ]
-        if worst
-        else []
-    )
-    ignored = {
-        f"{r.op} on {r.backend}: {node.name}: {node.note}": None
-        for r in results
-        for node in r.nodes
+
+
+def _notes_on_nodes(results: Sequence[Result]) -> list[str]:
+    lines = (
+        f"{result.op} on {result.backend}: {node.name}: {node.note}"
+        for result in results
+        for node in result.nodes
         if node.note and not node.fallback
-    }
-    return [*_few(worse), *saturation, *_few(list(ignored))]
+    )
+    return list(dict.fromkeys(lines))
+
+
+def remarks(results: Sequence[Result]) -> list[str]:
+    return [*_few(_worse_in_16_bits(results)), *_saturation(results), *_few(_notes_on_nodes(results))]

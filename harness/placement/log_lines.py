@@ -29,10 +29,15 @@ class Message:
 
 def _as_template(prefix: str) -> str:
     """A pattern for this prefix with any time, level, source file or process id in it."""
-    parts = re.findall(r"\w+|\s+|.", prefix)
-    return "".join(
-        r"\w++" if re.match(r"\w", part) else r"\s*+" if part.isspace() else re.escape(part) for part in parts
-    )
+    template = ""
+    for part in re.findall(r"\w+|\s+|.", prefix):
+        if re.match(r"\w", part):
+            template += r"\w++"
+        elif part.isspace():
+            template += r"\s*+"
+        else:
+            template += re.escape(part)
+    return template
 
 
 def _logger_prefixes(lines: list[str]) -> re.Pattern[str]:

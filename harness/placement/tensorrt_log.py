@@ -53,6 +53,13 @@ def _names(listing: str) -> Iterator[str]:
             start = index + 1
 
 
+def _first_match(patterns: Iterable[re.Pattern[str]], message: str) -> re.Match[str] | None:
+    for pattern in patterns:
+        if found := pattern.search(message):
+            return found
+    return None
+
+
 class _Reader:
     def __init__(self) -> None:
         self.engines = [Engine()]
@@ -86,9 +93,7 @@ class _Reader:
 
     def read(self, message: str) -> None:
         heading = _LISTING.match(message)
-        fallback = (
-            next(filter(None, (pattern.search(message) for pattern in _FALLBACKS)), None) if "GPU" in message else None
-        )
+        fallback = _first_match(_FALLBACKS, message) if "GPU" in message else None
         if self.listed_gpu and (fallback or (heading and heading[1].upper() == "DLA")):
             self.failure = self.failure or self.open_error
             self._next_engine()  # a log cut down to its warnings has no closing line
@@ -102,9 +107,8 @@ class _Reader:
         if fallback:
             layer = engine.layer(fallback["name"], "gpu")
             layer.fallback = True
-            layer.reason = (
-                "; ".join(self.reasons.pop(layer.name, [])) or layer.reason or fallback["why"] or "not on the DLA"
-            )
+            earlier_reasons = "; ".join(self.reasons.pop(layer.name, []))
+            layer.reason = earlier_reasons or layer.reason or fallback["why"] or "not on the DLA"
             engine.fallback_warnings.append(layer.name)
         elif precision := _PRECISION.search(message):
             name = precision["name"] or "(a layer that the log does not name)"
@@ -116,16 +120,12 @@ class _Reader:
         elif self.listing and message.endswith(","):
             for name in _names(message):
                 engine.layer(name, "").device = self.listing
-        elif "DLA" in message and (reason := next(filter(None, (p.search(message) for p in _REASONS)), None)):
+        elif "DLA" in message and (reason := _first_match(_REASONS, message)):
             self.reasons.setdefault(reason["name"], []).append(reason["why"].rstrip("."))
         elif message:
             self.listing = ""
-        if (
-            self.dla_asked
-            or engine.fallback_warnings
-            or (self.listing == "dla" and message)
-            or message.startswith("[DlaLayer]")
-        ):
+        lists_a_dla_layer = (self.listing == "dla" and bool(message)) or message.startswith("[DlaLayer]")
+        if self.dla_asked or engine.fallback_warnings or lists_a_dla_layer:
             engine.accelerator = "dla"
         if _END.match(message):
             self._next_engine()
@@ -134,6 +134,15 @@ class _Reader:
 def constants_in(log: Iterable[str]) -> set[str]:
     """The names of the layers that these messages show to be constants."""
     return {found["name"] or found["unnamed"] for found in map(_CONSTANT.search, log) if found}
+
+
+def _mark_silent_fallbacks(engine: Engine) -> None:
+    """Once the DLA is asked for, a layer on the GPU has fallen back, with or without a warning."""
+    for layer in engine.layers.values():
+        if layer.device == "gpu" and not layer.fallback and not _ONLY_MOVES_DATA.search(layer.name):
+            parts = [engine.layers.get(part) for part in layer.name.split(" + ")]
+            layer.fallback = not all(part and part.fallback for part in parts)
+            layer.reason = "listed on the GPU" if layer.fallback else "fused from layers that fell back"
 
 
 def parse(text: str) -> Build:
@@ -147,10 +156,6 @@ def parse(text: str) -> Build:
             reader.engines[index].layer("the whole network", "gpu")
     engines = [engine for engine in reader.engines if engine.layers]
     for engine in engines:
-        # Once the DLA is asked for, a layer on the GPU has fallen back, with or without a warning.
-        for layer in engine.layers.values() if engine.accelerator else ():
-            if layer.device == "gpu" and not layer.fallback and not _ONLY_MOVES_DATA.search(layer.name):
-                parts = [engine.layers.get(part) for part in layer.name.split(" + ")]
-                layer.fallback = not all(part and part.fallback for part in parts)
-                layer.reason = "listed on the GPU" if layer.fallback else "fused from layers that fell back"
+        if engine.accelerator:
+            _mark_silent_fallbacks(engine)
     return Build(engines, reader.failure or reader.open_error, is_cut)

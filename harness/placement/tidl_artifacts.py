@@ -19,7 +19,11 @@ def _subgraphs(text: str) -> list[list[int]]:
     """allowedNode.txt: the number of subgraphs, then for each the number of its nodes and their indices."""
     try:
         numbers = iter([int(word) for word in text.split()])
-        return [[next(numbers) for _ in range(next(numbers))] for _ in range(next(numbers))]
+        subgraphs = []
+        for _ in range(next(numbers)):
+            node_count = next(numbers)
+            subgraphs.append([next(numbers) for _ in range(node_count)])
+        return subgraphs
     except (ValueError, StopIteration):
         raise ValueError("allowedNode.txt is cut short, or is not a list of whole numbers") from None
 

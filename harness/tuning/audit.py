@@ -22,7 +22,7 @@ class FaultScore:
     missed_on: list[str] = field(default_factory=list)
     """The backends whose overrides let it through, though the plain tolerance does not."""
     missed_under: list[str] = field(default_factory=list)
-    """The same for the declared arithmetics."""
+    """The declared arithmetics that let it through, though the plain tolerance does not."""
 
     @property
     def missed(self) -> bool:
@@ -54,9 +54,8 @@ def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Seq
     """A fault is caught if any check of the op in this dtype fails."""
     score = Score(case.name, dtype, {name: FaultScore() for name in faults.names(case, dtype)})
     plain = judge.tolerance_for(case.name, dtype, USER_KERNEL)
-    overridden = {
-        label: its for label in backends if (its := judge.tolerance_for(case.name, dtype, label))(dtype) != plain(dtype)
-    }
+    by_backend = {label: judge.tolerance_for(case.name, dtype, label) for label in backends}
+    overridden = {label: tolerance for label, tolerance in by_backend.items() if tolerance(dtype) != plain(dtype)}
     open_on = {name: set(overridden) for name in score.faults}
 
     arithmetics = _arithmetics(judge, dtype)
@@ -80,10 +79,12 @@ def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Seq
         }
         if attempt.fault == faults.ZEROS:
             score.loose.update(set(rules.NAMES) - failed)
-            score.loose_inputs += [] if rules.OURS in failed else [attempt.inputs]
+            if rules.OURS not in failed:
+                score.loose_inputs.append(attempt.inputs)
     for name, fault in score.faults.items():
-        fault.missed_on = sorted(open_on[name]) if rules.OURS in fault.caught_by else []
-        fault.missed_under = sorted(open_under[name]) if rules.OURS in fault.caught_by else []
+        if rules.OURS in fault.caught_by:
+            fault.missed_on = sorted(open_on[name])
+            fault.missed_under = sorted(open_under[name])
     return score
 
 

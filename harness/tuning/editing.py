@@ -20,9 +20,9 @@ def _terms(entry: Entry) -> list[str]:
 
 def _flow(entry: Entry) -> str:
     fields = {"op": _scalar(entry.op[0]), "backend": _scalar(entry.backend[0]), "dtype": entry.dtype[0]}
-    fields |= dict(zip(_terms(entry), (f"{value:.1e}" for value in entry.values.values()))) | {
-        "reason": _scalar(entry.reason)
-    }
+    for term, value in zip(_terms(entry), entry.values.values()):
+        fields[term] = f"{value:.1e}"
+    fields["reason"] = _scalar(entry.reason)
     return "{" + ", ".join(f"{key}: {value}" for key, value in fields.items()) + "}"
 
 

@@ -23,7 +23,7 @@ SCALED = "small_scale_error"
 
 
 def _scaled(value: Array, dtype: str) -> Array:
-    """By 0.01%, or by four ulps where that is more."""
+    """The value made larger by 0.01%, or by four ulps where that is more."""
     return value * (1 + max(1e-4, 4 * dtypes.limits(dtype).eps)) if dtypes.is_float(dtype) else value
 
 

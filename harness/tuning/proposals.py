@@ -30,7 +30,7 @@ class Measured:
     seeds: set[int] = field(default_factory=set)
     under_test: set[str] = field(default_factory=set)
     labels: tuple[str, ...] = ()
-    firm: str = ""
+    inexcusable: str = ""
     """A failure that no tolerance excuses."""
 
 
@@ -50,13 +50,13 @@ class Proposal:
     def entry(self) -> Entry:
         return Entry(
             self.values,
-            "proposed",
-            (self.dtype,),
-            (self.op,),
-            (self.backend,),
-            self.reason,
-            True,
-            self.dtype in dtypes.QUANTIZED,
+            where="proposed",
+            dtype=(self.dtype,),
+            op=(self.op,),
+            backend=(self.backend,),
+            reason=self.reason,
+            is_override=True,
+            in_steps=self.dtype in dtypes.QUANTIZED,
         )
 
 
@@ -65,7 +65,7 @@ class Measurements:
         self.judge = judge
         self.groups: dict[tuple[str, str, str], Measured] = {}
         self.backends: set[str] = set()
-        """Those that ran any check."""
+        """The backends that ran any check."""
 
     def _group(self, result: Result, dtype: str) -> Measured:
         key = (result.op, result.backend, dtype)
@@ -80,7 +80,7 @@ class Measurements:
         evidence = result.evidence
         if (evidence and evidence.firm) or not (result.verdict.agrees or result.verdict is Verdict.MISMATCH):
             group = self._group(result, result.dtype)
-            group.firm = group.firm or f"{result.id}: {shortened(result.message, 200)}"
+            group.inexcusable = group.inexcusable or f"{result.id}: {shortened(result.message, 200)}"
         for witnesses in evidence.witnesses if evidence else ():
             group = self._group(result, result.dtype if result.dtype in dtypes.QUANTIZED else witnesses.dtype)
             points = np.array(witnesses.points).reshape(-1, 3)
@@ -130,8 +130,10 @@ def _faults_let_through(
         caught_then = not all(comparison.passes(lambda _: looser) for comparison in relevant)
         if caught_then:
             still_caught.add((attempt.fault, attempt.variant))
+        elif caught_now and attempt.is_ordinary:
+            lost_on_ordinary_inputs.add((attempt.fault, attempt.variant))
         elif caught_now:
-            (lost_on_ordinary_inputs if attempt.is_ordinary else lost).add((attempt.fault, attempt.variant))
+            lost.add((attempt.fault, attempt.variant))
     return sorted({fault for fault, _ in lost_on_ordinary_inputs | (lost - still_caught)})
 
 
@@ -142,8 +144,8 @@ def _propose(
         return Proposal(group.op, group.backend, group.dtype, {}, reason, looks_like_a_bug=True)
 
     current = tolerances.find(group.op, group.labels, group.dtype)
-    if group.firm:
-        return refusal(f"no tolerance excuses {group.firm}")
+    if group.inexcusable:
+        return refusal(f"no tolerance excuses {group.inexcusable}")
     values = tightest(np.concatenate(group.points), current, group.dtype, headroom)
     if not values:
         return None

@@ -37,14 +37,12 @@ def _shown(value: object) -> str:
 
 
 def _changed_attributes(node: Node, twin: Node) -> list[str]:
-    values = {
-        key: (node.attributes.get(key), twin.attributes.get(key)) for key in {**node.attributes, **twin.attributes}
-    }
-    return [
-        f"its attribute {key} is {_shown(now)}, and the reference has {_shown(before)}"
-        for key, (now, before) in values.items()
-        if now != before
-    ]
+    changes = []
+    for key in {**node.attributes, **twin.attributes}:
+        now, before = node.attributes.get(key), twin.attributes.get(key)
+        if now != before:
+            changes.append(f"its attribute {key} is {_shown(now)}, and the reference has {_shown(before)}")
+    return changes
 
 
 def changes_among_twins(matching: Matching, nodes: Sequence[Node]) -> list[Explanation]:
@@ -90,7 +88,6 @@ class ChangeExplainer:
         self.difference = difference
         self.region = region = runner.region
         self.pair = pair = runner.pair
-        self._is_one_format = pair.converted.graph.semantics.format == pair.original.graph.semantics.format
         latest = _last_agreeing(pair.converted, region.converted)
         self.nodes = self._likeliest_first(
             working(pair.converted.graph, region.converted.nodes), region.converted, latest
@@ -122,7 +119,7 @@ class ChangeExplainer:
         return next(node for node in before if node in computing)
 
     def origin_of(self, explanation: Explanation) -> Origin | None:
-        """That of the original's node in the place of the one that is named."""
+        """The origin of the original's node in the place of the one that is named."""
         twins = self.region.matching.twins if self.region.matching else {}
         known = explanation.missing or (twins.get(explanation.node) if explanation.node else None)
         computing = (node for node in self.original_nodes if not node.has(Trait.MOVES))
@@ -170,7 +167,7 @@ class ChangeExplainer:
                     as_if = f"it gives what it would if {missing} were missing"
                     return Explanation(
                         self._in_the_place_of(node, name),
-                        f"{missing} is missing" if self._is_one_format else as_if,
+                        f"{missing} is missing" if self.pair.is_one_format else as_if,
                         node,
                     )
         return None
@@ -193,7 +190,7 @@ class ChangeExplainer:
             for name in _bypasses(self.pair.converted, node):
                 if self._agrees(replace(region, converted=_bypassed(region.converted, node, name))):
                     extra = "this node is extra: the reference has none, and agrees without it"
-                    return Explanation(node, extra if self._is_one_format else "without this node it would agree")
+                    return Explanation(node, extra if self.pair.is_one_format else "without this node it would agree")
         return None
 
     def _counterparts(self, name: str) -> Iterator[ConstantPair]:
@@ -225,7 +222,7 @@ class ChangeExplainer:
         named = listed((f"{node.name} ({node.op})" for node in lacking), 3)
         return Explanation(self._suspect, f"some of the reference's nodes are missing: {named}") if lacking else None
 
-    def _in_general(self) -> Explanation:
+    def _untested_explanation(self) -> Explanation:
         nodes, original_nodes = self.nodes, self.original_nodes
         if any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in nodes):
             return Explanation(self._suspect, "its quantized form is off by more than its steps explain")
@@ -233,7 +230,7 @@ class ChangeExplainer:
             return Explanation(holder, f"it does not give what the reference's {holder.op} gives")
         if len(nodes) == len(original_nodes) == 1:
             node, twin = nodes[0], original_nodes[0]
-            if not self._is_one_format:
+            if not self.pair.is_one_format:
                 given = ", ".join(f"{key}={_shown(value)}" for key, value in twin.attributes.items())
                 return Explanation(node, f"it does not give what the reference's {twin.op}({given}) gives")
             if node.op != twin.op:
@@ -251,4 +248,4 @@ class ChangeExplainer:
                 matching, cutting.in_graph_order(self.pair.converted.graph, matching.changed_nodes)
             )
         tested = self._missing() or self._extra() or self._changed_weight() or self._several_missing()
-        return [tested or self._in_general()]
+        return [tested or self._untested_explanation()]

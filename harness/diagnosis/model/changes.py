@@ -51,7 +51,7 @@ class GraphChange:
     inside: str = ""
     """The body that holds it."""
     origin: Origin | None = None
-    """That of the original's node in its place."""
+    """The origin of the original's node in its place."""
 
     @property
     def shows_on_a_probe_only(self) -> bool:
@@ -64,7 +64,7 @@ class _InBodies:
 
     changes: list[GraphChange] = field(default_factory=list)
     unconfirmed: list[GraphChange] = field(default_factory=list)
-    """Those that need a state which the loop may never have. They count if the whole region differs."""
+    """The changes that need a state which the loop may never have. They count if the whole region differs."""
     are_identical: bool = True
 
 
@@ -86,12 +86,12 @@ class GraphComparison:
         self.not_probed = not_probed
         self.changes: list[GraphChange] = []
         self.skipped: dict[str, str] = {}
-        """By the name of a node or an output, the reason."""
+        """The reason why each node or output was not compared, by its name."""
         self.clamped: dict[str, ConstantPair] = {}
         self.lengths_worth_trying: set[int] = set()
         self._prober = None if not_probed is None else Prober(self.pair, not_probed)
         self.origins: dict[Node, Origin] = {}
-        """For each converted node, that of the original's tensor which it helps to compute."""
+        """For each converted node, the origin of the original's tensor which it helps to compute."""
         self._probed_patterns: set[str] = set()
         self._unpaired: set[str] = set()
         """The tensors that differed from their counterparts, as did those after them."""
@@ -153,14 +153,14 @@ class GraphComparison:
 
     def _probes(self, region: Region) -> Iterator[Probe]:
         yield self._own_values(region)
-        is_quantized = any(node.has(Trait.QUANTIZES) for node in region.converted.nodes)
+        is_quantized = region.converted.has(Trait.QUANTIZES)
         if self._prober is None or is_quantized:  # a quantizer saturates on a probe, as it is meant to
             return
         pattern = self.pair.pattern_of(region)
         if pattern not in self._probed_patterns:
             yield from self._prober.probes(region)
         # Between two formats no region is identical, and a model repeats a few patterns in all its layers.
-        if self.pair.converted.graph.semantics.format != self.pair.original.graph.semantics.format:
+        if not self.pair.is_one_format:
             self._probed_patterns.add(pattern)
 
     def _difference(self, runner: RegionRunner) -> tuple[Difference | None, _Depth]:
@@ -210,9 +210,8 @@ class GraphComparison:
             self.changes += [*in_bodies.changes, *in_bodies.unconfirmed]
             self._cover(region, _Depth.SKIPPED)
             piece = region.converted
-            self.skipped[piece.nodes[-1].name if piece.nodes else piece.target] = (
-                f"not compared with the reference: {error}"
-            )
+            name = piece.nodes[-1].name if piece.nodes else piece.target
+            self.skipped[name] = f"not compared with the reference: {error}"
             return
         self._cover(region, depth)
         if difference is None:
@@ -252,10 +251,8 @@ class GraphComparison:
         if region.matching is None and all(map(self._differs, following[:_NEAREST])):
             self._unpaired.add(target)
             return {target}
-        node, twin = (
-            self.pair.converted.graph.producers.get(target),
-            self.pair.original.graph.producers.get(region.original.target),
-        )
+        node = self.pair.converted.graph.producers.get(target)
+        twin = self.pair.original.graph.producers.get(region.original.target)
         is_the_same_node = node and twin and (node.name, node.op) == (twin.name, twin.op)
         # A slight change of one node could hide in the wider allowance of a larger region.
         if is_the_same_node and difference.used <= self.limits.compensation:
@@ -278,15 +275,18 @@ class GraphComparison:
     def _in_bodies(self, region: Region) -> _InBodies:
         found = _InBodies()
         for pair in bodies.pairs_in(self.pair, region):
-            inner = self._of_a_body(pair)
+            inner = self._body_comparison(pair)
             found.are_identical &= inner.is_identical
             for change in inner.changes:
                 change = replace(change, inside=change.inside or f"the {pair.key} of {pair.node.name} ({pair.node.op})")
                 is_doubtful = change.shows_on_a_probe_only and bodies.has_a_fixed_course(self.pair.converted, pair.node)
-                (found.unconfirmed if is_doubtful else found.changes).append(change)
+                if is_doubtful:
+                    found.unconfirmed.append(change)
+                else:
+                    found.changes.append(change)
         return found
 
-    def _of_a_body(self, pair: BodyPair) -> GraphComparison:
+    def _body_comparison(self, pair: BodyPair) -> GraphComparison:
         if pair not in self._compared_bodies:
             converted, original = bodies.traces(self.pair, pair)
             inner = GraphComparison(converted, original, self.limits, self.tolerance_of, self.not_probed)

@@ -108,7 +108,10 @@ class DamageRanking:
         return largest_relative_error(outputs, self.unquantized.outputs)
 
     def ranked(self) -> list[Damage]:
-        """Only the largest local errors get a run. It is empty if the graph cannot run on unrounded integers."""
+        """The damage of the nodes with the largest local errors, worst first.
+
+        It is empty if the graph cannot run on unrounded integers.
+        """
         if self.unquantized.failures:
             return []
         local = {owner: self._local_error(owner) for owner in self.parts}

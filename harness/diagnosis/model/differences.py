@@ -33,9 +33,9 @@ _HIDDEN = -1e38
 """A mask hides a score as well by float32's lowest number as by -inf."""
 _MOST_STEPS = 1 << 40
 _PLAINLY_WRONG = 4
-"""In allowances, as root mean squares."""
+"""An error of so many allowances, both taken as root mean squares, needs no budget to be called wrong."""
 _BEYOND_MORE_RUNS = 1000
-"""In allowances. More noisy runs can excuse such an error only where a decision tips."""
+"""More noisy runs can excuse an error of so many allowances only where a decision tips."""
 _QUANTIZED = ("int8", "uint8", "int16")
 
 
@@ -91,7 +91,7 @@ class Difference:
 
 
 def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
-    """Raises `NoReference`."""
+    """The value of the piece's target. Raises `NoReference`."""
     interpreter = Interpreter(side.graph, hooks)
     value = interpreter.run(values, piece.nodes, [piece.target]).get(piece.target)
     if not is_array(value):
@@ -102,6 +102,14 @@ def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
 def _largest_share(error: Array, allowance: Array) -> float:
     with np.errstate(over="ignore"):
         return min(float((error / allowance).max()), HUGE)
+
+
+def _scalar_names(side: Side, piece: Piece) -> list[str]:
+    return [name for name in piece.statics if math.prod(side.static_shape(name)) == 1]
+
+
+def _float_scalars(statics: Mapping[str, Array]) -> set[float]:
+    return {float(value.item()) for value in statics.values() if value.size == 1 and is_float(value)}
 
 
 def _decides(graph: Graph, node: Node) -> bool:
@@ -135,11 +143,9 @@ class RegionRunner:
         region, pair = self.region, self.pair
         if region.matching:
             return {name: one for name, one in region.matching.constants.items() if one.is_mostly_kept}
-        scalars = [
-            [name for name in piece.statics if math.prod(side.static_shape(name)) == 1]
-            for side, piece in ((pair.converted, region.converted), (pair.original, region.original))
-        ]
-        candidates = ((name, pair.constant_pair(name, original)) for name in scalars[0] for original in scalars[1])
+        scalars = _scalar_names(pair.converted, region.converted)
+        originals = _scalar_names(pair.original, region.original)
+        candidates = ((name, pair.constant_pair(name, original)) for name in scalars for original in originals)
         return {name: one for name, one in candidates if one.is_clamped}
 
     @cached_property
@@ -155,11 +161,7 @@ class RegionRunner:
     @cached_property
     def _shared_numbers(self) -> set[float]:
         """The single numbers that both pieces hold, and that therefore were not rounded on the way."""
-        sides = (self._statics, self._original_statics)
-        first, second = (
-            {float(x.item()) for x in statics.values() if x.size == 1 and is_float(x)} for statics in sides
-        )
-        return first & second
+        return _float_scalars(self._statics) & _float_scalars(self._original_statics)
 
     def _unrounded(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
         return {
@@ -174,9 +176,8 @@ class RegionRunner:
         for name, value in statics.items():
             nodes = cutting.ancestors(side.graph, [name])
             if is_float(value) and not all(node.has(Trait.MOVES | Trait.CASTS) for node in nodes):
-                exact, noisy = (
-                    Interpreter(side.graph, hooks).run({}, nodes, [name]).get(name) for hooks in (WithoutCasts(), noise)
-                )
+                exact = Interpreter(side.graph, WithoutCasts()).run({}, nodes, [name]).get(name)
+                noisy = Interpreter(side.graph, noise).run({}, nodes, [name]).get(name)
                 if is_array(exact) and is_array(noisy) and noisy.shape == value.shape:
                     with np.errstate(invalid="ignore"):
                         moved[name] = np.asarray(value + np.nan_to_num(noisy - exact, posinf=0.0, neginf=0.0))
@@ -262,16 +263,16 @@ class RegionRunner:
 
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         got = np.where((got < _HIDDEN) & (exact < _HIDDEN), exact, got)
-        counts = ~np.isnan(exact) if probe.is_mild else np.isfinite(exact) & np.isfinite(got)
-        if not counts.any():
+        is_compared = ~np.isnan(exact) if probe.is_mild else np.isfinite(exact) & np.isfinite(got)
+        if not is_compared.any():
             raise NoReference("the reference gives no number there")
-        error = np.where(counts, distance(got, exact, "float64"), 0.0)
+        error = np.where(is_compared, distance(got, exact, "float64"), 0.0)
         size = magnitudes(exact)
         floor = self.limits.change_rtol * (size + np.median(size)) + dtypes.limits("float32").smallest_normal
         if (error <= floor).all():
             return None
         relative = relative_error(got, exact)
-        is_quantized = any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in self.region.converted.nodes)
+        is_quantized = self.region.converted.has(Trait.QUANTIZES | Trait.DEQUANTIZES)
         if is_quantized and relative > self.limits.quantization_loss and size.any():
             message = f"it is off by {relative:.0%} of its size, so hardly anything is left of it"
             return Difference(probe, relative / self.limits.quantization_loss, relative, Exact(exact, floor), message)
@@ -280,11 +281,11 @@ class RegionRunner:
         return Difference(probe, used, relative, Exact(exact, allowance)) if used > 1 else None
 
     def _has_decisions(self) -> bool:
-        pieces = ((self.pair.converted.graph, self.region.converted), (self.pair.original.graph, self.region.original))
-        return any(_decides(graph, node) for graph, piece in pieces for node in piece.nodes)
+        sides = self.pair.sides_of(self.region)
+        return any(_decides(side.graph, node) for side, piece in sides for node in piece.nodes)
 
     def _allowance(self, budget: Budget, error: Array, floor: Array) -> Array:
-        """From as few noisy runs as settle the matter: a region can be most of a model."""
+        """The allowance from as few noisy runs as settle the matter, since a region can be most of a model."""
         deviations = budget.deviations[self.region.original.target]
 
         def so_far() -> Array:

@@ -24,7 +24,7 @@ from ...oracle.trace import Trace, sample_of
 from .subject import NodeFinding, Subject, mismatch
 
 _NOTABLE_ULPS = 8
-_FEW = 3
+_MOST_LOSSES = 3
 
 
 class _Rounded(Hooks):
@@ -188,11 +188,11 @@ class HalfPrecision:
             if self.graph.dtypes.get(node.outputs[0]) in dtypes.HALVES and node.outputs[0] in self.trace.summaries
             if not node.has(Trait.MOVES) and node not in overflowing
         }
-        worst = sorted(losses, key=lambda node: -losses[node])[:_FEW]
+        worst = sorted(losses, key=lambda node: -losses[node])[:_MOST_LOSSES]
         return {node: losses[node] for node in worst if losses[node]}
 
     def proposal(self, inputs: Mapping[str, Array]) -> Float32Proposal | None:
-        """Returns None unless it halves the error and runs on the backend."""
+        """The nodes to keep in float32, or None unless that halves the error and runs on the backend."""
         kept = self._touching(self._overflowing_from(self._harmful_starts))
         for node, ulps in self.largest_losses.items():
             if ulps > _NOTABLE_ULPS:  # a node that cancels needs its inputs in float32 too

@@ -35,7 +35,7 @@ class IntegerCheck:
         self.exact = Exact(np.clip(real, grid.low, grid.high), np.broadcast_to(grid.step, real.shape), dtype="float64")
 
     def result(self, integers: Array) -> Result:
-        """The values in its message are dequantized ones."""
+        """Judges the kernel's output. The values in the result's message are dequantized ones."""
         result = self._result(integers)
         if result.symptoms != (Symptom.VALUE,):
             return result

@@ -43,9 +43,9 @@ class NodeCheck:
         graph, target = subject.graph, subject.runner.target
         float_type = next((graph.dtypes[name] for name in node.inputs if graph.is_float(name)), "float32")
         arithmetic = subject.arithmetic_of(float_type)
-        self._is_ieee, float_type = arithmetic.is_ieee, arithmetic.working_dtype
+        self._is_ieee = arithmetic.is_ieee
         self.context = Context(
-            float_type, lambda dtype: subject.tolerance_of(node, dtype), (target.format,), node.attributes
+            arithmetic.working_dtype, lambda dtype: subject.tolerance_of(node, dtype), (target.format,), node.attributes
         )
 
     def _tolerance(self, exact: Exact) -> Tolerance:

@@ -28,7 +28,7 @@ _LARGEST = 1e30
 _LARGE = 1 << 22
 _MILD = (inputs.normal, inputs.ties, inputs.positive)
 _HARSH = (inputs.wide, inputs.tiny, inputs.large, inputs.offset, inputs.negative, inputs.huge)
-_FOR_LARGE_TENSORS = 5
+_CLASSES_FOR_LARGE_TENSORS = 5
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Probe:
     name: str | None
     """The input class, or None for the values of the model's own run."""
     values: Values
-    """By the original's tensor."""
+    """The values, by the names of the original's tensors."""
     is_mild: bool = True
-    """If not, a sound formula may overflow on it."""
+    """Whether the values are so moderate that no sound formula overflows on them."""
 
 
 def _near_its_constants(pair: GraphPair, region: Region) -> InputClass | None:
     """Values at and around the single numbers that either piece holds, such as its thresholds."""
     numbers: list[object] = []
-    for side, piece in ((pair.converted, region.converted), (pair.original, region.original)):
+    for side, piece in pair.sides_of(region):
         arrays = map(side.static_value, piece.statics)
         numbers += [float(array.item()) for array in arrays if array.size == 1 and array.dtype.kind in "iufV"]
         numbers += [value for node in piece.nodes for value in node.attributes.values()]
@@ -145,10 +145,13 @@ class Prober:
         }
         if not free:
             return
-        classes = [*_MILD, *_HARSH, *filter(None, [_near_its_constants(self.pair, region)])]
-        is_large = sum(value.size for value in free.values()) > _LARGE
+        classes = [*_MILD, *_HARSH]
+        if near_constants := _near_its_constants(self.pair, region):
+            classes.append(near_constants)
+        if sum(value.size for value in free.values()) > _LARGE:
+            classes = classes[:_CLASSES_FOR_LARGE_TENSORS]
         rng = np.random.default_rng(0)
-        for input_class in classes[:_FOR_LARGE_TENSORS] if is_large else classes:
+        for input_class in classes:
             drawn = {name: self._drawn(name, value, input_class, rng) for name, value in free.items()}
             values = Interpreter(self.graph, WithoutCasts()).run({**start, **drawn}, upstream, needed)
             yield Probe(input_class.name, values, input_class in _MILD)

@@ -41,12 +41,13 @@ class _Seen:
     elements: int = 0
     clipped: int = 0
     lowest: float = 1.0
-    """This and the next are places on the grid, which goes from 0 to 1."""
+    """The lowest input's place on the grid, which goes from 0 to 1."""
     highest: float = 0.0
+    """The highest input's place on it."""
 
 
 class Ranges:
-    """It gathers, over any number of runs, what each quantizer with a fixed grid is given."""
+    """Gathers, over any number of runs, what each quantizer with a fixed grid is given."""
 
     def __init__(self) -> None:
         self._seen: dict[str, _Seen] = {}
@@ -71,10 +72,10 @@ class Ranges:
 
     @property
     def saturation(self) -> dict[str, float]:
-        """For each that clips anything, the share of its inputs that lie beyond its grid."""
+        """For each quantizer that clips anything, the share of its inputs that lie beyond its grid."""
         return {name: seen.clipped / seen.elements for name, seen in self._seen.items() if seen.clipped}
 
     def using_less_than(self, share: float) -> dict[str, float]:
-        """The share of its grid that the inputs of each of those span."""
+        """The quantizers whose inputs span less than this share of their grid, each with the share that they span."""
         spans = {name: seen.highest - seen.lowest for name, seen in self._seen.items() if seen.elements > 1}
         return {name: span for name, span in spans.items() if span < share}

@@ -28,7 +28,7 @@ class WeightPair:
     node: Node
     """The converted graph's node that computes with the weight."""
     holder: Node
-    """The one that reads its integers."""
+    """The node that reads the weight's integers."""
     weight: QuantizedWeight
     counterpart: Node
     original: Array
@@ -102,6 +102,10 @@ def _step_of(weight: QuantizedWeight, original: Array) -> Array | float:
     return float(np.abs(original).max() / (np.abs(weight.steps).max() or _INT8_STEPS)) or 1.0
 
 
+def _count_of_factors(graph: Graph) -> int:
+    return sum(node.has(Trait.SCALES) for node in graph.nodes)
+
+
 class WeightPairing:
     def __init__(self, converted: Graph, original: Side, allowed_steps: float) -> None:
         self.graph = converted
@@ -111,8 +115,9 @@ class WeightPairing:
         """After `pairs`, the weights for which it found none."""
         self._height_axis = _HEIGHT_AXES.get(original.graph.semantics.format, 2)
         self._is_one_format = converted.semantics.format == original.graph.semantics.format
-        counts = [sum(node.has(Trait.SCALES) for node in graph.nodes) for graph in (converted, original.graph)]
-        self._has_more_factors = self._is_one_format and counts[0] > counts[1]
+        self._has_more_factors = self._is_one_format and _count_of_factors(converted) > _count_of_factors(
+            original.graph
+        )
         """Whether the conversion may have moved factors from the activations into the weights, or out of them."""
         self._free = {
             name: node
@@ -127,7 +132,7 @@ class WeightPairing:
         return constant.size if constant else self.original.trace.summaries[name].size
 
     def _pair(self, holder: Node, weight: QuantizedWeight, name: str) -> WeightPair:
-        """In the layout that fits best, of those that the conversion may have chosen."""
+        """The pair in the layout that fits best, of those that the conversion may have chosen."""
         node, counterpart = _user_of(self.graph, holder), self._free[name]
         value = dtypes.widen(self.original.static_value(name))
         is_the_same_op = self._is_one_format and node.attributes == counterpart.attributes
@@ -150,13 +155,15 @@ class WeightPairing:
         user = _user_of(self.graph, holder)
         by_weight = [name for name in candidates if weight.name.startswith(f"{self.original.stored_name(name)}_")]
         by_reader = [name for name in candidates if self._free[name].name == user.name.removesuffix("_quant")]
-        return max(by_weight, key=len, default=by_reader[0] if len(by_reader) == 1 else None)
+        if by_weight:
+            return max(by_weight, key=len)
+        return by_reader[0] if len(by_reader) == 1 else None
 
     def _candidates(self, weight: QuantizedWeight) -> list[str]:
         return [name for name in self._free if self._size(name) == weight.steps.size]
 
     def pairs(self) -> Iterator[WeightPair]:
-        """By name, then by value, and the rest by their order if that leaves no choice."""
+        """Pairs the weights by name, then by value, and the rest by their order if that leaves no choice."""
         unpaired: list[tuple[Node, QuantizedWeight]] = []
         for holder in self.graph.nodes:
             weight = self.graph.semantics.quantized_weight(self.graph, holder)

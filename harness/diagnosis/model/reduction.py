@@ -24,6 +24,7 @@ from .subject import Demonstration, NodeFinding, Subject
 T = TypeVar("T")
 _ONE_BY_ONE = 40
 _KIND_OF_ERROR = 40
+"""So many characters at the start of an error's message tell its kind."""
 
 
 def _fails_alike(first: Result, second: Result) -> bool:
@@ -38,14 +39,19 @@ def _least(count: int, is_enough: Callable[[int], bool]) -> int:
     low, high = 0, count
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if is_enough(middle) else (middle, high)
+        if is_enough(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 
 def smallest(items: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> list[T]:
     """The shortest start that fails, the shortest end of that, and then without each item that is not needed."""
-    start = items[: _least(len(items), lambda count: fails(items[:count]))]
-    kept = list(start[-_least(len(start), lambda count: fails(start[-count:])) :])
+    start_length = _least(len(items), lambda count: fails(items[:count]))
+    start = items[:start_length]
+    end_length = _least(len(start), lambda count: fails(start[-count:]))
+    kept = list(start[-end_length:])
     step = max(len(kept) // _ONE_BY_ONE, 1)
     while step:
         for first in reversed(range(0, len(kept), step)):
@@ -84,7 +90,7 @@ class Reducer:
         return result, expected()
 
     def _named_among(self, nodes: Sequence[Node]) -> Node:
-        """The last one. torch's own reshapes follow most of its ops, and are passed over."""
+        """The node to name, which is the last. torch's own reshapes follow most of its ops, and are passed over."""
         computing = [node for node in nodes if not node.has(Trait.MOVES)]
         return computing[-1] if computing and self.graph.semantics.format == ATEN else nodes[-1]
 
@@ -104,11 +110,14 @@ class Reducer:
         elif judges_values:
             later = Repeats(runs, outcome, nodes, subject.limits) if self.repeats else ()
             result, expected = self._by_its_values(part, outcome, later)
-        kind = CulpritKind.FUSION if len(nodes) > 1 else CulpritKind.KERNEL
+        if self.repeats:
+            kind = CulpritKind.RACE
+        elif len(nodes) > 1:
+            kind = CulpritKind.FUSION
+        else:
+            kind = CulpritKind.KERNEL
         names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
-        culprit = Culprit(
-            last.name, last.op, CulpritKind.RACE if self.repeats else kind, result.used, result.message, names, ops
-        )
+        culprit = Culprit(last.name, last.op, kind, result.used, result.message, names, ops)
         return NodeFinding(culprit, replace(result, nodes=tuple(outcome.nodes)), Demonstration(part, expected))
 
     def reduce(self, among: Sequence[Node], failure: Result) -> NodeFinding | None:

@@ -56,7 +56,7 @@ class Side:
         return value
 
     def static_shape(self, name: str) -> Shape:
-        """It computes nothing, which for a transposed weight takes time."""
+        """The shape of a static tensor, found without its value, which for a transposed weight takes time."""
         return self.graph.constants[name].shape if name in self.graph.constants else self.trace.summaries[name].shape
 
     def precision(self, name: str) -> str:
@@ -92,14 +92,18 @@ class Piece:
     inputs: Sequence[str]
     statics: Sequence[str]
 
+    def has(self, traits: Trait) -> bool:
+        """Whether any of its nodes has any of these traits."""
+        return any(node.has(traits) for node in self.nodes)
+
 
 @dataclass
 class Matching:
-    """Two pieces have the same ops, wired in the same way. This is what else they have."""
+    """The paired nodes and constants of two pieces that have the same ops, wired in the same way."""
 
     twins: dict[Node, Node] = field(default_factory=dict)
     constants: dict[str, ConstantPair] = field(default_factory=dict)
-    """By the static tensor that the converted piece reads."""
+    """The pair for each static tensor that the converted piece reads."""
 
     @property
     def changed_nodes(self) -> list[Node]:
@@ -135,6 +139,14 @@ class GraphPair:
         self.original = original
         self.smallest_clamp = smallest_clamp
 
+    @property
+    def is_one_format(self) -> bool:
+        return self.converted.graph.semantics.format == self.original.graph.semantics.format
+
+    def sides_of(self, region: Region) -> tuple[tuple[Side, Piece], tuple[Side, Piece]]:
+        """Each side with its piece of the region, the converted one first."""
+        return (self.converted, region.converted), (self.original, region.original)
+
     def constant_pair(self, name: str, original_name: str) -> ConstantPair:
         precisions = self.converted.precision(name), self.original.precision(original_name)
         return ConstantPair(
@@ -154,9 +166,9 @@ class GraphPair:
         return Region(converted, original, borders, self._matching(target, original_target, borders))
 
     def pattern_of(self, region: Region) -> str:
-        """It is equal for two regions that differ only in their weights and their places."""
+        """A text that is equal for two regions that differ only in their weights and their places."""
         described: list[object] = []
-        for side, piece in ((self.converted, region.converted), (self.original, region.original)):
+        for side, piece in self.sides_of(region):
             tensors = [*piece.inputs, *piece.statics, *(name for node in piece.nodes for name in node.writes)]
             places = {name: place for place, name in enumerate(tensors)}
             described += [

@@ -206,12 +206,11 @@ class Replay:
     def _settle(self, check: NodeCheck, alone: Mapping[str, Array]) -> None:
         node = check.node
         result = check.result(alone)
-        if not result.verdict.wrong and self._is_far_off(check):
-            self.fusion_suspects.append(node)
-        elif not result.verdict.wrong and (
-            any(self._decides(node, name) for name in alone) or check.is_undefined_somewhere
-        ):
-            self._follow_the_backend(check)
+        if not result.verdict.wrong:
+            if self._is_far_off(check):
+                self.fusion_suspects.append(node)
+            elif any(self._decides(node, name) for name in alone) or check.is_undefined_somewhere:
+                self._follow_the_backend(check)
         self._conclude(check, alone, result)
 
     def _settle_without_a_second_run(self, node: Node) -> None:

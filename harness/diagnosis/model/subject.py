@@ -141,10 +141,11 @@ class Subject:
             if not is_array(value) or not self.can_send(name):
                 return None
             dtype = self.graph.dtypes.get(name, value.dtype.name)
-            is_a_constant = name in self._shape_arithmetic and value.size <= _LARGEST_SHAPE
-            (as_constants if is_a_constant else inputs)[name] = (
-                value if value.dtype.name == dtype else dtypes.cast(value, dtype)
-            )
+            stored = value if value.dtype.name == dtype else dtypes.cast(value, dtype)
+            if name in self._shape_arithmetic and value.size <= _LARGEST_SHAPE:
+                as_constants[name] = stored
+            else:
+                inputs[name] = stored
         return Part(nodes, inputs, outputs, as_constants)
 
     def run(self, part: Part) -> Outcome:

@@ -11,17 +11,16 @@ from ...graphs.graph import Node, Trait
 from ...graphs.values import is_float
 from .change_causes import Explanation, changes_among_twins
 from .constants import ConstantPair
-from .regions import GraphPair, Piece, Region, Side
+from .regions import GraphPair, Matching, Piece, Region, Side
 
 _STEPS = 1.5
 """A quantized row is within this many steps of a straight line through its original."""
 _ROWS = 1 << 12
 
 
-def _is_a_changed_limit(region: Region, node: Node) -> bool:
+def _is_a_changed_limit(matching: Matching, node: Node) -> bool:
     """Whether the node compares with another number than before, or bounds an integer by another."""
-    assert region.matching
-    pairs = [region.matching.constants[name] for name in node.inputs if name in region.matching.constants]
+    pairs = [matching.constants[name] for name in node.inputs if name in matching.constants]
     changed = [pair for pair in pairs if not pair.is_kept and pair.is_comparable]
     if node.has(Trait.COMPARES):
         return bool(changed)
@@ -61,10 +60,10 @@ def _table_change(pair: ConstantPair) -> str | None:
     """A table with some rows kept and others changed. If all differ, a neighbour may have been folded into it."""
     value, original = _as_rows(pair.value), _as_rows(pair.original)
     if len(value) < len(original):
-        is_cut = ConstantPair(pair.name, value, original[: len(value)], pair.precision, pair.smallest_clamp).is_kept
-        return (
-            f"the table {pair.name} has {len(value)} rows, and the reference's has {len(original)}" if is_cut else None
-        )
+        first_rows = ConstantPair(pair.name, value, original[: len(value)], pair.precision, pair.smallest_clamp)
+        if not first_rows.is_kept:
+            return None
+        return f"the table {pair.name} has {len(value)} rows, and the reference's has {len(original)}"
     if pair.is_comparable:
         wrong = np.unique(pair.changed // value.shape[1])
     elif value.shape == original.shape and is_float(original):
@@ -100,7 +99,7 @@ def changes(pair: GraphPair, region: Region) -> list[Explanation]:
     found = list(_changed_tables(pair, region))
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
-    if region.matching and len(changed) == 1 and _is_a_changed_limit(region, changed[0]):
+    if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):
         found += changes_among_twins(region.matching, changed)
     return found
 
