@@ -45,7 +45,7 @@ class WholeProgram(Protocol):
 @dataclass(frozen=True)
 class Approach:
     is_a_later_call: bool = False
-    """Then the nodes, and the original's regions, are looked at only if an output is wrong."""
+    """In a later call the nodes, and the original's regions, are looked at only if an output is wrong."""
     has_run_before: bool = False
     """Whether the backend has run the model on another call."""
     whole: WholeProgram | None = None
@@ -66,9 +66,8 @@ class Examiner:
 
     def examine_given(self, input_sets: Sequence[InputSet]) -> Examination:
         for input_set in input_sets:
-            input_shapes.refuse_if_too_large(
-                self.graph, {name: array.shape for name, array in input_set.inputs.items()}
-            )
+            shapes = {name: array.shape for name, array in input_set.inputs.items()}
+            input_shapes.refuse_if_too_large(self.graph, shapes)
         self._examine_each(input_sets)
         return self.found
 
@@ -199,7 +198,7 @@ class Examiner:
             self.add(quantized.wrong_weights(original_trace))
 
     def conclude_the_quantized(self) -> None:
-        """After the last set of inputs, which may be another examiner's."""
+        """Judges the quantized copy. Call it after the last set of inputs, which may be another examiner's."""
         if self.approach.quantized:
             self.excuses.is_stress = False
             self.add(*self.approach.quantized.conclude(self.found))
@@ -219,13 +218,14 @@ class Examiner:
         """Where every node is right, looks for a race, and for the smallest part that gives a wrong output."""
         if run.has_a_wrong_output and run.is_explained:
             return
-        is_worth_repeating = run.has_a_wrong_output or not (
-            run.input_set.is_stress or self.approach.is_a_later_call or self.found.fails
-        )
+        looks_for_a_race = not (run.input_set.is_stress or self.approach.is_a_later_call or self.found.fails)
+        is_worth_repeating = run.has_a_wrong_output or looks_for_a_race
         varies = is_worth_repeating and run.repeat()
         if run.has_a_wrong_output:
-            whole = self.approach.whole
-            self._add_reduced(run.reduce_a_wrong_output(varies) or (whole.of_no_part(run) if whole else None))
+            finding = run.reduce_a_wrong_output(varies)
+            if finding is None and self.approach.whole:
+                finding = self.approach.whole.of_no_part(run)
+            self._add_reduced(finding)
 
     def _compare(self, original: Original, run: SetRun, original_trace: Trace, is_first: bool) -> None:
         found, is_stress = self.found, run.input_set.is_stress
@@ -233,16 +233,15 @@ class Examiner:
             return
         if self.approach.is_a_later_call and not original.has_other_outputs(run, original_trace):
             return
-        comparison = original.comparison(
-            run.trace, original_trace, probes=is_first and not self.approach.is_a_later_call
-        )
+        probes = is_first and not self.approach.is_a_later_call
+        comparison = original.comparison(run.trace, original_trace, probes=probes)
         findings = original.findings(comparison)
         if not is_stress:
             findings += original.harmful_clamps(comparison, run.trace, run.judge)
         if not findings and not comparison.skipped and original.has_other_outputs(run, original_trace):
             comparison.compare_as_a_whole()
             findings = original.findings(comparison)
-        if not findings and not is_stress and not self.found.fails:
+        if not findings and not is_stress and not found.fails:
             findings = original.lost_precision(run, original_trace)
         self.add(findings)
         if comparison.skipped and not findings and not is_stress:

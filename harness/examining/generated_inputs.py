@@ -40,6 +40,10 @@ class Purpose(Enum):
     INDICES = auto()
     SIZES = auto()
 
+    @property
+    def takes_any_values(self) -> bool:
+        return self in (Purpose.VALUES, Purpose.SIZES)
+
 
 def _whole_range(draw: Draw) -> Array:
     """Integers of every size that the dtype holds, up to those of int32: most runtimes narrow larger ones."""
@@ -115,14 +119,11 @@ def _spoils_an_output(trace: Trace, node: Node) -> bool:
     """False for the infinities of a mask, and for a NaN in a branch that is not chosen."""
     graph = trace.graph
     largest = max((trace.summaries[name].largest for name in node.writes if name in trace.summaries), default=0.0)
-    reached = {
-        *node.writes,
-        *(name for later in cutting.descendants(graph.nodes, node.writes) for name in later.writes),
-    }
+    if largest > dtypes.limits("float32").max:
+        return True
+    reached = {name for one in (node, *cutting.descendants(graph.nodes, node.writes)) for name in one.writes}
     outputs = [trace.summaries.get(name) for name in graph.outputs if name in reached]
-    return largest > dtypes.limits("float32").max or any(
-        summary is None or not summary.is_finite for summary in outputs
-    )
+    return any(summary is None or not summary.is_finite for summary in outputs)
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class _Attempt:
 
 
 class Generator:
-    """The original, if there is one, says which inputs are valid: the conversion may have changed that."""
+    """Draws sets of inputs. The original says which are valid, since the conversion may have changed that."""
 
     def __init__(
         self,
@@ -162,13 +163,15 @@ class Generator:
         self.rejected: list[str] = []
         """The sets that were left out."""
 
-    def _by_its_name(self, port: Port, shapes: Mapping[str, Shape], is_ordinary: bool) -> Array:
+    def _by_its_purpose(self, port: Port, shapes: Mapping[str, Shape], is_ordinary: bool) -> Array:
         """A mask, positions or lengths. On a stress set each is drawn, so that none can stand in for another."""
         shape, purpose = shapes[port.name], self.purposes[port.name]
         if purpose is Purpose.MASK:
-            return _padded_mask(shape, shape[-1] // 4 if is_ordinary else int(self.rng.integers(max(shape[-1], 1))))
+            padding = shape[-1] // 4 if is_ordinary else int(self.rng.integers(max(shape[-1], 1)))
+            return _padded_mask(shape, padding)
         if purpose is Purpose.POSITIONS:
-            room = min((self.table_lengths[port.name] or 2 * shape[-1]) - shape[-1], shape[-1])
+            table_length = self.table_lengths[port.name] or 2 * shape[-1]
+            room = min(table_length - shape[-1], shape[-1])
             start = 0 if is_ordinary or room < 1 else self.rng.integers(1, room + 1)
             return np.broadcast_to(start + np.arange(shape[-1]), shape)
         longest = min((other[1] for other in shapes.values() if len(other) > 1), default=1)
@@ -178,10 +181,11 @@ class Generator:
         shape, purpose = shapes[port.name], self.purposes[port.name]
         draw = Draw(self.rng, shape, port.dtype)
         if purpose in (Purpose.MASK, Purpose.POSITIONS, Purpose.LENGTHS):
-            return self._by_its_name(port, shapes, is_ordinary=recipe is _ORDINARY)
+            return self._by_its_purpose(port, shapes, is_ordinary=recipe is _ORDINARY)
         if purpose is Purpose.INDICES:
             count = min(self.table_lengths[port.name] or 2, dtypes.integer_range(port.dtype)[1] + 1)
-            return draw.plant(np.asarray(self.rng.integers(0, count, shape)), [count - 1, 0] if draw.size > 2 else [])
+            both_ends = [count - 1, 0] if draw.size > 2 else []
+            return draw.plant(np.asarray(self.rng.integers(0, count, shape)), both_ends)
         if port.dtype == "bool":
             return np.asarray(self.rng.random(shape) < recipe.share_of_true)
         if dtypes.is_float(port.dtype):
@@ -205,7 +209,7 @@ class Generator:
         return _Attempt(values, domains, len(graph.nodes), [])
 
     def _can_move(self, name: str, values: Mapping[str, Array]) -> bool:
-        return self.purposes[name] in (Purpose.VALUES, Purpose.SIZES) and values[name].dtype != bool
+        return self.purposes[name].takes_any_values and values[name].dtype != bool
 
     def _best_move(self, start: _Attempt, drawn: Mapping[str, Array]) -> _Attempt:
         """The move of one suspect, or of all, that takes the run furthest; `start` itself if none helps."""
@@ -223,7 +227,7 @@ class Generator:
         return best
 
     def _name(self, recipe: _Recipe) -> str:
-        free = [port.dtype for port in self.graph.inputs if self.purposes[port.name] in (Purpose.VALUES, Purpose.SIZES)]
+        free = [port.dtype for port in self.graph.inputs if self.purposes[port.name].takes_any_values]
         classes = [recipe.floats.name] if any(map(dtypes.is_float, free)) else []
         if any("int" in dtype for dtype in free):
             classes.append(f"{recipe.integers.name} integers")
@@ -261,7 +265,8 @@ class Generator:
         if not self.graph.inputs:
             return
         other_shapes = input_shapes.shapes_for(self.graph, self.lengths, input_shapes.OTHER_LENGTHS)
-        for recipe in _RECIPES[1:_SETS_OF_A_LARGE_RUN] if elements > _LARGE_RUN else _RECIPES[1:]:
+        count = _SETS_OF_A_LARGE_RUN if elements > _LARGE_RUN else SETS
+        for recipe in _RECIPES[1:count]:
             has_other_shapes = recipe.has_other_lengths and other_shapes != self.shapes
             shapes_to_try = [other_shapes, self.shapes] if has_other_shapes else [self.shapes]
             taken = next(filter(self._is_taken, (self._set(shapes, recipe) for shapes in shapes_to_try)), None)

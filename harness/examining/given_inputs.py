@@ -39,8 +39,8 @@ def checked(ports: Sequence[Port], tensors: Mapping[str, Array], source: str) ->
     names = [port.name for port in ports]
     if list(tensors) == [""] and len(names) == 1:
         tensors = {names[0]: tensors[""]}
-    for name in tensors.keys() - set(names):
-        raise unknown("input", name, names, source)
+    if surplus := tensors.keys() - set(names):
+        raise unknown("input", min(surplus), names, source)
     for port in ports:
         if port.name not in tensors:
             raise UsageError(f"{source} has no tensor for the input {port.name!r}")

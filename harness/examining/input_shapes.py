@@ -26,7 +26,13 @@ class Guess:
     channels: int = 3
 
 
-_GUESSES = (Guess(), Guess(batch=1), Guess(1, 256, 256, channels=1), Guess(1, 256, 256), Guess(1, 4096, 64, channels=4))
+_GUESSES = (
+    Guess(),
+    Guess(batch=1),
+    Guess(batch=1, sequence=256, side=256, channels=1),
+    Guess(batch=1, sequence=256, side=256),
+    Guess(batch=1, sequence=4096, side=64, channels=4),
+)
 OTHER_LENGTHS = Guess(batch=3, sequence=13)
 """These are not multiples of any vector's width."""
 
@@ -48,7 +54,8 @@ def _length(port: Port, axis: int, guess: Guess) -> int:
         return guess.batch if channel_axis is None else 1
     if channel_axis is not None:
         return guess.channels if axis == channel_axis else guess.side
-    return 0 if "past" in name and "+" not in name else guess.sequence
+    is_the_past_length = "past" in name and "+" not in name
+    return 0 if is_the_past_length else guess.sequence
 
 
 def shapes_for(graph: Graph, lengths: Mapping[str, int], guess: Guess) -> dict[str, Shape]:
@@ -68,8 +75,8 @@ def shapes_for(graph: Graph, lengths: Mapping[str, int], guess: Guess) -> dict[s
 def guesses(graph: Graph, lengths: Mapping[str, int]) -> Iterator[dict[str, Shape]]:
     """The shapes to try, likeliest first."""
     named = {dim for port in graph.inputs for dim in port.dims or () if isinstance(dim, str) and dim}
-    for name in lengths.keys() - named:
-        raise unknown("dimension", name, sorted(named))
+    if surplus := lengths.keys() - named:
+        raise unknown("dimension", min(surplus), sorted(named))
     tried = []
     for guess in _GUESSES:
         if (shapes := shapes_for(graph, lengths, guess)) not in tried:

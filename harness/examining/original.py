@@ -46,6 +46,18 @@ class _Unclamped(Hooks):
         return widened(self.originals[name]) if name in self.originals else super().output(graph, node, name, exact)
 
 
+def _message_for(change: GraphChange) -> str:
+    """What has changed, and on a second line how that shows."""
+    lines, difference = [change.explanation.message], change.difference
+    if difference is None:
+        lines.append("nothing that was run has reached it, but other inputs can")
+    elif difference.message:
+        lines.append(difference.message)
+    elif change.shows_on_a_probe_only:
+        lines.append(f"the model's inputs do not show it; values of the class {difference.probe.name} do")
+    return "\n".join(lines)
+
+
 class Original:
     """The graph that the model was converted from."""
 
@@ -96,18 +108,9 @@ class Original:
         """One finding for each change, those that the model's own values show first."""
         findings: dict[Node | str, NodeFinding] = {}
         for change in sorted(comparison.changes, key=lambda one: one.difference is None or one.shows_on_a_probe_only):
-            explanation, difference = change.explanation, change.difference
-            lines = [explanation.message]
-            if difference is None:
-                lines.append("nothing that was run has reached it, but other inputs can")
-            elif difference.message:
-                lines.append(difference.message)
-            elif change.shows_on_a_probe_only:
-                lines.append(f"the model's inputs do not show it; values of the class {difference.probe.name} do")
-            used = difference.used if difference else 1.0
-            finding = self._finding(
-                explanation.node, change.region.converted.target, "\n".join(lines), used, change.inside
-            )
+            explanation, target = change.explanation, change.region.converted.target
+            used = change.difference.used if change.difference else 1.0
+            finding = self._finding(explanation.node, target, _message_for(change), used, change.inside)
             # A node that is missing shows at each node that read from it.
             key = explanation.missing or finding.culprit.node
             is_quantized = any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in change.region.converted.nodes)
@@ -127,19 +130,17 @@ class Original:
             unclamped, clamped = unclamped_outputs.get(name), clamped_outputs.get(name)
             if is_array(unclamped) and is_array(clamped) and unclamped.shape == exact.value.shape:
                 got = Outcome([dtypes.cast(clamped, str(exact.dtype))])
-                result = self.subject.judge_by_budget(
-                    self.subject.unjudged(name, ""), got, [replace(exact, value=unclamped)]
-                )
-                if result.verdict.wrong:
+                unjudged = self.subject.unjudged(name, "")
+                if self.subject.judge_by_budget(unjudged, got, [replace(exact, value=unclamped)]).verdict.wrong:
                     return True
         return False
 
     def harmful_clamps(self, comparison: GraphComparison, trace: Trace, judge: OutputJudge) -> list[NodeFinding]:
         """A finding for each constant whose clamping to float16 moves an output beyond its budget."""
         clamped = comparison.clamped
-        originals = {name: pair.original for name, pair in clamped.items()}
         if not clamped:
             return []
+        originals = {name: pair.original for name, pair in clamped.items()}
         judge.refine()
         if not self._moves_an_output(originals, trace, judge):
             return []
@@ -167,7 +168,7 @@ class Original:
         return False
 
     def outputs(self, original: Trace) -> dict[str, Value]:
-        """The original's, by the names of the converted graph's."""
+        """The original's exact outputs, by their names in the converted graph."""
         exact = original.outputs
         return {name: exact[other] for name, other in self.output_names.items() if other in exact}
 
@@ -193,13 +194,18 @@ class Original:
         wrong = self.wrong_outputs(run.outcome, original)
         return [self._finding(node, output, f"{cause}\n{result.message}", result.used) for result in wrong]
 
+    @property
+    def _rounds_alike(self) -> bool:
+        converted = self.subject.graph
+        if self.graph.working_dtype != converted.working_dtype or quantization.is_quantized(converted):
+            return False
+        has_half_weights = any(constant.dtype in dtypes.HALVES for constant in converted.constants.values())
+        return not has_half_weights or self.graph.computes_in_half
+
     def wrong_outputs(self, outcome: Outcome, original: Trace) -> list[Result]:
         """Judges the outputs by the original's budget, for a graph that has no reference itself and rounds alike."""
         converted = self.subject.graph
-        rounds_alike = self.graph.working_dtype == converted.working_dtype and not quantization.is_quantized(converted)
-        has_half_weights = any(constant.dtype in dtypes.HALVES for constant in converted.constants.values())
-        rounds_alike &= not has_half_weights or self.graph.computes_in_half
-        if original.random_nodes or not rounds_alike:
+        if original.random_nodes or not self._rounds_alike:
             return []
         noise = self.subject.noise()
         budget = Budget(original.outputs, noise, lambda: Interpreter(self.graph, noise).run(original.inputs))

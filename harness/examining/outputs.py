@@ -102,16 +102,16 @@ class OutputJudge:
         """The result of each output. With `looks_closer`, a near miss gets more noisy runs before it counts."""
         if outcome.failure or len(outcome.outputs) != len(self.graph.outputs):
             placeholders = [Exact(np.zeros(()))] * len(self.graph.outputs)
-            return {
-                "": self.subject.judge_by_budget(self.subject.unjudged("the outputs", "outputs"), outcome, placeholders)
-            }
+            unjudged = self.subject.unjudged("the outputs", "outputs")
+            return {"": self.subject.judge_by_budget(unjudged, outcome, placeholders)}
+        outputs = list(zip(self.graph.outputs, outcome.outputs))
         if self._budget.is_rough:
-            rough = {name: self._by_budget(name, got, False) for name, got in zip(self.graph.outputs, outcome.outputs)}
+            rough = {name: self._by_budget(name, got, looks_closer=False) for name, got in outputs}
             if all(map(self._is_settled, rough.values())):
                 return rough
             self.refine()
         results = {}
-        for name, got in zip(self.graph.outputs, outcome.outputs):
+        for name, got in outputs:
             result = self._by_budget(name, got, looks_closer)
             if name in self.stored and not result.verdict.wrong:
                 result = stored_outputs.judged(
@@ -138,11 +138,9 @@ class OutputJudge:
             result = self.subject.judge_by_budget(unjudged, Outcome([got]), expected())
         coverage = result.coverage
         is_mostly_open = coverage is not None and coverage.elements_open > coverage.elements_judged
-        return (
-            self._as_a_whole(name, got, result)
-            if result.verdict.agrees and is_mostly_open and is_float(got)
-            else result
-        )
+        if result.verdict.agrees and is_mostly_open and is_float(got):
+            return self._as_a_whole(name, got, result)
+        return result
 
     def _as_a_whole(self, name: str, got: Array, result: Result) -> Result:
         """Where rounding can move any one element far, as in a deep quantized model, it still bounds the mean error."""

@@ -27,21 +27,20 @@ from ..oracle.trace import Trace
 from .examination import Examination
 from .given_inputs import InputSet
 
-_GENERATED = "these inputs were generated; if the model was calibrated on others, give some of those as --inputs"
-_BEYOND = "but the generated inputs lie beyond the range that it was calibrated on, so it needs --inputs"
-_LABELS = ("bool", "int32", "int64")
+_MAY_NEED_INPUTS = "these inputs were generated; if the model was calibrated on others, give some of those as --inputs"
+_NEEDS_INPUTS = "but the generated inputs lie beyond the range that it was calibrated on, so it needs --inputs"
+_LABEL_DTYPES = ("bool", "int32", "int64")
 _FEW_CLIPPED = 0.01
 _MOST_DECIBELS = 300.0
 
 
 @dataclass
 class _Sums:
-    """Over all the values of one output."""
+    """Running sums over all the values of one output."""
 
-    errors: float = 0.0
-    """This and the next two add up squares."""
-    originals: float = 0.0
-    own: float = 0.0
+    squared_errors: float = 0.0
+    squared_originals: float = 0.0
+    squared_outputs: float = 0.0
     products: float = 0.0
     rows: int = 0
     agreeing_rows: int = 0
@@ -52,28 +51,31 @@ class _Sums:
             agrees = got.argmax(-1) == exact.argmax(-1)
             self.rows += agrees.size
             self.agreeing_rows += int(np.count_nonzero(agrees))
-        counts = np.isfinite(exact)
-        got, exact = np.nan_to_num(got[counts], nan=HUGE).clip(-HUGE, HUGE), exact[counts]
-        self.errors += float(np.square(got - exact).sum())
-        self.originals += float(np.square(exact).sum())
-        self.own += float(np.square(got).sum())
+        is_finite = np.isfinite(exact)
+        got, exact = np.nan_to_num(got[is_finite], nan=HUGE).clip(-HUGE, HUGE), exact[is_finite]
+        self.squared_errors += float(np.square(got - exact).sum())
+        self.squared_originals += float(np.square(exact).sum())
+        self.squared_outputs += float(np.square(got).sum())
         self.products += float(got @ exact)
 
     def add_labels(self, got: Array, exact: Array) -> None:
-        """Their error is the share of them that differs."""
+        """The error of labels is the share of them that differs."""
         agreeing = int(np.count_nonzero(got == exact))
         self.rows += got.size
         self.agreeing_rows += agreeing
         self.wrong_labels += got.size - agreeing
-        self.originals += got.size
-        self.own += got.size
+        self.squared_originals += got.size
+        self.squared_outputs += got.size
         self.products += agreeing
 
     def fidelity(self, max_error: float) -> Fidelity:
-        error = min(math.sqrt(self.errors / self.originals), HUGE) if self.originals else float(self.errors > 0)
+        if self.squared_originals:
+            error = min(math.sqrt(self.squared_errors / self.squared_originals), HUGE)
+        else:
+            error = float(self.squared_errors > 0)
         error = error or self.wrong_labels / max(self.rows, 1)
         decibels = -20 * math.log10(error) if error else _MOST_DECIBELS
-        cosine = self.products / (math.sqrt(self.own) * math.sqrt(self.originals) or 1.0)
+        cosine = self.products / (math.sqrt(self.squared_outputs) * math.sqrt(self.squared_originals) or 1.0)
         return Fidelity(error, max_error, decibels, cosine, self.agreeing_rows / self.rows if self.rows else None)
 
 
@@ -86,7 +88,7 @@ class _Sample:
 
 
 class QuantizedCopy:
-    """It sees every ordinary set of inputs, and judges them together."""
+    """Holds a quantized model against its original, over all the ordinary sets of inputs together."""
 
     def __init__(self, subject: Subject, max_error: float) -> None:
         self.subject = subject
@@ -107,11 +109,11 @@ class QuantizedCopy:
         arrays = {name: value for name, value in exact.items() if is_array(value)}
         for name, got in outputs.items():
             value = arrays.get(name)
-            if value is None or got.shape != value.shape:
-                self._not_compared[name] = (
-                    "has no reference" if value is None else "has another shape than the original's"
-                )
-            elif got.dtype.name in _LABELS:  # an index that is off by one is as wrong as any
+            if value is None:
+                self._not_compared[f"output {name}"] = "it has no reference"
+            elif got.shape != value.shape:
+                self._not_compared[f"output {name}"] = "it has another shape than the original's"
+            elif got.dtype.name in _LABEL_DTYPES:  # an index that is off by one is as wrong as any
                 self._sums.setdefault(name, _Sums()).add_labels(got, value)
             else:
                 self._sums.setdefault(name, _Sums()).add(got.astype(np.float64), value.astype(np.float64))
@@ -121,7 +123,7 @@ class QuantizedCopy:
             self._worst = _Sample(input_set, error, floats)
 
     def wrong_weights(self, original: Trace) -> list[NodeFinding]:
-        """The first call compares them, and a later one finds none."""
+        """The first call compares the weights with the original's. A later call gives no findings."""
         if self._weights is not None:
             return []
         allowed = self.subject.limits.weight_steps
@@ -149,8 +151,10 @@ class QuantizedCopy:
             return unjudged.concluded(Coverage(outputs=1), is_wrong=False)
         message = f"the outputs are {fidelity.error:.2g} from the original's, relative, and may be {self.max_error:g}"
         if is_generated and self._clips_its_inputs:
-            return unjudged.concluded(Coverage(outputs=1, elements_skipped=1), False, f"{message}; {_BEYOND}")
-        return replace(mismatch(unjudged, Symptom.GRAPH, message, used), causes=(_GENERATED,) if is_generated else ())
+            return unjudged.concluded(Coverage(outputs=1, elements_skipped=1), False, f"{message}; {_NEEDS_INPUTS}")
+        return replace(
+            mismatch(unjudged, Symptom.GRAPH, message, used), causes=(_MAY_NEED_INPUTS,) if is_generated else ()
+        )
 
     def conclude(self, found: Examination) -> tuple[list[NodeFinding], list[Result]]:
         """Adds its figures to the examination, and gives its finding, or a result that names no node."""
@@ -162,10 +166,7 @@ class QuantizedCopy:
         found.damage = ranking.ranked()
         if self._unpaired:
             found.notes.append(f"these weights have no counterpart in the original: {listed(self._unpaired, 3)}")
-        found.not_compared = {
-            **found.not_compared,
-            **{f"output {name}": f"it {why}" for name, why in self._not_compared.items()},
-        }
+        found.not_compared = {**found.not_compared, **self._not_compared}
         if not self._sums:
             return [], []
         found.fidelity = max((sums.fidelity(self.max_error) for sums in self._sums.values()), key=lambda one: one.error)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -19,10 +18,10 @@ from ..kernels.axes import Axis, Size
 from ..kernels.sample import Arguments
 
 Binding = Mapping[str, Port]
-"""By the argument's name, in the order of the export's inputs."""
+"""The export's inputs, in their order, by the name of the argument that each one is."""
 
 
-def _as_array(value: Any) -> Array:
+def _as_array(value: object) -> Array:
     return as_array(value) if isinstance(value, Tensor) else np.asarray(value)
 
 
@@ -31,13 +30,15 @@ def _plain(name: str) -> str:
     return re.sub(r"\W+", "_", re.sub(r"\.\d+$", "", name)).strip("_")
 
 
-def _fits(port: Port, value: Any) -> bool:
+def _fits(port: Port, value: object) -> bool:
     array = _as_array(value)
     is_of_its_kind = dtypes.is_float(port.dtype) == dtypes.is_float(array.dtype.name) or not isinstance(value, Tensor)
     return is_of_its_kind and port.takes_shape(array.shape)
 
 
-def binding_of(ports: Sequence[Port], arguments: Arguments, used: Collection[str], names: tuple[str, str]) -> Binding:
+def binding_of(
+    ports: Sequence[Port], arguments: Arguments, used: Collection[str], export_name: str, model_name: str
+) -> Binding:
     """By name, or else by place: among the tensors, with the numbers too, or without those that are not `used`."""
     values = {name: x for name, x in arguments.values.items() if isinstance(x, (Tensor, bool, int, float))}
     by_plain_name = {_plain(name): name for name in values}
@@ -48,15 +49,16 @@ def binding_of(ports: Sequence[Port], arguments: Arguments, used: Collection[str
         is_complete = len(set(guess)) == len(ports) and "" not in guess
         if is_complete and all(_fits(port, values[name]) for port, name in zip(ports, guess)):
             return dict(zip(guess, ports))
-    export, model = names
     taken = ", ".join(f"{port.name} ({port.dtype} {list(port.dims or ())})" for port in ports)
-    raise UsageError(f"{export} takes {taken}, which does not fit the example inputs of {model}: {arguments}")
+    raise UsageError(f"{export_name} takes {taken}, which does not fit the example inputs of {model_name}: {arguments}")
 
 
 def fed(binding: Binding, arguments: Arguments) -> dict[str, Array]:
     """The export's inputs for one call."""
-    arrays = {port.name: (_as_array(arguments.values[name]), port.dtype) for name, port in binding.items()}
-    return {name: np.array(dtypes.cast(array, dtype), order="C") for name, (array, dtype) in arrays.items()}
+    return {
+        port.name: np.array(dtypes.cast(_as_array(arguments.values[name]), port.dtype), order="C")
+        for name, port in binding.items()
+    }
 
 
 def with_the_inputs_of(binding: Binding, graph: Graph, arguments: Arguments) -> Graph:

@@ -22,7 +22,7 @@ from ..planning.settings import Settings
 from ..running.model_runner import ModelRunner
 from ..running.session import Session
 from . import opening, routing, touched_ops
-from .job import Job
+from .job import Job, Observations
 from .request import ModelRequest
 
 _PASSES_BESIDE_THE_NOISE = 2
@@ -36,7 +36,7 @@ ProgressBar = Callable[[int], AbstractContextManager[Progress]]
 @dataclass(frozen=True)
 class ExaminedModel:
     subject: Subject
-    """That of the job which `found` describes."""
+    """The subject of the job that `found` describes."""
     found: Examination
 
 
@@ -61,7 +61,7 @@ class ModelExamination:
             reference = opening.opened(request.reference, scratch / "reference") if request.reference else None
             self.target = early or routing.target_for(request, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]
-            """The user's, which no report may replace."""
+            """The user's files, which no report may replace."""
             self._jobs = routing.jobs_for(model, reference, request, self.target, scratch)
         except KeyboardInterrupt:
             session.cancel()
@@ -83,17 +83,17 @@ class ModelExamination:
         graph, versions = job.file.graph, self.session.probe(self.target).versions
         subject = Subject(job.file, ModelRunner(self.session, self.target, graph), self.settings.tolerances, versions)
         passes = _PASSES_BESIDE_THE_NOISE + int(subject.limits.runs) + bool(job.reference)
-        with progress_bar(len(graph.nodes) * passes * (len(job.given_sets) or generated_inputs.SETS)) as advance:
-            examiner = Examiner(
-                replace(subject, progress=advance), job.reference, self._known_issues, self._approach(job, subject)
-            )
+        sets = len(job.given_sets) or generated_inputs.SETS
+        with progress_bar(len(graph.nodes) * passes * sets) as advance:
+            approach = self._approach(job, subject)
+            examiner = Examiner(replace(subject, progress=advance), job.reference, self._known_issues, approach)
             if job.given_sets:
                 examiner.examine_given(job.given_sets)
             else:
                 examiner.examine_generated(job.lengths, job.seed)
-        findings, notes = job.own_checks(subject) if job.own_checks else ((), ())
-        examiner.add(findings)
-        examiner.found.notes += [*job.notes, *notes]
+        observed = job.own_checks(subject) if job.own_checks else Observations()
+        examiner.add(observed.findings)
+        examiner.found.notes += [*job.notes, *observed.notes]
         return examiner
 
     def run(self, progress_bar: ProgressBar = lambda total: nullcontext(no_progress)) -> ExaminedModel:
@@ -108,7 +108,9 @@ class ModelExamination:
             else:
                 reported.found.add_call(later.found)
         reported.conclude_the_quantized()
-        graphs = [reported.graph, *([reported.original.graph] if reported.original else [])]
+        graphs = [reported.graph]
+        if reported.original:
+            graphs.append(reported.original.graph)
         if note := touched_ops.note_on(graphs, self._known_issues, self.target.labels, reported.subject.versions):
             reported.found.notes.append(note)
         return ExaminedModel(replace(reported.subject, progress=no_progress), reported.found)

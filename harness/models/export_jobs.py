@@ -21,7 +21,7 @@ from ..graphs.pairing import in_source_order
 from ..kernels.sample import Arguments
 from ..worker.torch_tensors import to_torch
 from .bindings import Binding, binding_of, dynamic_sizes, fed, with_the_inputs_of
-from .job import EXAMPLES, Job
+from .job import EXAMPLES, Job, Observations
 from .later_calls import LaterCalls, NamedCall, call_with
 from .opening import Opened, Stored, TorchProgram
 from .request import ModelRequest
@@ -32,11 +32,12 @@ class _OtherOutputs(UsageError):
     """An export has another number of outputs than its model."""
 
 
-def _refusal(call: str, reason: str, subject: Subject) -> tuple[list[NodeFinding], list[str]]:
+def _refusal(call: str, reason: str, subject: Subject) -> Observations:
     """The finding for an export that cannot answer a later call as its model does."""
     message = f"the call with {call} suits the model and the export's declared inputs, but {reason}"
     result = mismatch(subject.unjudged("the model", "model"), Symptom.GRAPH, message, HUGE)
-    return [NodeFinding(Culprit("the model", "model", CulpritKind.GRAPH, HUGE, message), result)], []
+    culprit = Culprit("the model", "model", CulpritKind.GRAPH, HUGE, message)
+    return Observations([NodeFinding(culprit, result)])
 
 
 class ExportJobs:
@@ -56,7 +57,7 @@ class ExportJobs:
                 f"{export.model.name} is Python code; only an .onnx, a .tflite or a .pt2 has a --reference"
             )
         used = self.first.graph.consumers
-        self.binding: Binding = binding_of(self.ports, program.examples, used, (self.name, program.model.name))
+        self.binding: Binding = binding_of(self.ports, program.examples, used, self.name, program.model.name)
 
     def _file(self, inputs: dict[str, Array]) -> ModelFile:
         if isinstance(self.export, Stored):
@@ -100,9 +101,9 @@ class ExportJobs:
 
     def __iter__(self) -> Iterator[Job]:
         sets = self.request.given_sets(self.ports, ())
-        given = [NamedCall(one.name, self._arguments_for(one)) for one in sets] or [
-            NamedCall(EXAMPLES, self.program.examples)
-        ]
+        given = [NamedCall(one.name, self._arguments_for(one)) for one in sets]
+        if not given:
+            given = [NamedCall(EXAMPLES, self.program.examples)]
         first = self._job(given[0], is_a_later_call=False)
         yield first
         yield from (self._job(call, is_a_later_call=False) for call in given[1:])

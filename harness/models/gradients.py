@@ -14,6 +14,9 @@ from ..formats.aten.slopes import has_a_wrong_gradient
 from ..graphs.graph import Node, Trait
 from ..kernels.finite_differences import disagreements
 from ..oracle.trace import Trace
+from .job import Observations
+
+_OWN_BACKWARD = "no op of torch's has a wrong gradient; look at the model's own backward functions"
 
 
 def _first_wrong_node(forward: TorchFile) -> Node | None:
@@ -30,7 +33,7 @@ def _first_wrong_node(forward: TorchFile) -> Node | None:
     return None
 
 
-def cross_checked(file: TorchFile, subject: Subject) -> tuple[list[NodeFinding], list[str]]:
+def cross_checked(file: TorchFile, subject: Subject) -> Observations:
     """The finding, or a note on why there is no telling."""
     call = file.call
     forward = TorchFile(file.model, replace(call, gradients=(), changed=()))
@@ -40,15 +43,14 @@ def cross_checked(file: TorchFile, subject: Subject) -> tuple[list[NodeFinding],
     try:
         lines = list(disagreements(forward.program, file.program, groups, 0, subject.tolerances.limits.kernels))
     except (OtherPath, Refused) as error:
-        return [], [f"the gradients were not held against finite differences: {error}"]
+        return Observations(notes=[f"the gradients were not held against finite differences: {error}"])
     if not lines:
-        return [], []
+        return Observations()
     node = _first_wrong_node(forward)
-    name, op, message = node.name if node else "the backward pass", node.op if node else "autograd", f"the {lines[0]}"
+    name, op = (node.name, node.op) if node else ("the backward pass", "autograd")
+    message = f"the {lines[0]}"
     result = mismatch(subject.unjudged(name, op), Symptom.REFERENCE, message, HUGE)
     if node is None:
-        result = replace(
-            result, causes=("no op of torch's has a wrong gradient; look at the model's own backward functions",)
-        )
+        result = replace(result, causes=(_OWN_BACKWARD,))
     culprit = Culprit(name, op, CulpritKind.GRADIENT, HUGE, message, origin=node.origin if node else None)
-    return [NodeFinding(culprit, result)], []
+    return Observations([NodeFinding(culprit, result)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..diagnosis.model.subject import NodeFinding, Subject
@@ -16,6 +16,14 @@ EXAMPLES = "its examples"
 
 
 @dataclass(frozen=True)
+class Observations:
+    """What a check that needs no backend has found."""
+
+    findings: Sequence[NodeFinding] = ()
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Job:
     file: ModelFile
     reference: Graph | None = None
@@ -25,6 +33,5 @@ class Job:
     seed: int = 0
     is_a_later_call: bool = False
     whole: WholeProgram | None = None
-    own_checks: Callable[[Subject], tuple[Iterable[NodeFinding], Iterable[str]]] | None = None
-    """Gives findings and notes that need no backend."""
+    own_checks: Callable[[Subject], Observations] | None = None
     notes: Sequence[str] = ()

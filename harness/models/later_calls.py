@@ -32,8 +32,12 @@ Lengths = Callable[[int], Sequence[int]]
 """The lengths to try in the place of one, best first."""
 
 
+def _detached(arguments: Arguments) -> Arguments:
+    return arguments.changed({name: x.detach() for name, x in arguments.tensors.items()})
+
+
 def call_with(arguments: Arguments, gradients: Sequence[str] = ()) -> ModelCall:
-    positional, keywords = arguments.changed({name: x.detach() for name, x in arguments.tensors.items()}).unpacked()
+    positional, keywords = _detached(arguments).unpacked()
     return ModelCall(tuple(positional), keywords, tuple(arguments.tensors), gradients=tuple(gradients))
 
 
@@ -45,6 +49,10 @@ class NamedCall:
 
 def _path_of(program: Program) -> tuple[object, ...]:
     return tuple(call.op for call in program.calls)
+
+
+def _has_nan(program: Program) -> bool:
+    return any(bool(output.isnan().any()) for output in program.as_written.values())
 
 
 def _is_a_mask(name: str, values: Tensor) -> bool:
@@ -64,34 +72,38 @@ def _growth(arguments: Arguments, examples: Arguments) -> float:
 
 
 class LaterCalls:
-    """Each is one that the model's own code takes, and answers without NaN if it so answers its examples."""
+    """Makes calls that the model's own code takes. They give NaN only if the examples do."""
 
     def __init__(self, model: TorchModel, examples: Arguments, first: Program, seed: int) -> None:
         self.model = model
         self.examples = examples
         self.first = first
-        self.refiller = Refiller(examples.changed({name: x.detach() for name, x in examples.tensors.items()}), (), seed)
-
-    @staticmethod
-    def _has_nan(program: Program) -> bool:
-        return any(bool(output.isnan().any()) for output in program.as_written.values())
+        self.refiller = Refiller(_detached(examples), (), seed)
 
     def _tried(self, arguments: Arguments) -> Program | None:
         try:
             program, _ = self.model.recorded(call_with(arguments))
         except UsageError:
             return None
-        return program if self._has_nan(self.first) or not self._has_nan(program) else None
+        return program if _has_nan(self.first) or not _has_nan(program) else None
 
     def _takes(self, arguments: Arguments) -> bool:
         return self._tried(arguments) is not None
 
+    def _free_integers(self) -> dict[str, Tensor]:
+        """The integer tensors that are neither masks nor segments."""
+        segments = {one.name for one in segments_in(self.examples)}
+        return {
+            name: values
+            for name, values in self.examples.tensors.items()
+            if is_index(values) and not _is_a_mask(name, values) and name not in segments
+        }
+
     def _shuffled_integers(self) -> dict[str, Tensor]:
-        segments = [one.name for one in segments_in(self.examples)]
         return {
             name: values.flatten().roll(1).view(values.shape)
-            for name, values in self.examples.tensors.items()
-            if is_index(values) and not (counts_up(values) or _is_a_mask(name, values) or name in segments)
+            for name, values in self._free_integers().items()
+            if not counts_up(values)
         }
 
     def _refilled(self, input_class: inputs.InputClass, has_one_sign: bool = False) -> Arguments:
@@ -100,10 +112,10 @@ class LaterCalls:
 
     def _smaller_integers(self) -> dict[str, Tensor]:
         """Halved, so that lengths are others and indices come twice. A single 0 or 1 grows instead."""
-        segments, smaller = [one.name for one in segments_in(self.examples)], {}
-        for name, values in self.examples.tensors.items():
+        smaller = {}
+        for name, values in self._free_integers().items():
             are_positions = counts_up(values) and name not in self.first.indexing_inputs
-            if is_index(values) and not (are_positions or _is_a_mask(name, values) or name in segments):
+            if not are_positions:
                 halved = torch.where(values > 1, values // 2, values)
                 smaller[name] = values + 1 if values.numel() == 1 and torch.equal(halved, values) else halved
         return smaller
@@ -154,10 +166,9 @@ class LaterCalls:
             {name: not value for name, value in values.items() if type(value) is bool},
         ]
         for change in filter(None, changes):
-            if self._takes(self.examples.changed(change)):
-                yield NamedCall(
-                    ", ".join(f"{name}={value!r}" for name, value in change.items()), self.examples.changed(change)
-                )
+            arguments = self.examples.changed(change)
+            if self._takes(arguments):
+                yield NamedCall(", ".join(f"{name}={value!r}" for name, value in change.items()), arguments)
 
     def free_sizes(self) -> list[Size]:
         return sizes_in(self.examples, self._takes)[0]
@@ -166,10 +177,9 @@ class LaterCalls:
         arguments = self.examples
         for size in sizes:
             before = size.length_in(self.examples)
-            for length in lengths_for(before):
-                other = resized(arguments, with_its_integers(size, arguments), length) if length else None
-                is_too_much = self.first.work * _growth(other, self.examples) > most_work if other else True
-                if other and not is_too_much and self._takes(other):
+            for length in filter(None, lengths_for(before)):
+                other = resized(arguments, with_its_integers(size, arguments), length)
+                if other and self.first.work * _growth(other, self.examples) <= most_work and self._takes(other):
                     arguments = other
                     break
         return arguments

@@ -91,7 +91,9 @@ class ModelOps:
     def _form(self, name: str) -> object:
         """What two nodes' operands must share for one check to stand for both. Weights may differ, and settings not."""
         graph, summary = self._trace.graph, self._trace.summaries.get(name)
-        shape = graph.constants[name].shape if name in graph.constants else summary.shape if summary else None
+        shape = summary.shape if summary else None
+        if name in graph.constants:
+            shape = graph.constants[name].shape
         is_fixed = name not in self._varying
         is_a_setting = is_fixed and shape is not None and math.prod(shape) <= _LONGEST_SETTING
         value = self._trace.values([name]).get(name) if is_a_setting else None
@@ -124,17 +126,17 @@ class ModelOps:
         file, trace = self._file_and_inputs[0], self._trace
         graph, kernel = file.graph, self._kernels.get(node)
         nodes = kernel.nodes if kernel else [node]
-        inner = {name for one in nodes for name in one.writes}
-        reads = list(dict.fromkeys(name for one in nodes for name in one.reads if name not in inner))
+        inner = {tensor for one in nodes for tensor in one.writes}
+        reads = list(dict.fromkeys(read for one in nodes for read in one.reads if read not in inner))
         computed = trace.values(read for read in reads if read not in graph.constants)
         values = {read: dtypes.cast(x, graph.dtypes[read]) for read, x in computed.items() if is_array(x)}
         values |= {read: graph.constants[read].read() for read in reads if read in graph.constants}
         if len(values) < len(reads) or not trace.summaries.keys() >= inner:
             raise NoCheck("it, or a node before it, has no reference")
         shapes = {written: trace.summaries[written].shape for written in nodes[-1].writes}
-        return ModelNode(
-            file, node, name, {read: values[read] for read in reads}, set(reads) - self._varying, shapes, kernel
-        )
+        in_reading_order = {read: values[read] for read in reads}
+        weights = set(reads) - self._varying
+        return ModelNode(file, node, name, in_reading_order, weights, shapes, kernel)
 
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> Iterator[BorrowedCase]:
         for name, nodes in self._nodes[op].items():

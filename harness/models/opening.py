@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..core.errors import UsageError, unknown
 from ..core.tensor import Array
@@ -27,12 +27,12 @@ _EXTRAS = {"ai_edge_litert": "litert", "tensorflow": "tensorflow"}
 
 @dataclass(frozen=True)
 class TorchProgram:
-    """It has a graph only for one call at a time."""
+    """A torch model, which has a graph only for one call at a time."""
 
     model: TorchModel
     examples: Arguments
     ports: list[Port] | None = None
-    """Those that an exported program declares."""
+    """The inputs that an exported program declares."""
 
     @property
     def files(self) -> list[Path]:
@@ -89,18 +89,18 @@ def _built(path: Path, name: str) -> InMemory:
     return InMemory(*returned)
 
 
-def _is_tensorflows(given: InMemory) -> bool:
+def _is_a_tensorflow_function(given: InMemory) -> bool:
     """A torch model has a torch tensor among its inputs."""
+    import torch
     from torch.utils._pytree import tree_leaves
 
-    torch = sys.modules["torch"]
-    is_torchs = isinstance(given.function, torch.nn.Module) or any(map(torch.is_tensor, tree_leaves(given.inputs)))
-    return not is_torchs and "tensorflow" in sys.modules
+    uses_torch = isinstance(given.function, torch.nn.Module) or any(map(torch.is_tensor, tree_leaves(given.inputs)))
+    return not uses_torch and "tensorflow" in sys.modules
 
 
 def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path, str] | None) -> Opened:
     files = [definition[0]] if definition else []
-    if _is_tensorflows(given):
+    if _is_a_tensorflow_function(given):
         from ..formats.tensorflow import file as tensorflow_file
 
         return Stored(*tensorflow_file.traced(given.function, given.inputs, name, files))
@@ -128,7 +128,7 @@ def _of_a_file(path: Path, folder: Path, is_read_here: bool) -> Opened:
     return Stored(onnx_file.load(path, folder if is_read_here else None))
 
 
-def _name_of(function: Any) -> str:
+def _name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 

@@ -46,7 +46,7 @@ def _given_calls(program: TorchProgram, request: ModelRequest) -> list[NamedCall
     return calls or [NamedCall(EXAMPLES, examples)]
 
 
-def _with_gradients(program: TorchProgram) -> list[str]:
+def _names_with_gradients(program: TorchProgram) -> list[str]:
     """If some arguments ask for a gradient, the others get none."""
     floats = {name: x for name, x in program.examples.tensors.items() if x.is_floating_point()}
     arguments = [name for name, x in floats.items() if x.requires_grad] or list(floats)
@@ -68,18 +68,17 @@ def _later_calls(
     yield from calls.with_other_values()
     if target.backend.compiles:
         yield from calls.with_other_numbers(arguments.values.keys() - arguments.tensors.keys())
-        sizes = (
-            calls.free_sizes()
-            if program.ports is None
-            else dynamic_sizes({one.name: one for one in program.ports}, arguments)
-        )
+        if program.ports is None:
+            sizes = calls.free_sizes()
+        else:
+            sizes = dynamic_sizes({port.name: port for port in program.ports}, arguments)
         yield from calls.with_other_sizes(sizes, far_too=False)
 
 
 def jobs(program: TorchProgram, request: ModelRequest, target: Target) -> Iterator[Job]:
     if request.grad and target.converter:
         raise UsageError(f"{target.label} has no gradients; --grad needs a backend such as torch or inductor")
-    with_gradients = _with_gradients(program) if request.grad else []
+    with_gradients = _names_with_gradients(program) if request.grad else []
     files: list[TorchFile] = []
 
     def job(call: NamedCall, is_a_later_call: bool) -> Job:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..catalog.op_names import ops_called
 from ..config import patterns
@@ -17,7 +17,7 @@ _MOST_LISTED = 4
 
 
 def _touched_ops(issue: KnownIssue, graph: Graph, labels: Sequence[str]) -> Iterator[str]:
-    """As the graph's format spells them."""
+    """The graph's ops that the issue names, as the graph's format spells them."""
     kinds = {(node.op, node.case, graph.dtypes.get(node.reads[0], "")) for node in graph.nodes if node.reads}
     for check in filter(None, map(CheckId.parse, issue.checks)):
         is_for_torch_models = suite_of(check.part) == OPINFO_SUITE
@@ -27,21 +27,21 @@ def _touched_ops(issue: KnownIssue, graph: Graph, labels: Sequence[str]) -> Iter
             continue
         ops = list(patterns.alternatives(check.subject))
         for op, case, dtype in sorted(kinds):
-            if patterns.matches((check.dtype,), dtype) and (
-                patterns.matches((check.subject,), case) or ops_called(op, ops)
-            ):
+            if not patterns.matches((check.dtype,), dtype):
+                continue
+            if patterns.matches((check.subject,), case) or ops_called(op, ops):
                 yield op
 
 
 def note_on(
-    graphs: Iterable[Graph], known: KnownIssues, labels: Sequence[str], versions: Mapping[str, str]
+    graphs: Sequence[Graph], known: KnownIssues, labels: Sequence[str], versions: Mapping[str, str]
 ) -> str | None:
-    graphs = list(graphs)
     touched = []
     for issue in known.issues:
         if issue.is_of_ops and not issue.against and issue.holds_for(versions, known.cpu):
             ops = [op for graph in graphs for op in _touched_ops(issue, graph, labels)]
-            touched += [f"{issue.name} ({listed(ops, 2)})"] if ops else []
+            if ops:
+                touched.append(f"{issue.name} ({listed(ops, 2)})")
     if not touched:
         return None
     issues = listed(touched, _MOST_LISTED)

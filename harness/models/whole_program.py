@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from ..core.model_details import Culprit, CulpritKind, Stage
 from ..core.outcome import Outcome
@@ -75,13 +76,12 @@ class CompiledProgram:
         return True
 
     def of_earlier_calls(self, run: SetRun) -> NodeFinding | None:
-        for _, (node, twin) in zip(range(_MOST_TRIED), self._stale_twins()):
+        for node, twin in islice(self._stale_twins(), _MOST_TRIED):
             if self._gives_the_outputs(run, node, twin):
                 key = next(key for key, value in node.attributes.items() if twin.attributes.get(key) != value)
                 now, before = node.attributes[key], twin.attributes.get(key)
-                return self._finding(
-                    run, node, f"it computes with {before}, as in an earlier call, in the place of {now}"
-                )
+                cause = f"it computes with {before}, as in an earlier call, in the place of {now}"
+                return self._finding(run, node, cause)
         if self.file.earlier and self._is_right(run, self.file.after(())):
             return self._finding(run, None, "this call is right if it comes first, and wrong after the earlier ones")
         return None

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..catalog.borrowed import NoCheck
-from ..core import dtypes, tensor
+from ..core import dtypes
 from ..core.errors import OutsideDomain
 from ..core.tensor import Array
 from ..formats.aten import traits
@@ -20,7 +20,6 @@ from ..formats.aten.semantics import step_of, through
 from ..formats.aten.steps import Operand, Step, mapped, split
 from ..graphs.graph import Node
 from ..worker.borrowed_calls import Place, SameDevice, TorchCall
-from ..worker.torch_tensors import to_torch
 from . import torch_cases, torch_inputs
 from .hard_inputs import OpKind
 from .model_node import ModelNode
@@ -29,9 +28,8 @@ from .torch_cases import TorchCase, TorchSample
 
 def _out_of_place(step: Step) -> traits.Op:
     packet = getattr(torch.ops.aten, traits.name_of(step.op), None)
-    if step.op.overloadpacket.__name__.endswith("_") and step.op._overloadname in (
-        packet.overloads() if packet else ()
-    ):
+    is_in_place = step.op.overloadpacket.__name__.endswith("_")
+    if is_in_place and packet and step.op._overloadname in packet.overloads():
         return getattr(packet, step.op._overloadname)
     return step.op
 
@@ -51,9 +49,8 @@ class _Operands:
         values = self.found.values[source]
         if operand.views:
             slot = step_of(self.found.node).operands[operand.place]
-            base = torch.empty_strided(slot.shape, slot.strides, dtype=slot.dtype).copy_(
-                to_torch(tensor.Tensor.of(values))
-            )
+            base = torch.empty_strided(slot.shape, slot.strides, dtype=slot.dtype)
+            base.copy_(torch_cases.as_tensor(values))
             values = as_array(through(base, operand.views, widens=False))
         elif source in self._places:
             return self._places[source]
@@ -80,7 +77,7 @@ def _case(sample: TorchSample, own: str, dtype: str) -> TorchCase:
     """Each operand that has the model's own dtype gets the one under test."""
     examples = {name: dtypes.cast(x, dtype) if x.dtype.name == own else x for name, x in sample.examples.items()}
     try:
-        program = torch_cases.recorded(sample.call, [to_torch(tensor.Tensor.of(x)) for x in examples.values()])
+        program = torch_cases.recorded(sample.call, [torch_cases.as_tensor(x) for x in examples.values()])
     except (Untraceable, OutsideDomain):
         raise NoCheck(f"it cannot be run by itself in {dtype}") from None
     kind, takes_large_integers = torch_cases.kind_of(sample.op, program), torch_cases.takes_large_integers(program)

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_OF_A_SHAPE = 0.3
+_WEIGHT_OF_A_SHAPE = 0.3
 """How much a new kind of shape counts for, beside a new kind of value."""
-_OF_A_POOR_SAMPLE = _OF_A_SHAPE**3
+_WEIGHT_OF_A_POOR_SAMPLE = _WEIGHT_OF_A_SHAPE**3
 _FEW_ELEMENTS = 4
 
-Features = Mapping[tuple[object, ...], float]
+Feature = tuple[object, ...]
+Features = Mapping[Feature, float]
+"""The features of one sample, each with its weight."""
 
 
 def _kind_of_number(number: float) -> object:
@@ -22,12 +24,12 @@ def _kind_of_number(number: float) -> object:
     return repr(number) if is_a_landmark else (type(number), number > 0)
 
 
-def _features(path: object, value: Any) -> Iterator[tuple[tuple[object, ...], float]]:
+def _features(path: object, value: Any) -> Iterator[tuple[Feature, float]]:
     if isinstance(value, Tensor):
         yield (path, value.dtype), 1.0
-        yield (path, value.ndim, value.numel() > 0), _OF_A_SHAPE
+        yield (path, value.ndim, value.numel() > 0), _WEIGHT_OF_A_SHAPE
     elif isinstance(value, (list, tuple)):
-        yield (path, len(value)), _OF_A_SHAPE
+        yield (path, len(value)), _WEIGHT_OF_A_SHAPE
         for item in value:
             yield from _features((path, "item"), item)
     elif type(value) in (int, float):
@@ -43,13 +45,13 @@ def _shows_little(first: Tensor) -> bool:
 def features_of(arguments: Mapping[object, Any], tensors: Sequence[Tensor]) -> Features:
     """The features of a sample of a few values, or of zeros, count for less."""
     features = dict(feature for name, value in arguments.items() for feature in _features(name, value))
-    features[("broadcasts", len({tensor.shape for tensor in tensors}) > 1)] = _OF_A_SHAPE
-    features[("arguments", len(arguments))] = _OF_A_SHAPE
-    worth = _OF_A_POOR_SAMPLE if not tensors or _shows_little(tensors[0]) else 1.0
+    features[("broadcasts", len({tensor.shape for tensor in tensors}) > 1)] = _WEIGHT_OF_A_SHAPE
+    features[("arguments", len(arguments))] = _WEIGHT_OF_A_SHAPE
+    worth = _WEIGHT_OF_A_POOR_SAMPLE if not tensors or _shows_little(tensors[0]) else 1.0
     return {feature: weight * worth for feature, weight in features.items()}
 
 
-def most_telling_first(samples: Mapping[int, Features], covered: set[tuple[object, ...]]) -> Iterator[int]:
+def most_telling_first(samples: Mapping[int, Features], covered: set[Feature]) -> Iterator[int]:
     """The numbers of samples, for as long as one has a feature that is not covered. The caller adds to `covered`."""
     left = dict(samples)
 

@@ -34,6 +34,7 @@ class ModelNode:
 
     @property
     def refilled(self) -> list[str]:
+        """The tensors that get the input classes: floats of one dtype that are no weights, sizes or masks."""
         sizes = {self.node.inputs[place] for place in self.node.shape_operands}
         floats = {name: x for name, x in self.values.items() if is_float(x) and name not in (*self.weights, *sizes)}
         free = [name for name, x in floats.items() if x.size and not hard_inputs.is_a_mask(x)]

@@ -33,7 +33,9 @@ def _perturbed_outputs(
     """The outputs for float operands that are each moved by about the share that `size_of` gives for its dtype."""
     rng = np.random.default_rng(0)
     floats = {name: widened_array(x) for name, x in values.items() if is_float(x)}
-    for _ in range(_DRAWS if floats else 0):
+    if not floats:
+        return
+    for _ in range(_DRAWS):
         factors = {name: 1 + size_of(graph.dtypes[name]) * rng.standard_normal(x.shape) for name, x in floats.items()}
         perturbed = {name: np.asarray(x * factors[name]) for name, x in floats.items()}
         with contextlib.suppress(NoReference):  # a float that gives a size may no longer be one
@@ -43,7 +45,9 @@ def _perturbed_outputs(
 def _with_sensitivity(exact: Exact, others: Iterable[Exact]) -> Exact:
     """Adds to a guessed scale how far the last digits of the operands move each result."""
     sensitivity = np.zeros(())
-    for other in (other for other in others if other.value.shape == exact.value.shape):
+    for other in others:
+        if other.value.shape != exact.value.shape:
+            continue
         with np.errstate(all="ignore"):
             move = np.abs(other.value - exact.value)
             is_no_jump = move <= _LARGEST_MOVE * (np.abs(exact.value) + 1)

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from .. import inputs
 from ..catalog.case import Variant
 from ..core import dtypes
-from ..formats.onnx.semantics import attributes_of
 from ..graphs.graph import NoReference, Shape
 from ..inputs import InputClass, Operand
 from ..worker.backend import Unsupported
@@ -20,6 +19,11 @@ from .onnx_sample import OnnxSample, Shapes
 _MOST_ROWS = 500
 """A sample with more is past a vector in some other axis, and would only get slow."""
 _MORE_CHANNELS = 19
+
+
+def _in_its_first_dtype(sample: OnnxSample) -> OnnxCase:
+    """A case without variants, for trying the sample out."""
+    return OnnxCase(sample, sample.dtypes[0], [])
 
 
 def _operand(sample: OnnxSample, place: int, dtype: str, shape: Shape) -> Operand:
@@ -59,13 +63,13 @@ def _longer_shapes(sample: OnnxSample) -> Iterator[Shapes]:
 
     alone = {place: in_its_last_axis(place) for place in (first, *_companions(sample, length))}
     yield alone
-    if "kernel_shape" not in attributes_of(sample.node.attribute):  # nothing checks a longer weight against it
+    if "kernel_shape" not in sample.attributes:  # nothing checks a longer weight against it
         yield alone | {place: in_its_last_axis(place) for place in others}
         yield alone | {place: in_every_axis(place) for place in others}
 
 
 def _with_more_channels(sample: OnnxSample) -> Shapes:
-    """Nothing if the sample cannot have them."""
+    """The operands' shapes with more channels, or nothing if the sample cannot have those."""
     first = sample.examples[0].shape
     if not onnx_operands.has_channels(sample.node) or math.prod(first[2:]) > _MOST_ROWS:
         return {}
@@ -73,7 +77,7 @@ def _with_more_channels(sample: OnnxSample) -> Shapes:
     for place in sample.examples.keys() - {0}:
         shape = sample.examples[place].shape
         shapes[place] = (*(_MORE_CHANNELS if length == first[1] else length for length in shape[:2]), *shape[2:])
-    return shapes if OnnxCase(sample, sample.dtypes[0], []).is_valid_for(shapes) else {}
+    return shapes if _in_its_first_dtype(sample).is_valid_for(shapes) else {}
 
 
 def _own_classes(sample: OnnxSample) -> list[InputClass]:
@@ -82,13 +86,9 @@ def _own_classes(sample: OnnxSample) -> list[InputClass]:
     if op == "QuantizeLinear" and sample.refilled and sample.examples[1].size == 1:
         step = float(sample.examples[1].item())
         return [InputClass("half-steps", lambda draw: step * (draw.rng.integers(-40, 40, draw.shape) + 0.5))]
-    if (
-        op in ("Gather", "GatherElements")
-        and 1 in sample.examples
-        and 1 not in sample.weights
-        and sample.examples[1].size > 1
-    ):
-        length = sample.examples[0].shape[attributes_of(sample.node.attribute).get("axis", 0)]
+    has_free_indices = 1 in sample.examples and 1 not in sample.weights
+    if op in ("Gather", "GatherElements") and has_free_indices and sample.examples[1].size > 1:
+        length = sample.examples[0].shape[sample.attributes.get("axis", 0)]
         from_the_end = sample.examples[1] % length - length
         return [inputs.normal.but("negative-indices", **{names[1]: inputs.given(from_the_end)})]
     return []
@@ -99,7 +99,7 @@ def _variant(sample: OnnxSample, dtype: str, name: str, shapes: Shapes, classes:
         sample.names[place]: _operand(sample, place, dtype, shapes.get(place, example.shape))
         for place, example in sample.examples.items()
     }
-    attributes = {key: value for key, value in attributes_of(sample.node.attribute).items() if _is_plain(value)}
+    attributes = {key: value for key, value in sample.attributes.items() if _is_plain(value)}
     return Variant(name).changed(operands=operands, attributes=attributes).on(*classes)
 
 
@@ -113,7 +113,7 @@ def why_left_out(sample: OnnxSample) -> str | None:
     if not set(names) <= set(dtypes.SENDABLE) or not sample.dtypes:
         return "it has a dtype that opdiff lacks"
     try:
-        evaluation = OnnxCase(sample, sample.dtypes[0], []).evaluation({})
+        evaluation = _in_its_first_dtype(sample).evaluation({})
     except (NoReference, Unsupported):
         return "it has no reference"
     return "its result is random" if evaluation.is_random else None
@@ -122,11 +122,12 @@ def why_left_out(sample: OnnxSample) -> str | None:
 def cases_of(sample: OnnxSample, wanted: Collection[str], with_hard_inputs: bool = True) -> Iterator[OnnxCase]:
     """In those of its dtypes that are wanted. The hard inputs go to the longer shapes, where there are any."""
     refills = with_hard_inputs and bool(sample.refilled)
+    resizes = refills and not sample.is_of_a_model
     longer: Shapes = {}
-    if refills and not sample.is_of_a_model and _can_grow(sample):
-        longer = next(filter(OnnxCase(sample, sample.dtypes[0], []).is_valid_for, _longer_shapes(sample)), {})
-    wider = _with_more_channels(sample) if refills and not sample.is_of_a_model else {}
-    kind = onnx_operands.kind_of(sample.node, attributes_of(sample.node.attribute))
+    if resizes and _can_grow(sample):
+        longer = next(filter(_in_its_first_dtype(sample).is_valid_for, _longer_shapes(sample)), {})
+    wider = _with_more_channels(sample) if resizes else {}
+    kind = onnx_operands.kind_of(sample.node, sample.attributes)
     examples = hard_inputs.examples({sample.names[place]: sample.examples[place] for place in sample.refilled})
     for dtype in (dtype for dtype in sample.dtypes if dtype in wanted):
         hard = hard_inputs.classes_for(kind, dtype, onnx_operands.multiplies(sample.node.op_type)) if refills else []

@@ -37,6 +37,7 @@ _ELEMENTWISE = _names(
     "Div Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Mish Mod Mul Not Or Pow PRelu "
     "Reciprocal Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Swish Tan Tanh ThresholdedRelu Xor"
 )
+_WITH_CHANNELS = _names("BatchNormalization Conv ConvTranspose InstanceNormalization")
 _ORDERS = _names("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool TopK Unique")
 _REDUCES = _names("CumSum LogSoftmax Mean ReduceL1 ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Softmax Sum")
 _MULTIPLIES = _names("CumProd Div Einsum MatMul Mod Mul Pow PRelu ReduceProd ReduceSumSquare ScatterElements ScatterND")
@@ -91,7 +92,7 @@ def shares_the_dtype(schema: Schema, values: Sequence[Array | None], place: int,
 
 
 def other_dtypes(schema: Schema, first: int) -> list[str]:
-    """Those in which the op has one right answer."""
+    """The dtypes of the operand at `first` in which the op has one right answer."""
     if schema.name in _IN_THEIR_OWN_DTYPE:
         return []
     names = dtypes.ALL_FLOATS if schema.name in _NEED_FLOATS else dtypes.NAMES
@@ -116,12 +117,7 @@ def has_fixed_shapes(node: onnx.NodeProto) -> bool:
 
 def has_channels(node: onnx.NodeProto) -> bool:
     """Whether its second axis holds channels, of which its weights and statistics have one for each."""
-    return node.op_type in (
-        "BatchNormalization",
-        "Conv",
-        "ConvTranspose",
-        "InstanceNormalization",
-    ) or node.op_type.endswith("Pool")
+    return node.op_type in _WITH_CHANNELS or node.op_type.endswith("Pool")
 
 
 def writes_by_index(node: onnx.NodeProto) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ import onnx
 from ..core import dtypes
 from ..core.tensor import Array
 from ..formats.onnx import traits
-from ..formats.onnx.semantics import schema_of
+from ..formats.onnx.semantics import attributes_of, schema_of
 from ..graphs.graph import Port, Shape
 from . import hard_inputs, onnx_operands
 
@@ -45,7 +46,7 @@ class OnnxSample:
     weights: Collection[int] = ()
     """The places of the operands that a model stores."""
     is_of_a_model: bool = False
-    """Then its opset and its shapes are what matters, and stay."""
+    """A sample from a model keeps its opset and its shapes, which are what matters there."""
 
     @cached_property
     def schema(self) -> onnx.defs.OpSchema | None:
@@ -58,11 +59,14 @@ class OnnxSample:
         given = {place: value for place, value in enumerate(self.values) if value is not None}
         return {place: value for place, value in given.items() if inputs.index(inputs[place]) == place}
 
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return attributes_of(self.node.attribute)
+
     @cached_property
     def _data(self) -> list[int]:
-        return [
-            place for place in onnx_operands.data_places(self.node, self.schema, self.values) if place in self.examples
-        ]
+        places = onnx_operands.data_places(self.node, self.schema, self.values)
+        return [place for place in places if place in self.examples]
 
     @cached_property
     def refilled(self) -> list[int]:
@@ -72,16 +76,14 @@ class OnnxSample:
 
     @property
     def own_dtype(self) -> str:
-        return self.examples[self._data[0]].dtype.name if self._data else self._dtype_of_no_data
-
-    @property
-    def _dtype_of_no_data(self) -> str:
+        if self._data:
+            return self.examples[self._data[0]].dtype.name
         names = [*(port.dtype for port in self.outputs), *(value.dtype.name for value in self.examples.values())]
         return next((name for name in names if name in dtypes.ALL_FLOATS), names[0])
 
     @property
     def dtypes(self) -> list[str]:
-        """Its own comes first, if opdiff has that."""
+        """The dtypes in which it can be checked. Its own comes first, if opdiff has that."""
         others = onnx_operands.other_dtypes(self.schema, self._data[0]) if self.schema and self._data else []
         return [name for name in dict.fromkeys((self.own_dtype, *others)) if name in dtypes.NAMES]
 
@@ -96,6 +98,7 @@ class OnnxSample:
 
     @cached_property
     def sizes(self) -> list[int]:
+        """The places of the operands that give sizes."""
         return traits.size_places(self.node.op_type, self.node.input)
 
     def dtype_of(self, place: int, under_test: str) -> str:
@@ -105,7 +108,8 @@ class OnnxSample:
         first = self._data[0]
         if not onnx_operands.shares_the_dtype(self.schema, self.values, place, first):
             return own
-        has_the_same_type = len({onnx_operands.formal(self.schema, one).type_str for one in (place, first)}) == 1
+        formal, first_formal = onnx_operands.formal(self.schema, place), onnx_operands.formal(self.schema, first)
+        has_the_same_type = formal.type_str == first_formal.type_str
         is_a_float_setting = not has_the_same_type and place not in self._data
         if is_a_float_setting and not dtypes.is_float(under_test):
             return own

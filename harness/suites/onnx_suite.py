@@ -48,6 +48,11 @@ def _sample(op: str, test: Any) -> OnnxSample:
     return OnnxSample(op, _variant_name(test.name, op), graph.node[0], opsets_of(test.model), values, outputs)
 
 
+def _has_only(graph: onnx.GraphProto, op_type: str) -> bool:
+    """Whether the graph is a single node of this op, in ONNX's own domain."""
+    return [(node.op_type, node.domain) for node in graph.node] == [(op_type, "")]
+
+
 def _without_its_data(sample: OnnxSample) -> tuple[object, ...]:
     """It is equal for two samples that give the same checks once they are refilled."""
     operands = [
@@ -83,9 +88,7 @@ class OnnxSuite:
                     import_module(module)
         np.random.set_state(random_state)
         tests = [test for test in import_module(_TESTS)._NodeTestCases if "_expanded" not in test.name]
-        own = [
-            test for test in tests if [(one.op_type, one.domain) for one in test.model.graph.node] == [(op_type, "")]
-        ]
+        own = [test for test in tests if _has_only(test.model.graph, op_type)]
         return sorted(own, key=lambda test: (len(test.name), test.name))
 
     def samples(self, op: str) -> Iterator[OnnxSample]:
@@ -107,6 +110,7 @@ class OnnxSuite:
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> Iterator[BorrowedCase]:
         seen = set[tuple[object, ...]]()
         for sample in self.samples(op):
-            is_new = (key := _without_its_data(sample)) not in seen
+            key = _without_its_data(sample)
+            is_new = key not in seen
             seen.add(key)
             yield from onnx_cases.cases_of(sample, dtypes_wanted or dtypes.NAMES, with_hard_inputs=is_new)

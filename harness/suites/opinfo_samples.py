@@ -19,14 +19,13 @@ from ..core import dtypes
 from ..core.check_id import OPINFO_SUITE
 from ..core.errors import OutsideDomain
 from ..core.tensor import Array
-from ..core.tensor import Tensor as Sendable
 from ..formats.aten import traits
 from ..formats.aten.arrays import as_array
 from ..formats.aten.program import Program, Untraceable
 from ..formats.aten.replay import Hooks, OtherPath, Refused, replay, widened
 from ..formats.aten.traits import Kind
 from ..worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
-from ..worker.torch_tensors import dtype_name, to_torch
+from ..worker.torch_tensors import dtype_name
 from . import torch_cases, torch_inputs
 from .hard_inputs import PAST_A_VECTOR, OpKind
 from .torch_cases import Domain, TorchSample
@@ -73,9 +72,8 @@ def _program(info: OpInfo, call: TorchCall, tensors: list[Tensor]) -> Program:
     if "empty" in info.name or info.name.startswith("resize_"):
         raise NoCheck("its result has no defined values")
     try:
-        program = torch_cases.recorded(
-            call, [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
-        )
+        copies = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+        program = torch_cases.recorded(call, copies)
         replay(program, widened(program), Hooks())
     except Untraceable as error:
         raise NoCheck("its result is random" if error.is_random else "it cannot be run again in float64") from None
@@ -111,16 +109,17 @@ def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]
 
 def _domain(info: OpInfo) -> Domain | None:
     """OpInfo names the poles of some ops, and the least first operand of others."""
-    poles, low = (
-        getattr(info, "reference_numerics_filter", None),
-        (getattr(info, "lhs_make_tensor_kwargs", None) or {}).get("low"),
-    )
+    poles = getattr(info, "reference_numerics_filter", None)
+    first_operand = getattr(info, "lhs_make_tensor_kwargs", None) or {}
+    low = first_operand.get("low")
 
     def moved(values: Array) -> Array:
         wide = torch.from_numpy(np.array(dtypes.widen(values)))
         if poles:
             wide = wide.masked_fill(poles.condition(wide), poles.safe_val)
-        return (wide if low is None else torch.where(wide < low, low + wide.abs(), wide)).numpy()
+        if low is not None:
+            wide = torch.where(wide < low, low + wide.abs(), wide)
+        return wide.numpy()
 
     return moved if poles or low is not None else None
 
@@ -165,7 +164,7 @@ def with_a_longer_axis(sample: TorchSample) -> TorchSample | None:
             return None
         examples[name] = np.asarray(rng.choice(examples[name].ravel(), shape))
     try:
-        torch_cases.recorded(sample.call, [to_torch(Sendable.of(example)) for example in examples.values()])
+        torch_cases.recorded(sample.call, [torch_cases.as_tensor(example) for example in examples.values()])
     except (OutsideDomain, Untraceable):
         return None
     return replace(sample, name=f"{sample.name}-longer", examples=examples)
@@ -175,7 +174,7 @@ def with_gradients(info: OpInfo, number: int, given: SampleInput, dtype: str) ->
     """`given` says which of its tensors need a gradient. None if no output has one. Raises `NoCheck`."""
     sample = sample_of(info, number, given, dtype)
     call, tensors = call_of(info, given)
-    wanted = [tensor.requires_grad for tensor in tensors]
+    of_inputs = tuple(index for index, tensor in enumerate(tensors) if tensor.requires_grad)
     leaves = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors]
     try:
         with torch.enable_grad():
@@ -187,10 +186,9 @@ def with_gradients(info: OpInfo, number: int, given: SampleInput, dtype: str) ->
         return None
     rng, examples = np.random.default_rng(number), dict(sample.examples)
     for index in of_outputs:
-        examples[f"upstream{index}"] = dtypes.cast(
-            rng.standard_normal(outputs[index].shape), dtype_name(outputs[index])
-        )
-    gradient = GradientCall(call, tuple(index for index, is_wanted in enumerate(wanted) if is_wanted), of_outputs)
+        output = outputs[index]
+        examples[f"upstream{index}"] = dtypes.cast(rng.standard_normal(output.shape), dtype_name(output))
+    gradient = GradientCall(call, of_inputs, of_outputs)
     has_true_slopes = info.gradcheck_wrapper is OpInfo.gradcheck_wrapper
     return replace(
         sample, name=f"{sample.name}-grad", call=gradient, examples=examples, has_true_slopes=has_true_slopes

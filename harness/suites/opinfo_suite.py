@@ -54,14 +54,16 @@ def _cases_of(info: OpInfo, sample: TorchSample, dtype: str, rank: int, is_essen
 
 
 def _longer_cases(info: OpInfo, samples: Sequence[TorchSample], dtype: str) -> Iterator[TorchCase]:
-    """They are for an op that is not elementwise, and have ordinary values."""
-    for sample in () if opinfo_samples.is_elementwise(info) else samples:
+    """The samples of an op that is not elementwise, with a longer axis and ordinary values."""
+    if opinfo_samples.is_elementwise(info):
+        return
+    for sample in samples:
         if longer := opinfo_samples.with_a_longer_axis(sample):
             yield _case(longer, dtype, torch_inputs.hard_classes(longer, dtype)[:1], is_essential=False)
 
 
 def _given_samples(info: OpInfo, dtype: str, requires_grad: bool = False) -> dict[int, SampleInput]:
-    """By their numbers. They are the same each time, and the caller's own generator goes on where it was."""
+    """OpInfo's samples by their numbers. They are the same each time, and torch's generator goes on where it was."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         samples = list(info.sample_inputs("cpu", getattr(torch, dtype), requires_grad=requires_grad, set_seed=False))
@@ -87,7 +89,7 @@ class OpInfoSuite:
         """The most telling ones first."""
         given = _given_samples(info, dtype)
         features = {number: _features(info, one) for number, one in given.items()}
-        covered, tried = set[tuple[object, ...]](), set[int]()
+        covered, tried = set[covering.Feature](), set[int]()
 
         def numbers() -> Iterator[int]:
             yield from covering.most_telling_first(features, covered)

@@ -21,6 +21,7 @@ _SMOOTH = 1e-3
 _PLAINLY_WRONG = 1e-2
 _ROUNDING = 1e-7
 _MOST_ELEMENTS = 2000
+_CAVEAT = "the exact gradient is from finite differences: autograd's own is wrong in float64 too"
 
 Loss = Callable[[Array], float]
 
@@ -74,8 +75,6 @@ def corrected(call: GradientCall, tensors: Sequence[Tensor], gradients: Sequence
                 slopes = _slopes(loss, point)
             except RuntimeError:  # a step has left the op's domain
                 continue
-            caveat = "the exact gradient is from finite differences: autograd's own is wrong in float64 too"
-            checked[number] = replace(
-                exact, value=slopes, slack=exact.slack + _SMOOTH * np.abs(slopes).max(), caveat=caveat
-            )
+            slack = exact.slack + _SMOOTH * np.abs(slopes).max()
+            checked[number] = replace(exact, value=slopes, slack=slack, caveat=_CAVEAT)
     return checked

@@ -60,11 +60,13 @@ def examples_of(sample: TorchSample) -> InputClass:
     return hard_inputs.examples({name: sample.examples[name] for name in sample.refilled})
 
 
+def _operand(sample: TorchSample, name: str) -> Operand:
+    example = sample.examples[name]
+    if name in sample.refilled:
+        return Operand(example.shape)
+    return Operand(example.shape, inputs.given(example), example.dtype.name, name in sample.weights)
+
+
 def variant_of(sample: TorchSample, classes: Sequence[InputClass]) -> Variant:
-    operands = {
-        name: Operand(example.shape)
-        if name in sample.refilled
-        else Operand(example.shape, inputs.given(example), example.dtype.name, name in sample.weights)
-        for name, example in sample.examples.items()
-    }
+    operands = {name: _operand(sample, name) for name in sample.examples}
     return Variant(sample.name).changed(operands=operands, attributes={"call": str(sample.call)}).on(*classes)

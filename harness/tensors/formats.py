@@ -27,7 +27,7 @@ _SAFETENSORS |= {
 }
 
 
-def _claimed(claimed: int, held: int) -> None:
+def _refuse_if_truncated(claimed: int, held: int) -> None:
     if claimed > held:
         raise ValueError(f"it is truncated: its header claims {claimed} bytes of data, and it holds {held}")
 
@@ -41,11 +41,11 @@ def npy(file: IO[bytes], size: int, mapped: bool = False) -> Array:
     if dtype == np.dtype("V2"):  # numpy has no name for bfloat16, and saves it as two raw bytes
         dtype = dtypes.numpy_dtype("bfloat16")
     wanted = math.prod(shape) * dtype.itemsize
-    _claimed(wanted, size - file.tell())
+    _refuse_if_truncated(wanted, size - file.tell())
     if rest := size - file.tell() - wanted:
         raise ValueError(f"{rest} bytes follow its array, as when np.save is called twice on one file; use np.savez")
     data: Any = np.memmap(file, np.uint8, "r", file.tell(), wanted) if mapped and wanted else file.read(wanted)
-    _claimed(wanted, len(data))
+    _refuse_if_truncated(wanted, len(data))
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
@@ -93,7 +93,9 @@ def onnx_tensor(file: IO[bytes]) -> Named:
         raise ValueError("it is truncated, or not an ONNX tensor") from None
     if not tensor.data_type or tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise ValueError("it is not an ONNX tensor that holds its own data")
-    _claimed(math.prod(tensor.dims) // 4, tensor.ByteSize())  # no type packs more than four values into a byte
+    _refuse_if_truncated(
+        math.prod(tensor.dims) // 4, tensor.ByteSize()
+    )  # no type packs more than four values into a byte
     return {tensor.name: onnx.numpy_helper.to_array(tensor)}
 
 
@@ -128,8 +130,10 @@ def torch_file(file: IO[bytes]) -> Named:
 
 def _polygraphy_array(entry: Mapping[str, Any]) -> Array:
     entry = entry.get("values", entry)
-    data = base64.b64decode(entry["array"] if "array" in entry else entry["tensor"])
-    return npy(io.BytesIO(data), len(data)) if "array" in entry else torch_file(io.BytesIO(data))[""]
+    if "array" in entry:
+        data = base64.b64decode(entry["array"])
+        return npy(io.BytesIO(data), len(data))
+    return torch_file(io.BytesIO(base64.b64decode(entry["tensor"])))[""]
 
 
 def polygraphy(file: IO[bytes], runner: str = "") -> Named:
@@ -160,11 +164,8 @@ def polygraphy(file: IO[bytes], runner: str = "") -> Named:
 def raw(data: bytes, dtype: str, shape: tuple[int, ...] | None) -> Array:
     """Little-endian and in row-major order."""
     size, itemsize = len(data), dtypes.numpy_dtype(dtype).itemsize
-    if size % itemsize or (shape is not None and math.prod(shape) * itemsize != size):
-        needed = (
-            f"the shape {shape} needs {math.prod(shape) * itemsize}"
-            if shape is not None
-            else "that is no whole number of values"
-        )
-        raise ValueError(f"it holds {size} bytes, and in {dtype} {needed}")
+    if shape is None and size % itemsize:
+        raise ValueError(f"it holds {size} bytes, and in {dtype} that is no whole number of values")
+    if shape is not None and (needed := math.prod(shape) * itemsize) != size:
+        raise ValueError(f"it holds {size} bytes, and in {dtype} the shape {shape} needs {needed}")
     return np.frombuffer(data, dtypes.numpy_dtype(dtype)).reshape(-1 if shape is None else shape)

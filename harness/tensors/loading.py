@@ -68,9 +68,8 @@ def _natural(path: Path) -> list[str | int]:
 
 def _is_clutter(path: Path) -> bool:
     """Whether git, an editor or a file manager left this. A tensor's name may start with a dot too."""
-    return path.name.startswith("._") or (
-        path.name.startswith(".") and path.suffix.lower() not in (*SUFFIXES, ".bin", ".raw")
-    )
+    is_a_dump = path.suffix.lower() in (*SUFFIXES, ".bin", ".raw")
+    return path.name.startswith("._") or (path.name.startswith(".") and not is_a_dump)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -91,8 +90,10 @@ def _read(path: Path, runner: str) -> dict[str, Saved]:
     refuse_lookalike(path, any_bytes=suffix not in (".json", *_TEXT_SUFFIXES))
     with path.open("rb") as file:
         size, head = path.stat().st_size, file.peek(4096)[:4096]
-        if not size or size > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 30} GiB" if size else "it is empty")
+        if not size:
+            raise ValueError("it is empty")
+        if size > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 30} GiB")
         if suffix in _READERS:
             return {**_READERS[suffix](file)}
         if suffix == ".npy":
@@ -108,6 +109,10 @@ def _read(path: Path, runner: str) -> dict[str, Saved]:
     return {"": Raw(path)}
 
 
+def _holds_real_numbers(array: Array) -> bool:
+    return array.dtype.kind in "biu" or array.dtype.name in dtypes.ALL_FLOATS
+
+
 def _open_file(path: Path, runner: str = "") -> dict[str, Saved]:
     try:
         tensors = _read(path, runner)
@@ -116,13 +121,9 @@ def _open_file(path: Path, runner: str = "") -> dict[str, Saved]:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, KeyError, EOFError, RecursionError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"cannot read {path}: {error or 'it is truncated'}") from None
+        raise UsageError(f"cannot read {path}: {str(error) or 'it is truncated'}") from None
     for key, saved in tensors.items():
-        if (
-            isinstance(saved, np.ndarray)
-            and saved.dtype.kind not in "biu"
-            and saved.dtype.name not in dtypes.ALL_FLOATS
-        ):
+        if isinstance(saved, np.ndarray) and not _holds_real_numbers(saved):
             raise UsageError(f"cannot use {path}: the tensor {key!r} has the dtype {saved.dtype}")
     return tensors
 

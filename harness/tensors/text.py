@@ -21,6 +21,8 @@ _INTEGER = re.compile(r"[+-]?\d+")
 _DECIMAL = re.compile(r"[+-]?(\d*)\.?(\d*)(?:[eE][+-]?\d+)?")
 _NOT_FINITE = re.compile(r"[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?)", re.IGNORECASE)
 _STRING_OR_NOT_FINITE = re.compile(rf'"(?:[^"\\]|\\.)*"|({_NOT_FINITE.pattern})', re.IGNORECASE)
+_BRACKET_OR_COMMENT = re.compile(r"[\[\]]|(?:^|\s)#(?![A-Z/0]+(?:[!?,;]|$)).*")
+"""A spreadsheet's #N/A is no comment."""
 _BOOLEANS = {"true": "1", "false": "0"}
 _FEWEST_DIGITS = 6
 """C and C++ print this many significant digits, and drop the zeros at their end."""
@@ -97,9 +99,7 @@ def table(text: str) -> Printed:
     """Rows of numbers between commas, semicolons or spaces. Brackets, `#` comments and a header row are skipped."""
     rows: dict[int, list[str]] = {}
     for number, line in enumerate(text.splitlines(), 1):
-        content = re.sub(
-            r"[\[\]]|(?:^|\s)#(?![A-Z/0]+(?:[!?,;]|$)).*", " ", line
-        ).strip()  # a spreadsheet's #N/A is no comment
+        content = _BRACKET_OR_COMMENT.sub(" ", line).strip()
         if content.strip(",; \t"):
             rows[number] = _cells(content)
     header = next(iter(rows.values()), None)
