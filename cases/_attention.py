@@ -67,7 +67,7 @@ def under_a_fixed_mask(case: Case, mask_for: Callable[..., Value]) -> None:
 
     @case.tensorflow
     def in_tensorflow(tf: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
-        return attend(tf, q, k, v, tf.constant(mask(q, k, attributes)), False, None)
+        return attend_in_tensorflow(tf, q, k, v, tf.constant(mask(q, k, attributes)), False, None)
 
     @case.tensorrt
     def in_tensorrt(network: Library, q: Value, k: Value, v: Value, **attributes: object) -> Value:
@@ -78,14 +78,13 @@ def under_a_fixed_mask(case: Case, mask_for: Callable[..., Value]) -> None:
         return attend_in_tensorrt_llm(functional, q, k, v, functional.constant(mask(q, k, attributes)), False, None)
 
 
-def attend(
+def attend_in_tensorflow(
     tf: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None, softcap: float = 0.0
 ) -> Value:
     def steps(q: Value, k: Value, v: Value) -> Value:
         if k.shape[1] != q.shape[1]:
-            k, v = (
-                tf.gather(t, np.arange(q.shape[1], dtype="int32") // (q.shape[1] // t.shape[1]), axis=1) for t in (k, v)
-            )
+            kv_head_of_each = np.arange(q.shape[1], dtype="int32") // (q.shape[1] // k.shape[1])
+            k, v = (tf.gather(t, kv_head_of_each, axis=1) for t in (k, v))
         scores = tf.matmul(q, k, transpose_b=True) * (q.shape[-1] ** -0.5 if scale is None else scale)
         if softcap:
             scores = softcap * tf.tanh(scores / softcap)

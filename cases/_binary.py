@@ -42,8 +42,15 @@ def _neighbour(draw: Draw) -> Value:
 
 LANDMARKS = InputClass("landmarks", _landmarks)
 FLOAT_CLASSES = (
-    *(inputs.normal, inputs.wide, inputs.large, inputs.huge, inputs.subnormal, inputs.zeros, inputs.ties),
-    *(LANDMARKS, InputClass("neighbours", Draw.normal, rest=_neighbour)),
+    inputs.normal,
+    inputs.wide,
+    inputs.large,
+    inputs.huge,
+    inputs.subnormal,
+    inputs.zeros,
+    inputs.ties,
+    LANDMARKS,
+    InputClass("neighbours", Draw.normal, rest=_neighbour),
 )
 CLASSES = (*FLOAT_CLASSES, *inputs.INTEGER)
 

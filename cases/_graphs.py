@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from opdiff import Case, Library, Value, Variant, dtypes
-from opdiff.cases._shared import channels_last
+from opdiff.cases._shared import channels_last, quick_first
 from opdiff.cases._windows import tf_padding
 from opdiff.inputs import InputClass
 from opdiff.references import propagation
@@ -51,7 +51,7 @@ class _Operators:
 
 class InTorch(_Operators):
     def __init__(self, torch: Library) -> None:
-        super().__init__(torch.nn.functional, torch)
+        super().__init__(library=torch.nn.functional, functions=torch)
 
     def Relu(self, x: Value) -> Value:
         return x.relu()
@@ -85,7 +85,7 @@ class InTorch(_Operators):
 
 class InTensorFlow(_Operators):
     def __init__(self, tf: Library) -> None:
-        super().__init__(tf, tf.math)
+        super().__init__(library=tf, functions=tf.math)
 
     def Relu(self, x: Value) -> Value:
         return self.library.nn.relu(x)
@@ -136,9 +136,9 @@ def graph_case(
 def forms(patterns: Sequence[str], near_misses: Sequence[str], **operands: Any) -> list[Variant]:
     """The first pattern is in the quick suite. Whether a graph is rewritten seldom depends on its dtype, so the near
     misses come in float32 alone."""
-    first, *others = (Variant(form, **operands, form=form) for form in patterns)
-    missing = (Variant(form, **operands, form=form).only("float32") for form in near_misses)
-    return [first, *(variant.full() for variant in (*others, *missing))]
+    matching = [Variant(form, **operands, form=form) for form in patterns]
+    almost_matching = [Variant(form, **operands, form=form).only("float32") for form in near_misses]
+    return quick_first(*matching, *almost_matching)
 
 
 def rewritten_as(graph: Callable[..., Value], form: str) -> Callable[..., Value]:

@@ -14,7 +14,9 @@ CLASSES = (inputs.normal, inputs.tiny, InputClass("saturating", inputs.gaussian(
 def layer(
     name: str, gates: int, states: str, direction: str = "forward", ragged: bool = False, **more: bool
 ) -> Variant:
-    sides, small = 1 + (direction == "bidirectional"), inputs.gaussian(0.25)
+    """Each letter of `states` names an initial state: h is the hidden one, and c the cell."""
+    sides = 2 if direction == "bidirectional" else 1
+    small = inputs.gaussian(0.25)
     return Variant(
         name,
         x=tensor(5, 3, 7),

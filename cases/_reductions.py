@@ -28,7 +28,10 @@ _ARG_VARIANTS = quick_first(
 )
 
 SUM_CLASSES = (
-    *(*inputs.ORDINARY, inputs.large, inputs.zeros, *inputs.SPECIAL),
+    *inputs.ORDINARY,
+    inputs.large,
+    inputs.zeros,
+    *inputs.SPECIAL,
     InputClass("positive", inputs.uniform(0, 1)),
 )
 

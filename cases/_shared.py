@@ -9,6 +9,8 @@ from opdiff.inputs import tensor
 
 FLOATS_AND_INTEGERS = (*dtypes.ALL_FLOATS, "int8", "uint8", "int32", "int64")
 EVERY_CLASS = (*inputs.EVERY_FLOAT, *inputs.INTEGER)
+ONLY_ONNX = ("torch", "tensorflow")
+"""The formats to leave out of a variant that only ONNX can express."""
 MANY = 73859
 """More rows than a CUDA grid has along y, and a longer row than one block can hold."""
 
@@ -80,6 +82,7 @@ def _near_steps(draw: inputs.Draw) -> Value:
 
 
 NEAR_STEPS = inputs.InputClass("near-steps", _near_steps)
+NEAR_ONE = inputs.InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))
 
 
 def with_changed(reference: Callable[..., Value], **changes: Value) -> Callable[..., Value]:

@@ -25,7 +25,8 @@ def tf_padding(pads: Pads) -> str | list[Sequence[int]]:
     return [[0, 0], *map(list, zip(pads[: len(pads) // 2], pads[len(pads) // 2 :])), [0, 0]]
 
 
-def in_tf(pads: Pads) -> bool:
+def has_tf_name(pads: Pads) -> bool:
+    """Whether the padding is one that TensorFlow calls SAME or VALID."""
     return pads in ("SAME_UPPER", "VALID")
 
 

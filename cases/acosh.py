@@ -1,17 +1,10 @@
 """The inverse hyperbolic cosine."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise, rounded
-from opdiff.inputs import InputClass
+from opdiff.cases._shared import NEAR_ONE, elementwise, rounded
 from opdiff.references import scalar
 
-acosh = Case(
-    "acosh",
-    scalar.acosh,
-    elementwise(),
-    (*inputs.EVERY_FLOAT, InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))),
-    dtypes.ALL_FLOATS,
-)
+acosh = Case("acosh", scalar.acosh, elementwise(), (*inputs.EVERY_FLOAT, NEAR_ONE), dtypes.ALL_FLOATS)
 
 acosh.torch(lambda torch, x: torch.acosh(x))
 acosh.onnx(lambda op, x: op.Acosh(x))

@@ -1,7 +1,8 @@
 """A residual connection and the RMSNorm after it, which runtimes fuse. It gives the norm and the sum."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import in_float32, rounded
+from opdiff.cases._norms import rms_norm_steps
+from opdiff.cases._shared import rounded
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
@@ -34,9 +35,7 @@ def in_onnx(op: Library, x: Value, residual: Value, weight: Value, eps: float) -
 @add_rms_norm.tensorflow
 def in_tensorflow(tf: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
     total = x + residual
-    return in_float32(
-        tf, lambda x, w: x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + eps) * w, total, weight
-    ), total
+    return rms_norm_steps(tf, total, weight, eps), total
 
 
 @add_rms_norm.tensorrt_llm

@@ -38,18 +38,14 @@ algebra = graph_case(
 )
 algebra.grow("tiles", x=(131, 263), y=(131, 263))
 
-SIMPLIFIED = {
-    "times-zero": 0,
-    "minus-itself": 0,
-    "zero-minus": 1,
-    "root-of-square": 1,
-    "square-of-root": 1,
-    "exp-of-log": 1,
-}
+SIMPLIFIED_TO_ZERO = ("times-zero", "minus-itself")
+SIMPLIFIED_TO_X = ("zero-minus", "root-of-square", "square-of-root", "exp-of-log")
 
 
 @algebra.fault
 def simplified_as_real_numbers(torch: Library, x: Value, y: Value, form: str) -> Value:
-    if form in SIMPLIFIED:
-        return x if SIMPLIFIED[form] else torch.zeros_like(x)
+    if form in SIMPLIFIED_TO_ZERO:
+        return torch.zeros_like(x)
+    if form in SIMPLIFIED_TO_X:
+        return x
     return graph(InTorch(torch), x, y, form)

@@ -1,17 +1,10 @@
 """The inverse hyperbolic tangent."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise
-from opdiff.inputs import InputClass
+from opdiff.cases._shared import NEAR_ONE, elementwise
 from opdiff.references import scalar
 
-atanh = Case(
-    "atanh",
-    scalar.atanh,
-    elementwise(),
-    (*inputs.EVERY_FLOAT, InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))),
-    dtypes.ALL_FLOATS,
-)
+atanh = Case("atanh", scalar.atanh, elementwise(), (*inputs.EVERY_FLOAT, NEAR_ONE), dtypes.ALL_FLOATS)
 
 atanh.torch(lambda torch, x: torch.atanh(x))
 atanh.onnx(lambda op, x: op.Atanh(x))

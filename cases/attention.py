@@ -8,7 +8,7 @@ from opdiff.cases._attention import (
     LARGE_SCORES,
     OFFSET_VALUES,
     PEAKED,
-    attend,
+    attend_in_tensorflow,
     attend_in_tensorrt,
     attend_in_tensorrt_llm,
     first_key_and_some,
@@ -105,7 +105,7 @@ def in_onnx(op: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: b
     return op.Attention(q, k, v, mask, is_causal=is_causal, scale=scale)
 
 
-attention.tensorflow(attend)
+attention.tensorflow(attend_in_tensorflow)
 attention.tensorrt(attend_in_tensorrt)
 attention.tensorrt_llm(attend_in_tensorrt_llm)
 

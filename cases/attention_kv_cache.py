@@ -3,7 +3,7 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant
-from opdiff.cases._attention import CLASSES, LARGE_SCORES, attend
+from opdiff.cases._attention import CLASSES, LARGE_SCORES, attend_in_tensorflow
 from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
 from opdiff.references import attention
@@ -51,12 +51,15 @@ attention_kv_cache.onnx(
 @attention_kv_cache.tensorflow
 def in_tensorflow(tf: Library, q: Value, k: Value, v: Value, past_k: Value, past_v: Value, is_causal: bool) -> Value:
     k, v = tf.concat([past_k, k], 2), tf.concat([past_v, v], 2)
-    return attend(tf, q, k, v, tf.constant(np.tri(q.shape[2], k.shape[2], past_k.shape[2], bool)), False, None), k, v
+    mask = tf.constant(np.tri(q.shape[2], k.shape[2], past_k.shape[2], bool))
+    return attend_in_tensorflow(tf, q, k, v, mask, False, None), k, v
 
 
 @attention_kv_cache.fault
-def causal_mask_ignores_the_cache(torch: Library, q: Value, *rest: Value, is_causal: bool) -> Value:
-    _, k, v = in_torch(torch, q, rest[0], rest[1], rest[2], rest[3], is_causal)
+def causal_mask_ignores_the_cache(
+    torch: Library, q: Value, k: Value, v: Value, past_k: Value, past_v: Value, is_causal: bool
+) -> Value:
+    _, k, v = in_torch(torch, q, k, v, past_k, past_v, is_causal)
     return attention.attention(q, k, v, None, True, None).value, k, v
 
 

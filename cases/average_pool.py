@@ -2,7 +2,7 @@
 
 from opdiff import Case, Library, Value, dtypes, inputs
 from opdiff.cases._shared import channels_last, overflowing, quick_first
-from opdiff.cases._windows import CLASSES, in_tf, is_symmetric, onnx_padding, pooling, tf_padding
+from opdiff.cases._windows import CLASSES, has_tf_name, is_symmetric, onnx_padding, pooling, tf_padding
 from opdiff.references import windows
 
 average_pool = Case(
@@ -40,7 +40,7 @@ average_pool.onnx(
 )
 
 
-@average_pool.tensorflow(pads=in_tf)
+@average_pool.tensorflow(pads=has_tf_name)
 def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Value, **_: object) -> Value:
     return channels_last(tf, lambda x: tf.nn.avg_pool2d(x, kernel, strides, tf_padding(pads)), x)
 

@@ -19,7 +19,9 @@ beam_search_step = Case(
         ).only("float32"),
     ),
     (
-        *(inputs.normal, InputClass("peaked", inputs.gaussian(8)), inputs.minus_inf),
+        inputs.normal,
+        InputClass("peaked", inputs.gaussian(8)),
+        inputs.minus_inf,
         inputs.ties.but(beam_scores=inputs.given(0.0)),
         inputs.normal.but("first-step", beam_scores=lambda draw: np.where(np.indices(draw.shape)[1], -math.inf, 0)),
     ),
@@ -43,12 +45,12 @@ def in_tensorflow(tf: Library, logits: Value, beam_scores: Value, beams: int) ->
     return tf.math.top_k(tf.reshape(totals, [logits.shape[0], -1]), beams)
 
 
-beam_search_step.faults.update(
-    logits_not_normalized=lambda torch, logits, beam_scores, beams: (
-        (logits + beam_scores[..., None]).flatten(1).topk(beams)
-    ),
-    beam_lost_from_the_index=lambda torch, logits, *rest, beams: (
-        (y := in_torch(torch, logits, rest[0], beams))[0],
-        y[1] % logits.shape[-1],
-    ),
-)
+@beam_search_step.fault
+def logits_not_normalized(torch: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
+    return (logits + beam_scores[..., None]).flatten(1).topk(beams)
+
+
+@beam_search_step.fault
+def beam_lost_from_the_index(torch: Library, logits: Value, beam_scores: Value, beams: int) -> Value:
+    scores, indices = in_torch(torch, logits, beam_scores, beams)
+    return scores, indices % logits.shape[-1]

@@ -51,5 +51,12 @@ def rounds_the_other_way(torch: Library, x: Value, to: str) -> Value:
 
 @cast.fault
 def saturates(torch: Library, x: Value, to: str) -> Value:
-    top = dtypes.limits(to).max if dtypes.is_float(to) else 1 if to == "bool" else np.iinfo(to).max
-    return scalar.cast(x.clamp(-top, top) if x.is_floating_point() else x.clamp(max=min(int(top), 2**62)), to).value
+    top: float
+    if dtypes.is_float(to):
+        top = dtypes.limits(to).max
+    elif to == "bool":
+        top = 1
+    else:
+        top = np.iinfo(to).max
+    saturated = x.clamp(-top, top) if x.is_floating_point() else x.clamp(max=min(int(top), 2**62))
+    return scalar.cast(saturated, to).value

@@ -23,7 +23,9 @@ def graph(op: Library, x: Value, w: Value, b: Value, *statistics: Value, form: s
     y = conv(x)
     if form == "used-twice":
         return op.Add(norm(y), y)
-    return norm(op.Relu(y)) if form == "relu-between" else op.Relu(norm(y)) if form == "then-relu" else norm(y)
+    if form == "relu-between":
+        return norm(op.Relu(y))
+    return op.Relu(norm(y)) if form == "then-relu" else norm(y)
 
 
 VECTORS = dict.fromkeys(("b", "weight", "bias", "mean"), constant(8))

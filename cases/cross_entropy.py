@@ -55,11 +55,9 @@ def in_tensorflow(tf: Library, logits: Value, labels: Value, reduction: str) -> 
 
 @cross_entropy.fault
 def mean_counts_the_ignored_rows(torch: Library, logits: Value, labels: Value, reduction: str) -> Value:
-    return (
-        in_torch(torch, logits, labels, "none").mean()
-        if reduction == "mean"
-        else in_torch(torch, logits, labels, reduction)
-    )
+    if reduction == "mean":
+        return in_torch(torch, logits, labels, "none").mean()
+    return in_torch(torch, logits, labels, reduction)
 
 
 @cross_entropy.fault

@@ -11,15 +11,15 @@ def graph(op: Library, x: Value, form: str) -> Value:
     if form.startswith("sigmoid"):
         return op.Mul(x, op.Sigmoid(op.Mul(op.Neg(x) if form == "sigmoid-of-another" else x, 1.702)))
     if form.startswith("tanh"):
-        cubic = op.Mul(
-            op.Pow(x, 2.0 if form == "tanh-square" else 3.0), 0.045 if form == "tanh-cubic-off" else 0.044715
-        )
+        exponent = 2.0 if form == "tanh-square" else 3.0
+        coefficient = 0.045 if form == "tanh-cubic-off" else 0.044715
+        cubic = op.Mul(op.Pow(x, exponent), coefficient)
         gate = op.Tanh(op.Mul(op.Add(x, cubic), math.sqrt(2 / math.pi)))
     else:
         gate = op.Erf(op.Div(x, 1.415 if form == "erf-root-off" else math.sqrt(2)))
-    return op.Mul(
-        op.Mul(x, op.Add(gate, 1.001 if form == "erf-one-off" else 1.0)), 0.501 if form == "erf-half-off" else 0.5
-    )
+    one = 1.001 if form == "erf-one-off" else 1.0
+    half = 0.501 if form == "erf-half-off" else 0.5
+    return op.Mul(op.Mul(x, op.Add(gate, one)), half)
 
 
 NEAR_MISSES = ["erf-root-off", "erf-one-off", "erf-half-off", "tanh-cubic-off", "tanh-square", "sigmoid-of-another"]

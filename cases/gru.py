@@ -2,10 +2,9 @@
 
 from opdiff import Case, Library, Value, dtypes
 from opdiff.cases._recurrent import CLASSES, HIDDEN, by_direction, layer, torch_weights, unrolled
-from opdiff.cases._shared import in_float32, quick_first, with_changed
+from opdiff.cases._shared import ONLY_ONNX, in_float32, quick_first, with_changed
 from opdiff.references import recurrent
 
-ONLY_ONNX = ("torch", "tensorflow")
 gru = Case(
     "gru",
     recurrent.gru,

@@ -1,17 +1,10 @@
 """The natural logarithm."""
 
 from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise
-from opdiff.inputs import InputClass
+from opdiff.cases._shared import NEAR_ONE, elementwise
 from opdiff.references import scalar
 
-log = Case(
-    "log",
-    scalar.log,
-    elementwise(),
-    (*inputs.EVERY_FLOAT, InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))),
-    dtypes.ALL_FLOATS,
-)
+log = Case("log", scalar.log, elementwise(), (*inputs.EVERY_FLOAT, NEAR_ONE), dtypes.ALL_FLOATS)
 
 log.torch(lambda torch, x: torch.log(x))
 log.onnx(lambda op, x: op.Log(x))

@@ -2,7 +2,7 @@
 
 from opdiff import Case, Library, Value, dtypes
 from opdiff.cases._recurrent import CLASSES, HIDDEN, by_direction, layer, torch_weights, unrolled
-from opdiff.cases._shared import in_float32, quick_first
+from opdiff.cases._shared import ONLY_ONNX, in_float32, quick_first
 from opdiff.references import recurrent
 
 lstm = Case(
@@ -11,8 +11,8 @@ lstm = Case(
     quick_first(
         layer("forward", 4, "hc"),
         layer("bidirectional", 4, "hc", "bidirectional").only("float32").without("tensorflow"),
-        layer("reverse", 4, "hc", "reverse").only("float32").without("torch", "tensorflow"),
-        layer("ragged", 4, "hc", "bidirectional", ragged=True).only("float32").without("torch", "tensorflow"),
+        layer("reverse", 4, "hc", "reverse").only("float32").without(*ONLY_ONNX),
+        layer("ragged", 4, "hc", "bidirectional", ragged=True).only("float32").without(*ONLY_ONNX),
     ),
     CLASSES,
     dtypes.ALL_FLOATS,

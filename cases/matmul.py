@@ -38,18 +38,17 @@ matmul.grow("many-rows", a=(MANY, 5), b=(5, 3))
 matmul.torch(lambda torch, a, b: torch.matmul(a, b))
 matmul.onnx(lambda op, a, b: op.MatMul(a, b))
 matmul.tensorflow(lambda tf, a, b: tf.matmul(a, b))
-
-
 matmul.tensorrt_llm(lambda functional, a, b: functional.matmul(a, b))
+
 matmul.quantize("batched", "long")
 
 
 @matmul.tensorrt
 def in_tensorrt(network: Library, a: Value, b: Value) -> Value:
-    rank, plain = max(len(a.shape), len(b.shape)), network.trt.MatrixOperation.NONE
-    return network.add_matrix_multiply(network.with_rank(a, rank), plain, network.with_rank(b, rank), plain).get_output(
-        0
-    )
+    rank = max(len(a.shape), len(b.shape))
+    untransposed = network.trt.MatrixOperation.NONE
+    a, b = network.with_rank(a, rank), network.with_rank(b, rank)
+    return network.add_matrix_multiply(a, untransposed, b, untransposed).get_output(0)
 
 
 @matmul.fault

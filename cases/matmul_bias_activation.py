@@ -11,8 +11,12 @@ def graph(op: Library, x: Value, w: Value, row: Value, column: Value, form: str)
     if form == "transposed":
         x = op.Transpose(x, perm=[1, 0])
     y = op.MatMul(op.Mul(x, row) if form == "input-scaled" else x, w)
-    if form in ("scaled-by-column", "scaled-by-row", "divided"):
-        y = op.Div(y, 8.0) if form == "divided" else op.Mul(y, column if form == "scaled-by-column" else row)
+    if form == "divided":
+        y = op.Div(y, 8.0)
+    elif form == "scaled-by-column":
+        y = op.Mul(y, column)
+    elif form == "scaled-by-row":
+        y = op.Mul(y, row)
     if form == "activation-first":
         return op.Add(op.Relu(y), row)
     y = op.Sub(row, y) if form == "subtracted-from" else op.Add(y, column if form == "column-bias" else row)

@@ -1,7 +1,7 @@
 """An 8-bit matrix product with zero points, summed in int32. The dtype under test is a's."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import quick_first
+from opdiff.cases._shared import ONLY_ONNX, quick_first
 from opdiff.inputs import ABSENT, constant, tensor
 from opdiff.references import quantization
 
@@ -13,7 +13,6 @@ def variant(name: str, weights: str, zero_points: bool = False) -> Variant:
     return Variant(name, a=tensor(19, 72), b=b, a_zero_point=a_zero, b_zero_point=b_zero)
 
 
-ONLY_ONNX = ("torch", "tensorflow")
 matmul_integer = Case(
     "matmul_integer",
     quantization.matmul_integer,
@@ -33,11 +32,10 @@ matmul_integer.tensorflow(lambda tf, a, b, *_: tf.matmul(a, b, output_type=tf.in
 
 
 @matmul_integer.fault
-def pairs_saturate_at_16_bits(torch: Library, a: Value, b: Value, *zero_points: Value) -> Value:
+def pairs_saturate_at_16_bits(torch: Library, a: Value, b: Value, a_zero_point: Value, b_zero_point: Value) -> Value:
     pairs = (a[:, :, None] * b).unflatten(1, (-1, 2)).sum(2)
-    return quantization.matmul_integer(a, b, zero_points[0], zero_points[1]).value - (
-        pairs - pairs.clamp(-32768, 32767)
-    ).sum(1)
+    lost = (pairs - pairs.clamp(-32768, 32767)).sum(1)
+    return quantization.matmul_integer(a, b, a_zero_point, b_zero_point).value - lost
 
 
 matmul_integer.faults.update(zero_points_ignored=lambda torch, a, b, *_: a @ b)

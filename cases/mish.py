@@ -1,6 +1,6 @@
 """x * tanh(softplus(x))."""
 
-from opdiff import Case, dtypes, inputs
+from opdiff import Case, Library, Value, dtypes, inputs
 from opdiff.cases._shared import elementwise, in_float32, rounded
 from opdiff.references import activations
 
@@ -10,9 +10,13 @@ mish.torch(lambda torch, x: torch.nn.functional.mish(x))
 mish.onnx(lambda op, x: op.Mish(x))
 mish.tensorflow(lambda tf, x: in_float32(tf, lambda x: x * tf.tanh(tf.nn.softplus(x)), x))
 
-mish.faults.update(
-    silu=lambda torch, x: torch.nn.functional.silu(x),
-    square_of_exp_overflows=lambda torch, x: (
-        x * (1 - 2 * (n := rounded(torch, (1 + x.exp()) ** 2, "float32")) / n / (n + 1))
-    ),
-)
+
+@mish.fault
+def silu(torch: Library, x: Value) -> Value:
+    return torch.nn.functional.silu(x)
+
+
+@mish.fault
+def square_of_exp_overflows(torch: Library, x: Value) -> Value:
+    square = rounded(torch, (1 + x.exp()) ** 2, "float32")
+    return x * (1 - 2 * square / square / (square + 1))

@@ -51,12 +51,15 @@ def in_onnx(
     return op.NonMaxSuppression(boxes, scores, [max_per_class], [iou_threshold], [score_threshold], **box_format)
 
 
-multiclass_nms.faults.update(
-    box_format_ignored=with_changed(suppression.multiclass_nms, center_point_box=False),
-    first_images_boxes_for_all=lambda torch, boxes, scores, **rest: (
-        suppression.multiclass_nms(boxes[:1].expand_as(boxes), scores, **rest).value
-    ),
-    limit_for_all_classes_together=lambda torch, *tensors, **rest: suppression.multiclass_nms(*tensors, **rest).value[
-        : rest["max_per_class"]
-    ],
-)
+multiclass_nms.faults.update(box_format_ignored=with_changed(suppression.multiclass_nms, center_point_box=False))
+
+
+@multiclass_nms.fault
+def first_images_boxes_for_all(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
+    return suppression.multiclass_nms(boxes[:1].expand_as(boxes), scores, **attributes).value
+
+
+@multiclass_nms.fault
+def limit_for_all_classes_together(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
+    rows = suppression.multiclass_nms(boxes, scores, **attributes).value
+    return rows[: attributes["max_per_class"]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._attention import LARGE_SCORES, PEAKED, attend, attend_in_tensorrt, attend_in_torch
+from opdiff.cases._attention import LARGE_SCORES, PEAKED, attend_in_tensorflow, attend_in_tensorrt, attend_in_torch
 from opdiff.inputs import Draw, tensor
 from opdiff.references import attention
 
@@ -67,7 +67,7 @@ def in_tensorflow(tf: Library, q: Value, k_pages: Value, v_pages: Value, page_ta
     k, v = (
         tf.reshape(tf.transpose(tf.gather(pages, page_table), [0, 2, 1, 3, 4]), shape) for pages in (k_pages, v_pages)
     )
-    return attend(tf, q, k, v, tf.range(shape[2]) < tf.reshape(lengths, [-1, 1, 1, 1]), False, None)
+    return attend_in_tensorflow(tf, q, k, v, tf.range(shape[2]) < tf.reshape(lengths, [-1, 1, 1, 1]), False, None)
 
 
 @paged_attention.tensorrt

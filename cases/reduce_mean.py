@@ -1,6 +1,6 @@
 """The mean over some axes."""
 
-from opdiff import Case, dtypes, inputs
+from opdiff import Case, Library, Value, dtypes, inputs
 from opdiff.cases._reductions import SUM_CLASSES, VARIANTS, last_term_dropped
 from opdiff.cases._shared import grow_rows, overflowing
 from opdiff.references import reductions
@@ -14,9 +14,10 @@ reduce_mean.tensorflow(lambda tf, x, axes, keepdims: tf.math.reduce_mean(x, axes
 
 reduce_mean.quantize()
 
-reduce_mean.faults.update(
-    last_term_dropped=last_term_dropped(reductions.reduce_mean),
-    sum_overflows_the_dtype=lambda torch, x, axes, keepdims, dtype: overflowing(
-        torch, y := x.mean(axes, keepdims), x.numel() // y.numel(), dtype
-    ),
-)
+reduce_mean.faults.update(last_term_dropped=last_term_dropped(reductions.reduce_mean))
+
+
+@reduce_mean.fault
+def sum_overflows_the_dtype(torch: Library, x: Value, axes: list[int], keepdims: bool, dtype: str) -> Value:
+    mean = x.mean(axes, keepdims)
+    return overflowing(torch, mean, x.numel() // mean.numel(), dtype)

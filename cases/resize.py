@@ -1,7 +1,7 @@
 """An image at another size. A zero weight times NaN has no agreed result, so its inputs are finite."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import channels_last, quick_first, with_changed
+from opdiff.cases._shared import ONLY_ONNX, channels_last, quick_first, with_changed
 from opdiff.inputs import tensor
 from opdiff.references import resampling
 
@@ -22,7 +22,6 @@ def variant(
     ).only("float32")
 
 
-ONLY_ONNX = ("torch", "tensorflow")
 resize = Case(
     "resize",
     resampling.resize,

@@ -53,11 +53,10 @@ rotary_embedding.grow(
 def rotated(x: Value, cos: Value, sin: Value, interleaved: bool, library: Library) -> Value:
     """In torch or TensorFlow, which spell these steps alike."""
     pairs = cos.shape[-1]
-    a, b = (
-        (x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2])
-        if interleaved
-        else (x[..., :pairs], x[..., pairs : 2 * pairs])
-    )
+    if interleaved:
+        a, b = x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
+    else:
+        a, b = x[..., :pairs], x[..., pairs : 2 * pairs]
     turned = [a * cos - b * sin, a * sin + b * cos]
     y = library.reshape(library.stack(turned, -1), [*x.shape[:-1], -1]) if interleaved else library.concat(turned, -1)
     return library.concat([y, x[..., 2 * pairs :]], -1) if 2 * pairs < x.shape[-1] else y

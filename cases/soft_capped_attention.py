@@ -3,7 +3,7 @@
 import math
 
 from opdiff import Case, Library, Value, Variant
-from opdiff.cases._attention import FINITE_CLASSES, LARGE_SCORES, attend, attend_in_tensorrt_llm
+from opdiff.cases._attention import FINITE_CLASSES, LARGE_SCORES, attend_in_tensorflow, attend_in_tensorrt_llm
 from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import tensor
 from opdiff.references import attention
@@ -45,7 +45,7 @@ def in_torch(torch: Library, q: Value, k: Value, v: Value, is_causal: bool, soft
 
 soft_capped_attention.onnx(lambda op, q, k, v, **attributes: op.Attention(q, k, v, **attributes))
 soft_capped_attention.tensorflow(
-    lambda tf, q, k, v, is_causal, softcap: attend(tf, q, k, v, None, is_causal, None, softcap)
+    lambda tf, q, k, v, is_causal, softcap: attend_in_tensorflow(tf, q, k, v, None, is_causal, None, softcap)
 )
 soft_capped_attention.tensorrt_llm(
     lambda functional, q, k, v, is_causal, softcap: attend_in_tensorrt_llm(

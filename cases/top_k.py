@@ -48,8 +48,18 @@ def in_tensorrt(network: Library, x: Value, k: int, axis: int, largest: bool) ->
     return layer.get_output(0), layer.get_output(1)
 
 
-top_k.faults.update(
-    by_magnitude=lambda torch, x, k, axis, largest: (x.gather(axis, i := x.abs().topk(k, axis, largest)[1]), i),
-    in_reverse_order=lambda torch, x, k, axis, largest: [y.flip(axis) for y in x.topk(k, axis, largest)],
-    indices_in_float16=lambda torch, x, k, axis, largest: ((y := x.topk(k, axis, largest))[0], y[1].half().long()),
-)
+@top_k.fault
+def by_magnitude(torch: Library, x: Value, k: int, axis: int, largest: bool) -> Value:
+    _, indices = x.abs().topk(k, axis, largest)
+    return x.gather(axis, indices), indices
+
+
+@top_k.fault
+def in_reverse_order(torch: Library, x: Value, k: int, axis: int, largest: bool) -> Value:
+    return [y.flip(axis) for y in x.topk(k, axis, largest)]
+
+
+@top_k.fault
+def indices_in_float16(torch: Library, x: Value, k: int, axis: int, largest: bool) -> Value:
+    values, indices = x.topk(k, axis, largest)
+    return values, indices.half().long()

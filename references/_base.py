@@ -6,9 +6,9 @@ import math
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from opdiff import dtypes
+from opdiff import Leeway, dtypes
 
-__all__ = ["Tensor", "exp_underflow", "finite", "growth", "repeats", "rounded", "smallest_normal", "torch"]
+__all__ = ["Tensor", "exp_underflow", "finite", "growth", "open_nan", "repeats", "rounded", "smallest_normal", "torch"]
 
 if TYPE_CHECKING:
     import torch
@@ -41,6 +41,11 @@ def repeats(x: Tensor, dims: tuple[int, ...]) -> Tensor:
 def finite(x: Tensor) -> Tensor:
     """The magnitudes, with 0 for NaN and infinities, which would otherwise spread through a scale."""
     return x.abs().nan_to_num_(0.0, 0.0)
+
+
+def open_nan(x: Tensor) -> Leeway:
+    """ONNX does not say what a maximum or a minimum makes of NaN."""
+    return Leeway(x.isnan(), under=("onnx",))
 
 
 def exp_underflow(dtype: str) -> float:

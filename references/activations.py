@@ -7,16 +7,11 @@ from dataclasses import replace
 
 from opdiff import Exact, Leeway
 
-from ._base import Tensor, rounded, smallest_normal, torch
+from ._base import Tensor, open_nan, rounded, smallest_normal, torch
 from ._device import function_error, underflow
 
 # Formulas such as (1 + tanh(x / 2)) / 2 and log(1 + exp(x)) pass through 1, and so err by a few ulps of 1.
 _NEAR_ONE = 1 / 3
-
-
-def open_nan(x: Tensor) -> Leeway:
-    """ONNX does not say what a maximum or a minimum makes of NaN."""
-    return Leeway(x.isnan(), under=("onnx",))
 
 
 def _gated(x: Tensor, gate: Tensor) -> Exact:

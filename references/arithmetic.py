@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff import Exact, Leeway
 
-from ._base import Tensor, exp_underflow, finite, torch
+from ._base import Tensor, exp_underflow, finite, open_nan, torch
 from ._device import function_error, relative_error_of_exp, uses_formula
 
 
@@ -62,9 +62,9 @@ def power(a: Tensor, b: Tensor, dtype: str) -> Exact:
 
 def maximum(a: Tensor, b: Tensor) -> Exact:
     y = torch.maximum(a, b)
-    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))
+    return Exact(y, leeway=(open_nan(y),))
 
 
 def minimum(a: Tensor, b: Tensor) -> Exact:
     y = torch.minimum(a, b)
-    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))
+    return Exact(y, leeway=(open_nan(y),))

@@ -39,9 +39,8 @@ def attention(
     for start in range(0, max(q.shape[2], 1), queries_at_once):
         rows = slice(start, start + queries_at_once)
         mask_rows = None if mask is None else mask.expand(torch.broadcast_shapes(mask.shape, scores_shape))[:, :, rows]
-        blocks.append(
-            _attended(q[:, :, rows], k, v, mask_rows, start + keys_ahead if is_causal else None, scale, softcap)
-        )
+        last_key = start + keys_ahead if is_causal else None
+        blocks.append(_attended(q[:, :, rows], k, v, mask_rows, last_key, scale, softcap))
     y, error_scale, weighted, sees_nothing = (torch.cat(parts, 2) for parts in zip(*blocks))
     return Exact(
         y,
@@ -93,9 +92,9 @@ def _attended(
 def visible_keys(queries: int, keys: int, offset: Tensor | int, before: int | None, after: int | None) -> Tensor:
     """Where a key is at most so many places before and after a query, the first of which is at `offset`."""
     distances = torch.arange(keys) - torch.arange(queries)[:, None] - offset
-    return (distances >= (-math.inf if before is None else -before)) & (
-        distances <= (math.inf if after is None else after)
-    )
+    earliest = -math.inf if before is None else -before
+    latest = math.inf if after is None else after
+    return (distances >= earliest) & (distances <= latest)
 
 
 def attention_kv_cache(

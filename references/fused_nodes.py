@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from opdiff import Exact
 
-from . import activations, attention, linear, norms, onnx_nodes, reductions
+from . import activations, attention, linear, norms, onnx_nodes
 from ._base import Tensor, finite, torch
 from .onnx_nodes import Call, Outputs, heads_joined, split_heads
 
@@ -38,12 +38,12 @@ def _normed_sum(
     """The norm of a sum, and the sum."""
     total, eps = torch.as_tensor(sum(parts)), c.get("epsilon", 1e-12)
     terms = torch.as_tensor(sum(map(finite, parts)))
-    exact = (
-        norms.standardized(total, (-1,), weight, bias, eps, c.dtype)
-        if centred
-        else norms.rms_norm(total, weight, eps, c.dtype)
-    )
-    spread = total.var(-1, correction=0, keepdim=True) if centred else total.square().mean(-1, keepdim=True)
+    if centred:
+        exact = norms.standardized(total, (-1,), weight, bias, eps, c.dtype)
+        spread = total.var(-1, correction=0, keepdim=True)
+    else:
+        exact = norms.rms_norm(total, weight, eps, c.dtype)
+        spread = total.square().mean(-1, keepdim=True)
     return _after_sum(exact, terms, weight.abs() * torch.rsqrt(spread + eps)), Exact(total, terms / 8, terms / 2)
 
 
@@ -55,19 +55,21 @@ def _skip_norm(c: Call) -> Outputs:
 
 
 def _embed_norm(c: Call) -> Outputs:
-    c.get("mask_index_type")
-    positions = torch.arange(c[0].shape[1]) if c[8] is None else c[8]
-    parts = [c[2][c[0]], c[3][positions].expand(*c[0].shape, -1), *([] if c[1] is None else [c[4][c[1]]])]
+    c.ignore("mask_index_type")
+    ids, segment_ids, mask, position_ids = c[0], c[1], c[7], c[8]
+    word_table, position_table, segment_table = c[2], c[3], c[4]
+    if position_ids is None:
+        position_ids = torch.arange(ids.shape[1])
+    parts = [word_table[ids], position_table[position_ids].expand(*ids.shape, -1)]
+    if segment_ids is not None:
+        parts.append(segment_table[segment_ids])
     normed, total = _normed_sum(replace(c, types=c.types[2:]), parts, c[5], c[6], centred=True)
-    return (
-        normed,
-        Exact(torch.zeros(len(c[0]), dtype=torch.int64) if c[7] is None else c[7].sum(1), dtype="int32"),
-        total,
-    )
+    lengths = torch.zeros(len(ids), dtype=torch.int64) if mask is None else mask.sum(1)
+    return normed, Exact(lengths, dtype="int32"), total
 
 
 def _attend(c: Call, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None) -> Exact:
-    """On [batch, sequence, hidden]. A mask is each row's length, or ones and zeros; it adds a finite number."""
+    """The operands are [batch, sequence, hidden]. A mask has lengths, or ones and zeros; it adds a finite number."""
     heads, filler = c.get("num_heads"), c.get("mask_filter_value", -10000.0)
     added = torch.zeros(q.shape[1], k.shape[1], dtype=torch.float64) + (0 if bias is None else bias)
     if mask is not None:
@@ -107,11 +109,8 @@ def _activated(op: str) -> Callable[[Call], Outputs]:
         exact = onnx_nodes.OPS[op](c)
         assert isinstance(exact, Exact)
         x, name = exact.value + (c[3] if c[3] is not None else 0), c.get("activation", "")
-        first, second = [
-            *c.get("activation_params", [c.get("activation_alpha"), c.get("activation_beta")]),
-            None,
-            None,
-        ][:2]
+        parameters = c.get("activation_params", [c.get("activation_alpha"), c.get("activation_beta")])
+        first, second = [*parameters, None, None][:2]
         functions: dict[str, Callable[[], Tensor]] = {
             "": lambda: x,
             "Relu": x.relu,
@@ -127,10 +126,6 @@ def _activated(op: str) -> Callable[[Call], Outputs]:
     return evaluate
 
 
-def _global_average(c: Call) -> Exact:
-    return reductions.reduce_mean(c[0], range(2, c[0].ndim), True)
-
-
 OPS: dict[str, Callable[[Call], Outputs]] = {
     "Attention": _packed_attention,
     "BiasGelu": _gelu("none"),
@@ -141,7 +136,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "FusedGemm": _activated("Gemm"),
     "FusedMatMul": _fused_matmul,
     "Gelu": _gelu("none"),
-    "GlobalAveragePool": _global_average,
+    "GlobalAveragePool": onnx_nodes.OPS["GlobalAveragePool"],
     "MultiHeadAttention": _multi_head_attention,
     "QuantizeLinear": onnx_nodes.OPS["QuantizeLinear"],
     "QuickGelu": _quick_gelu,

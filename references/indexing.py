@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opdiff import Exact, Leeway
+from opdiff import Exact
 from opdiff.core.tensor import Array
 
-from ._base import Tensor, finite, torch
+from ._base import Tensor, finite, open_nan, torch
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Exact:
@@ -36,7 +36,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> E
     combine = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction]
     y = scattered(x, updates, combine)
     if reduction in ("max", "min"):
-        return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))
+        return Exact(y, leeway=(open_nan(y),))
     if reduction == "none" or not x.is_floating_point():
         return Exact(y)
     # The output is the accumulator, so it is rounded to the dtype after each update.

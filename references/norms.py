@@ -35,11 +35,8 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: str) 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float, dtype: str) -> Exact:
     y = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
-    return Exact(
-        y,
-        y * (1 + (growth(x.shape[-1]) + repeats(x, (-1,))) * (1 + sum_error(Sums.NORMS))),
-        stored=(y.abs() + smallest_normal(dtype) * weight.abs()) / 2,
-    )
+    sums = (growth(x.shape[-1]) + repeats(x, (-1,))) * (1 + sum_error(Sums.NORMS))
+    return Exact(y, y * (1 + sums), stored=(y.abs() + smallest_normal(dtype) * weight.abs()) / 2)
 
 
 def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float, dtype: str) -> tuple[Exact, Exact]:

@@ -65,6 +65,10 @@ class Call:
         stored_default = float(np.float32(default)) if isinstance(default, float) else default
         return self.attributes.get(name, stored_default)
 
+    def ignore(self, *names: str) -> None:
+        """Accept these attributes, which the reference does not need."""
+        self.asked.update(names)
+
     def values(self, index: int, name: str, default: Any = None) -> Any:
         """What newer opsets take as an input, and older ones as an attribute."""
         attribute = self.get(name, default)
@@ -136,7 +140,7 @@ def _folded(reference: Callable[[Tensor, Tensor], Exact]) -> Callable[[Call], Ou
 def _window(c: Call) -> dict[str, Any]:
     rank, auto = c[0].ndim - 2, c.get("auto_pad", "NOTSET")
     pads = c.get("pads", [0] * 2 * rank)
-    c.get("kernel_shape")
+    c.ignore("kernel_shape")
     return {
         "strides": c.get("strides", [1] * rank),
         "dilations": c.get("dilations", [1] * rank),
@@ -210,7 +214,7 @@ def _resize(c: Call) -> Exact:
     for axis, factor in zip(axes, factors):
         length = x.shape[axis] * factor
         scales[axis], sizes[axis] = factor, math.floor(length + 0.5 if given_sizes else torch.tensor(length).float())
-    c.get("extrapolation_value")
+    c.ignore("extrapolation_value")
     filtering = c.get("cubic_coeff_a", -0.75), bool(c.get("antialias")), bool(c.get("exclude_outside"))
     form = c.get("mode", "nearest"), transform, c.get("nearest_mode", "round_prefer_floor"), *filtering
     if given_sizes and policy == "stretch":
@@ -249,13 +253,13 @@ def _trailing_norm(c: Call, centred: bool) -> Exact:
 
 
 def _group_norm(c: Call) -> Exact:
-    c.get("stash_type")
+    c.ignore("stash_type")
     weight, bias = (t.repeat_interleave(c[0].shape[1] // len(t)) for t in (c[1], c[2]))  # by group before opset 21
     return norms.group_norm(c[0], weight, bias, c.get("num_groups"), c.get("epsilon", 1e-5), c.dtype)
 
 
 def _batch_norm(c: Call) -> Exact:
-    c.get("momentum")
+    c.ignore("momentum")
     c.require(not c.get("training_mode") and c.get("spatial", 1), "training")
     return norms.batch_norm(c[0], c[1], c[2], c[3], c[4], c.get("epsilon", 1e-5))
 
@@ -274,10 +278,11 @@ def _window_size(c: Call, side: str) -> int | None:
 
 
 def _attention(c: Call) -> Outputs:
-    c.get("softmax_precision"), c.get("qk_matmul_output_mode")  # the latter shapes an output that is not given
+    c.ignore("softmax_precision", "qk_matmul_output_mode")  # the latter shapes an output that is not given
     q, k, v = (split_heads(c[i], c.get(f"{name}_num_heads")) for i, name in enumerate(("q", "kv", "kv")))
     past = 0 if c[4] is None else c[4].shape[2]
-    k, v = (k, v) if c[4] is None else (torch.cat([c[4], k], 2), torch.cat([c[5], v], 2))
+    if c[4] is not None:
+        k, v = torch.cat([c[4], k], 2), torch.cat([c[5], v], 2)
     mask = torch.zeros(q.shape[2], k.shape[2], dtype=torch.float64)
     if c[3] is not None:
         bias = torch.where(c[3], 0.0, -math.inf) if c[3].dtype == torch.bool else c[3]
@@ -297,21 +302,24 @@ def _attention(c: Call) -> Outputs:
 def _rotary_embedding(c: Call) -> Exact:
     x = split_heads(c[0], c.get("num_heads"))
     pairs = (c.get("rotary_embedding_dim") or x.shape[-1]) // 2
-    return heads_joined(
-        attention.rotary_embedding(x, c[1][..., :pairs], c[2][..., :pairs], c[3], bool(c.get("interleaved"))), c[0]
-    )
+    cos, sin = c[1][..., :pairs], c[2][..., :pairs]
+    return heads_joined(attention.rotary_embedding(x, cos, sin, c[3], bool(c.get("interleaved"))), c[0])
 
 
 def _recurrent(c: Call) -> Outputs:
-    batch_first, (sides, rows, hidden) = c.get("layout"), c[2].shape
-    c.get("hidden_size")
+    batch_first = c.get("layout")
+    sides, rows, hidden = c[2].shape
+    c.ignore("hidden_size")
     usual = ["Sigmoid", "Tanh", "Tanh"] if c.op == "LSTM" else ["Sigmoid", "Tanh"]
     c.require(c.get("activations", usual * sides) == usual * sides, "other activations")
     x = c[0].transpose(0, 1) if batch_first else c[0]
-    h, cell = (
-        x.new_zeros(sides, x.shape[1], hidden) if state is None else state.transpose(0, 1) if batch_first else state
-        for state in (c[5], c[6])
-    )
+
+    def initial(state: Tensor | None) -> Tensor:
+        if state is None:
+            return torch.zeros(sides, x.shape[1], hidden, dtype=x.dtype)
+        return state.transpose(0, 1) if batch_first else state
+
+    h, cell = initial(c[5]), initial(c[6])
     shared = (x, c[1], c[2], x.new_zeros(sides, 2 * rows) if c[3] is None else c[3], c[4], h)
     if c.op == "LSTM":
         steps, *states = recurrent.lstm(*shared, cell, c.get("direction", "forward"), c[7])
@@ -324,8 +332,13 @@ def _recurrent(c: Call) -> Outputs:
 
 def _quantize(c: Call) -> Exact:
     named = c.get("output_dtype")
-    to = c.types[2] if c[2] is not None else type_name(named) if named else "uint8"
-    c.get("saturate"), c.get("precision")
+    if c[2] is not None:
+        to = c.types[2]
+    elif named:
+        to = type_name(named)
+    else:
+        to = "uint8"
+    c.ignore("saturate", "precision")
     c.require(to in ("int8", "uint8", "int16", "uint16") and dtypes.is_float(c.dtype), f"the types {c.dtype} and {to}")
     zero_point = torch.zeros_like(c[1]) if c[2] is None else c[2]
     return quantization.quantize_linear(
@@ -341,7 +354,7 @@ def _dequantize(c: Call) -> Exact:
 
 def _cast(c: Call) -> Exact:
     to = c.types[1] if c.op == "CastLike" else type_name(c.get("to"))
-    c.get("saturate"), c.get("round_mode")
+    c.ignore("saturate", "round_mode")
     c.require(to in (*dtypes.NAMES, "uint16", "uint32"), f"the type {to}")
     return scalar.cast(c[0], to)
 

@@ -34,11 +34,24 @@ def _as_the_start_of_a_sum(y: Tensor, terms: int) -> Tensor | float:
     return sum_error(Sums.PRODUCTS) * growth(terms) * finite(y)
 
 
-def _elementwise_ops() -> dict[str, Callable[..., Tensor]]:
-    names = {"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Pow": "pow", "Neg": "neg", "Abs": "abs"}
-    names |= {"Sqrt": "sqrt", "Reciprocal": "reciprocal", "Exp": "exp", "Log": "log", "Erf": "erf", "Tanh": "tanh"}
-    names |= {"Sigmoid": "sigmoid", "Relu": "relu", "Clip": "clamp"}
-    return {op: getattr(torch, name) for op, name in names.items()}
+_TORCH_NAMES = {
+    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Relu")},
+    **{op: op.lower() for op in ("Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Tanh", "Sigmoid")},
+    "Clip": "clamp",
+}
+_REFERENCES_WITH_SCALES: dict[str, Callable[[Tensor], Exact]] = {
+    "Sigmoid": activations.sigmoid,
+    "Erf": scalar.erf,
+    "Tanh": scalar.tanh,
+    "Log": scalar.log,
+}
+
+
+def _own_scale(op: str, x: Tensor, y: Tensor) -> Tensor:
+    """The scale of the error that an elementwise node adds, where it maps its first operand x to y."""
+    if op in _REFERENCES_WITH_SCALES:
+        return finite(_REFERENCES_WITH_SCALES[op](x).scale)
+    return finite(y if op in ("Exp", "Pow", "Sqrt") else y / 8)
 
 
 class Propagation:
@@ -59,7 +72,7 @@ class Propagation:
         return replace(x, stored=x.stored + finite(x.value).clamp(min=smallest_normal(self.dtype)) / 2, fresh=False)
 
     def __getattr__(self, op: str) -> Callable[..., Carried]:
-        function = _elementwise_ops()[op]
+        function = getattr(torch, _TORCH_NAMES[op])
 
         def node(*given: Any) -> Carried:
             operands = [self._read(x) for x in given]
@@ -70,14 +83,13 @@ class Propagation:
             y = y.detach()
             if op in ("Relu", "Clip"):  # a value within its error of a bound may fall on either side
                 slopes[0] = torch.ones_like(y)
-            own = {"Sigmoid": activations.sigmoid, "Erf": scalar.erf, "Tanh": scalar.tanh, "Log": scalar.log}
-            scale = own[op](operands[0].value).scale if op in own else y if op in ("Exp", "Pow", "Sqrt") else y / 8
+            scale = _own_scale(op, operands[0].value, y)
             device_error = function_error(op.lower(), operands[-1].value, y) if op in ("Div", "Exp", "Sqrt") else 0.0
             if op == "Add":
                 device_error = _as_the_start_of_a_sum(y, max(x.terms for x in operands))
             return Carried(
                 y,
-                finite(scale) + device_error + sum(slope * x.scale for slope, x in zip(slopes, operands)),
+                scale + device_error + sum(slope * x.scale for slope, x in zip(slopes, operands)),
                 torch.zeros_like(y) + sum(slope * x.stored for slope, x in zip(slopes, operands)),
             )
 

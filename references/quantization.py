@@ -16,9 +16,10 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or zero point for the whole tensor, for each index along the axis, or for each block along it."""
     if block_size:
         return parameter.repeat_interleave(block_size, axis).narrow(axis, 0, x.shape[axis])
-    return (
-        parameter.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if parameter.numel() > 1 else parameter.reshape(())
-    )
+    if parameter.numel() > 1:
+        later_axes = x.ndim - 1 - axis % x.ndim
+        return parameter.reshape(-1, *[1] * later_axes)
+    return parameter.reshape(())
 
 
 def quantize_linear(

@@ -22,7 +22,8 @@ def _unrolled(
     finals = []
     for side in range(len(w)):
         state = tuple(part[side] for part in start)
-        for time in reversed(range(len(x))) if direction == "reverse" or side else range(len(x)):
+        runs_backwards = direction == "reverse" or side > 0
+        for time in reversed(range(len(x))) if runs_backwards else range(len(x)):
             live = torch.tensor(True) if lengths is None else (time < lengths)[:, None]
             state = tuple(torch.where(live, new, old) for new, old in zip(cell(side, x[time], state), state))
             steps[time, side] = torch.where(live, state[0], 0.0)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from opdiff import Exact, Leeway, dtypes
 
-from ._base import Tensor, finite, growth, repeats, torch
+from ._base import Tensor, finite, growth, open_nan, repeats, torch
 from ._device import Sums, error_of_log_near_one, sum_error
 
 _MOST_CANCELLATION = 1e4
@@ -36,9 +36,8 @@ def reduce_sum(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
     y = x.sum(tuple(axes), keepdims)
     if not x.is_floating_point():
         return Exact(y)
-    return Exact(
-        y, finite(x).sum(tuple(axes), keepdims) / 8 * _accumulator_factor() + _growth(x, axes, keepdims) * finite(y)
-    )
+    magnitudes = finite(x).sum(tuple(axes), keepdims)
+    return Exact(y, magnitudes / 8 * _accumulator_factor() + _growth(x, axes, keepdims) * finite(y))
 
 
 def reduce_mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
@@ -103,10 +102,12 @@ def reduce_log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
 def _extreme(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str, largest: bool) -> Exact:
     if dtypes.is_float(dtype):
         start: float = -math.inf if largest else math.inf
+    elif dtype == "bool":
+        start = not largest
     else:
-        start = (not largest) if dtype == "bool" else np.iinfo(dtype).min if largest else np.iinfo(dtype).max
+        start = np.iinfo(dtype).min if largest else np.iinfo(dtype).max
     y = torch.as_tensor((np.max if largest else np.min)(x.numpy(), tuple(axes), keepdims=keepdims, initial=start))
-    return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx",)),))  # ONNX has no rule for NaN here
+    return Exact(y, leeway=(open_nan(y),))
 
 
 def reduce_max(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> Exact:
@@ -117,13 +118,22 @@ def reduce_min(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> Ex
     return _extreme(x, axes, keepdims, dtype, largest=False)
 
 
-def cum_sum(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Exact:
-    def running(terms: Tensor) -> Tensor:
-        sums = (terms.flip(axis) if reverse else terms).cumsum(axis)
-        if exclusive and sums.numel():
-            sums = sums.roll(1, axis).index_fill(axis, torch.tensor([0]), 0)
-        return sums.flip(axis) if reverse else sums
+def _scan(
+    accumulate: Callable[[Tensor, int], Tensor], identity: int, axis: int, exclusive: bool, reverse: bool
+) -> Callable[[Tensor], Tensor]:
+    """A running sum or product along the axis. An exclusive one starts from the `identity`."""
 
+    def running(x: Tensor) -> Tensor:
+        y = accumulate(x.flip(axis) if reverse else x, axis)
+        if exclusive and y.numel():
+            y = y.roll(1, axis).index_fill(axis, torch.tensor([0]), identity)
+        return y.flip(axis) if reverse else y
+
+    return running
+
+
+def cum_sum(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Exact:
+    running = _scan(torch.cumsum, 0, axis, exclusive, reverse)
     y = running(x)
     if not x.is_floating_point():
         return Exact(y)
@@ -133,12 +143,7 @@ def cum_sum(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Exact:
 
 
 def cum_prod(x: Tensor, axis: int, exclusive: bool, reverse: bool, dtype: str) -> Exact:
-    def running(factors: Tensor) -> Tensor:
-        products = (factors.flip(axis) if reverse else factors).cumprod(axis)
-        if exclusive and products.numel():
-            products = products.roll(1, axis).index_fill(axis, torch.tensor([0]), 1)
-        return products.flip(axis) if reverse else products
-
+    running = _scan(torch.cumprod, 1, axis, exclusive, reverse)
     y = running(x)
     if not x.is_floating_point():
         return Exact(y)

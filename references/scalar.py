@@ -8,9 +8,8 @@ import numpy as np
 
 from opdiff import Exact, Leeway, dtypes
 
-from ._base import Tensor, exp_underflow, finite, rounded, torch
+from ._base import Tensor, exp_underflow, finite, open_nan, rounded, torch
 from ._device import casts_to_nearest, function_error, largest_working_value, undocumented, uses_formula, working_eps
-from .activations import open_nan
 
 
 def _in_numpy(function: np.ufunc, x: Tensor) -> Tensor:

@@ -46,10 +46,11 @@ def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Exact, Exact]:
         wrong = (chosen != right) & ~(np.isnan(chosen) & np.isnan(right))
         if wrong.any():
             return f"the index {index[wrong][0]} holds {chosen[wrong][0]}, and its place belongs to {right[wrong][0]}"
-        if (
-            format_name in ("onnx", "tensorflow") and (other := (index != indices.numpy()) & (right != 0)).any()
-        ):  # -0 may rank below 0
-            return f"a tie goes to the index {index[other][0]} instead of the lower {indices.numpy()[other][0]}"
+        if format_name in ("onnx", "tensorflow"):
+            lower = indices.numpy()
+            misplaced = (index != lower) & (right != 0)  # -0 may rank below 0
+            if misplaced.any():
+                return f"a tie goes to the index {index[misplaced][0]} instead of the lower {lower[misplaced][0]}"
         return None
 
     return Exact(values), Exact(indices, dtype=INDEX, review=review)

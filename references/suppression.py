@@ -14,7 +14,7 @@ from ._base import Tensor, torch
 
 
 def iou(boxes: Tensor) -> Tensor:
-    """Of every pair of boxes, each given by two opposite corners in either order."""
+    """The intersection over union of every pair of boxes, each given by two opposite corners in either order."""
     low, high = torch.minimum(boxes[:, :2], boxes[:, 2:]), torch.maximum(boxes[:, :2], boxes[:, 2:])
     shared = (torch.minimum(high[:, None], high) - torch.maximum(low[:, None], low)).clamp(min=0).prod(-1)
     area = (high - low).prod(-1)

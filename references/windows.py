@@ -108,9 +108,8 @@ def _windows(
         if ceil_mode and last * stride >= lengths[axis] + pads[axis]:  # no window starts in the end's padding
             last -= 1
         extension = [0, 0] * (x.ndim - 3 - axis) + [0, last * stride + reach - padded]
-        x = torch.nn.functional.pad(x, extension, value=overhang).unfold(2 + axis, reach, stride)[
-            ..., :: dilations[axis]
-        ]
+        spans = torch.nn.functional.pad(x, extension, value=overhang).unfold(2 + axis, reach, stride)
+        x = spans[..., :: dilations[axis]]
     return x.flatten(2 + rank)
 
 

@@ -72,7 +72,7 @@ class LeftOut:
     """The samples of a suite that give no check."""
 
     samples: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By op and sample, the reason."""
+    """The reason for each op and sample."""
 
     def add(self, op: str, sample: str, reason: str) -> None:
         self.samples[op, sample] = reason
@@ -97,7 +97,7 @@ class Suite(Protocol):
     def ops(self) -> Sequence[str]: ...
 
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> Iterable[BorrowedCase]:
-        """In these dtypes, or in the usual ones if there are none. A suite may leave out samples that are alike."""
+        """The op's cases in these dtypes, or else in the usual ones. A suite may leave out samples that are alike."""
 
 
 class ModelSuite(Suite, Protocol):
@@ -106,7 +106,7 @@ class ModelSuite(Suite, Protocol):
 
     @property
     def files(self) -> list[Path]:
-        """The user's, which no report may replace."""
+        """The user's files, which no report may replace."""
 
     @property
     def options(self) -> list[str]:

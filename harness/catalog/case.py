@@ -75,18 +75,22 @@ class Variant:
         return self.changed(dtypes=tuple(map(dtype_names.parse, dtypes)))
 
 
+def _allows(limit: object, value: object) -> bool:
+    """A limit is a test of an attribute's value, a list of values, or one value."""
+    if callable(limit):
+        return bool(limit(value))
+    if isinstance(limit, list):
+        return value in limit
+    return bool(value == limit)
+
+
 @dataclass(frozen=True)
 class Builder:
     function: Function
     limits: Mapping[str, Any]
 
     def covers(self, variant: Variant) -> bool:
-        def allows(limit: Any, value: Any) -> bool:
-            return bool(
-                limit(value) if callable(limit) else value in limit if isinstance(limit, list) else value == limit
-            )
-
-        return all(allows(limit, variant.attributes.get(name)) for name, limit in self.limits.items())
+        return all(_allows(limit, variant.attributes.get(name)) for name, limit in self.limits.items())
 
 
 @dataclass(frozen=True)
@@ -140,10 +144,10 @@ class Case:
             )
             for variant in _multiplied(list(variants), attributes)
         ]
-        _refuse_twins(f"{name} has two variants", [variant.name for variant in self.variants])
+        _refuse_duplicates(f"{name} has two variants", [variant.name for variant in self.variants])
         for variant in self.variants:
             names = [_checked_name("input class", input_class.name) for input_class in variant.classes]
-            _refuse_twins(f"{name}/{variant.name} has two input classes", names)
+            _refuse_duplicates(f"{name}/{variant.name} has two input classes", names)
         self.formats: dict[str, Format] = {}
         self.torch = self.format("torch")
         self.onnx = self.format("onnx")
@@ -209,7 +213,7 @@ class Case:
         self.variants.append(
             grown.changed(name=_checked_name("variant", name), operands=operands, attributes=attributes, quick=is_first)
         )
-        _refuse_twins(f"{self.name} has two variants", [variant.name for variant in self.variants])
+        _refuse_duplicates(f"{self.name} has two variants", [variant.name for variant in self.variants])
 
     def quantize(self, *names: str) -> None:
         """Also check these variants, or the first, as quantized graphs."""
@@ -223,17 +227,21 @@ class Case:
         return function
 
 
-def _refuse_twins(what: str, names: list[str]) -> None:
+def _refuse_duplicates(what: str, names: list[str]) -> None:
     for name in names:
         if names.count(name) > 1:
             raise UsageError(f"{what} named {name!r}")
 
 
+def _labelled(values: Sequence[Any] | Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """An attribute's values, each after the word that stands for it in a variant's name."""
+    if isinstance(values, Mapping):
+        return list(values.items())
+    return [(re.sub(r"\W", "_", str(value)), value) for value in values]
+
+
 def _multiplied(variants: list[Variant], grid: Mapping[str, Sequence[Any] | Mapping[str, Any]]) -> list[Variant]:
-    axes = [
-        list(values.items()) if isinstance(values, Mapping) else [(re.sub(r"\W", "_", str(v)), v) for v in values]
-        for values in grid.values()
-    ]
+    axes = [_labelled(values) for values in grid.values()]
     return [
         variant.changed(
             name="-".join([*(label for label, _ in choice), variant.name]),

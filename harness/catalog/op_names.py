@@ -31,12 +31,16 @@ _SAME_OPS = (
 
 
 def _plain(name: str) -> str:
-    """Without what differs between the spellings of one name, as in `LayerNormalization` and `F.layer_norm`."""
+    """The name without what differs between its spellings, as in `LayerNormalization` and `F.layer_norm`."""
     return _NAMESPACES.sub("", name).lower().replace("_", "").replace("normalization", "norm")
 
 
 def _synonyms(spelling: str) -> set[str]:
-    return next((names for same in _SAME_OPS if spelling in (names := set(map(_plain, same)))), set())
+    for names in _SAME_OPS:
+        spellings = {_plain(name) for name in names}
+        if spelling in spellings:
+            return spellings
+    return set()
 
 
 def _spelt_as(spellings: Collection[str], ops: Collection[str]) -> list[str]:
