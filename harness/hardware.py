@@ -53,7 +53,8 @@ def features_of_worker(versions: Mapping[str, str], here: Collection[str]) -> Co
 
 def gpus() -> list[str]:
     """The NVIDIA devices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
-    every = ",".join(map(str, range(len(list(Path("/dev").glob("nvidia[0-9]*"))))))
+    devices = list(Path("/dev").glob("nvidia[0-9]*"))
+    every = ",".join(str(index) for index in range(len(devices)))
     return [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",") if name.strip()]
 
 

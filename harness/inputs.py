@@ -191,9 +191,8 @@ zeros = InputClass("zeros", _zeros)
 cancelling = InputClass("cancelling", _cancelling)
 ties = InputClass("ties", lambda draw: draw.rng.integers(-7, 8, draw.shape) / 2)
 negative = InputClass("negative", gaussian(2.0, mean=-200.0))  # below any zero that pads or starts a maximum
-late_peak = InputClass(
-    "late-peak", _peak_in_the_last_column, _peak_in_the_last_row
-)  # after a running maximum has settled
+# The peak comes after a running maximum has settled.
+late_peak = InputClass("late-peak", _peak_in_the_last_column, _peak_in_the_last_row)
 nan = InputClass("nan", first_middle_last(math.nan)).first_only()
 inf = InputClass("inf", first_middle_last(math.inf)).first_only()
 minus_inf = InputClass("minus-inf", first_middle_last(-math.inf)).first_only()

@@ -65,9 +65,8 @@ class Server:
 
     def reproduce(self, request: Header, tensors: list[Tensor]) -> Reply:
         made = self.runtime.reproduction(_model(request, tensors), request["options"])
-        return {"files": list(made.files), "code": made.code, "why_not": made.why_not}, [
-            *map(Tensor.of_bytes, made.files.values())
-        ]
+        contents = [Tensor.of_bytes(content) for content in made.files.values()]
+        return {"files": list(made.files), "code": made.code, "why_not": made.why_not}, contents
 
     def run(self, request: Header, tensors: list[Tensor]) -> Reply:
         program = self.programs[request["label"]]
@@ -83,27 +82,48 @@ class Server:
     def chain(self, request: Header, tensors: list[Tensor]) -> Reply:
         """A run that takes inputs from earlier runs and holds outputs for later ones."""
         sent = iter(tensors)
-        reply, outputs = self.run(request, [self.held[name] if name else next(sent) for name in request["held"]])
+        inputs = [self.held[name] if name else next(sent) for name in request["held"]]
+        reply, outputs = self.run(request, inputs)
         self.held.update({name: outputs[index] for index, name in request["hold"]})
         wanted = outputs[request["send"]]
         return reply, [replace(wanted, array=wanted.array[:, -request["rows"] :])]
 
 
+def _calibration(tensors: list[Tensor], frames: int, inputs: int) -> list[list[Tensor]]:
+    """The frames are a request's last tensors, and each has one tensor for each input."""
+    first = len(tensors) - frames * inputs
+    return [tensors[first + frame * inputs : first + (frame + 1) * inputs] for frame in range(frames)]
+
+
 def _model(request: Header, tensors: list[Tensor]) -> Model:
     specs = {name: Spec(name, dtype, tuple(shape)) for name, dtype, shape in request["inputs"]}
-    count, frames = len(specs), request.get("frames", 0)
-    calibration = [tensors[len(tensors) - count * (frame + 1) :][:count] for frame in reversed(range(frames))]
-    model = Model(request["dtype"], list(specs.values()), folder=request.get("folder", ""), calibration=calibration)
-    model = replace(model, format=request.get("format", ""))
+    model = Model(
+        request["dtype"],
+        list(specs.values()),
+        folder=request.get("folder", ""),
+        calibration=_calibration(tensors, request.get("frames", 0), len(specs)),
+        format=request.get("format", ""),
+    )
     if "pickled_for" in request:
-        by_name: dict[str, Spec | Tensor] = {**specs, **dict(zip(request["constants"], tensors[1:]))}
-        call = pickle.loads(tensors[0].array.tobytes())
-        return replace(
-            model, builder=call, operands=[by_name[name] for name in request["pickled_for"]], is_borrowed=True
-        )
-    if "builder" not in request:
-        return replace(model, data=tensors[0].array.tobytes())
+        return _with_borrowed_call(model, request, tensors)
+    if "builder" in request:
+        return _with_case_builder(model, request, tensors)
+    return replace(model, data=tensors[0].array.tobytes())
 
+
+def _operands_by_name(model: Model, request: Header, constants: list[Tensor]) -> dict[str, Spec | Tensor]:
+    specs = {spec.name: spec for spec in model.inputs}
+    return {**specs, **dict(zip(request["constants"], constants))}
+
+
+def _with_borrowed_call(model: Model, request: Header, tensors: list[Tensor]) -> Model:
+    pickled, *constants = tensors
+    call = pickle.loads(pickled.array.tobytes())
+    given = _operands_by_name(model, request, constants)
+    return replace(model, builder=call, operands=[given[name] for name in request["pickled_for"]], is_borrowed=True)
+
+
+def _with_case_builder(model: Model, request: Header, tensors: list[Tensor]) -> Model:
     # Only the formats that are Python functions need opdiff's cases in the worker.
     from .catalog.case import Case, keywords_for
 
@@ -112,7 +132,7 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
     variant = case.variant(variant_name)
     builder = case.builder(format_name, variant)
     assert builder is not None
-    given: dict[str, Spec | Tensor] = {**specs, **dict(zip(request["constants"], tensors))}
+    given = _operands_by_name(model, request, tensors)
     operands = [given.get(name) for name in variant.operands]
     return replace(model, builder=builder, operands=operands, attributes=keywords_for(builder, variant, model.dtype))
 

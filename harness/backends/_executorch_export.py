@@ -19,7 +19,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from ..core.tensor import Tensor
 from ..worker import torch_models
 from ..worker.backend import ATEN, QUANTIZED, Model
-from ..worker.torch_tensors import to_torch
+from ..worker.torch_tensors import to_torch, zeros_for
 from ._executorch_lowered import PTE, Lowered
 from ._executorch_placement import placed_nodes
 from ._executorch_steps import tosa_steps
@@ -61,7 +61,7 @@ def _running_statistics(exported: ExportedProgram) -> set[str]:
 
 
 def _exported(model: Model, delegate: str) -> ExportedProgram:
-    examples = tuple(torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype)) for spec in model.inputs)
+    examples = tuple(zeros_for(spec) for spec in model.inputs)
     if model.format == ATEN:
         return export(*torch_models.load(model).exportable(examples))
     exported = export(BuilderModule(model), examples)

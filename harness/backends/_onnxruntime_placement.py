@@ -32,7 +32,8 @@ class Kernel:
     def of(cls, event: Mapping[str, Any]) -> Kernel:
         name, args = event["name"].removesuffix("_kernel_time"), event["args"]
         types = [TYPE_NAMES.get(one, one) for typed in args.get("input_type_shape", []) for one in typed]
-        return cls(name, args["op_name"], args["provider"], types, name == f"{args['op_name']}_{args['node_index']}")
+        is_unnamed = name == f"{args['op_name']}_{args['node_index']}"  # what the profile calls a node without a name
+        return cls(name, args["op_name"], args["provider"], types, is_unnamed)
 
     @property
     def is_compiled(self) -> bool:

@@ -161,14 +161,17 @@ class EngineBuilder:
             raise Unavailable(f"TensorRT {self.trt.__version__} cannot build one Relu here: {error}") from error
 
     @contextmanager
-    def in_its_words(self, ours: bool = False) -> Iterator[None]:
-        """TensorRT logs what went wrong and returns None. A native builder's own calls are never `unsupported`."""
+    def with_logged_errors(self, may_refuse: bool = True) -> Iterator[None]:
+        """Puts the logged errors into an exception, since TensorRT only logs what went wrong and returns None.
+
+        Without `may_refuse` it is never `Unsupported`, as befits a native builder's own calls.
+        """
         self.errors.clear()
         try:
             yield
         except Exception as error:
             lines = [line.strip() for message in self.errors for line in message.splitlines() if line.strip()]
-            refusal = "" if ours else next((text for text in self.errors if is_refusal(text)), "")
+            refusal = next((text for text in self.errors if is_refusal(text)), "") if may_refuse else ""
             if refusal:
                 raise Unsupported(" ".join(refusal.split())) from error
             raise RuntimeError("\n".join([*lines[-3:], str(error)])) from error
@@ -183,7 +186,7 @@ class EngineBuilder:
             return self._parse(model.data, strongly_typed, for_dla)
         builder, definition = self.loaders.CreateNetwork(strongly_typed=strongly_typed)()
         network = Network(self.trt, definition)
-        with self.in_its_words(ours=True):
+        with self.with_logged_errors(may_refuse=False):
             inputs = [network.add_input(spec.name, network.type_of(spec.dtype), spec.shape) for spec in model.inputs]
             for index, output in enumerate(model.bind(network, network.tensor)(*inputs)):
                 output.name = f"output_{index}"
@@ -196,7 +199,7 @@ class EngineBuilder:
         flags = [self.trt.OnnxParserFlag.NATIVE_INSTANCENORM]  # the parser's default, which Polygraphy would clear
         if for_dla and hasattr(self.trt.OnnxParserFlag, "ADJUST_FOR_DLA"):
             flags.append(self.trt.OnnxParserFlag.ADJUST_FOR_DLA)
-        with self.in_its_words():
+        with self.with_logged_errors():
             builder, network, parser = self.loaders.NetworkFromOnnxBytes(data, flags, strongly_typed=strongly_typed)()
         for layer in network:
             if layer.type.name == "ATTENTION_INPUT":
@@ -214,12 +217,13 @@ class EngineBuilder:
         settings = {"tf32": options.get("tf32") == "on", "load_timing_cache": options["timing_cache"] or None, **more}
         if options["typing"] == "weak":
             flag = {"float16": "fp16", "bfloat16": "bf16", "qint8": "int8", "float8": "fp8"}.get(dtype)
-            settings |= {flag: True} if flag else {}
+            if flag:
+                settings[flag] = True
             if dtype in ("float16", "bfloat16"):
                 # The flag only permits the type. A constraint asks for it, and the log then tells of each refusal.
                 self._constrain(definition.network, getattr(self.trt.DataType, TYPES[dtype]))
                 settings["precision_constraints"] = "prefer"
-        with self.in_its_words():
+        with self.with_logged_errors():
             config = self.loaders.CreateConfig(profiles=[ranges], **settings)
             return self.loaders.EngineBytesFromNetwork(
                 definition.parts, config, save_timing_cache=settings["load_timing_cache"]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..placement import tensorrt_log
+from ..placement.engine import Layer
 from ..worker.backend import Node, narrowest_float
 
 _MOVES = {"Constant", "NoOp", "Reformat", "Shape", "ShapeHostToDevice", "DeviceToShapeHost", "TrainStation"}
@@ -24,9 +25,7 @@ def _precision(layer: dict[str, Any]) -> str:
     return quantized or narrowest_float([name for name, words in _WORDS.items() if re.search(words, text)])
 
 
-def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: bool = False) -> list[Node]:
-    """`on_dla` says that the DLA was asked for, and `fell_back` that the engine did not build without the GPU."""
-    logged = [layer for engine in tensorrt_log.parse("\n".join(log)).engines for layer in engine.layers.values()]
+def _inspected_nodes(inspected: str, on_dla: bool, fell_back: bool) -> list[Node]:
     found = []
     for entry in json.loads(inspected)["Layers"]:
         layer = entry if isinstance(entry, dict) else {"Name": entry}
@@ -34,19 +33,41 @@ def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: b
         # Built without GPU_FALLBACK, it has nothing else to run on, whatever the inspector calls the layer.
         device = "dla" if on_dla and (kind == "DLA" or not fell_back) else "gpu"
         if kind not in _MOVES:
-            found.append(Node(layer["Name"], kind, device, _precision(layer), on_dla and device == "gpu"))
-    # The DLA has no constant layer, so each gets a warning. Yet it only holds weights, and computes nothing on the GPU.
+            found.append(Node(layer["Name"], kind, device, _precision(layer), fallback=on_dla and device == "gpu"))
+    return found
+
+
+def _logged_layers(log: Sequence[str]) -> list[Layer]:
+    """The layers that the log speaks of, without the constants.
+
+    The DLA has no constant layer, so each gets a warning. Yet it only holds weights, and computes nothing on the GPU.
+    """
+    engines = tensorrt_log.parse("\n".join(log)).engines
     constants = tensorrt_log.constants_in(log)
-    for said in logged:
-        if said.name in constants:
+    return [layer for engine in engines for layer in engine.layers.values() if layer.name not in constants]
+
+
+def _note(layer: Layer, fell_back: bool) -> str:
+    notes = []
+    if layer.fallback and fell_back and layer.reason:
+        notes.append(layer.reason)
+    if layer.ignored_precision:
+        notes.append(f"precision constraint ignored, {layer.ignored_precision}")
+    return "; ".join(notes)
+
+
+def nodes(inspected: str, log: Sequence[str], on_dla: bool = False, fell_back: bool = False) -> list[Node]:
+    """`on_dla` says that the DLA was asked for, and `fell_back` that the engine did not build without the GPU."""
+    found = _inspected_nodes(inspected, on_dla, fell_back)
+    for layer in _logged_layers(log):
+        note = _note(layer, fell_back)
+        if not note:
             continue
-        note = f"precision constraint ignored, {said.ignored_precision}" if said.ignored_precision else ""
-        note = "; ".join(filter(None, [said.reason if said.fallback and fell_back else "", note]))
-        index = next((i for i, node in enumerate(found) if said.name in node.name), None)
-        if note and index is not None:
+        index = next((index for index, node in enumerate(found) if layer.name in node.name), None)
+        if index is None:
+            found.append(Node(layer.name, "", "gpu", fallback=layer.fallback and fell_back, note=note))
+        else:
             found[index] = replace(found[index], note=note)
-        elif note:
-            found.append(Node(said.name, "", "gpu", fallback=said.fallback and fell_back, note=note))
     if fell_back and not any(node.fallback or node.device == "dla" for node in found):
         found.append(Node("the engine", "", "gpu", fallback=True, note="it has no layer on the DLA"))
     return found

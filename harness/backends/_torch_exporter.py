@@ -9,10 +9,11 @@ from typing import Any
 
 from ..core.text import shortened
 from ..worker.backend import Converter, Model, Unsupported
-from ..worker.torch_tensors import to_torch
+from ..worker.torch_tensors import to_torch, zeros_for
 
 
-def _first_line(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> str:
+    """The first line of the innermost exception."""
     while error.__cause__:
         error = error.__cause__
     return shortened(str(error).strip().partition("\n")[0], 200)
@@ -39,7 +40,7 @@ class TorchExporter(Converter):
             def forward(self, *inputs: Any) -> Any:
                 return function(*inputs)
 
-        examples = tuple(torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype)) for spec in model.inputs)
+        examples = tuple(zeros_for(spec) for spec in model.inputs)
         names = [spec.name for spec in model.inputs]
         opset = int(options["opset"]) if options["opset"] else None
         try:
@@ -48,7 +49,7 @@ class TorchExporter(Converter):
             exported: onnx.ModelProto = program.model_proto
             onnx.checker.check_model(exported, full_check=True)
         except torch.onnx.OnnxExporterError as error:
-            raise Unsupported(f"torch's exporter refuses it: {_first_line(error)}") from error
+            raise Unsupported(f"torch's exporter refuses it: {_root_cause(error)}") from error
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            raise Unsupported(f"ONNX's checker refuses what torch's exporter writes: {_first_line(error)}") from error
+            raise Unsupported(f"ONNX's checker refuses what torch's exporter writes: {_root_cause(error)}") from error
         return bytes(exported.SerializeToString())

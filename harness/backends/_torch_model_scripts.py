@@ -6,7 +6,6 @@ import io
 import json
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from ..worker import torch_models
@@ -52,15 +51,9 @@ def _compiled(model: str, compiler: str | None) -> str:
 
 
 def _of_a_part(part: torch_models.PartOfAModel, device: str, compiler: str | None) -> Reproduction:
-    weights, saved = [from_torch(weight) for weight in part.weights], io.BytesIO()
-    np.savez(saved, *(weight.array for weight in weights))
-    code = _torch_script.TORCH.format(
-        model=f"DEVICE = {device!r}\n{part.source}",
-        weight_dtypes=[weight.dtype for weight in weights],
-        device=device,
-        call=f"(lambda *given: call({_compiled('model', compiler)}, *given))",
-    )
-    return Reproduction({"weights.npz": saved.getvalue()}, code)
+    source = f"DEVICE = {device!r}\n{part.source}"
+    call = f"(lambda *given: call({_compiled('model', compiler)}, *given))"
+    return _torch_script.reproduction(source, call, [from_torch(weight) for weight in part.weights], device)
 
 
 def _of_the_whole(whole: torch_models.WholeModel, device: str, compiler: str | None) -> Reproduction:

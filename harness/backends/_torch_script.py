@@ -1,6 +1,16 @@
 """The `run(inputs)` of a script that reproduces a fault of torch's. `_scripts` says what it can rely on."""
 
-TORCH = """
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core.tensor import Tensor
+from ..worker.backend import Reproduction
+
+_TORCH = """
 from contextlib import nullcontext
 from math import inf, nan
 
@@ -24,3 +34,11 @@ def run(inputs):
         outputs = {call}(*tensors)
     return [(y.float() if y.dtype == torch.bfloat16 else y).cpu().numpy() for y in outputs]
 """
+
+
+def reproduction(source: str, call: str, weights: Sequence[Tensor], device: str) -> Reproduction:
+    """`source` defines the model. `call` is the code of the function that gets the inputs and then the weights."""
+    saved = io.BytesIO()
+    np.savez(saved, *(weight.array for weight in weights))
+    code = _TORCH.format(model=source, weight_dtypes=[weight.dtype for weight in weights], device=device, call=call)
+    return Reproduction({"weights.npz": saved.getvalue()}, code)

@@ -44,14 +44,15 @@ class Adapter:
 
 
 def _best_adapter(loader: ctypes.CDLL) -> Adapter | None:
-    """The one that WebGPU takes when it is asked for performance."""
+    """The adapter that WebGPU takes when it is asked for performance."""
     instance = ctypes.c_void_p()
     if loader.vkCreateInstance(ctypes.byref(_InstanceInfo(_INSTANCE_CREATE_INFO)), None, ctypes.byref(instance)):
         return None
     count, devices = ctypes.c_uint32(_MOST_ADAPTERS), (ctypes.c_void_p * _MOST_ADAPTERS)()
-    has_failed = loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices) < 0
+    if loader.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), devices) < 0:
+        count.value = 0
     names: dict[int, str] = {}
-    for device in () if has_failed else devices[: count.value]:
+    for device in devices[: count.value]:
         properties = _Properties()
         loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(device), ctypes.byref(properties))
         names.setdefault(properties.kind, properties.name.decode())

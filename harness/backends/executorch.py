@@ -27,21 +27,19 @@ from ..worker.backend import (
     Unavailable,
     Unsupported,
 )
-from ..worker.torch_tensors import from_torch, to_torch
+from ..worker.torch_tensors import from_torch, scalar_type, to_torch
 from . import _executorch_scripts
 from ._executorch_lowered import PTE, Lowered
 from ._executorch_tosa import TosaProgram
 
 # tosa-tools asks for an older numpy than it needs, and the reference model uses none of its other requirements.
 _INSTALL_TOSA = "pip install --no-deps tosa-tools==2026.5.0"
-_TORCH_NAMES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double"}
-_TORCH_NAMES |= {"int8": "Char", "uint8": "Byte", "int16": "Short", "int32": "Int", "int64": "Long"}
 _LOG_PREFIX = re.compile(r"^\[\S+:\d+\] ", re.MULTILINE)
 
 
 def _refusal(dtype: str) -> str:
     """How the runtime says that it has no kernel for an op, or none for the dtype under test or for float8."""
-    return rf"Missing operator|Unhandled dtype ({_TORCH_NAMES.get(dtype, dtype)}|Float8\w+) for"
+    return rf"Missing operator|Unhandled dtype ({scalar_type(dtype)}|Float8\w+) for"
 
 
 @contextlib.contextmanager
@@ -160,7 +158,6 @@ class ExecuTorch(Backend):
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         lowered = Lowered.from_bytes(model.data)
-        code = (
-            _executorch_scripts.tosa(lowered.steps) if options["delegate"] == "tosa" else _executorch_scripts.PTE_SCRIPT
-        )
-        return Reproduction(lowered.files, code)
+        if options["delegate"] == "tosa":
+            return Reproduction(lowered.files, _executorch_scripts.tosa(lowered.steps))
+        return Reproduction(lowered.files, _executorch_scripts.PTE_SCRIPT)

@@ -62,9 +62,9 @@ class Compiled(Eager):
         widened = "float32" if given.precision in ("float16", "bfloat16") else given.precision
         generated = re.findall(r"^(\w+) = async_compile\.", code, re.MULTILINE)
         called = re.findall(r"^[^#\n]*\b(?:extern_kernels|torch\.ops\.\w+)\.(\w+)[\w.]*\(", code, re.MULTILINE)
-        return [replace(given, name=name, op="generated", precision=widened) for name in generated] + [
-            replace(given, name=name, op="library") for name in called
-        ]
+        kernels = [replace(given, name=name, op="generated", precision=widened) for name in generated]
+        library_calls = [replace(given, name=name, op="library") for name in called]
+        return kernels + library_calls
 
 
 class Inductor(Torch):

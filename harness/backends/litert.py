@@ -99,20 +99,19 @@ class Interpreter(Program):
         except ValueError:  # it cannot describe a bfloat16 tensor
             return [Node("the model", "", "unknown", fallback=True)] if self.must_delegate else []
         delegated = _delegated(ops)
-        return [
-            Node(
-                f"{op['op_name']}_{op['index']}",
-                op["op_name"],
-                self.delegate if op["index"] in delegated else "cpu",
-                ""
-                if op["op_name"] in _MOVES
-                else _precision([dtype.__name__ for dtype in op["operand_types"] if dtype]),
-                fallback=self.must_delegate and op["index"] not in delegated,
-                only_moves=op["op_name"] in _MOVES,
-            )
-            for op in ops
-            if op["op_name"] != "DELEGATE"
-        ]
+        return [self._node(op, op["index"] in delegated) for op in ops if op["op_name"] != "DELEGATE"]
+
+    def _node(self, op: Mapping[str, Any], is_delegated: bool) -> Node:
+        only_moves = op["op_name"] in _MOVES
+        precision = "" if only_moves else _precision([dtype.__name__ for dtype in op["operand_types"] if dtype])
+        return Node(
+            f"{op['op_name']}_{op['index']}",
+            op["op_name"],
+            self.delegate if is_delegated else "cpu",
+            precision,
+            fallback=self.must_delegate and not is_delegated,
+            only_moves=only_moves,
+        )
 
 
 def _precision(dtypes: Sequence[str]) -> str:
@@ -179,9 +178,8 @@ class LiteRt(Backend):
         for details, spec in zip(interpreter.get_input_details(), model.inputs):
             if model.format == TFLITE and tuple(details["shape"]) != spec.shape:  # it has a dynamic dimension
                 interpreter.resize_tensor_input(details["index"], spec.shape)
-        return Interpreter(
-            interpreter, Path(path).name or "xnnpack", bool(path) or options["kernels"] == "xnnpack-only"
-        )
+        must_delegate = bool(path) or options["kernels"] == "xnnpack-only"
+        return Interpreter(interpreter, Path(path).name or "xnnpack", must_delegate)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         return Reproduction({"model.tflite": model.data}, _scripts.LITERT)

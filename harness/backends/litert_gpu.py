@@ -59,7 +59,9 @@ def _on_the_gpu(op: Node, in_float16: bool, device: str = "gpu") -> Node:
 
 def _with_fallbacks(ops: Sequence[Node], log: str, in_float16: bool) -> list[Node]:
     """The placement of a model that did not compile for the GPU alone, from the log of that attempt."""
-    reasons = dict(_LEFT_TO_THE_CPU.findall(log.partition(_REFUSALS)[2].partition("operations will run")[0]))
+    after_the_heading = log.partition(_REFUSALS)[2]
+    refused_ops = after_the_heading.partition("operations will run")[0]
+    reasons = dict(_LEFT_TO_THE_CPU.findall(refused_ops))
     if reasons.keys() & {op.op for op in ops} and _PARTLY_ON_THE_GPU.search(log):
         # The accelerator takes only its largest partition, and the log does not say which ops those are.
         return [
@@ -100,8 +102,13 @@ class Compiled(Program):
         self.compiled.close()
 
 
+def _has_float16_ends(model: Model) -> bool:
+    """Whether its inputs and outputs are float16, though `Float32Converter` has made a float32 graph of it."""
+    return model.dtype == "float16" and model.format != TFLITE
+
+
 def _computes_in_float16(model: Model, options: Mapping[str, str]) -> bool:
-    return options["precision"] == "float16" or (model.dtype == "float16" and model.format != TFLITE)
+    return options["precision"] == "float16" or _has_float16_ends(model)
 
 
 class LiteRtGpu(Backend):
@@ -150,8 +157,9 @@ class LiteRtGpu(Backend):
         """
         on_the_cpu = self.cpu.build(model, {"kernels": "builtin", "delegate": ""})
         ops = on_the_cpu.nodes([])
-        in_float16, kinds = _computes_in_float16(model, options), self.settings.HardwareAccelerator
-        has_float16_ends = model.dtype == "float16" and model.format != TFLITE
+        kinds = self.settings.HardwareAccelerator
+        in_float16 = _computes_in_float16(model, options)
+        has_float16_ends = _has_float16_ends(model)
         try:
             with native_log() as log:
                 compiled = self._compile(model, kinds.GPU, in_float16)

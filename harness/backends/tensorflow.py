@@ -32,6 +32,11 @@ def load() -> Any:
     return tf
 
 
+def device_name(device: str) -> str:
+    """TensorFlow's name for the first `cpu` or `gpu`."""
+    return f"/{device.upper()}:0"
+
+
 def no_kernel(dtype: str) -> str:
     """How TensorFlow says that an op lacks the dtype under test. The same words about another dtype are an error."""
     short = {"float16": "half", "float32": "float", "float64": "double"}.get(dtype, dtype)
@@ -49,9 +54,8 @@ def _with_a_builder(tf: Any, model: Model) -> Model:
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
     def imported(*tensors: Any) -> Any:
-        return tf.graph_util.import_graph_def(
-            graph, {f"input_{index}:0": x for index, x in enumerate(tensors)}, outputs
-        )
+        feed = {f"input_{index}:0": tensor for index, tensor in enumerate(tensors)}
+        return tf.graph_util.import_graph_def(graph, feed, outputs)
 
     eager = tf.function(imported, autograph=False)
     specs = [replace(spec, name=f"input_{index}") for index, spec in enumerate(model.inputs)]
@@ -67,11 +71,11 @@ class Function(Program):
 
     def __init__(self, tf: Any, model: Model, device: str = "cpu", tf32: bool = False) -> None:
         self.tf = tf
-        self.model = model = _with_a_builder(tf, model) if model.format == GRAPH_DEF else model
+        self.model = _with_a_builder(tf, model) if model.format == GRAPH_DEF else model
         self.device = device
         self.tf32 = tf32
         self.ran_on = device
-        self.call = model.bind(tf, self.to_tf)
+        self.call = self.model.bind(tf, self.to_tf)
 
     def to_tf(self, tensor: Tensor) -> Any:
         return self.tf.constant(tensor.array.view(self.tf.as_dtype(tensor.dtype).as_numpy_dtype))
@@ -86,7 +90,7 @@ class Function(Program):
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.tf.config.experimental.enable_tensor_float_32_execution(self.tf32)  # it is on by default
         no_gpu_kernel = r"|Could not satisfy (explicit )?device specification"
-        with unsupported_if(no_kernel(self.model.dtype) + no_gpu_kernel), self.tf.device(f"/{self.device.upper()}:0"):
+        with unsupported_if(no_kernel(self.model.dtype) + no_gpu_kernel), self.tf.device(device_name(self.device)):
             outputs = self.call(*map(self.to_tf, inputs))
         # backing_device: the GPU's int32 kernels keep their tensors, and do their work, on the host.
         places = {
@@ -98,7 +102,7 @@ class Function(Program):
         return [Tensor.of(output.numpy()) for output in outputs]
 
     def node(self, name: str, op: str, precision: str) -> Node:
-        return Node(name, op, self.ran_on, precision, self.ran_on != self.device)
+        return Node(name, op, self.ran_on, precision, fallback=self.ran_on != self.device)
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         return [
@@ -138,7 +142,7 @@ class TensorFlow(Backend):
             "inputs": [tensor.name for tensor in traced.inputs],
             "outputs": [tensor.name for tensor in traced.outputs],
             "jit_compile": self.program is not Function,
-            "device": f"/{self.device.upper()}:0",
+            "device": device_name(self.device),
         }
         files = {"model.pbtxt": str(traced.graph.as_graph_def()).encode(), "graph.json": json.dumps(ends).encode()}
         return Reproduction(files, _scripts.TENSORFLOW)

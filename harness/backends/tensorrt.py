@@ -102,7 +102,7 @@ class TensorRt(Backend):
 
     def load(self, built: Built, profile: Profile) -> Engine:
         log = list(self.builder.messages)
-        with self.builder.in_its_words(ours=True):
+        with self.builder.with_logged_errors(may_refuse=False):
             engine = self.builder.loaders.EngineFromBytes(built.serialized)()
         inspected = engine.create_engine_inspector().get_engine_information(self.trt.LayerInformationFormat.JSON)
         layers = _tensorrt_layers.nodes(inspected, log, built.on_dla, built.fell_back)

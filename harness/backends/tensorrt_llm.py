@@ -57,10 +57,12 @@ class Graph(Program):
         import torch
 
         given = {**dict(zip(self.names, inputs)), **self.weights}
-        info = import_module("tensorrt_llm.runtime").TensorInfo
-        shapes = self.session.infer_shapes(
-            [info(n, self.types.str_dtype_to_trt(t.dtype), t.array.shape) for n, t in given.items()]
-        )
+        tensor_info = import_module("tensorrt_llm.runtime").TensorInfo
+        described = [
+            tensor_info(name, self.types.str_dtype_to_trt(tensor.dtype), tensor.array.shape)
+            for name, tensor in given.items()
+        ]
+        shapes = self.session.infer_shapes(described)
         outputs = {
             one.name: torch.empty(tuple(one.shape), dtype=self.types.trt_dtype_to_torch(one.dtype), device=self.device)
             for one in shapes

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..core.tensor import Tensor
 from ..placement import tidl_artifacts
+from ..placement.engine import Layer
 from ..worker.backend import (
     ONNX_OPTIONS,
     Backend,
@@ -123,28 +124,24 @@ class Offloaded(Program):
         self.session = _session(ort, self.folder / "model.onnx", _RUNNER, settings)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return [Tensor.of(y) for y in self.session.run(None, {name: t.array for name, t in zip(self.names, inputs)})]
+        feed = {name: tensor.array for name, tensor in zip(self.names, inputs)}
+        return [Tensor.of(output) for output in self.session.run(None, feed)]
+
+    def _node(self, layer: Layer) -> Node:
+        if layer.fallback:
+            return Node(layer.name, "", layer.device, "float32", fallback=True, note=layer.reason)
+        return Node(layer.name, "", layer.device, self.precision)
+
+    def _a_subgraph_ran(self) -> bool:
+        """The artifacts say what should run on TIDL. A provider that cannot load its library runs it on the CPU."""
+        if _RUNNER not in self.session.get_providers():
+            return False
+        return any("proc_start" in key for key in self.session.get_TI_benchmark_data())
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        layers = [
-            layer for engine in tidl_artifacts.parse(self.folder / "artifacts") for layer in engine.layers.values()
-        ]
-        nodes = [
-            Node(
-                one.name,
-                "",
-                one.device,
-                "float32" if one.fallback else self.precision,
-                one.fallback,
-                one.reason if one.fallback else "",
-            )
-            for one in layers
-        ]
-        # The artifacts say what should run on TIDL. A provider that cannot load its library runs it on the CPU.
-        ran = _RUNNER in self.session.get_providers() and any(
-            "proc_start" in key for key in self.session.get_TI_benchmark_data()
-        )
-        if ran and nodes:
+        engines = tidl_artifacts.parse(self.folder / "artifacts")
+        nodes = [self._node(layer) for engine in engines for layer in engine.layers.values()]
+        if self._a_subgraph_ran() and nodes:
             return nodes
         note = "no TIDL subgraph ran; is TIDL_TOOLS_PATH in LD_LIBRARY_PATH?"
         return [

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
-
-import numpy as np
 
 from ..core.tensor import Tensor
 from ..worker.backend import (
@@ -21,7 +18,7 @@ from ..worker.backend import (
     narrowest_float,
     unsupported_if,
 )
-from ..worker.torch_tensors import dtype_name, from_torch, to_torch
+from ..worker.torch_tensors import dtype_name, from_torch, scalar_type, to_torch, zeros_for
 from . import _torch_script
 
 if TYPE_CHECKING:
@@ -33,9 +30,7 @@ _MOVES = {"_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
 
 def no_kernel(dtype: str) -> str:
     """How torch says that it has no kernel for the dtype under test. A builder's own cast to another is an error."""
-    names = {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double"}
-    names |= {"int8": "Char", "uint8": "Byte", "int16": "Short", "int32": "Int", "int64": "Long"}
-    return rf"not implemented for '{names.get(dtype, dtype)}'"
+    return rf"not implemented for '{scalar_type(dtype)}'"
 
 
 class Eager(Program):
@@ -56,9 +51,8 @@ class Eager(Program):
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with unsupported_if(no_kernel(self.dtype)):
-            return [
-                from_torch(output) for output in self.function(*(to_torch(tensor, self.device) for tensor in inputs))
-            ]
+            outputs = self.function(*(to_torch(tensor, self.device) for tensor in inputs))
+            return [from_torch(output) for output in outputs]
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         import torch
@@ -115,13 +109,16 @@ class Torch(Backend):
         return self.eager(model)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        if model.format != ATEN:
+            return self._builder_reproduction(model)
+        from . import _torch_model_scripts
+
+        return _torch_model_scripts.reproduction(model, self.device, options["compiler"] if self.compiles else None)
+
+    def _builder_reproduction(self, model: Model) -> Reproduction:
         """The builder as the ATen calls that it makes, with its weights as further arguments."""
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        if model.format == ATEN:
-            from . import _torch_model_scripts
-
-            return _torch_model_scripts.reproduction(model, self.device, options["compiler"] if self.compiles else None)
         weights = [operand for operand in model.operands if isinstance(operand, Tensor)]
         count = len(model.inputs)
 
@@ -129,19 +126,13 @@ class Torch(Backend):
             given = iter(tensors[count:])
             return model.bind(self.torch, lambda _: next(given))(*tensors[:count])
 
-        zeros = [
-            self.torch.zeros(s.shape, dtype=getattr(self.torch, s.dtype), device=self.device) for s in model.inputs
-        ]
+        zeros = [zeros_for(spec, self.device) for spec in model.inputs]
         samples = [*zeros, *(to_torch(weight, self.device) for weight in weights)]
         graph = make_fx(flat, tracing_mode="fake")(*samples).graph
         if any(node.op == "get_attr" for node in graph.nodes):
             return Reproduction(why_not="the builder makes tensors from Python data")
         graph.set_codegen(self.torch.fx.graph.CodeGen())
-        source = re.sub(r";  .* = None", "", graph.python_code("self").src).strip().replace("forward(self, ", "model(")
-        saved = io.BytesIO()
-        np.savez(saved, *(weight.array for weight in weights))
+        method = re.sub(r";  .* = None", "", graph.python_code("self").src)  # fx frees tensors after their last use
+        source = method.strip().replace("forward(self, ", "model(")
         call = "torch.compile(model, fullgraph=True, dynamic=False)" if self.compiles else "model"
-        code = _torch_script.TORCH.format(
-            model=source, weight_dtypes=[w.dtype for w in weights], device=self.device, call=call
-        )
-        return Reproduction({"weights.npz": saved.getvalue()}, code)
+        return _torch_script.reproduction(source, call, weights, self.device)

@@ -10,7 +10,7 @@ from typing import Any
 from ..core.tensor import Tensor
 from ..worker.backend import SWITCH, Evidence, Model, Node, Option, Program, Reproduction, Unavailable, unsupported_if
 from . import _cuda
-from .inductor import COMPILER, Compiled
+from .inductor import COMPILER, Compiled, Inductor
 from .torch import Eager, Torch
 
 _SDPA = {"flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION", "math": "MATH"}
@@ -25,7 +25,8 @@ def numerics(options: Mapping[str, str]) -> Iterator[None]:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
-    matmul, tf32, reduced = torch.backends.cuda.matmul, options["tf32"] == "on", options["reduced"] == "on"
+    matmul = torch.backends.cuda.matmul
+    tf32, reduced = options["tf32"] == "on", options["reduced"] == "on"
     wanted: list[tuple[Any, str, bool]] = [
         (matmul, "allow_tf32", tf32),
         (torch.backends.cudnn, "allow_tf32", tf32),
@@ -104,7 +105,7 @@ class InductorCuda(TorchCuda):
     install = "pip install torch (a CUDA build, which brings Triton)"
     distributions = ("torch", "triton")
     options = {**TorchCuda.options, "compiler": COMPILER}
-    environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    environment = Inductor.environment
     arithmetic = ("flush-to-zero",)
     slow = True
     compiles = True

@@ -8,29 +8,22 @@ from typing import Any
 
 from ..core.tensor import Tensor
 from ..worker.backend import Model, Node, unsupported_if
-from .tensorflow import Function, TensorFlow
+from .tensorflow import Function, TensorFlow, device_name
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _INSTRUCTION = re.compile(r"%(\S+) = (\w+)\[\S* ([\w-]+)\(")
 _MOVES = {
-    "bitcast",
-    "broadcast",
-    "call",
-    "concatenate",
-    "constant",
-    "convert",
-    "copy",
-    "dynamic-slice",
-    "fusion",
-    "gather",
+    *("bitcast", "broadcast", "call", "concatenate", "constant", "convert", "copy", "dynamic-slice", "fusion"),
+    *("dynamic-update-slice", "gather", "get-tuple-element", "pad", "parameter", "reshape", "select", "slice"),
+    "transpose",
 }
-_MOVES |= {"dynamic-update-slice", "get-tuple-element", "pad", "parameter", "reshape", "select", "slice", "transpose"}
 
 
 class Compiled(Function):
     def __init__(self, tf: Any, model: Model, device: str = "cpu", tf32: bool = False) -> None:
         super().__init__(tf, model, device, tf32)
-        self.compiled = self.call = self.traced(jit_compile=True)
+        self.compiled = self.traced(jit_compile=True)
+        self.call = self.compiled
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with unsupported_if(r"Detected unsupported operations when trying to compile|XLA does not support"):
@@ -39,7 +32,7 @@ class Compiled(Function):
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         # The optimized module costs a second compilation, and XLA changes the type of half precision alone.
         stage = "optimized_hlo" if self.model.dtype in ("float16", "bfloat16") else "hlo"
-        with self.tf.device(f"/{self.device.upper()}:0"):
+        with self.tf.device(device_name(self.device)):
             text = self.compiled.experimental_get_compiler_ir(*map(self.to_tf, inputs))(stage=stage)
         return [
             self.node(name, op, _FLOATS.get(dtype, ""))

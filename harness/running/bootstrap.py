@@ -52,16 +52,21 @@ os._exit(1)
 """
 
 
+def _loaded_files() -> dict[str, Path]:
+    """The file of each imported module that has one. A blocked import is a None in `sys.modules`."""
+    files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module}
+    return {name: Path(file) for name, file in files.items() if file}
+
+
 def _sources() -> dict[str, tuple[str, str]]:
+    """The file name and the text of each module that a worker may need."""
     files = {
         package if path.stem == "__init__" else f"{package}.{path.stem}": path
         for package in _PACKAGES
         for path in Path(import_module(package).__path__[0]).glob("*.py")
     }
     # The user's cases and backends, and the neighbours that they have imported.
-    loaded = {
-        name: Path(file) for name, module in list(sys.modules.items()) if (file := vars(module or sys).get("__file__"))
-    }
+    loaded = _loaded_files()
     folders = {path.parent for name, path in loaded.items() if name.startswith(FOLDER_PACKAGE)}
     files |= {name: path for name, path in loaded.items() if path.parent in folders and path.suffix == ".py"}
     # A long-lived process may have loaded a case whose file is gone by now.

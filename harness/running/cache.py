@@ -31,14 +31,19 @@ MAX_BYTES = 512 << 20
 _LARGEST_ENTRY = 16 << 20
 _BLOCK = 4096
 _SUFFIX = ".entry"
+_CHECKSUM_BYTES = 4
 
 Entry = tuple[Header, Sequence[Tensor]]
 
 
 def is_bundled(case: Case, function: Callable[..., Any] | None) -> bool:
     """What a user's own code depends on is not known, so nothing that it makes is cached."""
-    ours = ("opdiff.cases.", "opdiff.references.")
-    return case.source.startswith(ours) and getattr(function, "__module__", "").startswith(ours)
+    bundled = ("opdiff.cases.", "opdiff.references.")
+    return case.source.startswith(bundled) and getattr(function, "__module__", "").startswith(bundled)
+
+
+def _checksum(key: str, message: bytes) -> bytes:
+    return zlib.crc32(key.encode() + message).to_bytes(_CHECKSUM_BYTES)
 
 
 class Cache:
@@ -73,11 +78,11 @@ class Cache:
     def get(self, key: str) -> Entry | None:
         path = os.path.join(self.folder, key + _SUFFIX)
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            data = file.read()
-            if data[:4] == zlib.crc32(key.encode() + data[4:]).to_bytes(4):
+            checksum, message = file.read(_CHECKSUM_BYTES), file.read()
+            if checksum == _checksum(key, message):
                 with contextlib.suppress(OSError):
                     os.utime(file.fileno())
-                return wire.receive(io.BytesIO(data[4:]).readinto)
+                return wire.receive(io.BytesIO(message).readinto)
         return None
 
     def put(self, key: str, header: Header, tensors: Sequence[Tensor]) -> None:
@@ -89,7 +94,7 @@ class Cache:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", self.folder)
             with open(descriptor, "wb") as file:
-                file.write(zlib.crc32(key.encode() + data.getvalue()).to_bytes(4) + data.getvalue())
+                file.write(_checksum(key, data.getvalue()) + data.getvalue())
             os.replace(draft, self.folder / (key + _SUFFIX))
         self._written += data.tell()
         if self._written > MAX_BYTES // 8:
@@ -97,13 +102,18 @@ class Cache:
 
     def trim(self) -> None:
         """Drops the entries that were used longest ago, if this run has added any."""
-        entries, written, self._written = [], self._written, 0
-        for path in self.folder.glob(f"*{_SUFFIX}") if written else ():
+        if not self._written:
+            return
+        self._written = 0
+        entries = []
+        for path in self.folder.glob(f"*{_SUFFIX}"):
             with contextlib.suppress(OSError):
-                entries.append(((status := path.stat()).st_mtime, status.st_size + _BLOCK, path))
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size + _BLOCK, path))
         total = 0
         for _, size, path in sorted(entries, reverse=True):
-            if (total := total + size) > MAX_BYTES:
+            total += size
+            if total > MAX_BYTES:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
@@ -116,31 +126,36 @@ class Cache:
         return exacts
 
 
+def _without_broadcasts(part: Array) -> Array:
+    """An axis along which a part was only broadcast is stored once."""
+    return part[tuple(slice(None) if stride else slice(1) for stride in part.strides)]
+
+
 def _packed(exacts: Sequence[Exact]) -> Entry:
     parts: list[Any] = []
     forms = []
     for exact in exacts:
         parts += [exact.value, exact.scale, exact.stored]
-        parts += [
-            part for one in exact.leeway for part in (one.where, one.scale, 0 if one.value is None else one.value)
-        ]
+        for one in exact.leeway:
+            parts += [one.where, one.scale, 0 if one.value is None else one.value]
         leeway = [[one.under, one.value is None] for one in exact.leeway]
         forms.append([exact.value.shape, exact.dtype, exact.saturated, leeway])
-    # An axis along which a part was only broadcast is stored once.
-    bare = [part[tuple(slice(None if step else 1) for step in part.strides)] for part in map(np.asarray, parts)]
-    return {"exacts": forms}, [*map(Tensor.of, bare)]
+    return {"exacts": forms}, [Tensor.of(_without_broadcasts(np.asarray(part))) for part in parts]
 
 
 def _unpacked(entry: Entry) -> list[Exact]:
-    tensors, exacts = iter(entry[1]), []
+    header, tensors = entry
+    parts = iter(tensors)
 
-    def three(shape: list[int]) -> list[Array]:
-        return [spread_over(next(tensors).array, tuple(shape)) for _ in range(3)]
+    def next_three(shape: list[int]) -> list[Array]:
+        return [spread_over(next(parts).array, tuple(shape)) for _ in range(3)]
 
-    for shape, dtype, saturated, forms in entry[0]["exacts"]:
-        (value, scale, stored), leeway = three(shape), []
+    exacts = []
+    for shape, dtype, saturated, forms in header["exacts"]:
+        value, scale, stored = next_three(shape)
+        leeway = []
         for under, is_anything in forms:
-            where, own_scale, other = three(shape)
+            where, own_scale, other = next_three(shape)
             leeway.append(Leeway(where, None if is_anything else other, tuple(under), own_scale))
         exacts.append(Exact(value, scale, stored, dtype, tuple(leeway), saturated=saturated))
     return exacts

@@ -36,9 +36,8 @@ class Chain:
         assert self._slot.worker
         held = [one if isinstance(one, str) else None for one in inputs]
         request = {"do": "chain", "label": label, "held": held, "hold": list(hold.items()), "send": send, "rows": rows}
-        reply, (output,) = self._slot.worker.ask(
-            request, [Tensor.of(one) for one in inputs if not isinstance(one, str)]
-        )
+        sent = [Tensor.of(one) for one in inputs if not isinstance(one, str)]
+        reply, (output,) = self._slot.worker.ask(request, sent)
         self._nodes += [PlacedNode(**node) for node in reply.get("nodes", ())]
         return dtypes.from_wire(output)
 

@@ -28,6 +28,8 @@ from . import bootstrap
 
 GB = 1 << 30
 _POLL_MS = 20
+_CHILDREN_SECONDS = 0.5
+"""How often a worker's children are counted in its memory: finding them reads every process's entry."""
 _LOG_BYTES = 1 << 16
 _START_SECONDS = 300.0
 _START_MEMORY = 8 * GB
@@ -42,11 +44,11 @@ _QUIET_THREADS = {"OMP_WAIT_POLICY": "PASSIVE"}  # idle workers must not spin on
 @dataclass(frozen=True)
 class Limits:
     seconds: float = 120.0
-    """For one build or one run."""
+    """The time limit for one build or one run."""
     memory_gb: float | None = None
     """How far one build and its runs may grow a worker; None leaves it to the backend and the size of the tensors."""
     gpu: str | None = None
-    """The only one that a worker on this machine sees."""
+    """The only GPU that a worker on this machine sees."""
 
 
 class Worker:
@@ -77,11 +79,13 @@ class Worker:
         self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
         os.set_blocking(self._requests, False)
         self._usage = psutil.Process(self._process.pid)
-        self._log, self._unread = bytearray(), memoryview(b"")
+        self._log = bytearray()
+        self._unread = memoryview(b"")
         self._drainer = threading.Thread(target=self._drain, daemon=True)
         self._drainer.start()
-        self._deadline = self._next_look = 0.0
-        self._baseline, self._allowed = 0, _START_MEMORY
+        self._deadline = self._children_seen_at = 0.0
+        self._baseline = 0  # its resident bytes when the last build began
+        self._allowed = _START_MEMORY  # how far it may grow from there
         self._fresh_size = self._tensor_bytes = 0
         self._ending = threading.Lock()
 
@@ -127,7 +131,7 @@ class Worker:
     ) -> tuple[Header, list[Tensor]]:
         step = request["do"].replace("chain", "run")
         self._deadline = time.monotonic() + seconds
-        self._next_look = time.monotonic() + _POLL_MS / 1000
+        self._children_seen_at = time.monotonic() + _POLL_MS / 1000
         try:
             if greet:
                 self._skip_to_greeting()
@@ -188,9 +192,9 @@ class Worker:
                 raise EOFError
             if now > self._deadline:
                 raise TimeoutError
-            with_children = now > self._next_look + 0.5  # finding them reads every process's entry
+            with_children = now > self._children_seen_at + _CHILDREN_SECONDS
             if with_children:
-                self._next_look = now
+                self._children_seen_at = now
             if self._resident(with_children) > self._baseline + self._allowed:
                 raise MemoryError
 

@@ -52,9 +52,9 @@ class Sample:
     inputs: Tensors
     cache: Cache | None = None
     arithmetic: Arithmetic | None = None
-    """None for IEEE's."""
+    """The device's arithmetic; None for IEEE's."""
     limits: KernelLimits | None = None
-    """Those by which an allowance is derived where the reference gives no scale. None derives none."""
+    """The limits by which an allowance is derived where the reference gives no scale. None derives none."""
     effort: Effort = Effort.USUAL
     _under_other_standards: dict[Arithmetic | tuple[KernelLimits, Effort], Sample] = field(
         default_factory=dict, init=False
@@ -128,17 +128,18 @@ def _onnx(problem: Problem, opset: int | None, with_qdq: bool, cache: Cache | No
     return tensors
 
 
+def _calibration_frames(problem: Problem) -> Sequence[Tensors]:
+    """A problem that is not quantized has no frames of its own, and gets the inputs of its first class."""
+    if problem.calibration:
+        return problem.calibration.frames
+    return [problem.inputs(problem.variant.classes[0], 0)]
+
+
 def blueprint_of(
     problem: Problem, format_name: str, opset: int | None = None, calibrates: bool = False, cache: Cache | None = None
 ) -> Blueprint | Failure:
     try:
-        frames = (
-            []
-            if not calibrates
-            else problem.calibration.frames
-            if problem.calibration
-            else [problem.inputs(problem.variant.classes[0], 0)]
-        )
+        frames = _calibration_frames(problem) if calibrates else []
         calibration = [Tensor.of(array) for frame in frames for array in frame.values()]
         fields: Header = {"frames": len(frames)}
         if format_name == "onnx":
@@ -147,8 +148,8 @@ def blueprint_of(
             tensors = [Tensor.of(array) for array in problem.constants.values()]
             fields["builder"] = [problem.case.source, problem.case.name, problem.variant.name, format_name]
             fields["constants"] = list(problem.constants)
-        kept = cache if format_name != "onnx" and problem.case.is_bundled else None
-        return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields, cache=kept)
+        conversion_cache = cache if format_name != "onnx" and problem.case.is_bundled else None
+        return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields, cache=conversion_cache)
     except Unsupported as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
     except Exception as error:  # a case's code can raise anything
@@ -213,10 +214,14 @@ class _Shared:
 
     def _blueprint_at(self, target: Target, opset: int | None) -> Blueprint | Failure:
         key = (target.format, opset, target.backend.calibrates)
-        if key not in self.blueprints and isinstance(self.case, BorrowedCase):
+        if key in self.blueprints:
+            return self.blueprints[key]
+        if isinstance(self.case, BorrowedCase):
             self.blueprints[key] = _borrowed_blueprint(self.problem, self.case, target, opset, self.cache)
-        elif key not in self.blueprints:
-            self.blueprints[key] = blueprint_of(self.problem, *key, self.cache)
+        else:
+            self.blueprints[key] = blueprint_of(
+                self.problem, target.format, opset, target.backend.calibrates, self.cache
+            )
         return self.blueprints[key]
 
 
@@ -248,7 +253,7 @@ class Runner:
         self.limits = limits or Limits()
         self.against = against
         self._lanes: dict[tuple[str, bool], tuple[Session, ThreadPoolExecutor]] = {}
-        self._graph: _Shared | None = None
+        self._shared: _Shared | None = None
         self._pending: deque[_Started] = deque()
 
     def __enter__(self) -> Runner:
@@ -280,41 +285,42 @@ class Runner:
         return thread.submit(session.probe, target)
 
     def missing(self, required: Iterable[Target]) -> list[str]:
-        """Why each of these backends that cannot run cannot, whether or not a check uses it."""
+        """A message for each of these backends that cannot run, whether or not a check uses it."""
         failures = [(target, self.probe(target).result().failure) for target in required]
         return [
             f"{target.name} is required and cannot run: {failure.message}" for target, failure in failures if failure
         ]
 
-    def _submit(self, target: Target, graph: _Shared, sample: Sample) -> Future[Outcome]:
+    def _submit(self, target: Target, shared: _Shared, sample: Sample) -> Future[Outcome]:
         session, thread = self._lane(target)
         inputs = list(sample.inputs.values())
-        return thread.submit(session.run, target, graph.blueprint(target), inputs, graph.every_input(graph.seed))
+        return thread.submit(session.run, target, shared.blueprint(target), inputs, shared.every_input(shared.seed))
 
     def _start(self, check: Check) -> _Started:
-        if self._graph is None or not self._graph.holds(check):
-            self._graph = _Shared(check, self.cache)
-        graph = self._graph
+        if self._shared is None or not self._shared.holds(check):
+            self._shared = _Shared(check, self.cache)
+        shared = self._shared
         try:
-            sample = graph.sample(check)
+            sample = shared.sample(check)
         except Exception as error:  # a case's code can raise anything
             failed: Future[Outcome] = Future()
             failed.set_result(Outcome(failure=case_failure(check.case, "inputs could not be made", error)))
             return _Started(check, Sample(Problem(check.case, check.variant, check.dtype), {}), failed, None)
         baseline = None
         if self.against:
-            if sample not in graph.baselines:
-                graph.baselines[sample] = self._submit(self.against, graph, sample)
-            baseline = (self.against, graph.baselines[sample])
-        return _Started(check, sample, self._submit(check.target, graph, sample), baseline)
+            if sample not in shared.baselines:
+                shared.baselines[sample] = self._submit(self.against, shared, sample)
+            baseline = (self.against, shared.baselines[sample])
+        return _Started(check, sample, self._submit(check.target, shared, sample), baseline)
 
     def trial(self, check: Check) -> Trial:
         return self._start(check).wait()
 
     def reproduction(self, check: Check) -> tuple[Reproduction, str]:
-        graph, (session, thread) = _Shared(check), self._lane(check.target)
-        inputs = list(graph.sample(check).inputs.values())
-        return thread.submit(session.reproduction, check.target, graph.blueprint(check.target), inputs).result()
+        shared = _Shared(check)
+        session, thread = self._lane(check.target)
+        inputs = list(shared.sample(check).inputs.values())
+        return thread.submit(session.reproduction, check.target, shared.blueprint(check.target), inputs).result()
 
     def trials(self, checks: Iterable[Check]) -> Iterator[Trial]:
         """A trial counts as pending until the caller asks for the next one."""

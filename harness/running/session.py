@@ -25,7 +25,7 @@ from .process import Limits, Worker
 
 _RESTARTS = 3
 _EXPORTER = ("exporter",)
-"""The key of its slot."""
+"""The key of the exporter's slot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,11 @@ class Blueprint:
     tensors: Sequence[Tensor]
     fields: Header = field(default_factory=dict)
     other_bytes: int = 0
-    """Of tensors that do not travel with it: external weights, and intermediates."""
+    """The size of the tensors that do not travel with it: external weights, and intermediates."""
     cache: Cache | None = None
-    """For its conversions, if nothing but opdiff's own code, its tensors and the converter decide them."""
+    """The cache for its conversions, if nothing but opdiff's own code, its tensors and the converter decide them."""
     conversions: dict[object, Future[Blueprint]] = field(default_factory=dict)
-    """By converter and options. An emulator and a board thus run the very same bytes."""
+    """Its conversions, by converter and options. An emulator and a board thus run the very same bytes."""
     exporter: type[Converter] | None = None
     """What must first make an ONNX model of it."""
     is_converted: bool = False
@@ -70,7 +70,8 @@ class Slot:
         self.worker: Worker | None = None
         self.versions: Mapping[str, str] = {}
         self._refusal: Failure | None = None
-        self._has_started, self._restarts_left = False, 0
+        self._has_started = False
+        self._restarts_left = 0
         self._replacing = threading.Lock()
 
     def ready(self) -> Worker:
@@ -90,13 +91,16 @@ class Slot:
             if self.worker is not None:
                 self.worker.kill()
             self._restarts_left -= 1
-            refusal = self._refusal or self._reading_of(failure)
-            self._refusal = self._refusal or (refusal if self._restarts_left <= 0 else None)
+            refusal = self._refusal or self._start_failure(failure)
+            if self._restarts_left <= 0:
+                self._refusal = self._refusal or refusal
             raise refusal.copy() from None
-        self.versions, self._has_started, self._restarts_left = self.worker.versions, True, _RESTARTS
+        self.versions = self.worker.versions
+        self._has_started = True
+        self._restarts_left = _RESTARTS
         return self.worker
 
-    def _reading_of(self, failure: Failure) -> Failure:
+    def _start_failure(self, failure: Failure) -> Failure:
         """A command that never worked is a missing device. One that goes missing during the run must fail it."""
         if self._has_started:
             return Failure(Verdict.CRASH, f"the worker could not be restarted: {failure.message}")
@@ -289,22 +293,26 @@ class Session:
         return self._converted_once(self._slots[key], blueprint, target.options, key)
 
     def _converted_once(self, slot: Slot, blueprint: Blueprint, options: Mapping[str, str], key: Hashable) -> Blueprint:
-        mine: Future[Blueprint] = Future()
-        if (conversion := blueprint.conversions.setdefault(key, mine)) is mine:
+        """The first thread to ask converts it, and the others wait for that result."""
+        claim: Future[Blueprint] = Future()
+        conversion = blueprint.conversions.setdefault(key, claim)
+        if conversion is claim:
             try:
-                mine.set_result(
-                    Blueprint(blueprint.dtype, blueprint.inputs, self._converted(slot, blueprint, options, key))
-                )
+                tensors = self._converted(slot, blueprint, options, key)
+                claim.set_result(Blueprint(blueprint.dtype, blueprint.inputs, tensors))
             except BaseException as error:  # another backend's thread may be waiting for it
-                mine.set_exception(error)
+                claim.set_exception(error)
         return conversion.result()
 
     @staticmethod
-    def _converted(slot: Slot, blueprint: Blueprint, options: Mapping[str, str], how: object) -> Sequence[Tensor]:
+    def _converted(
+        slot: Slot, blueprint: Blueprint, options: Mapping[str, str], conversion_key: Hashable
+    ) -> Sequence[Tensor]:
         worker, request = slot.ready(), blueprint.request("convert", options)
-        cache = blueprint.cache if slot.runtime.__module__.startswith("opdiff.backends.") and not slot.command else None
-        what = (how, worker.versions, blueprint.request("convert", {}))
-        key = cache.key(what, [tensor.array for tensor in blueprint.tensors]) if cache else ""
+        is_bundled = slot.runtime.__module__.startswith("opdiff.backends.")
+        cache = blueprint.cache if is_bundled and not slot.command else None
+        description = (conversion_key, worker.versions, blueprint.request("convert", {}))
+        key = cache.key(description, [tensor.array for tensor in blueprint.tensors]) if cache else ""
         if cache and (entry := cache.get(key)):
             return entry[1]
         worker.begin_build(blueprint.tensor_bytes)

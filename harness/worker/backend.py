@@ -49,7 +49,7 @@ def scratch() -> str:
 
 
 def storage_dtype(dtype: str) -> str:
-    """That of the graph's inputs and outputs: a quantized graph takes and gives float32."""
+    """The dtype of the graph's inputs and outputs: a quantized graph takes and gives float32."""
     return "float32" if dtype in QUANTIZED else dtype
 
 
@@ -91,7 +91,8 @@ class Model:
 
         def function(*inputs: Any) -> tuple[Any, ...]:
             feed = iter(inputs)
-            outputs = builder(library, *[next(feed) if fed else c for fed, c in zip(is_input, fixed)], **attributes)
+            operands = [next(feed) if is_fed else constant for is_fed, constant in zip(is_input, fixed)]
+            outputs = builder(library, *operands, **attributes)
             return tuple(outputs) if isinstance(outputs, (tuple, list)) else (outputs,)
 
         return function
@@ -100,11 +101,11 @@ class Model:
 Node = PlacedNode
 """What `Program.nodes` returns."""
 
-_WIDEST_FIRST = ("float64", "float32", "float16", "bfloat16")
+_NARROWEST_FIRST = ("bfloat16", "float16", "float32", "float64")
 
 
 def narrowest_float(dtypes: Sequence[str]) -> str:
-    return next((name for name in reversed(_WIDEST_FIRST) if name in dtypes), "")
+    return next((name for name in _NARROWEST_FIRST if name in dtypes), "")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ import cloudpickle
 import torch
 from torch import Tensor
 
+from .torch_calls import real_view
+
 
 @dataclass(frozen=True)
 class Place:
@@ -39,7 +41,7 @@ def _filled(template: Any, tensors: Sequence[Tensor]) -> Any:
 
 def _real_tensors(returned: Any) -> list[Tensor]:
     if isinstance(returned, Tensor):
-        return [torch.view_as_real(returned.resolve_conj()) if returned.is_complex() else returned]
+        return [real_view(returned)]
     if isinstance(returned, (list, tuple)):
         return [tensor for item in returned for tensor in _real_tensors(item)]
     return []

@@ -23,7 +23,7 @@ class ModelCall:
     positional: tuple[Any, ...]
     keywords: Mapping[str, Any]
     names: tuple[str, ...]
-    """Those of its tensors, in their order."""
+    """The names of its tensors, in their order."""
     changed: tuple[str, ...] = ()
     """The arguments and buffers that the model changes, which are outputs too."""
     gradients: tuple[str, ...] = ()
@@ -35,8 +35,8 @@ class ModelCall:
         return dict(zip(self.names, (leaf for leaf in leaves if isinstance(leaf, Tensor)), strict=True))
 
     def with_tensors(self, tensors: Mapping[str, Tensor]) -> ModelCall:
-        """It keeps the tensors that are not named."""
-        replaced = iter({**self.tensors, **{name: x for name, x in tensors.items() if name in self.names}}.values())
+        """The same call with these tensors. It keeps its own for the other names."""
+        replaced = iter([tensors.get(name, own) for name, own in self.tensors.items()])
         positional, keywords = tree_map_only(Tensor, lambda _: next(replaced), (self.positional, self.keywords))
         return replace(self, positional=positional, keywords=keywords)
 

@@ -156,8 +156,9 @@ class WholeModel:
             with attributes_restored(model):
                 outputs = model_outputs(runnable, model, call).values()
             with _disable_current_modes():
-                for name in (name for name in call.names if name not in call.changed):
-                    if not torch.allclose(tensors[name], before[name], 0, 0, equal_nan=True):
+                left_alone = [name for name in call.names if name not in call.changed]
+                for name in left_alone:
+                    if not torch.allclose(tensors[name], before[name], rtol=0, atol=0, equal_nan=True):
                         raise RuntimeError(f"it changes the argument {name}, which the model's own code leaves alone")
                 return tuple(real_view(output).detach().clone() for output in outputs)
         finally:
@@ -193,4 +194,5 @@ Loaded = PartOfAModel | WholeModel
 
 def load(model: Model, device: str = "cpu") -> Loaded:
     described = json.loads(model.data)
-    return (PartOfAModel if "source" in described else WholeModel)(described, Path(model.folder), device)
+    kind = PartOfAModel if "source" in described else WholeModel
+    return kind(described, Path(model.folder), device)

@@ -5,10 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.tensor import Tensor, storage
+from .backend import Spec
+
+_SCALAR_TYPES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double"}
+_SCALAR_TYPES |= {"int8": "Char", "uint8": "Byte", "int16": "Short", "int32": "Int", "int64": "Long"}
+
+
+def scalar_type(dtype: str) -> str:
+    """The name by which the error messages of torch and ExecuTorch call a dtype."""
+    return _SCALAR_TYPES.get(dtype, dtype)
 
 
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
+
+
+def zeros_for(spec: Spec, device: str | None = None) -> Any:
+    """An example of an input, for a tracer or an exporter."""
+    import torch
+
+    return torch.zeros(spec.shape, dtype=getattr(torch, spec.dtype), device=device)
 
 
 def to_torch(tensor: Tensor, device: str = "cpu") -> Any:

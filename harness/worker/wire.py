@@ -31,7 +31,9 @@ def bytes_of(array: Array) -> memoryview:
 def send(write: Callable[[memoryview], int | None], header: Header, tensors: Sequence[Tensor] = ()) -> None:
     text = json.dumps({**header, "tensors": [[tensor.dtype, tensor.array.shape] for tensor in tensors]}).encode()
     views = [memoryview(_LENGTH.pack(len(text)) + text), *(bytes_of(tensor.array) for tensor in tensors)]
-    for view in [memoryview(b"".join(views))] if sum(map(len, views)) <= SMALL else views:
+    if sum(map(len, views)) <= SMALL:
+        views = [memoryview(b"".join(views))]
+    for view in views:
         while view.nbytes:
             view = view[write(view) or 0 :]
 
@@ -46,12 +48,15 @@ def receive(read_into: Callable[[memoryview], int | None]) -> tuple[Header, list
                 raise EOFError
             view = view[count:]
 
-    fill(memoryview(prefix := bytearray(_LENGTH.size)))
-    (length,) = _LENGTH.unpack(prefix)
+    def read(size: int) -> bytearray:
+        data = bytearray(size)
+        fill(memoryview(data))
+        return data
+
+    (length,) = _LENGTH.unpack(read(_LENGTH.size))
     if length > _MAX_HEADER:
         raise ValueError("the stream does not hold a message")
-    fill(memoryview(text := bytearray(length)))
-    header = json.loads(text)
+    header = json.loads(read(length))
     tensors = [Tensor(dtype, np.empty(shape, storage(dtype))) for dtype, shape in header.pop("tensors")]
     for tensor in tensors:
         fill(bytes_of(tensor.array))
