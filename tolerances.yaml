@@ -171,11 +171,13 @@ generation:
   float32_step: 32             # In float32 they are mostly inside sums, which each library orders in its own way.
   float32_mean: 16
   experts_step: 1.0e+4         # Rounding can choose another expert, so in a half type one step shows only overflows.
+  experts_gross: 0.5           # But no four steps in a row may be off by this share of the spread of their logits.
   margins: 4                   # Rounding may overturn a margin of this many times its expected noise.
   pixels_rtol: 1.0e-6          # How far two sides' preprocessed images may differ, as a share of the largest value.
   quantization_kl: 0.1         # What quantized weights may cost: the mean KL divergence from the original, in nats.
   weight_error: 5              # A tensor with n bits a weight may be off by this many times 2^-n of its size,
   weight_row_error: 12         # and one of its rows by this many.
+  weight_scale: 0.01           # A tensor may be scaled by this share, beyond what its quantization shrinks it by.
   rope_gain: 1.25              # Another rope base is to blame if it makes a typical step's error this many times smaller.
 
 # assert_close and opdiff compare, which do not know the op and so guess the scale.

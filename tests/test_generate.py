@@ -46,7 +46,8 @@ def own_tokens(kind="causal"):
 @pytest.mark.parametrize("words", ["--attention eager", "-d bfloat16", "-d float16 --candidate reference"])
 def test_an_honest_candidate_passes(generate, kind, words):
     ran = generate(kind, *words.split())
-    assert (ran.status, ran.data["cause"] in ("same", "rounding")) == (0, True), ran.out
+    assert ran.status == 0, ran.out
+    assert ran.data["cause"] in ("same", "rounding")
     assert all(prompt["steps"] > 1 for prompt in ran.found["prompts"])
 
 
@@ -58,6 +59,7 @@ LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": 
     [
         ("mixtral", {"num_local_experts": 8}, ""),
         ("mixtral", {"num_local_experts": 8}, "-d bfloat16 --attention eager"),
+        ("mamba", {}, "--batch"),
         ("phi3", {"original_max_position_embeddings": 24, "rope_parameters": LONG_ROPE}, ""),
     ],
 )
@@ -68,6 +70,15 @@ def test_experts_and_length_dependent_positions_raise_no_alarm(generate, monkeyp
     monkeypatch.setitem(KINDS, name, lambda: hf.AutoModelForCausalLM.from_config(config))
     ran = generate(name, *words.split())
     assert ran.status == 0, ran.out
+
+
+def test_one_wrong_expert_among_many_is_found(generate, monkeypatch):
+    config = tiny_models.llama_config().to_diff_dict() | {"model_type": "mixtral", "num_local_experts": 32}
+    monkeypatch.setitem(KINDS, "mixtral", lambda: hf.MixtralForCausalLM(hf.MixtralConfig(**config)))
+    save("mixtral", "candidate", lambda model: model.model.layers[1].mlp.experts.down_proj[3].zero_())
+    ran = generate("mixtral", "--candidate", "candidate", "-d", "bfloat16")
+    assert ran.status == 1, ran.out
+    assert "experts.down_proj differs" in ran.out
 
 
 def test_logits_are_dropped_as_the_steps_go_by(generate, monkeypatch):

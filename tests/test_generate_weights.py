@@ -62,6 +62,7 @@ def without_a_row(weight):
         ("Q4_0", "model.layers.1.self_attn.q_proj.weight", lambda weight: llama_cpp.interleaved(weight, 2)),
         ("Q4_0", "model.embed_tokens.weight", without_a_row),
         ("Q8_0", "model.layers.0.mlp.up_proj.weight", lambda weight: weight * 1.03),
+        ("Q4_0", "model.layers.0.mlp.up_proj.weight", lambda weight: weight * 1.06),
         ("F16", "model.norm.weight", lambda weight: weight * 1.01),
     ],
 )
@@ -99,8 +100,10 @@ def test_a_checkpoint_that_transformers_dequantizes_has_a_cost(cli, original, op
     assert cli(*COMMAND, option, "wrong").data["generation"]["detail"].startswith(wrong)
 
 
-def test_a_changed_checkpoint_of_floats_is_no_quantization(cli, original):
-    original.model.layers[0].mlp.up_proj.weight.mul_(1.05)
+@pytest.mark.parametrize("changed", ["0.mlp.up_proj", "proj", "norm"])
+def test_a_changed_checkpoint_of_floats_is_no_quantization(cli, original, changed):
+    for name, weight in original.named_parameters():
+        weight.mul_(1.04 if changed in name else 1)
     original.save_pretrained("changed")
     assert cli(*COMMAND, "--weights", "changed").data["cause"] == "model"
 

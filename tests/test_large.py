@@ -12,9 +12,10 @@ import opdiff
 from opdiff.config import tolerances
 from opdiff.config.yaml_file import BUNDLED
 from opdiff.core import dtypes
+from opdiff.core.exact import Exact
 from opdiff.core.tensor import Tensor
 from opdiff.core.tolerance import Tolerance
-from opdiff.judging import on_device, streaming, unknown_op
+from opdiff.judging import blocks, on_device, streaming, unknown_op
 from opdiff.judging.assessment import assess
 from opdiff.judging.outputs import Comparison, Context, compare_one
 from opdiff.worker.torch_tensors import to_torch
@@ -122,3 +123,12 @@ def test_assert_close_takes_no_copy_of_a_large_tensor_and_still_finds_the_cause(
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < wanted.nbytes / 3
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int8", "bool"])
+def test_one_wrong_integer_in_a_tensor_of_several_blocks_fails(dtype):
+    wanted, context = np.ones(3 * blocks._BLOCK, dtype), Context("", lambda dtype: Tolerance(0.0, 0.0, 0.0, ""))
+    exact, got = Exact(dtypes.widen(wanted), dtype=dtype), wanted.copy()
+    assert blocks.compare_in_blocks(got, exact, context).passes(context.tolerance_for)
+    got[-5] = 0
+    assert not blocks.compare_in_blocks(got, exact, context).passes(context.tolerance_for)

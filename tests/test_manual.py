@@ -29,7 +29,7 @@ def statuses_of(words):
 
 def make_what_is_named(text, project):
     if "model.onnx" in text:
-        from test_model import block
+        from onnx_text import block
 
         Path("test_folder").mkdir()
         for name in ("model.onnx", "original.onnx", "test_folder/model.onnx"):

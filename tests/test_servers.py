@@ -5,6 +5,7 @@ import re
 import socket
 import threading
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import tiny_models
@@ -159,6 +160,79 @@ def test_a_server_without_log_probabilities_does_not_pass(ask, double, dialect):
     assert ran.out.startswith("NOT JUDGED  the server gave no log-probabilities")
 
 
+def cut_to(count):
+    def cut(reply):
+        (choice,) = reply["choices"]
+        columns = {name: column[:count] for name, column in choice["logprobs"].items()}
+        choice.update(text=choice["text"][:count], token_ids=choice["token_ids"][:count], logprobs=columns)
+        reply["usage"]["completion_tokens"] = count
+
+    return cut
+
+
+def after_the_temperature(reply):
+    columns = reply["choices"][0]["logprobs"]
+    columns["token_logprobs"] = [0.0] * len(columns["tokens"])
+    columns["top_logprobs"] = [{token: 0.0} for token in columns["tokens"]]
+
+
+def with_tops(top):
+    return lambda reply: reply["choices"][0]["logprobs"].update(top_logprobs=[top] * 20)
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "named"),
+    [
+        (cut_to(0), 1, "stops where the reference goes on"),
+        (cut_to(4), 1, "stops where the reference goes on"),
+        (lambda reply: reply["usage"].update(completion_tokens=40), 2, "lists only 20 of its 40"),
+        (lambda reply: reply["choices"][0].update(text="garbage"), 3, "is not what its tokens spell"),
+        (lambda reply: reply["choices"][0].update(text="a\ud83d"), 2, "half of a character"),
+        (with_tops({"a": None}), 1, "NaN or infinite"),
+        (with_tops({"no such token": 0.0}), 2, "the vocabularies differ"),
+        (after_the_temperature, 3, "no log-probabilities"),
+    ],
+)
+def test_one_odd_reply_is_no_pass(ask, double, change, status, named):
+    is_for_all = change is after_the_temperature
+    double.change_reply = lambda reply: (is_for_all or len(double.requests) == 2) and change(reply)
+    ran = ask()
+    assert ran.status == status, ran.out + ran.err
+    assert named in ran.out + ran.err
+
+
+def test_scores_without_alternatives_get_the_budget_of_the_checkpoints_dtype(ask, double):
+    double.change_reply = with_tops({})
+    assert ask().status == 0
+    double.model.model.norm.weight.mul_(1.01)
+    assert ask().status == 3
+
+
+@pytest.mark.parametrize("spelt", [quote(KEY, safe=""), KEY.replace("/", "\\/"), KEY.replace("/", "\\u002F")])
+def test_a_key_that_an_error_spells_otherwise_is_hidden(ask, double, monkeypatch, spelt):
+    monkeypatch.setenv("OPDIFF_API_KEY", KEY)
+    double.intercept = lambda handler, body: handler.answer(400, {"error": f"bad {spelt}"})
+    assert "bad <OPDIFF_API_KEY>" in ask().err
+
+
+def test_a_wrong_answer_of_a_mixture_of_experts_is_found_in_one_prompt(ask, double):
+    config = hf.MixtralConfig(**{**tiny_models.llama_config().to_diff_dict(), "model_type": "mixtral"})
+    right, wrong = (hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval() for _ in range(2))
+    right.save_pretrained("reference")
+    double.model = right
+    assert ask().status == 0
+    double.intercept = lambda handler, body: setattr(double, "model", wrong if body["prompt"] == "12345" else right)
+    assert ask().found["cause"] == "model"
+
+
+def test_replies_that_python_printed_are_refused(cli, project, double):
+    ran = cli(
+        *COMMAND, "--recording", project("replies.txt", f"{double.reply({'prompt': 'a', 'max_tokens': 2})}\n" * 4)
+    )
+    assert ran.status == 2
+    assert "is not JSON" in ran.err
+
+
 def test_a_rate_limit_is_waited_for(ask, double):
     busy = {"Retry-After": 0}
     double.intercept = lambda handler, body: len(double.requests) % 2 and handler.answer(429, {}, **busy)
@@ -267,7 +341,12 @@ SAVED = {
     "one request": lambda replies: json.dumps(
         {"choices": [one["choices"][0] | {"index": i} for i, one in enumerate(replies)][::-1]}
     ),
-    "streams": lambda replies: "".join(event for reply in replies for event in as_a_stream(reply)),
+    "with headers": lambda replies: "".join(
+        f"HTTP/1.1 200 OK\r\nServer: a\r\n\r\n{json.dumps(one)}" for one in replies
+    ),
+    "streams": lambda replies: "".join(
+        f": ping\nevent: chunk\n{event}" for reply in replies for event in as_a_stream(reply)
+    ),
 }
 
 

@@ -95,11 +95,13 @@ class GenerationLimits:
     float32_step: float
     float32_mean: float
     experts_step: float
+    experts_gross: float
     margins: float
     pixels_rtol: float
     quantization_kl: float
     weight_error: float
     weight_row_error: float
+    weight_scale: float
     rope_gain: float
 
 

@@ -25,14 +25,19 @@ class Factors:
     at_one_step: float
     on_average: float
     in_a_module: float
-    judges_the_median: bool = False
+    gross_share: float | None = None
+    """For a mixture of experts, the share of the logits' spread that several steps in a row may not be off by."""
+
+    @property
+    def judges_the_median(self) -> bool:
+        return self.gross_share is not None
 
     @classmethod
     def of(cls, dtype: str, has_experts: bool, limits: GenerationLimits) -> Factors:
         if dtype not in dtypes.HALVES:
             return cls(limits.float32_step, limits.float32_mean, limits.float32_step)
         if has_experts:  # rounding can send a token to another one, and then that step is far off in any honest run
-            return cls(limits.experts_step, limits.half_mean, limits.half_step, judges_the_median=True)
+            return cls(limits.experts_step, limits.half_mean, limits.half_step, limits.experts_gross)
         return cls(limits.half_step, limits.half_mean, limits.half_step)
 
     def times(self, factor: float) -> Factors:
@@ -96,6 +101,8 @@ class Measure:
     """What the honest run's rounding does to the gap between two likely tokens."""
     level_noise: float
     """What it does to the logit of a likely token, which a repetition penalty scales."""
+    spread: float
+    """The standard deviation of the exact logits."""
 
 
 def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
@@ -104,17 +111,20 @@ def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
     one_rounding = float(dtypes.ulp(exact[likely], dtype).max()) / math.sqrt(12)
     margin_noise = math.sqrt(2) * max(distance(honest[likely], exact[likely]).rms, one_rounding)
     level_noise = distance(honest[likely], exact[likely], centred=False).rms
+    spread = float(exact[np.isfinite(exact)].std()) if np.isfinite(exact).any() else math.nan
     if step.logits is None and step.logprobs:
         exact_logprobs = log_softmax(exact)[list(step.logprobs)]
         size = max(margin_noise, step.resolution, float(dtypes.ulp(exact_logprobs, dtype).max()))
         error = distance(np.array(list(step.logprobs.values())), exact_logprobs, centred=False)
-        return Measure(Distance(size, 2 * size), error, margin_noise, level_noise)
+        return Measure(Distance(size, 2 * size), error, margin_noise, level_noise, spread)
     noise = distance(honest, exact)
     noise = Distance(
         rms=max(noise.rms, one_rounding / 4, step.resolution),
         largest=max(noise.largest, one_rounding, step.resolution),
     )
-    return Measure(noise, None if step.logits is None else distance(step.logits, exact), margin_noise, level_noise)
+    return Measure(
+        noise, None if step.logits is None else distance(step.logits, exact), margin_noise, level_noise, spread
+    )
 
 
 def typical(distances: Sequence[Distance], median: bool = False) -> Distance:

@@ -49,7 +49,7 @@ class Request:
     added: Mapping[str, Any]
     limits: Limits
     scratch: Path
-    weights: Weights | None
+    weights: Weights | None = None
 
 
 def _check_that_they_match(candidate: Checkpoint, reference: Checkpoint) -> None:

@@ -133,7 +133,8 @@ class Checkpoint:
 
     @property
     def is_mixture_of_experts(self) -> bool:
-        return any("experts" in name and value for name, value in self._decoder_config.to_dict().items())
+        counts = [value for name, value in self._decoder_config.to_dict().items() if "experts" in name]
+        return any(isinstance(count, list) or (isinstance(count, int) and count > 1) for count in counts)
 
     def rules(self, added: Mapping[str, Any]) -> Rules:
         given = self.generation_config.to_dict()

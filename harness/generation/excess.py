@@ -9,6 +9,8 @@ from ..core.numerics import HUGE
 from . import budget
 from .budget import Distance, Factors, Measure
 
+_STEPS_IN_A_ROW = 4
+
 
 @dataclass(frozen=True)
 class StepUse:
@@ -22,11 +24,21 @@ class StepUse:
         return self.used is not None and self.used > 1
 
 
-def _uses(measures: Sequence[Measure], factor: float) -> list[StepUse]:
-    uses = []
+def _gross_use(measures: Sequence[Measure], share: float) -> float:
+    """How near the best of these steps is to being as wrong as another model's would be."""
+    if len(measures) < _STEPS_IN_A_ROW:
+        return 0.0
+    return min(one.error.rms / (share * one.spread) if one.error and one.spread else 0.0 for one in measures)
+
+
+def _uses(measures: Sequence[Measure], factors: Factors) -> list[StepUse]:
+    uses, factor = [], factors.at_one_step
     for step, (measure, honest) in enumerate(zip(measures, budget.honest_errors(measures))):
         allowed = Distance(factor * honest.rms, factor * honest.largest)
-        uses.append(StepUse(step, allowed, min(measure.error.over(allowed), HUGE) if measure.error else None))
+        used = min(measure.error.over(allowed), HUGE) if measure.error else None
+        if used is not None and factors.gross_share:
+            used = max(used, _gross_use(measures[step : step + _STEPS_IN_A_ROW], factors.gross_share))
+        uses.append(StepUse(step, allowed, used))
     return uses
 
 
@@ -39,7 +51,7 @@ def _decisive(uses: Sequence[StepUse]) -> StepUse:
 class Excess:
     def __init__(self, by_prompt: Sequence[Sequence[Measure]], factors: Factors) -> None:
         self.factors = factors
-        self.uses = [_uses(measures, factors.at_one_step) for measures in by_prompt]
+        self.uses = [_uses(measures, factors) for measures in by_prompt]
         self.decisive = [_decisive(uses) for uses in self.uses]
         measures = [measure for of_a_prompt in by_prompt for measure in of_a_prompt]
         scored = [measure for measure in measures if measure.error]

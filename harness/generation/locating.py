@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..core import dtypes
+from ..core.generation_details import WEIGHTS
 from ..core.tensor import Array
 from . import budget
 from .budget import Distance
@@ -159,6 +160,12 @@ class Locator:
                 changes = changes or _changed_config(reference.config.to_dict(), model.config.to_dict())
                 return Location(module=seen.made_by or type(model).__name__, detail="; ".join(changes[:2]))
         return None
+
+    def first_changed_weight(self) -> Location | None:
+        if not isinstance(self.candidate, TorchDecoder):
+            return None
+        changes = _changed_weights(self.candidate.model, self.exact.model, "")
+        return Location(part=WEIGHTS, detail=changes[0]) if changes else None
 
     def _part(self, encoded: Encoded) -> str:
         """Starts every side on the prompt. The part is empty for a model without an encoder."""

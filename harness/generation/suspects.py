@@ -20,6 +20,7 @@ _MOST_BANNED = 8
 _LONGEST_NGRAM = 8
 _LLAMA_CPP_WINDOW = 64
 _HABIT = 4
+_LARGEST_USUAL_PENALTY = 2.5
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,15 @@ class _Changed(Suspect):
         return "; ".join(difference(name, self.reference, self.rules) for name in self.names)
 
 
+class _NoRepeats(_Changed):
+    def __init__(self, reference: Rules, size: int) -> None:
+        super().__init__(reference, {"no_repeat_ngram_size": size})
+
+    def statement(self, logits_agree: bool) -> str:
+        guessed, known = self.rules.shown(self.setting), self.reference.shown(self.setting)
+        return f"the candidate's choices fit a {self.setting} of {guessed}; it is {known} in the reference"
+
+
 class _Penalty(_Changed):
     def __init__(self, reference: Rules, window: int | None = None) -> None:
         """With a window, the penalty looks only that many tokens back."""
@@ -108,6 +118,8 @@ class _Penalty(_Changed):
 
     def statement(self, logits_agree: bool) -> str:
         lowest, highest = self.penalties[0], self.penalties[-1]
+        if lowest > _LARGEST_USUAL_PENALTY and not logits_agree:  # a large enough one explains many a wrong word
+            return ""
         span = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g}"
         if self.window:
             span += f" over the last {self.window} tokens"
@@ -122,7 +134,7 @@ class _EndsEarly(Suspect):
         return choice.step.implied or choice.fits(choice.scores)
 
     def statement(self, logits_agree: bool) -> str:
-        return f"the candidate stops where the reference goes on: another {END}, a stop string or a lower limit"
+        return f"the candidate stops where the reference goes on: another {END}, a stop string, or a lower limit"
 
 
 class _ForcedFirst(Suspect):
@@ -209,7 +221,7 @@ def lineup(reference: Rules, candidate: Rules | None) -> list[Suspect]:
         suspects.append(_Changed(reference, changes))
     if candidate is None:
         suspects += [_EndsEarly(), _MinimumLength(reference.end_tokens)]
-        suspects += [_Changed(reference, {"no_repeat_ngram_size": size}) for size in range(1, _LONGEST_NGRAM + 1)]
+        suspects += [_NoRepeats(reference, size) for size in range(1, _LONGEST_NGRAM + 1)]
         suspects += [_Penalty(reference), _Penalty(reference, _LLAMA_CPP_WINDOW)]
         suspects += [_ForcedFirst(), _BannedTokens(), _AvoidsRepeats()]
     return suspects

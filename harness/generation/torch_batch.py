@@ -39,7 +39,8 @@ def _decoder_inputs(decoder: TorchDecoder, prefixes: Sequence[Sequence[int]], fe
     ids, mask = padded["input_ids"][:, -fed:], padded["attention_mask"]
     if decoder.model.config.is_encoder_decoder:
         return {"decoder_input_ids": ids}
-    given: dict[str, object] = {"input_ids": ids, "attention_mask": mask}
+    masks_only_what_is_fed = decoder.model.config.model_type in ("mamba", "falcon_mamba")
+    given: dict[str, object] = {"input_ids": ids, "attention_mask": mask[:, -fed:] if masks_only_what_is_fed else mask}
     if "position_ids" in decoder.parameters:
         given["position_ids"] = torch.clamp(mask.cumsum(1) - 1, min=0)[:, -fed:]
     return given

@@ -18,6 +18,8 @@ from ..core.verdicts import Verdict
 from .rules import Encoded
 from .steps import Decoder
 
+_RECURRENT_LAYERS = ("linear_attention", "mamba", "conv", "hybrid")
+
 
 def to_array(tensor: torch.Tensor) -> Array:
     return np.asarray(tensor.to("cpu", torch.promote_types(tensor.dtype, torch.float32)))
@@ -30,6 +32,8 @@ class TorchDecoder(Decoder):
         self.numerics: Callable[[], AbstractContextManager[None]] = nullcontext
         """Sets torch's global switches for one pass. The reference runs in the same process, and must not get them."""
         self.parameters = inspect.signature(model.forward).parameters
+        layers = getattr(model.config.get_text_config(decoder=True), "layer_types", None) or ()
+        self._is_recurrent = any(layer in _RECURRENT_LAYERS for layer in layers)
         self._encoded: Encoded | None = None
         self._context: dict[str, ModelOutput] = {}
         self._tokens: list[int] = []
@@ -91,6 +95,9 @@ class TorchDecoder(Decoder):
 
     def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
         assert self._encoded
+        if self._cache is not None and self._is_recurrent:
+            # A recurrent layer, such as Mamba's, goes on from its state only by one token at a time.
+            return np.concatenate([self._pass([token], 1) for token in tokens])[-rows:]
         start = len(self._encoded.start)
         if self._tokens or not self._encoded.images or len(tokens) == start:
             return self._pass(tokens, rows)

@@ -48,8 +48,9 @@ def _place(found: Generation, location: Location) -> None:
 
 def _final_cause(own: Cause, own_causes: Collection[Cause], found: Generation) -> Cause:
     """A prompt's cause, given what all the prompts together showed. `own_causes` are those that each showed alone."""
-    explains_wrong_scores = found.cause is Cause.DECODING or found.why_not_judged
-    if own is Cause.MODEL and explains_wrong_scores:
+    is_put_in_doubt = own.is_fault and found.why_not_judged
+    has_penalized_scores = own is Cause.MODEL and found.cause is Cause.DECODING
+    if is_put_in_doubt or has_penalized_scores:
         return found.cause
     if not found.fails(found.cause):
         return own
@@ -92,6 +93,11 @@ class CauseFinder:
     def _lacks_the_weights(self) -> bool:
         return self.weights is not None and self.weights.is_a_guess
 
+    @property
+    def _lacks_alternatives(self) -> bool:
+        """Whether some step has the log-probability of its own token alone."""
+        return any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs)
+
     def _cost(self) -> Cost | None:
         costs = [cost for walk in self.walks for cost in walk.costs]
         if not (self.weights and costs):
@@ -116,6 +122,7 @@ class CauseFinder:
             self._blames_rope_base,
             self._blames_logits,
             self._blames_modules,
+            self._blames_an_expert,
             self._blames_choices,
             self._blames_endings,
             self._blames_settings,
@@ -147,6 +154,8 @@ class CauseFinder:
             notes.insert(0, f"the reference lacks {len(missing)} weights, such as {missing[0]}, so they are random")
         if self.factors.judges_the_median:
             notes.append("rounding can choose other experts, so only the median step is judged; float32 shows more")
+        if self.weights and self.weights.moves_scales:
+            notes.append("the quantization moves scales between tensors, so only its cost is judged, and no tensor")
         if self.walker.runs.honest.overflows:
             notes.append("some of the reference's own tensors are too large for float16")
         if math.isnan(self.excess.noise.rms) and any(walk.tokens for walk in self.walks):
@@ -173,8 +182,7 @@ class CauseFinder:
 
     def _blames_penalized_scores(self, found: Generation) -> bool:
         """Some servers give the log-probabilities from after their penalties."""
-        lacks_alternatives = any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs)
-        if not self.excess.is_over_budget or lacks_alternatives:
+        if not self.excess.is_over_budget or self._lacks_alternatives:
             return False
         of_new_tokens = Excess([walk.measures_of_new_tokens for walk in self.walks], self.factors)
         seen_tokens_dominate = self.excess.error.rms > self.factors.on_average * of_new_tokens.error.rms
@@ -265,9 +273,19 @@ class CauseFinder:
         found.blame(Cause.MODEL, "a module is off by more than rounding, though the logits' noise hides it")
         return True
 
+    def _blames_an_expert(self, found: Generation) -> bool:
+        """One wrong expert among many moves too few steps for the median to show it."""
+        can_compare = self.factors.judges_the_median and not self.weights
+        location = self.locator.first_changed_weight() if self.locator and can_compare else None
+        if location:
+            _place(found, location)
+            found.blame(Cause.MODEL, "a weight is not the reference's, though the logits' noise hides it")
+        return location is not None
+
     def _blames_choices(self, found: Generation) -> bool:
         unexplained = [index for index, walk in enumerate(self.walks) if walk.unexplained]
-        if not unexplained:
+        # Without alternatives, the choices were held to the noise of a dtype that has turned out to be too fine.
+        if not unexplained or (self.excess.is_over_budget and self._lacks_alternatives):
             return False
         shown = unexplained[0]
         for suspect in self.walker.suspects:

@@ -47,6 +47,8 @@ class Weights:
     """What is wrong with a tensor that is further from the original than its type explains."""
     furthest: str = ""
     """The tensor that is furthest from the original, and how far."""
+    moves_scales: bool = False
+    """Whether its tensors are not meant to be near the original's, and so were not held to them."""
     is_a_guess: bool = False
     """Whether these are the original's weights, which opdiff quantized to the size of the engine's."""
 
@@ -72,6 +74,10 @@ def _fault_in(weight: torch.Tensor, original: torch.Tensor, step: float, limits:
     error, allowed = _relative_error(weight, original), limits.weight_error * step
     if error > allowed:
         return f"is off by {error:.2%}, where its type explains {allowed:.2%}"
+    # Rounding has no side. A quantizer that minimizes the error shrinks a tensor, by about that error's square.
+    scale = float((weight * original).sum() / original.square().sum().clamp(min=torch.finfo().tiny))
+    if error and abs(scale - 1) > limits.weight_scale + 2 * error**2:
+        return f"is {scale:.3g} times the original's"
     row, error = _worst_row(weight, original)
     allowed = limits.weight_row_error * step
     return f"is off by {error:.2%} in row {row}, where its type explains {allowed:.2%}" if error > allowed else ""
@@ -169,11 +175,14 @@ def _from_checkpoint(checkpoint: Checkpoint, original: PreTrainedModel, limits: 
     if holds_floats:
         return Weights(label, {}, fault=_fault(tensors, originals, dict.fromkeys(tensors, _BFLOAT16_STEP), limits))
     steps = _relative_steps(tensors, list(quantized.values()))
-    fault = "" if _moves_scales(tensors, errors) else _fault(tensors, originals, steps, limits)
+    moves_scales = bool(checkpoint.quantization) and _moves_scales(tensors, errors)
+    fault = "" if moves_scales else _fault(tensors, originals, steps, limits)
     changed = {name: tensor for name, tensor in tensors.items() if errors[name]}
     rounding = _activation_rounding(checkpoint.quantization)
     activations = dict.fromkeys(quantized, rounding) if rounding else {}
-    return Weights(label, changed, activations, fault=fault, furthest=_furthest(changed, originals))
+    return Weights(
+        label, changed, activations, fault=fault, furthest=_furthest(changed, originals), moves_scales=moves_scales
+    )
 
 
 def load(name: str, checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:

@@ -85,6 +85,18 @@ def _key() -> str:
     return key
 
 
+def _spellings_of(key: str) -> re.Pattern[str]:
+    """The key as it is, in a URL, or in JSON that may itself stand in a JSON string."""
+
+    def of_a_character(character: str) -> str:
+        if character.isalnum():
+            return character
+        code = f"{ord(character):02x}"
+        return rf"(?:\\*{re.escape(character)}|(?i:%(?:25)*{code}|\\+u00{code}))"
+
+    return re.compile("".join(map(of_a_character, key)))
+
+
 def _seconds_to_wait(response: urllib3.BaseHTTPResponse, attempt: int) -> float:
     asked = response.headers.get("Retry-After", "").strip()
     return float(asked) if asked.isdecimal() else 2.0**attempt
@@ -101,9 +113,7 @@ class Client:
             self._headers["Authorization"] = f"Bearer {self._key}"
 
     def _without_key(self, text: str) -> str:
-        if len(self._key) < _SHORTEST_SECRET:
-            return text
-        return text.replace(json.dumps(self._key)[1:-1], f"<{KEY}>").replace(self._key, f"<{KEY}>")
+        return _spellings_of(self._key).sub(f"<{KEY}>", text) if len(self._key) >= _SHORTEST_SECRET else text
 
     def _body(self, response: urllib3.BaseHTTPResponse, url: str, deadline: float) -> str:
         body = bytearray()

@@ -152,6 +152,14 @@ def _scores(where: str, choice: _Choice) -> list[Scored]:
     ]
 
 
+def _whole(where: str, text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeError:  # JSON can spell half a character
+        raise UsageError(f"{where} has half of a character in its text") from None
+    return text
+
+
 def _of_a_choice(where: str, choice: _Choice, document: _Document, usage: _Usage) -> Reply:
     message = choice.message or choice.delta
     if message is None and choice.text is None:
@@ -162,7 +170,7 @@ def _of_a_choice(where: str, choice: _Choice, document: _Document, usage: _Usage
     is_from_sglang = choice.matched_stop is not msgspec.UNSET
     return Reply(
         where=where,
-        text=message.content or "",
+        text=_whole(where, message.content or ""),
         scores=_scores(where, choice),
         token_ids=choice.token_ids
         or choice.response_token_ids
@@ -188,6 +196,6 @@ def parse(where: str, written: Mapping[str, Any]) -> dict[int, Reply]:
     if document.choices is None:
         if document.text is None:
             raise UsageError(f'{where} has no "choices"')
-        return {0: Reply(where, document.text)}
+        return {0: Reply(where, _whole(where, document.text))}
     usage = document.usage if document.usage and len(document.choices) == 1 else _Usage()  # or it counts them all
     return {choice.index: _of_a_choice(where, choice, document, usage) for choice in document.choices}

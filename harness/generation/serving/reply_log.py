@@ -20,9 +20,11 @@ from .served_model import ServedModel
 _OWN_KEY = "opdiff"
 """What opdiff adds to a reply, or writes before the first, stands under this key."""
 _SNIFFED_BYTES = 1 << 16
-_STARTS_LIKE_A_REPLY = re.compile(rf'\s*(data:\s*)?[\[{{].*?"(choices|{_OWN_KEY})"\s*:', re.DOTALL)
-_STARTS_LIKE_AN_ERROR = re.compile(r'\s*{\s*"error"\s*:\s*[{"]')
-_BETWEEN_DOCUMENTS = re.compile(r"(\s|data:|\[DONE\])*")
+_FRAMING = r"(?:\s|data:|\[DONE\]|HTTP/.*+|[\w-]*+:.*+)*+"
+"""What may stand between the documents: the fields and comments of a stream, and the headers of a response."""
+_BETWEEN_DOCUMENTS = re.compile(_FRAMING)
+_STARTS_LIKE_A_REPLY = re.compile(rf"""{_FRAMING}[\[{{](?s:.*?)(?<!\\)("choices"|'choices'|"{_OWN_KEY}")\s*:""")
+_STARTS_LIKE_AN_ERROR = re.compile(rf'{_FRAMING}{{\s*"error"\s*:\s*[{{"]')
 
 
 class Heading(msgspec.Struct):
@@ -103,7 +105,8 @@ def holds_replies(path: Path) -> bool:
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(_SNIFFED_BYTES)
-    return bool(_STARTS_LIKE_A_REPLY.match(start) or _STARTS_LIKE_AN_ERROR.match(start))
+    is_a_record = re.match(r'\s*{\s*"(text|token_ids)"', start)
+    return not is_a_record and bool(_STARTS_LIKE_A_REPLY.match(start) or _STARTS_LIKE_AN_ERROR.match(start))
 
 
 def _documents(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

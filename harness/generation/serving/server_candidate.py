@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.errors import UsageError
+from ...core.text import quoted
 from .. import records
 from ..kinds import Kind
 from ..reference import Reference
@@ -24,15 +25,29 @@ from .vocabulary import Vocabulary
 
 _UNDERFLOW = -80.0
 """Below this, a server's probability is about to underflow in float32, and its logarithm is a placeholder."""
+_MOST = 1e4
+"""A larger number is neither a log-probability nor a logit."""
+_UNLISTED = 4
+"""A reply may count more tokens than it lists: its end token, or the parts of a last character that it cut."""
 _NO_SCORES = "the server gave no log-probabilities, so a fault that changes no token stays unseen"
 
 
-def _guessed_dtype(replies: Sequence[Reply], model: ServedModel, saved_dtype: str) -> str:
-    has_alternatives = any(scored.alternatives for reply in replies for scored in reply.scores)
-    if not has_alternatives:  # choices alone cannot show which dtype made them, so they get the widest budget
+def _are_raw_scores(replies: Sequence[Reply]) -> bool:
+    """After a temperature of 0, the chosen token has a log-probability of 0 and no other has any."""
+    listed = [one for reply in replies for scored in reply.scores for one in (scored, *scored.alternatives)]
+    chosen = [scored for reply in replies for scored in reply.scores]
+    return any(scored.logprob != 0 for scored in chosen) or any(_UNDERFLOW < one.logprob < 0 for one in listed)
+
+
+def _guessed_dtype(model: ServedModel, saved_dtype: str, has_scores: bool) -> str:
+    if not has_scores:  # choices alone cannot show which dtype made them, so they get the widest budget
         return "bfloat16"
     likely = model.likely_dtype(saved_dtype)
     return likely if likely in dtypes.FLOATS else "float32"
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())
 
 
 class ServerCandidate(Candidate):
@@ -43,10 +58,14 @@ class ServerCandidate(Candidate):
         self.storage = model.storage
         replies = [*log.alone.values(), *log.batched.values()]
         self.scores_are_penalized = any(reply.is_penalized and reply.scores for reply in replies)
-        self.dtype = dtype or _guessed_dtype(replies, model, reference.checkpoint.saved_dtype)
+        self._has_scores = _are_raw_scores(replies)
+        self._gives_only_ids = model.dialect.in_completions.get("detokenize") is False or log.heading is None
+        self.dtype = dtype or _guessed_dtype(model, reference.checkpoint.saved_dtype, self._has_scores)
         self.dtype_is_a_guess = not dtype and self.dtype != "bfloat16"
         self.notes = notes = [] if dtype else [f"the server counts as {self.dtype}; -d gives its dtype"]
-        lacks_scores = any((reply.text or reply.token_ids) and not reply.scores for reply in replies)
+        lacks_scores = not self._has_scores or any(
+            (reply.text or reply.token_ids) and not reply.scores for reply in replies
+        )
         was_asked_for_them = log.heading is not None and reference.kind is not Kind.WHISPER
         if lacks_scores and was_asked_for_them:
             self.why_not_judged = _NO_SCORES
@@ -69,18 +88,21 @@ class ServerCandidate(Candidate):
 
     def _step(self, generated: Generated, resolution: float) -> Step:
         scored = generated.scored
-        if scored is None:
+        if scored is None or not self._has_scores:
             return Step(generated.token)
-        alternatives = [other for other in scored.alternatives if other.logprob > _UNDERFLOW]
+        alternatives = [other for other in scored.alternatives if _UNDERFLOW < other.logprob <= _MOST]
         logprobs, ambiguous = {}, []
         for other in alternatives:
             tokens = self._vocabulary.meanings(other)
             is_the_chosen_one = generated.token in tokens and other.logprob == scored.logprob
+            if not tokens and other.logprob >= scored.logprob:
+                raise UsageError(f"the vocabularies differ: the server has the token {quoted(other.text):.60}")
             if len(tokens) == 1:
                 logprobs[tokens[0]] = other.logprob
             elif tokens and not is_the_chosen_one:
                 ambiguous.append(Ambiguous(tokens, other.logprob))
-        logprobs[generated.token] = scored.logprob
+        has_lost_its_top = bool(scored.alternatives) and not alternatives
+        logprobs[generated.token] = math.nan if has_lost_its_top or scored.logprob > _MOST else scored.logprob
         # vLLM lists the chosen token beside the likeliest ones, so the least of the others is the safe bound.
         others = [other.logprob for other in alternatives if other.logprob != scored.logprob]
         least = min(others or [other.logprob for other in alternatives], default=None)
@@ -99,19 +121,44 @@ class ServerCandidate(Candidate):
             raise UsageError(f"{reply.where} has its reasoning apart from its text, and no tokens that would join them")
         return [Step(token) for token in Speller(self.reference, reply.text, encoded, limit).tokens(limit)]
 
+    def _steps_of_the_tokens(self, reply: Reply, encoded: Encoded) -> list[Step]:
+        generated = TokenFinder(self.reference, self._vocabulary, encoded, reply).find()
+        if reply.length and reply.length > len(generated) + _UNLISTED:
+            raise UsageError(f"{reply.where} lists only {len(generated)} of its {reply.length} tokens")
+        if not self._spells(reply, [one.token for one in generated]):
+            self.why_not_judged = f"the text of {reply.where} is not what its tokens spell"
+        logprobs = np.array([scored.logprob for scored in reply.scores if abs(scored.logprob) <= _MOST])
+        resolution = records.resolution(logprobs) if logprobs.any() else 0.0
+        return [self._step(one, resolution) for one in generated]
+
+    def _spells(self, reply: Reply, tokens: Sequence[int]) -> bool:
+        """Whether the reply's text is that of the tokens, apart from spaces, special tokens and reasoning."""
+        is_left_out = not reply.text and reply.token_ids and self._gives_only_ids
+        unended = [token for token in tokens if token not in self.reference.rules.end_tokens]
+        forms = [self.reference.text(tokens, special=False), self.reference.text(tokens), self.reference.text(unended)]
+        forms += [form.rpartition("</think>")[2] for form in forms]
+        has_broken_characters = "\ufffd" in reply.text + forms[0]
+        if is_left_out or reply.has_reasoning or has_broken_characters:
+            return True
+        is_echoed = len(reply.scores) > len(tokens)
+        text = _without_spaces(reply.text)
+        return any(text.endswith(form) if is_echoed else text == form for form in map(_without_spaces, forms))
+
+    def _ends_early(self, reply: Reply, steps: int) -> bool:
+        """Whether the server ended the reply before the number of tokens that it was asked for."""
+        if self.reference.kind is Kind.WHISPER or (reply.finish_reason and records.is_a_stop(reply.finish_reason)):
+            return True
+        length = (reply.length or steps + _UNLISTED) if steps else 0
+        return self.log.heading is not None and length < self.log.heading.max_new_tokens
+
     def _steps(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
-        is_a_transcription = self.reference.kind is Kind.WHISPER  # it has no limit, and no reason
-        has_stopped = records.is_a_stop(reply.finish_reason) if reply.finish_reason else is_a_transcription
         if reply.token_ids or reply.scores:
-            finder = TokenFinder(self.reference, self._vocabulary, encoded, reply)
-            logprobs = [scored.logprob for scored in reply.scores if math.isfinite(scored.logprob)]
-            resolution = records.resolution(np.array(logprobs)) if any(logprobs) else 0.0
-            steps = [self._step(generated, resolution) for generated in finder.find()]
+            steps = self._steps_of_the_tokens(reply, encoded)
         else:
             steps = self._steps_of_a_text(reply, encoded, limit)
         ends = self.reference.rules.end_tokens
         has_its_end = bool(steps) and steps[-1].token in ends
-        if has_stopped and ends and not has_its_end:
+        if ends and not has_its_end and self._ends_early(reply, len(steps)):
             steps.append(Step(ends[0], implied=True))
         return steps[:limit]
 
