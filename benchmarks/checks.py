@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from pathlib import Path
 
 from measure import OPDIFF, POLYGRAPHY, command, header, medians, row
 
 CLASSES = 10
+HELD_OUT_SEEDS = (7001, 7002)
 CASE = """
 from opdiff import Case, Variant, inputs
 from opdiff.references import activations
@@ -92,7 +94,21 @@ def growth() -> None:
         row(f"{checks:,} checks of {rows:,} rows", taken, each, round(peak))
 
 
+def quick_suite() -> None:
+    """No tolerance, scale or known issue was fitted to these seeds. Each run starts with an empty cache."""
+    header("The quick suite's seed", "Seconds", "Judged", "Pass", "Known issues", "Other failures", "In findings")
+    for seed in HELD_OUT_SEEDS:
+        words = [*OPDIFF, "run", "--seed", seed, "--json", f"run-{seed}.json", "--exit-zero"]
+        ran = command(words, OPDIFF_CACHE=str(Path(f"cache-{seed}").absolute()))
+        saved = json.loads(Path(f"run-{seed}.json").read_text())
+        passing = sum(check["verdict"] == "pass" for check in saved["checks"])
+        known = sum(bool(check["known_issue"]) for check in saved["checks"])
+        others = [check for finding in saved["findings"] for check in finding["checks"]]
+        row(seed, ran.seconds, passing + known + len(others), passing, known, len(others), len(saved["findings"]))
+
+
 def main() -> None:
     sweep()
     cold()
     growth()
+    quick_suite()

@@ -44,7 +44,7 @@ def rivals(got: Any, wanted: Any) -> dict[str, Callable[[], object]]:
 def main() -> None:
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     peers = ("torch.testing", "Polygraphy", "numpy.testing", "numpy.allclose")
-    header("16M elements, ms", "opdiff", *peers, "Fastest peer / opdiff", "opdiff / read", "Extra MB", "torch's")
+    header("16M elements, ms", "opdiff", *peers, "torch.testing / opdiff", "opdiff / read", "Extra MB", "torch's")
     exact = torch.randn(4096, 4096, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         wanted, honest = exact.to(dtype), (exact * (1 + torch.finfo(dtype).eps / 4)).to(dtype)
@@ -59,7 +59,7 @@ def main() -> None:
             row(
                 f"{str(dtype).removeprefix('torch.')}, {'passing' if passes else 'failing'}",
                 *(round(1000 * seconds) for seconds in (ours["opdiff"], *theirs.values())),
-                min(theirs.values()) / ours["opdiff"],
+                theirs["torch.testing"] / ours["opdiff"],
                 ours["opdiff"] / ours["read"],
                 *(round(extra_memory(runs[name])) for name in ("opdiff", "torch.testing")),
             )

@@ -24,8 +24,8 @@ from opdiff.core.outcome import Failure, Outcome
 from opdiff.core.tensor import Tensor
 from opdiff.generation.candidates import InTorch, Request
 from opdiff.generation.checkpoint import Checkpoint
-from opdiff.generation.prompts import Prompt
 from opdiff.generation.reference import Reference
+from opdiff.generation.rules import Encoded
 from opdiff.generation.tensorrt_llm import InTensorRtLlm
 from opdiff.planning.targets import Target
 from opdiff.running.process import Limits, Worker
@@ -156,8 +156,9 @@ def test_generate_gives_torch_cudas_options_to_the_candidate_alone(project):
     candidate.decoder.model.register_forward_hook(
         lambda *_: seen.append((cuda.matmul.allow_tf32, cuda.flash_sdp_enabled()))
     )
-    candidate.decoder.advance([1])
-    reference.in_float32.advance([1])  # the two share one module
+    for decoder in (candidate.decoder, reference.in_float32):  # the two share one module
+        decoder.begin(Encoded([1]))
+        decoder.advance([1])
     assert seen == [(True, False), (False, True)]
 
 
@@ -210,7 +211,7 @@ def test_tensorrt_llm_is_judged_in_the_dtype_of_its_checkpoint(in_tensorrt_llm):
 def test_a_penalty_that_tensorrt_llm_ignores_gets_a_note(in_tensorrt_llm, version, ignores):
     candidate = in_tensorrt_llm()
     candidate.chain = Mock(run=lambda *_: [[]], outcome=lambda: Outcome(versions={"tensorrt-llm": version}))
-    encoded = candidate.checkpoint.encode(Prompt("prompts.txt:1", Path(), "Once"), candidate.rules, 1)
+    encoded = Encoded([5, 6])
     list(candidate.transcript(0, encoded, 1).steps)
     assert any("ignores repetition_penalty" in note for note in candidate.notes) == ignores
 

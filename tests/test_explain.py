@@ -150,3 +150,20 @@ def test_shrinking_does_not_drift_to_a_bug_of_small_shapes(cli, alone, faulty, c
     faulty(change)
     cli("explain", "neg/3x347.offset/float32/faulty", "--repro", "out")
     assert fewest <= elements("out") < 200
+
+
+@pytest.mark.parametrize(("reference", "fill"), [("1 // 0", "draw.normal()"), ("x", "1 // 0")])
+def test_a_case_whose_own_code_fails_has_no_reproduction(cli, project, reference, fill):
+    project(
+        "cases/broken.py",
+        f"""
+        from opdiff import Case, Variant, inputs
+
+        classes = [inputs.InputClass("own", lambda draw: {fill})]
+        broken = Case("broken", lambda x: {reference}, [Variant("v", x=inputs.tensor(3))], classes)
+        broken.onnx(lambda op, x: op.Identity(x))
+        """,
+    )
+    ran = cli("explain", "broken/v.own/float32/onnxruntime", "--repro", "out")
+    assert ran.status == 1, ran.out + ran.err
+    assert "nothing to reproduce" in ran.out

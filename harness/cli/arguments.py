@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +16,14 @@ from ..core.errors import UsageError, unknown
 _EXIT_STATUS = (
     "exit status: 0 nothing wrong, 1 something found, 2 bad usage or input, 3 not judged, 4 a fault of opdiff's own"
 )
+JOBS = {
+    "Check": ("run", "model", "generate", "compare"),
+    "Find the cause": ("explain", "placement"),
+    "Keep CI green": ("accept", "diff", "merge", "report"),
+    "Tune tolerances": ("audit", "tune", "judge"),
+    "See what is here": ("list", "doctor"),
+}
+"""The commands, as `--help` groups them."""
 _OVERRULES = {
     "--no-known-issues": ("--known-issues",),
     "--no-shrink": ("--shrink-time",),
@@ -153,14 +161,21 @@ def _matrix(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--matrix", action="store_true", help="show the table of ops by backends, however large")
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    about = "Is this difference rounding or a bug, and where?"
-    parser = _Parser(prog="opdiff", description=about, epilog=_EXIT_STATUS, allow_abbrev=False)
+def _overview(commands: Mapping[str, argparse.ArgumentParser]) -> str:
+    lines = ["Is this difference rounding or a bug, and where?"]
+    for job, names in JOBS.items():
+        lines += ["", f"{job}:", *(f"  {name:<10} {commands[name].description}" for name in names)]
+    return "\n".join(lines)
+
+
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    as_written = argparse.RawDescriptionHelpFormatter
+    parser = _Parser(prog="opdiff", usage="opdiff COMMAND ...", formatter_class=as_written, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"opdiff {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="opdiff", help=argparse.SUPPRESS)
 
     def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False)
+        added = commands.add_parser(name, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False)
         added.set_defaults(module=module or name)
         return added
 
@@ -221,7 +236,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         "--backend",
         dest="target",
         metavar="BACKEND",
-        help="(by the model: onnxruntime, litert, torch or tensorflow)",
+        help="default, by the model's format: onnxruntime, litert, torch or tensorflow",
     )
     model.add_argument("--reference", type=Path, metavar="MODEL", help="the original of a converted or exported model")
     model.add_argument("--grad", action="store_true", help="judge a torch model's gradients too")
@@ -319,11 +334,13 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     doctor = command("doctor", "show each backend's version, or why it cannot run and how to install it")
     _many(doctor, "-b", "--backend", help="only this one; a named backend's command runs only if it is given here")
     _project(doctor)
+    parser.description = _overview(commands.choices)
+    parser.epilog = f"opdiff COMMAND --help shows a command's options.\n{_EXIT_STATUS}"
     return parser, dict(commands.choices)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser, commands = _parsers()
+    parser, commands = parsers()
     if not argv:
         parser.print_help()
         raise SystemExit(2)

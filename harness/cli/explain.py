@@ -44,6 +44,9 @@ def _others(settings: Settings, check: Check) -> list[Target]:
 
 def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge: Judge) -> str:
     trial, result = found.shrunk or (found.trial, found.result)
+    has_no_inputs = trial.outcome.failure and not trial.sample.inputs
+    if has_no_inputs or trial.sample.reference_failure:
+        return "there is nothing to reproduce: the case's own code failed"
     trial = replace(trial, effort=Effort.THOROUGH)  # as its verdict was reached
     context = judge.context(trial)
     compared = [] if trial.outcome.failure else judge.comparisons(replace(trial, baseline=None), context)

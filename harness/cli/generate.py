@@ -22,13 +22,14 @@ from ..reports.run import Run
 from . import common
 
 _FOLDER_FILES = ("*config*.json", "tokenizer*", "vocab*", "*.safetensors*", "*.bin", "*.model", "*.txt", "*.engine")
-_PACKAGES = ("transformers", "PIL", "accelerate", "gguf", "scipy", "soundfile", "urllib3")
+_PACKAGES = {name: name for name in ("transformers", "accelerate", "gguf", "scipy", "soundfile", "urllib3")}
+_PACKAGES["PIL"] = "pillow"
+"""The package that installs each module of the extra `generate`."""
 
 
 def _prepare_transformers(trust_remote_code: bool) -> None:
-    for name in _PACKAGES:
-        if not find_spec(name):
-            raise UsageError(f'opdiff generate needs {name}: pip install "opdiff[generate]"')
+    if missing := [package for module, package in _PACKAGES.items() if not find_spec(module)]:
+        raise UsageError(f"opdiff generate needs more packages: pip install {' '.join(missing)}")
     # The second would ask the hub, in the background, to convert a checkpoint.
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DISABLE_SAFETENSORS_CONVERSION="1")
     if not trust_remote_code:  # or it downloads and runs kernels for the layers that have any
