@@ -19,11 +19,11 @@ test: install  ## opdiff's own tests
 test-slow: install  ## the tests that take long, such as the corpus of kernels
 	$(BIN)/pytest -n 2 -m "slow and not simulator" -rs
 
-bench: install llama-cpp  ## the figures in docs/performance.md; downloads five small models
+bench: install llama-cpp  ## the figures in docs/measurements.md; downloads five small models
 	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon
 	$(BIN)/python benchmarks/run.py
 
-audit-models: install  ## the figures in docs/models.md; downloads eight small models, and takes about two hours
+audit-models: install  ## more figures of docs/measurements.md; downloads eight small models, and takes about two hours
 	$(BIN)/pip install -q -c constraints.txt onnxslim
 	$(BIN)/python benchmarks/model_audit.py
 	$(BIN)/python benchmarks/program_audit.py
@@ -36,6 +36,7 @@ lint: install layout  ## mypy and import-linter cannot follow an editable instal
 
 docs: install
 	$(BIN)/opdiff list --issues > docs/known-issues.md
+	$(BIN)/python docs/commands.py > docs/commands.md
 
 install: $(VENV)/installed
 

@@ -1,5 +1,5 @@
-# An element passes if  |got - exact| <= atol + rtol * |exact| + stol * scale.
-# docs/tolerances.md explains the rule. A failure is never cured by loosening a number: find its cause.
+# An element passes if  |got - exact| <= atol + rtol * (|exact| + stored) + stol * scale.
+# docs/numerics.md explains the rule. A failure is never cured by loosening a number: find its cause.
 
 dtypes:
   # atol: results below the smallest normal number may be flushed; float16 keeps its subnormals, so one of those.

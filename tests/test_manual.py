@@ -2,6 +2,7 @@
 that are not here, and must at least parse."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -9,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from opdiff.cli.arguments import parse
+from opdiff.cli.arguments import JOBS, parse, parsers
 from opdiff.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:This is `(?P<file>[\w/.]+)`:\n\n)?^```(?P<kind>\w+)\n(?P<body>.*?)^```", re.M | re.S)
 
 
@@ -37,11 +38,6 @@ def make_what_is_named(text, project):
         block("half.onnx", "float16")
     if "net.py:build" in text:
         project("net.py", "import torch\ndef build():\n    return torch.nn.Linear(4, 2), (torch.randn(3, 4),)\n")
-    if "generate gpt2" in text:
-        import tiny_models
-
-        tiny_models.save("causal", "gpt2")
-        project("p.txt", "Hello")
     if "pytest cases/" in text:
         project("cases/gelu.py", "from opdiff.cases.gelu import gelu")
 
@@ -81,3 +77,24 @@ def test_every_link_leads_somewhere(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], anchor
+
+
+@pytest.mark.slow
+def test_the_tutorial_leads_from_its_finding_to_a_green_run(project, capsys):
+    statuses = []
+    for block in BLOCK.finditer((ROOT / "docs/tutorial.md").read_text()):
+        if block["file"]:
+            project(block["file"], block["body"].encode())
+        for line in re.findall(r"^\$ (.*)", block["body"], re.M):
+            program, *words = shlex.split(line)
+            statuses.append(main(words) if program == "opdiff" else subprocess.run([sys.executable, *words]).returncode)
+    if statuses[1] == 0:
+        pytest.skip("ONNX Runtime has no such bug on this CPU")
+    assert statuses[1:] == [1, 1, 1, 0, 0], capsys.readouterr()
+    assert "-inf in the input is mishandled" in capsys.readouterr().out
+
+
+def test_the_reference_and_the_help_have_every_command():
+    assert sorted(name for names in JOBS.values() for name in names) == sorted(parsers()[1])
+    written = "\n".join(runpy.run_path(str(ROOT / "docs/commands.py"))["lines"]()) + "\n"
+    assert (ROOT / "docs/commands.md").read_text() == written, "run make docs"

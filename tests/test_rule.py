@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -92,3 +93,8 @@ def test_leeway_holds_only_where_and_under_what_it_says():
     assert symptoms([0, NAN], exact, formats=("torch",)) == ["lost-nan"]
     assert symptoms([NAN, 0], exact, formats=("onnx",)) == ["lost-nan"]
     assert symptoms([5, NAN], exact, formats=("onnx",)) != []
+
+
+def test_the_limits_of_bfloat16_are_those_of_ml_dtypes():
+    info, limits = ml_dtypes.finfo(ml_dtypes.bfloat16), dtypes.limits("bfloat16")
+    assert vars(limits) == {name: float(getattr(info, name)) for name in vars(limits)}

@@ -190,18 +190,18 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         group(run)
 
     accept = command("accept", "write a saved run's findings into your known-issues.yaml, so that the same run passes")
-    accept.add_argument("run", type=Path, metavar="RUN.json")
+    accept.add_argument("run", type=Path, metavar="RUN.json", help="a run that --json saved")
     _many(accept, "--tolerances", type=Path, metavar="FILE", help="layer this file (default: those that the run had)")
     _many(accept, "--known-issues", type=Path, metavar="FILE", help="layer this file too; the last one is written")
     _project(accept)
 
     merge = command("merge", "join the saved shards of a run into one report; exit 1 if one is missing")
-    merge.add_argument("shards", nargs="+", type=Path, metavar="SHARD.json")
+    merge.add_argument("shards", nargs="+", type=Path, metavar="SHARD.json", help="each shard, as --json saved it")
     for group in (_project, _reports, _matrix):
         group(merge)
 
     explain = command("explain", "run one check again, find the cause of its failure, and shrink it")
-    explain.add_argument("check", metavar="CHECK_ID")
+    explain.add_argument("check", metavar="CHECK_ID", help="as a report shows it")
     explain.add_argument("--repro", type=Path, metavar="DIR", help="write a folder for the runtime's vendor")
     explain.add_argument("--pdb", action="store_true", help="first step through the builder, in this process")
     explain.add_argument("--no-shrink", action="store_true", help="keep the input as it is")
@@ -213,8 +213,8 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     compare = command(
         "compare", "judge saved tensors: .npy, .npz, .safetensors, .pb, .pt, .json, text, raw, or folders"
     )
-    compare.add_argument("actual", metavar="ACTUAL")
-    compare.add_argument("expected", metavar="EXPECTED")
+    compare.add_argument("actual", metavar="ACTUAL", help="the file or folder to judge")
+    compare.add_argument("expected", metavar="EXPECTED", help="the right values")
     compare.add_argument("--input", metavar="FILE", help="the op's input, for a better diagnosis")
     compare.add_argument("-d", "--dtype", dest="raw_dtype", metavar="DTYPE", help="of a raw or text dump")
     compare.add_argument("--shape", help="of a raw or text dump, as 1x3x224x224 (default: the other tensor's)")
@@ -287,19 +287,19 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         group(generate)
 
     diff = command("diff", "show what changed between two saved runs; exit 1 on a regression")
-    diff.add_argument("old", type=Path, metavar="OLD.json")
-    diff.add_argument("new", type=Path, metavar="NEW.json")
+    diff.add_argument("old", type=Path, metavar="OLD.json", help="the baseline, as --json saved it")
+    diff.add_argument("new", type=Path, metavar="NEW.json", help="the run to compare with it")
     _many(diff, "-b", "--backend", help="give it twice, to compare one backend of OLD with another of NEW")
     diff.add_argument("--markdown", type=Path, metavar="FILE", help="append a summary for a CI job to this file")
     diff.add_argument("--json", type=Path, metavar="FILE", help="write every change as JSON")
 
     report = command("report", "show a saved run as it was judged, or write it as HTML or JUnit XML")
-    report.add_argument("run", type=Path, metavar="RUN.json")
+    report.add_argument("run", type=Path, metavar="RUN.json", help="a run that --json saved")
     _reports(report)
     _matrix(report)
 
     judge = command("judge", "judge a saved run again under today's tolerances and known issues; needs no backend")
-    judge.add_argument("run", type=Path, metavar="RUN.json")
+    judge.add_argument("run", type=Path, metavar="RUN.json", help="a run that --json saved")
     for group in (_project, _judging, _reports, _matrix):
         group(judge)
 

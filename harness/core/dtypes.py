@@ -73,8 +73,13 @@ class FloatLimits:
     max: float
 
 
+_BFLOAT16 = FloatLimits(2.0**-7, 2.0**-126, 2.0**-133, (2 - 2.0**-7) * 2.0**127)
+
+
 @cache
 def limits(name: str) -> FloatLimits:
+    if name == "bfloat16":  # reading tolerances.yaml asks for these, and ml_dtypes takes half a second to import
+        return _BFLOAT16
     info = _library_of(name).finfo(numpy_dtype(name))
     return FloatLimits(float(info.eps), float(info.smallest_normal), float(info.smallest_subnormal), float(info.max))
 

@@ -70,6 +70,15 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> Array | float:
     return sizes * (min(limits.floors * floor, limits.half_sum_ulps * eps) + in_float32)
 
 
+def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
+    """A bound on `slack_for_sums`, which needs no sorting."""
+    eps = dtypes.limits(errors.dtype).eps
+    share = limits.sum_ulps * eps
+    if errors.dtype in dtypes.HALVES:
+        share = limits.half_sum_ulps * eps + limits.sum_ulps * dtypes.limits("float32").eps
+    return _QUARTILES_PER_SPREAD * float(magnitudes(errors.exact).max()) * share
+
+
 def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     """Whether most values are several ulps off, by more than a noise floor explains. Each alone might be rounding."""
     if errors.dtype not in dtypes.ALL_FLOATS:

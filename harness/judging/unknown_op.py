@@ -187,6 +187,9 @@ class Large:
             end = min(start + step, size)
             first = max(end - step, 0)  # the last part overlaps the one before, so that it is as long
             errors = self._errors_at(np.arange(first, end).reshape(-1, width))
+            most_slack = noise_floor.most_slack_for_sums(errors, self.limits)
+            if not parts and np.any(errors.error - most_slack > errors.allowance(tolerance)):
+                return None
             tally = replace(errors, slack=noise_floor.slack_for_sums(errors, self.limits)).tally(tolerance)
             if tally.wrong:
                 return None

@@ -92,9 +92,11 @@ def _findings(run: Run, findings: Sequence[Finding], out: Console) -> None:
 
 
 def summary(run: Run) -> str:
-    counts = Counter("known issues" if r.known_issue else r.verdict.value for r in run.checks)
-    order = [*(verdict.value for verdict in Verdict), "known issues"]
-    parts = ", ".join(f"{counts[name]} {name}" for name in order if counts[name])
+    counts = Counter(result.verdict for result in run.checks if not result.known_issue)
+    tallies = [f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]]
+    if known := len(run.checks) - counts.total():
+        tallies.append(counted(known, "known issue"))
+    parts = ", ".join(tallies)
     status = run.exit_status
     if status != NOT_JUDGED:
         state = _STATES[status]
