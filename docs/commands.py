@@ -9,8 +9,9 @@ from opdiff.cli.arguments import JOBS, parsers
 
 HEAD = """# Commands
 
-`make docs` writes this page from `opdiff COMMAND --help`. [Results](results.md) has the exit statuses. An option that would have no effect beside
-another is refused, and so is a second name or file for an option that takes one."""
+`make docs` writes this page from `opdiff COMMAND --help`. [Results](results.md) has the exit statuses.
+An option that would have no effect beside another is refused, and so is a second name or file for an option that
+takes one."""
 
 
 def _row(action: argparse.Action) -> str:
