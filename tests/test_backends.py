@@ -70,7 +70,7 @@ def test_against_compares_two_backends_and_says_which_is_wrong(cli, double_case)
     assert "litert is wrong and tensorflow is right" in padded.out
     swapped = cli("run", "nms/six-boxes/float32/tensorflow", "--against", "litert")
     assert swapped.status == 0, swapped.out
-    assert "1 checks against litert" in swapped.out
+    assert "1 check against litert" in swapped.out
 
 
 BUILDER_BUGS = {

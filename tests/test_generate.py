@@ -79,6 +79,8 @@ def test_one_wrong_expert_among_many_is_found(generate, monkeypatch):
     ran = generate("mixtral", "--candidate", "candidate", "-d", "bfloat16")
     assert ran.status == 1, ran.out
     assert "experts.down_proj differs" in ran.out
+    save("mixtral", "candidate", lambda model: [weight.copy_(weight.half()) for weight in model.parameters()])
+    assert generate("mixtral", "--candidate", "candidate", "-d", "bfloat16").status == 0
 
 
 def test_logits_are_dropped_as_the_steps_go_by(generate, monkeypatch):

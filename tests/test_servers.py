@@ -188,6 +188,7 @@ def with_tops(top):
         (lambda reply: reply["usage"].update(completion_tokens=40), 2, "lists only 20 of its 40"),
         (lambda reply: reply["choices"][0].update(text="garbage"), 3, "is not what its tokens spell"),
         (lambda reply: reply["choices"][0].update(text="a\ud83d"), 2, "half of a character"),
+        (lambda reply: reply["choices"][0].update(text="\ufffd"), 3, "is not what its tokens spell"),
         (with_tops({"a": None}), 1, "NaN or infinite"),
         (with_tops({"no such token": 0.0}), 2, "the vocabularies differ"),
         (after_the_temperature, 3, "no log-probabilities"),
@@ -223,6 +224,12 @@ def test_a_wrong_answer_of_a_mixture_of_experts_is_found_in_one_prompt(ask, doub
     assert ask().status == 0
     double.intercept = lambda handler, body: setattr(double, "model", wrong if body["prompt"] == "12345" else right)
     assert ask().found["cause"] == "model"
+
+
+def test_a_stream_that_ends_in_an_error_is_refused(cli, project, double):
+    first_event = next(as_a_stream(double.reply({"prompt": "Hi", "max_tokens": 2, "logprobs": 1})))
+    project("prompts.txt", "Hi")
+    assert cli(*COMMAND, "--recording", project("r.txt", first_event + 'error: {"code": 500}')).status == 2
 
 
 def test_replies_that_python_printed_are_refused(cli, project, double):

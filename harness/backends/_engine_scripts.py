@@ -38,5 +38,7 @@ def run(inputs):
     options = {"artifacts_folder": "compiled/artifacts", "tidl_tools_path": os.environ.get("TIDL_TOOLS_PATH", "")}
     providers = ["TIDLExecutionProvider", "CPUExecutionProvider"]
     session = ort.InferenceSession("compiled/model.onnx", settings, providers=providers, provider_options=[options, {}])
+    assert providers[0] in session.get_providers(), "this ONNX Runtime did not load TIDL, so it would run on the CPU"
+    session.disable_fallback()
     return session.run(None, dict(zip(NAMES, inputs)))
 """

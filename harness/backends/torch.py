@@ -109,13 +109,14 @@ class Torch(Backend):
         return self.eager(model)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
+        compiler = options["compiler"] if self.compiles else None
         if model.format != ATEN:
-            return self._builder_reproduction(model)
+            return self._builder_reproduction(model, compiler)
         from . import _torch_model_scripts
 
-        return _torch_model_scripts.reproduction(model, self.device, options["compiler"] if self.compiles else None)
+        return _torch_model_scripts.reproduction(model, self.device, compiler)
 
-    def _builder_reproduction(self, model: Model) -> Reproduction:
+    def _builder_reproduction(self, model: Model, compiler: str | None) -> Reproduction:
         """The builder as the ATen calls that it makes, with its weights as further arguments."""
         from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -134,5 +135,5 @@ class Torch(Backend):
         graph.set_codegen(self.torch.fx.graph.CodeGen())
         method = re.sub(r";  .* = None", "", graph.python_code("self").src)  # fx frees tensors after their last use
         source = method.strip().replace("forward(self, ", "model(")
-        call = "torch.compile(model, fullgraph=True, dynamic=False)" if self.compiles else "model"
+        call = f"torch.compile(model, backend={compiler!r}, fullgraph=True, dynamic=False)" if compiler else "model"
         return _torch_script.reproduction(source, call, weights, self.device)

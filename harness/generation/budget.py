@@ -101,7 +101,7 @@ class Measure:
     """What the honest run's rounding does to the gap between two likely tokens."""
     level_noise: float
     """What it does to the logit of a likely token, which a repetition penalty scales."""
-    spread: float
+    logit_std: float
     """The standard deviation of the exact logits."""
 
 
@@ -111,19 +111,19 @@ def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
     one_rounding = float(dtypes.ulp(exact[likely], dtype).max()) / math.sqrt(12)
     margin_noise = math.sqrt(2) * max(distance(honest[likely], exact[likely]).rms, one_rounding)
     level_noise = distance(honest[likely], exact[likely], centred=False).rms
-    spread = float(exact[np.isfinite(exact)].std()) if np.isfinite(exact).any() else math.nan
+    logit_std = float(exact[np.isfinite(exact)].std()) if np.isfinite(exact).any() else math.nan
     if step.logits is None and step.logprobs:
         exact_logprobs = log_softmax(exact)[list(step.logprobs)]
         size = max(margin_noise, step.resolution, float(dtypes.ulp(exact_logprobs, dtype).max()))
         error = distance(np.array(list(step.logprobs.values())), exact_logprobs, centred=False)
-        return Measure(Distance(size, 2 * size), error, margin_noise, level_noise, spread)
+        return Measure(Distance(size, 2 * size), error, margin_noise, level_noise, logit_std)
     noise = distance(honest, exact)
     noise = Distance(
         rms=max(noise.rms, one_rounding / 4, step.resolution),
         largest=max(noise.largest, one_rounding, step.resolution),
     )
     return Measure(
-        noise, None if step.logits is None else distance(step.logits, exact), margin_noise, level_noise, spread
+        noise, None if step.logits is None else distance(step.logits, exact), margin_noise, level_noise, logit_std
     )
 
 

@@ -134,7 +134,8 @@ class Checkpoint:
     @property
     def is_mixture_of_experts(self) -> bool:
         counts = [value for name, value in self._decoder_config.to_dict().items() if "experts" in name]
-        return any(isinstance(count, list) or (isinstance(count, int) and count > 1) for count in counts)
+        by_layer = [count for value in counts for count in (value if isinstance(value, list) else [value])]
+        return any(isinstance(count, int) and count > 1 for count in by_layer)
 
     def rules(self, added: Mapping[str, Any]) -> Rules:
         given = self.generation_config.to_dict()

@@ -25,10 +25,10 @@ class StepUse:
 
 
 def _gross_use(measures: Sequence[Measure], share: float) -> float:
-    """How near the best of these steps is to being as wrong as another model's would be."""
+    """The smallest error among these steps, as a share of the limit for gross errors."""
     if len(measures) < _STEPS_IN_A_ROW:
         return 0.0
-    return min(one.error.rms / (share * one.spread) if one.error and one.spread else 0.0 for one in measures)
+    return min(one.error.rms / (share * one.logit_std) if one.error and one.logit_std else 0.0 for one in measures)
 
 
 def _uses(measures: Sequence[Measure], factors: Factors) -> list[StepUse]:

@@ -105,15 +105,26 @@ def _changed_config(reference: Mapping[str, object], candidate: Mapping[str, obj
     return changes
 
 
-def _changed_weights(candidate: torch.nn.Module, reference: torch.nn.Module, module: str) -> list[str]:
-    """A line for each weight under the module that is not the reference's, rounded."""
+def _is_rounded_from(weight: torch.Tensor, original: torch.Tensor) -> bool:
+    """A checkpoint may have been saved in one half type, and loaded in another type."""
+    saved_as = (weight.dtype, torch.bfloat16, torch.float16)
+    return any(torch.equal(original.to(dtype).to(weight.dtype), weight.cpu()) for dtype in saved_as)
+
+
+def _changed_weights(
+    candidate: torch.nn.Module, reference: torch.nn.Module, module: str, allows_halves: bool = False
+) -> list[str]:
+    """A line for each weight under the module that is not the reference's, rounded.
+
+    With `allows_halves`, it may also have been rounded to a half type that is not its own.
+    """
     reference_weights = reference.state_dict()
     weights = candidate.get_submodule(module).state_dict(prefix=f"{module}." if module else "")
     changes = []
     for name, weight in weights.items():
         if name in reference_weights and reference_weights[name].shape == weight.shape:
             differs = reference_weights[name].to(weight.dtype) != weight.cpu()
-            if differs.any():
+            if differs.any() and not (allows_halves and _is_rounded_from(weight, reference_weights[name])):
                 changes.append(f"{name} differs in {int(differs.sum())} of {differs.numel()} values")
     return changes
 
@@ -164,7 +175,7 @@ class Locator:
     def first_changed_weight(self) -> Location | None:
         if not isinstance(self.candidate, TorchDecoder):
             return None
-        changes = _changed_weights(self.candidate.model, self.exact.model, "")
+        changes = _changed_weights(self.candidate.model, self.exact.model, "", allows_halves=True)
         return Location(part=WEIGHTS, detail=changes[0]) if changes else None
 
     def _part(self, encoded: Encoded) -> str:

@@ -153,7 +153,7 @@ class CauseFinder:
         if missing := self.reference.missing:
             notes.insert(0, f"the reference lacks {len(missing)} weights, such as {missing[0]}, so they are random")
         if self.factors.judges_the_median:
-            notes.append("rounding can choose other experts, so only the median step is judged; float32 shows more")
+            notes.append("rounding can choose other experts, so only the median step and gross errors are judged")
         if self.weights and self.weights.moves_scales:
             notes.append("the quantization moves scales between tensors, so only its cost is judged, and no tensor")
         if self.walker.runs.honest.overflows:

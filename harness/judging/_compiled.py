@@ -14,6 +14,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 KINDS = ("float64", "float32", "float16", "bfloat16")
+_ITEMSIZES = (8, 4, 2, 2)
 WRONG, WORST, HARD, FIRST_HARD = 0, 1, 2, 6
 """Places in `counts`; each of the last two starts a run of four: NaN, infinite, lost NaN and lost infinity."""
 USED, ERROR, ULPS = 0, 1, 2
@@ -116,7 +117,7 @@ def tally(
 
     `room` has two rows of `BLOCK`, in a type that holds both sides. Most blocks need only be screened, in that type.
     """
-    got_itemsize, exact_itemsize = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
+    got_itemsize, exact_itemsize = _ITEMSIZES[kinds[0]], _ITEMSIZES[kinds[1]]
     total = len(got) // got_itemsize
     for first in range(0, total, BLOCK):
         last = min(first + BLOCK, total)
@@ -136,7 +137,7 @@ def count_below_if_all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: A
 
     It takes the arguments of `tally`, and is faster since it keeps no records.
     """
-    got_itemsize, exact_itemsize = max(8 >> kinds[0], 2), max(8 >> kinds[1], 2)
+    got_itemsize, exact_itemsize = _ITEMSIZES[kinds[0]], _ITEMSIZES[kinds[1]]
     total, real = len(got) // got_itemsize, room.dtype.type
     atol, rtol, stol, typical = real(rule[0]), real(rule[1]), real(rule[2]), real(rule[3])
     largest, margin, count = real(rule[6]), real(1 - DOUBT), 0

@@ -127,6 +127,7 @@ class Streamed:
                 count = _compiled.count_below_if_all_pass(got, wanted, self._kinds, rule, room)
                 if count < 0:
                     has_failed.set()
+                    break
                 below += count
             return below
 

@@ -116,7 +116,7 @@ def _sampled(shape: Sequence[int]) -> Array:
 
 
 def plainly_passes(got: Array, wanted: Array, context: Context, limits: UnknownOpLimits) -> bool:
-    """True only if `Large` would pass them too. It reads them once, where that must first find the exact quantile.
+    """Whether they pass, where one read can show it. `Large` must first find the exact quantile.
 
     A value a little below a sample's quantile stands in for it, and the same read proves that it is no larger.
     """
@@ -182,7 +182,7 @@ class Large:
         size = math.prod(self.shape)
         width = self.shape[-1] if self.shape[-1] <= _ELEMENTS_AT_ONCE else 1
         step = _ELEMENTS_AT_ONCE // width * width
-        parts = []
+        parts: list[Tally] = []
         for start in sorted(range(0, size, step), key=lambda start: not start <= worst < start + step):
             end = min(start + step, size)
             first = max(end - step, 0)  # the last part overlaps the one before, so that it is as long

@@ -187,7 +187,7 @@ def _with_other_readings(
 def _without_special_values(outputs: list[Exact], dtype: str, reference: ReferenceFunction, held: Data) -> list[Exact]:
     wide = [dtypes.widen(x) for x in held]
     has_infinities = any(is_float(exact.value) and np.isinf(exact.value).any() for exact in outputs)
-    nearby = outputs
+    nearby: Sequence[Exact] = outputs
     if has_infinities:
         with np.errstate(invalid="ignore"):  # a sweep of every half-precision value holds signalling NaNs
             nudged = [np.asarray(x + _NUDGE) for x in wide]

@@ -106,7 +106,7 @@ def summary(run: Run) -> str:
         state = "NOT JUDGED IN FULL"
     against = f" against {run.checks[0].against}" if run.checks and run.checks[0].against else ""
     breakdown = f": {parts}" if parts else ""
-    return printable(f"{state}: {len(run.checks)} checks{against}{breakdown}")
+    return printable(f"{state}: {counted(len(run.checks), 'check')}{against}{breakdown}")
 
 
 def show_closing(run: Run, out: Console) -> None:

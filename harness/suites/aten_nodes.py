@@ -50,7 +50,7 @@ class _Operands:
         if operand.views:
             slot = step_of(self.found.node).operands[operand.place]
             base = torch.empty_strided(slot.shape, slot.strides, dtype=slot.dtype)
-            base.copy_(torch_cases.as_tensor(values))
+            base.copy_(torch_cases.torch_copy(values))
             values = as_array(through(base, operand.views, widens=False))
         elif source in self._places:
             return self._places[source]
@@ -77,7 +77,7 @@ def _case(sample: TorchSample, own: str, dtype: str) -> TorchCase:
     """Each operand that has the model's own dtype gets the one under test."""
     examples = {name: dtypes.cast(x, dtype) if x.dtype.name == own else x for name, x in sample.examples.items()}
     try:
-        program = torch_cases.recorded(sample.call, [torch_cases.as_tensor(x) for x in examples.values()])
+        program = torch_cases.recorded(sample.call, [torch_cases.torch_copy(x) for x in examples.values()])
     except (Untraceable, OutsideDomain):
         raise NoCheck(f"it cannot be run by itself in {dtype}") from None
     kind, takes_large_integers = torch_cases.kind_of(sample.op, program), torch_cases.takes_large_integers(program)

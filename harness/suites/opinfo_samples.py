@@ -164,7 +164,7 @@ def with_a_longer_axis(sample: TorchSample) -> TorchSample | None:
             return None
         examples[name] = np.asarray(rng.choice(examples[name].ravel(), shape))
     try:
-        torch_cases.recorded(sample.call, [torch_cases.as_tensor(example) for example in examples.values()])
+        torch_cases.recorded(sample.call, [torch_cases.torch_copy(example) for example in examples.values()])
     except (OutsideDomain, Untraceable):
         return None
     return replace(sample, name=f"{sample.name}-longer", examples=examples)

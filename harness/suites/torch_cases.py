@@ -39,7 +39,7 @@ _THROUGH_ONE = ("celu", "erf", "sigmoid")
 """The catalogue too lets these err by ulps of 1, as their usual formulas do."""
 
 
-def as_tensor(array: Array) -> Tensor:
+def torch_copy(array: Array) -> Tensor:
     copy: Tensor = to_torch(tensor.Tensor.of(array))
     return copy
 
@@ -154,7 +154,7 @@ class TorchCase(BorrowedCase):
     def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
         sample = self.sample
         arrays = [dtypes.cast(operands[name], example.dtype.name) for name, example in sample.examples.items()]
-        tensors = [as_tensor(array) for array in arrays]
+        tensors = [torch_copy(array) for array in arrays]
         try:
             program = recorded(sample.call, tensors)
             if sample.kind is OpKind.ELEMENTWISE and _turns_integers_into_floats(program):

@@ -93,9 +93,8 @@ def onnx_tensor(file: IO[bytes]) -> Named:
         raise ValueError("it is truncated, or not an ONNX tensor") from None
     if not tensor.data_type or tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise ValueError("it is not an ONNX tensor that holds its own data")
-    _refuse_if_truncated(
-        math.prod(tensor.dims) // 4, tensor.ByteSize()
-    )  # no type packs more than four values into a byte
+    fewest_bytes = math.prod(tensor.dims) // 4  # no type packs more than four values into a byte
+    _refuse_if_truncated(fewest_bytes, tensor.ByteSize())
     return {tensor.name: onnx.numpy_helper.to_array(tensor)}
 
 

@@ -115,9 +115,8 @@ class WeightPairing:
         """After `pairs`, the weights for which it found none."""
         self._height_axis = _HEIGHT_AXES.get(original.graph.semantics.format, 2)
         self._is_one_format = converted.semantics.format == original.graph.semantics.format
-        self._has_more_factors = self._is_one_format and _count_of_factors(converted) > _count_of_factors(
-            original.graph
-        )
+        factors_now, factors_before = _count_of_factors(converted), _count_of_factors(original.graph)
+        self._has_more_factors = self._is_one_format and factors_now > factors_before
         """Whether the conversion may have moved factors from the activations into the weights, or out of them."""
         self._free = {
             name: node

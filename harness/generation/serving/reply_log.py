@@ -20,7 +20,8 @@ from .served_model import ServedModel
 _OWN_KEY = "opdiff"
 """What opdiff adds to a reply, or writes before the first, stands under this key."""
 _SNIFFED_BYTES = 1 << 16
-_FRAMING = r"(?:\s|data:|\[DONE\]|HTTP/.*+|[\w-]*+:.*+)*+"
+_HEADERS = r"HTTP/.*+(?:\n(?!data:|error:)[\w-]++:.*+)*+"
+_FRAMING = rf"(?:\s|data:|\[DONE\]|(?:event|id|retry)?:.*+|{_HEADERS})*+"
 """What may stand between the documents: the fields and comments of a stream, and the headers of a response."""
 _BETWEEN_DOCUMENTS = re.compile(_FRAMING)
 _STARTS_LIKE_A_REPLY = re.compile(rf"""{_FRAMING}[\[{{](?s:.*?)(?<!\\)("choices"|'choices'|"{_OWN_KEY}")\s*:""")

@@ -33,7 +33,7 @@ _NO_SCORES = "the server gave no log-probabilities, so a fault that changes no t
 
 
 def _are_raw_scores(replies: Sequence[Reply]) -> bool:
-    """After a temperature of 0, the chosen token has a log-probability of 0 and no other has any."""
+    """Whether the scores are from before the temperature. After one of 0, the chosen token has all the probability."""
     listed = [one for reply in replies for scored in reply.scores for one in (scored, *scored.alternatives)]
     chosen = [scored for reply in replies for scored in reply.scores]
     return any(scored.logprob != 0 for scored in chosen) or any(_UNDERFLOW < one.logprob < 0 for one in listed)
@@ -59,7 +59,7 @@ class ServerCandidate(Candidate):
         replies = [*log.alone.values(), *log.batched.values()]
         self.scores_are_penalized = any(reply.is_penalized and reply.scores for reply in replies)
         self._has_scores = _are_raw_scores(replies)
-        self._gives_only_ids = model.dialect.in_completions.get("detokenize") is False or log.heading is None
+        self._may_lack_text = model.dialect.in_completions.get("detokenize") is False or log.heading is None
         self.dtype = dtype or _guessed_dtype(model, reference.checkpoint.saved_dtype, self._has_scores)
         self.dtype_is_a_guess = not dtype and self.dtype != "bfloat16"
         self.notes = notes = [] if dtype else [f"the server counts as {self.dtype}; -d gives its dtype"]
@@ -125,7 +125,7 @@ class ServerCandidate(Candidate):
         generated = TokenFinder(self.reference, self._vocabulary, encoded, reply).find()
         if reply.length and reply.length > len(generated) + _UNLISTED:
             raise UsageError(f"{reply.where} lists only {len(generated)} of its {reply.length} tokens")
-        if not self._spells(reply, [one.token for one in generated]):
+        if not (self.why_not_judged or self._spells(reply, [one.token for one in generated])):
             self.why_not_judged = f"the text of {reply.where} is not what its tokens spell"
         logprobs = np.array([scored.logprob for scored in reply.scores if abs(scored.logprob) <= _MOST])
         resolution = records.resolution(logprobs) if logprobs.any() else 0.0
@@ -133,11 +133,11 @@ class ServerCandidate(Candidate):
 
     def _spells(self, reply: Reply, tokens: Sequence[int]) -> bool:
         """Whether the reply's text is that of the tokens, apart from spaces, special tokens and reasoning."""
-        is_left_out = not reply.text and reply.token_ids and self._gives_only_ids
+        is_left_out = not reply.text and reply.token_ids and self._may_lack_text
         unended = [token for token in tokens if token not in self.reference.rules.end_tokens]
         forms = [self.reference.text(tokens, special=False), self.reference.text(tokens), self.reference.text(unended)]
         forms += [form.rpartition("</think>")[2] for form in forms]
-        has_broken_characters = "\ufffd" in reply.text + forms[0]
+        has_broken_characters = "\ufffd" in forms[0]
         if is_left_out or reply.has_reasoning or has_broken_characters:
             return True
         is_echoed = len(reply.scores) > len(tokens)
@@ -148,8 +148,10 @@ class ServerCandidate(Candidate):
         """Whether the server ended the reply before the number of tokens that it was asked for."""
         if self.reference.kind is Kind.WHISPER or (reply.finish_reason and records.is_a_stop(reply.finish_reason)):
             return True
-        length = (reply.length or steps + _UNLISTED) if steps else 0
-        return self.log.heading is not None and length < self.log.heading.max_new_tokens
+        if self.log.heading is None:  # the user's own requests may have had any limit
+            return False
+        most_tokens = reply.length or (steps + _UNLISTED)
+        return not steps or most_tokens < self.log.heading.max_new_tokens
 
     def _steps(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
         if reply.token_ids or reply.scores:
