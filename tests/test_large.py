@@ -132,3 +132,24 @@ def test_one_wrong_integer_in_a_tensor_of_several_blocks_fails(dtype):
     assert blocks.compare_in_blocks(got, exact, context).passes(context.tolerance_for)
     got[-5] = 0
     assert not blocks.compare_in_blocks(got, exact, context).passes(context.tolerance_for)
+
+
+@pytest.mark.parametrize("shape", [(8, 151936), (1 << 20,), (1 << 20, 1)])
+def test_one_wrong_element_is_found_wherever_it_is_in_very_long_or_short_rows(shape, monkeypatch):
+    monkeypatch.setattr(streaming, "_PIECE", 1 << 19)
+    wanted = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    for place in (20_000, 500_001, wanted.size - 1):
+        got = wanted.copy()
+        got.flat[place] += 1000
+        with pytest.raises(AssertionError, match="1 of"):
+            opdiff.assert_close(got, wanted)
+        on_its_device = unknown_op.Large(torch.from_numpy(got), torch.from_numpy(wanted), LIMITS)
+        context = Context("", lambda dtype: Tolerance(0.0, 1e-7, 2e-6, ""))
+        assert not on_its_device.compared(context).passes(context.tolerance_for)
+
+
+def test_an_error_throughout_a_sparse_tensor_is_found():
+    wanted = np.zeros(1 << 20)
+    wanted[:100] = np.random.default_rng(0).standard_normal(100)
+    with pytest.raises(AssertionError, match="ulps off"):
+        opdiff.assert_close((wanted * (1 + 12 * 2.0**-23)).astype(np.float32), wanted)

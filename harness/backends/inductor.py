@@ -69,7 +69,7 @@ class Compiled(Eager):
 
 class Inductor(Torch):
     name = "inductor"
-    install = "pip install torch, and a C++ compiler (apt install g++)"
+    install = "pip install torch  # and a C++ compiler, such as g++"
     options = {"compiler": COMPILER}
     environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
     memory_gb = 3.0

@@ -46,7 +46,7 @@ class Built:
 class TensorRt(Backend):
     name = "tensorrt"
     format = "onnx"
-    install = "pip install tensorrt polygraphy (or tensorrt-rtx in place of tensorrt)"
+    install = "pip install tensorrt polygraphy  # or tensorrt-rtx in the place of tensorrt"
     distributions = ("polygraphy",)
     options = {
         **_SHARED,

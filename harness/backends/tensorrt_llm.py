@@ -94,7 +94,7 @@ class Ops(Eager):
 class TensorRtLlm(TorchCuda):
     name = "tensorrt-llm"
     format = "tensorrt_llm"
-    install = "pip install tensorrt-llm, in an environment of its own (docs/remote.md)"
+    install = "pip install tensorrt-llm  # in an environment of its own; see docs/remote.md"
     distributions = ("tensorrt-llm", "tensorrt", "torch")
     options = {"route": Option("functional", ("functional", "torch"), "the graph API, or the PyTorch-side ops")}
     evidence = Evidence.DOUBLE

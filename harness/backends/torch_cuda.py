@@ -62,7 +62,7 @@ class WithNumerics(Program):
 
 class TorchCuda(Torch):
     name = "torch-cuda"
-    install = "pip install torch (a CUDA build)"
+    install = "pip install torch  # a CUDA build, on a machine with an NVIDIA driver"
     options = {
         "sdpa": Option("auto", ("auto", *_SDPA), "the one attention kernel that may run"),
         "tf32": Option("off", SWITCH, "TF32 in float32 products and convolutions"),
@@ -102,7 +102,7 @@ class TorchCuda(Torch):
 
 class InductorCuda(TorchCuda):
     name = "inductor-cuda"
-    install = "pip install torch (a CUDA build, which brings Triton)"
+    install = "pip install torch  # a CUDA build, which brings Triton"
     distributions = ("torch", "triton")
     options = {**TorchCuda.options, "compiler": COMPILER}
     environment = Inductor.environment

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .tensor import Array
+
 Piece = tuple[int, tuple[Any, ...]]
 """A flat index, and the subscript of the elements that follow from there."""
 
@@ -21,3 +23,8 @@ def pieces(shape: Sequence[int], most: int) -> Iterator[Piece]:
         for start in range(0, shape[axis], step):
             flat_index = (count * shape[axis] + start) * inner
             yield flat_index, (*outer, slice(start, start + step))
+
+
+def coordinates(flat: Array, shape: Sequence[int]) -> tuple[Array, ...]:
+    """`np.unravel_index`, which in numpy 2.4 is wrong for a long array of indices whose last axis is 1."""
+    return tuple(index.reshape(flat.shape) for index in np.unravel_index(flat.ravel(), shape))

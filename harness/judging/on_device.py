@@ -6,11 +6,10 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..core import dtypes
-from ..core.pieces import pieces
+from ..core.pieces import coordinates, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..worker.torch_tensors import dtype_name, from_torch
@@ -31,7 +30,7 @@ class OnDevice:
         self.got, self.wanted = got.detach(), wanted.detach()
 
     def take(self, flat: Array) -> tuple[Array, Array]:
-        where = tuple(torch.tensor(index, device=self.got.device) for index in np.unravel_index(flat, self.got.shape))
+        where = tuple(torch.tensor(index, device=self.got.device) for index in coordinates(flat, self.got.shape))
         return dtypes.from_wire(from_torch(self.got[where])), dtypes.from_wire(from_torch(self.wanted[where]))
 
     def magnitude_at(self, share: float) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.numerics import magnitudes
-from ..core.pieces import Piece, pieces
+from ..core.pieces import Piece, coordinates, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from . import _compiled
@@ -65,7 +65,7 @@ class Streamed:
         self._kinds = tuple(_compiled.KINDS.index(side.dtype.name) for side in (got, wanted))
 
     def take(self, flat: Array) -> tuple[Array, Array]:
-        where = np.unravel_index(flat, self.got.shape)
+        where = coordinates(flat, self.got.shape)
         return self.got[where], self.wanted[where]
 
     def _ranked(self, rank: int, low: int, high: int) -> int | None:

@@ -15,6 +15,7 @@ from ..core.coverage import Coverage
 from ..core.errors import UsageError
 from ..core.exact import Exact
 from ..core.numerics import magnitudes
+from ..core.pieces import coordinates
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 LARGE = 1 << 20
 _SAMPLE = 2048
+_FEWEST_NONZERO = 256
 _QUANTILE_MARGIN = 0.05
 """Five standard errors of a quartile of the sample."""
 _ELEMENTS_AT_ONCE = 1 << 16
@@ -124,6 +126,8 @@ def plainly_passes(got: Array, wanted: Array, context: Context, limits: UnknownO
 
     pair, dtype = Streamed(got, wanted), _dtype_of(got)
     some_got, some_wanted = pair.take(_sampled(got.shape))
+    if np.count_nonzero(some_wanted) < _FEWEST_NONZERO:  # the sample could not show an error throughout
+        return False
     lower_share = max(limits.quantile - _QUANTILE_MARGIN, 0.0)
     typical = min(float(np.quantile(magnitudes(some_wanted), lower_share, method="lower")), limits.largest_scale)
     if not pair.passes_with(context.tolerance_for(dtype), typical, limits.quantile):
@@ -161,7 +165,7 @@ class Large:
         got, wanted = self.pair.take(flat)
         scale = _guessed_scale(wanted, self.limits, self.typical)
         if self.scale is not None:
-            where = np.unravel_index(flat, self.shape)[len(self.shape) - self.scale.ndim :]
+            where = coordinates(flat, self.shape)[len(self.shape) - self.scale.ndim :]
             scale = magnitudes(self.scale[tuple(index % n for index, n in zip(where, self.scale.shape))].tolist())
         return measure(got, Exact(dtypes.widen(wanted), scale))
 

@@ -42,7 +42,7 @@ def console() -> Console:
 
 
 def _backends(results: Sequence[Result], findings: Sequence[Finding], out: Console) -> None:
-    rows: list[list[str | Text]] = [["backend", "pass", "known", "failed", "findings", "not judged"]]
+    rows: list[list[str | Text]] = [["backend", "pass", "known", "failed", "findings", "skipped"]]
     for backend, own in grouped_by(results, lambda result: result.backend).items():
         passed = sum(result.verdict is Verdict.PASS for result in own)
         known = sum(result.known_issue is not None for result in own)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from ...core.pieces import coordinates
 from ...core.tensor import Array
 from . import traits
 from .program import Call, Program, Slot, is_inexact
@@ -31,11 +32,11 @@ class Pick:
         shape = self.ranked.shape
         if self.axis is None:
             return indices
-        coordinates = list(np.unravel_index(self.places, self.indices_shape or (1,)))[: len(self.indices_shape)]
-        if len(coordinates) == len(shape):
-            del coordinates[self.axis]
-        coordinates.insert(self.axis % len(shape), indices)
-        return np.asarray(np.ravel_multi_index(coordinates, shape))
+        axes = list(coordinates(self.places, self.indices_shape or (1,)))[: len(self.indices_shape)]
+        if len(axes) == len(shape):
+            del axes[self.axis]
+        axes.insert(self.axis % len(shape), indices)
+        return np.asarray(np.ravel_multi_index(axes, shape))
 
     def is_as_good(self, got: Array, exact: Array, values: Array, allowances: Array) -> Array:
         """Where an index names a value that rounding cannot tell from the right one, and is not given twice."""
