@@ -12,7 +12,7 @@ jobs:
   test:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm
-    timeout-minutes: 40
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
