@@ -183,9 +183,12 @@ generation:
 # assert_close and opdiff compare, which do not know the op and so guess the scale.
 unknown_op:
   quantile: 0.75               # The scale is the value itself, or this quantile of the tensor's magnitudes,
-  largest_scale: 4             # up to this, so that large neighbours cannot excuse an error in a small element.
+  largest_scale: 4             # up to this.
+  largest_ordinary: 256        # Values from here up, such as a mask's, have no part in that quantile.
+  small_share: 1.0e-3          # One float32 ulp of the scale of a group of smaller values is at most this share of them.
+  chance: 1.0e-5               # Values are a group of their own if chance would set them apart less often than this.
   floors: 20                   # A tensor whose small elements show the noise of a sum may be off by this many times that,
-  sum_ulps: 256                # up to this many ulps of a typical value of its row,
+  sum_ulps: 256                # up to this many ulps of a typical value of its group in its row,
   half_sum_ulps: 4             # or this many in a half type.
   typical_ulps: 6              # The median error of the larger values may be this many ulps.
   printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.

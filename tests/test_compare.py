@@ -2,12 +2,15 @@
 
 import io
 import os
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx_text
 import pytest
 import safetensors.torch
 import torch
@@ -118,3 +121,44 @@ def test_tolerances_raw_layouts_and_the_input(cli):
     assert cli(*words, "--atol", "1e-2").status == 0
     assert cli(*words, "--atol", "nan").status == 2
     assert "] input " in cli(*words, "--input", "exact.npy").out
+
+
+def test_polygraphys_folders_are_read_as_its_files_are(cli, project):
+    onnx_text.save(onnx_text.FLOATS + "{y = Tanh(x)}")
+    for inputs, outputs in (("in", "out"), ("in.json", "out.json")):
+        words = ["run", "model.onnx", "--onnxrt", "--iters", "2", "--save-inputs", inputs, "--save-outputs", outputs]
+        subprocess.run([sys.executable, Path(sys.executable).with_name("polygraphy"), *words], check=True)
+    assert cli("compare", "in", "in.json").status == 0
+    ran = cli("compare", "out:onnxrt", "out.json")
+    assert ran.status == 0, ran.out
+    assert list(ran.checks) == ["y", "y#1"]
+    ran = cli("model", "model.onnx", "--inputs", "in")
+    assert ran.data["model"]["input_sets"] == ["in, iteration 0", "in, iteration 1"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e8m0fnu, torch.float8_e4m3fn, torch.float8_e5m2])
+def test_float8_scales_are_compared_to_the_step(cli, dtype):
+    bits = torch.arange(100, 120, dtype=torch.uint8)
+    safetensors.torch.save_file({"scale": bits.view(dtype)}, "a.safetensors")
+    torch.save({"scale": bits.view(dtype)}, "same.pt")
+    safetensors.torch.save_file({"scale": (bits - (bits == 112).byte()).view(dtype)}, "other.safetensors")
+    assert cli("compare", "a.safetensors", "same.pt").status == 0
+    assert cli("compare", "other.safetensors", "a.safetensors").status == 1
+
+
+def test_torchs_older_files_are_read_and_run_no_code(cli):
+    torch.save({"y": VALUES}, "old.pt", _use_new_zipfile_serialization=False)
+    np.savez("new.npz", y=VALUES)
+    assert cli("compare", "old.pt", "new.npz").status == 0
+    torch.save({"y": Path("x")}, "objects.pt", _use_new_zipfile_serialization=False)
+    assert "never loads" in cli("compare", "objects.pt", "new.npz").err
+    for length in (3, 20, 200, 400):
+        Path("cut.pt").write_bytes(Path("old.pt").read_bytes()[:length])
+        assert cli("compare", "cut.pt", "new.npz").status == 2
+
+
+def test_a_tensor_without_values_or_of_packed_bits_is_named(cli):
+    torch.save({"y": torch.empty(3, device="meta")}, "meta.pt")
+    assert "'y' is on the meta device" in cli("compare", "meta.pt", "meta.pt").err
+    safetensors.torch.save_file({"w": torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)}, "a.safetensors")
+    assert "no type for its tensor 'w', which is F4" in cli("compare", "a.safetensors", "a.safetensors").err

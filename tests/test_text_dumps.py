@@ -20,6 +20,9 @@ FORMS = {
     "fixed.txt": lambda x: rows(x, "{:f}", " "),
     "savetxt.txt": lambda x: rows(x, "{:.18e}", "\n"),
     "excel.csv": lambda x: "\ufeffa;b;c;d\r\n" + rows(x, between=";").replace(".", ",").replace("\n", "\r\n"),
+    "column.csv": lambda x: rows(x, "{:g}", "\n").replace(".", ","),
+    "spaces.txt": lambda x: rows(x, "{:g}", " ").replace(".", ","),
+    "quoted.csv": lambda x: rows(x, '"{:g}"').replace(".", ","),
     "loop.dat": lambda x: rows(x, "{:g}, ", "").replace("\n", ""),
     "printed.txt": lambda x: f"# layer 3\n{x}",
     "wrapped.txt": lambda x: np.array2string(x, max_line_width=30),
@@ -54,6 +57,10 @@ def test_trtexec_writes_nan_and_inf_as_c_does(cli, project):
     ("text", "status", "said"),
     [
         (rows(X, "{:.2f}"), 3, "2 decimals are too few"),
+        (rows(X, "{:.3e}"), 3, "4 digits are too few"),
+        (rows(X, "{:.3g}"), 3, "3 digits are too few"),
+        (rows(X * 1.01, "{:.3e}"), 1, "outside the tolerance"),
+        ("1.234,05\n2.000,5", 2, "some commas are inside numbers"),
         (",0,1\n0,0.5,0.25\n", 2, "looks like an index"),
         ("[0.5 0.25 ... 0.125]", 2, "line 1 has '...'"),
         ("1.#QNAN, 2.0", 2, "'1.#QNAN'"),
@@ -94,3 +101,30 @@ def test_a_typed_tolerance_applies_to_integers(cli):
     np.save("b.npy", [2**60 + 3])
     statuses = [cli("compare", "a.npy", "b.npy", *words).status for words in ([], ["--atol", 1], ["--atol", 2])]
     assert statuses == [1, 1, 0]
+
+
+def test_commas_that_may_be_decimal_marks_are_read_by_the_number_of_values(cli, project):
+    project("a.csv", "1,5\n2,25\n")
+    np.save("column.npy", np.float32([1.5, 2.25]))
+    np.save("pairs.npy", [[1, 5], [2, 25]])
+    assert cli("compare", "a.csv", "column.npy").status == 0
+    assert cli("compare", "pairs.npy", "a.csv").status == 0
+    assert "give --shape 2 or 2x2" in cli("compare", "a.csv", "a.csv").err
+    assert cli("compare", "a.csv", "a.csv", "--shape", "2x2").status == 0
+    assert cli("compare", project("b.csv", "1,05\n2,25\n"), "a.csv").status == 1
+
+
+def test_decimals_that_are_enough_for_large_values_pass_no_small_ones(cli, project):
+    values = np.concatenate([100 * X.ravel(), 1e-8 * X.ravel(), 100 * X.ravel()])
+    np.save("expected.npy", values.reshape(-1, 4))
+    assert cli("compare", project("a.txt", rows(values, "{:f}")), "expected.npy").status == 3
+
+
+def test_a_linked_folder_is_compared_and_a_circle_of_links_ends(cli, project, tmp_path):
+    for side, values in (("a", X), ("b", -X)):
+        np.save(project(f"{side}/input.npy", b""), X)
+        np.save(project(f"real-{side}/y.npy", b""), values)
+        (tmp_path / side / "layers").symlink_to(tmp_path / f"real-{side}")
+        (tmp_path / side / "again").symlink_to(tmp_path / side)
+    ran = cli("compare", "a", "b")
+    assert {name: check["verdict"] for name, check in ran.checks.items()} == {"input": "pass", "layers/y": "mismatch"}

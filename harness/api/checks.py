@@ -62,7 +62,7 @@ def _worst_case(failure: Shrunk, kernel: Function, device: str) -> WorstCase:
 def check(
     op: str | Function,
     kernel: Function,
-    dtype: Any = "float32",
+    dtype: Any = None,
     *,
     inputs: Any = None,
     shapes: Shapes | Sequence[Shapes] = (),
@@ -88,7 +88,7 @@ def check(
     The kernel is tried on hard values, in other sizes and layouts, and for what it does to memory.
 
     Args:
-        dtype: One dtype, or a list.
+        dtype: One dtype, or a list. By default it is that of the first float in `inputs`, or else float32.
         inputs: For a reference, the arguments of one call: a tuple, or a dictionary of keywords.
         shapes: More shapes to try, each a dictionary by the tensors' names.
         grad: Check the gradient of every input too.
@@ -110,6 +110,7 @@ def check(
 
     from ..kernels import subjects
     from ..kernels.contract import Contract
+    from ..kernels.examples import dtype_of_examples
 
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise UsageError(f"device={str(device)!r} needs a GPU and a CUDA build of torch, and this torch sees none")
@@ -125,9 +126,8 @@ def check(
         repeatable=repeatable,
         batch_invariant=batch_invariant,
     )
-    request = subjects.Request(
-        kernel, name, _dtypes(dtype), contract, torch.device(device), seed, _shapes(shapes), grad
-    )
+    names = _dtypes(dtype) or [dtype_of_examples(inputs)]
+    request = subjects.Request(kernel, name, names, contract, torch.device(device), seed, _shapes(shapes), grad)
     if isinstance(op, str):
         if inputs is not None or keeps:
             raise UsageError(f"{op} brings its own inputs; give shapes, or a reference in the place of {op!r}")
@@ -139,7 +139,7 @@ def check(
     else:
         found = subjects.against_reference(op, inputs, special_values, request, judge)
     worst = _worst_case(found.worst, kernel, str(device)) if found.worst else None
-    return Report(found.results, [*found.notes, *settings.notes()], worst)
+    return Report(found.results, [*found.notes, *settings.notes()], worst, found.asked)
 
 
 def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed: int = 0) -> Report:
@@ -148,4 +148,5 @@ def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed:
     checks = settings.select([op])
     judge = Judge(settings.tolerances, settings.known_issues_for(checks))
     with Runner(cache=Cache.of_user()) as runner:
-        return Report([diagnosed(trial, judge) for trial in runner.trials(checks)], settings.notes())
+        results = [diagnosed(trial, judge) for trial in runner.trials(checks)]
+    return Report(results, settings.notes(), asked=settings.asked([op], checks))

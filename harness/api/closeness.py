@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -57,23 +57,35 @@ def _dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.") if _is_torch(tensor) else _array(tensor).dtype.name
 
 
-def _other_float8(got: Array, wanted: Array) -> Defect | None:
-    """Two float8 tensors are both rounded already, and a step between them is no rounding."""
-    if got.dtype != wanted.dtype or got.shape != wanted.shape or not got.dtype.name.startswith("float8"):
-        return None
-    steps = np.count_nonzero(np.abs(dtypes.widen(got) - dtypes.widen(wanted)) > 0)
-    return Defect(Symptom.VALUE, f"{steps} of {got.size} float8 values are a step off") if steps else None
+def _is_infinite(values: Any) -> Any:
+    return values.isinf() if _is_torch(values) else np.isinf(values)
+
+
+def _holds_only(tensor: Any, test: Callable[[Any], Any]) -> bool:
+    """The first element mostly settles it."""
+    return bool(test(tensor[(0,) * tensor.ndim])) and bool(test(tensor).all())
+
+
+def _named_parts(value: Any) -> Any:
+    """A dataclass as a dictionary, and anything else as it is."""
+    if not is_dataclass(value) or isinstance(value, (type, Mapping)):
+        return value
+    return {one.name: getattr(value, one.name) for one in fields(value)}
 
 
 def _is_group(value: Any) -> bool:
     """A list of tensors, as opposed to a tensor written as a list of numbers."""
     return isinstance(value, (list, tuple)) and any(
-        item is None or hasattr(item, "dtype") or isinstance(item, Mapping) or _is_group(item) for item in value
+        item is None or hasattr(item, "dtype") or isinstance(_named_parts(item), Mapping) or _is_group(item) for item in value
     )
 
 
 def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[str, Any, Any] | Comparison]:
     """Each two tensors with their label, or what keeps two parts from being paired."""
+    own_names, names = (set(getattr(side, "_fields", ())) for side in (actual, expected))
+    if names and names == own_names:
+        actual, expected = actual._asdict(), expected._asdict()
+    actual, expected = _named_parts(actual), _named_parts(expected)
     label, sides = f"{path}: " if path else "", (actual, expected)
     keys: Sequence[Any] = ()
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
@@ -134,14 +146,17 @@ class _Closeness:
                 return Defect(Symptom.OUTPUTS, f"{name} {own}, expected {wanted}")
         return None
 
-    def _with_nan_judged(self, comparison: Comparison, wanted: Any) -> Comparison:
-        if self.equal_nan or comparison.defect or not math.prod(wanted.shape):
+    def _with_specials_judged(self, comparison: Comparison, got: Any, wanted: Any) -> Comparison:
+        if comparison.defect or not math.prod(wanted.shape):
             return comparison
         if self.equal_nan is False and bool((wanted != wanted).any()):
             return replace(comparison, defect=Defect(Symptom.NAN, "NaN is expected, and equal_nan is False"))
-        first = wanted[(0,) * wanted.ndim]
-        if first != first and bool((wanted != wanted).all()):
+        if self.equal_nan is None and _holds_only(wanted, lambda values: values != values):
             defect = Defect(Symptom.NAN, "nothing but NaN is expected, so no value was compared")
+            return replace(comparison, defect=defect)
+        has_overflowed = _holds_only(got, _is_infinite) and not _holds_only(wanted, _is_infinite)
+        if has_overflowed and comparison.passes(self.context.tolerance_for):
+            defect = Defect(Symptom.INF, "every expected value is too large for the dtype, so none was compared")
             return replace(comparison, defect=defect)
         return comparison
 
@@ -162,7 +177,7 @@ class _Closeness:
             found = patterns.by_value(patterns.Mismatch(large.sample(tolerance), tolerance))
             if found:
                 self.causes.append(f"{label}in a sample of the elements, {found.text}")
-        return self._with_nan_judged(comparison, wanted)
+        return self._with_specials_judged(comparison, got, wanted)
 
     def compared(self, label: str, actual: Any, expected: Any) -> Comparison:
         if defect := self._unlike(actual, expected):
@@ -188,10 +203,8 @@ class _Closeness:
         if moduli is not None:  # each part may be off by as much as the whole number may
             exact = replace(exact, stored=np.nan_to_num(moduli - np.abs(exact.value), posinf=0.0, neginf=0.0))
         comparison = unknown_op.compared(got, exact, self.context, self.limits, label, guesses=scale is None)
-        if not self.context.has_typed_tolerance and comparison.passes(self.context.tolerance_for):
-            comparison = replace(comparison, defect=_other_float8(got, wanted))
         self.causes += reading.read([got], [exact], [comparison], self.context.tolerance_for).causes
-        return self._with_nan_judged(comparison, wanted)
+        return self._with_specials_judged(comparison, got, wanted)
 
 
 def assert_close(

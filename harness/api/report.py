@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result, never_judged
 from ..core.text import counted, printable
 from ..findings.grouping import findings_in
 from ..reports import files, findings, html_page, json_file, repro, terminal
-from ..reports.run import Run
+from ..reports.run import Run, environment
 
 _IN_DETAIL = 2
 _IN_BRIEF = 6
@@ -41,6 +42,11 @@ class Report:
     checks: list[Result]
     notes: Sequence[str] = ()
     worst: WorstCase | None = None
+    asked: Sequence[Asked] = ()
+
+    @property
+    def _run(self) -> Run:
+        return Run(self.checks, {}, list(self.notes), rerun=None, asked=list(self.asked))
 
     @property
     def failures(self) -> list[Result]:
@@ -49,7 +55,9 @@ class Report:
     @property
     def judged(self) -> bool:
         """Whether it was judged in full. A backend may be missing or lack the op, and an allowance may be too wide."""
-        return not all(result.verdict.is_inconclusive for result in self.checks) and not never_judged(self.checks)
+        if all(result.verdict.is_inconclusive for result in self.checks):
+            return False
+        return not never_judged(self.checks) and not self._run.left_unjudged
 
     @property
     def passed(self) -> bool:
@@ -59,9 +67,10 @@ class Report:
         return self.passed
 
     def _lines(self) -> list[str]:
-        lines, found = [terminal.summary(Run(self.checks, {}))], findings_in(self.checks)
+        lines, found = [terminal.summary(self._run)], findings_in(self.checks)
         if not self.judged:
-            lines += [printable(result.message) for result in (never_judged(self.checks) or self.checks)[:1]]
+            reasons = [result.message for result in (never_judged(self.checks) or self.checks)[:1]]
+            lines += map(printable, self._run.left_unjudged[:_IN_DETAIL] or reasons)
         for finding in found[:_IN_DETAIL]:
             details = [findings.subtitle(finding), *findings.example_lines(finding, (), None)]
             if self.worst and finding is found[0]:
@@ -79,8 +88,7 @@ class Report:
         self, *, json: str | Path | None = None, html: str | Path | None = None, repro: str | Path | None = None
     ) -> None:
         """Writes the results as JSON, as one page, or a folder that reproduces a kernel's worst failure."""
-        run = Run(self.checks, notes=list(self.notes), rerun=None)
-        save_run(run, json, html)
+        save_run(replace(self._run, environment=environment()), json, html)
         if repro is not None:
             self._save_reproduction(Path(repro))
 

@@ -182,7 +182,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     run = command("run", "run op cases on backends and judge them against a float64 reference")
     _selection(run, suites=SUITES)
     _from_a_model(run)
-    _many(run, "--require", metavar="BACKEND", help="fail if this backend cannot run here")
+    _many(run, "--require", metavar="BACKEND", help="it must run here, and judge each op and dtype that you name")
     _many(run, "--if-installed", metavar="BACKEND", help="like -b, but the run can pass without this backend")
     run.add_argument("--exit-zero", action="store_true", help="exit with 0 on findings too, and say how to accept them")
     run.add_argument("--shard", metavar="I/N", help="run one of N parts; opdiff merge joins their results")

@@ -18,7 +18,7 @@ from ..core.text import listed, printable
 from ..core.tolerance import TERMS, Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
-from ..judging import unknown_op
+from ..judging import histogram, unknown_op
 from ..judging.assessment import assess
 from ..judging.outputs import Context, ToleranceFor
 from ..reports import failures, terminal
@@ -68,10 +68,12 @@ def _with_printing(tolerance_for: ToleranceFor, printed: Sequence[Printed]) -> T
     return widened
 
 
-def _is_too_coarse(side: Printed, tolerance: Tolerance, limits: UnknownOpLimits) -> bool:
-    sizes = np.abs(side.values[np.isfinite(side.values) & (side.values != 0)])
-    typical = np.median(sizes) if sizes.size else 0.0
-    return bool(side.absolute_rounding > typical * max(limits.printed_rtol, tolerance.rtol))
+def _is_too_coarse(side: Printed, expected: Array, tolerance: Tolerance, limits: UnknownOpLimits) -> bool:
+    """Whether the text has too few digits for the group of the smallest values."""
+    counts = histogram.counts_of(expected)
+    smallest = next((histogram.quantile_in(counts, group, 0.5) for group in histogram.groups_in(counts, limits)), 0.0)
+    most = max(limits.printed_rtol, tolerance.rtol)
+    return side.absolute_rounding > smallest * most or side.relative_rounding > most
 
 
 def _of_pair(
@@ -83,13 +85,14 @@ def _of_pair(
     if pair.printed and not context.has_typed_tolerance and (result.symptoms or may_have_vanished):
         widened = replace(context, tolerance_for=_with_printing(context.tolerance_for, pair.printed))
         result, worst = _judged(unjudged, pair, widened, limits, x)
-        coarse = [side for side in pair.printed if _is_too_coarse(side, context.tolerance_for(result.dtype), limits)]
+        tolerance = context.tolerance_for(result.dtype)
+        coarse = [side for side in pair.printed if _is_too_coarse(side, pair.expected, tolerance, limits)]
         if coarse and not result.symptoms:
             why = f"the text's {coarse[0].digits} are too few to tell rounding from a bug; print more, or give --atol"
             return replace(result, verdict=Verdict.NOT_JUDGED, message=why), []
     with np.errstate(invalid="ignore"):
-        if not result.symptoms and pair.expected.size and not np.isfinite(pair.expected).any():
-            why = "both sides are NaN or infinite throughout, so no value was compared"
+        if not result.symptoms and pair.actual.size and not np.isfinite(pair.actual).any():
+            why = f"in {result.dtype} both sides are NaN or infinite throughout, so no value was compared"
             return replace(result, verdict=Verdict.NOT_JUDGED, message=why), []
     return result, worst
 

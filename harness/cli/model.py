@@ -33,13 +33,11 @@ def _refuse_unused(arguments: Namespace, options: Sequence[str], reason: str) ->
 
 
 def _given_sets(arguments: Namespace, ports: Sequence[Port], outputs: Sequence[str]) -> list[InputSet]:
-    if arguments.inputs and not Path(arguments.inputs).is_dir():
+    if arguments.inputs and not any(Path(arguments.inputs).glob("test_data_set_*")):
         return given_inputs.from_file(ports, arguments.inputs, common.layout_from(arguments))
     _refuse_unused(arguments, ("--dtype", "--shape"), "it describes a raw or text file given as --inputs")
     folder = Path(arguments.inputs or arguments.model)
     sets = given_inputs.from_test_data(ports, outputs, folder) if folder.is_dir() else []
-    if arguments.inputs and not sets:
-        raise UsageError(f"{arguments.inputs} holds no test_data_set_N folder")
     if sets:
         _refuse_unused(arguments, ("--dim", "--seed"), f"{folder} has inputs of its own; name its .onnx file")
     return sets

@@ -45,7 +45,7 @@ def _finish(run: Run, arguments: Namespace) -> int:
     status = common.finish(run, arguments)
     if status != FOUND or run.missing or not arguments.exit_zero:
         return status
-    if run.idle_backends:
+    if run.left_unjudged:
         return NOT_JUDGED
     findings = counted(len(findings_in(run.checks)), "new finding")
     accept = shlex.join(["opdiff", "accept", str(arguments.json or "RUN.json")])
@@ -61,6 +61,7 @@ def main(arguments: Namespace) -> int:
     checks = settings.select(arguments.ops)
     common.check_reports(arguments, settings.model.files if settings.model else ())
     run = Run(rerun=settings.rerun_options(), named_backends=settings.named_backends(arguments.ops))
+    run.asked = settings.asked(arguments.ops, checks)
     unmatched = settings.unmatched(arguments.ops, checks)
     if arguments.shard:
         run.shard, chosen = shards.pick(checks, arguments.shard)

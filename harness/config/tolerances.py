@@ -28,7 +28,7 @@ Labels = str | tuple[str, ...] | None
 """A backend's label. A named backend also has that of the backend which it stands for."""
 Limits = TypeVar("Limits", ModelLimits, KernelLimits, GenerationLimits, UnknownOpLimits, DeviceLimits)
 _SECTIONS = ("dtypes", "overrides", "arithmetic", "devices", "models", "kernels", "generation", "unknown_op")
-_LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1}
+_LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1, "chance": 1}
 _SMALLEST = {"runs": 1, "most_runs": 1, "gain": 1, "spreads": 1, "repeats": 1, "race_repeats": 1}
 _SELECTORS = ("op", "backend", "format", "dtype")
 

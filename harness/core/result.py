@@ -119,6 +119,10 @@ class Result:
         return is_a_known_fallback or not self.verdict.ran
 
     @property
+    def was_judged(self) -> bool:
+        return not (self.verdict.is_inconclusive or self.lacks_a_kernel)
+
+    @property
     def is_outside_domain(self) -> bool:
         return self.verdict is Verdict.NOT_JUDGED and self.coverage is not None and self.coverage.is_outside_domain
 

@@ -111,6 +111,9 @@ class UnknownOpLimits:
 
     quantile: float
     largest_scale: float
+    largest_ordinary: float
+    small_share: float
+    chance: float
     floors: float
     sum_ulps: float
     half_sum_ulps: float

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 KINDS = ("float64", "float32", "float16", "bfloat16")
 _ITEMSIZES = (8, 4, 2, 2)
@@ -21,6 +20,7 @@ USED, ERROR, ULPS = 0, 1, 2
 """Places in `records`."""
 
 BLOCK = 1024
+LANES = 4
 DOUBT = 1e-6
 """More than the screen's own rounding. Counts are exact, and a record may be this much short of the true one."""
 _ORDINARY = 1e30
@@ -132,64 +132,40 @@ def tally(
 
 
 @_compiled
-def count_below_if_all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: Any) -> int:
-    """How many exact magnitudes are below the rule's typical one; or -1 unless every element plainly passes.
+def all_pass(got: Any, exact: Any, kinds: Any, rule: Any, room: Any) -> bool:
+    """Whether every element plainly passes with its own size as its scale.
 
     It takes the arguments of `tally`, and is faster since it keeps no records.
     """
     got_itemsize, exact_itemsize = _ITEMSIZES[kinds[0]], _ITEMSIZES[kinds[1]]
     total, real = len(got) // got_itemsize, room.dtype.type
-    atol, rtol, stol, typical = real(rule[0]), real(rule[1]), real(rule[2]), real(rule[3])
-    largest, margin, count = real(rule[6]), real(1 - DOUBT), 0
+    atol, share, largest, margin = real(rule[0]), real(rule[1] + rule[2]), real(rule[6]), real(1 - DOUBT)
     for first in range(0, total, BLOCK):
         last = min(first + BLOCK, total)
         got_block, exact_block = room[0, : last - first], room[1, : last - first]
         _widen(got[first * got_itemsize : last * got_itemsize], kinds[0], got_block)
         _widen(exact[first * exact_itemsize : last * exact_itemsize], kinds[1], exact_block)
-        passing, below = np.int32(0), np.int32(0)
+        passing = np.int32(0)
         for i in range(len(got_block)):
             size, error = abs(exact_block[i]), abs(got_block[i] - exact_block[i])
-            allowed = atol + rtol * size + stol * (size if size > typical else typical)
+            allowed = atol + share * size
             is_within = (error <= allowed * margin) & (allowed > real(1 / _ORDINARY)) & (allowed < real(_ORDINARY))
             passing = np.int32(passing + ((is_within | (got_block[i] == exact_block[i])) & (size <= largest)))
-            below = np.int32(below + (size < typical))
         if passing < len(got_block):
-            return -1
-        count += int(below)
-    return count
+            return False
+    return True
 
 
 @_compiled
-def sift(bits: Any, magnitude: int, infinity: int, low: int, high: int, between: Any) -> tuple[int, int, int, int]:
-    """Counts the magnitudes that are below `low`, up to `low`, strictly between `low` and `high`, and up to `high`.
+def count_binades(data: Any, kind: int, room: Any, counts: Any) -> None:
+    """Counts values, given as bytes, by their exponents. `room` is a `BLOCK` of float64.
 
-    All of them are given as bits, and one that is not finite counts as 0. Those between are written to `between`.
+    Neighbours go to different rows of `counts`, so that one need not wait for the other.
     """
-    word = bits.dtype.type
-    mask, special, bottom, top = word(magnitude), word(infinity), word(low), word(high)
-    below = up_to_low = up_to_high = found = 0
-    inside = np.zeros(BLOCK, np.uint8)
-    eights = inside.view(np.uint64)
-    for first in range(0, len(bits), BLOCK):
-        block, n_below, n_to_low, n_to_high = bits[first : first + BLOCK], word(0), word(0), word(0)
-        for i in range(len(block)):
-            size = word(block[i] & mask)
-            size = size if size < special else word(0)
-            n_below, n_to_low, n_to_high = (
-                word(n_below + (size < bottom)),
-                word(n_to_low + (size <= bottom)),
-                word(n_to_high + (size <= top)),
-            )
-            inside[i] = (size > bottom) & (size < top)
-        if len(block) < BLOCK:
-            inside[len(block) :] = 0
-        below, up_to_low, up_to_high = below + n_below, up_to_low + n_to_low, up_to_high + n_to_high
-        for group in range(BLOCK // 64):
-            flags = np.uint64(0)  # bit 8 * i + j stands for byte i of word j
-            for j in range(8):
-                flags |= eights[8 * group + j] << np.uint64(j)
-            while flags:
-                bit = np.int64(trailing_zeros(flags))
-                between[found] = block[64 * group + 8 * (bit & 7) + (bit >> 3)] & mask
-                found, flags = found + 1, flags & (flags - np.uint64(1))
-    return below, up_to_low, found, up_to_high
+    itemsize, bits = _ITEMSIZES[kind], room.view(np.uint64)
+    total = len(data) // itemsize
+    for first in range(0, total, BLOCK):
+        last = min(first + BLOCK, total)
+        _widen(data[first * itemsize : last * itemsize], kind, room[: last - first])
+        for i in range(np.uint64(last - first)):
+            counts[np.uint64(i) % np.uint64(LANES), (bits[i] >> np.uint64(52)) & np.uint64(0x7FF)] += 1

@@ -1,7 +1,8 @@
 """Reads from a tensor's own errors whether it is a sum, where no op is known to say so.
 
 A sum's error follows its terms, so it is as large in the elements that came out small as in the others. That error is
-the noise floor. An error that follows each value, as a wrong factor's does, has none.
+the noise floor. An error that follows each value, as a wrong factor's does, has none. The expected values alone say
+how much a sum could be off by, and the floor only decides how much of that is granted.
 """
 
 from __future__ import annotations
@@ -13,13 +14,15 @@ from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import UnknownOpLimits
 from ..core.verdicts import Symptom
+from . import histogram, term_sizes
 from .elements import Errors
 from .outputs import Defect
 
 _FEWEST_ELEMENTS = 16
-_SHORTEST_ROW = 16
-_QUARTILES_PER_SPREAD = 3
-"""The standard deviation of normal values, over the lower quartile of their magnitudes."""
+_LEAST_OF_ITS_TERMS = 1 / 16
+"""Smaller values have no say in the floor, so that garbage in their place cannot raise it."""
+_MOST_OF_A_RUN = 1 / 32
+"""A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there."""
 _NOISIER_SHARE = 0.1
 _SMALLEST_SHARE = 0.1
 _STANDARD_ERRORS = 3
@@ -28,21 +31,9 @@ _FLOORS_OF_NOISE = 1.5
 """The noise in a sum's larger values is up to so many times that in its smallest."""
 
 
-def _sizes_of_rows(expected: Array) -> Array:
-    """The spread of each row's values, from their lower quartile, so that a few large ones do not count."""
-    has_rows = expected.ndim > 1 and expected.shape[-1] >= _SHORTEST_ROW
-    rows = np.sort(magnitudes(expected).reshape(-1, expected.shape[-1] if has_rows else expected.size))
-    zeros = np.count_nonzero(rows == 0, axis=1, keepdims=True)  # a relu's say nothing of the terms
-    places = np.minimum(zeros + (rows.shape[1] - zeros) // 4, rows.shape[1] - 1)
-    quartiles = np.take_along_axis(rows, places, 1)
-    # The quartile of a short row can be far too small by chance.
-    sizes = _QUARTILES_PER_SPREAD * np.maximum(quartiles, np.minimum(np.median(quartiles), rows[:, -1:]))
-    return np.asarray(np.broadcast_to(sizes, rows.shape).reshape(expected.shape))
-
-
 def _follows_the_values(got: Array, exact: Array, sizes_of_errors: Array) -> bool:
     """Whether values that are alike have errors that are alike, as under a wrong formula. Noise has no such order."""
-    by_value = np.argsort(exact, kind="stable")
+    by_value = np.argsort(exact)
     got, exact = got[by_value], exact[by_value]
     is_new = np.append(True, (np.diff(got) != 0) | (np.diff(exact) != 0))  # equal inputs give equal noise
     signed = (np.sign(got - exact) * sizes_of_errors[by_value])[is_new]
@@ -51,32 +42,62 @@ def _follows_the_values(got: Array, exact: Array, sizes_of_errors: Array) -> boo
     return bool(beyond_chance > _MOST_CORRELATION * np.square(signed).sum())
 
 
-def slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> Array | float:
-    """What each element may be off by besides its own rounding, given the noise floor that the tensor shows."""
+def _most_share(dtype: str, limits: UnknownOpLimits) -> float:
+    """The most that a sum may be off by, as a share of the size of its terms."""
+    return (limits.half_sum_ulps if dtype in dtypes.HALVES else limits.sum_ulps) * dtypes.limits(dtype).eps
+
+
+def _hidden_share(dtype: str, limits: UnknownOpLimits) -> float:
+    """A half type's rounding hides the floor of its float32 sums."""
+    return _most_share("float32", limits) if dtype in dtypes.HALVES else 0.0
+
+
+def _floor(errors: Errors, sizes: Array, among: Array) -> float:
+    """The noise in these elements, as a share of the size of their terms."""
+    is_finite = np.isfinite(errors.got) & np.isfinite(errors.error)
+    is_small = among & is_finite & (errors.exact != 0) & (np.abs(errors.exact) <= sizes)
+    got, exact, sizes = errors.got[is_small], errors.exact[is_small], sizes[is_small]
+    beyond_rounding = np.maximum(errors.error[is_small] - dtypes.ulp(exact, errors.dtype) / 2, 0.0)
+    shares = np.minimum(beyond_rounding, sizes) / sizes
+    telling = shares[np.abs(exact) > _LEAST_OF_ITS_TERMS * sizes]
+    if not telling.size or _follows_the_values(got, exact, shares):
+        return 0.0
+    return float(np.quantile(telling, 1 - _NOISIER_SHARE))
+
+
+def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Array | float:
+    """What each element may be off by besides its own rounding. `elements` counts those of the whole tensor."""
     if errors.got.size < _FEWEST_ELEMENTS or errors.dtype not in dtypes.ALL_FLOATS:
         return 0.0
-    sizes, eps = _sizes_of_rows(errors.exact), dtypes.limits(errors.dtype).eps
-    is_small = (errors.exact != 0) & (np.abs(errors.exact) <= sizes) & np.isfinite(errors.error)
-    if not is_small.any():
-        return 0.0
-    got, exact = errors.got[is_small], errors.exact[is_small]
-    beyond_rounding = np.maximum(errors.error[is_small] - dtypes.ulp(exact, errors.dtype) / 2, 0.0) / sizes[is_small]
-    is_noise = not _follows_the_values(got, exact, beyond_rounding)
-    floor = float(np.quantile(beyond_rounding, 1 - _NOISIER_SHARE)) if is_noise else 0.0
-    if errors.dtype not in dtypes.HALVES:
-        return sizes * min(limits.floors * floor, limits.sum_ulps * eps)
-    # A half type's rounding hides the floor of its float32 sums.
-    in_float32 = limits.sum_ulps * dtypes.limits("float32").eps
-    return sizes * (min(limits.floors * floor, limits.half_sum_ulps * eps) + in_float32)
+    terms = term_sizes.of_rows(errors.exact, limits.chance / elements)
+    is_lowest = terms.is_in_the_lowest_part
+    floor = max(_floor(errors, terms.sizes, among) for among in (is_lowest, ~is_lowest))  # a mask has no noise
+    bounded = np.minimum(terms.sizes, term_sizes.most_by_channel(errors.exact))
+    with np.errstate(over="ignore"):
+        shown = np.minimum(limits.floors * floor * terms.sizes, _most_share(errors.dtype, limits) * bounded)
+    slack = shown + _hidden_share(errors.dtype, limits) * bounded
+    return np.asarray(np.minimum(slack, _MOST_OF_A_RUN * term_sizes.most_by_run(errors.exact)))
 
 
 def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
     """A bound on `slack_for_sums`, which needs no sorting."""
-    eps = dtypes.limits(errors.dtype).eps
-    share = limits.sum_ulps * eps
-    if errors.dtype in dtypes.HALVES:
-        share = limits.half_sum_ulps * eps + limits.sum_ulps * dtypes.limits("float32").eps
-    return _QUARTILES_PER_SPREAD * float(magnitudes(errors.exact).max()) * share
+    share = _most_share(errors.dtype, limits) + _hidden_share(errors.dtype, limits)
+    return share * float(magnitudes(errors.exact).max())
+
+
+def _common_factor(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
+    """Whether a group of values of one size is off by one factor, however many others are right."""
+    binades = histogram.binades_of(errors.exact)
+    for group in histogram.groups_in(histogram.counts_of(errors.exact), limits)[:-1]:
+        inside = (binades >= group.start) & (binades < group.stop) & np.isfinite(errors.got)
+        exact = errors.exact[inside]
+        if exact.size and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal:
+            in_ulps = (errors.got[inside] - exact) / exact / dtypes.limits(errors.dtype).eps
+            low, middle, high = np.quantile(in_ulps, (0.25, 0.5, 0.75))
+            if abs(middle) > max(limits.typical_ulps, _FLOORS_OF_NOISE * (high - low)):
+                values = f"the values of about {np.median(np.abs(exact)):.1g}"
+                return Defect(Symptom.VALUE, f"{values} are all about {abs(middle):.2g} ulps off, which is no rounding")
+    return None
 
 
 def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
@@ -98,6 +119,6 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     # Values that all have about one size have no small ones to show a floor; only an error to one side tells there.
     upward, outward = in_ulps, in_ulps * np.sign(exact[larger])
     if max(abs(float(np.median(one))) for one in (above_the_floor, upward, outward)) <= limits.typical_ulps:
-        return None
+        return _common_factor(errors, limits)
     typical = float(np.median(np.abs(in_ulps)))
     return Defect(Symptom.VALUE, f"most values are about {typical:.2g} ulps off, which is no rounding of one op")

@@ -14,6 +14,7 @@ from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..worker.torch_tensors import dtype_name, from_torch
 from .elements import HARD, Tally
+from .histogram import BINADES
 
 _PIECE = 1 << 22
 _LARGEST = sys.float_info.max
@@ -25,6 +26,10 @@ def _magnitudes(values: Any) -> Any:
     return values.abs().nan_to_num(0.0, 0.0)
 
 
+def _binades(doubles: Any) -> Any:
+    return (doubles.view(torch.int64) & _EXPONENT_BITS) >> 52
+
+
 class OnDevice:
     def __init__(self, got: Any, wanted: Any) -> None:
         self.got, self.wanted = got.detach(), wanted.detach()
@@ -33,21 +38,11 @@ class OnDevice:
         where = tuple(torch.tensor(index, device=self.got.device) for index in coordinates(flat, self.got.shape))
         return dtypes.from_wire(from_torch(self.got[where])), dtypes.from_wire(from_torch(self.wanted[where]))
 
-    def magnitude_at(self, share: float) -> float:
-        """That quantile of the expected magnitudes.
-
-        It bisects the bits, which order as the magnitudes do. A sort would take several times the memory.
-        """
-        word = getattr(torch, f"int{8 * self.wanted.element_size()}")
-        bits, rank = _magnitudes(self.wanted).view(word), math.floor(share * (self.wanted.numel() - 1))
-        low, high = 0, int(bits.max())
-        while low < high:
-            middle = (low + high) // 2
-            if int(torch.count_nonzero(bits <= middle)) > rank:
-                high = middle
-            else:
-                low = middle + 1
-        return float(torch.tensor(low, dtype=word).view(self.wanted.dtype))
+    def counts(self) -> Array:
+        """How many expected values lie in each binade."""
+        parts = (self.wanted[index].double().flatten() for _, index in pieces(self.wanted.shape, _PIECE))
+        counts = torch.stack([torch.bincount(_binades(part), minlength=BINADES) for part in parts])
+        return counts.sum(0).numpy(force=True)
 
     def _part(self, start: int, got: Any, exact: Any, scale: Any, tolerance: Tolerance) -> Tally:
         dtype = dtype_name(self.got)
@@ -68,12 +63,13 @@ class OnDevice:
         figures = torch.stack([used.max(), error.max(), ulps.max()]).tolist()
         return Tally(int((used > 1).sum()), hard, start + int(used.argmax()), *figures)
 
-    def tally(self, tolerance: Tolerance, typical: float, scale: Any) -> Tally:
-        parts = []
+    def tally(self, tolerance: Tolerance, least_scales: Array, scale: Any) -> Tally:
+        parts, least = [], torch.tensor(least_scales, device=self.got.device)
         for start, index in pieces(self.got.shape, _PIECE):
             got, exact = self.got[index].double().flatten(), self.wanted[index].double().flatten()
-            own = (
-                _magnitudes(exact).clamp(min=typical) if scale is None else scale.expand(self.got.shape)[index].double()
-            )
-            parts.append(self._part(start, got, exact, own.abs().flatten(), tolerance))
+            if scale is None:
+                own = torch.maximum(_magnitudes(exact), least[_binades(exact)])
+            else:
+                own = scale.expand(self.got.shape)[index].double().abs().flatten()
+            parts.append(self._part(start, got, exact, own, tolerance))
         return Tally.of_parts(parts)

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,12 +16,11 @@ from ..core.numerics import magnitudes
 from ..core.pieces import Piece, coordinates, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
-from . import _compiled
+from . import _compiled, histogram
 from .elements import HARD, Tally
 
 T = TypeVar("T")
 _PIECE = 1 << 19
-_SAMPLE = 1 << 14
 _THREADS = 8
 
 
@@ -68,43 +67,16 @@ class Streamed:
         where = coordinates(flat, self.got.shape)
         return self.got[where], self.wanted[where]
 
-    def _ranked(self, rank: int, low: int, high: int) -> int | None:
-        """The bits of the magnitude that has this rank, if it is between these two."""
-        word = f"i{self.wanted.itemsize}"
-        infinity = int(dtypes.cast(np.inf, self.wanted.dtype.name).view(word))
+    def counts(self) -> Array:
+        """How many expected values lie in each binade."""
 
-        def work(some: Sequence[Piece]) -> tuple[Array, list[Array]]:
-            counts, found, room = np.zeros(4, np.int64), [], np.empty(_PIECE, word)
+        def work(some: Sequence[Piece]) -> Array:
+            counts, room = np.zeros((_compiled.LANES, histogram.BINADES), np.int64), np.empty(_compiled.BLOCK)
             for _, index in some:
-                bits = _flat(self.wanted[index], word)
-                sifted = _compiled.sift(bits, np.iinfo(word).max, infinity, low, high, room)
-                counts += sifted
-                _, _, written, _ = sifted
-                found.append(room[:written].copy())
-            return counts, found
+                _compiled.count_binades(_flat(self.wanted[index], "u1"), self._kinds[1], room, counts)
+            return counts
 
-        counts, found = zip(*_shared_out(self.wanted.shape, work))
-        below, up_to_low, between, up_to_high = np.sum(counts, 0)
-        if not below <= rank < up_to_high:
-            return None
-        if not up_to_low <= rank < up_to_low + between:
-            return low if rank < up_to_low else high
-        inside = np.concatenate([part for parts in found for part in parts])
-        inside.partition(rank - up_to_low)
-        return int(inside[rank - up_to_low])
-
-    def magnitude_at(self, share: float) -> float:
-        """That quantile of the expected magnitudes, exactly. A sample says between which two values to look."""
-        wanted, word = self.wanted, f"i{self.wanted.itemsize}"
-        places = np.random.default_rng(0).integers(0, wanted.size, _SAMPLE)
-        sampled = magnitudes(wanted[np.unravel_index(places, wanted.shape)])
-        sample = np.sort(dtypes.cast(sampled, wanted.dtype.name).view(word))
-        middle, doubt = int(share * _SAMPLE), int(2 * math.sqrt(_SAMPLE))
-        rank = math.floor(share * (wanted.size - 1))
-        bits = self._ranked(rank, int(sample[middle - doubt]), int(sample[middle + doubt]))
-        if bits is None:  # the sample misled
-            bits = self._ranked(rank, 0, np.iinfo(word).max)
-        return float(np.array(bits, word).view(wanted.dtype))
+        return np.asarray(np.sum(_shared_out(self.wanted.shape, work), (0, 1)))
 
     def _rule(self, tolerance: Tolerance, typical: float) -> tuple[float, ...]:
         dtype, limits = self.got.dtype.name, dtypes.limits(self.got.dtype.name)
@@ -114,35 +86,34 @@ class Streamed:
     def _room(self) -> Array:
         return np.empty((2, _compiled.BLOCK), f"f{max(self.wanted.itemsize, 4)}")
 
-    def passes_with(self, tolerance: Tolerance, typical: float, share: float) -> bool:
-        """Whether every element passes with this typical magnitude, and that is at most the quantile of the share."""
-        rule, has_failed = self._rule(tolerance, typical), threading.Event()
+    def passes_at_its_own_size(self, tolerance: Tolerance) -> bool:
+        rule, has_failed = self._rule(tolerance, typical=0.0), threading.Event()
 
-        def work(some: Sequence[Piece]) -> int:
-            below, room = 0, self._room()
+        def work(some: Sequence[Piece]) -> None:
+            room = self._room()
             for _, index in some:
-                if has_failed.is_set():
-                    break
                 got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
-                count = _compiled.count_below_if_all_pass(got, wanted, self._kinds, rule, room)
-                if count < 0:
+                if has_failed.is_set() or not _compiled.all_pass(got, wanted, self._kinds, rule, room):
                     has_failed.set()
                     break
-                below += count
-            return below
 
-        below = sum(_shared_out(self.got.shape, work))
-        return not has_failed.is_set() and below <= math.floor(share * (self.wanted.size - 1))
+        _shared_out(self.got.shape, work)
+        return not has_failed.is_set()
 
-    def tally(self, tolerance: Tolerance, typical: float, scale: Array | None) -> Tally:
-        rule = self._rule(tolerance, typical)
-        spread = None if scale is None else np.broadcast_to(scale, self.got.shape)
+    def _scale_of(self, index: tuple[Any, ...], least_scales: Array, scale: Array | None) -> Array:
+        """The scale of a piece. It is empty where the compiled loop can guess it from one typical value."""
+        if scale is not None:
+            return magnitudes(np.broadcast_to(scale, self.got.shape)[index]).ravel()
+        return histogram.guessed_scale(self.wanted[index], least_scales).ravel() if np.ptp(least_scales) else np.zeros(0)
+
+    def tally(self, tolerance: Tolerance, least_scales: Array, scale: Array | None) -> Tally:
+        rule = self._rule(tolerance, least_scales[0])
 
         def work(some: Sequence[Piece]) -> Tally:
             counts, records = np.zeros(_compiled.FIRST_HARD + len(HARD), np.int64), np.zeros(3)
             room = self._room()
             for start, index in some:
-                own = np.zeros(0) if spread is None else magnitudes(spread[index]).ravel()
+                own = self._scale_of(index, least_scales, scale)
                 got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
                 _compiled.tally(got, wanted, self._kinds, own, start, rule, room, counts, records)
             return _as_tally(counts, records)

@@ -19,10 +19,10 @@ from ..core.pieces import coordinates
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom
-from . import noise_floor
+from . import histogram, noise_floor
 from .assessment import Assessment
 from .elements import Errors, Tally, measure
-from .outputs import Comparison, Context, ToleranceFor, compare_one
+from .outputs import Comparison, Context, Defect, ToleranceFor, compare_one
 
 if TYPE_CHECKING:
     from .on_device import OnDevice
@@ -31,25 +31,12 @@ if TYPE_CHECKING:
 LARGE = 1 << 20
 _SAMPLE = 2048
 _FEWEST_NONZERO = 256
-_QUANTILE_MARGIN = 0.05
-"""Five standard errors of a quartile of the sample."""
 _ELEMENTS_AT_ONCE = 1 << 16
 _FEW_GROSS_ERRORS = 0.02
 OTHER_TOOLS = (
     "this tolerance is for one op. For a kernel of several steps, opdiff.check(reference, kernel, inputs=...) derives "
     "its own; for a network, opdiff model judges each node"
 )
-
-
-def _guessed_scale(expected: Array, limits: UnknownOpLimits, typical: float | None = None) -> Array:
-    """Without the op, the terms behind a value are unknown: take the value itself, or the tensor's typical one.
-
-    The cap keeps large neighbours from excusing an error in a small element.
-    """
-    own = magnitudes(expected)
-    if typical is None:
-        typical = float(np.quantile(own, limits.quantile, method="lower")) if own.size else 0.0
-    return np.asarray(np.maximum(own, min(typical, limits.largest_scale)))
 
 
 def _check_scale(scale: Any, shape: Sequence[int]) -> None:
@@ -66,9 +53,12 @@ def standard(
     both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
     is_wider = both_float and wanted.dtype.itemsize > got.dtype.itemsize
     value = dtypes.widen(wanted)
-    if scale is not None:
+    if scale is None:
+        least_scales = histogram.least_scales(histogram.counts_of(value), got.dtype.name, limits)
+        own = histogram.guessed_scale(value, least_scales)
+    else:
         _check_scale(scale, value.shape)
-    own = _guessed_scale(value, limits) if scale is None else np.abs(dtypes.widen(scale))
+        own = np.abs(dtypes.widen(scale))
     return Exact(value, own, dtype=got.dtype.name if is_wider or any_dtype else wanted.dtype.name)
 
 
@@ -79,16 +69,30 @@ def _has_its_own_row(context: Context, dtype: str) -> bool:
     return not (context.has_typed_tolerance or tolerance.loosened or is_of_a_narrower_dtype)
 
 
+def _other_float8(errors: Errors) -> Defect | None:
+    """Where the expected value is a float8 number already, a step away from it is no rounding."""
+    if not errors.dtype.startswith("float8"):
+        return None
+    is_rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype)) == errors.exact
+    steps = np.count_nonzero(is_rounded & (errors.error > 0))
+    return Defect(Symptom.VALUE, f"{steps} of {errors.got.size} float8 values are a step off") if steps else None
+
+
 def compared(
     got: Array, exact: Exact, context: Context, limits: UnknownOpLimits, label: str = "", guesses: bool = True
 ) -> Comparison:
     """With `guesses`, the tensor's own errors also say whether it is a sum, and whether it is off throughout."""
     comparison = compare_one(got, exact, context, label)
     errors = comparison.errors
-    if errors is None or comparison.defect or not guesses or context.has_typed_tolerance or not errors.error.any():
+    if errors is None or comparison.defect or context.has_typed_tolerance or not errors.error.any():
+        return comparison
+    if (defect := _other_float8(errors)) and comparison.passes(context.tolerance_for):
+        return replace(comparison, defect=defect)
+    if not guesses:
         return comparison
     if not comparison.passes(context.tolerance_for):
-        comparison = replace(comparison, errors=replace(errors, slack=noise_floor.slack_for_sums(errors, limits)))
+        slack = noise_floor.slack_for_sums(errors, limits, got.size)
+        comparison = replace(comparison, errors=replace(errors, slack=slack))
     if comparison.passes(context.tolerance_for) and _has_its_own_row(context, errors.dtype):
         return replace(comparison, defect=noise_floor.error_throughout(errors, limits))
     return comparison
@@ -118,19 +122,14 @@ def _sampled(shape: Sequence[int]) -> Array:
 
 
 def plainly_passes(got: Array, wanted: Array, context: Context, limits: UnknownOpLimits) -> bool:
-    """Whether they pass, where one read can show it. `Large` must first find the exact quantile.
-
-    A value a little below a sample's quantile stands in for it, and the same read proves that it is no larger.
-    """
+    """Whether each value passes with itself as its scale. One read shows that, and `Large` must count them first."""
     from .streaming import Streamed
 
     pair, dtype = Streamed(got, wanted), _dtype_of(got)
     some_got, some_wanted = pair.take(_sampled(got.shape))
     if np.count_nonzero(some_wanted) < _FEWEST_NONZERO:  # the sample could not show an error throughout
         return False
-    lower_share = max(limits.quantile - _QUANTILE_MARGIN, 0.0)
-    typical = min(float(np.quantile(magnitudes(some_wanted), lower_share, method="lower")), limits.largest_scale)
-    if not pair.passes_with(context.tolerance_for(dtype), typical, limits.quantile):
+    if not pair.passes_at_its_own_size(context.tolerance_for(dtype)):
         return False
     sample = measure(some_got, Exact(dtypes.widen(some_wanted), magnitudes(some_wanted)))
     return not (_has_its_own_row(context, dtype) and noise_floor.error_throughout(sample, limits))
@@ -153,17 +152,19 @@ class Large:
             self.pair = on_device.OnDevice(got, wanted)
         if scale is not None:
             _check_scale(scale, self.shape)
-        self.typical = min(self.pair.magnitude_at(limits.quantile), limits.largest_scale) if scale is None else 0.0
+        counts = self.pair.counts() if scale is None else np.zeros(histogram.BINADES, np.int64)
+        self.least_scales = histogram.least_scales(counts, self.dtype, limits)
+        self.least_scales[counts == 0] = self.least_scales.max()  # so that most tensors have one number throughout
         self._tallies: dict[Tolerance, Tally] = {}
 
     def tally(self, tolerance: Tolerance) -> Tally:
         if tolerance not in self._tallies:
-            self._tallies[tolerance] = self.pair.tally(tolerance, self.typical, self.scale)
+            self._tallies[tolerance] = self.pair.tally(tolerance, self.least_scales, self.scale)
         return self._tallies[tolerance]
 
     def _errors_at(self, flat: Array) -> Errors:
         got, wanted = self.pair.take(flat)
-        scale = _guessed_scale(wanted, self.limits, self.typical)
+        scale = histogram.guessed_scale(wanted, self.least_scales)
         if self.scale is not None:
             where = coordinates(flat, self.shape)[len(self.shape) - self.scale.ndim :]
             scale = magnitudes(self.scale[tuple(index % n for index, n in zip(where, self.scale.shape))].tolist())
@@ -194,7 +195,7 @@ class Large:
             most_slack = noise_floor.most_slack_for_sums(errors, self.limits)
             if not parts and np.any(errors.error - most_slack > errors.allowance(tolerance)):
                 return None
-            tally = replace(errors, slack=noise_floor.slack_for_sums(errors, self.limits)).tally(tolerance)
+            tally = replace(errors, slack=noise_floor.slack_for_sums(errors, self.limits, size)).tally(tolerance)
             if tally.wrong:
                 return None
             parts.append(replace(tally, worst=first + tally.worst))

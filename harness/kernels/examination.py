@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..checking.judge import Judge
+from ..core.asked import Asked
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Verdict
@@ -38,6 +39,7 @@ class Examination:
         self.names = names
         self.judge = judge
         self.results: list[Result] = []
+        self.asked: list[Asked] = []
         self.left_out: Counter[str] = Counter()
         self.failed: dict[str, Calls] = {}
         """The calls of each check that failed, by its id."""
@@ -57,6 +59,9 @@ class Examination:
                 examples = sample
         if examples and not has_a_base:  # the reference or the kernel takes no ordinary values but the user's
             self._check_variations(examples, self.bench.standard.expectation(examples, self.bench.contract), causes)
+        self.asked.append(Asked(dtype, dtypes=(dtype,)))
+        for inputs, words in self.samples.asked(dtype).items():
+            self.asked.append(Asked(f"{words} in {dtype}", inputs=inputs, dtypes=(dtype,)))
         self.results = without_stray_excuses(self.results, dtype)
         if self.bench.contract.batch_invariant and dtype not in self._compared_in_batches:
             message = "batch invariance was not judged: no output that passed has a row for each row of the first input"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import inputs
 from ..core import dtypes, tensor
@@ -47,6 +47,11 @@ def arguments_from(function: Function, examples: Any) -> Arguments:
         raise UsageError("inputs holds no tensor; give the arguments of one call, as in inputs=(q, k, v)")
     orders = {name: order for name, values in arguments.tensors.items() if (order := order_in_memory(values))}
     return replace(arguments, orders=orders)
+
+
+def dtype_of_examples(examples: Any) -> str:
+    names = (str(leaf.dtype).removeprefix("torch.") for leaf in tree_leaves(examples) if hasattr(leaf, "dtype"))
+    return next((name for name in names if name in dtypes.ALL_FLOATS), "float32")
 
 
 def _parameter_names(function: Function, count: int) -> list[str]:
@@ -145,6 +150,12 @@ class ExampleSamples:
     @property
     def arguments(self) -> Collection[str]:
         return self.examples.values
+
+    def asked(self, dtype: str) -> dict[str, str]:
+        examples = in_dtype(self.examples, dtype)
+        in_shapes = (_with_shapes(examples, shapes) for shapes in self.shapes)
+        asked = {_variant(_SHAPES, arguments): f"the call with {arguments}" for arguments in in_shapes}
+        return asked if EXAMPLES in self.contract.without else {f"{_GIVEN}.{EXAMPLES}": "your example", **asked}
 
     def may_change(self, name: str, arguments: Arguments) -> bool:
         value = arguments.values[name]

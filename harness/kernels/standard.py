@@ -101,6 +101,9 @@ class Samples(Protocol):
     @property
     def notes(self) -> Collection[str]: ...
 
+    def asked(self, dtype: str) -> Mapping[str, str]:
+        """The inputs that the user gave, by their names in a check's id, each in words."""
+
     def in_dtype(self, dtype: str) -> Iterator[Sample]: ...
 
     def may_change(self, name: str, arguments: Arguments) -> bool:

@@ -12,6 +12,7 @@ import torch
 from ..catalog.case import Case
 from ..checking.judge import Judge
 from ..core import dtypes
+from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..core.text import counted
@@ -30,7 +31,7 @@ from .refilling import SMOOTH
 from .sample import Role, Shapes, as_id
 from .shrinking import Shrunk, shrunk
 from .standard import Names, Samples, Standard
-from .written import CaseSamples, WrittenStandard, with_shapes
+from .written import CaseSamples, WrittenStandard
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Request:
 class Examined:
     results: list[Result] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    asked: list[Asked] = field(default_factory=list)
     worst: Shrunk | None = None
     """The example of the worst finding, cut down."""
 
@@ -98,7 +100,7 @@ def _examination(request: Request, samples: Samples, standard: Standard, names: 
 
 
 def _summed_up(examination: Examination, functions: Sequence[Function], device: torch.device) -> Examined:
-    found = Examined(examination.results)
+    found = Examined(examination.results, asked=examination.asked)
     worst = next((finding.example for finding in findings_in(found.results)), None)
     if worst and worst.id in examination.failed:
         with moved_to(functions, worst.dtype, device):
@@ -131,9 +133,9 @@ def _by_derived_allowances(request: Request, samples: Samples, standard: Derived
 
 def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Request, judge: Judge) -> Examined:
     """The case's references have no gradients, so those are derived from its torch builder."""
-    case, names = with_shapes(case, request.shapes), _names(case.name, request)
     smooth = [input_class.name for input_class in SMOOTH]
-    samples = CaseSamples(case, full, where, request.seed, only=smooth if request.grad else ())
+    samples = CaseSamples(case, request.shapes, full, where, request.seed, only=smooth if request.grad else ())
+    case, names = samples.case, _names(case.name, request)
     for dtype in request.dtypes:
         if not samples.variants(dtype):
             suite = "full" if full else "quick"

@@ -55,7 +55,7 @@ def _reshaped(case: Case, shapes: Shapes) -> Iterator[Variant]:
         raise UsageError(f"no variant of {case.name} takes the shapes {dict(shapes)}; see opdiff list {case.name}")
 
 
-def with_shapes(case: Case, shapes: Sequence[Shapes]) -> Case:
+def _with_shapes(case: Case, shapes: Sequence[Shapes]) -> Case:
     """A copy of the case that also has variants in the user's shapes."""
     extended = copy.copy(case)
     extended.variants = list(case.variants)
@@ -79,8 +79,18 @@ class CaseSamples:
     notes = ()
     arguments = ()
 
-    def __init__(self, case: Case, full: bool, where: Mapping[str, Any], seed: int, only: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        case: Case,
+        shapes: Sequence[Shapes],
+        full: bool,
+        where: Mapping[str, Any],
+        seed: int,
+        only: Collection[str] = (),
+    ) -> None:
         """`only` names the input classes to keep, if not all."""
+        self._own_variants = len(case.variants)
+        case = _with_shapes(case, shapes)
         for key, value in where.items():
             values = [variant.attributes[key] for variant in case.variants if key in variant.attributes]
             if not values:
@@ -147,6 +157,10 @@ class CaseSamples:
             for variant in dict.fromkeys([*in_suite, *extras])
             if self._matches_where(variant) and _is_asked_of_torch(self.case, variant)
         ]
+
+    def asked(self, dtype: str) -> dict[str, str]:
+        in_the_users_shapes = set(self.case.variants[self._own_variants :])
+        return {one.name: f"the variant {one.name}" for one in self.variants(dtype) if one in in_the_users_shapes}
 
     def in_dtype(self, dtype: str) -> Iterator[Sample]:
         for variant in self.variants(dtype):

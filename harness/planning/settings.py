@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from ..casefiles import mentions
@@ -15,6 +16,7 @@ from ..config.known_issues import KnownIssue
 from ..config.named_backends import NamedBackend
 from ..config.tolerances import Tolerances
 from ..core import dtypes
+from ..core.asked import Asked
 from ..core.check_id import LIBRARY_SUITES, MODEL_SUITE, OPINFO_SUITE, OWN_SUITES, CheckId, suite_of
 from ..core.errors import UsageError
 from . import targets, validation
@@ -99,9 +101,14 @@ class Settings:
         against = targets.parse(self.against, self.catalog) if self.against else None
         if against and chosen == [against]:
             raise UsageError(f"{against.label} cannot be compared with itself")
-        names = [dtypes.parse(name) for written in self.dtypes for name in written.split(",")]
-        names += [f"q{name}" for name in names if f"q{name}" in dtypes.QUANTIZED]  # int8 means both kinds
+        names = list(dict.fromkeys(kind for kinds in self._named_dtypes.values() for kind in kinds))
         return Plan(chosen, names, full, self.seeds, against)
+
+    @cached_property
+    def _named_dtypes(self) -> dict[str, tuple[str, ...]]:
+        """The dtypes that each named one stands for: int8 means the quantized kind too."""
+        names = [dtypes.parse(name) for written in self.dtypes for name in written.split(",")]
+        return {name: (name, f"q{name}") if f"q{name}" in dtypes.QUANTIZED else (name,) for name in names}
 
     def _usual_targets(self) -> list[Target]:
         if self.model:
@@ -114,6 +121,9 @@ class Settings:
     def _is_met(required: Target, chosen: Sequence[Target]) -> bool:
         """A required backend without options is met by that backend with any."""
         return required in chosen or (not required.chosen and any(required.name == one.name for one in chosen))
+
+    def _is_required(self, target: Target) -> bool:
+        return any(self._is_met(required, [target]) for required in self.required)
 
     def named_backends(self, names: Sequence[str] = ()) -> list[str]:
         """The labels of the backends that must judge something: those of -b, --require, --against and of check ids."""
@@ -154,13 +164,37 @@ class Settings:
         checks = [check for name in names or ["*"] for check in self.selector.named(name.strip("/"))]
         return list({(check.id, check.seed): check for check in checks}.values())
 
+    def _asked_by(self, name: str) -> Asked:
+        """A name stands for itself, and a glob for any one of its checks."""
+        op, inputs, dtype, backend = [*name.strip("/").split("/", 3), "", "", ""][:4]
+        checks = self.selector.named(name.strip("/"))
+        return Asked(
+            name,
+            ops=tuple(dict.fromkeys(check.case.name for check in checks)) or (op,),
+            inputs="" if patterns.is_glob(inputs) else inputs,
+            dtypes=tuple(dict.fromkeys(check.dtype for check in checks)) if dtype else (),
+            backend=checks[0].target.label if checks and backend and not patterns.is_glob(backend) else "",
+        )
+
+    def asked(self, names: Sequence[str], checks: Sequence[Check]) -> list[Asked]:
+        """Each named op and dtype, and each such op in each such dtype that it has, on each required backend."""
+        ops = [self._asked_by(name) for name in names]
+        asked = list(ops)
+        planned = {(check.case.name, check.dtype) for check in checks}
+        for dtype, kinds in self._named_dtypes.items():
+            asked.append(Asked(dtype, dtypes=kinds))
+            asked += [
+                replace(op, name=f"{op.name} in {dtype}", dtypes=kinds)
+                for op in ops
+                if not op.dtypes and not planned.isdisjoint(product(op.ops, kinds))
+            ]
+        required = [target.label for target in self.plan.targets if self._is_required(target)]
+        return [replace(one, backend=label) for one in asked for label in ([one.backend] if one.backend else required or [""])]
+
     def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
         """A note for each op and dtype that the user named and that no check has."""
         idle = [name for name in names if not self.selector.named(name.strip("/"))]
         ran = {name for check in checks for name in (check.dtype, check.dtype.removeprefix("q"))}
-        asked = set(self.plan.dtypes)
-        # `int8` brings `qint8` with it, and is the one to name.
-        implied = {name for name in asked if name.startswith("q") and name.removeprefix("q") in asked}
-        idle += sorted(asked - ran - implied)
+        idle += sorted(self._named_dtypes.keys() - ran)
         notes = [f"nothing ran for {name}: {self.selector.why_idle(name)}" for name in idle]
         return notes + self.selector.notes()

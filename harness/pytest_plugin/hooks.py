@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--opdiff-seed", type=int, default=0, metavar="N")
     add("--opdiff-against", metavar="BACKEND", help="compare with this backend instead of the reference")
     add("--opdiff-bit-exact", action="store_true", help="with --opdiff-against: every bit must be equal")
-    add("--opdiff-require", action="append", default=[], metavar="BACKEND", help="fail if it cannot run here")
+    add("--opdiff-require", action="append", default=[], metavar="BACKEND", help="it must run, and judge what you name")
     add("--opdiff-tolerances", action="append", default=[], type=Path, metavar="FILE")
     add("--opdiff-known-issues", action="append", default=[], type=Path, metavar="FILE")
     add("--opdiff-no-known-issues", action="store_true", help="let known issues fail")
@@ -86,7 +86,7 @@ def pytest_collect_file(
 
 
 class Tally:
-    """Keeps a run from being green if it, or a backend that was asked for, judged nothing.
+    """Keeps a run from being green if it, or a backend, an op or a dtype that was asked for, was not judged.
 
     It reads reports, so it works under xdist too.
     """
@@ -99,6 +99,8 @@ class Tally:
         self.notes: dict[str, None] = {}
         self.covered: dict[str, bool] = {}
         """By the note that calls a known issue stale: whether any of its checks still fails."""
+        self.asked: dict[str, bool] = {}
+        """By the words that say that something was not judged: whether it was."""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.verdicts |= {value for name, value in report.user_properties if name == VERDICT}
@@ -108,6 +110,8 @@ class Tally:
         self.notes |= dict.fromkeys(getattr(report, "opdiff_notes", ()))
         for stale_note, fails in getattr(report, "opdiff_covered", {}).items():
             self.covered[stale_note] = self.covered.get(stale_note, False) or fails
+        for shortfall, is_judged in getattr(report, "opdiff_asked", {}).items():
+            self.asked[shortfall] = self.asked.get(shortfall, False) or is_judged
 
     @property
     def nothing_judged(self) -> bool:
@@ -120,7 +124,8 @@ class Tally:
         return [label for label in idle if not self.is_shard or "unavailable" in self.by_backend.get(label, ())]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if (self.nothing_judged or self.idle_backends) and session.exitstatus == pytest.ExitCode.OK:
+        is_in_part = self.nothing_judged or self.idle_backends or not all(self.asked.values())
+        if is_in_part and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -130,3 +135,5 @@ class Tally:
             terminalreporter.write_line("opdiff: no check could be judged; see opdiff doctor", red=True)
         for label in self.idle_backends:
             terminalreporter.write_line(f"opdiff: {label} was asked for and judged nothing", red=True)
+        for shortfall in (shortfall for shortfall, is_judged in self.asked.items() if not is_judged):
+            terminalreporter.write_line(f"opdiff: {shortfall}", red=True)

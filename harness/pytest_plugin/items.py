@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pytest
 from .. import hardware
 from ..catalog.discovery import source_of
 from ..checking.judge import Judge
+from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..core.text import printable
@@ -65,6 +66,17 @@ class Engine:
         config.add_cleanup(self.runner.close)
 
 
+def _asked_of(engine: Engine, items: Sequence[CheckItem], config: pytest.Config) -> list[Asked]:
+    """The named dtypes, and the ops of --opdiff-op or of the case files that are named, unless they are deselected."""
+    files = {(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args}
+    names = config.option.opdiff_op or list(dict.fromkeys(item.check.case.name for item in items if item.path in files))
+    asked = engine.settings.asked(names, [item.check for item in items])
+    if not (config.option.keyword or config.option.deselect or any("::" in argument for argument in config.args)):
+        return asked
+    selected = [Result(item.name, item.check.case.name, item.check.target.label, item.check.dtype) for item in items]
+    return [one for one in asked if any(map(one.fits, selected))]
+
+
 class Engines:
     """One for each project that has a `cases` folder in this run."""
 
@@ -73,6 +85,7 @@ class Engines:
         self.shard: Shard | None = None
         self.planned: set[str] = set()
         self.named: list[str] = []
+        self.asked: list[Asked] = []
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -81,6 +94,8 @@ class Engines:
         deselected = self.planned - {item.check.target.label for item in check_items}
         named = [label for engine in self.by_folder.values() for label in engine.settings.named_backends()]
         self.named = [label for label in dict.fromkeys(named) if label not in deselected]
+        for engine in self.by_folder.values():
+            self.asked += _asked_of(engine, [item for item in check_items if item.engine is engine], config)
         if not config.option.opdiff_shard:
             return
         try:
@@ -98,8 +113,9 @@ class Engines:
             notes = [*item.engine.notes, *item.simulators]
             vars(report).update(opdiff_notes=notes, opdiff_covered={} if self.shard else item.covered)
             vars(report).update(opdiff_named=self.named, opdiff_verdicts=item.verdicts)
+            vars(report).update(opdiff_asked=item.has_judged(self.asked) if not self.shard else {})
             if item.result:
-                saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options()])
+                saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options(), self.asked])
                 vars(report).update(opdiff_saved=saved)
                 item.result = None
         return report
@@ -181,6 +197,12 @@ class CheckItem(pytest.Item):
         """By backend: a check against another backend has two."""
         self.result: Result | None = None
         self.simulators: list[str] = []
+        self._judged_sides: list[Result] = []
+
+    def has_judged(self, asked: Sequence[Asked]) -> dict[str, bool]:
+        """Whether this check has judged each thing that was asked for, by the words that say it was not."""
+        sides, self._judged_sides = self._judged_sides, []
+        return {one.shortfall: any(map(one.fits, sides)) for one in asked}
 
     def runtest(self) -> None:
         engine = self.engine
@@ -189,6 +211,7 @@ class CheckItem(pytest.Item):
         result = diagnosed(engine.runner.trial(self.check), engine.judge)
         self.result = result if self.config.option.opdiff_json else None
         self.verdicts = {side.backend: _verdict_for_the_summary(side) for side in result.by_backend}
+        self._judged_sides = [side for side in result.by_backend if side.was_judged]
         self.simulators = simulators([result])
         self.covered = engine.judge.known_issues.still_failing(result)
         self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]

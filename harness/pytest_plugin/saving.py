@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..interrupts import stop_as_on_ctrl_c
@@ -42,8 +43,8 @@ class Saver:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.run.named_backends = getattr(report, "opdiff_named", self.run.named_backends)
         if saved := getattr(report, "opdiff_saved", None):
-            result, shard, rerun = msgspec.json.decode(saved, type=tuple[Result, Shard | None, list[str]])
-            self.results[report.nodeid], self.run.shard, self.run.rerun = result, shard, rerun
+            decoded = msgspec.json.decode(saved, type=tuple[Result, Shard | None, list[str], list[Asked]])
+            self.results[report.nodeid], self.run.shard, self.run.rerun, self.run.asked = decoded
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self.run.checks = sorted(self.results.values(), key=lambda result: result.op)

@@ -10,10 +10,10 @@ from importlib.metadata import version
 from typing import Any
 
 from .. import __version__, hardware
+from ..core.asked import Asked, unjudged, why_unjudged
 from ..core.generation_details import Generation
 from ..core.model_details import Culprit, ModelDetails
 from ..core.result import Result, never_judged
-from ..core.text import shortened
 from ..core.verdicts import Cause, Verdict
 from ..exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
 from ..planning.shards import Shard
@@ -53,6 +53,7 @@ class Run:
     """Part of a model could not be judged, so it has not passed."""
     named_backends: list[str] = field(default_factory=list)
     """The labels of the backends that the user asked for. The run has not passed if one of them judged nothing."""
+    asked: list[Asked] = field(default_factory=list)
     own_fault: str | None = None
     """The exception in opdiff's own code that ended the run."""
 
@@ -77,15 +78,21 @@ class Run:
         for label, results in by_backend.items():
             # A shard may well hold no check that a backend supports. `merge` looks at the whole.
             counts = self.shard is None or any(result.verdict is Verdict.UNAVAILABLE for result in results)
-            if counts and all(result.verdict.is_inconclusive or result.lacks_a_kernel for result in results):
+            if counts and not any(result.was_judged for result in results):
                 lines.append(f"{label} was asked for and judged nothing: {why_idle(results)}")
         return lines
+
+    @property
+    def left_unjudged(self) -> list[str]:
+        """What was asked for and not judged. A backend that judged nothing at all stands for its ops and dtypes."""
+        is_partial = self.shard is not None or self.interrupted
+        return self.idle_backends or ([] if is_partial else unjudged(self.asked, self.checks))
 
     @property
     def problems(self) -> list[str]:
         """What keeps the run from passing, apart from its failed checks."""
         stopped = [f"a fault of opdiff's own ended the run: {self.own_fault}"] if self.own_fault else []
-        return [*stopped, *self.missing, *self.idle_backends]
+        return [*stopped, *self.missing, *self.left_unjudged]
 
     @property
     def exit_status(self) -> int:
@@ -97,7 +104,7 @@ class Run:
             return FOUND
         if self.shard and not self.shard.checks:  # there were fewer graphs than shards
             return FINE
-        in_part = self.incomplete or self.idle_backends or never_judged(self.checks)
+        in_part = self.incomplete or self.left_unjudged or never_judged(self.checks)
         return NOT_JUDGED if in_part or all(result.verdict.is_inconclusive for result in self.checks) else FINE
 
     @property
@@ -109,6 +116,5 @@ def why_idle(skipped: Sequence[Result]) -> str:
     """Why a backend, whose results these are, judged nothing."""
     if not skipped:
         return "it has none of these ops and dtypes; see opdiff list"
-    first = skipped[0]
-    hint = "; see opdiff doctor" if first.verdict is Verdict.UNAVAILABLE else ""
-    return f"{first.verdict}: {shortened(first.message, 300)}{hint}"
+    hint = "; see opdiff doctor" if skipped[0].verdict is Verdict.UNAVAILABLE else ""
+    return why_unjudged(skipped) + hint

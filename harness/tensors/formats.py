@@ -10,8 +10,9 @@ import io
 import json
 import math
 import pickle
+import struct
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -20,8 +21,10 @@ from ..core import dtypes
 from ..core.tensor import Array
 
 MAX_BYTES = 16 << 30
+_ZIP_MARK = b"PK"
 Named = dict[str, Array]
-_SAFETENSORS = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "BOOL": "bool"}
+_SAFETENSORS = {"BF16": "bfloat16", "BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E8M0": "float8_e8m0fnu"}
+_SAFETENSORS |= {f"F8_{kind.upper()}": f"float8_{kind}" for kind in ("e5m2", "e4m3fnuz", "e5m2fnuz")}
 _SAFETENSORS |= {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)
 }
@@ -77,6 +80,9 @@ def safetensors(file: IO[bytes]) -> Named:
         entries = sorted(deserialize(file.read()))
     except SafetensorError as error:
         raise ValueError(f"it is truncated or damaged: {error}") from None
+    for name, entry in entries:
+        if entry["dtype"] not in _SAFETENSORS:
+            raise ValueError(f"opdiff has no type for its tensor {name!r}, which is {entry['dtype']}")
     return {
         name: np.frombuffer(entry["data"], dtypes.numpy_dtype(_SAFETENSORS[entry["dtype"]])).reshape(entry["shape"])
         for name, entry in entries
@@ -113,18 +119,27 @@ def torch_file(file: IO[bytes]) -> Named:
 
     from ..worker.torch_tensors import from_torch
 
-    _archive(file)
+    is_an_archive = file.read(len(_ZIP_MARK)) == _ZIP_MARK  # before 1.6, torch wrote bare pickles
+    if is_an_archive:
+        _archive(file)
     file.seek(0)
     try:
         loaded = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise ValueError("it holds pickled objects other than tensors, which opdiff never loads") from None
-    except RuntimeError as error:
+        objects = "it holds pickled objects other than tensors, which opdiff never loads"
+        raise ValueError(objects if is_an_archive else f"torch.save did not write it, or {objects}") from None
+    except (RuntimeError, IndexError, struct.error) as error:
         raise ValueError(f"it is truncated or damaged: {str(error).splitlines()[0]}") from None
     tensors = dict(_flattened(loaded, "", torch.Tensor))
+    for name, tensor in tensors.items():
+        if tensor.is_meta:
+            raise ValueError(f"its tensor {name!r} is on the meta device, and so has no values")
+        if tensor.is_nested:
+            raise ValueError(f"its tensor {name!r} is nested; save its parts")
     if sum(tensor.numel() * tensor.element_size() for tensor in tensors.values()) > MAX_BYTES:
         raise ValueError(f"its tensors expand to more than the limit of {MAX_BYTES >> 30} GiB")
-    return {name: dtypes.from_wire(from_torch(tensor.to_dense())) for name, tensor in tensors.items()}
+    plain = {name: x.dequantize() if x.is_quantized else x.to_dense() for name, x in tensors.items()}
+    return {name: dtypes.from_wire(from_torch(tensor)) for name, tensor in plain.items()}
 
 
 def _polygraphy_array(entry: Mapping[str, Any]) -> Array:
@@ -135,25 +150,33 @@ def _polygraphy_array(entry: Mapping[str, Any]) -> Array:
     return torch_file(io.BytesIO(base64.b64decode(entry["tensor"])))[""]
 
 
-def polygraphy(file: IO[bytes], runner: str = "") -> Named:
-    """What --save-outputs or --save-inputs wrote. Iterations after the first are named `name#1` and so on."""
+def by_iteration(iterations: Iterable[Named]) -> Named:
+    """The tensors of iterations after the first are named `name#1` and so on."""
+    return {
+        name + (f"#{index}" if index else ""): array
+        for index, iteration in enumerate(iterations)
+        for name, array in iteration.items()
+    }
+
+
+def polygraphy(file: IO[bytes], runner: str = "") -> list[Named]:
+    """The iterations that --save-outputs or --save-inputs wrote, into one file or into one of a folder's."""
     try:
         document = json.load(file)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is truncated, or not JSON: {error}") from None
     try:
-        iterations = document
-        if isinstance(document, dict):
+        if isinstance(document, list):
+            iterations = document
+        elif isinstance(document.get("lst"), list):
             runs = [(name, run) for name, run in document["lst"] if runner in name]
             if len(runs) != 1:
                 names = ", ".join(name for name, _ in document["lst"])
                 raise ValueError(f"pick one of its runners as FILE:NAME, with a part of a name from: {names}")
             iterations = [iteration["outputs"] for iteration in runs[0][1]]
-        return {
-            name + (f"#{index}" if index else ""): _polygraphy_array(entry)
-            for index, iteration in enumerate(iterations)
-            for name, entry in iteration.items()
-        }
+        else:
+            iterations = [document]
+        return [{name: _polygraphy_array(entry) for name, entry in iteration.items()} for iteration in iterations]
     except (KeyError, TypeError, AttributeError):
         raise ValueError(
             "it is not what Polygraphy's --save-outputs or --save-inputs, or trtexec's --exportOutput, writes"

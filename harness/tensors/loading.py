@@ -6,7 +6,8 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
@@ -16,7 +17,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.errors import UsageError
-from ..core.tensor import Array
+from ..core.tensor import BITS, Array
 from ..lookalikes import refuse_lookalike
 from . import formats, text
 from .formats import MAX_BYTES, Named
@@ -31,6 +32,7 @@ _READERS: dict[str, Callable[[IO[bytes]], Named]] = {
 }
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 SUFFIXES = (".npy", *_READERS, ".json", *_TEXT_SUFFIXES)
+_ITERATION_FILE = re.compile(r"\d{10}\.json")
 _SMALLEST_MAPPED = 16 << 20
 """A mapping holds a file descriptor, and a folder may have thousands of files."""
 _PRINTED_NUMBERS = re.compile(rb"(?:\xef\xbb\xbf)?(?=.*\d[\s,;])(?:[\d\s,;.+\-eE\[\]]|nan|inf)*.{0,2}", re.DOTALL)
@@ -56,9 +58,13 @@ Saved = Array | Printed | Raw
 
 
 def split_name(name: str) -> tuple[Path, str]:
-    """`outputs.json:trt` picks one runner of a Polygraphy file."""
-    stem, found, runner = name.partition(".json:")
-    return (Path(stem + ".json"), runner) if found and not Path(name).exists() else (Path(name), "")
+    """`outputs.json:trt` picks one runner of Polygraphy's file, and `outputs:trt` one of its folder."""
+    if not Path(name).exists():
+        for colon in re.finditer(":", name):
+            path = Path(name[: colon.start()])
+            if path.suffix == ".json" or path.is_dir():
+                return path, name[colon.end() :]
+    return Path(name), ""
 
 
 def _natural(path: Path) -> list[str | int]:
@@ -72,11 +78,21 @@ def _is_clutter(path: Path) -> bool:
     return path.name.startswith("._") or (path.name.startswith(".") and not is_a_dump)
 
 
+def _files_below(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """It follows links, apart from one back to a folder that it is in."""
+    above |= {folder.resolve()}
+    with _reading(folder):
+        paths = [path for path in folder.iterdir() if not _is_clutter(path)]
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in above:
+            yield from _files_below(path, above)
+
+
 def files_in(folder: Path) -> list[Path]:
     """A folder's dumps, in the order of their numbers."""
-    files = [path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()]
-    dumps = [folder / path for path in files if not any(map(_is_clutter, (path, *path.parents)))]
-    return sorted(dumps, key=_natural)
+    return sorted(_files_below(folder, frozenset()), key=_natural)
 
 
 def _text_of(path: Path) -> str:
@@ -99,7 +115,7 @@ def _read(path: Path, runner: str) -> dict[str, Saved]:
         if suffix == ".npy":
             return {"": formats.npy(file, size, mapped=size >= _SMALLEST_MAPPED)}
         if suffix == ".json" and not text.is_trtexec_output(head):
-            return {**formats.polygraphy(file, runner)}
+            return {**formats.by_iteration(formats.polygraphy(file, runner))}
     if runner:
         raise ValueError(f"it is trtexec's output, which has no runner {runner!r}")
     if suffix == ".json":
@@ -110,28 +126,44 @@ def _read(path: Path, runner: str) -> dict[str, Saved]:
 
 
 def _holds_real_numbers(array: Array) -> bool:
-    return array.dtype.kind in "biu" or array.dtype.name in dtypes.ALL_FLOATS
+    return array.dtype.kind in "biu" or array.dtype.name in (*dtypes.ALL_FLOATS, *BITS)
 
 
-def _open_file(path: Path, runner: str = "") -> dict[str, Saved]:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        tensors = _read(path, runner)
+        yield
     except UsageError:
         raise
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, KeyError, EOFError, RecursionError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {str(error) or 'it is truncated'}") from None
-    for key, saved in tensors.items():
-        if isinstance(saved, np.ndarray) and not _holds_real_numbers(saved):
-            raise UsageError(f"cannot use {path}: the tensor {key!r} has the dtype {saved.dtype}")
-    return tensors
 
 
-def _open_folder(folder: Path) -> dict[str, Saved]:
+def _open_file(path: Path, runner: str = "") -> dict[str, Saved]:
+    with _reading(path):
+        return _read(path, runner)
+
+
+def _open_iterations(files: Sequence[Path], runner: str) -> dict[str, Saved]:
+    """Polygraphy's folder, which has a numbered file for each iteration."""
+    iterations = []
+    for path in files:
+        with _reading(path), path.open("rb") as file:
+            iterations += formats.polygraphy(file, runner)
+    return {**formats.by_iteration(iterations)}
+
+
+def _open_folder(folder: Path, runner: str) -> dict[str, Saved]:
     """A file's tensor is named by the file, without its suffix. Those of a file with several follow after a slash."""
+    files = files_in(folder)
+    if files and all(_ITERATION_FILE.fullmatch(str(path.relative_to(folder))) for path in files):
+        return _open_iterations(files, runner)
+    if runner:
+        raise UsageError(f"{folder} is no folder of Polygraphy's, so it has no runner {runner!r}")
     tensors: dict[str, Saved] = {}
-    for path in files_in(folder):
+    for path in files:
         stem = path.relative_to(folder).as_posix()
         if not path.suffix[1:].isdecimal():  # the 0 of layer.0 is part of its name
             stem = stem.removesuffix(path.suffix)
@@ -148,7 +180,11 @@ def _open_folder(folder: Path) -> dict[str, Saved]:
 
 def open_saved(name: str) -> dict[str, Saved]:
     path, runner = split_name(name)
-    return _open_folder(path) if path.is_dir() else _open_file(path, runner)
+    tensors = _open_folder(path, runner) if path.is_dir() else _open_file(path, runner)
+    for key, saved in tensors.items():
+        if isinstance(saved, np.ndarray) and not _holds_real_numbers(saved):
+            raise UsageError(f"cannot use {path}: the tensor {key!r} has the dtype {saved.dtype}")
+    return tensors
 
 
 def shape_of(saved: Saved | None) -> tuple[int, ...] | None:
@@ -158,8 +194,17 @@ def shape_of(saved: Saved | None) -> tuple[int, ...] | None:
     return saved.shape if isinstance(saved, np.ndarray) else None
 
 
+def with_commas_settled(saved: Saved, shape: tuple[int, ...] | None) -> Saved:
+    """The number of values tells whether a text's commas are decimal marks, where the text itself does not."""
+    if not isinstance(saved, Printed) or saved.as_one_column is None or shape is None:
+        return saved
+    is_one_column = math.prod(shape) == saved.as_one_column.values.size
+    return saved.as_one_column if is_one_column else replace(saved, as_one_column=None)
+
+
 def as_array(saved: Saved, layout: Layout, source: str) -> Array:
     """The tensor, with the layout standing in for what its file does not say."""
+    saved = with_commas_settled(saved, layout.shape)
     if isinstance(saved, np.ndarray):
         return saved
     try:
@@ -168,6 +213,9 @@ def as_array(saved: Saved, layout: Layout, source: str) -> Array:
             if layout.dtype is None:
                 raise ValueError(f"a raw dump needs --dtype and --shape; other files end in {', '.join(SUFFIXES)}")
             return formats.raw(saved.path.read_bytes(), layout.dtype, layout.shape)
+        if saved.as_one_column:
+            rows = saved.as_one_column.values.size
+            raise ValueError(f"its commas may be decimal marks or divide integers; give --shape {rows} or {rows}x2")
         if layout.shape is not None and not saved.has_shape:
             if math.prod(layout.shape) != saved.values.size:
                 raise ValueError(f"it holds {saved.values.size} numbers, and the shape is {layout.shape}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.tensor import Array
-from .loading import Layout, Saved, as_array, shape_of
+from .loading import Layout, Saved, as_array, shape_of, with_commas_settled
 from .text import Printed
 
 
@@ -40,9 +40,15 @@ def with_one_name(actual: Dump, expected: Dump) -> tuple[Dump, Dump]:
     return first, second
 
 
+def _sure_shape(saved: Saved) -> tuple[int, ...] | None:
+    if isinstance(saved, Printed):
+        return None if saved.as_one_column else saved.values.shape
+    return shape_of(saved)
+
+
 def _borrowed_shape(saved: Saved, other: Saved) -> tuple[int, ...] | None:
     """The other tensor's shape, if this one's lines of text do not contradict it."""
-    shape = other.values.shape if isinstance(other, Printed) else shape_of(other)
+    shape = _sure_shape(other)
     if shape is None or not isinstance(saved, Printed) or saved.has_shape:
         return shape
     own = saved.values.shape
@@ -69,6 +75,8 @@ def _dtype_of_text(actual: Printed, expected: Saved) -> str:
 
 def paired(name: str, actual: Dump, expected: Dump, layout: Layout) -> Pair:
     got, wanted = actual.tensors[name], expected.tensors[name]
+    got = with_commas_settled(got, layout.shape or _sure_shape(wanted))
+    wanted = with_commas_settled(wanted, layout.shape or _sure_shape(got))
     dtype = layout.dtype
     if isinstance(got, Printed) and dtype is None:
         dtype = _dtype_of_text(got, wanted)

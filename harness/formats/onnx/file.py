@@ -74,6 +74,8 @@ class OnnxFile:
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
+    if path.suffix.lower() == ".xml":
+        raise UsageError(f"opdiff does not read OpenVINO's .xml; give the model from which {path} was converted")
     try:
         refuse_lfs_pointer(path)
         model = onnx.load_from_string(path.read_bytes())

@@ -1,0 +1,114 @@
+"""How large the terms behind each value would be if the tensor were a sum. It reads the expected values alone.
+
+A sum's values spread evenly around zero. Those that are too far below the others for that, or that fill a channel of
+their own, come from smaller terms.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.numerics import magnitudes
+from ..core.tensor import Array
+from .histogram import log_chance
+
+_SHORTEST_ROW = 16
+_QUARTILES_PER_SPREAD = 3
+"""The standard deviation of normal values, over the lower quartile of their magnitudes."""
+_LARGEST_IN_SPREADS = 3
+_NEXT = 8
+"""A gap shows in how far above a value the next few are."""
+_LEAST_GAP = 4
+_FEWEST_IN_A_SLICE = 8
+_RUN = 16
+_MARGIN = 4
+"""The largest of a few normal values is hardly ever this many times smaller than their standard deviation."""
+
+
+@dataclass(frozen=True)
+class TermSizes:
+    sizes: Array
+    is_in_the_lowest_part: Array
+    """Whether no gap lies between an element and the smallest of its row."""
+
+
+def _ends_a_part(rows: Array, ranks: Array, chance: float) -> Array:
+    """Where the values above lie too far off for an even spread. `ranks` count the sorted values other than 0."""
+    width = rows.shape[1]
+    places = np.arange(width)
+    upper_places = np.minimum(places + np.maximum(ranks // _NEXT, _NEXT), width - 1)
+    upper, following = np.take_along_axis(rows, upper_places, 1), rows[:, np.minimum(places + 1, width - 1)]
+    is_far = (ranks > 0) & (upper / _LEAST_GAP >= rows)
+    between = np.broadcast_to(upper_places - places - 1, rows.shape)[is_far]
+    shares = rows[is_far] / upper[is_far], 1 - following[is_far] / upper[is_far]
+    ends = np.zeros(rows.shape, bool)
+    ends[is_far] = log_chance(ranks[is_far], between, *shares) < np.log(chance)
+    ends[:, -1] = True
+    return ends
+
+
+def of_rows(expected: Array, chance: float) -> TermSizes:
+    """Cuts each row's values at their gaps, as between logits and a mask, and gives each part its own spread.
+
+    `chance` is how often an even spread may be cut at one element.
+    """
+    has_rows = expected.ndim > 1 and expected.shape[-1] >= _SHORTEST_ROW
+    unsorted = magnitudes(expected).reshape(-1, expected.shape[-1] if has_rows else expected.size)
+    order = np.argsort(unsorted, axis=1)
+    rows, width = np.take_along_axis(unsorted, order, 1), unsorted.shape[1]
+    places = np.arange(width)
+    lowest = np.minimum(np.count_nonzero(rows == 0, axis=1, keepdims=True), width - 1)  # zeros say nothing of the terms
+    ends = _ends_a_part(rows, places - lowest + (rows > 0), chance)
+    last = np.minimum.accumulate(np.where(ends, places, width)[:, ::-1], axis=1)[:, ::-1]
+    first = np.maximum(np.maximum.accumulate(np.where(np.roll(ends, 1, 1), places, 0), axis=1), lowest)
+    lengths = last - first + 1
+    most = np.take_along_axis(rows, last, 1)
+    with np.errstate(over="ignore"):
+        sizes = np.minimum(_QUARTILES_PER_SPREAD * np.take_along_axis(rows, first + lengths // 4, 1), most)
+        # A quartile can be too small by chance, and a few values can all be. The other rows then say more.
+        is_lowest = first == lowest
+        most_by_chance = most / _LARGEST_IN_SPREADS * np.where(is_lowest, 1 + np.square(_SHORTEST_ROW / lengths), 1)
+    sizes = np.maximum(sizes, np.minimum(np.quantile(sizes[:, 0], 0.5, method="lower"), most_by_chance))
+    cancels = np.take_along_axis(rows, lowest, 1) <= sizes / _NEXT
+    sizes = np.where((rows == 0) & ~cancels, 0.0, sizes)  # the zeros beside a mask are no sums
+
+    def in_place(of_sorted: Array) -> Array:
+        placed = np.empty_like(of_sorted)
+        np.put_along_axis(placed, order, of_sorted, 1)
+        return placed.reshape(expected.shape)
+
+    return TermSizes(in_place(sizes), in_place(is_lowest))
+
+
+def _of_slices(values: Array, axes: tuple[int, ...]) -> Array:
+    """The most that the terms of each slice over these axes can be."""
+    lowest, highest = values.min(axes, keepdims=True), values.max(axes, keepdims=True)
+    largest, half_range = np.maximum(highest, -lowest), highest / 2 - lowest / 2
+    is_filled = largest > 0
+    # Where rows repeat, a column that is near zero by chance is so in all of them. It then varies as the others do.
+    usual_variation = float(np.median(half_range[is_filled] / largest[is_filled])) if is_filled.any() else 0.0
+    if not usual_variation:
+        return np.full(largest.shape, np.inf)
+    with np.errstate(over="ignore"):
+        most = _MARGIN * np.maximum(largest, half_range / usual_variation)
+    return np.where(is_filled & (half_range == 0), np.inf, most)
+
+
+def most_by_run(expected: Array) -> Array:
+    """A bound on each element's terms, from the few elements around it."""
+    values = np.nan_to_num(expected.ravel(), posinf=0.0, neginf=0.0)
+    runs = np.pad(values, (0, -values.size % _RUN), mode="reflect").reshape(-1, _RUN)
+    return np.repeat(_of_slices(runs, (1,)), _RUN)[: values.size].reshape(expected.shape)
+
+
+def most_by_channel(expected: Array) -> Array:
+    """A bound on each element's terms, from all that share its index on some axis."""
+    values = np.nan_to_num(expected, posinf=0.0, neginf=0.0)
+    most = np.full(values.shape, np.inf)
+    for axis, length in enumerate(values.shape):
+        if length > 1 and values.size >= _FEWEST_IN_A_SLICE * length:
+            others = tuple(other for other in range(values.ndim) if other != axis)
+            most = np.minimum(most, _of_slices(values, others))
+    return most

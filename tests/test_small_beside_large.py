@@ -1,0 +1,152 @@
+"""Masks and outliers hide nothing from `assert_close` and `opdiff compare`."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kernel_corpus import normal
+from torch.nn import functional
+
+import opdiff
+from opdiff.core import dtypes
+
+SHAPES = [(4096,), (32, 128), (2, 8, 16, 16), (8, 512), (512, 6)]
+SURROUNDINGS = {
+    "a mask": lambda rng, shape, size: np.full(shape, -size),
+    "an infinite mask": lambda rng, shape, size: np.full(shape, -np.inf),
+    "outliers": lambda rng, shape, size: size * rng.standard_normal(shape),
+    "every size": lambda rng, shape, size: size * 10 ** rng.uniform(-12, 0, shape),
+}
+SPOILS = {
+    "zeros": lambda rng, x: 0 * x,
+    "negated": lambda rng, x: -x,
+    "halved": lambda rng, x: x / 2,
+    "shuffled": lambda rng, x: rng.permutation(x),
+}
+
+
+def passes(actual, expected):
+    try:
+        opdiff.assert_close(actual, expected)
+    except AssertionError:
+        return False
+    return True
+
+
+def region_in(shape, kind, rng):
+    region = np.zeros(shape, bool)
+    if kind == "scattered":
+        region = rng.random(shape) < rng.uniform(0.01, 0.9)
+    elif kind == "columns" and len(shape) > 1:
+        region[..., : rng.integers(1, shape[-1])] = True
+    else:
+        start = rng.integers(0, region.size - 300)
+        region.flat[start : start + rng.integers(32, 300)] = True
+    return region
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(dtypes.ALL_FLOATS),
+    st.sampled_from(SHAPES),
+    st.sampled_from(["scattered", "columns", "a run"]),
+    st.sampled_from(sorted(SURROUNDINGS)),
+    st.sampled_from(sorted(SPOILS)),
+    st.integers(0, 1 << 30),
+)
+def test_a_spoilt_region_never_passes_whatever_surrounds_it(dtype, shape, kind, surroundings, spoil, seed):
+    rng = np.random.default_rng(seed)
+    exponents = (-2.5, 3.8) if dtype == "float16" else (-20, 36)
+    own_size, other_size = 10 ** rng.uniform(*exponents, 2)
+    region = region_in(shape, kind, rng)
+    exact = np.where(region, own_size * rng.standard_normal(shape), SURROUNDINGS[surroundings](rng, shape, other_size))
+    got = exact.copy()
+    assert passes(dtypes.cast(got, dtype), exact)
+    got[region] = SPOILS[spoil](rng, exact[region])
+    assert not passes(dtypes.cast(got, dtype), exact)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kept", [1, 8, 64, 400])
+@pytest.mark.parametrize("rows", [8, 2048], ids=["small", "large"])
+def test_a_mask_widens_no_allowance(dtype, kept, rows):
+    logits = normal((rows, 512))[0].to(dtype) / 64
+    eps = torch.finfo(dtype).eps
+    for mask in (torch.finfo(dtype).min, -1e4, -torch.inf):
+        expected = logits.masked_fill(torch.arange(512) >= kept, mask)
+        actual = expected.clone()
+        actual[-1, 0] += max(8 * eps, 1e-4) * logits[:, :kept].abs().max()
+        assert passes(expected, expected.double())
+        assert not passes(actual, expected)
+
+
+def test_a_factor_on_the_values_beside_a_mask_is_found():
+    expected = normal((8, 512))[0].masked_fill(torch.arange(512) >= 64, -1e9)
+    actual = torch.where(expected > -1e9, expected * (1 + 12 * 2.0**-23), expected)
+    with pytest.raises(AssertionError, match="all about 12 ulps off"):
+        opdiff.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_zeros_of_a_mask_may_not_be_garbage(dtype):
+    expected = np.triu(np.full((64, 64), -1e9), 1)
+    assert not passes(dtypes.cast(expected + np.tril(normal((64, 64))[0].numpy()) / 100, dtype), expected)
+
+
+def with_the_noise_of_a_sum(exact, size, dtype):
+    """The same on every CPU, and about that of attention in a half type, or of a long product in float32."""
+    ulps = 0.2 if dtype in dtypes.HALVES else 5
+    noise = np.random.default_rng(1).standard_normal(exact.shape) * ulps * dtypes.limits(dtype).eps * size
+    return dtypes.cast(exact + noise, dtype)
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS)
+def test_the_noise_of_large_channels_does_not_excuse_a_small_one(dtype):
+    sizes = np.where(np.arange(128) == 5, 64e-6 if dtype == "float32" else 0.2, 64.0)
+    exact = np.random.default_rng(0).standard_normal((64, 128)) * sizes
+    got = with_the_noise_of_a_sum(exact, sizes, dtype)
+    assert passes(got, exact)
+    got[:, 5] = 0
+    assert not passes(got, exact)
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS)
+def test_sums_still_pass_beside_a_mask_in_rows_of_other_sizes_and_in_repeated_rows(dtype):
+    values = 64 * np.random.default_rng(0).standard_normal((128, 128))
+    is_kept = np.tri(128, dtype=bool)
+    assert passes(
+        np.where(is_kept, with_the_noise_of_a_sum(values, 64, dtype), dtypes.cast(-3e4, dtype)),
+        np.where(is_kept, values, -3e4),
+    )
+    sizes = np.logspace(-2, 2, 128)[:, None]
+    assert passes(with_the_noise_of_a_sum(values * sizes, 64 * sizes, dtype), values * sizes)
+    assert passes(np.tile(with_the_noise_of_a_sum(values[:4].ravel(), 64, dtype), (32, 1)), np.tile(values[:4].ravel(), (32, 1)))
+
+
+@pytest.mark.parametrize(
+    ("op", "x"),
+    [
+        (functional.gelu, 3 * normal((4096,))[0]),
+        (functional.gelu, torch.linspace(-10, 10, 1000)),
+        (lambda x: x.log_softmax(-1), 2 * normal((60, 10))[0] + 14 * torch.eye(10).repeat(6, 1)),
+    ],
+)
+def test_small_results_that_an_op_adds_to_one_pass(op, x):
+    opdiff.assert_close(op(x), op(x.double()))
+
+
+def test_compare_finds_zeros_beside_a_mask(cli):
+    expected = np.where(np.arange(512) < 64, normal((8, 512))[0].numpy(), -65504).astype("float16")
+    np.save("expected.npy", expected)
+    np.save("actual.npy", np.where(np.arange(512) < 64, 0, expected))
+    assert cli("compare", "actual.npy", "expected.npy").status == 1
+
+
+def test_an_output_that_has_overflowed_throughout_is_no_pass(cli):
+    actual, expected = np.full(64, np.inf, "float16"), np.linspace(1e5, 2e5, 64)
+    np.save("actual.npy", actual)
+    np.save("expected.npy", expected)
+    assert cli("compare", "actual.npy", "expected.npy").status == 3
+    assert not passes(actual, expected)
+    assert passes(actual, actual)
