@@ -142,6 +142,7 @@ models:
   compensation: 30             # A difference of this many allowances is no finding if later nodes make up for it.
   quantization_loss: 0.5       # A quantized tensor that is off by more than this share of its size is wrong at any step.
   max_error: 0.1               # A quantized model's outputs may be this far from its original's, relative to their size.
+  other_size: 4                # Channels that are this many times smaller than all larger ones are held to that by themselves.
   weight_steps: 1              # Each of its weights may be this many steps from the original's.
   little_of_its_range: 0.25    # A quantizer whose inputs span less than this share of its grid is listed.
   smallest_clamp: 1.0e+4       # Converters to float16 replace a constant that it cannot hold by one at least this large.

@@ -2,38 +2,46 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import FrameType
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _TERMINALS = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
-
-
-def _hang_up(number: int, frame: FrameType | None) -> None:
-    """The terminal is gone, and writing to it would fail before the reports are saved."""
-    for descriptor in _TERMINALS:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    raise KeyboardInterrupt
+_ECHO_SECONDS = 0.2
+"""A signal to a whole process group arrives twice, since the supervising process passes it on."""
 
 
 def stop_as_on_ctrl_c() -> None:
     """A cancelled CI job gets SIGTERM, and a dropped ssh session SIGHUP. Both should leave the results so far."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
-        signal.signal(signal.SIGHUP, _hang_up)
+    last = -math.inf
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        nonlocal last
+        if number == signal.SIGHUP:  # the terminal is gone, and writing to it would fail before the reports are saved
+            for descriptor in _TERMINALS:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        if time.monotonic() - last > _ECHO_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in STOPS:
+        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, stop)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Holds back Ctrl-C, SIGTERM and SIGHUP until the block ends. Only the main thread gets them."""
     held: list[int] = []
-    stops = _STOPS if threading.current_thread() is threading.main_thread() else ()
+    stops = STOPS if threading.current_thread() is threading.main_thread() else ()
     handlers = [signal.signal(stop, lambda number, frame: held.append(number)) for stop in stops]
     try:
         yield

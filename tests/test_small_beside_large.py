@@ -121,7 +121,9 @@ def test_sums_still_pass_beside_a_mask_in_rows_of_other_sizes_and_in_repeated_ro
     )
     sizes = np.logspace(-2, 2, 128)[:, None]
     assert passes(with_the_noise_of_a_sum(values * sizes, 64 * sizes, dtype), values * sizes)
-    assert passes(np.tile(with_the_noise_of_a_sum(values[:4].ravel(), 64, dtype), (32, 1)), np.tile(values[:4].ravel(), (32, 1)))
+    assert passes(
+        np.tile(with_the_noise_of_a_sum(values[:4].ravel(), 64, dtype), (32, 1)), np.tile(values[:4].ravel(), (32, 1))
+    )
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_the_graph_and_its_source_give_what_the_function_gives(function, with_gr
     tensors = tuple(torch.randn(3, 4, generator=generator) for _ in "xy")
     model, call = TorchModel(function, "f", tmp_path), ModelCall(tensors, {}, ("x", "y"))
     if with_gradients:
-        call = ModelCall(tensors, {}, ("x", "y"), model.recorded(call)[1].changed, gradients=("x", "y"))
+        call = ModelCall(tensors, {}, ("x", "y"), model.recorded(call).call.changed, gradients=("x", "y"))
     file = TorchFile(model, call)
     written = {name.removeprefix("output "): output.resolve_neg() for name, output in file.program.as_written.items()}
     exact = Trace(file.graph, file.inputs).outputs

@@ -76,7 +76,8 @@ def _named_parts(value: Any) -> Any:
 def _is_group(value: Any) -> bool:
     """A list of tensors, as opposed to a tensor written as a list of numbers."""
     return isinstance(value, (list, tuple)) and any(
-        item is None or hasattr(item, "dtype") or isinstance(_named_parts(item), Mapping) or _is_group(item) for item in value
+        item is None or hasattr(item, "dtype") or isinstance(_named_parts(item), Mapping) or _is_group(item)
+        for item in value
     )
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import json
 from pathlib import Path
 
 import torch
 
-from ..worker import torch_models
+from ..worker import returned, torch_models
 from ..worker.backend import Model, Reproduction
 from ..worker.torch_tensors import from_torch
 from . import _torch_script
@@ -39,7 +40,7 @@ def run(inputs):
     for positional, keywords in torch.load("calls.pt", map_location={device!r}):
         with torch.no_grad():
             returned = runnable(*positional, **keywords)
-    outputs = [leaf for leaf in tree_leaves(returned) if isinstance(leaf, (torch.Tensor, int, float))]
+    outputs = [leaf.value for leaf in leaves_of(returned)]
     arguments = [leaf for leaf in tree_leaves((positional, keywords)) if torch.is_tensor(leaf)]
     outputs = map(torch.as_tensor, [*outputs, *(arguments[place] for place in about["changed"])])
     return [(y.float() if y.dtype == torch.bfloat16 else y).cpu().numpy() for y in outputs]
@@ -67,7 +68,7 @@ def _of_the_whole(whole: torch_models.WholeModel, device: str, compiler: str | N
     changed = [last.names.index(name) for name in last.changed]
     about = {"file": Path(definition["file"]).name, "name": definition["name"], "changed": changed}
     model = "model" if device == "cpu" else f"(model.to({device!r}) if isinstance(model, torch.nn.Module) else model)"
-    code = _WHOLE.format(compiled=_compiled(model, compiler), device=device)
+    code = inspect.getsource(returned) + "\n" + _WHOLE.format(compiled=_compiled(model, compiler), device=device)
     return Reproduction({"calls.pt": saved.getvalue(), "model.json": json.dumps(about).encode()}, code)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 
 from ..config.named_backends import NamedBackend
-from ..core.errors import UsageError, unknown
+from ..core.errors import ANY_ERROR, UsageError, unknown
 from ..worker import modules
 from ..worker.backend import Backend
 from .case import Case
@@ -43,7 +43,7 @@ class Catalog:
         """Take in what a module or file defines, and return its cases. A later definition replaces an earlier one."""
         try:
             module = modules.load(source)
-        except (Exception, SystemExit) as error:  # a user's module can raise anything
+        except ANY_ERROR as error:  # a user's module can raise anything
             raise UsageError(f"cannot load {source}: {modules.describe(error)}") from error
         cases = []
         for value in vars(module).values():
@@ -69,7 +69,7 @@ def source_of(path: Path) -> str:
 def _modules_in(name: str) -> Iterator[str]:
     try:
         package = import_module(name)
-    except Exception as error:  # another package's entry point can raise anything
+    except ANY_ERROR as error:  # another package's entry point can raise anything
         raise UsageError(f"cannot load {name}: {modules.describe(error)}") from error
     yield name
     for found in iter_modules(getattr(package, "__path__", [])):

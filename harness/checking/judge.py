@@ -13,6 +13,7 @@ from ..config.known_issues import KnownIssue
 from ..config.tolerances import Labels, Tolerances
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
+from ..core.errors import ANY_ERROR
 from ..core.evidence import Evidence
 from ..core.exact import INDEX, Effort, Exact, Leeway
 from ..core.numerics import magnitudes
@@ -154,7 +155,7 @@ class Judge:
             context = replace(context, tolerance_for=lambda _: BIT_EXACT)
         try:
             comparisons = self.comparisons(trial, context)
-        except Exception as error:  # a case's `review` can raise anything
+        except ANY_ERROR as error:  # a case's `review` can raise anything
             if not any(exact.review for exact in expected):
                 raise
             return _failed(result, case_failure(check.case, "reference failed", error))

@@ -140,6 +140,17 @@ def write_reports(run: Run, arguments: Namespace) -> None:
                 write(run, path)
 
 
+@contextmanager
+def reporting_if_stopped(arguments: Namespace, so_far: Callable[[], Run] = lambda: Run(rerun=None)) -> Iterator[None]:
+    """After a signal it writes the results so far, so that no older report is taken for this run's."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        with uninterrupted():
+            write_reports(replace(so_far(), interrupted=True), arguments)
+        raise
+
+
 def finish(run: Run, arguments: Namespace) -> int:
     """Writes the files first, so that no closed pipe can lose them."""
     try:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..checking.judge import Judge
-from ..core.errors import UsageError
+from ..core.errors import ANY_ERROR, UsageError
 from ..core.exact import Effort
 from ..core.text import printable
 from ..diagnosis.explanation import Explainer, Explanation
@@ -85,7 +85,7 @@ def main(arguments: Namespace) -> int:
             step_through(check, settings.catalog.backends)
         except UsageError:
             raise
-        except Exception:  # the builder's own; the check below gives it a verdict
+        except ANY_ERROR:  # the builder's own; the check below gives it a verdict
             traceback.print_exc()
     judge = common.judge_from(arguments, settings, [check])
     out = terminal.console()

@@ -86,11 +86,11 @@ def main(arguments: Namespace) -> int:
     read = [*models, *(file for folder in models for pattern in _FOLDER_FILES for file in folder.glob(pattern))]
     common.check_reports(arguments, [*read, *(prompt.file for prompt in asked if os.path.isfile(prompt.file))])
     settings = common.settings_from(arguments, dtypes=(), backends=(), runs_project_code=False)
-    _prepare_transformers(arguments.trust_remote_code)
-    from . import generate_setup
-
     try:
-        with ExitStack() as cleanup:
+        with common.reporting_if_stopped(arguments), ExitStack() as cleanup:
+            _prepare_transformers(arguments.trust_remote_code)
+            from . import generate_setup
+
             comparison = generate_setup.of(arguments, asked, settings.tolerances.limits.generation, cleanup)
             with common.progress(comparison.most_steps) as report_progress:
                 found = comparison.find(report_progress)

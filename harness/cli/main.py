@@ -6,14 +6,16 @@ import gc
 import os
 import sys
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
 from ..core.errors import UsageError
 from ..core.text import printable, shortened
-from ..exit_status import BAD_USAGE, CLOSED_PIPE, INTERRUPTED, OWN_FAULT
+from ..exit_status import BAD_USAGE, CLOSED_PIPE, FINE, INTERRUPTED, OWN_FAULT
 from ..interrupts import stop_as_on_ctrl_c
 from .arguments import parse
+from .supervision import supervised
 
 _FRAMES_SHOWN = 6
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
@@ -29,6 +31,13 @@ def _report_own_fault(error: Exception) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
+def _command(arguments: Namespace) -> int:
+    try:
+        return int(import_module(f".{arguments.module}", __package__).main(arguments))
+    except SystemExit as error:
+        raise UsageError(f"your code, or a library of it, exited with {error.code} before the verdict") from None
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     stop_as_on_ctrl_c()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the workers' cores
@@ -38,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        return int(import_module(f".{arguments.module}", __package__).main(arguments))
+        return _command(arguments)
     except UsageError as error:
         lines = [f"opdiff: {error}", *getattr(error, "__notes__", ())]
         print(*map(printable, lines), sep="\n", file=sys.stderr)
@@ -53,9 +62,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return OWN_FAULT
 
 
-def program() -> int:
-    """`main` in a process of its own. Python's collector would spend a second walking the objects of torch's import."""
+def _in_its_own_process() -> int:
+    """Python's collector would spend a second walking the objects of torch's import."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = main()
+    try:
+        status = main()
+    except SystemExit as error:  # argparse's, after the help or a mistake
+        status = BAD_USAGE if error.code else FINE
     gc.freeze()  # or the interpreter walks them all once more as it exits
     return status
+
+
+def program() -> int:
+    return supervised(_in_its_own_process)

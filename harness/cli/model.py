@@ -85,9 +85,14 @@ def main(arguments: Namespace) -> int:
     if opening.format_by_name(request.model) in (ATEN, None) and "--timeout" not in arguments.given:
         limits = replace(limits, seconds=COMPILE_SECONDS)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch, stopping(Session(limits)) as session:
-        examination = ModelExamination(request, settings, session, Path(scratch))
+        _check_destinations(
+            arguments, [one.path for one in (request.model, request.reference) if isinstance(one, InAFile)]
+        )
+        with common.reporting_if_stopped(arguments):
+            examination = ModelExamination(request, settings, session, Path(scratch))
         _check_destinations(arguments, examination.files)
-        examined = examination.run(common.progress)
+        with common.reporting_if_stopped(arguments, lambda: report.as_interrupted_run(examination.so_far)):
+            examined = examination.run(common.progress)
         run = report.as_run(examined.found)
         lines, extra = report.lines_of(examined.found, run), []
         if arguments.repro:

@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
+ANY_ERROR = (Exception, SystemExit)
+"""What to catch around a user's code. Its `sys.exit` is an error like any other, and must not become our status."""
 
 
 class UsageError(ValueError):

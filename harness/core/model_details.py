@@ -121,6 +121,12 @@ class Fidelity:
     cosine: float
     top1_agreement: float | None
     """The share of the rows that have their largest value in the same place; None for an output without rows."""
+    part: str = ""
+    """The part of the output that the other figures are of, if it is worse than the whole."""
+
+    def in_words(self, original: str) -> str:
+        subject = f"{self.part} is" if self.part else "the outputs are"
+        return f"{subject} {self.error:.2g} from {original}, relative, and may be {self.max_error:g}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,7 @@ class ModelLimits:
     compensation: float
     quantization_loss: float
     max_error: float
+    other_size: float
     weight_steps: float
     little_of_its_range: float
     smallest_clamp: float

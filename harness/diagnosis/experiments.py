@@ -10,6 +10,7 @@ import numpy as np
 from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
+from ..core.errors import ANY_ERROR
 from ..core.exact import Exact
 from ..core.tensor import Array
 from ..core.verdicts import Pattern, Verdict
@@ -52,7 +53,7 @@ def reference_of(check: Check, arithmetic: Arithmetic | None = None) -> list[Exa
     try:
         problem = Problem(check.case, check.variant, check.dtype)
         return expected(problem, problem.inputs(check.input_class, check.seed), arithmetic)
-    except Exception:  # a case's code can raise anything when its shapes and attributes do not go together
+    except ANY_ERROR:  # a case's code can raise anything when its shapes and attributes do not go together
         return None
 
 
@@ -60,7 +61,7 @@ def exact_output(sample: Sample, inputs: Mapping[str, Array], output: int) -> Ar
     """One output of the sample's reference on these inputs, or None if it does not take them."""
     try:
         return np.asarray(expected(sample.problem, inputs, sample.arithmetic)[output].value)
-    except Exception:  # a case's code can raise anything
+    except ANY_ERROR:  # a case's code can raise anything
         return None
 
 
@@ -106,7 +107,7 @@ def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
     for name in trial.check.case.faults:
         try:
             outputs = faulty_outputs(trial.sample, name) or []
-        except Exception:  # a case's code can raise anything; `opdiff audit` is what reports a broken fault
+        except ANY_ERROR:  # a case's code can raise anything; `opdiff audit` is what reports a broken fault
             continue
         others = [
             replace(exact, value=dtypes.widen(output))

@@ -79,6 +79,8 @@ class Examination:
     distances: Mapping[Node, float] = field(default_factory=dict)
     """How far each node's exact result is from its counterpart's in the original."""
     notes: list[str] = field(default_factory=list)
+    left_unjudged: list[str] = field(default_factory=list)
+    """Why each of the user's other calls, and each other signature, has earned no pass."""
 
     def add_outputs(self, results: Iterable[Result]) -> None:
         for result in results:
@@ -115,14 +117,24 @@ class Examination:
         self.findings += [finding for finding in findings if identity(finding) not in known]
         self.findings.sort(key=rank)
 
-    def add_call(self, later: Examination) -> None:
+    def add_call(self, later: Examination, is_the_users: bool) -> None:
         """Counts in another call of a torch model, which has a graph of its own."""
         self.runs += later.runs
         self.notes += later.notes
-        if later.shortfall:
-            self.notes.append(f"the call with {', '.join(later.input_sets)} was not judged: {later.shortfall}")
-        else:
+        if not later.shortfall:
             self.input_sets += later.input_sets
+            return
+        reasons = self.left_unjudged if is_the_users else self.notes
+        reasons.append(f"the call with {', '.join(later.input_sets)} was not judged: {later.shortfall}")
+
+    def add_signature(self, name: str, other: Examination) -> None:
+        """Counts in another function of the same file."""
+        self.runs += other.runs
+        self.notes += other.notes
+        if other.shortfall:
+            self.left_unjudged.append(f"the signature {name} was not judged: {other.shortfall}")
+        else:
+            self.notes.append(f"the signature {name} passes too, with {other.coverage.nodes_judged} nodes judged")
 
     def add_earlier_calls(self, earlier: Examination) -> None:
         self.runs += earlier.runs
@@ -154,6 +166,8 @@ class Examination:
     @property
     def shortfall(self) -> str | None:
         """Why the model has not earned a pass. One that fails to run in a known way has nothing to earn."""
+        if self.left_unjudged:
+            return self.left_unjudged[0]
         if not self.has_run and any(result.known_issue for result in self.outputs.values()):
             return None
         coverage = self.coverage

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -28,6 +29,7 @@ from . import input_shapes
 from .examination import Accuracy, Examination
 from .generated_inputs import Generator
 from .given_inputs import InputSet
+from .masks import masks_beside
 from .original import Original
 from .quantized_copy import QuantizedCopy
 from .runtime_faults import SetRun
@@ -69,16 +71,21 @@ class Examiner:
             shapes = {name: array.shape for name, array in input_set.inputs.items()}
             input_shapes.refuse_if_too_large(self.graph, shapes)
         self._examine_each(input_sets)
+        if self.original and self.original.graph.semantics.format != ATEN:  # a torch model is recorded anew for those
+            self._compare_the_graphs_on(self._with_other_masks(input_sets[0]))
         return self.found
 
     def examine_generated(self, lengths: Mapping[str, int], seed: int) -> Examination:
         defining = self.original.graph if self.original else self.graph
         generator = Generator(self.graph, defining, self._original_trace, lengths, seed)
-        self._examine_each(generator.sets())
+        sets = generator.sets()
+        first = next(sets)
+        self._examine_each(itertools.chain([first], sets))
         self.found.generated_shapes = generator.shapes
         self.found.notes += [f"the set {name} was left out, since the graph rejects it" for name in generator.rejected]
-        if self.original and not self.original.is_identical and self.found.has_run and not self.found.fails:
-            self._compare_at_other_lengths(self.original, generator)
+        if self.original:
+            self._compare_the_graphs_on(self._with_other_masks(first))
+            self._compare_the_graphs_on(generator.sets_of_other_lengths(self.original.lengths_worth_trying))
         return self.found
 
     def _original_trace(self, inputs: Mapping[str, Array]) -> Trace:
@@ -194,7 +201,7 @@ class Examiner:
         quantized.add(run.input_set, run.trace)
         if self.original and len(run.outcome.outputs) == len(self.graph.outputs):
             outputs = dict(zip(self.graph.outputs, run.outcome.outputs))
-            quantized.add_outputs(run.input_set, outputs, self.original.outputs(original_trace))
+            quantized.add_outputs(run.input_set, outputs, original_trace, self.original.output_names)
             self.add(quantized.wrong_weights(original_trace))
 
     def conclude_the_quantized(self) -> None:
@@ -253,10 +260,19 @@ class Examiner:
             found.distances = comparison.distances
             found.origins = {node.name: origin for node, origin in comparison.origins.items()}
 
-    def _compare_at_other_lengths(self, original: Original, generator: Generator) -> None:
-        """Compares the graphs alone, without the backend, on shapes at which a change may lie."""
+    def _with_other_masks(self, usual: InputSet) -> Iterator[InputSet]:
+        for name, masks in masks_beside(usual.inputs):
+            input_set = InputSet(name, {**usual.inputs, **masks}, is_generated=True, is_stress=True)
+            if not self._original_trace(input_set.inputs).rejecting_nodes:
+                yield input_set
+
+    def _compare_the_graphs_on(self, input_sets: Iterable[InputSet]) -> None:
+        """Compares the graphs alone, without the backend, on inputs at which a change may lie."""
+        original = self.original
+        if original is None or original.is_identical or not self.found.has_run or self.found.fails:
+            return
         self.excuses.is_stress = True
-        for input_set in generator.sets_of_other_lengths(original.lengths_worth_trying):
+        for input_set in input_sets:
             inputs = input_set.inputs
             comparison = original.comparison(self._own_trace(inputs), self._original_trace(inputs), probes=False)
             self.add(original.findings(comparison))

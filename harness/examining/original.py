@@ -78,7 +78,7 @@ class Original:
 
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
         not_probed = None
-        if probes and self.graph.can_be_probed:
+        if probes:
             not_probed = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
             if self.graph.semantics.format == ATEN:  # a Python number is no tensor to a recording, and nothing reads it
                 not_probed += [port.name for port in self.graph.inputs if port.name not in self.graph.consumers]

@@ -13,7 +13,7 @@ import torch
 import transformers as hf
 from transformers.utils import cached_file
 
-from ..core.errors import UsageError
+from ..core.errors import ANY_ERROR, UsageError
 from .kinds import Kind, kind_of
 from .rules import START, Rules
 
@@ -47,7 +47,7 @@ class Checkpoint:
     def loading(self, part: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # transformers passes on whatever its hub client or a file's reader raises
+        except ANY_ERROR as error:  # transformers passes on whatever its hub client or a file's reader raises
             if "trust_remote_code" in str(error):
                 raise UsageError(f"{self.name} has code of its own, which runs only with --trust-remote-code") from None
             reason = " ".join(str(error).split())[:300] or type(error).__name__

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
+from ..core.errors import UsageError
+from ..core.text import counted
 from . import encoding, whisper
 from .checkpoint import Checkpoint
 from .honest_run import HonestRun, rounded_weights, with_weights
@@ -38,8 +40,6 @@ class Reference:
         self.kind = checkpoint.kind  # it refuses a kind of model that cannot generate
         self.rules = checkpoint.rules(added)
         self.rules.check(checkpoint.vocabulary, "the reference")
-        self.missing: list[str] = []
-        """The weights that the checkpoint lacks."""
         self._loaded: dict[tuple[str, str | None, str], PreTrainedModel] = {}
         self._whisper_starts: dict[str, list[int]] = {}
 
@@ -52,12 +52,11 @@ class Reference:
         key = (dtype, attention, device)
         if key not in self._loaded:
             loaded = self.checkpoint.model(dtype, attention)
-            model, missing = loaded.model, loaded.missing_weights
-            self.missing = [name for name in missing if "pooler" not in name]
-            if self._loaded:  # two draws of a missing weight would pass for rounding noise
-                first = next(iter(self._loaded.values())).state_dict()
-                model.load_state_dict({name: first[name] for name in missing}, strict=False)
-            self._loaded[key] = model
+            # A vision encoder's pooler is never run, and many checkpoints leave it out.
+            if missing := [name for name in loaded.missing_weights if "pooler" not in name]:
+                lack = f"{counted(len(missing), 'weight')}, such as {missing[0]}"
+                raise UsageError(f"{self.checkpoint.name} lacks {lack}, so it would be a random model and no reference")
+            self._loaded[key] = loaded.model
         return TorchDecoder(self._loaded[key], device)
 
     def runs(self, dtype: str, attention: str | None, weights: Weights | None) -> Runs:

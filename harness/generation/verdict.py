@@ -150,8 +150,6 @@ class CauseFinder:
             idle = [name for name in rules.differences(candidate_rules) if name not in INVISIBLE_IN_STEPS]
             differences = [difference(name, rules, candidate_rules) for name in idle]
             notes += [f"{line}, which changes nothing on these prompts" for line in differences]
-        if missing := self.reference.missing:
-            notes.insert(0, f"the reference lacks {len(missing)} weights, such as {missing[0]}, so they are random")
         if self.factors.judges_the_median:
             notes.append("rounding can choose other experts, so only the median step and gross errors are judged")
         if self.weights and self.weights.moves_scales:

@@ -215,8 +215,8 @@ class Graph:
     """By tensor, and "" for a sequence. The oracle adds those that the format could not infer."""
     semantics: Semantics
     is_a_body: bool = False
-    can_be_probed: bool = True
-    """False if it may answer wrongly for other values: it was recorded on a branch, or it breaks ties freely."""
+    holds_for_any_values: bool = True
+    """False if its values decided a branch, a number or a shape while it was recorded."""
     inner: frozenset[str] = frozenset()
     """The tensors that no backend can show, such as those between the nodes that stand for one of the file's ops."""
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core import dtypes
+from ..core.names import places_among
 from ..core.tensor import Array
 from .graph import Graph, Node, Shape, Trait
 
@@ -142,10 +143,8 @@ def in_source_order(names: Sequence[str], graph: Graph) -> list[str]:
 def _pairs_of_ends(
     converted: Graph, names: Sequence[str], original: Graph, original_names: Sequence[str]
 ) -> dict[str, str]:
-    """Pairs inputs or outputs by name if both sides have the same names, and otherwise by place."""
-    if set(names) == set(original_names):
-        return {name: name for name in names}
-    paired = dict(zip(in_source_order(names, converted), in_source_order(original_names, original)))
+    own, others = in_source_order(names, converted), in_source_order(original_names, original)
+    paired = dict(zip(own, (others[place] for place in places_among(own, others))))
     return {name: paired[name] for name in names if name in paired}
 
 

@@ -12,7 +12,7 @@ from ..core.tensor import Array
 from ..core.tolerance import UnknownOpLimits
 
 BINADES = 2048
-"""Values are counted by the exponent of their float64. Zero is in the first binade, and NaN and infinity in the last."""
+"""Values are counted by the exponent of their float64. Zero is in the first binade, and infinity in the last."""
 _STARTS = np.ldexp(1.0, np.minimum(np.arange(BINADES), BINADES - 2) - 1023)
 """The least magnitude in each binade."""
 _CLUSTER = 4

@@ -104,7 +104,9 @@ class Streamed:
         """The scale of a piece. It is empty where the compiled loop can guess it from one typical value."""
         if scale is not None:
             return magnitudes(np.broadcast_to(scale, self.got.shape)[index]).ravel()
-        return histogram.guessed_scale(self.wanted[index], least_scales).ravel() if np.ptp(least_scales) else np.zeros(0)
+        return (
+            histogram.guessed_scale(self.wanted[index], least_scales).ravel() if np.ptp(least_scales) else np.zeros(0)
+        )
 
     def tally(self, tolerance: Tolerance, least_scales: Array, scale: Array | None) -> Tally:
         rule = self._rule(tolerance, least_scales[0])

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..core.errors import ANY_ERROR
 from ..core.outcome import Failure, Outcome
 from ..core.placement import PlacedNode
 from ..core.tensor import Array
@@ -83,7 +84,7 @@ class _Input:
         return None
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: BaseException) -> Failure:
     """The exception, after the last frames of the kernel's own code."""
     if isinstance(error, NotImplementedError):
         return Failure(Verdict.UNSUPPORTED, str(error) or "NotImplementedError")
@@ -94,7 +95,11 @@ def _failure(error: Exception) -> Failure:
 
 
 class Kernel:
-    def __init__(self, function: Function, device: torch.device, overwrites: Collection[str]) -> None:
+    def __init__(
+        self, function: Function, device: torch.device, overwrites: Collection[str], output_names: Sequence[str] = ()
+    ) -> None:
+        """`output_names` are those of the reference's outputs."""
+        self.output_names = output_names
         self.function = function
         self.device = device
         self.overwrites = overwrites
@@ -128,12 +133,12 @@ class Kernel:
             with memory or nullcontext(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*deterministic")  # poisoned memory comes with these
                 if gradients:
-                    outputs = with_gradients(self.function, arguments, gradients, place)
+                    outputs = with_gradients(self.function, arguments, gradients, place, self.output_names)
                 else:
-                    outputs = outputs_of(self.function, arguments)
+                    outputs = outputs_of(self.function, arguments, self.output_names)
             outputs |= {changed_label(name): self._inputs[name].tensor for name in sorted(changes)}
             arrays = {label: as_array(one).copy() for label, one in outputs.items()}
-        except Exception as error:  # the user's kernel can raise anything
+        except ANY_ERROR as error:  # the user's kernel can raise anything
             return Answer(failure=_failure(error))
         defects = [one.defect(one.name in changes or one.name in self.overwrites) for one in watched]
         defects.append(self._overwritten(outputs))

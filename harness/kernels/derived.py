@@ -11,7 +11,7 @@ import torch
 from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
-from ..core.errors import OutsideDomain
+from ..core.errors import ANY_ERROR, OutsideDomain
 from ..core.evidence import Evidence
 from ..core.exact import Exact
 from ..core.result import Result
@@ -30,7 +30,7 @@ from ..judging.outputs import Comparison, Context, Defect, compare_one
 from ..worker.torch_calls import Function, changed_label, gradient_label
 from .calling import Answer
 from .contract import GRADIENT, Contract
-from .evaluation import Gradients, differentiable_inputs, outputs_of, with_gradients
+from .evaluation import Gradients, differentiable_inputs, output_names_of, outputs_of, with_gradients
 from .layouts import Layout, values_under
 from .refilling import EXAMPLES, SPECIAL_CLASSES
 from .sample import NORMAL, Arguments, Role, Sample
@@ -62,13 +62,22 @@ class Reference:
             given[name], _ = arguments.placed(name, given[name])
         return record(run, {name: values.to(self.device) for name, values in given.items()})
 
+    def output_names(self, arguments: Arguments) -> list[str]:
+        """Empty if the function raises, which its first recording reports."""
+        on_device = {name: values.to(self.device) for name, values in arguments.in_layout().tensors.items()}
+        try:
+            with torch.no_grad():
+                return output_names_of(self.function, arguments.changed(on_device))
+        except ANY_ERROR:  # the user's reference can raise anything
+            return []
+
     def tried(self, arguments: Arguments) -> Program | None:
         """The program, or None if the function does not take these arguments."""
         try:
             return self.recorded(arguments)
         except RecordingFault:
             raise
-        except Exception:  # the user's reference can raise anything
+        except ANY_ERROR:  # the user's reference can raise anything
             return None
 
 
@@ -271,7 +280,7 @@ class DerivedStandard:
             program = self.reference.recorded(sample.arguments, gradients, sample.layout)
         except (Untraceable, RecordingFault):
             raise
-        except Exception as error:  # the user's reference can raise anything
+        except ANY_ERROR as error:  # the user's reference can raise anything
             raise Untraceable(f"it raises {type(error).__name__}: {error}") from error
         arithmetic = tolerances.arithmetics.find(contract.arithmetic, sample.dtype)
         derivation = Derivation(program, tolerances.limits.kernels, arithmetic)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core import dtypes, tensor
+from ..core.names import places_among
+from ..worker.returned import Leaf, leaves_of
 from ..worker.torch_calls import Function, changed_label, gradient_label, real_view, upstream_for
 from ..worker.torch_tensors import dtype_name, to_torch
 from .sample import Arguments
@@ -35,36 +36,39 @@ class Gradients:
     seed: int
 
 
-def _tensors_in(returned: Any) -> Iterator[Tensor]:
-    if isinstance(returned, Tensor):
-        yield returned
-    elif isinstance(returned, Mapping):
-        yield from _tensors_in([returned[key] for key in sorted(returned, key=str)])
-    elif isinstance(returned, (tuple, list)):
-        for item in returned:
-            yield from _tensors_in(item)
-    elif returned is not None:
-        yield to_torch(tensor.Tensor.of(returned))
-
-
-def outputs_of(function: Function, arguments: Arguments) -> dict[str, Tensor]:
+def _leaves_from(function: Function, arguments: Arguments) -> list[Leaf]:
     positional, keywords = arguments.unpacked()
-    if arguments.weights:
-        assert isinstance(function, torch.nn.Module)
-        weights = {name: arguments.values[name] for name in arguments.weights}
-        returned = torch.func.functional_call(function, weights, tuple(positional), keywords)
-    else:
-        returned = function(*positional, **keywords)
-    return {f"output {index}": output for index, output in enumerate(_tensors_in(returned))}
+    if not arguments.weights:
+        return leaves_of(function(*positional, **keywords))
+    assert isinstance(function, torch.nn.Module)
+    weights = {name: arguments.values[name] for name in arguments.weights}
+    return leaves_of(torch.func.functional_call(function, weights, tuple(positional), keywords))
 
 
-def with_gradients(function: Function, arguments: Arguments, gradients: Gradients, place: Place) -> dict[str, Tensor]:
+def output_names_of(function: Function, arguments: Arguments) -> list[str]:
+    return [leaf.name for leaf in _leaves_from(function, arguments)]
+
+
+def outputs_of(function: Function, arguments: Arguments, names: Sequence[str] = ()) -> dict[str, Tensor]:
+    """A kernel's outputs come in the order of the reference's, which have these `names`."""
+    leaves = _leaves_from(function, arguments)
+    if len(names) == len(leaves):
+        leaves = [leaves[place] for place in places_among(names, [leaf.name for leaf in leaves])]
+    return {
+        f"output {index}": leaf.value if isinstance(leaf.value, Tensor) else to_torch(tensor.Tensor.of(leaf.value))
+        for index, leaf in enumerate(leaves)
+    }
+
+
+def with_gradients(
+    function: Function, arguments: Arguments, gradients: Gradients, place: Place, names: Sequence[str] = ()
+) -> dict[str, Tensor]:
     """An optional gradient that the function does not give is left out, and any other is zeros."""
     with torch.enable_grad():
         leaves = {name: arguments.values[name].detach().requires_grad_() for name in gradients.inputs}
         tracked = arguments.changed(leaves)
         copies = {name: tracked.values[name].clone() for name in gradients.changed & tracked.tensors.keys()}
-        outputs = outputs_of(function, tracked.changed(copies))
+        outputs = outputs_of(function, tracked.changed(copies), names)
         ends = {label: real_view(output) for label, output in outputs.items() if output.requires_grad}
         if not ends:
             raise RuntimeError("no output has a gradient; wrap the kernel in a torch.autograd.Function")

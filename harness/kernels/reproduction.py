@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,9 @@ import numpy as np
 import torch
 
 from ..core import dtypes
+from ..core.names import places_among
 from ..core.verdicts import Symptom
+from ..worker import returned
 from ..worker.torch_calls import Function, upstream_for
 from .evaluation import UPSTREAM
 from .sample import Sample
@@ -29,19 +32,24 @@ import importlib
 import json
 import os
 import sys
+from collections.abc import Sequence
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 with open(os.path.join(HERE, "about.json"), encoding="utf-8") as file:
     ABOUT = json.load(file)
 
 
-def tensors_in(value):
-    if isinstance(value, dict):
-        value = [value[key] for key in sorted(value, key=str)]
-    return [leaf for leaf in tree_leaves(value) if torch.is_tensor(leaf)]
+# HELPERS
+
+
+def tensors_in(returned):
+    leaves, names = leaves_of(returned), ABOUT["outputs"]
+    if len(names) == len(leaves):
+        leaves = [leaves[place] for place in places_among(names, [leaf.name for leaf in leaves])]
+    return [torch.as_tensor(leaf.value) for leaf in leaves]
 
 
 def call(kernel, case):
@@ -165,10 +173,12 @@ def write(failure: Shrunk, kernel: Function, device: str, diagnosis: Sequence[st
         "module": module if is_importable else None,
         "function": function,
         "device": device,
+        "outputs": list(failure.output_names),
         "torch": torch.__version__,
         "diagnosis": list(diagnosis),
     }
     torch.save(_case(failure), folder / "case.pt")
     (folder / "about.json").write_text(json.dumps(about, indent=2) + "\n", encoding="utf-8")
     if has_a_script(failure):
-        (folder / "repro.py").write_text(_SCRIPT, encoding="utf-8")
+        helpers = "\n\n".join((inspect.getsource(returned), inspect.getsource(places_among)))
+        (folder / "repro.py").write_text(_SCRIPT.replace("# HELPERS\n", helpers), encoding="utf-8")

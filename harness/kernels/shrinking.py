@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core.result import Result
@@ -33,6 +34,7 @@ class Shrunk:
     """The inputs that the kernel may change."""
     borders: tuple[str, ...]
     """For each size that matters, a length that passes."""
+    output_names: Sequence[str]
 
 
 def _tried(bench: Bench, sample: Sample) -> Result | None:
@@ -89,4 +91,11 @@ def shrunk(bench: Bench, calls: Calls, original: Result) -> Shrunk | None:
     if not judged.result.verdict.wrong:
         return None
     may_change = bench.contract.overwrites.union(expectation.changes)
-    return Shrunk(replace(calls, sample=sample), judged, expectation.gradients, may_change, tuple(borders))
+    return Shrunk(
+        replace(calls, sample=sample),
+        judged,
+        expectation.gradients,
+        may_change,
+        tuple(borders),
+        bench.kernel.output_names,
+    )

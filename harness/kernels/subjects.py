@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from .calling import Kernel
 from .contract import TOP_LEFT, Contract
 from .derived import DerivedStandard, Reference
 from .examination import Examination
-from .examples import ExampleSamples, arguments_from
+from .examples import ExampleSamples, arguments_from, in_dtype
 from .modules import moved_to, with_shared_weights
 from .refilling import SMOOTH
 from .sample import Role, Shapes, as_id
@@ -46,6 +46,8 @@ class Request:
     seed: int
     shapes: Sequence[Shapes]
     grad: bool
+    output_names: Sequence[str] = ()
+    """Those of the reference's outputs, once it has run."""
 
 
 @dataclass
@@ -89,7 +91,7 @@ def _cross_check(examination: Examination, standard: DerivedStandard, dtype: str
 
 
 def _kernel(request: Request) -> Kernel:
-    return Kernel(request.kernel, request.device, request.contract.overwrites)
+    return Kernel(request.kernel, request.device, request.contract.overwrites, request.output_names)
 
 
 def _examination(request: Request, samples: Samples, standard: Standard, names: Names, judge: Judge) -> Examination:
@@ -167,6 +169,8 @@ def against_reference(
         raise UsageError("causal is for the op attention; a reference of your own says which corner it uses")
     reference, names = Reference(function, request.device), _names(_name_of(function), request)
     examples = with_shared_weights(arguments_from(function, inputs), function, request.kernel)
+    with moved_to([function], request.dtypes[0], request.device):
+        request = replace(request, output_names=reference.output_names(in_dtype(examples, request.dtypes[0])))
     trained = [name for name, values in examples.given_tensors.items() if values.requires_grad]
     if trained:
         trained += examples.weights

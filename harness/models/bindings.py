@@ -25,7 +25,7 @@ def _as_array(value: object) -> Array:
     return as_array(value) if isinstance(value, Tensor) else np.asarray(value)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Exporters turn `xs[0]` into `xs_0`, and add a number to a name that they use twice."""
     return re.sub(r"\W+", "_", re.sub(r"\.\d+$", "", name)).strip("_")
 
@@ -41,8 +41,8 @@ def binding_of(
 ) -> Binding:
     """By name, or else by place: among the tensors, with the numbers too, or without those that are not `used`."""
     values = {name: x for name, x in arguments.values.items() if isinstance(x, (Tensor, bool, int, float))}
-    by_plain_name = {_plain(name): name for name in values}
-    by_name = [by_plain_name.get(_plain(port.name), "") for port in ports]
+    by_plain_name = {plain_name(name): name for name in values}
+    by_name = [by_plain_name.get(plain_name(port.name), "") for port in ports]
     with_integers = [name for name, value in values.items() if isinstance(value, Tensor) or type(value) is int]
     only_used = [name for name in arguments.tensors if name in used]
     for guess in (by_name, list(arguments.tensors), list(values), with_integers, only_used):

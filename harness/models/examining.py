@@ -22,7 +22,7 @@ from ..planning.settings import Settings
 from ..running.model_runner import ModelRunner
 from ..running.session import Session
 from . import opening, routing, touched_ops
-from .job import Job, Observations
+from .job import Job, Observations, Signature
 from .request import ModelRequest
 
 _PASSES_BESIDE_THE_NOISE = 2
@@ -50,6 +50,8 @@ class ModelExamination:
         self._known_issues = KnownIssues(settings.known_issues, hardware.cpu_features())
         self._has_run = False
         self._quantized: QuantizedCopy | None = None
+        self.so_far: Examination | None = None
+        """What the job that is running has found."""
         named = opening.format_by_name(request.model)
         early = routing.target_for(request, named, settings) if named else None
         starting = threading.Thread(target=session.probe, args=(early,))
@@ -62,7 +64,7 @@ class ModelExamination:
             self.target = early or routing.target_for(request, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]
             """The user's files, which no report may replace."""
-            self._jobs = routing.jobs_for(model, reference, request, self.target, scratch)
+            self._signatures = routing.signatures_of(model, reference, request, self.target, scratch)
         except KeyboardInterrupt:
             session.cancel()
             raise
@@ -73,7 +75,7 @@ class ModelExamination:
     def _approach(self, job: Job, subject: Subject) -> Approach:
         is_a_quantized_copy = is_quantized(subject.graph) and job.reference is not None
         asked = self.request.max_error
-        if asked is not None and not is_a_quantized_copy:
+        if asked is not None and not is_a_quantized_copy and len(self._signatures) == 1:
             raise UsageError("--max-error has no effect: it is for a quantized model with a --reference")
         if is_quantized(subject.graph) and self._quantized is None:
             self._quantized = QuantizedCopy(subject, subject.limits.max_error if asked is None else asked)
@@ -87,6 +89,7 @@ class ModelExamination:
         with progress_bar(len(graph.nodes) * passes * sets) as advance:
             approach = self._approach(job, subject)
             examiner = Examiner(replace(subject, progress=advance), job.reference, self._known_issues, approach)
+            self.so_far = examiner.found
             if job.given_sets:
                 examiner.examine_given(job.given_sets)
             else:
@@ -96,8 +99,9 @@ class ModelExamination:
         examiner.found.notes += [*job.notes, *observed.notes]
         return examiner
 
-    def run(self, progress_bar: ProgressBar = lambda total: nullcontext(no_progress)) -> ExaminedModel:
-        jobs = iter(self._jobs)
+    def _examine(self, signature: Signature, progress_bar: ProgressBar) -> ExaminedModel:
+        self._has_run, self._quantized = False, None
+        jobs = iter(signature.jobs)
         reported = self._run_job(next(jobs), progress_bar)
         self._has_run = reported.found.has_run
         while self._has_run and not reported.found.fails and (job := next(jobs, None)):
@@ -106,11 +110,26 @@ class ModelExamination:
                 later.found.add_earlier_calls(reported.found)
                 reported = later
             else:
-                reported.found.add_call(later.found)
+                reported.found.add_call(later.found, is_the_users=not job.is_a_later_call)
         reported.conclude_the_quantized()
         graphs = [reported.graph]
         if reported.original:
             graphs.append(reported.original.graph)
         if note := touched_ops.note_on(graphs, self._known_issues, self.target.labels, reported.subject.versions):
             reported.found.notes.append(note)
+        if signature.lacks_its_reference:
+            reported.found.left_unjudged.append("the reference has no such function")
         return ExaminedModel(replace(reported.subject, progress=no_progress), reported.found)
+
+    def run(self, progress_bar: ProgressBar = lambda total: nullcontext(no_progress)) -> ExaminedModel:
+        first, *others = self._signatures
+        examined = self._examine(first, progress_bar)
+        for signature in others:
+            if examined.found.fails:
+                break
+            other = self._examine(signature, progress_bar)
+            if other.found.fails:
+                other.found.notes.append(f"this is in the signature {signature.name}")
+                return other
+            examined.found.add_signature(signature.name, other.found)
+        return examined

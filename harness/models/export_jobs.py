@@ -8,6 +8,7 @@ from functools import partial
 
 from ..core.errors import UsageError
 from ..core.model_details import Culprit, CulpritKind
+from ..core.names import places_among
 from ..core.numerics import HUGE
 from ..core.tensor import Array, Tensor
 from ..core.text import listed
@@ -16,11 +17,14 @@ from ..diagnosis.model.quantization import is_quantized
 from ..diagnosis.model.subject import NodeFinding, Subject, mismatch
 from ..examining.given_inputs import InputSet
 from ..formats.aten.file import CallRejected, TorchFile
+from ..formats.aten.semantics import AtenSemantics
+from ..graphs.graph import Graph
 from ..graphs.model_file import ModelFile
 from ..graphs.pairing import in_source_order
 from ..kernels.sample import Arguments
+from ..worker.torch_calls import changed_label
 from ..worker.torch_tensors import to_torch
-from .bindings import Binding, binding_of, dynamic_sizes, fed, with_the_inputs_of
+from .bindings import Binding, binding_of, dynamic_sizes, fed, plain_name, with_the_inputs_of
 from .job import EXAMPLES, Job, Observations
 from .later_calls import LaterCalls, NamedCall, call_with
 from .opening import Opened, Stored, TorchProgram
@@ -66,21 +70,40 @@ class ExportJobs:
         values = {name: to_torch(Tensor.of(x)) if name in given.tensors else x.item() for name, x in inputs.items()}
         return TorchFile(self.export.model, call_with(given.changed(values)))
 
+    def _with_the_outputs_of(self, export: ModelFile, recorded: TorchFile) -> Graph:
+        """The model's graph, with the export's outputs in their order. It may lack a cache, and what is changed."""
+        graph, returned = recorded.graph, dict(zip(recorded.graph.outputs, recorded.returned))
+        plain = [output for output, leaf in returned.items() if not leaf.is_an_attribute]
+        changed = graph.outputs[len(returned) :]
+        choices = (graph.outputs, list(returned), [*plain, *changed], plain)
+        outputs = next((one for one in choices if len(one) == len(export.graph.outputs)), None)
+        if outputs is None:
+            count = len(export.graph.outputs)
+            raise _OtherOutputs(f"{self.name} has {count} outputs, and the reference {graph.name} has {len(returned)}")
+        names = [returned[output].name if output in returned else "" for output in outputs]
+        if isinstance(export, TorchFile):
+            own_names = [leaf.name for leaf in export.returned]
+            own_names += [""] * (len(outputs) - len(own_names))
+        else:
+            own_names = in_source_order(export.graph.outputs, export.graph)
+            graph = replace(graph, semantics=AtenSemantics(breaks_ties_by_place=True))
+        places = places_among([*map(plain_name, own_names)], [*map(plain_name, names)])
+        return replace(graph, outputs=[outputs[place] for place in places])
+
     def _job(self, call: NamedCall, is_a_later_call: bool) -> Job:
         is_the_first = call.arguments is self.program.examples
         recorded = self.first if is_the_first else TorchFile(self.program.model, call_with(call.arguments))
         inputs = fed(self.binding, call.arguments)
         file = self._file(inputs)
-        graph, changed = recorded.graph, recorded.call.changed
-        returned, count = len(graph.outputs) - len(changed), len(file.graph.outputs)
-        if count not in (returned, len(graph.outputs)):
-            raise _OtherOutputs(f"{self.name} has {count} outputs, and the reference {graph.name} has {returned}")
+        graph = self._with_the_outputs_of(file, recorded)
         notes = notes_on(self.program)
-        if count < len(graph.outputs):
+        if changed := [name for name in recorded.call.changed if changed_label(name) not in graph.outputs]:
             notes.append(f"the model changes {listed(changed, 3)} in place, and the export has no output for that")
+        if kept := [leaf.name for place, leaf in enumerate(recorded.returned) if str(place) not in graph.outputs]:
+            notes.append(f"the export has no output for {listed(kept, 3)}")
         fed_names = [port.name for port in file.graph.inputs]
         binding = {name: port for name, port in self.binding.items() if port.name in fed_names}
-        reference = with_the_inputs_of(binding, replace(graph, outputs=graph.outputs[:count]), call.arguments)
+        reference = with_the_inputs_of(binding, graph, call.arguments)
         given = {name: inputs[name] for name in fed_names}
         input_set = InputSet(call.name, given, is_generated=is_a_later_call, is_stress=is_a_later_call)
         return Job(file, reference, [input_set], is_a_later_call=is_a_later_call, notes=notes)
@@ -96,6 +119,7 @@ class ExportJobs:
     def _later_calls(self, arguments: Arguments) -> Iterator[NamedCall]:
         calls = LaterCalls(self.program.model, arguments, self.first.program, self.request.seed)
         yield from calls.with_other_values()
+        yield from calls.with_other_masks()
         yield from calls.with_other_numbers(self.binding.keys() - arguments.tensors.keys())
         yield from calls.with_other_sizes(dynamic_sizes(self.binding, arguments), far_too=True)
 

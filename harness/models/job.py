@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..diagnosis.model.subject import NodeFinding, Subject
@@ -35,3 +35,12 @@ class Job:
     whole: WholeProgram | None = None
     own_checks: Callable[[Subject], Observations] | None = None
     notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One function of a model, with the jobs that examine it."""
+
+    name: str
+    jobs: Iterable[Job]
+    lacks_its_reference: bool = False

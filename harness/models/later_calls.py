@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from .. import inputs
+from ..core import dtypes
 from ..core.errors import UsageError
+from ..examining.masks import masks_beside
+from ..formats.aten.arrays import as_array
 from ..formats.aten.file import TorchModel
 from ..formats.aten.program import Program
 from ..kernels.axes import Size, counts_up, resized, sizes_in, with_its_integers
@@ -82,7 +85,7 @@ class LaterCalls:
 
     def _tried(self, arguments: Arguments) -> Program | None:
         try:
-            program, _ = self.model.recorded(call_with(arguments))
+            program = self.model.recorded(call_with(arguments)).program
         except UsageError:
             return None
         return program if _has_nan(self.first) or not _has_nan(program) else None
@@ -156,6 +159,15 @@ class LaterCalls:
             if program and _path_of(program) not in paths:
                 paths.add(_path_of(program))
                 yield call
+
+    def with_other_masks(self) -> Iterator[NamedCall]:
+        tensors = self.examples.tensors
+        for name, masks in masks_beside({name: as_array(x) for name, x in tensors.items()}):
+            changes = {
+                name: torch.from_numpy(dtypes.widen(mask)).to(tensors[name].dtype) for name, mask in masks.items()
+            }
+            if self._takes(self.examples.changed(changes)):
+                yield NamedCall(name, self.examples.changed(changes))
 
     def with_other_numbers(self, names: Collection[str]) -> Iterator[NamedCall]:
         values = {name: self.examples.values[name] for name in names}

@@ -29,50 +29,14 @@ from .request import InAFile, lengths_in
 _LONGEST_SETTING = 16
 
 
-class ModelOps:
-    """The model is read when its ops are first asked for."""
-
-    def __init__(self, written: str, dims: Sequence[str]) -> None:
-        """`dims` are the values of --dim."""
-        self.left_out = LeftOut()
-        self.options = ["--from", written, *(word for dim in dims for word in ("--dim", dim))]
-        self._source = InAFile.parse(written)
-        self._lengths = lengths_in(dims)
-        self._scratch = tempfile.TemporaryDirectory(prefix="opdiff-")
-
-    @cached_property
-    def _opened(self) -> opening.Opened:
-        return opening.opened(self._source, Path(self._scratch.name, "model"))
-
-    @property
-    def files(self) -> list[Path]:
-        return self._opened.files
-
-    @property
-    def usual_backend(self) -> str:
-        return opening.USUAL_BACKENDS[opening.format_of(self._opened)]
-
-    @cached_property
-    def _file_and_inputs(self) -> tuple[ModelFile, Mapping[str, Array]]:
-        model = self._opened
-        opening.refuse_unused_lengths(self._lengths, model)
-        if isinstance(model, opening.TorchProgram):
-            from ..formats.aten.file import TorchFile
-            from .later_calls import call_with
-
-            file = TorchFile(model.model, call_with(model.examples))
-            return file, file.inputs
-        graph = model.file.graph
-        if model.examples is not None:
-            return model.file, model.examples
-        given_inputs.check_types(graph.name, graph.inputs)
-        generator = Generator(graph, graph, lambda inputs: Trace(graph, inputs), self._lengths, seed=0)
-        return model.file, next(iter(generator.sets())).inputs
+class _GraphOps:
+    def __init__(self, file: ModelFile, inputs: Mapping[str, Array]) -> None:
+        self._file = file
+        self._inputs = inputs
 
     @cached_property
     def _trace(self) -> Trace:
-        file, inputs = self._file_and_inputs
-        return Trace(file.graph, inputs)
+        return Trace(self._file.graph, self._inputs)
 
     @cached_property
     def _varying(self) -> set[str]:
@@ -109,7 +73,7 @@ class ModelOps:
         return f"{MODEL_SUITE}-{shape}-{hashlib.sha256(described.encode()).hexdigest()[:6]}"
 
     @cached_property
-    def _nodes(self) -> dict[str, dict[str, list[Node]]]:
+    def nodes(self) -> dict[str, dict[str, list[Node]]]:
         """The nodes by op and variant, without those that depend on no input: an optimizer folds such nodes."""
         alike: dict[str, dict[str, list[Node]]] = {}
         around_an_op = {node for kernel in self._kernels.values() for node in kernel.nodes if node is not kernel.op}
@@ -118,12 +82,8 @@ class ModelOps:
                 alike.setdefault(node.case, {}).setdefault(self._variant_name(node), []).append(node)
         return alike
 
-    @property
-    def ops(self) -> Sequence[str]:
-        return sorted(self._nodes)
-
-    def _with_its_values(self, node: Node, name: str) -> ModelNode:
-        file, trace = self._file_and_inputs[0], self._trace
+    def with_its_values(self, node: Node, name: str) -> ModelNode:
+        file, trace = self._file, self._trace
         graph, kernel = file.graph, self._kernels.get(node)
         nodes = kernel.nodes if kernel else [node]
         inner = {tensor for one in nodes for tensor in one.writes}
@@ -138,10 +98,58 @@ class ModelOps:
         weights = set(reads) - self._varying
         return ModelNode(file, node, name, in_reading_order, weights, shapes, kernel)
 
+
+class ModelOps:
+    """The model is read when its ops are first asked for."""
+
+    def __init__(self, written: str, dims: Sequence[str]) -> None:
+        """`dims` are the values of --dim."""
+        self.left_out = LeftOut()
+        self.options = ["--from", written, *(word for dim in dims for word in ("--dim", dim))]
+        self._source = InAFile.parse(written)
+        self._lengths = lengths_in(dims)
+        self._scratch = tempfile.TemporaryDirectory(prefix="opdiff-")
+
+    @cached_property
+    def _opened(self) -> opening.Opened:
+        return opening.opened(self._source, Path(self._scratch.name, "model"))
+
+    @property
+    def files(self) -> list[Path]:
+        return self._opened.files
+
+    @property
+    def usual_backend(self) -> str:
+        return opening.USUAL_BACKENDS[opening.format_of(self._opened)]
+
+    def _ops_of(self, model: opening.Opened) -> _GraphOps:
+        opening.refuse_unused_lengths(self._lengths, model)
+        if isinstance(model, opening.TorchProgram):
+            from ..formats.aten.file import TorchFile
+            from .later_calls import call_with
+
+            file = TorchFile(model.model, call_with(model.examples))
+            return _GraphOps(file, file.inputs)
+        graph = model.file.graph
+        if model.examples is not None:
+            return _GraphOps(model.file, model.examples)
+        given_inputs.check_types(graph.name, graph.inputs)
+        generator = Generator(graph, graph, lambda inputs: Trace(graph, inputs), self._lengths, seed=0)
+        return _GraphOps(model.file, next(iter(generator.sets())).inputs)
+
+    @cached_property
+    def _graphs(self) -> list[_GraphOps]:
+        return [self._ops_of(model) for model in opening.by_signature(self._opened).values()]
+
+    @property
+    def ops(self) -> Sequence[str]:
+        return sorted({op for graph in self._graphs for op in graph.nodes})
+
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> Iterator[BorrowedCase]:
-        for name, nodes in self._nodes[op].items():
+        variants = {name: (graph, nodes) for graph in self._graphs for name, nodes in graph.nodes.get(op, {}).items()}
+        for name, (graph, nodes) in variants.items():
             try:
-                cases = list(model_cases.cases_of(self._with_its_values(nodes[0], name), dtypes_wanted))
+                cases = list(model_cases.cases_of(graph.with_its_values(nodes[0], name), dtypes_wanted))
             except NoCheck as reason:
                 self.left_out.add(op, name, str(reason))
                 continue

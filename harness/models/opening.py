@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.errors import UsageError, unknown
+from ..core.errors import ANY_ERROR, UsageError, unknown
 from ..core.tensor import Array
 from ..graphs.graph import Port
 from ..graphs.model_file import ModelFile
@@ -58,6 +58,16 @@ def format_of(opened: Opened) -> str:
     return ATEN if isinstance(opened, TorchProgram) else opened.file.graph.semantics.format
 
 
+def by_signature(model: Opened) -> dict[str, Opened]:
+    """A .tflite may hold several functions. Any other model is one, without a name."""
+    if not isinstance(model, Stored) or format_of(model) != TFLITE:
+        return {"": model}
+    from ..formats.tflite.file import TfliteFile
+
+    assert isinstance(model.file, TfliteFile)
+    return {key: Stored(file) for key, file in model.file.by_signature().items()}
+
+
 def refuse_unused_lengths(lengths: Mapping[str, int], *models: Opened | None) -> None:
     if lengths and any(isinstance(one, TorchProgram) or (one and one.examples) for one in models):
         raise UsageError("--dim has no effect: the lengths are those of the example inputs")
@@ -80,7 +90,7 @@ def _built(path: Path, name: str) -> InMemory:
     try:
         names = vars(model_files.imported(file))
         returned = model_files.built(file, name) if callable(names.get(name)) else None
-    except Exception as error:  # the user's file can raise anything
+    except ANY_ERROR as error:  # the user's file can raise anything
         raise UsageError(f"{path}:{name} raises {modules.describe(error)}") from error
     if not callable(names.get(name)):
         raise unknown("function", name, [key for key, value in names.items() if callable(value)], str(path))

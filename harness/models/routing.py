@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import UsageError
 from ..examining import given_inputs
+from ..examining.given_inputs import InputSet
+from ..graphs.graph import Port
 from ..planning import targets
 from ..planning.settings import Settings
 from ..planning.targets import Target
 from ..worker.backend import ATEN, GRAPH_DEF, ONNX, TFLITE
 from . import opening, stored_jobs
-from .job import Job
+from .job import Job, Signature
 from .opening import Opened, Stored, TorchProgram
 from .request import ModelRequest
 
@@ -58,7 +60,7 @@ def _with_float_ends(model: Opened, reference: Opened | None) -> Opened:
     return model if is_quantized_too else Stored(model.file.with_float_ends())
 
 
-def jobs_for(
+def _jobs_for(
     model: Opened, reference: Opened | None, request: ModelRequest, target: Target, scratch: Path
 ) -> Iterable[Job]:
     runs_as_it_is = target.takes_models_in(opening.format_of(model))
@@ -84,3 +86,40 @@ def jobs_for(
     from . import torch_jobs
 
     return torch_jobs.jobs(model, request, target)
+
+
+def _with_the_inputs_that_fit(request: ModelRequest, models: Iterable[Opened]) -> ModelRequest:
+    """The user's inputs must suit one of a model's signatures. Any other gets generated ones."""
+
+    def sets_if_they_fit(ports: Sequence[Port], outputs: Sequence[str]) -> Sequence[InputSet]:
+        try:
+            return request.given_sets(ports, outputs)
+        except UsageError:
+            return ()
+
+    graphs = [model.file.graph for model in models if isinstance(model, Stored)]
+    if not any(sets_if_they_fit(graph.inputs, graph.outputs) for graph in graphs):
+        return request
+    return replace(request, given_sets=sets_if_they_fit)
+
+
+def signatures_of(
+    model: Opened, reference: Opened | None, request: ModelRequest, target: Target, scratch: Path
+) -> list[Signature]:
+    """Two .tflite files pair their signatures by name. Any other reference stands for the first one."""
+    own, originals = opening.by_signature(model), opening.by_signature(reference) if reference else {}
+    if len(own) == 1 and len(originals) <= 1:
+        return [Signature("", _jobs_for(model, reference, request, target, scratch))]
+    if list(originals) == [""]:
+        originals = {next(iter(own)): originals[""]}
+    elif lost := [name for name in originals if name not in own]:
+        raise UsageError(f"the model lacks the signature {lost[0]!r} of its reference")
+    request = _with_the_inputs_that_fit(request, own.values())
+    return [
+        Signature(
+            name,
+            _jobs_for(one, originals.get(name), request, target, scratch),
+            lacks_its_reference=reference is not None and name not in originals,
+        )
+        for name, one in own.items()
+    ]

@@ -189,7 +189,10 @@ class Settings:
                 if not op.dtypes and not planned.isdisjoint(product(op.ops, kinds))
             ]
         required = [target.label for target in self.plan.targets if self._is_required(target)]
-        return [replace(one, backend=label) for one in asked for label in ([one.backend] if one.backend else required or [""])]
+        if not required:
+            return asked
+        on_each = (replace(one, backend=one.backend or label) for one in asked for label in required)
+        return list(dict.fromkeys(on_each))
 
     def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
         """A note for each op and dtype that the user named and that no check has."""

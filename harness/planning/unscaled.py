@@ -11,6 +11,7 @@ import torch
 
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
+from ..core.errors import ANY_ERROR
 from ..core.exact import Exact
 from ..core.numerics import spread_over
 from ..core.tensor import Array, Tensor
@@ -67,7 +68,7 @@ def with_derived_allowances(
             derived = _derived(reference, given, limits, arithmetic)
         except RecordingFault:
             raise
-        except Exception as error:  # a case's code can raise anything
+        except ANY_ERROR as error:  # a case's code can raise anything
             why_not = str(error)
             continue
         return [_with_allowance(own, derived.get(str(index))) for index, own in enumerate(outputs)]

@@ -61,6 +61,10 @@ def as_run(found: Examination) -> Run:
     return Run(found.results, rerun=None, culprits=culprits, model=found.details, incomplete=bool(found.shortfall))
 
 
+def as_interrupted_run(found: Examination | None) -> Run:
+    return as_run(found) if found else Run(rerun=None)
+
+
 def _blame_on_a_node(culprit: Culprit, backend: str) -> str:
     node = f"{culprit.node} ({culprit.op})"
     if culprit.kind is CulpritKind.GRADIENT:
@@ -116,9 +120,7 @@ def _fidelity(fidelity: Fidelity, original: str | None) -> str:
     figures = [f"signal to noise {fidelity.signal_to_noise_db:.1f} dB", f"cosine {fidelity.cosine:.4f}"]
     if fidelity.top1_agreement is not None:
         figures.append(f"top-1 agreement {fidelity.top1_agreement:.0%}")
-    error = (
-        f"the outputs are {fidelity.error:.2g} from those of {original}, relative, and may be {fidelity.max_error:g}"
-    )
+    error = fidelity.in_words(f"those of {original}")
     return f"{error}: {', '.join(figures)}"
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from ..catalog.borrowed import BorrowedCase
 from ..catalog.case import Case
 from ..core.arithmetic import Arithmetic
-from ..core.errors import OutsideDomain
+from ..core.errors import ANY_ERROR, OutsideDomain
 from ..core.exact import Effort, Exact
 from ..core.outcome import Failure, Outcome
 from ..core.tensor import Array, Tensor
@@ -39,7 +39,7 @@ def _described(problem: Problem) -> tuple[object, ...]:
     return problem.case.name, problem.variant.name, problem.dtype, problem.variant.attributes, problem.specs
 
 
-def case_failure(case: Case, what: str, error: Exception) -> Failure:
+def case_failure(case: Case, what: str, error: BaseException) -> Failure:
     """An exception in a case's own code. In a bundled case it is a fault of opdiff's."""
     return Failure(Verdict.ERROR, f"the case's {what}: {modules.describe(error)}", own_fault=case.is_bundled)
 
@@ -98,7 +98,7 @@ class Sample:
             return Failure(Verdict.NOT_JUDGED, f"outside the op's domain: {error}")
         except NoReference as error:
             return Failure(Verdict.NOT_JUDGED, f"these inputs have no reference: {error}")
-        except Exception as error:  # a case's code can raise anything
+        except ANY_ERROR as error:  # a case's code can raise anything
             return case_failure(self.problem.case, "reference failed", error)
         return None
 
@@ -152,7 +152,7 @@ def blueprint_of(
         return Blueprint(problem.dtype, problem.specs, [*tensors, *calibration], fields, cache=conversion_cache)
     except Unsupported as error:
         return Failure(Verdict.UNSUPPORTED, str(error))
-    except Exception as error:  # a case's code can raise anything
+    except ANY_ERROR as error:  # a case's code can raise anything
         return case_failure(problem.case, f"{format_name} builder failed", error)
 
 
@@ -302,7 +302,7 @@ class Runner:
         shared = self._shared
         try:
             sample = shared.sample(check)
-        except Exception as error:  # a case's code can raise anything
+        except ANY_ERROR as error:  # a case's code can raise anything
             failed: Future[Outcome] = Future()
             failed.set_result(Outcome(failure=case_failure(check.case, "inputs could not be made", error)))
             return _Started(check, Sample(Problem(check.case, check.variant, check.dtype), {}), failed, None)

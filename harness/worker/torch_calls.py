@@ -15,6 +15,8 @@ from torch.nn import Module
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .returned import leaves_of
+
 Function: TypeAlias = Callable[..., Any]
 
 
@@ -89,9 +91,8 @@ def attributes_restored(model: Function) -> Iterator[None]:
 
 
 def _returned_tensors(returned: Any) -> dict[str, Tensor]:
-    """A Python number counts as a tensor. Other objects, such as a cache, are passed over."""
-    leaves = [leaf for leaf in tree_leaves(returned) if isinstance(leaf, (Tensor, int, float))]
-    return {f"output {index}": torch.as_tensor(leaf) for index, leaf in enumerate(leaves)}
+    """A Python number counts as a tensor."""
+    return {f"output {index}": torch.as_tensor(leaf.value) for index, leaf in enumerate(leaves_of(returned))}
 
 
 def _with_gradients(runnable: Function, model: Function, call: ModelCall) -> tuple[ModelCall, dict[str, Tensor]]:

@@ -241,6 +241,8 @@ class ChangeExplainer:
 
     def changes(self) -> list[Explanation]:
         matching = self.region.matching
+        if self.difference.cause:
+            return [Explanation(self._suspect, self.difference.cause)]
         if transposed := self._transposed():
             return [transposed]
         if matching and matching.changed_nodes:

@@ -6,6 +6,7 @@ input. Any other is run on the original's values, so that a change shows at its 
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -152,7 +153,6 @@ class GraphComparison:
         return Probe(None, self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs}))
 
     def _probes(self, region: Region) -> Iterator[Probe]:
-        yield self._own_values(region)
         is_quantized = region.converted.has(Trait.QUANTIZES)
         if self._prober is None or is_quantized:  # a quantizer saturates on a probe, as it is meant to
             return
@@ -165,18 +165,26 @@ class GraphComparison:
 
     def _difference(self, runner: RegionRunner) -> tuple[Difference | None, _Depth]:
         """The first difference on the model's own values or on a probe. Raises `NoReference` if there is no telling."""
+        own, region = self._own_values(runner.region), runner.region
         depth, reason = _Depth.SKIPPED, ""
-        for probe in self._probes(runner.region):
+        holds_for_any_values = self.pair.original.graph.holds_for_any_values
+        for probe in itertools.chain([own], self._probes(region)):
+            if not holds_for_any_values and runner.branches(probe.values) != runner.branches(own.values):
+                continue  # the reference was recorded on one branch, and later calls try the others
             try:
                 difference = runner.on(probe)
             except NoReference as error:
                 reason = reason or str(error)
                 continue
-            depth = _Depth.ON_INPUTS if probe.name is None else _Depth.PROBED
+            if difference and probe is not own and not holds_for_any_values:
+                raise NoReference(f"it differs on {probe.name} values, on which the reference may take another path")
+            depth = _Depth.ON_INPUTS if probe is own else _Depth.PROBED
             if difference:
                 return difference, depth
-        if depth is _Depth.SKIPPED:
-            raise NoReference(reason)
+        if reason and depth is not _Depth.PROBED:
+            raise NoReference(reason if depth is _Depth.SKIPPED else f"no probe can run: {reason}")
+        if self._prober is not None and region.converted.has(Trait.QUANTIZES):
+            return runner.changed_bias(own), depth
         return None, depth
 
     def _cover(self, region: Region, depth: _Depth) -> None:

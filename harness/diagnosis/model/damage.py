@@ -5,7 +5,7 @@ The errors of different nodes are nearly independent, so their squares add up to
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from heapq import nlargest
 
@@ -19,15 +19,17 @@ from ...core.tensor import Array
 from ...graphs import cutting
 from ...graphs.graph import Evaluation, Graph, Node, Trait, Value
 from ...graphs.values import is_array
-from ...oracle.interpreter import Evaluate, Hooks, Interpreter, constant_of
+from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values, constant_of
 from ...oracle.trace import Trace
-from .half_precision import largest_relative_error
 from .quantization import unsaturated_steps
 from .quantized_weights import WeightPair
 
 _MOST_MEASURED = 48
 _WORTH_A_RUN = 1.25
 """A choice of nodes is tried if the damage of the others adds up to at most so many times the limit."""
+
+Measure = Callable[[Values, Values], float]
+"""How far some outputs are from others, relative to the size of those."""
 
 
 class _Unquantized(Hooks):
@@ -76,7 +78,10 @@ class Unquantizing:
 
 
 class DamageRanking:
-    def __init__(self, graph: Graph, inputs: Mapping[str, Array], weights: Iterable[WeightPair]) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Mapping[str, Array], weights: Iterable[WeightPair], measure: Measure
+    ) -> None:
+        self.measure = measure
         self.graph = graph
         self.weights = {pair.holder: pair for pair in weights}
         self.parts: dict[Node, list[Node]] = {}
@@ -105,7 +110,7 @@ class DamageRanking:
         nodes = cutting.in_graph_order(self.graph, {*own, *later})
         known = self.unquantized.values(cutting.inputs_of(self.graph, nodes))
         outputs = Interpreter(self.graph, _Unquantized(self._all.difference(own), self.weights)).run(known, nodes)
-        return largest_relative_error(outputs, self.unquantized.outputs)
+        return self.measure(outputs, self.unquantized.outputs)
 
     def ranked(self) -> list[Damage]:
         """The damage of the nodes with the largest local errors, worst first.
@@ -130,7 +135,7 @@ class DamageRanking:
                 continue
             names = [one.node for one in ranked[:count]]
             hooks = _Unquantized({node for name in names for node in parts[name]}, self.weights)
-            error = largest_relative_error(Interpreter(self.graph, hooks).run(self.unquantized.inputs), exact)
+            error = self.measure(Interpreter(self.graph, hooks).run(self.unquantized.inputs), exact)
             if error <= max_error:
                 return Unquantizing(names, error)
         return None

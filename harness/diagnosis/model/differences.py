@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from ... import inputs as input_classes
 from ...core import dtypes
 from ...core.exact import Exact
 from ...core.numerics import HUGE, magnitudes, relative_error, rms
@@ -36,6 +38,8 @@ _PLAINLY_WRONG = 4
 """An error of so many allowances, both taken as root mean squares, needs no budget to be called wrong."""
 _BEYOND_MORE_RUNS = 1000
 """More noisy runs can excuse an error of so many allowances only where a decision tips."""
+_SHOWING = 0.25
+"""After an activation, a changed bias shows in only a part of the values."""
 _QUANTIZED = ("int8", "uint8", "int16")
 
 
@@ -48,6 +52,24 @@ class _Unsaturated(WithoutCasts):
             return evaluate(operands)
         integers = np.rint(np.nan_to_num(steps).clip(-_MOST_STEPS, _MOST_STEPS)).astype(np.int64)
         return Evaluation([Exact(integers, dtype=graph.dtypes[node.outputs[0]])])
+
+
+class _Unrounded(WithoutCasts):
+    """Quantizers neither round nor saturate, so that only the weights differ from the original's."""
+
+    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
+        steps = unsaturated_steps(graph, node, operands) if node.has_a_fixed_grid else None
+        return evaluate(operands) if steps is None else Evaluation([Exact(steps)])
+
+
+class _NotingBranches(_Unsaturated):
+    def __init__(self) -> None:
+        self.taken: list[bool] = []
+
+    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        if node.has(Trait.BRANCHES):
+            self.taken.append(bool(np.all(operands[0])))
+        return operands
 
 
 class _ConversionNoise(Noise, _Unsaturated):
@@ -81,6 +103,8 @@ class Difference:
     expected: Exact | None = None
     message: str = ""
     """What is plainly wrong with the converted piece's value, if anything is."""
+    cause: str = ""
+    """The change, if the way in which it was found already tells."""
 
     def rules_out(self, got: Array, exact: Array) -> bool:
         """Whether two other values of the tensor are so far apart that no budget need be drawn for them."""
@@ -189,8 +213,44 @@ class RegionRunner:
             restored = self.restorable.keys() - self.replaced.keys()
             statics |= self._unrounded(side, {name: statics[name] for name in statics if name not in restored}, noise)
             statics |= self._folding_errors(side, statics, noise)
+        return self._converted_with(values, statics, noise or _Unsaturated())
+
+    def _converted_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
         inputs = {name: values[original] for name, original in self.region.pairs.items() if original in values}
-        return _run(side, self.region.converted, {**inputs, **statics}, noise or _Unsaturated())
+        return _run(self.pair.converted, self.region.converted, {**inputs, **statics}, hooks)
+
+    def branches(self, values: Values) -> list[bool]:
+        """The branches that the converted piece takes on these values."""
+        hooks = _NotingBranches()
+        with suppress(NoReference):
+            self._converted_with(values, self._statics, hooks)
+        return hooks.taken
+
+    def changed_bias(self, own: Probe) -> Difference | None:
+        """A bias can be smaller than the steps of its quantizers. It is all that is left where the inputs are zeros.
+
+        A quantizer may move a bias to make up for the weights' errors, so it counts only if it adds to the real error.
+        """
+        zeros = {name: np.zeros_like(x) if is_array(x) and is_float(x) else x for name, x in own.values.items()}
+        try:
+            bias, got = self._original(zeros), self._converted_with(zeros, self._statics, _Unrounded())
+            exact = self._original(own.values)
+            errors = self._converted_with(own.values, self._statics, _Unrounded()) - exact
+        except NoReference:
+            return None
+        if not is_float(bias) or not bias.shape == got.shape == errors.shape or not bias.any():
+            return None
+        with np.errstate(all="ignore"):
+            change = got - bias
+            factor = np.vdot(got, bias) / np.vdot(bias, bias)
+            shows = np.vdot(errors, change) > _SHOWING * np.vdot(change, change) and rms(change) > _SHOWING * rms(
+                errors
+            )
+        if not (shows and abs(factor - 1) > self.limits.quantization_loss):
+            return None
+        cause = f"its bias is {factor:.2g} times the reference's" if got.any() else "it has lost the reference's bias"
+        used = abs(factor - 1) / self.limits.quantization_loss
+        return Difference(own, min(float(used), HUGE), rms(errors) / (rms(exact) or 1.0), cause=cause)
 
     def _original(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
         side, statics = self.pair.original, dict(self._original_statics)
@@ -264,6 +324,10 @@ class RegionRunner:
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         got = np.where((got < _HIDDEN) & (exact < _HIDDEN), exact, got)
         is_compared = ~np.isnan(exact) if probe.is_mild else np.isfinite(exact) & np.isfinite(got)
+        if (
+            probe.name == input_classes.nan.name and self.pair.is_one_format
+        ):  # formats differ in which ops pass a NaN on
+            is_compared = np.ones(exact.shape, bool)
         if not is_compared.any():
             raise NoReference("the reference gives no number there")
         error = np.where(is_compared, distance(got, exact, "float64"), 0.0)

@@ -26,9 +26,18 @@ _MOST_RELATIVES = 96
 _LARGEST = 1e30
 """No probe comes near the numbers that stand in for infinity in a mask."""
 _LARGE = 1 << 22
-_MILD = (inputs.normal, inputs.ties, inputs.positive)
-_HARSH = (inputs.wide, inputs.tiny, inputs.large, inputs.offset, inputs.negative, inputs.huge)
-_CLASSES_FOR_LARGE_TENSORS = 5
+_MILD = (inputs.normal, inputs.ties, inputs.positive, inputs.nan)
+_HARSH = (
+    inputs.wide,
+    inputs.tiny,
+    inputs.large,
+    inputs.offset,
+    inputs.negative,
+    inputs.huge,
+    inputs.inf,
+    inputs.minus_inf,
+)
+_CLASSES_FOR_LARGE_TENSORS = 6
 
 
 @dataclass(frozen=True)
@@ -116,11 +125,11 @@ class Prober:
         dtype = self.graph.dtypes.get(name, "")
         values = np.asarray(input_class.fill(Draw(rng, like.shape, "float32")), np.float64)
         if dtype in dtypes.ALL_FLOATS:
-            return np.asarray(values.clip(-_LARGEST, _LARGEST))
+            return np.where(np.isinf(values), values, values.clip(-_LARGEST, _LARGEST))
         if dtype == "bool":
             return np.asarray(values > 0)
         lowest, highest = dtypes.integer_range(dtype)
-        return np.asarray(values.clip(max(lowest, -(2**31)), min(highest, 2**31 - 1)).round(), np.int64)
+        return np.asarray(np.nan_to_num(values).clip(max(lowest, -(2**31)), min(highest, 2**31 - 1)).round(), np.int64)
 
     def _can_vary(self, name: str) -> bool:
         if name not in self.side.varying or name in self.not_probed:

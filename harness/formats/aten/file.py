@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.errors import UsageError
+from ...core.errors import ANY_ERROR, UsageError
 from ...core.model_details import Origin
 from ...core.tensor import Array
 from ...core.text import listed
@@ -26,6 +26,7 @@ from ...graphs.graph import Node, Port
 from ...graphs.model_file import Executable, Part
 from ...worker import modules
 from ...worker.backend import ATEN
+from ...worker.returned import Leaf, leaves_of
 from ...worker.torch_calls import (
     Function,
     ModelCall,
@@ -48,6 +49,14 @@ from .source import source_of
 
 class CallRejected(UsageError):
     """The model's own code raises an exception on a call."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    program: Program
+    call: ModelCall
+    """The call, with the names of what it changes."""
+    returned: Sequence[Leaf]
 
 
 @dataclass(eq=False)
@@ -123,14 +132,19 @@ class TorchModel:
             if type(value) in (int, float)
         }
 
-    def _run_once(self, call: ModelCall) -> tuple[Program, list[str]]:
-        """The recorded program, and the buffers to which the model assigns other tensors."""
+    def _run_once(self, call: ModelCall) -> Recording:
         own, state = copy.deepcopy(call), state_of(self.function)
         assigned: list[str] = []
+        leaves: list[Leaf] = []
         numbers = self._numbers()
 
+        def noting_its_outputs(*positional: Any, **keywords: Any) -> Any:
+            returned = self.function(*positional, **keywords)
+            leaves[:] = leaves_of(returned)
+            return returned
+
         def run() -> dict[str, Tensor]:
-            outputs = model_outputs(self.function, self.function, own)
+            outputs = model_outputs(noting_its_outputs, self.function, own)
             after = state_of(self.function)
             self.changed_attributes.update(
                 name for name, number in self._numbers().items() if numbers.get(name, number) != number
@@ -139,22 +153,21 @@ class TorchModel:
             return outputs | {changed_label(name): after[name] for name in assigned}
 
         with attributes_restored(self.function):
-            return record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins)), assigned
+            program = record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins))
+        changed = [name for name in program.inputs if name in program.changed_inputs or name in assigned]
+        return Recording(program, replace(call, changed=tuple(dict.fromkeys((*call.changed, *changed)))), leaves)
 
-    def recorded(self, call: ModelCall) -> tuple[Program, ModelCall]:
-        """The recorded program, and the call with the names of what it changes."""
+    def recorded(self, call: ModelCall) -> Recording:
         try:
-            program, assigned = self._run_once(call)
+            return self._run_once(call)
         except RecordingFault:
             raise
         except Untraceable as error:
             training = self.in_training_mode
             hint = f"; left in training mode: {listed(training, 3)}" if training else ""
             raise UsageError(f"{self.name} cannot be run in float64: {error.reason}{hint}") from None
-        except Exception as error:  # the user's model can raise anything
+        except ANY_ERROR as error:  # the user's model can raise anything
             raise CallRejected(f"{self.name} raises {modules.describe(error)}") from error
-        changed = [name for name in program.inputs if name in program.changed_inputs or name in assigned]
-        return program, replace(call, changed=tuple(dict.fromkeys((*call.changed, *changed))))
 
 
 def _bytes_of(described: Mapping[str, Any]) -> Array:
@@ -166,7 +179,8 @@ class TorchFile:
         """A backend makes the `earlier` calls first."""
         self.model = model
         self.earlier = earlier
-        self.program, self.call = model.recorded(call)
+        recording = model.recorded(call)
+        self.program, self.call, self.returned = recording.program, recording.call, recording.returned
         changes = [changed_label(name) for name in self.call.changed]
         labels = [label for label in self.program.outputs if label not in changes] + changes
         if not labels:

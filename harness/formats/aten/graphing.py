@@ -215,7 +215,7 @@ def graph_of(program: Program, name: str, arguments: Collection[str], labels: Ma
         },
         dtypes={tensor: real_dtype(slot) for tensor, slot in slots.items()},
         semantics=AtenSemantics(),
-        can_be_probed=not (program.follows_its_floats or program.breaks_ties_freely),
+        holds_for_any_values=not program.follows_its_floats,
     )
     return AtenGraph(graph, weights, slots)
 

@@ -115,11 +115,6 @@ class Program:
         """Whether it uses the index of a value that rounding can put in another rank."""
         return bool(self._picking_calls)
 
-    @property
-    def breaks_ties_freely(self) -> bool:
-        """Whether it uses an index that may be that of any of several equal values."""
-        return any(not traits.picks_the_first_of_a_tie(call.op) for call in self._picking_calls)
-
     @cached_property
     def has_steps(self) -> bool:
         """Whether a small error can tip a result by a whole step."""

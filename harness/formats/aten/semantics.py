@@ -105,8 +105,22 @@ def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
     return values if values.dtype is torch.bool else values.long()
 
 
+def _first_of_the_top(values: Tensor, k: int, dim: int, largest: bool) -> list[Tensor]:
+    return [part.narrow(dim, 0, k) for part in values.sort(dim=dim, descending=largest, stable=True)]
+
+
 class AtenSemantics(Semantics):
     format = ATEN
+
+    def __init__(self, breaks_ties_by_place: bool = False) -> None:
+        """torch's top-k may take any of several equal values. Other formats take the first."""
+        self.breaks_ties_by_place = breaks_ties_by_place
+
+    def _outputs(self, step: Step, tensors: Sequence[Tensor]) -> list[Any]:
+        bound = Bound(step, tensors)
+        if self.breaks_ties_by_place and step.op is torch.ops.aten.topk.default:
+            return _first_of_the_top(*(bound.arguments[name] for name in ("self", "k", "dim", "largest")))
+        return bound.outputs()
 
     def _exact(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
         step = step_of(node)
@@ -117,7 +131,7 @@ class AtenSemantics(Semantics):
         ]
 
         def run(given: Sequence[Tensor]) -> list[Tensor | None]:
-            outputs = zip(Bound(step, given).outputs(), step.outputs, node.outputs)
+            outputs = zip(self._outputs(step, given), step.outputs, node.outputs)
             return [_stored(values, slot, node) if slot and name else None for values, slot, name in outputs]
 
         if effort is Effort.NONE:

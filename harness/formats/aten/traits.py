@@ -154,11 +154,6 @@ def picks_by_value(op: Op) -> bool:
     return name_of(op) in _PICKS
 
 
-def picks_the_first_of_a_tie(op: Op) -> bool:
-    """Whether torch documents that, of equal values, the op gives the index of the first."""
-    return name_of(op) in ("argmax", "argmin", "max", "min")
-
-
 def is_right_up_to_a_sign(op: Op) -> bool:
     """Whether any of several sets of vectors is a right answer."""
     return name_of(op) in ("_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_qr")

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from ...core.errors import UsageError
+from ...core.errors import ANY_ERROR, UsageError
 from ...core.tensor import Array
 from ...core.text import shortened
 from ...graphs import cutting
@@ -144,14 +144,14 @@ def traced(function: Any, inputs: Any, name: str, files: Sequence[Path]) -> tupl
         else:
             returned = function(**given) if isinstance(inputs, Mapping) else function(*given.values())
         outputs = tf.nest.flatten(returned)
-        is_by_name = isinstance(returned, Mapping) and len(returned) == len(outputs)
-        output_names[:] = sorted(returned) if is_by_name else [f"output_{index}" for index in range(len(outputs))]
+        names = sorted(returned) if isinstance(returned, Mapping) else getattr(returned, "_fields", ())
+        output_names[:] = names if len(names) == len(outputs) else [f"output_{index}" for index in range(len(outputs))]
         return list(map(tf.identity, outputs))
 
     signature = [tf.TensorSpec(array.shape, array.dtype, key) for key, array in examples.items()]
     try:
         concrete = tf.function(flat, signature).get_concrete_function()
-    except Exception as error:  # the user's function can raise anything
+    except ANY_ERROR as error:  # the user's function can raise anything
         raise UsageError(f"{name} cannot be traced: {shortened(modules.describe(error), 400)}") from error
     frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
     return TensorFlowFile(frozen, _graph_of(frozen, name, list(examples), output_names), files), examples

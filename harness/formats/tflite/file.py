@@ -49,6 +49,20 @@ class TfliteFile:
     def output_ports(self) -> list[Port]:
         return [Port(name, self.graph.dtypes[name]) for name in self.graph.outputs]
 
+    def by_signature(self) -> dict[str, TfliteFile]:
+        """A file for each of the model's functions. This one stands for the first."""
+        files = {}
+        for signature in sorted(reading.as_list(self._model.signatureDefs), key=lambda one: one.subgraphIndex):
+            key = (signature.signatureKey or b"").decode(errors="replace")
+            if signature.subgraphIndex >= len(self._model.subgraphs):
+                raise UsageError(f"{self.graph.name} has no subgraph for its signature {key!r}")
+            if signature.subgraphIndex:
+                data = writing.packed(writing.of_a_signature(self._model, signature))
+                files[key] = TfliteFile(data, f"{self.graph.name}:{key}", self.files)
+            else:
+                files[key] = self
+        return files or {"": self}
+
     @property
     def has_quantized_ends(self) -> bool:
         subgraph = self._model.subgraphs[0]

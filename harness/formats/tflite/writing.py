@@ -128,3 +128,9 @@ def with_float_ends(model: Any, names: Sequence[str]) -> Any:
     operators = [*added["inputs"], *as_list(original.operators), *added["outputs"]]
     subgraph = _with(original, tensors=tensors, operators=operators, **ends)
     return _with(model, operatorCodes=codes, subgraphs=[subgraph, *model.subgraphs[1:]], signatureDefs=None)
+
+
+def of_a_signature(model: Any, signature: Any) -> Any:
+    """The model with this signature alone, whose subgraph replaces the first. No op calls a first subgraph."""
+    subgraphs = [model.subgraphs[signature.subgraphIndex], *model.subgraphs[1:]]
+    return _with(model, subgraphs=subgraphs, signatureDefs=[_with(signature, subgraphIndex=0)])

@@ -40,8 +40,9 @@ class Reply:
     length: int | None = None
     """The server's count of the tokens that it generated."""
     finish_reason: str | None = None
-    has_reasoning: bool = False
-    """The server took a part of the generated text out of `text`."""
+    reasoning: str = ""
+    """The part of the generated text that the server took out of `text`."""
+    is_a_chat: bool = False
     is_penalized: bool = False
     """Its log-probabilities are from after the server's penalties."""
 
@@ -56,7 +57,7 @@ class Reply:
             prompt_length=chunk.prompt_length or self.prompt_length,
             length=chunk.length or self.length,
             finish_reason=chunk.finish_reason or self.finish_reason,
-            has_reasoning=self.has_reasoning or chunk.has_reasoning,
+            reasoning=self.reasoning + chunk.reasoning,
         )
 
 
@@ -180,7 +181,8 @@ def _of_a_choice(where: str, choice: _Choice, document: _Document, usage: _Usage
         prompt_length=usage.prompt_tokens or None,
         length=usage.completion_tokens or None,
         finish_reason=choice.finish_reason,
-        has_reasoning=bool(message.reasoning or message.reasoning_content),
+        reasoning=_whole(where, message.reasoning or message.reasoning_content or ""),
+        is_a_chat=choice.text is None,
         is_penalized=is_from_sglang,
     )
 

@@ -19,6 +19,7 @@ from ..spelling import Speller
 from ..steps import Ambiguous, Candidate, Step, Transcript
 from .replies import Reply
 from .reply_log import ReplyLog
+from .reply_text import is_spelt_by
 from .served_model import ServedModel
 from .token_finder import Generated, TokenFinder
 from .vocabulary import Vocabulary
@@ -44,10 +45,6 @@ def _guessed_dtype(model: ServedModel, saved_dtype: str, has_scores: bool) -> st
         return "bfloat16"
     likely = model.likely_dtype(saved_dtype)
     return likely if likely in dtypes.FLOATS else "float32"
-
-
-def _without_spaces(text: str) -> str:
-    return "".join(text.split())
 
 
 class ServerCandidate(Candidate):
@@ -117,7 +114,7 @@ class ServerCandidate(Candidate):
                 raise UsageError(f"the vocabularies differ: {reply.where} has the token {token}, of {size}")
 
     def _steps_of_a_text(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
-        if reply.has_reasoning:
+        if reply.reasoning:
             raise UsageError(f"{reply.where} has its reasoning apart from its text, and no tokens that would join them")
         return [Step(token) for token in Speller(self.reference, reply.text, encoded, limit).tokens(limit)]
 
@@ -125,24 +122,13 @@ class ServerCandidate(Candidate):
         generated = TokenFinder(self.reference, self._vocabulary, encoded, reply).find()
         if reply.length and reply.length > len(generated) + _UNLISTED:
             raise UsageError(f"{reply.where} lists only {len(generated)} of its {reply.length} tokens")
-        if not (self.why_not_judged or self._spells(reply, [one.token for one in generated])):
+        tokens = [one.token for one in generated]
+        is_left_out = not (reply.text or reply.reasoning) and reply.token_ids and self._may_lack_text
+        if not (self.why_not_judged or is_left_out or is_spelt_by(self.reference, encoded.start, tokens, reply)):
             self.why_not_judged = f"the text of {reply.where} is not what its tokens spell"
         logprobs = np.array([scored.logprob for scored in reply.scores if abs(scored.logprob) <= _MOST])
         resolution = records.resolution(logprobs) if logprobs.any() else 0.0
         return [self._step(one, resolution) for one in generated]
-
-    def _spells(self, reply: Reply, tokens: Sequence[int]) -> bool:
-        """Whether the reply's text is that of the tokens, apart from spaces, special tokens and reasoning."""
-        is_left_out = not reply.text and reply.token_ids and self._may_lack_text
-        unended = [token for token in tokens if token not in self.reference.rules.end_tokens]
-        forms = [self.reference.text(tokens, special=False), self.reference.text(tokens), self.reference.text(unended)]
-        forms += [form.rpartition("</think>")[2] for form in forms]
-        has_broken_characters = "\ufffd" in forms[0]
-        if is_left_out or reply.has_reasoning or has_broken_characters:
-            return True
-        is_echoed = len(reply.scores) > len(tokens)
-        text = _without_spaces(reply.text)
-        return any(text.endswith(form) if is_echoed else text == form for form in map(_without_spaces, forms))
 
     def _ends_early(self, reply: Reply, steps: int) -> bool:
         """Whether the server ended the reply before the number of tokens that it was asked for."""

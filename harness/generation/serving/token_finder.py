@@ -51,7 +51,7 @@ class TokenFinder:
         self.reference = reference
         self._fed = 0
         self._logits = np.empty(0)
-        whole_characters = "" if reply.has_reasoning else reply.text.partition("\ufffd")[0]
+        whole_characters = "" if reply.reasoning else reply.text.partition("\ufffd")[0]
         self._unspelt = whole_characters.encode(errors="replace")
         """What the tokens have yet to spell of the text, as far as the text shows their bytes."""
 

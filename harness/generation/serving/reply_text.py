@@ -1,0 +1,45 @@
+"""Whether the text of a server's reply is what its tokens spell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ..reference import Reference
+from .replies import Reply
+
+_TAG = r"(?:<[^<>\s]+>|\[[^\[\]\s]+\]|◁[^▷\s]+▷)"
+_MARKERS = rf"\s*(?:{_TAG}(?:\w*{_TAG})*\s*)*"
+"""What a server takes out around the reasoning, such as `</think>` or `<|channel|>final<|message|>`."""
+_BROKEN = "\ufffd"
+"""How a part of a character is decoded. Servers differ in how many of these they write."""
+_CONTEXT = 8
+
+
+def _spellings(reference: Reference, prompt: Sequence[int], tokens: Sequence[int]) -> Iterator[str]:
+    """With and without special tokens; and after the prompt, since a tokenizer may drop the first space of a text."""
+    unended = [token for token in tokens if token not in reference.rules.end_tokens]
+    for some, special in ((tokens, False), (tokens, True), (unended, True)):
+        yield reference.text(some, special)
+        context = prompt[-_CONTEXT:]
+        yield reference.text([*context, *some], special).removeprefix(reference.text(context, special))
+
+
+def _has_the_parts(spelt: str, reasoning: str, text: str) -> bool:
+    parts = (re.escape(part.strip()) for part in (reasoning, text))
+    return re.fullmatch(_MARKERS + _MARKERS.join(parts) + _MARKERS, spelt) is not None
+
+
+def is_spelt_by(reference: Reference, prompt: Sequence[int], tokens: Sequence[int], reply: Reply) -> bool:
+    text, reasoning = (part.replace(_BROKEN, "") for part in (reply.text, reply.reasoning))
+    forms = {form.replace(_BROKEN, "") for form in _spellings(reference, prompt, tokens)}
+    if reasoning:
+        return any(_has_the_parts(form, reasoning, text) for form in forms)
+    tokenizer = reference.checkpoint.tokenizer
+    if tokenizer.clean_up_tokenization_spaces:
+        forms |= set(map(tokenizer.clean_up_tokenization, forms))
+    if len(reply.scores) > len(tokens):  # it echoes the prompt
+        return text.endswith(tuple(forms))
+    if reply.is_a_chat:  # a server's parser of messages trims them, and may drop the reasoning
+        return text.strip() in {part.strip() for form in forms for part in (form, form.rpartition("</think>")[2])}
+    return text in forms

@@ -1,0 +1,51 @@
+"""The outputs in whatever a torch function returns. Reproductions hold a copy of this file, so it needs only torch."""
+
+import dataclasses
+import inspect
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Leaf(NamedTuple):
+    name: str
+    """The keys and fields that lead to it, such as `hidden_states.0`. It is empty if places alone do."""
+    value: Any
+    is_an_attribute: bool
+    """Whether it lies in an object that is no container, such as a cache."""
+
+
+def _parts_of(value: Any) -> Mapping[Any, Any] | None:
+    """A container's items, by their keys, fields or places."""
+    if isinstance(value, Mapping):
+        return {str(key): item for key, item in value.items()}
+    if isinstance(value, (tuple, list, deque)):
+        return dict(zip(getattr(value, "__match_args__", None) or range(len(value)), value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None
+
+
+def _attributes_of(value: Any) -> Mapping[str, Any]:
+    if value is None or callable(value) or inspect.ismodule(value):  # a module's weights are no outputs
+        return {}
+    slots = [name for name, member in inspect.getmembers(type(value)) if inspect.ismemberdescriptor(member)]
+    return {name: getattr(value, name, None) for name in (*slots, *getattr(value, "__dict__", ()))}
+
+
+def _leaves(value: Any, path: tuple[str, ...], is_an_attribute: bool, above: tuple[Any, ...]) -> Iterator[Leaf]:
+    is_a_number = isinstance(value, (int, float, complex)) or hasattr(value, "__array__")
+    if isinstance(value, torch.Tensor) or (is_a_number and not is_an_attribute):
+        yield Leaf(".".join(path), value, is_an_attribute)
+    elif not is_a_number and not any(value is container for container in above):
+        parts = _parts_of(value)
+        for key, item in (_attributes_of(value) if parts is None else parts).items():
+            own_path = (*path, str(key)) if path or isinstance(key, str) else ()
+            yield from _leaves(item, own_path, is_an_attribute or parts is None, (*above, value))
+
+
+def leaves_of(returned: Any) -> list[Leaf]:
+    """Each tensor, array and number, in the order in which they are stored."""
+    return list(_leaves(returned, (), False, ()))
