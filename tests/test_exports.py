@@ -1,5 +1,7 @@
 """An ONNX export against the torch model that it came from."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from onnx_text import change_weight
@@ -156,3 +158,88 @@ def test_a_classifier_that_returns_its_class_is_probed(exported, passes):
 
     report = opdiff.model(traced(classifier(exported), (X,)), X, reference=classifier(torch.nn.functional.relu6))
     assert report.passed == passes, report
+
+
+@pytest.mark.parametrize(("names", "passes"), [(["a", "b"], True), (["b", "a"], False), (["b", "other"], False)])
+def test_outputs_are_paired_by_name(names, passes):
+    export = traced(lambda x: (x.sin(), x.cos()), (X,), output_names=names)
+    report = opdiff.model(export, X, reference=lambda x: {"b": x.cos(), "a": x.sin()})
+    assert report.passed == passes, report
+
+
+def test_an_export_may_lack_a_cache_and_is_held_to_one_that_it_has():
+    def model(x):
+        return x.sin(), SimpleNamespace(keys=x.cos())
+
+    report = opdiff.model(traced(torch.sin, (X,)), X, reference=model)
+    assert report.passed, report
+    assert "the export has no output for keys" in str(report)
+    assert opdiff.model(traced(lambda x: (x.sin(), x.exp()), (X,)), X, reference=model).culprits
+
+
+def attention(hide):
+    return lambda x, mask: hide(x.sin(), mask).softmax(-1).nan_to_num(0.0) * x
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "shown_by"),
+    [
+        (lambda x, mask: x.nan_to_num(0.0).tanh() * mask, lambda x, mask: x.tanh() * mask, "the class nan"),
+        (
+            lambda x, mask: x * (mask.cumsum(-1) - 1) * mask,
+            lambda x, mask: x * torch.arange(8) * mask,
+            "padded at the start",
+        ),
+        (
+            attention(lambda x, mask: x.masked_fill(mask == 0, -torch.inf)),
+            attention(lambda x, mask: x + (1 - mask) * -1e4),
+            "with an empty row",
+        ),
+        (
+            attention(lambda x, mask: x.masked_fill(mask == 0, -torch.inf)),
+            attention(lambda x, mask: x + (1 - mask) * torch.finfo(x.dtype).min),
+            "with an empty row",
+        ),
+    ],
+    ids=["nan", "left padding", "empty row", "empty row under the lowest number"],
+)
+def test_an_export_that_differs_only_on_rare_inputs_fails(right, wrong, shown_by):
+    inputs = X, torch.ones(3, 8).long()
+    reference = lambda x, attention_mask: right(x, attention_mask)  # noqa: E731
+    honest = opdiff.model(traced(right, inputs), inputs, reference=reference)
+    assert honest.passed, honest
+    report = opdiff.model(traced(wrong, inputs), inputs, reference=reference)
+    assert report.culprits, report
+    assert shown_by in str(report)
+
+
+@pytest.mark.parametrize("order", [lambda x: x.topk(3)[1], lambda x: x.argsort(-1)], ids=["top-k", "sort"])
+@pytest.mark.parametrize(("exported", "passes"), [(torch.nn.functional.relu6, True), (torch.relu, False)])
+def test_a_model_that_uses_the_indices_of_a_ranking_is_probed(order, exported, passes):
+    def router(activation):
+        return lambda x: activation(x / 4).gather(-1, order(x.round()))
+
+    report = opdiff.model(traced(router(exported), (X,)), X, reference=router(torch.nn.functional.relu6))
+    assert report.passed == passes, report
+
+
+def test_a_probe_on_which_the_reference_may_branch_otherwise_is_no_pass():
+    def branching(activation):
+        return lambda x: activation(x / 400) * (2 if x.abs().sum() > 0 else 1)
+
+    reference = branching(torch.nn.functional.relu6)
+    assert opdiff.model(traced(reference, (X,)), X, reference=reference).passed
+    report = opdiff.model(traced(branching(torch.relu), (X,)), X, reference=reference)
+    assert not report.passed
+    assert "the reference may take another path" in str(report)
+
+
+def test_an_export_that_keeps_both_branches_passes():
+    pytest.importorskip("onnxscript")
+
+    def model(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    torch.onnx.export(Calling(model), (X,), "net.onnx", dynamo=True)
+    report = opdiff.model("net.onnx", X, reference=lambda x: x.sin() if x.sum() > 0 else x.cos())
+    assert report.passed, report

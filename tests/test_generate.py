@@ -2,11 +2,13 @@
 
 import runpy
 import shutil
+import signal
 import weakref
 from pathlib import Path
 
 import onnx
 import pytest
+import safetensors.torch
 import tiny_models
 import torch
 import transformers as hf
@@ -355,3 +357,24 @@ def test_an_accepted_difference_is_a_known_issue(generate, cli):
     assert ran.status == 0, ran.out
     assert "known as" in ran.out
     assert generate("causal", "--candidate-set", "no_repeat_ngram_size=1").status == 1
+
+
+def test_a_reference_whose_weights_did_not_load_is_refused(cli, tmp_path):
+    save("causal", "reference")
+    tiny_models.prompts("causal", tmp_path)
+    weights = safetensors.torch.load_file("reference/model.safetensors")
+    weights["other"] = weights.pop(next(name for name in weights if "mlp" in name))
+    safetensors.torch.save_file(weights, "reference/model.safetensors")
+    ran = cli("generate", "reference", "--prompts", "prompts.txt", "-d", "bfloat16")
+    assert ran.status == 2
+    assert "lacks 1 weight" in ran.err
+
+
+def test_a_signal_leaves_a_report_that_says_so(cli, tmp_path, monkeypatch):
+    save("causal", "reference")
+    tiny_models.prompts("causal", tmp_path)
+    monkeypatch.setattr(TorchDecoder, "begin", lambda *_: signal.raise_signal(signal.SIGTERM))
+    ran = cli("generate", "reference", "--prompts", "prompts.txt", "-d", "bfloat16", "--html", "run.html")
+    assert ran.status == 130
+    assert ran.data["interrupted"]
+    assert Path("run.html").exists()

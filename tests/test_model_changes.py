@@ -270,3 +270,35 @@ def test_rounding_a_table_of_angles_is_no_change_though_it_starts_with_zeros(cli
     save(text.format("float"), "original.onnx", angles=angles.astype("float32"))
     ran = cli("model", save(text.format("float16"), angles=angles.astype("float16")), "--reference", "original.onnx")
     assert ran.status == 0, ran.out
+
+
+@pytest.mark.parametrize(
+    ("original", "converted"),
+    [
+        ("m = IsNaN(x) a = Where(m, zero, x) y = Tanh(a)", "y = Tanh(x)"),
+        ("y = Tanh(x)", "m = IsNaN(x) a = Where(m, zero, x) y = Tanh(a)"),
+        ("m = IsInf(x) a = Where(m, zero, x) y = Tanh(a)", "y = Tanh(x)"),
+    ],
+)
+def test_a_copy_that_differs_only_on_special_values_fails(compare, original, converted):
+    ran = compare(original, converted)
+    assert ran.status == 1, ran.out
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(
+    ("original", "converted", "shown_by"),
+    [
+        ("p = CumSum(mask, axis)", "s = Shape(mask) o = Expand(one, s) p = CumSum(o, axis)", "padded at the start"),
+        ("n = ReduceMax(mask, last) p = Identity(n)", "p = Identity(one)", "with an empty row"),
+    ],
+)
+def test_a_copy_that_differs_only_on_an_unusual_mask_fails(cli, original, converted, shown_by, given):
+    head, weights = "g (float[4, 16] x, float[4, 16] mask) => (float[4, 16] y)", {**WEIGHTS, "axis": np.int64(1)}
+    tail = "q = Sub(p, mask) r = Mul(q, mask) y = Add(x, r)" if "CumSum" in original else "y = Mul(x, p)"
+    save(f"{head} {{ {original} {tail} }}", "original.onnx", **weights)
+    save(f"{head} {{ {converted} {tail} }}", **weights)
+    np.savez("inputs.npz", x=normal(4, 16), mask=np.ones((4, 16), "float32"))
+    ran = cli("model", "model.onnx", "--reference", "original.onnx", *(["--inputs", "inputs.npz"] if given else []))
+    assert ran.status == 1, ran.out
+    assert shown_by in ran.out

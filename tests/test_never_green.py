@@ -1,6 +1,7 @@
 """Runs that must not pass, and endings that must lose or leak nothing."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -133,6 +134,32 @@ def test_a_hang_up_leaves_the_results_so_far(project, faulty):
     assert process.returncode == 130
     assert saved["interrupted"]
     assert [check["dtype"] for check in saved["checks"]] == ["float32"]
+
+
+@pytest.mark.parametrize("stop", [os.kill, os.killpg], ids=["the process", "its group"])
+def test_a_models_results_so_far_are_written_after_a_signal(project, faulty, stop):
+    faulty("y if abs(x).max() < 10 else (open('waiting', 'w'), __import__('time').sleep(600))")
+    words = [
+        "model",
+        block("model.onnx"),
+        "-b",
+        "faulty",
+        "--json",
+        "run.json",
+        "--junit",
+        "run.xml",
+        "--html",
+        "a.html",
+    ]
+    with subprocess.Popen([sys.executable, "-m", "opdiff", *words], start_new_session=True) as process:
+        while not Path("waiting").exists() and process.poll() is None:
+            time.sleep(0.1)
+        stop(process.pid, signal.SIGTERM)
+    saved = json.loads(Path("run.json").read_text())
+    assert process.returncode == 130
+    assert saved["interrupted"]
+    assert saved["model"]["input_sets"] == ["normal"]
+    assert "interrupted" in Path("run.xml").read_text()
 
 
 def test_a_strangers_folder_runs_only_for_a_backend_that_is_named(cli, project, faulty):

@@ -4,8 +4,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx_text import change_weight
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx_text import FLOATS, change_weight, normal, save
 
+from opdiff.config import tolerances
+from opdiff.config.yaml_file import BUNDLED
+from opdiff.examining.fidelity import OutputFidelity
+from opdiff.examining.output_sources import Sources
+
+onnxruntime = pytest.importorskip("onnxruntime")
 quantization = pytest.importorskip("onnxruntime.quantization")
 pytestmark = pytest.mark.filterwarnings("ignore")
 IMAGES = np.random.default_rng(0).standard_normal((8, 3, 12, 12)).astype(np.float32)
@@ -106,3 +114,79 @@ def test_an_output_of_labels_is_judged_by_how_many_differ(cli):
     ran = judged(cli)
     assert ran.status == 1, ran.out
     assert ran.data["model"]["fidelity"]["error"] == 1 - ran.data["model"]["fidelity"]["top1_agreement"] > 0
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("layer", [0, 2, 4])
+def test_a_lost_bias_is_found_under_any_limit(cli, form, layer):
+    quantized(quant_format=quantization.QuantFormat[form], op_types_to_quantize=["Conv", "Relu"])
+    assert judged(cli).status == 0
+    change_weight("int8.onnx", f"{layer}.bias_quantized", np.zeros_like)
+    ran = judged(cli, "--max-error", 10)
+    assert ran.status == 1, ran.out
+    assert ran.data["culprits"][0]["node"].startswith(f"/{layer}/")
+
+
+def test_a_lost_bias_that_is_smaller_than_a_step_is_found(cli):
+    text = FLOATS + "{ q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) y = Add(d, b) }"
+    grid, bias = {"step": np.float32(0.03), "zero": np.int8(0)}, normal(16) / 200
+    save(FLOATS + "{ y = Add(x, b) }", "original.onnx", b=bias)
+    np.save("x.npy", normal(4, 16))
+    save(text, "int8.onnx", b=bias, **grid)
+    assert judged(cli).status == 0
+    save(text, "int8.onnx", b=0 * bias, **grid)
+    assert "it has lost the reference's bias" in judged(cli).out
+
+
+def with_one_grid(original, x, **weights):
+    """The original, whose result is `a`, and a copy that puts that result on one grid of 255 steps."""
+    head = f"g (float{list(x.shape)} x) => (float[n, m] y)"
+    save(f"{head} {{ {original} y = Identity(a) }}", "original.onnx", **weights)
+    (y,) = onnxruntime.InferenceSession("original.onnx").run(None, {"x": x})
+    grid = {"step": np.abs(y).max() / np.float32(127), "zero": np.int8(0)}
+    rounding = "q = QuantizeLinear(a, step, zero) y = DequantizeLinear(q, step, zero)"
+    save(f"{head} {{ {original} {rounding} }}", "int8.onnx", **weights, **grid)
+    np.save("x.npy", x)
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_scores_that_are_lost_beside_boxes_fail(cli, rows):
+    head = "s = Sigmoid(x) boxes = Mul(s, k) c = Neg(x) scores = Sigmoid(c) a = Concat<axis = 1>(boxes, scores)"
+    with_one_grid(head, normal(rows, 4), k=np.float32(640))
+    ran = judged(cli)
+    assert ran.status == 1, ran.out
+    assert ran.data["model"]["fidelity"]["part"] == "the part of y that scores gives"
+    assert ran.data["model"]["fidelity"]["cosine"] == 0
+
+
+def test_the_rare_classes_of_a_softmax_may_be_rounded_to_zero(cli):
+    with_one_grid("s = Add(x, b) a = Softmax(s)", normal(32, 16), b=np.float32([4, 4, 4] + [-6] * 13))
+    ran = judged(cli)
+    assert ran.status == 0, ran.out
+
+
+def fidelity_of(got, exact):
+    output = OutputFidelity("y", tolerances.load([BUNDLED / "tolerances.yaml"]).limits.models)
+    output.add(got, exact, Sources([], np.ones(exact.shape, int)))
+    return output.worst(max_error=0.1)[1]
+
+
+@given(st.sampled_from([(64, 40), (2, 12, 6, 6), (1, 300, 8)]), st.integers(-8, 8), st.integers(0, 1 << 30))
+def test_a_spoilt_channel_never_passes_whatever_the_size_of_the_others(shape, exponent, seed):
+    rng = np.random.default_rng(seed)
+    axis = rng.choice([axis for axis, length in enumerate(shape) if length > 1])
+    channel = (*[slice(None)] * axis, rng.integers(shape[axis]))
+    exact = rng.standard_normal(shape) * 10.0**exponent
+    exact[channel] = rng.standard_normal(exact[channel].shape) + 1
+    got = exact * (1 + 0.02 * rng.standard_normal(shape))
+    assert fidelity_of(got, exact).error < 0.1
+    got[channel] *= rng.choice([0, -1, 3])
+    fidelity = fidelity_of(got, exact)
+    assert fidelity.error > fidelity.max_error
+
+
+def test_a_column_that_is_near_zero_in_similar_samples_has_the_size_of_the_others():
+    rng = np.random.default_rng(0)
+    exact = rng.standard_normal(1000) + 0.01 * rng.standard_normal((16, 1000))
+    fidelity = fidelity_of(exact + 0.03 * rng.standard_normal(1000), exact)
+    assert fidelity.error < fidelity.max_error

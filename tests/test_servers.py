@@ -15,6 +15,7 @@ from doubles.openai_server import OWNERS, Double, serving
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from opdiff.core.errors import UsageError
+from opdiff.generation.serving import reply_text
 from opdiff.generation.serving.client import Address
 from opdiff.generation.serving.served_model import ServedModel
 
@@ -405,3 +406,44 @@ def test_a_bad_url_is_refused_without_being_repeated(written):
 def test_a_models_name_suggests_its_quantization(name, bits):
     storage = ServedModel(name).storage
     assert (storage and storage.bits_per_weight) == bits
+
+
+def with_message(parts):
+    def change(reply):
+        message = reply["choices"][0]["message"]
+        message.update(parts(message["content"]))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("parts", "status"),
+    [
+        (lambda text: {"content": f"{text}\n"}, 0),
+        (lambda text: {"content": text[:2] + " " + text[2:]}, 3),
+        (lambda text: {"reasoning_content": text[:5], "content": text[5:]}, 0),
+        (lambda text: {"reasoning_content": text, "content": None}, 0),
+        (lambda text: {"reasoning_content": text[:5], "content": "garbage"}, 3),
+        (lambda text: {"reasoning_content": "garbage", "content": text}, 3),
+        (lambda text: {"reasoning": text[:5], "content": text[5:-3] + " " + text[-3:]}, 3),
+    ],
+)
+def test_a_chats_text_and_reasoning_are_what_its_tokens_spell(ask, double, parts, status):
+    double.change_reply = with_message(parts)
+    ran = ask("--chat")
+    assert ran.status == status, ran.out + ran.err
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        "<think>\nI see.\n</think>\n\nSo it is.",
+        "I see.</think>So it is.<|im_end|>",
+        "[THINK]I see.[/THINK]So it is.",
+        "<|channel|>analysis<|message|>I see.<|end|><|start|>assistant<|channel|>final<|message|>So it is.",
+    ],
+)
+def test_only_the_markers_around_the_reasoning_may_be_left_out(spelt):
+    assert reply_text._has_the_parts(spelt, "I see.\n", "So it is.")
+    assert not reply_text._has_the_parts(spelt, "I see.", "So itis.")
+    assert not reply_text._has_the_parts(spelt, "I see.", "it is.")

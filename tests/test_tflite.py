@@ -147,3 +147,27 @@ def test_each_op_of_a_file_runs_alone_on_hard_inputs(cli, dtype):
     assert ran.verdicts == {"pass"}, ran.out
     assert {check["dtype"] for check in ran.checks.values()} == {"qint8" if dtype == "int8" else dtype}
     assert len({name.partition(".")[0] for name in ran.checks}) == 3
+
+
+def with_two_signatures(name, second):
+    module, spec = tf.Module(), [tf.TensorSpec([4, 8], name="x")]
+    module.first = tf.function(lambda x: {"y": tf.sin(x)}, input_signature=spec)
+    module.second = tf.function(lambda z: {"y": second(z)}, input_signature=[tf.TensorSpec([2, 3], name="z")])
+    tf.saved_model.save(module, name, signatures={"encode": module.first, "infer": module.second})
+    Path(f"{name}.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(name).convert())
+    return f"{name}.tflite"
+
+
+def test_each_signature_is_judged(cli):
+    right, wrong = with_two_signatures("right", tf.cos), with_two_signatures("wrong", tf.exp)
+    ran = cli("model", right, "--reference", right)
+    assert ran.status == 0, ran.out
+    assert "the signature infer passes too" in ran.out
+    np.save("x.npy", RNG.standard_normal((4, 8)).astype(np.float32))
+    ran = cli("model", wrong, "--reference", right, "--inputs", "x.npy")
+    assert ran.status == 1, ran.out
+    assert "in the signature infer" in ran.out
+    assert {check["op"] for check in cli("run", "--from", wrong).data["checks"]} == {"sin", "exp"}
+    report = opdiff.model(right, np.load("x.npy"), reference=tf.sin)
+    assert not report.passed
+    assert "the signature infer was not judged" in str(report)

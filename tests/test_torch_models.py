@@ -349,3 +349,36 @@ def test_ops_whose_results_are_awkward_to_judge_pass():
 
     report = opdiff.model(Awkward(), (torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])))
     assert not report.culprits, report
+
+
+@pytest.mark.parametrize("holder", ["Fields(y)", "types.SimpleNamespace(y=y)", "ModelOutput(y=y)"])
+def test_the_gradient_of_an_output_in_any_object_is_judged(cli, project, holder):
+    project(
+        "net.py",
+        f"""
+        import dataclasses, types, torch
+        {"from transformers.utils import ModelOutput" if "Model" in holder else ""}
+
+        Fields = dataclasses.make_dataclass("Fields", ["y"])
+
+        class WrongSlope(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x * x)
+            backward = staticmethod(lambda context, upstream: upstream)
+
+        def model(x):
+            y = WrongSlope.apply(x)
+            return x.sin(), {holder}
+
+        def build():
+            return model, (torch.randn(4, 8),)
+        """,
+    )
+    assert cli("model", "net.py:build", "--grad").data["culprits"][0]["kind"] == "gradient"
+
+
+@pytest.mark.parametrize("text", ["sys.exit(0)", "def build(): return lambda x: sys.exit(0), (torch.ones(2),)"])
+def test_a_model_that_exits_is_an_error(cli, project, text):
+    project("net.py", f"import sys, torch\n{text}")
+    ran = cli("model", "net.py:build")
+    assert ran.status == 2
+    assert "SystemExit (net.py:2)" in ran.err

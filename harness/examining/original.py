@@ -177,6 +177,22 @@ class Original:
         outputs = {self.output_names[name]: got for name, got in zip(self.subject.graph.outputs, outcome.outputs)}
         return largest_relative_error(outputs, original.outputs)
 
+    def beyond_its_rounding(self, converted: Trace, original: Trace) -> list[NodeFinding]:
+        """The finding if the exact outputs differ where only the converted graph's own rounding could hide that.
+
+        A row that is hidden by adding a huge number keeps none of its digits, so any value is within that graph's noise.
+        """
+        graph, exact = self.subject.graph, converted.outputs
+        arrays = [value for name in graph.outputs if is_array(value := exact.get(name))]
+        if len(arrays) < len(graph.outputs):
+            return []
+        outcome = Outcome([dtypes.cast(array, graph.dtypes[name]) for name, array in zip(graph.outputs, arrays)])
+        if self.distance_of_the_outputs(outcome, original) <= self.subject.limits.slight_error:
+            return []
+        cause = "its outputs are not the reference's, though no one part of the graph shows why"
+        wrong = self.wrong_outputs(outcome, original)
+        return [self._finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
+
     def lost_precision(self, run: SetRun, original: Trace) -> list[NodeFinding]:
         """The finding if an export of Python code has a formula that is equal on paper, and much less precise."""
         apart = self.distance_of_the_outputs(run.outcome, original)

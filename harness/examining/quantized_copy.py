@@ -9,14 +9,15 @@ import numpy as np
 
 from ..core.coverage import Coverage
 from ..core.model_details import Culprit, CulpritKind, Fidelity, Stage
+from ..core.numerics import HUGE
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.text import listed
 from ..core.verdicts import Symptom
 from ..diagnosis.model.damage import DamageRanking, Measure
 from ..diagnosis.model.half_precision import largest_relative_error
-from ..diagnosis.model.quantization import Ranges
-from ..diagnosis.model.quantized_weights import WeightPair, WeightPairing
+from ..diagnosis.model.quantization import LOST_BIAS, Ranges
+from ..diagnosis.model.quantized_weights import WeightPair, WeightPairing, has_lost_its_bias
 from ..diagnosis.model.regions import Side
 from ..diagnosis.model.subject import NodeFinding, Subject, mismatch
 from ..graphs.values import is_array, is_float
@@ -102,17 +103,21 @@ class QuantizedCopy:
         if self._weights is not None:
             return []
         allowed = self.subject.limits.weight_steps
-        pairing = WeightPairing(self.subject.graph, Side(original), allowed)
+        graph, side = self.subject.graph, Side(original)
+        pairing = WeightPairing(graph, side, allowed)
         self._weights, self._unpaired = list(pairing.pairs()), pairing.unpaired
         findings = []
         for pair in sorted(self._weights, key=lambda pair: -pair.steps_off):
             if pair.steps_off > allowed:
-                node, message, used = pair.node, pair.describe(allowed), pair.steps_off / allowed
-                culprit = Culprit(node.name, node.op, CulpritKind.GRAPH, used, message)
-                culprit = replace(culprit, origin=pair.counterpart.origin, stage=Stage.QUANTIZATION)
-                result = mismatch(self.subject.unjudged(node.name, node.op), Symptom.GRAPH, message, used)
-                findings.append(NodeFinding(culprit, result))
+                findings.append(self._finding(pair, pair.describe(allowed), pair.steps_off / allowed))
+            elif has_lost_its_bias(pair, graph, side, self.subject.limits.slight_error):
+                findings.append(self._finding(pair, LOST_BIAS, HUGE))
         return findings
+
+    def _finding(self, pair: WeightPair, message: str, used: float) -> NodeFinding:
+        node, origin = pair.node, pair.counterpart.origin
+        culprit = Culprit(node.name, node.op, CulpritKind.GRAPH, used, message, origin=origin, stage=Stage.QUANTIZATION)
+        return NodeFinding(culprit, mismatch(self.subject.unjudged(node.name, node.op), Symptom.GRAPH, message, used))
 
     @property
     def _clips_its_inputs(self) -> bool:

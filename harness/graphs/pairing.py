@@ -60,10 +60,25 @@ def working(graph: Graph, nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not is_transparent(graph, node)]
 
 
+def _after_a_folded_activation(graph: Graph, name: str, original_node: Node) -> list[str]:
+    """A quantizer that stands in for an activation leaves that one's name on its input. The pair comes after it."""
+    readers = graph.consumers.get(name, ())
+    if name not in graph.producers or graph.producers[name].case == original_node.case:
+        return [name]
+    if len(readers) != 1 or not readers[0].has_a_fixed_grid:
+        return [name]
+    later = graph.consumers.get(readers[0].outputs[0], ())
+    return [node.outputs[0] for node in later if node.has(Trait.DEQUANTIZES)] or [name]
+
+
 def _by_name(converted: Sampled, original_side: Sampled) -> dict[str, str]:
-    original_names = {name for node in original_side.nodes for name in node.writes}
-    shared = [name for node in converted.nodes for name in node.writes if name in original_names]
-    return {source_of(converted.graph, name): source_of(original_side.graph, name) for name in reversed(shared)}
+    originals = {name: node for node in original_side.nodes for name in node.writes}
+    shared = [name for node in converted.nodes for name in node.writes if name in originals]
+    return {
+        own: source_of(original_side.graph, name)
+        for name in reversed(shared)
+        for own in _after_a_folded_activation(converted.graph, source_of(converted.graph, name), originals[name])
+    }
 
 
 def _by_place(converted: Sampled, original_side: Sampled) -> dict[str, str]:

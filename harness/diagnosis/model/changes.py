@@ -93,6 +93,7 @@ class GraphComparison:
         self._prober = None if not_probed is None else Prober(self.pair, not_probed)
         self.origins: dict[Node, Origin] = {}
         """For each converted node, the origin of the original's tensor which it helps to compute."""
+        self._has_fixed_grids = any(node.has_a_fixed_grid for node in converted.graph.nodes)
         self._probed_patterns: set[str] = set()
         self._unpaired: set[str] = set()
         """The tensors that differed from their counterparts, as did those after them."""
@@ -152,9 +153,13 @@ class GraphComparison:
     def _own_values(self, region: Region) -> Probe:
         return Probe(None, self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs}))
 
+    def _takes_quantized_values(self, region: Region) -> bool:
+        """Such a region is meant for the calibrated range alone, and a probe would leave that."""
+        piece = region.converted
+        return piece.has(Trait.QUANTIZES) or (piece.has(Trait.DEQUANTIZES) and self._has_fixed_grids)
+
     def _probes(self, region: Region) -> Iterator[Probe]:
-        is_quantized = region.converted.has(Trait.QUANTIZES)
-        if self._prober is None or is_quantized:  # a quantizer saturates on a probe, as it is meant to
+        if self._prober is None or self._takes_quantized_values(region):
             return
         pattern = self.pair.pattern_of(region)
         if pattern not in self._probed_patterns:
@@ -183,7 +188,7 @@ class GraphComparison:
                 return difference, depth
         if reason and depth is not _Depth.PROBED:
             raise NoReference(reason if depth is _Depth.SKIPPED else f"no probe can run: {reason}")
-        if self._prober is not None and region.converted.has(Trait.QUANTIZES):
+        if self._prober is not None and self._takes_quantized_values(region):
             return runner.changed_bias(own), depth
         return None, depth
 

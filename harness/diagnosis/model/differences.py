@@ -25,7 +25,7 @@ from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values
 from ...oracle.noise import Noise, ToleranceOf, before_rounding
 from .constants import ConstantPair
 from .probing import Probe
-from .quantization import unsaturated_steps
+from .quantization import LOST_BIAS, unsaturated_steps
 from .regions import GraphPair, Piece, Region, Side, WithoutCasts
 
 _LARGEST_JITTERED = 1 << 16
@@ -248,7 +248,7 @@ class RegionRunner:
             )
         if not (shows and abs(factor - 1) > self.limits.quantization_loss):
             return None
-        cause = f"its bias is {factor:.2g} times the reference's" if got.any() else "it has lost the reference's bias"
+        cause = f"its bias is {factor:.2g} times the reference's" if got.any() else LOST_BIAS
         used = abs(factor - 1) / self.limits.quantization_loss
         return Difference(own, min(float(used), HUGE), rms(errors) / (rms(exact) or 1.0), cause=cause)
 

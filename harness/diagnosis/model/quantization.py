@@ -13,6 +13,7 @@ from ...graphs.graph import Graph, Node, Trait, Value
 from ...graphs.values import is_array
 from ...oracle.trace import Trace
 
+LOST_BIAS = "it has lost the reference's bias"
 _RELU6 = 6.0
 
 

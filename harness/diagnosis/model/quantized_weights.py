@@ -54,6 +54,19 @@ class WeightPair:
         return f"the weight {name} is {distance}, in {wrong} of {steps.size} values"
 
 
+def has_lost_its_bias(pair: WeightPair, graph: Graph, original: Side, least_share: float) -> bool:
+    """For an op from integers to integers. It shares no tensor with the original, and so has no region of its own."""
+    if graph.dtypes.get(pair.node.outputs[0]) not in ("int8", "uint8"):
+        return False
+    own = [graph.constants[name] for name in pair.node.inputs if name in graph.constants]
+    if any(constant.dtype == "int32" and constant.read().any() for constant in own):
+        return False
+    vectors = [name for name in pair.counterpart.inputs if name in original.static]
+    biases = [original.static_value(name) for name in vectors if len(original.static_shape(name)) == 1]
+    result = original.trace.summaries.get(pair.counterpart.outputs[0])
+    return result is not None and any(np.abs(bias).max() > least_share * result.largest for bias in biases)
+
+
 def _user_of(graph: Graph, holder: Node) -> Node:
     readers = graph.consumers.get(holder.outputs[0], ()) if holder.has(Trait.DEQUANTIZES) else ()
     return next(iter(readers), holder)

@@ -105,8 +105,10 @@ def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
     return values if values.dtype is torch.bool else values.long()
 
 
-def _first_of_the_top(values: Tensor, k: int, dim: int, largest: bool) -> list[Tensor]:
-    return [part.narrow(dim, 0, k) for part in values.sort(dim=dim, descending=largest, stable=True)]
+def _first_of_the_top(arguments: Mapping[str, Any]) -> list[Tensor]:
+    dim, is_descending = arguments.get("dim", -1), arguments.get("largest", True)
+    in_order = arguments["self"].sort(dim=dim, descending=is_descending, stable=True)
+    return [part.narrow(dim, 0, arguments["k"]) for part in in_order]
 
 
 class AtenSemantics(Semantics):
@@ -118,8 +120,8 @@ class AtenSemantics(Semantics):
 
     def _outputs(self, step: Step, tensors: Sequence[Tensor]) -> list[Any]:
         bound = Bound(step, tensors)
-        if self.breaks_ties_by_place and step.op is torch.ops.aten.topk.default:
-            return _first_of_the_top(*(bound.arguments[name] for name in ("self", "k", "dim", "largest")))
+        if self.breaks_ties_by_place and step.op is torch.ops.aten.topk.default and tensors[0].ndim:
+            return _first_of_the_top(bound.arguments)
         return bound.outputs()
 
     def _exact(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
