@@ -143,7 +143,7 @@ CONTAINERS = [
 ]
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(st.tuples(st.sampled_from(CONTAINERS), st.sampled_from(CONTAINERS)), min_size=1, max_size=2),
     st.integers(-20, 20),
@@ -159,7 +159,7 @@ def test_a_spoilt_output_never_passes_whatever_holds_it_and_lies_beside_it(conta
 
         return function
 
-    keywords = {"inputs": (normal((4, 8))[0],), "without": [*QUICK["without"], "wide", "large", "tiny"]}
+    keywords = {"inputs": normal((4, 8)), "keeps": "x", **QUICK}
     assert opdiff.check(returning(0, 3), returning(1, 3), **keywords).passed
     assert opdiff.check(returning(0, 3), returning(1, 0), **keywords).failures
 

@@ -51,6 +51,8 @@ _OPS_BY_TRAIT = {
     Trait.READS_SHAPE: "Rank Shape Size",
 }
 _EXACT = Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE | Trait.CASTS
+_RANKS = ("ArgMax", "ArgMin", "Max", "MaxPool", "Min", "TopKV2")
+"""What these ops make of a NaN depends on the kernel."""
 _NO_SUCH_KERNEL = (
     "No OpKernel",
     "Could not find device",
@@ -125,6 +127,8 @@ class TensorFlowSemantics(Semantics):
         if calls_a_function(operation) or operation.op_def.is_stateful:
             raise NoReference(f"no reference for {node.op}")
         arrays = [np.asarray(operand) for operand in operands]
+        if node.op in _RANKS and np.isnan(arrays[0]).any():
+            raise NoReference(f"TensorFlow does not say how {node.op} ranks a NaN")
         values = _outputs(operation, arrays)
         is_scaled = effort is not Effort.NONE and not node.has(_EXACT)
         exacts = self._with_scales(node, arrays, values) if is_scaled else [Exact(value) for value in values]
