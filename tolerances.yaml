@@ -142,7 +142,10 @@ models:
   compensation: 30             # A difference of this many allowances is no finding if later nodes make up for it.
   quantization_loss: 0.5       # A quantized tensor that is off by more than this share of its size is wrong at any step.
   max_error: 0.1               # A quantized model's outputs may be this far from its original's, relative to their size.
-  other_size: 4                # Channels that are this many times smaller than all larger ones are held to that by themselves.
+  other_size: 4                # Channels that are this many times smaller than all larger ones are held to that by themselves,
+  other_size_chance: 0.01      # if chance would set them apart less often than this. Below its square they can fail.
+  least_probability: 0.01      # A class of a softmax or a sigmoid that is typically rarer than this may be rounded to 0.
+  bias_shows: 0.25             # A changed bias counts if this share of the change shows on the real inputs.
   weight_steps: 1              # Each of its weights may be this many steps from the original's.
   little_of_its_range: 0.25    # A quantizer whose inputs span less than this share of its grid is listed.
   smallest_clamp: 1.0e+4       # Converters to float16 replace a constant that it cannot hold by one at least this large.
@@ -188,9 +191,11 @@ unknown_op:
   largest_ordinary: 256        # Values from here up, such as a mask's, have no part in that quantile.
   small_share: 1.0e-3          # One float32 ulp of the scale of a group of smaller values is at most this share of them.
   chance: 1.0e-5               # Values are a group of their own if chance would set them apart less often than this.
+  bulk: 0.25                   # A tensor has no typical value unless this share of its values is near one.
   floors: 20                   # A tensor whose small elements show the noise of a sum may be off by this many times that,
   sum_ulps: 256                # up to this many ulps of a typical value of its group in its row,
-  half_sum_ulps: 4             # or this many in a half type.
+  half_sum_ulps: 4             # or this many in a half type,
+  run_share: 0.03              # and this share of the most that the terms of its 16 neighbours can be.
   typical_ulps: 6              # The median error of the larger values may be this many ulps.
   printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.
 

@@ -1,7 +1,5 @@
 """An ONNX export against the torch model that it came from."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from onnx_text import change_weight
@@ -93,8 +91,11 @@ def test_a_formula_that_is_equal_only_on_paper_fails():
     [
         lambda x: torch.nn.functional.max_pool2d(x.view(1, 2, 3, 4).sin(), 2, return_indices=True),
         lambda x: x[x > 1].sum() / x[x > 1].shape[0],
+        lambda x: torch.nn.functional.interpolate(x[None, None], size=(1, 2), mode="bilinear"),
+        lambda x: x.long() * 0.5,
+        lambda x: (x.sin(), x.cos(), x.exp(), x.tanh()),
     ],
-    ids=["indices of a pool", "a shape from the data"],
+    ids=["indices of a pool", "a shape from the data", "a resize", "a cast", "numbered outputs"],
 )
 def test_an_honest_export_of_an_awkward_op_passes(function):
     report = opdiff.model(traced(function, (X,)), X, reference=function)
@@ -167,9 +168,14 @@ def test_outputs_are_paired_by_name(names, passes):
     assert report.passed == passes, report
 
 
+class Cache:
+    def __init__(self, keys):
+        self.keys, self.window = keys, 128
+
+
 def test_an_export_may_lack_a_cache_and_is_held_to_one_that_it_has():
     def model(x):
-        return x.sin(), SimpleNamespace(keys=x.cos())
+        return x.sin(), Cache(x.cos())
 
     report = opdiff.model(traced(torch.sin, (X,)), X, reference=model)
     assert report.passed, report

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx_text import FLOATS, HALVES, INTEGERS, culprits, normal, save
 
+from opdiff.examining.masks import masks_beside
+
 W, V, BIAS = normal(16, 16) / 4, normal(16, 16, seed=1) / 4, normal(16)
 NUMBERS = {
     "zero": 0,
@@ -302,3 +304,10 @@ def test_a_copy_that_differs_only_on_an_unusual_mask_fails(cli, original, conver
     ran = cli("model", "model.onnx", "--reference", "original.onnx", *(["--inputs", "inputs.npz"] if given else []))
     assert ran.status == 1, ran.out
     assert shown_by in ran.out
+
+
+def test_a_mask_that_is_padded_at_the_start_gets_an_empty_row_and_no_other_input_changes():
+    inputs = {"mask": np.array([[0, 0, 1, 1], [0, 1, 1, 1]]), "token_type_ids": np.zeros((2, 4), int)}
+    others = dict(masks_beside(inputs))
+    assert list(others) == ["mask padded at the start", "mask with an empty row"]
+    assert others["mask with an empty row"]["mask"].tolist() == [[0, 0, 1, 1], [0, 0, 0, 0]]

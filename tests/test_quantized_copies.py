@@ -1,5 +1,7 @@
 """The second verdict on a quantized model: is it still its original?"""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -190,3 +192,29 @@ def test_a_column_that_is_near_zero_in_similar_samples_has_the_size_of_the_other
     exact = rng.standard_normal(1000) + 0.01 * rng.standard_normal((16, 1000))
     fidelity = fidelity_of(exact + 0.03 * rng.standard_normal(1000), exact)
     assert fidelity.error < fidelity.max_error
+
+
+@pytest.mark.parametrize(("scores", "status"), [(2, 1), (1, 3)])
+def test_scores_that_one_node_gives_beside_boxes_are_no_pass_on_a_single_sample(cli, scores, status):
+    with_one_grid(
+        "a = Mul(x, k)", np.ones((1, 4 + scores), "f4"), k=np.float32([100, 150, 180, 220, 0.3, 0.4][: 4 + scores])
+    )
+    ran = judged(cli)
+    assert ran.status == status, ran.out
+
+
+def test_a_class_of_a_sigmoid_that_is_not_rare_may_not_be_lost():
+    exact = np.random.default_rng(0).uniform(0.5, 1, (64, 40)) * np.where(np.arange(40) == 3, 0.02, 1)
+    output = OutputFidelity("y", tolerances.load([BUNDLED / "tolerances.yaml"]).limits.models)
+    output.add(exact * (exact > 0.1), exact, Sources([SimpleNamespace(case="sigmoid")], np.ones(exact.shape, int)))
+    assert output.worst(max_error=0.1)[1].part == "y at 3 of axis 1"
+
+
+def test_a_quantized_model_may_end_in_a_threshold(cli):
+    head, zero = "g (float[4, 16] x) => (bool[4, 16] y)", {"nought": np.float32(0)}
+    save(head + "{ y = Greater(x, nought) }", "original.onnx", **zero)
+    rounded = "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)"
+    save(f"{head} {{ {rounded} y = Greater(d, nought) }}", "int8.onnx", step=np.float32(0.03), zero=np.int8(0), **zero)
+    np.save("x.npy", normal(4, 16))
+    ran = judged(cli)
+    assert ran.status == 0, ran.out + ran.err

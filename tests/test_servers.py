@@ -447,3 +447,4 @@ def test_only_the_markers_around_the_reasoning_may_be_left_out(spelt):
     assert reply_text._has_the_parts(spelt, "I see.\n", "So it is.")
     assert not reply_text._has_the_parts(spelt, "I see.", "So itis.")
     assert not reply_text._has_the_parts(spelt, "I see.", "it is.")
+    assert not reply_text._has_the_parts(spelt + "<|pad|>" * 200 + "<b>not</b>", "I see.", "So it is.")

@@ -61,6 +61,7 @@ def test_trtexec_writes_nan_and_inf_as_c_does(cli, project):
         (rows(X, "{:.3g}"), 3, "3 digits are too few"),
         (rows(X * 1.01, "{:.3e}"), 1, "outside the tolerance"),
         ("1.234,05\n2.000,5", 2, "some commas are inside numbers"),
+        ('""\n0.5', 2, "line 1 has ''"),
         (",0,1\n0,0.5,0.25\n", 2, "looks like an index"),
         ("[0.5 0.25 ... 0.125]", 2, "line 1 has '...'"),
         ("1.#QNAN, 2.0", 2, "'1.#QNAN'"),

@@ -62,7 +62,7 @@ def _is_infinite(values: Any) -> Any:
 
 
 def _holds_only(tensor: Any, test: Callable[[Any], Any]) -> bool:
-    """The first element mostly settles it."""
+    """Whether every element meets the test. The first is tried alone, which spares reading most tensors."""
     return bool(test(tensor[(0,) * tensor.ndim])) and bool(test(tensor).all())
 
 

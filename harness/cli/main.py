@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _in_its_own_process() -> int:
-    """Python's collector would spend a second walking the objects of torch's import."""
+    """`main`, with less work for Python's collector, which would spend a second on the objects of torch's import."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         status = main()

@@ -95,8 +95,9 @@ def main(arguments: Namespace) -> int:
             examined = examination.run(common.progress)
         run = report.as_run(examined.found)
         lines, extra = report.lines_of(examined.found, run), []
-        if arguments.repro:
-            extra += reproduction.write(arguments.repro, examined.subject, examined.found, lines)
-        if arguments.save_mixed:
-            extra.append(_save_mixed(arguments.save_mixed, examined.found))
+        with common.reporting_if_stopped(arguments, lambda: replace(run, notes=lines)):
+            if arguments.repro:
+                extra += reproduction.write(arguments.repro, examined.subject, examined.found, lines)
+            if arguments.save_mixed:
+                extra.append(_save_mixed(arguments.save_mixed, examined.found))
     return common.finish_with(lines, run, arguments, [f"  {printable(line)}" for line in extra])

@@ -13,6 +13,7 @@ from contextlib import suppress
 from ..exit_status import BAD_USAGE
 from ..interrupts import STOPS
 
+_AWAITED = (*STOPS, signal.SIGCHLD)
 _KILLED = 128
 """A shell adds the number of the signal to this."""
 
@@ -23,12 +24,20 @@ def _end_with_the_parent(line: socket.socket) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def _ending_of(child: int) -> int:
+    """Passes each signal on until the child has ended. It gives the child's exit code, or minus a signal's number."""
+    while True:
+        number = signal.sigwait(_AWAITED)
+        if number != signal.SIGCHLD:
+            os.kill(child, number)
+            continue
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+
+
 def _status_of(child: int, line: socket.socket) -> int:
-    for stop in STOPS:
-        signal.signal(stop, lambda number, frame: os.kill(child, number))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
-    ending = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
+    ending = _ending_of(child)
     with suppress(BlockingIOError):
         if told := line.recv(1, socket.MSG_DONTWAIT):
             return told[0]
@@ -40,14 +49,16 @@ def _status_of(child: int, line: socket.socket) -> int:
 
 
 def supervised(command: Callable[[], int]) -> int:
-    """Runs the command in a fork of this process. Both return its status."""
+    """Runs the command in a fork. It returns in both processes, and the first one gives the command's own status."""
     parents_end, childs_end = socket.socketpair()
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)  # if it is ignored, a child leaves no status
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     if child := os.fork():
         return _status_of(child, parents_end)
     parents_end.close()
     threading.Thread(target=_end_with_the_parent, args=(childs_end,), daemon=True).start()
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
     status = command()
     childs_end.send(bytes([status]))
     return status

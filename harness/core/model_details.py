@@ -124,6 +124,10 @@ class Fidelity:
     part: str = ""
     """The part of the output that the other figures are of, if it is worse than the whole."""
 
+    @property
+    def used(self) -> float:
+        return self.error / self.max_error
+
     def in_words(self, original: str) -> str:
         subject = f"{self.part} is" if self.part else "the outputs are"
         return f"{subject} {self.error:.2g} from {original}, relative, and may be {self.max_error:g}"

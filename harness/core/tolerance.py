@@ -61,6 +61,9 @@ class ModelLimits:
     quantization_loss: float
     max_error: float
     other_size: float
+    other_size_chance: float
+    least_probability: float
+    bias_shows: float
     weight_steps: float
     little_of_its_range: float
     smallest_clamp: float
@@ -115,6 +118,8 @@ class UnknownOpLimits:
     largest_ordinary: float
     small_share: float
     chance: float
+    bulk: float
+    run_share: float
     floors: float
     sum_ulps: float
     half_sum_ulps: float

@@ -134,7 +134,8 @@ class Examination:
         if other.shortfall:
             self.left_unjudged.append(f"the signature {name} was not judged: {other.shortfall}")
         else:
-            self.notes.append(f"the signature {name} passes too, with {other.coverage.nodes_judged} nodes judged")
+            inputs = "your inputs" if other.generated_shapes is None else "generated inputs"
+            self.notes.append(f"the signature {name} passes too, on {inputs}")
 
     def add_earlier_calls(self, earlier: Examination) -> None:
         self.runs += earlier.runs

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from .output_sources import Sources
 
 _MOST_DECIBELS = 300.0
 _FEWEST_IN_A_SLICE = 4
-_FEWEST_NONZERO = 8
-"""Fewer values can all be small by chance."""
+"""Fewer values do not show how much a slice varies."""
 
 
 @dataclass(frozen=True)
@@ -57,19 +57,21 @@ class _Sums:
         return products / (math.sqrt(outputs) * math.sqrt(originals)) if outputs and originals else 0.0
 
     @property
-    def sizes(self) -> Array:
-        """The size of each slice, or 0 where there is no telling.
+    def rms(self) -> Array:
+        return np.asarray(np.sqrt(self.squared_originals / np.maximum(self.count, 1)))
+
+    @property
+    def sizes_by_variation(self) -> Array | None:
+        """The size of each slice; None if the slices are too short or too steady to tell.
 
         If the inputs are alike, a column can be near zero in all of them by chance. It then varies as the others do.
         """
-        count = np.maximum(self.count, 1)
-        rms = np.sqrt(self.squared_originals / count)
-        spread = np.sqrt(np.maximum(np.square(rms) - np.square(self.originals / count), 0.0))
+        rms = self.rms
+        spread = np.sqrt(np.maximum(np.square(rms) - np.square(self.originals / np.maximum(self.count, 1)), 0.0))
         is_filled = (self.count >= _FEWEST_IN_A_SLICE) & (rms > 0)
         usual_variation = float(np.median(spread[is_filled] / rms[is_filled])) if is_filled.any() else 0.0
-        if usual_variation < math.sqrt(np.finfo(np.float32).eps):
-            return np.zeros(rms.shape)
-        return np.where(is_filled, np.maximum(rms, spread / usual_variation), 0.0)
+        is_rounding = usual_variation < math.sqrt(np.finfo(np.float32).eps)
+        return None if is_rounding else np.maximum(rms, spread / usual_variation)
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Part:
     source: str | None = None
     axis: int | None = None
     indices: tuple[int, ...] = ()
+    may_be_small_by_chance: bool = False
 
     def __str__(self) -> str:
         if self.source is not None:
@@ -103,6 +106,22 @@ class Part:
         return np.broadcast_to(is_inside.reshape(-1, *[1] * (len(shape) - self.axis - 1)), shape)
 
 
+class _Axis(NamedTuple):
+    place: int
+    length: int
+    has_probabilities: bool
+
+
+class _Measured(NamedTuple):
+    part: Part
+    sums: _Sums
+    max_error: float
+
+    @property
+    def used(self) -> float:
+        return self.sums.error / self.max_error
+
+
 @dataclass
 class OutputFidelity:
     """Gathers one output over any number of sets of inputs."""
@@ -110,8 +129,7 @@ class OutputFidelity:
     name: str
     limits: ModelLimits
     _by_source: dict[str | None, _Sums] = field(default_factory=dict)
-    _by_axis: dict[tuple[int, int], _Sums] = field(default_factory=dict)
-    """By an axis and its length."""
+    _by_axis: dict[_Axis, _Sums] = field(default_factory=dict)
     _rows: int = 0
     _agreeing_rows: int = 0
     _has_labels: bool = False
@@ -129,29 +147,46 @@ class OutputFidelity:
         is_finite = np.isfinite(exact)
         got, exact = np.nan_to_num(got, nan=HUGE), np.where(is_finite, exact, 0.0)
         got = np.where(is_finite, exact + np.clip(got - exact, -HUGE, HUGE), 0.0)
-        is_computed = is_finite & ~sources.is_filled_in
         for source in (None, *sources.parts):
             sums = _Sums.of(got, exact, is_finite if source is None else is_finite & sources.given_by(source))
             self._by_source[source] = self._by_source[source] + sums if source in self._by_source else sums
-        for axis, length in enumerate(exact.shape):
-            if length > 1:
-                sums, key = _Sums.of(got, exact, is_computed & ~sources.is_a_probability, axis), (axis, length)
-                self._by_axis[key] = self._by_axis[key] + sums if key in self._by_axis else sums
+        for has_probabilities in (False, True):
+            among = is_finite & ~sources.is_filled_in & (sources.is_a_probability == has_probabilities)
+            axes = [_Axis(place, length, has_probabilities) for place, length in enumerate(exact.shape) if length > 1]
+            for axis in axes if among.any() else ():
+                sums = _Sums.of(got, exact, among, axis.place)
+                self._by_axis[axis] = self._by_axis[axis] + sums if axis in self._by_axis else sums
 
-    def _along(self, axis: int, sums: _Sums, max_error: float) -> Iterator[tuple[Part, _Sums, float]]:
-        """Each group of slices that is far smaller or larger than the rest, and the slice that has lost the most."""
-        sizes = sums.sizes
+    def _groups(self, axis: int, sums: _Sums, max_error: float) -> Iterator[_Measured]:
+        """The slices below each gap in their sizes, down to the next gap."""
+        by_variation = sums.sizes_by_variation
+        sizes = sums.rms if by_variation is None else by_variation
         by_size = np.argsort(sizes)[np.count_nonzero(sizes == 0) :]
-        gaps = np.flatnonzero(sizes[by_size[1:]] > self.limits.other_size * sizes[by_size[:-1]])
-        for group in np.split(by_size, gaps + 1) if gaps.size else ():
-            if sums.nonzero[group].sum() >= _FEWEST_NONZERO:
-                yield Part(self.name, axis=axis, indices=tuple(sorted(group.tolist()))), sums.pooled(group), max_error
-        telling = by_size[sums.nonzero[by_size] >= np.maximum(_FEWEST_NONZERO, sums.count[by_size] / 2)]
-        if telling.size:
+        ratios = sizes[by_size[:-1]] / sizes[by_size[1:]]
+        gaps = np.flatnonzero(ratios < 1 / self.limits.other_size)
+        for group, ratio in zip(np.split(by_size, gaps + 1), ratios[gaps]):
+            draws = group.size if by_variation is None else sums.nonzero[group].sum()
+            chance, doubt = ratio**draws, self.limits.other_size_chance
+            if chance < doubt:
+                part = Part(
+                    self.name, None, axis, tuple(sorted(group.tolist())), may_be_small_by_chance=chance > doubt**2
+                )
+                yield _Measured(part, sums.pooled(group), max_error)
+
+    def _most_lost(self, axis: _Axis, sums: _Sums, max_error: float) -> Iterator[_Measured]:
+        """The one slice that is furthest off, if that is by a large share of its size."""
+        sizes, most = sums.sizes_by_variation, max(self.limits.quantization_loss, max_error)
+        if sizes is None:
+            return
+        is_telling = sums.nonzero >= np.maximum(2 * _FEWEST_IN_A_SLICE, sums.count / 2)
+        if axis.has_probabilities:  # a class that is likely in one sample alone moves far with its logit
+            is_telling &= sums.originals >= self.limits.least_probability * sums.count
+            is_telling &= sums.squared_outputs < most**4 * sums.squared_originals
+        if (telling := np.flatnonzero(is_telling)).size:
             losses = np.sqrt(sums.squared_errors[telling] / sums.count[telling]) / sizes[telling]
-            worst, most = telling[[losses.argmax()]], max(self.limits.quantization_loss, max_error)
+            worst = telling[[losses.argmax()]]
             if losses.max() > most:
-                yield Part(self.name, axis=axis, indices=(int(worst[0]),)), sums.pooled(worst), most
+                yield _Measured(Part(self.name, None, axis.place, (int(worst[0]),)), sums.pooled(worst), most)
 
     def worst(self, max_error: float) -> tuple[Part, Fidelity]:
         """The part that uses most of what it may be off by."""
@@ -159,12 +194,19 @@ class OutputFidelity:
         if self._has_labels:
             share = 1.0 if agreement is None else agreement
             return Part(self.name), Fidelity(1 - share, max_error, _decibels(1 - share), share, agreement)
-        parts = [(Part(self.name, source), sums, max_error) for source, sums in self._by_source.items()]
-        for (axis, _), sums in self._by_axis.items():
-            parts += self._along(axis, sums, max_error)
-        part, sums, most = max(parts, key=lambda one: one[1].error / one[2])
+        parts = [_Measured(Part(self.name, source), sums, max_error) for source, sums in self._by_source.items()]
+        for axis, sums in self._by_axis.items():
+            parts += self._most_lost(axis, sums, max_error)
+            if not axis.has_probabilities:
+                parts += self._groups(axis.place, sums, max_error)
+        part, sums, most = max(parts, key=lambda one: rank(one.part, one.used))
         where = str(part) if part.is_within_an_output else ""
         return part, Fidelity(sums.error, most, _decibels(sums.error), sums.cosine, agreement, where)
+
+
+def rank(part: Part, used: float) -> tuple[bool, float]:
+    """Orders parts by how bad they are. One that surely fails is worse than one that may."""
+    return used > 1 and not part.may_be_small_by_chance, used
 
 
 def _decibels(error: float) -> float:

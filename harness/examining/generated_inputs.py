@@ -20,6 +20,7 @@ from ..inputs import Draw, InputClass
 from ..oracle.trace import Trace
 from . import input_shapes
 from .given_inputs import InputSet
+from .masks import is_named_as_a_mask
 
 _MOST_SEARCHED = 4
 _LARGE_RUN = 1 << 27
@@ -90,7 +91,7 @@ def purposes(graph: Graph) -> dict[str, Purpose]:
 
     def purpose(port: Port) -> Purpose:
         name, is_integer = port.name.lower(), "int" in port.dtype
-        if "mask" in name and port.dims:
+        if is_named_as_a_mask(name) and port.dims:
             return Purpose.MASK
         if is_integer and "position" in name and port.dims:
             return Purpose.POSITIONS

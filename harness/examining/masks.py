@@ -9,28 +9,38 @@ import numpy as np
 from ..core.tensor import Array
 from ..graphs.values import is_float
 
+_HIDDEN_SHARES = {"padded at the start": 0.25, "with an empty row": 1.0}
 
-def _kept_and_hidden(name: str, values: Array) -> tuple[float, float] | None:
-    """What an input holds for the places that it keeps and for those that it hides, if it may be a mask."""
+
+def is_named_as_a_mask(name: str) -> bool:
+    return "mask" in name.lower()
+
+
+def _conventions(name: str, values: Array) -> list[tuple[float, float]]:
+    """The values by which an input may keep a place and hide one. It has none if it cannot be a mask."""
     if not values.ndim or values.shape[-1] < 2 or not values.size:
-        return None
-    kept = float(values.flat[0])
-    others = values[values != values.flat[0]]
-    if others.size:
-        hidden = float(others[0])
-        has_two_values = bool((others == others[0]).all()) and 0 in (kept, hidden)
-        return (kept, hidden) if has_two_values and (is_float(values) or kept + hidden == 1) else None
-    if kept not in (0, 1) or (is_float(values) and "mask" not in name.lower()):
-        return None
-    return kept, -np.inf if is_float(values) and not kept else 1 - kept
+        return []
+    if values.dtype == bool:  # attention keeps where it is true, and a padding mask hides there
+        return [(kept, 1 - kept) for kept in (1, 0) if (values == kept).any()]
+    lowest, highest = float(values.min()), float(values.max())
+    is_steady = lowest == highest
+    if not np.isin(values, (lowest, highest)).all() or (
+        is_steady and is_float(values) and not is_named_as_a_mask(name)
+    ):
+        return []
+    if highest == 1 and lowest in (0, 1):
+        return [(1, 0)]
+    if highest == 0 and is_float(values):  # it is added to the scores
+        return [(0, lowest or -np.inf)]
+    return [(0, 1)] if is_steady and highest == 0 and is_named_as_a_mask(name) else []
 
 
 def masks_beside(inputs: Mapping[str, Array]) -> Iterator[tuple[str, dict[str, Array]]]:
-    """For each kind, its name and the changed inputs. Only the last row of each mask changes."""
-    masks = {name: pair for name, values in inputs.items() if (pair := _kept_and_hidden(name, values))}
-    for kind, share in (("padded at the start", 0.25), ("with an empty row", 1.0)) if masks else ():
-        changed = {name: inputs[name].copy() for name in masks}
-        for name, (kept, hidden) in masks.items():
-            row = changed[name][(-1,) * (changed[name].ndim - 1)]
-            row[:] = np.where(np.arange(row.size) < share * row.size, hidden, kept)
-        yield f"{', '.join(masks)} {kind}", changed
+    """Other values for the last row of one mask at a time, each with a name."""
+    for name, values in inputs.items():
+        for kept, hidden in _conventions(name, values):
+            for kind, share in _HIDDEN_SHARES.items():
+                changed = values.copy()
+                row = changed[(-1,) * (changed.ndim - 1)]
+                row[:] = np.where(np.arange(row.size) < share * row.size, hidden, kept)
+                yield f"{name} {kind}", {name: changed}

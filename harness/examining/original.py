@@ -180,7 +180,7 @@ class Original:
     def beyond_its_rounding(self, converted: Trace, original: Trace) -> list[NodeFinding]:
         """The finding if the exact outputs differ where only the converted graph's own rounding could hide that.
 
-        A row that is hidden by adding a huge number keeps none of its digits, so any value is within that graph's noise.
+        A row that is hidden by adding a huge number keeps no digit, so any value is within that graph's noise.
         """
         graph, exact = self.subject.graph, converted.outputs
         arrays = [value for name in graph.outputs if is_array(value := exact.get(name))]

@@ -24,12 +24,13 @@ from ..graphs.values import is_array, is_float
 from ..oracle.interpreter import Values
 from ..oracle.trace import Trace
 from .examination import Examination
-from .fidelity import OutputFidelity, Part
+from .fidelity import OutputFidelity, Part, rank
 from .given_inputs import InputSet
 from .output_sources import Sources, sources_of
 
 _MAY_NEED_INPUTS = "these inputs were generated; if the model was calibrated on others, give some of those as --inputs"
 _NEEDS_INPUTS = "but the generated inputs lie beyond the range that it was calibrated on, so it needs --inputs"
+_TOO_FEW = "but so few values may be that small by chance, so it needs more --inputs"
 _LABEL_DTYPES = ("bool", "int32", "int64")
 _FEW_CLIPPED = 0.01
 
@@ -125,11 +126,13 @@ class QuantizedCopy:
         readers = [node for port in graph.inputs for node in graph.consumers.get(port.name, ())]
         return any(saturation.get(node.name, 0.0) > _FEW_CLIPPED for node in readers)
 
-    def _verdict(self, fidelity: Fidelity, is_generated: bool) -> Result:
-        unjudged, used = self.subject.unjudged("the original", "the outputs"), fidelity.error / fidelity.max_error
+    def _verdict(self, part: Part, fidelity: Fidelity, is_generated: bool) -> Result:
+        unjudged, used = self.subject.unjudged("the original", "the outputs"), fidelity.used
         if used <= 1:
             return unjudged.concluded(Coverage(outputs=1), is_wrong=False)
         message = fidelity.in_words("the original's")
+        if part.may_be_small_by_chance:
+            return unjudged.concluded(Coverage(outputs=1, elements_skipped=1), False, f"{message}; {_TOO_FEW}")
         if is_generated and self._clips_its_inputs:
             return unjudged.concluded(Coverage(outputs=1, elements_skipped=1), False, f"{message}; {_NEEDS_INPUTS}")
         return replace(
@@ -143,7 +146,7 @@ class QuantizedCopy:
         found.saturation = self.ranges.saturation
         found.range_used = self.ranges.using_less_than(self.subject.limits.little_of_its_range)
         by_output = (output.worst(self.max_error) for output in self._outputs.values())
-        part, found.fidelity = max(by_output, key=lambda one: one[1].error / one[1].max_error, default=(Part(""), None))
+        part, found.fidelity = max(by_output, key=lambda one: rank(one[0], one[1].used), default=(Part(""), None))
         measure = self._worst.error_in(part)
         ranking = DamageRanking(self.subject.graph, self._worst.input_set.inputs, self._weights or (), measure)
         found.damage = ranking.ranked()
@@ -152,7 +155,7 @@ class QuantizedCopy:
         found.not_compared = {**found.not_compared, **self._not_compared}
         if found.fidelity is None:
             return [], []
-        result = self._verdict(found.fidelity, self._worst.input_set.is_generated)
+        result = self._verdict(part, found.fidelity, self._worst.input_set.is_generated)
         if not result.verdict.wrong or not found.damage:
             return [], [result]
         found.unquantizing = ranking.fewest_to_unquantize(found.damage, self._worst.exact, found.fidelity.max_error)

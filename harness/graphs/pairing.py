@@ -61,7 +61,10 @@ def working(graph: Graph, nodes: Iterable[Node]) -> list[Node]:
 
 
 def _after_a_folded_activation(graph: Graph, name: str, original_node: Node) -> list[str]:
-    """A quantizer that stands in for an activation leaves that one's name on its input. The pair comes after it."""
+    """The tensors that hold what the original's node gives, though another tensor has its name.
+
+    Where a quantizer does the work of a Relu, the Relu's name moves to the quantizer's input, which is not yet clipped.
+    """
     readers = graph.consumers.get(name, ())
     if name not in graph.producers or graph.producers[name].case == original_node.case:
         return [name]
@@ -159,8 +162,8 @@ def _pairs_of_ends(
     converted: Graph, names: Sequence[str], original: Graph, original_names: Sequence[str]
 ) -> dict[str, str]:
     own, others = in_source_order(names, converted), in_source_order(original_names, original)
-    paired = dict(zip(own, (others[place] for place in places_among(own, others))))
-    return {name: paired[name] for name in names if name in paired}
+    paired = {name: others[place] for name, place in zip(own, places_among(own, others))}
+    return {name: paired[name] for name in names}
 
 
 def input_pairs(converted: Graph, original: Graph) -> dict[str, str]:

@@ -20,7 +20,6 @@ _CLUSTER = 4
 _VALLEYS = np.array([[4], [8], [16], [32]])
 """The widths, in binades, of the stretches above a cluster in which its end may show."""
 _FALL = 8
-_BULK = 0.25
 
 
 def binades_of(values: Any) -> Array:
@@ -86,7 +85,7 @@ def least_scales(counts: Array, dtype: str, limits: UnknownOpLimits) -> Array:
     middle = int(binades_of(typical))
     near_it = counts[max(middle - _CLUSTER, 1) : min(middle + 2, ordinary.stop)].sum()
     sizes = _STARTS.copy()
-    if near_it >= _BULK * counts[1 : ordinary.stop].sum():  # or the values have every size, and none is typical
+    if near_it >= limits.bulk * counts[1 : ordinary.stop].sum():  # or the values have every size, and none is typical
         for number, group in enumerate(groups_in(counts, limits)):
             sizes[group.start if number else 0 : group.stop] = quantile_in(counts, group, limits.quantile)
     sums_in = "float64" if dtype == "float64" else "float32"

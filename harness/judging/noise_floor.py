@@ -21,8 +21,6 @@ from .outputs import Defect
 _FEWEST_ELEMENTS = 16
 _LEAST_OF_ITS_TERMS = 1 / 16
 """Smaller values have no say in the floor, so that garbage in their place cannot raise it."""
-_MOST_OF_A_RUN = 1 / 32
-"""A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there."""
 _NOISIER_SHARE = 0.1
 _SMALLEST_SHARE = 0.1
 _STANDARD_ERRORS = 3
@@ -76,7 +74,8 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
     with np.errstate(over="ignore"):
         shown = np.minimum(limits.floors * floor * terms.sizes, _most_share(errors.dtype, limits) * bounded)
     slack = shown + _hidden_share(errors.dtype, limits) * bounded
-    return np.asarray(np.minimum(slack, _MOST_OF_A_RUN * term_sizes.most_by_run(errors.exact)))
+    # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
+    return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))
 
 
 def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:

@@ -64,6 +64,10 @@ class ModelExamination:
             self.target = early or routing.target_for(request, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]
             """The user's files, which no report may replace."""
+            signatures = opening.by_signature(model).values()
+            self._has_a_quantized_signature = reference is not None and any(
+                isinstance(one, opening.Stored) and is_quantized(one.file.graph) for one in signatures
+            )
             self._signatures = routing.signatures_of(model, reference, request, self.target, scratch)
         except KeyboardInterrupt:
             session.cancel()
@@ -75,7 +79,7 @@ class ModelExamination:
     def _approach(self, job: Job, subject: Subject) -> Approach:
         is_a_quantized_copy = is_quantized(subject.graph) and job.reference is not None
         asked = self.request.max_error
-        if asked is not None and not is_a_quantized_copy and len(self._signatures) == 1:
+        if asked is not None and not is_a_quantized_copy and not self._has_a_quantized_signature:
             raise UsageError("--max-error has no effect: it is for a quantized model with a --reference")
         if is_quantized(subject.graph) and self._quantized is None:
             self._quantized = QuantizedCopy(subject, subject.limits.max_error if asked is None else asked)

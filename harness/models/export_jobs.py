@@ -71,7 +71,10 @@ class ExportJobs:
         return TorchFile(self.export.model, call_with(given.changed(values)))
 
     def _with_the_outputs_of(self, export: ModelFile, recorded: TorchFile) -> Graph:
-        """The model's graph, with the export's outputs in their order. It may lack a cache, and what is changed."""
+        """The model's graph, with its outputs in the export's order.
+
+        An export may leave out a returned cache, and the arguments and buffers that the model changes in place.
+        """
         graph, returned = recorded.graph, dict(zip(recorded.graph.outputs, recorded.returned))
         plain = [output for output, leaf in returned.items() if not leaf.is_an_attribute]
         changed = graph.outputs[len(returned) :]

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import inputs
 from ..core import dtypes
 from ..core.errors import UsageError
-from ..examining.masks import masks_beside
+from ..examining.masks import is_named_as_a_mask, masks_beside
 from ..formats.aten.arrays import as_array
 from ..formats.aten.file import TorchModel
 from ..formats.aten.program import Program
@@ -59,7 +59,7 @@ def _has_nan(program: Program) -> bool:
 
 
 def _is_a_mask(name: str, values: Tensor) -> bool:
-    return "mask" in name.lower() and values.ndim > 0 and not values.is_floating_point()
+    return is_named_as_a_mask(name) and values.ndim > 0 and not values.is_floating_point()
 
 
 def _padded(mask: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def by_signature(model: Opened) -> dict[str, Opened]:
     from ..formats.tflite.file import TfliteFile
 
     assert isinstance(model.file, TfliteFile)
-    return {key: Stored(file) for key, file in model.file.by_signature().items()}
+    return {key: Stored(file) for key, file in model.file.by_signature.items()}
 
 
 def refuse_unused_lengths(lengths: Mapping[str, int], *models: Opened | None) -> None:

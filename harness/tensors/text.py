@@ -30,7 +30,7 @@ _BOOLEANS = {"true": "1", "false": "0"}
 _FEWEST_DIGITS = 6
 """C and C++ print this many significant digits, and drop the zeros at their end."""
 _SHOW_THE_DIGITS = 8
-"""If so many numbers have the most digits of any, and those are not just one or two, that is how many were printed."""
+"""A text that was printed with fewer digits, as by %.3g, shows it by having this many numbers with all of them."""
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,13 @@ def _cells(line: str) -> list[str]:
         cells = next(csv.reader([line], skipinitialspace=True)) if '"' in line else line.split(",")
     cells = [cell.strip().strip('"').replace(",", ".") for cell in cells]
     cells = [_BOOLEANS.get(cell.lower(), cell) for cell in cells]
-    return cells if cells[-1] else cells[:-1]  # a loop prints its separator after the last value too
+    return cells if cells[-1] or len(cells) == 1 else cells[:-1]  # a loop prints its separator after the last value too
 
 
 def _is_header(first_row: list[str], text: str) -> bool:
     """A header is names, or the numbers by which pandas names the columns of an array of floats."""
     counts_columns = len(first_row) > 1 and first_row == [str(column) for column in range(len(first_row))]
-    return (counts_columns and "." in text) or not any(map(_is_number, first_row))
+    return (counts_columns and "." in text) or (any(first_row) and not any(map(_is_number, first_row)))
 
 
 def _data_lines(text: str) -> dict[int, str]:
@@ -125,7 +125,7 @@ def _data_lines(text: str) -> dict[int, str]:
     if lines:
         first = next(iter(lines))
         header = _cells(lines[first])
-        if not header[0]:
+        if not header[0] and len(header) > 1:
             raise ValueError(
                 "its first column has no name, so it looks like an index; save it without, as index=False does"
             )

@@ -173,9 +173,11 @@ class GraphComparison:
         own, region = self._own_values(runner.region), runner.region
         depth, reason = _Depth.SKIPPED, ""
         holds_for_any_values = self.pair.original.graph.holds_for_any_values
+        own_branches = [] if holds_for_any_values else runner.branches(own.values)
         for probe in itertools.chain([own], self._probes(region)):
-            if not holds_for_any_values and runner.branches(probe.values) != runner.branches(own.values):
-                continue  # the reference was recorded on one branch, and later calls try the others
+            if not holds_for_any_values and runner.branches(probe.values) != own_branches:
+                reason = reason or "the graph takes another branch than the reference was recorded on"
+                continue
             try:
                 difference = runner.on(probe)
             except NoReference as error:

@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ... import inputs as input_classes
 from ...core import dtypes
 from ...core.exact import Exact
 from ...core.numerics import HUGE, magnitudes, relative_error, rms
@@ -24,7 +23,7 @@ from ...oracle.allowances import Budget
 from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values
 from ...oracle.noise import Noise, ToleranceOf, before_rounding
 from .constants import ConstantPair
-from .probing import Probe
+from .probing import NAN, Probe
 from .quantization import LOST_BIAS, unsaturated_steps
 from .regions import GraphPair, Piece, Region, Side, WithoutCasts
 
@@ -38,8 +37,6 @@ _PLAINLY_WRONG = 4
 """An error of so many allowances, both taken as root mean squares, needs no budget to be called wrong."""
 _BEYOND_MORE_RUNS = 1000
 """More noisy runs can excuse an error of so many allowances only where a decision tips."""
-_SHOWING = 0.25
-"""After an activation, a changed bias shows in only a part of the values."""
 _QUANTIZED = ("int8", "uint8", "int16")
 
 
@@ -60,6 +57,18 @@ class _Unrounded(WithoutCasts):
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
         steps = unsaturated_steps(graph, node, operands) if node.has_a_fixed_grid else None
         return evaluate(operands) if steps is None else Evaluation([Exact(steps)])
+
+
+class _OnlyDefinedIntegers(_Unsaturated):
+    """No format says which index a NaN gets, or which integer a float is cast to if none holds it."""
+
+    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        integers = [graph.dtypes[name] for name in node.writes if graph.dtypes.get(name) in dtypes.INTEGERS]
+        if integers and not node.has(Trait.READS_SHAPE):
+            largest = dtypes.integer_range(integers[0])[1] if node.has(Trait.CASTS) else np.inf
+            if not all((np.abs(x) <= largest).all() for x in operands if is_array(x) and is_float(x)):
+                raise NoReference(f"{node.name} has no one answer for such values")
+        return operands
 
 
 class _NotingBranches(_Unsaturated):
@@ -233,24 +242,24 @@ class RegionRunner:
         """
         zeros = {name: np.zeros_like(x) if is_array(x) and is_float(x) else x for name, x in own.values.items()}
         try:
-            bias, got = self._original(zeros), self._converted_with(zeros, self._statics, _Unrounded())
-            exact = self._original(own.values)
-            errors = self._converted_with(own.values, self._statics, _Unrounded()) - exact
+            bias, exact = self._original(zeros), self._original(own.values)
+            got_bias, got = (self._converted_with(one, self._statics, _Unrounded()) for one in (zeros, own.values))
         except NoReference:
             return None
-        if not is_float(bias) or not bias.shape == got.shape == errors.shape or not bias.any():
+        have_one_shape = bias.shape == exact.shape == got_bias.shape == got.shape
+        if not (have_one_shape and is_float(bias) and bias.any()):
             return None
         with np.errstate(all="ignore"):
-            change = got - bias
-            factor = np.vdot(got, bias) / np.vdot(bias, bias)
-            shows = np.vdot(errors, change) > _SHOWING * np.vdot(change, change) and rms(change) > _SHOWING * rms(
-                errors
+            change, errors = got_bias - bias, got - exact
+            factor = float(np.vdot(got_bias, bias) / np.vdot(bias, bias))
+            share_that_shows = min(
+                np.vdot(errors, change) / np.vdot(change, change), rms(change) / (rms(errors) or 1.0)
             )
-        if not (shows and abs(factor - 1) > self.limits.quantization_loss):
-            return None
-        cause = f"its bias is {factor:.2g} times the reference's" if got.any() else LOST_BIAS
         used = abs(factor - 1) / self.limits.quantization_loss
-        return Difference(own, min(float(used), HUGE), rms(errors) / (rms(exact) or 1.0), cause=cause)
+        if not (used > 1 and share_that_shows > self.limits.bias_shows):
+            return None
+        cause = f"its bias is {factor:.2g} times the reference's" if got_bias.any() else LOST_BIAS
+        return Difference(own, min(used, HUGE), relative_error(got, exact), cause=cause)
 
     def _original(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
         side, statics = self.pair.original, dict(self._original_statics)
@@ -258,8 +267,11 @@ class RegionRunner:
             statics |= self._unrounded(side, {name: x for name, x in statics.items() if is_float(x)}, noise)
         if noise:
             statics |= self._folding_errors(side, statics, noise)
+        return self._original_with(values, statics, noise or _Unsaturated())
+
+    def _original_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
         inputs = {name: values[name] for name in self.region.original.inputs if name in values}
-        return _run(side, self.region.original, {**inputs, **statics}, noise or _Unsaturated())
+        return _run(self.pair.original, self.region.original, {**inputs, **statics}, hooks)
 
     def _budget(self, values: Values, got: Array, exact: Array) -> Budget:
         """The noise of both pieces, laid on the original's value."""
@@ -283,7 +295,8 @@ class RegionRunner:
 
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
-        exact = self._original(probe.values)
+        hooks = _Unsaturated() if probe.name is None else _OnlyDefinedIntegers()
+        exact = self._original_with(probe.values, self._original_statics, hooks)
         try:
             got = self.converted(probe.values)
         except InputsRejected as error:
@@ -321,13 +334,18 @@ class RegionRunner:
             is_wrong &= got != other
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
+    def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
+        """How far a NaN spreads depends on which terms are multiplied by 0. So it counts where one side removes all."""
+        is_of_nan = probe.name == NAN.name
+        if not probe.is_mild or (is_of_nan and np.isnan(got).any() and np.isnan(exact).any()):
+            return np.asarray(np.isfinite(exact) & np.isfinite(got))
+        if is_of_nan and self.pair.is_one_format:  # an exporter may add a guard that its model has inside an op
+            return np.ones(exact.shape, bool)
+        return np.asarray(~np.isnan(exact))
+
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         got = np.where((got < _HIDDEN) & (exact < _HIDDEN), exact, got)
-        is_compared = ~np.isnan(exact) if probe.is_mild else np.isfinite(exact) & np.isfinite(got)
-        if (
-            probe.name == input_classes.nan.name and self.pair.is_one_format
-        ):  # formats differ in which ops pass a NaN on
-            is_compared = np.ones(exact.shape, bool)
+        is_compared = self._is_compared(probe, got, exact)
         if not is_compared.any():
             raise NoReference("the reference gives no number there")
         error = np.where(is_compared, distance(got, exact, "float64"), 0.0)

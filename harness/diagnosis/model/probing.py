@@ -26,7 +26,9 @@ _MOST_RELATIVES = 96
 _LARGEST = 1e30
 """No probe comes near the numbers that stand in for infinity in a mask."""
 _LARGE = 1 << 22
-_MILD = (inputs.normal, inputs.ties, inputs.positive, inputs.nan)
+NAN = InputClass("nan", lambda draw: np.where(draw.rng.random(draw.shape) < 1 / 3, np.nan, draw.normal()))
+"""It has so many that an op which reads only some places, as a resize does, cannot miss them all."""
+_MILD = (inputs.normal, inputs.ties, inputs.positive, NAN)
 _HARSH = (
     inputs.wide,
     inputs.tiny,

@@ -55,8 +55,11 @@ class WeightPair:
 
 
 def has_lost_its_bias(pair: WeightPair, graph: Graph, original: Side, least_share: float) -> bool:
-    """For an op from integers to integers. It shares no tensor with the original, and so has no region of its own."""
-    if graph.dtypes.get(pair.node.outputs[0]) not in ("int8", "uint8"):
+    """Whether an op that gives quantized integers adds no bias, though the original's does.
+
+    Such an op shares no tensor with the original, so no region of its own shows that.
+    """
+    if graph.dtypes.get(pair.node.outputs[0]) not in ("int8", "uint8", "int16", "uint16"):
         return False
     own = [graph.constants[name] for name in pair.node.inputs if name in graph.constants]
     if any(constant.dtype == "int32" and constant.read().any() for constant in own):

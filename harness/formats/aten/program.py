@@ -106,14 +106,10 @@ class Program:
         return by_call
 
     @cached_property
-    def _picking_calls(self) -> list[Call]:
-        picking = (call for call in self.calls if traits.picks_by_value(call.op) and call.decides)
-        return [call for call in picking if call.results[-1] not in self.last_uses[call]]
-
-    @property
     def picks(self) -> bool:
         """Whether it uses the index of a value that rounding can put in another rank."""
-        return bool(self._picking_calls)
+        picking = (call for call in self.calls if traits.picks_by_value(call.op) and call.decides)
+        return any(call.results[-1] not in self.last_uses[call] for call in picking)
 
     @cached_property
     def has_steps(self) -> bool:

@@ -51,7 +51,7 @@ _OPS_BY_TRAIT = {
     Trait.READS_SHAPE: "Rank Shape Size",
 }
 _EXACT = Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE | Trait.CASTS
-_RANKS = ("ArgMax", "ArgMin", "Max", "MaxPool", "Min", "TopKV2")
+_RANKS = ("Max", "MaxPool", "Min", "TopKV2")
 """What these ops make of a NaN depends on the kernel."""
 _NO_SUCH_KERNEL = (
     "No OpKernel",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ class TfliteFile:
     def output_ports(self) -> list[Port]:
         return [Port(name, self.graph.dtypes[name]) for name in self.graph.outputs]
 
+    @cached_property
     def by_signature(self) -> dict[str, TfliteFile]:
         """A file for each of the model's functions. This one stands for the first."""
         files = {}

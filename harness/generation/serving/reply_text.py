@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from ..reference import Reference
 from .replies import Reply
 
-_TAG = r"(?:<[^<>\s]+>|\[[^\[\]\s]+\]|◁[^▷\s]+▷)"
-_MARKERS = rf"\s*(?:{_TAG}(?:\w*{_TAG})*\s*)*"
+_MARKERS = r"(?:\s|<\|\w+\|>(?:\w+(?=<\|))?|[<\[◁]/?[\w:]*(?i:think|thought|reason)\w*[>\]▷])*"
 """What a server takes out around the reasoning, such as `</think>` or `<|channel|>final<|message|>`."""
 _BROKEN = "\ufffd"
 """How a part of a character is decoded. Servers differ in how many of these they write."""
@@ -26,7 +25,7 @@ def _spellings(reference: Reference, prompt: Sequence[int], tokens: Sequence[int
 
 
 def _has_the_parts(spelt: str, reasoning: str, text: str) -> bool:
-    parts = (re.escape(part.strip()) for part in (reasoning, text))
+    parts = (re.escape(part.strip()) for part in (reasoning, text) if part.strip())
     return re.fullmatch(_MARKERS + _MARKERS.join(parts) + _MARKERS, spelt) is not None
 
 
