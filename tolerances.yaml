@@ -145,6 +145,7 @@ models:
   other_size: 4                # Channels that are this many times smaller than all larger ones are held to that by themselves,
   other_size_chance: 0.01      # if chance would set them apart less often than this. Below its square they can fail.
   least_probability: 0.01      # A class of a softmax or a sigmoid that is typically rarer than this may be rounded to 0.
+  least_bias: 1.0e-3           # A bias below this share of its layer's largest result may be rounded to 0.
   bias_shows: 0.25             # A changed bias counts if this share of the change shows on the real inputs.
   weight_steps: 1              # Each of its weights may be this many steps from the original's.
   little_of_its_range: 0.25    # A quantizer whose inputs span less than this share of its grid is listed.
@@ -189,7 +190,7 @@ unknown_op:
   quantile: 0.75               # The scale is the value itself, or this quantile of the tensor's magnitudes,
   largest_scale: 4             # up to this.
   largest_ordinary: 256        # Values from here up, such as a mask's, have no part in that quantile.
-  small_share: 1.0e-3          # One float32 ulp of the scale of a group of smaller values is at most this share of them.
+  small_share: 1.0e-3          # A rounding of larger neighbours may cost a group of smaller values up to this share of its size.
   chance: 1.0e-5               # Values are a group of their own if chance would set them apart less often than this.
   bulk: 0.25                   # A tensor has no typical value unless this share of its values is near one.
   floors: 20                   # A tensor whose small elements show the noise of a sum may be off by this many times that,

@@ -218,3 +218,13 @@ def test_a_quantized_model_may_end_in_a_threshold(cli):
     np.save("x.npy", normal(4, 16))
     ran = judged(cli)
     assert ran.status == 0, ran.out + ran.err
+
+
+@pytest.mark.parametrize("factor", [0, -1])
+def test_a_channel_of_a_dynamic_copy_is_not_explained_by_its_scale(cli, factor):
+    save(FLOATS + "{ y = MatMul(x, w) }", "original.onnx", w=normal(16, 16))
+    np.save("x.npy", normal(4, 16))
+    quantization.quantize_dynamic("original.onnx", "int8.onnx", per_channel=True, reduce_range=True)
+    assert judged(cli).status == 0
+    change_weight("int8.onnx", "w_quantized", lambda w: (w * np.where(np.arange(16) == 3, factor, 1)).astype(w.dtype))
+    assert "the weight w_quantized is up to" in judged(cli, "--max-error", 10).out

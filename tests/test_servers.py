@@ -421,6 +421,7 @@ def with_message(parts):
     [
         (lambda text: {"content": f"{text}\n"}, 0),
         (lambda text: {"content": text[:2] + " " + text[2:]}, 3),
+        (lambda text: {"content": text[:2] + "\ufffd" + text[2:]}, 3),
         (lambda text: {"reasoning_content": text[:5], "content": text[5:]}, 0),
         (lambda text: {"reasoning_content": text, "content": None}, 0),
         (lambda text: {"reasoning_content": text[:5], "content": "garbage"}, 3),

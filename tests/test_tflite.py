@@ -171,3 +171,15 @@ def test_each_signature_is_judged(cli):
     report = opdiff.model(right, np.load("x.npy"), reference=tf.sin)
     assert not report.passed
     assert "the signature infer was not judged" in str(report)
+
+
+def test_a_lost_bias_is_found_in_a_layer_that_shares_its_region():
+    weights, biases = RNG.standard_normal((2, 32, 32)).astype("f4") / 6, RNG.standard_normal((2, 32)).astype("f4") / 20
+    x = RNG.standard_normal((8, 32)).astype("f4")
+
+    def head(second_bias):
+        return lambda x: tf.sigmoid(tf.nn.relu(x @ weights[0] + biases[0]) @ weights[1] + second_bias)
+
+    assert opdiff.model(converted(head(biases[1]), [x], "int8"), x, reference=head(biases[1])).passed
+    report = opdiff.model(converted(head(0 * biases[1]), [x], "int8"), x, reference=head(biases[1]))
+    assert "it has lost the reference's bias" in str(report)

@@ -239,7 +239,7 @@ class Examiner:
         if is_stress and (original.is_identical or original.saturates):
             return
         if self.approach.is_a_later_call and not original.has_other_outputs(run, original_trace):
-            self.add(original.beyond_its_rounding(run.trace, original_trace))
+            self.add(original.beyond_its_rounding(run.input_set.name, run.trace, original_trace))
             return
         probes = is_first and not self.approach.is_a_later_call
         comparison = original.comparison(run.trace, original_trace, probes=probes)
@@ -252,7 +252,7 @@ class Examiner:
         if not findings and not is_stress and not found.fails:
             findings = original.lost_precision(run, original_trace)
         if not findings and self.approach.is_a_later_call:
-            findings = original.beyond_its_rounding(run.trace, original_trace)
+            findings = original.beyond_its_rounding(run.input_set.name, run.trace, original_trace)
         self.add(findings)
         if comparison.skipped and not findings and not is_stress:
             self.add(outputs=original.wrong_outputs(run.outcome, original_trace))
@@ -278,7 +278,9 @@ class Examiner:
         for input_set in input_sets:
             trace, original_trace = self._own_trace(input_set.inputs), self._original_trace(input_set.inputs)
             comparison = original.comparison(trace, original_trace, probes=False)
-            self.add(original.findings(comparison) or original.beyond_its_rounding(trace, original_trace))
+            self.add(
+                original.findings(comparison) or original.beyond_its_rounding(input_set.name, trace, original_trace)
+            )
             self.found.input_sets.append(input_set.name)
             if self.found.fails:
                 return

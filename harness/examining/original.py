@@ -177,7 +177,7 @@ class Original:
         outputs = {self.output_names[name]: got for name, got in zip(self.subject.graph.outputs, outcome.outputs)}
         return largest_relative_error(outputs, original.outputs)
 
-    def beyond_its_rounding(self, converted: Trace, original: Trace) -> list[NodeFinding]:
+    def beyond_its_rounding(self, inputs: str, converted: Trace, original: Trace) -> list[NodeFinding]:
         """The finding if the exact outputs differ where only the converted graph's own rounding could hide that.
 
         A row that is hidden by adding a huge number keeps no digit, so any value is within that graph's noise.
@@ -189,7 +189,7 @@ class Original:
         outcome = Outcome([dtypes.cast(array, graph.dtypes[name]) for name, array in zip(graph.outputs, arrays)])
         if self.distance_of_the_outputs(outcome, original) <= self.subject.limits.slight_error:
             return []
-        cause = "its outputs are not the reference's, though no one part of the graph shows why"
+        cause = f"with {inputs}, its outputs are not the reference's"
         wrong = self.wrong_outputs(outcome, original)
         return [self._finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
 

@@ -17,7 +17,8 @@ from ..core.verdicts import Symptom
 from ..diagnosis.model.damage import DamageRanking, Measure
 from ..diagnosis.model.half_precision import largest_relative_error
 from ..diagnosis.model.quantization import LOST_BIAS, Ranges
-from ..diagnosis.model.quantized_weights import WeightPair, WeightPairing, has_lost_its_bias
+from ..diagnosis.model.quantized_biases import has_lost_its_bias
+from ..diagnosis.model.quantized_weights import WeightPair, WeightPairing
 from ..diagnosis.model.regions import Side
 from ..diagnosis.model.subject import NodeFinding, Subject, mismatch
 from ..graphs.values import is_array, is_float
@@ -111,7 +112,7 @@ class QuantizedCopy:
         for pair in sorted(self._weights, key=lambda pair: -pair.steps_off):
             if pair.steps_off > allowed:
                 findings.append(self._finding(pair, pair.describe(allowed), pair.steps_off / allowed))
-            elif has_lost_its_bias(pair, graph, side, self.subject.limits.slight_error):
+            elif has_lost_its_bias(pair, graph, side, self.subject.limits.least_bias):
                 findings.append(self._finding(pair, LOST_BIAS, HUGE))
         return findings
 

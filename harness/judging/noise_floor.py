@@ -70,9 +70,12 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
     terms = term_sizes.of_rows(errors.exact, limits.chance / elements)
     is_lowest = terms.is_in_the_lowest_part
     floor = max(_floor(errors, terms.sizes, among) for among in (is_lowest, ~is_lowest))  # a mask has no noise
-    bounded = np.minimum(terms.sizes, term_sizes.most_by_channel(errors.exact))
+    most_share = _most_share(errors.dtype, limits)
     with np.errstate(over="ignore"):
-        shown = np.minimum(limits.floors * floor * terms.sizes, _most_share(errors.dtype, limits) * bounded)
+        # A filter on a flat stretch gives small values of large terms. They get a typical row's, within a small share.
+        sizes = np.maximum(terms.sizes, np.minimum(terms.typical, terms.sizes * (limits.small_share / most_share)))
+        bounded = np.minimum(sizes, term_sizes.most_by_channel(errors.exact))
+        shown = np.minimum(limits.floors * floor * sizes, most_share * bounded)
     slack = shown + _hidden_share(errors.dtype, limits) * bounded
     # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
     return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))

@@ -21,6 +21,7 @@ _LARGEST_IN_SPREADS = 3
 _NEXT = 8
 """A gap shows in how far above a value the next few are."""
 _LEAST_GAP = 4
+_MOST_CUTS = 6
 _FEWEST_IN_A_SLICE = 8
 _RUN = 16
 _MARGIN = 4
@@ -32,21 +33,43 @@ class TermSizes:
     sizes: Array
     is_in_the_lowest_part: Array
     """Whether no gap lies between an element and the smallest of its row."""
+    typical: float
+    """The size of the lowest part in a typical row."""
 
 
-def _ends_a_part(rows: Array, ranks: Array, chance: float) -> Array:
-    """Where the values above lie too far off for an even spread. `ranks` count the sorted values other than 0."""
-    width = rows.shape[1]
-    places = np.arange(width)
-    upper_places = np.minimum(places + np.maximum(ranks // _NEXT, _NEXT), width - 1)
-    upper, following = np.take_along_axis(rows, upper_places, 1), rows[:, np.minimum(places + 1, width - 1)]
+def _bounds(ends: Array, lowest: Array) -> tuple[Array, Array]:
+    """For each place in the sorted rows, the first and the last of its part. Zeros have those of the lowest part."""
+    places = np.arange(ends.shape[1])
+    first = np.maximum.accumulate(np.where(np.roll(ends, 1, 1), places, 0), axis=1)
+    last = np.minimum.accumulate(np.where(ends, places, places.size)[:, ::-1], axis=1)[:, ::-1]
+    return np.maximum(first, lowest), last
+
+
+def _is_below_a_gap(rows: Array, first: Array, last: Array, chance: float) -> Array:
+    """Where the next values of a part lie too far above those so far for an even spread."""
+    places = np.arange(rows.shape[1])
+    ranks = places - first + (rows > 0)
+    upper_places = np.minimum(places + np.maximum(ranks // _NEXT, _NEXT), last)
+    upper, following = np.take_along_axis(rows, upper_places, 1), rows[:, np.minimum(places + 1, places.size - 1)]
     is_far = (ranks > 0) & (upper / _LEAST_GAP >= rows)
-    between = np.broadcast_to(upper_places - places - 1, rows.shape)[is_far]
     shares = rows[is_far] / upper[is_far], 1 - following[is_far] / upper[is_far]
+    is_below = np.zeros(rows.shape, bool)
+    is_below[is_far] = log_chance(ranks[is_far], (upper_places - places - 1)[is_far], *shares) < np.log(chance)
+    return is_below
+
+
+def _parts(rows: Array, lowest: Array, chance: float) -> tuple[Array, Array]:
+    """Cuts each sorted row at its widest gap, again and again. A row with ever more gaps is then cut at them all."""
     ends = np.zeros(rows.shape, bool)
-    ends[is_far] = log_chance(ranks[is_far], between, *shares) < np.log(chance)
     ends[:, -1] = True
-    return ends
+    for _ in range(_MOST_CUTS):
+        first, last = _bounds(ends, lowest)
+        is_below = _is_below_a_gap(rows, first, last, chance)
+        if not is_below.any():
+            return first, last
+        shares = np.divide(rows, np.roll(rows, -1, 1), out=np.full(rows.shape, np.inf), where=is_below)
+        ends[np.arange(len(rows)), shares.argmin(axis=1)] |= is_below.any(axis=1)
+    return _bounds(ends | is_below, lowest)
 
 
 def of_rows(expected: Array, chance: float) -> TermSizes:
@@ -58,19 +81,16 @@ def of_rows(expected: Array, chance: float) -> TermSizes:
     unsorted = magnitudes(expected).reshape(-1, expected.shape[-1] if has_rows else expected.size)
     order = np.argsort(unsorted, axis=1)
     rows, width = np.take_along_axis(unsorted, order, 1), unsorted.shape[1]
-    places = np.arange(width)
     lowest = np.minimum(np.count_nonzero(rows == 0, axis=1, keepdims=True), width - 1)  # zeros say nothing of the terms
-    ends = _ends_a_part(rows, places - lowest + (rows > 0), chance)
-    last = np.minimum.accumulate(np.where(ends, places, width)[:, ::-1], axis=1)[:, ::-1]
-    first = np.maximum(np.maximum.accumulate(np.where(np.roll(ends, 1, 1), places, 0), axis=1), lowest)
+    first, last = _parts(rows, lowest, chance)
     lengths = last - first + 1
     most = np.take_along_axis(rows, last, 1)
     with np.errstate(over="ignore"):
         sizes = np.minimum(_QUARTILES_PER_SPREAD * np.take_along_axis(rows, first + lengths // 4, 1), most)
         # A quartile can be too small by chance, and a few values can all be. The other rows then say more.
-        is_lowest = first == lowest
-        most_by_chance = most / _LARGEST_IN_SPREADS * np.where(is_lowest, 1 + np.square(_SHORTEST_ROW / lengths), 1)
-    sizes = np.maximum(sizes, np.minimum(np.quantile(sizes[:, 0], 0.5, method="lower"), most_by_chance))
+        most_by_chance = most / _LARGEST_IN_SPREADS * (1 + np.square(_SHORTEST_ROW / lengths))
+    typical = float(np.quantile(sizes[:, 0], 0.5, method="lower"))
+    sizes = np.maximum(sizes, np.minimum(typical, most_by_chance))
     cancels = np.take_along_axis(rows, lowest, 1) <= sizes / _NEXT
     sizes = np.where((rows == 0) & ~cancels, 0.0, sizes)  # the zeros beside a mask are no sums
 
@@ -79,7 +99,7 @@ def of_rows(expected: Array, chance: float) -> TermSizes:
         np.put_along_axis(placed, order, of_sorted, 1)
         return placed.reshape(expected.shape)
 
-    return TermSizes(in_place(sizes), in_place(is_lowest))
+    return TermSizes(in_place(sizes), in_place(first == lowest), typical)
 
 
 def _of_slices(values: Array, axes: tuple[int, ...]) -> Array:

@@ -54,22 +54,6 @@ class WeightPair:
         return f"the weight {name} is {distance}, in {wrong} of {steps.size} values"
 
 
-def has_lost_its_bias(pair: WeightPair, graph: Graph, original: Side, least_share: float) -> bool:
-    """Whether an op that gives quantized integers adds no bias, though the original's does.
-
-    Such an op shares no tensor with the original, so no region of its own shows that.
-    """
-    if graph.dtypes.get(pair.node.outputs[0]) not in ("int8", "uint8", "int16", "uint16"):
-        return False
-    own = [graph.constants[name] for name in pair.node.inputs if name in graph.constants]
-    if any(constant.dtype == "int32" and constant.read().any() for constant in own):
-        return False
-    vectors = [name for name in pair.counterpart.inputs if name in original.static]
-    biases = [original.static_value(name) for name in vectors if len(original.static_shape(name)) == 1]
-    result = original.trace.summaries.get(pair.counterpart.outputs[0])
-    return result is not None and any(np.abs(bias).max() > least_share * result.largest for bias in biases)
-
-
 def _user_of(graph: Graph, holder: Node) -> Node:
     readers = graph.consumers.get(holder.outputs[0], ()) if holder.has(Trait.DEQUANTIZES) else ()
     return next(iter(readers), holder)
@@ -101,14 +85,18 @@ def _layouts(original: Array, shape: tuple[int, ...], height_axis: int) -> Itera
     yield original.reshape(shape)
 
 
-def _with_fitted_factors(steps: Array, original: Array) -> Iterator[Array]:
-    """The original times the best factor for each channel, with each axis taken as the channels'."""
+def _with_fitted_factors(steps: Array, original: Array, are_scales: bool) -> Iterator[Array]:
+    """The original times the best factor for each channel, with each axis taken as the channels'.
+
+    A quantizer's own scales are positive, so they explain no channel that is dead or negated. A folded norm's may.
+    """
     if not steps.any():
         return
     for axis in dict.fromkeys((0, steps.ndim - 1, 1)):
         others = tuple(other for other in range(steps.ndim) if other != axis)
         squares = np.square(original).sum(others, keepdims=True)
-        yield original * (steps * original).sum(others, keepdims=True) / np.where(squares > 0, squares, 1.0)
+        factors = (steps * original).sum(others, keepdims=True) / np.where(squares > 0, squares, 1.0)
+        yield original * (np.where(factors > 0, factors, np.median(np.abs(factors))) if are_scales else factors)
 
 
 def _step_of(weight: QuantizedWeight, original: Array) -> Array | float:
@@ -152,13 +140,13 @@ class WeightPairing:
         value = dtypes.widen(self.original.static_value(name))
         is_the_same_op = self._is_one_format and node.attributes == counterpart.attributes
         keeps_its_layout = is_the_same_op and value.shape == weight.steps.shape
-        may_be_scaled = (
-            weight.step is None or self._has_more_factors or _is_scaled_next(self.original.graph, counterpart)
-        )
+        may_be_folded = self._has_more_factors or _is_scaled_next(self.original.graph, counterpart)
+        may_be_scaled = may_be_folded or weight.step is None
+        are_scales = weight.step is None and not _is_scaled_next(self.original.graph, counterpart)
         pairs = []
         for laid_out in [value] if keeps_its_layout else _layouts(value, weight.steps.shape, self._height_axis):
             plain = laid_out / _step_of(weight, laid_out)
-            fitted = _with_fitted_factors(weight.steps, laid_out) if may_be_scaled else ()
+            fitted = _with_fitted_factors(weight.steps, laid_out, are_scales) if may_be_scaled else ()
             for original in itertools.chain([np.nan_to_num(plain)], fitted):
                 pairs.append(WeightPair(node, holder, weight, counterpart, original))
                 if pairs[-1].steps_off <= self.allowed_steps:

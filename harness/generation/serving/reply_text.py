@@ -10,8 +10,8 @@ from .replies import Reply
 
 _MARKERS = r"(?:\s|<\|\w+\|>(?:\w+(?=<\|))?|[<\[◁]/?[\w:]*(?i:think|thought|reason)\w*[>\]▷])*"
 """What a server takes out around the reasoning, such as `</think>` or `<|channel|>final<|message|>`."""
-_BROKEN = "\ufffd"
-"""How a part of a character is decoded. Servers differ in how many of these they write."""
+_BROKEN = re.compile("\ufffd+")
+"""How a part of a character is decoded. Servers write any number of these for it, or none."""
 _CONTEXT = 8
 
 
@@ -30,8 +30,10 @@ def _has_the_parts(spelt: str, reasoning: str, text: str) -> bool:
 
 
 def is_spelt_by(reference: Reference, prompt: Sequence[int], tokens: Sequence[int], reply: Reply) -> bool:
-    text, reasoning = (part.replace(_BROKEN, "") for part in (reply.text, reply.reasoning))
-    forms = {form.replace(_BROKEN, "") for form in _spellings(reference, prompt, tokens)}
+    text, reasoning = (_BROKEN.sub("\ufffd", part) for part in (reply.text, reply.reasoning))
+    spellings = set(_spellings(reference, prompt, tokens))
+    forms = {_BROKEN.sub(mark, form) for form in spellings for mark in ("\ufffd", "")}
+    forms |= {form.removesuffix("\ufffd") for form in forms}  # it may hold back a last character that is not whole
     if reasoning:
         return any(_has_the_parts(form, reasoning, text) for form in forms)
     tokenizer = reference.checkpoint.tokenizer
