@@ -198,6 +198,7 @@ unknown_op:
   half_sum_ulps: 4             # or this many in a half type,
   run_share: 0.03              # and this share of the most that the terms of its 16 neighbours can be.
   typical_ulps: 6              # The median error of the larger values may be this many ulps.
+  gross_error: 0.25            # In a run or a channel, at least this share of the values must be within this share of themselves.
   printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob, and format a name or a list.

@@ -152,3 +152,15 @@ def test_an_output_that_has_overflowed_throughout_is_no_pass(cli):
     assert cli("compare", "actual.npy", "expected.npy").status == 3
     assert not passes(actual, expected)
     assert passes(actual, actual)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("region", [np.s_[3, 5:13], np.s_[:, 7]], ids=["a run", "a column"])
+def test_a_short_region_that_is_lost_fails_though_it_is_below_its_neighbours_rounding(dtype, region):
+    exact = 3 * np.random.default_rng(0).standard_normal((8, 8192))
+    exact[region] *= 3e-7
+    got = dtypes.cast(exact, dtype)
+    assert passes(got, exact)
+    got[region] = 0
+    with pytest.raises(AssertionError, match="hardly any has a right digit"):
+        opdiff.assert_close(got, exact)

@@ -121,6 +121,7 @@ class UnknownOpLimits:
     chance: float
     bulk: float
     run_share: float
+    gross_error: float
     floors: float
     sum_ulps: float
     half_sum_ulps: float

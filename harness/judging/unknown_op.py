@@ -22,6 +22,7 @@ from ..core.verdicts import Symptom
 from . import histogram, noise_floor
 from .assessment import Assessment
 from .elements import Errors, Tally, measure
+from .lost_regions import lost_region
 from .outputs import Comparison, Context, Defect, ToleranceFor, compare_one
 
 if TYPE_CHECKING:
@@ -94,7 +95,9 @@ def compared(
         slack = noise_floor.slack_for_sums(errors, limits, got.size)
         comparison = replace(comparison, errors=replace(errors, slack=slack))
     if comparison.passes(context.tolerance_for) and _has_its_own_row(context, errors.dtype):
-        return replace(comparison, defect=noise_floor.error_throughout(errors, limits))
+        atol = context.tolerance_for(errors.dtype).atol
+        defect = noise_floor.error_throughout(errors, limits) or lost_region(errors, atol, limits)
+        return replace(comparison, defect=defect)
     return comparison
 
 
