@@ -13,12 +13,16 @@ from .regions import Side
 _PASSES_VALUES_ON = Trait.QUANTIZES | Trait.DEQUANTIZES | Trait.CASTS | Trait.MOVES | Trait.SCALES
 
 
+def _is_a_layer(graph: Graph, node: Node) -> bool:
+    return node.has(Trait.MULTIPLIES) or graph.semantics.quantized_weight(graph, node) is not None
+
+
 def _next_steps(graph: Graph, node: Node) -> Iterator[Node]:
     """The first nodes that compute with a node's result, past those that only scale, move or requantize it."""
     for reader in graph.consumers.get(node.outputs[0], ()):
         if reader.has(_PASSES_VALUES_ON) and not reader.has(Trait.NORMALIZES_BY_CONSTANTS):
             yield from _next_steps(graph, reader)
-        elif not reader.has(Trait.MULTIPLIES | Trait.READS_SHAPE):
+        elif not (reader.has(Trait.READS_SHAPE) or _is_a_layer(graph, reader)):
             yield reader
 
 
