@@ -156,8 +156,9 @@ def test_an_output_that_has_overflowed_throughout_is_no_pass(cli):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("region", [np.s_[3, 5:13], np.s_[:, 7]], ids=["a run", "a column"])
-def test_a_short_region_that_is_lost_fails_though_it_is_below_its_neighbours_rounding(dtype, region):
-    exact = 3 * np.random.default_rng(0).standard_normal((8, 8192))
+@pytest.mark.parametrize("width", [1 << 13, 1 << 17], ids=["small", "large"])
+def test_a_short_region_that_is_lost_fails_though_it_is_below_its_neighbours_rounding(dtype, region, width):
+    exact = 3 * np.random.default_rng(0).standard_normal((8, width))
     exact[region] *= 3e-7
     got = dtypes.cast(exact, dtype)
     assert passes(got, exact)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from ..core.pieces import coordinates
 from ..core.tensor import Array
 from ..core.tolerance import UnknownOpLimits
 from ..core.verdicts import Symptom
@@ -14,26 +15,31 @@ from .elements import Errors
 from .outputs import Defect
 
 _FEWEST = 8
+_LOST = "are small, and hardly any has a right digit"
 
 
-def _regions(signs: Array) -> Iterator[tuple[str, Array]]:
-    """Each kind of region in words, with a row of signs for each region of that kind."""
-    yield f"the {_FEWEST} values from flat index {{}}", sliding_window_view(signs.ravel(), _FEWEST)
-    for axis, length in enumerate(signs.shape):
-        if signs.size >= _FEWEST * length:
-            yield f"the values at index {{}} of axis {axis}", np.moveaxis(signs, axis, 0).reshape(length, -1)
+def lost_region(
+    errors: Errors, places: Array, shape: Sequence[int], atol: float, limits: UnknownOpLimits
+) -> Defect | None:
+    """`errors` are those at these flat indices, which are in order, of a tensor of this shape.
 
-
-def lost_region(errors: Errors, atol: float, limits: UnknownOpLimits) -> Defect | None:
-    """A sum loses only scattered values, and the tail of a function such as GELU only values of one sign."""
-    sizes = np.abs(errors.exact)
-    is_lost = (errors.error > limits.gross_error * sizes + atol) & (sizes > atol)
-    if np.count_nonzero(is_lost) < (1 - limits.gross_error) * _FEWEST or is_lost.size < _FEWEST:
+    A sum loses only scattered values, and the tail of a function such as GELU only values of one sign.
+    """
+    sizes = np.abs(errors.exact).ravel()
+    is_lost = (errors.error.ravel() > limits.gross_error * sizes + atol) & (sizes > atol)
+    places, values = places[is_lost], errors.exact.ravel()[is_lost]
+    most = 1 - limits.gross_error
+    count, is_positive = max(math.ceil(most * _FEWEST), 1), values > 0
+    if places.size < count:
         return None
-    signs = np.where(is_lost, np.sign(errors.exact), 0).astype(np.int8)
-    for words, regions in _regions(signs):
-        is_mostly_lost = np.count_nonzero(regions, axis=1) >= (1 - limits.gross_error) * regions.shape[1]
-        found = np.flatnonzero(is_mostly_lost & (regions.min(axis=1) < 0) & (regions.max(axis=1) > 0))
-        if found.size:
-            return Defect(Symptom.VALUE, f"{words.format(found[0])} are small, and hardly any has a right digit")
+    firsts, lasts = places[: places.size - count + 1], places[count - 1 :]
+    positives = np.convolve(is_positive, np.ones(count, int), "valid")
+    if (runs := firsts[(lasts - firsts < _FEWEST) & (positives > 0) & (positives < count)]).size:
+        return Defect(Symptom.VALUE, f"the values from flat index {runs[0]} on {_LOST}")
+    for axis, indices in enumerate(coordinates(places, shape)):
+        size = math.prod(shape) // shape[axis]
+        lost, above_zero = np.bincount(indices), np.bincount(indices, is_positive)
+        channels = np.flatnonzero((lost >= most * size) & (above_zero > 0) & (above_zero < lost))
+        if size >= _FEWEST and channels.size:
+            return Defect(Symptom.VALUE, f"the values at index {channels[0]} of axis {axis} {_LOST}")
     return None

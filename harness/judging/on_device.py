@@ -44,6 +44,14 @@ class OnDevice:
         counts = torch.stack([torch.bincount(_binades(part), minlength=BINADES) for part in parts])
         return counts.sum(0).numpy(force=True)
 
+    def places_below(self, size: float) -> Array:
+        """The flat indices of the expected values that are smaller than this, and not 0."""
+        found = []
+        for start, index in pieces(self.got.shape, _PIECE):
+            sizes = self.wanted[index].double().abs().flatten()
+            found.append(start + ((sizes < size) & (sizes > 0)).nonzero().flatten())
+        return torch.cat(found).numpy(force=True)
+
     def _part(self, start: int, got: Any, exact: Any, scale: Any, tolerance: Tolerance) -> Tally:
         dtype = dtype_name(self.got)
         limits = dtypes.limits(dtype)

@@ -78,6 +78,18 @@ class Streamed:
 
         return np.asarray(np.sum(_shared_out(self.wanted.shape, work), (0, 1)))
 
+    def places_below(self, size: float) -> Array:
+        """The flat indices of the expected values that are smaller than this, and not 0."""
+
+        def work(some: Sequence[Piece]) -> list[Array]:
+            found = []
+            for start, index in some:
+                sizes = np.abs(self.wanted[index].astype(f"f{max(self.wanted.itemsize, 4)}", copy=False))
+                found.append(start + np.flatnonzero((sizes < size) & (sizes > 0)))
+            return found
+
+        return np.concatenate([places for found in _shared_out(self.got.shape, work) for places in found])
+
     def _rule(self, tolerance: Tolerance, typical: float) -> tuple[float, ...]:
         dtype, limits = self.got.dtype.name, dtypes.limits(self.got.dtype.name)
         terms = (tolerance.atol, tolerance.rtol, tolerance.stol, typical)

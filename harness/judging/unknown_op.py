@@ -96,7 +96,8 @@ def compared(
         comparison = replace(comparison, errors=replace(errors, slack=slack))
     if comparison.passes(context.tolerance_for) and _has_its_own_row(context, errors.dtype):
         atol = context.tolerance_for(errors.dtype).atol
-        defect = noise_floor.error_throughout(errors, limits) or lost_region(errors, atol, limits)
+        region = lost_region(errors, np.arange(got.size), errors.shape, atol, limits)
+        defect = noise_floor.error_throughout(errors, limits) or region
         return replace(comparison, defect=defect)
     return comparison
 
@@ -182,8 +183,20 @@ class Large:
         if tally.wrong and not tally.hard and (as_a_sum := self._tally_as_a_sum(tolerance, tally.worst)):
             self._tallies[tolerance] = as_a_sum
         if comparison.passes(context.tolerance_for) and _has_its_own_row(context, self.dtype):
-            return replace(comparison, defect=noise_floor.error_throughout(self.sample(tolerance), self.limits))
+            region = self._lost_region(tolerance, is_a_sum=bool(tally.wrong))
+            defect = noise_floor.error_throughout(self.sample(tolerance), self.limits) or region
+            return replace(comparison, defect=defect)
         return comparison
+
+    def _lost_region(self, tolerance: Tolerance, is_a_sum: bool) -> Defect | None:
+        """Only a value that is not much larger than its allowance can pass though it is lost."""
+        largest_error = self.tally(tolerance).max_error
+        if not is_a_sum:
+            largest_error = min(largest_error, 2 * tolerance.stol * float(self.least_scales.max()))
+        size = largest_error / (self.limits.gross_error or 1.0)
+        places = self.pair.places_below(min(size, dtypes.limits(self.dtype).max))
+        got, wanted = self.pair.take(places)
+        return lost_region(measure(got, Exact(dtypes.widen(wanted))), places, self.shape, tolerance.atol, self.limits)
 
     def _tally_as_a_sum(self, tolerance: Tolerance, worst: int) -> Tally | None:
         """None unless every element passes with the slack of a sum. The rows around the worst one go first."""
