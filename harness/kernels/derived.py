@@ -62,9 +62,12 @@ class Reference:
             given[name], _ = arguments.placed(name, given[name])
         return record(run, {name: values.to(self.device) for name, values in given.items()})
 
+    def on_device(self, arguments: Arguments) -> dict[str, torch.Tensor]:
+        return {name: values.to(self.device) for name, values in arguments.in_layout().tensors.items()}
+
     def output_names(self, arguments: Arguments) -> list[str]:
         """Empty if the function raises, which its first recording reports."""
-        on_device = {name: values.to(self.device) for name, values in arguments.in_layout().tensors.items()}
+        on_device = self.on_device(arguments)
         try:
             with torch.no_grad():
                 return output_names_of(self.function, arguments.changed(on_device))
@@ -242,7 +245,7 @@ class DerivedStandard:
 
     def _found_gradients(self, arguments: Arguments, contract: Contract) -> Gradients:
         changed = self.reference.recorded(arguments).changed_inputs
-        on_device = {name: values.to(self.reference.device) for name, values in arguments.in_layout().tensors.items()}
+        on_device = self.reference.on_device(arguments)
         found = list(differentiable_inputs(self.reference.function, arguments.changed(on_device), on_device))
         inputs = tuple(name for name in found if GRADIENT + name not in contract.without)
         if not inputs:

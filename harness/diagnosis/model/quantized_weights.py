@@ -140,9 +140,9 @@ class WeightPairing:
         value = dtypes.widen(self.original.static_value(name))
         is_the_same_op = self._is_one_format and node.attributes == counterpart.attributes
         keeps_its_layout = is_the_same_op and value.shape == weight.steps.shape
-        may_be_folded = self._has_more_factors or _is_scaled_next(self.original.graph, counterpart)
-        may_be_scaled = may_be_folded or weight.step is None
-        are_scales = weight.step is None and not _is_scaled_next(self.original.graph, counterpart)
+        is_scaled_next = _is_scaled_next(self.original.graph, counterpart)
+        may_be_scaled = self._has_more_factors or is_scaled_next or weight.step is None
+        are_scales = weight.step is None and not is_scaled_next
         pairs = []
         for laid_out in [value] if keeps_its_layout else _layouts(value, weight.steps.shape, self._height_axis):
             plain = laid_out / _step_of(weight, laid_out)
