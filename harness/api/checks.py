@@ -77,7 +77,7 @@ def check(
     takes: Callable[..., object] | None = None,
     overwrites: str | Iterable[str] = (),
     keeps: str | Iterable[str] = (),
-    device: Any = "cpu",
+    device: Any = None,
     suite: str = "quick",
     seed: int = 0,
     where: Mapping[str, Any] | None = None,
@@ -102,7 +102,7 @@ def check(
         takes: A function of the kernel's arguments that is false for those which the kernel does not take.
         overwrites: The inputs that the kernel may change. "upstream" names the gradients that it gets.
         keeps: For a reference, the inputs that keep the examples' values.
-        device: Where the tensors are. A reference runs there too.
+        device: Where the kernel and a reference run. By default that is where the examples or the modules are.
         suite: For an op, "full" adds its other variants.
         where: For an op, keeps the variants with these attribute values.
     """
@@ -111,7 +111,11 @@ def check(
     from ..kernels import subjects
     from ..kernels.contract import Contract
     from ..kernels.examples import dtype_of_examples
+    from ..worker.torch_calls import state_of
+    from ..worker.torch_devices import device_of, tensors_in
 
+    if device is None:
+        device = device_of(tensors_in([inputs, state_of(kernel), state_of(op) if callable(op) else None]))
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise UsageError(f"device={str(device)!r} needs a GPU and a CUDA build of torch, and this torch sees none")
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])

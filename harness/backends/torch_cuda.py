@@ -19,6 +19,13 @@ _ONLY_INT8 = r"expected scalar type Char but found Byte|expected self to be int8
 """How eager mode and the compiler refuse uint8 in `_int_mm`, which takes it only on a CPU."""
 
 
+def _switch(owner: Any, name: str) -> bool:
+    try:
+        return bool(getattr(owner, name))
+    except RuntimeError:  # torch refuses to read `allow_tf32` once `fp32_precision` has been set, but still takes it
+        return bool(owner.fp32_precision == "tf32")
+
+
 @contextmanager
 def numerics(options: Mapping[str, str]) -> Iterator[None]:
     """torch's switches are global, and cuDNN's TF32 and the reduced-precision sums are on by default."""
@@ -33,7 +40,7 @@ def numerics(options: Mapping[str, str]) -> Iterator[None]:
         (matmul, "allow_fp16_reduced_precision_reduction", reduced),
         (matmul, "allow_bf16_reduced_precision_reduction", reduced),
     ]
-    before = [getattr(owner, name) for owner, name, _ in wanted]
+    before = [_switch(owner, name) for owner, name, _ in wanted]
     try:
         for owner, name, value in wanted:
             setattr(owner, name, value)

@@ -103,6 +103,7 @@ class Kernel:
         self.function = function
         self.device = device
         self.overwrites = overwrites
+        self.last_sample: Sample | None = None
         self._inputs: dict[str, _Input] = {}
         self._earlier_outputs: list[tuple[Tensor, Tensor]] = []
         """Each output of the last call, and a copy of it."""
@@ -116,7 +117,8 @@ class Kernel:
         in_the_same_tensors: bool = False,
     ) -> Answer:
         """`changes` names the inputs that the reference changes, which are outputs too."""
-        given = {name: values.to(self.device) for name, values in sample.arguments.tensors.items()}
+        given = sample.arguments.to(self.device).tensors
+        self.last_sample = sample
         if in_the_same_tensors:
             for name, values in given.items():
                 self._inputs[name].refill(values)

@@ -60,10 +60,10 @@ class Reference:
         given = {name: values_under(layout, name, values) for name, values in arguments.tensors.items()}
         for name in arguments.orders:
             given[name], _ = arguments.placed(name, given[name])
-        return record(run, {name: values.to(self.device) for name, values in given.items()})
+        return record(run, arguments.changed(given).to(self.device).tensors)
 
     def on_device(self, arguments: Arguments) -> dict[str, torch.Tensor]:
-        return {name: values.to(self.device) for name, values in arguments.in_layout().tensors.items()}
+        return arguments.in_layout().to(self.device).tensors
 
     def output_names(self, arguments: Arguments) -> list[str]:
         """Empty if the function raises, which its first recording reports."""

@@ -46,7 +46,9 @@ def arguments_from(function: Function, examples: Any) -> Arguments:
     if not arguments.tensors:
         raise UsageError("inputs holds no tensor; give the arguments of one call, as in inputs=(q, k, v)")
     orders = {name: order for name, values in arguments.tensors.items() if (order := order_in_memory(values))}
-    return replace(arguments, orders=orders)
+    on_the_cpu = frozenset(name for name, values in arguments.tensors.items() if values.is_cpu)
+    is_mixed = len(on_the_cpu) < len(arguments.tensors)
+    return replace(arguments, orders=orders, on_the_host=on_the_cpu if is_mixed else frozenset())
 
 
 def dtype_of_examples(examples: Any) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import TreeSpec, keystr, tree_any, tree_flatten_with_path, tree_unflatten
 
@@ -52,6 +53,8 @@ class Arguments:
     """The values that are no arguments, but stand in for a module's parameters of the same names."""
     orders: Mapping[str, Order] = field(default_factory=dict)
     """For the tensors whose examples are not contiguous, the order in which a call gets their axes in memory."""
+    on_the_host: frozenset[str] = frozenset()
+    """The tensors whose examples are on the CPU beside others on an accelerator, as lengths often are."""
 
     @classmethod
     def of(cls, positional: Mapping[str, Any], keywords: Mapping[str, Any]) -> Arguments:
@@ -75,6 +78,9 @@ class Arguments:
 
     def changed(self, values: Mapping[str, Any]) -> Arguments:
         return replace(self, values={**self.values, **values})
+
+    def to(self, device: torch.device) -> Arguments:
+        return self.changed({name: x.to(device) for name, x in self.tensors.items() if name not in self.on_the_host})
 
     def placed(self, name: str, values: Tensor, layout: Layout | None = None) -> tuple[Tensor, Tensor]:
         """The tensor that a call gets for these values of the named argument, and the buffer of which it is a view."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,9 +17,12 @@ from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..core.text import counted
+from ..core.verdicts import Verdict
 from ..findings.grouping import findings_in
+from ..formats.aten.program import RecordingFault, Untraceable
 from ..planning.validation import USER_KERNEL
 from ..worker.torch_calls import Function
+from ..worker.torch_devices import has_lost_its_context
 from . import finite_differences
 from .bench import Bench
 from .calling import Kernel
@@ -101,11 +105,20 @@ def _examination(request: Request, samples: Samples, standard: Standard, names: 
     return Examination(Bench(_kernel(request), standard, contract), samples, names, judge)
 
 
+@contextmanager
+def _until_the_context_is_lost(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, Untraceable, RecordingFault):
+        if not has_lost_its_context(device):
+            raise
+
+
 def _summed_up(examination: Examination, functions: Sequence[Function], device: torch.device) -> Examined:
     found = Examined(examination.results, asked=examination.asked)
     worst = next((finding.example for finding in findings_in(found.results)), None)
     if worst and worst.id in examination.failed:
-        with moved_to(functions, worst.dtype, device):
+        with _until_the_context_is_lost(device), moved_to(functions, worst.dtype, device):
             found.worst = shrunk(examination.bench, examination.failed[worst.id], worst)
     if left_out := examination.left_out:
         reasons = "; ".join(f"{count} {reason}" for reason, count in left_out.most_common())
@@ -115,21 +128,26 @@ def _summed_up(examination: Examination, functions: Sequence[Function], device: 
     return found
 
 
-def _by_written_scales(request: Request, samples: Samples, standard: WrittenStandard) -> Examined:
-    examination = _examination(request, samples, standard, standard.names, standard.judge)
-    for dtype in request.dtypes:
-        with moved_to([request.kernel], dtype, request.device):
-            examination.run(dtype)
-    return _summed_up(examination, [request.kernel], request.device)
+def _add_the_lost_context(examination: Examination, dtype: str) -> None:
+    last = examination.bench.kernel.last_sample
+    after = f", in or after the kernel's call with {last.arguments}" if last else ""
+    message = f"an error on the GPU ended the CUDA context{after}; no more was checked, and Python must be restarted"
+    examination.add(replace(examination.names.unjudged("context", dtype), verdict=Verdict.ERROR, message=message))
 
 
-def _by_derived_allowances(request: Request, samples: Samples, standard: DerivedStandard) -> Examined:
+def _examined(request: Request, samples: Samples, standard: WrittenStandard | DerivedStandard) -> Examined:
     examination = _examination(request, samples, standard, standard.names, standard.judge)
-    functions = [request.kernel, standard.reference.function]
+    functions = [request.kernel]
+    if isinstance(standard, DerivedStandard):
+        functions.append(standard.reference.function)
     for dtype in request.dtypes:
-        with moved_to(functions, dtype, request.device):
+        with moved_to(functions, dtype, request.device), _until_the_context_is_lost(request.device):
             examination.run(dtype)
-            _cross_check(examination, standard, dtype)
+            if isinstance(standard, DerivedStandard):
+                _cross_check(examination, standard, dtype)
+        if has_lost_its_context(request.device):
+            _add_the_lost_context(examination, dtype)
+            break
     return _summed_up(examination, functions, request.device)
 
 
@@ -147,10 +165,10 @@ def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Requ
     if request.contract.causal != TOP_LEFT and (request.grad or not written.has_corners):
         raise UsageError("causal is for the op attention without grad; otherwise write the mask into a reference")
     if not request.grad:
-        return _by_written_scales(request, samples, written)
+        return _examined(request, samples, written)
     reference = Reference(partial(_in_torch, case), request.device)
     derived = DerivedStandard(reference, names, judge, grad=True, trained=samples.data)
-    return _by_derived_allowances(request, samples, derived)
+    return _examined(request, samples, derived)
 
 
 def _in_torch(case: Case, *operands: Any, **attributes: Any) -> Any:
@@ -185,4 +203,4 @@ def against_reference(
         special_values=special_values,
         is_supported=_kernel(request).supports,
     )
-    return _by_derived_allowances(request, samples, standard)
+    return _examined(request, samples, standard)

@@ -61,7 +61,8 @@ class ModelExamination:
             is_read_here = early is None or not (early.command or early.converter)
             model = opening.opened(request.model, scratch / "model", is_read_here)
             reference = opening.opened(request.reference, scratch / "reference") if request.reference else None
-            self.target = early or routing.target_for(request, opening.format_of(model), settings)
+            on_a_backend = replace(request, backend=request.backend or opening.usual_backend(model))
+            self.target = early or routing.target_for(on_a_backend, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]
             """The user's files, which no report may replace."""
             signatures = opening.by_signature(model).values()

@@ -32,7 +32,7 @@ def _quietly() -> Iterator[None]:
 
 def exported(program: TorchProgram, opset: int | None, folder: Path) -> Stored:
     """Through torch's own exporter, with its defaults. What the model changes in place becomes further outputs."""
-    call = program.model.recorded(call_with(program.examples)).call
+    call = program.model.recorded(call_with(program.examples)).call.to(program.model.home)
     path = folder / f"{program.model.name.replace(':', '.')}.onnx"
     folder.mkdir()
     module, tensors = Functional(program.model.function, call), tuple(x.contiguous() for x in call.tensors.values())

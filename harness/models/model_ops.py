@@ -120,7 +120,7 @@ class ModelOps:
 
     @property
     def usual_backend(self) -> str:
-        return opening.USUAL_BACKENDS[opening.format_of(self._opened)]
+        return opening.usual_backend(self._opened)
 
     def _ops_of(self, model: opening.Opened) -> _GraphOps:
         opening.refuse_unused_lengths(self._lengths, model)

@@ -58,6 +58,11 @@ def format_of(opened: Opened) -> str:
     return ATEN if isinstance(opened, TorchProgram) else opened.file.graph.semantics.format
 
 
+def usual_backend(opened: Opened) -> str:
+    is_on_a_gpu = isinstance(opened, TorchProgram) and opened.model.home.type == "cuda"
+    return "torch-cuda" if is_on_a_gpu else USUAL_BACKENDS[format_of(opened)]
+
+
 def by_signature(model: Opened) -> dict[str, Opened]:
     """A .tflite may hold several functions. Any other model is one, without a name."""
     if not isinstance(model, Stored) or format_of(model) != TFLITE:
@@ -116,9 +121,14 @@ def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path,
         return Stored(*tensorflow_file.traced(given.function, given.inputs, name, files))
     from ..formats.aten.file import TorchModel
     from ..kernels.examples import arguments_from
+    from ..worker.torch_calls import state_of
+    from ..worker.torch_devices import CPU, copied_to, device_of
 
-    model = TorchModel(given.function, name, folder, definition, files)
-    return TorchProgram(model, arguments_from(given.function, given.inputs))
+    examples = arguments_from(given.function, given.inputs)
+    home = device_of([*examples.tensors.values(), *state_of(given.function).values()])
+    if home != CPU:  # the later calls are made from them on the CPU
+        examples = examples.changed(copied_to(examples.tensors, CPU))
+    return TorchProgram(TorchModel(given.function, name, folder, definition, files, home=home), examples)
 
 
 def _of_a_file(path: Path, folder: Path, is_read_here: bool) -> Opened:

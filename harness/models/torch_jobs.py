@@ -78,6 +78,7 @@ def _later_calls(
 def jobs(program: TorchProgram, request: ModelRequest, target: Target) -> Iterator[Job]:
     if request.grad and target.converter:
         raise UsageError(f"{target.label} has no gradients; --grad needs a backend such as torch or inductor")
+    program.model.record_on(target.backend.device)
     with_gradients = _names_with_gradients(program) if request.grad else []
     files: list[TorchFile] = []
 

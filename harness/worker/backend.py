@@ -208,6 +208,8 @@ class Backend(Runtime):
     """It compiles a torch model on its first call, and again as later calls need."""
     differentiates: ClassVar[bool] = False
     """It runs torch's autograd."""
+    device: ClassVar[str] = "cpu"
+    """The type of device on which it runs a torch model."""
     arithmetic: ClassVar[tuple[str, ...]] = ()
     """The names in tolerances.yaml that say how its device departs from IEEE arithmetic."""
     quantized: ClassVar[tuple[str, ...]] = ()

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .returned import leaves_of
+from .torch_devices import copied_to
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -30,6 +31,8 @@ class ModelCall:
     """The arguments and buffers that the model changes, which are outputs too."""
     gradients: tuple[str, ...] = ()
     """The arguments and parameters whose gradients are outputs too."""
+    on_the_host: tuple[str, ...] = ()
+    """The tensors that stay on the CPU wherever the model runs."""
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -41,6 +44,13 @@ class ModelCall:
         replaced = iter([tensors.get(name, own) for name, own in self.tensors.items()])
         positional, keywords = tree_map_only(Tensor, lambda _: next(replaced), (self.positional, self.keywords))
         return replace(self, positional=positional, keywords=keywords)
+
+    def to(self, device: torch.device) -> ModelCall:
+        """The same call, with copies on the device of the tensors that are elsewhere."""
+        tensors = self.tensors
+        elsewhere = {name: x for name, x in tensors.items() if x.device != device and name not in self.on_the_host}
+        on_the_host = {name: tensors[name].cpu() for name in self.on_the_host}
+        return self.with_tensors((copied_to(elsewhere, device) if elsewhere else {}) | on_the_host)
 
 
 def changed_label(name: str) -> str:

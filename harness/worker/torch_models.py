@@ -26,6 +26,7 @@ from .torch_calls import (
     real_view,
     state_of,
 )
+from .torch_devices import Move, tensors_in
 
 Compile = Callable[[Function], Function]
 Flat = Callable[..., tuple[Tensor, ...]]
@@ -118,7 +119,9 @@ def _model(described: Mapping[str, Any], folder: Path, device: str) -> Function:
     state = state_of(model)
     for name, saved in described["state"].items():
         state[name].detach().copy_(SavedWeight(*saved).read(folder))
-    for module in module_of(model).to(device).modules():
+    if device != described["home"]:
+        module_of(model).to(device)
+    for module in module_of(model).modules():
         if isinstance(module, torch.nn.TransformerEncoder):  # on nested tensors it gives zeros for the padding
             module.use_nested_tensor = False
     if isinstance(model, Exported):
@@ -134,16 +137,25 @@ class WholeModel:
     def __init__(self, described: Mapping[str, Any], folder: Path, device: str) -> None:
         self.described = described
         self.folder = folder
-        self.device = device
+        home = described["model"]["home"]
+        self.device = home if torch.device(home).type == device else device
         *self.earlier, self.last = described["calls"]
         history = _History.latest
         if history is None or history.described != described["model"]:
-            history = _History(described["model"], _model(described["model"], folder, device))
+            history = _History(described["model"], _model(described["model"], folder, self.device))
         self.history = _History.latest = history
+        if described["has_loose_tensors"]:
+            self._outputs(self._moving_what_it_reads, self.last)
+
+    def _moving_what_it_reads(self, *positional: Any, **keywords: Any) -> Any:
+        move = Move(torch.device(self.device))
+        move.leave(tensors_in((positional, keywords)))
+        with move:
+            return self.history.model(*positional, **keywords)
 
     def call(self, file: str) -> ModelCall:
         call: ModelCall = torch.load(self.folder / file, map_location=self.device, weights_only=False)
-        return call
+        return call.with_tensors({name: call.tensors[name].cpu() for name in call.on_the_host})
 
     def _outputs(self, runnable: Function, file: str) -> tuple[Tensor, ...]:
         """It leaves the model as it was. A dispatch mode that lists what runs sees only the model's own calls."""

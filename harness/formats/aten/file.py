@@ -8,6 +8,7 @@ import pickle
 import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -37,7 +38,8 @@ from ...worker.torch_calls import (
     real_view,
     state_of,
 )
-from ...worker.torch_models import SavedWeight
+from ...worker.torch_devices import CPU, Move
+from ...worker.torch_models import Exported, SavedWeight
 from ...worker.torch_tensors import dtype_name
 from .arrays import as_array
 from .graphing import graph_of
@@ -70,6 +72,10 @@ class TorchModel:
     files: Sequence[Path] = ()
     origins: Mapping[tuple[str, int], Origin] = field(default_factory=dict)
     """For a model whose source opdiff wrote, the origin of each line."""
+    home: torch.device = CPU
+    """The device on which the user has it."""
+    move: Move | None = None
+    """It takes the model to the backend's device for each recording, if that is another."""
     changed_attributes: set[str] = field(default_factory=set)
     """The Python numbers that a call has changed. Each call starts from their first values."""
     _saved: dict[int, tuple[str, object]] = field(default_factory=dict)
@@ -84,6 +90,23 @@ class TorchModel:
             for path, one in training.items()
             if isinstance(one, kinds) and getattr(one, "p", None) != 0
         ]
+
+    @property
+    def device(self) -> torch.device:
+        """Where it is recorded."""
+        return self.move.device if self.move else self.home
+
+    @property
+    def has_loose_tensors(self) -> bool:
+        """Whether a recording had to move a tensor that is no parameter or buffer."""
+        return self.move is not None and self.move.count > len(state_of(self.function))
+
+    def record_on(self, device_type: str) -> None:
+        """Autocast and the model's own branches depend on the device, so it is recorded where the backend runs it."""
+        if device_type != self.home.type and torch.get_device_module(device_type).is_available():
+            self.move = Move(torch.empty(0, device=device_type).device)
+            if isinstance(self.function, Exported):
+                self.function.define(device_type)
 
     def _new_file(self, key: int, kept_alive: object) -> Path:
         self.folder.mkdir(exist_ok=True)
@@ -101,7 +124,8 @@ class TorchModel:
         weight = real_view(weight.detach())
         memory = weight.untyped_storage()
         if memory.data_ptr() not in self._saved:
-            torch.empty(0, dtype=torch.uint8).set_(memory).numpy().tofile(self._new_file(memory.data_ptr(), memory))
+            as_bytes = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(memory)
+            as_bytes.numpy(force=True).tofile(self._new_file(memory.data_ptr(), memory))
         file, _ = self._saved[memory.data_ptr()]
         return SavedWeight(
             file, dtype_name(weight), list(weight.shape), list(weight.stride()), int(weight.storage_offset())
@@ -110,17 +134,18 @@ class TorchModel:
     @cached_property
     def described(self) -> dict[str, Any]:
         """How a worker gets the same model."""
+        places = {"folder": str(self.folder), "home": str(self.home)}
         if self.definition:
             file, name = self.definition
             state = {name: self.saved_weight(x) for name, x in state_of(self.function).items() if not x.is_complex()}
-            return {"file": str(file), "name": name, "state": state, "folder": str(self.folder)}
+            return {"file": str(file), "name": name, "state": state, **places}
         self.folder.mkdir(exist_ok=True)
         with (self.folder / "model.pickle").open("wb") as pickled:
             try:
                 cloudpickle.dump(self.function, pickled)
             except (pickle.PickleError, RuntimeError, TypeError) as error:
                 raise UsageError(f"{self.name} cannot be pickled ({error}); give it as FILE.py:NAME") from None
-        return {"pickle": "model.pickle", "path": sys.path, "state": {}, "folder": str(self.folder)}
+        return {"pickle": "model.pickle", "path": sys.path, "state": {}, **places}
 
     def _numbers(self) -> dict[str, float]:
         """The modules' attributes that are plain numbers."""
@@ -133,7 +158,7 @@ class TorchModel:
         }
 
     def _run_once(self, call: ModelCall) -> Recording:
-        own, state = copy.deepcopy(call), state_of(self.function)
+        own, state = copy.deepcopy(call).to(self.device), state_of(self.function)
         assigned: list[str] = []
         leaves: list[Leaf] = []
         numbers = self._numbers()
@@ -152,7 +177,8 @@ class TorchModel:
             assigned.extend(name for name in state if after.get(name, state[name]) is not state[name])
             return outputs | {changed_label(name): after[name] for name in assigned}
 
-        with attributes_restored(self.function):
+        moved = self.move.for_a_while(state.values(), own.tensors.values()) if self.move else nullcontext()
+        with attributes_restored(self.function), moved:
             program = record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins))
         changed = [name for name in program.inputs if name in program.changed_inputs or name in assigned]
         return Recording(program, replace(call, changed=tuple(dict.fromkeys((*call.changed, *changed)))), leaves)
@@ -205,7 +231,8 @@ class TorchFile:
 
     def as_given(self) -> Executable:
         calls = [self.model.saved_call(call) for call in (*self.earlier, self.call)]
-        return Executable(_bytes_of({"model": self.model.described, "calls": calls}), self.model.folder, ATEN)
+        described = {"model": self.model.described, "calls": calls, "has_loose_tensors": self.model.has_loose_tensors}
+        return Executable(_bytes_of(described), self.model.folder, ATEN)
 
     def executable(self, part: Part) -> Executable:
         weights = self._source.weights

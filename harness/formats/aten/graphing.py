@@ -56,6 +56,7 @@ class _Builder:
         self._names: dict[tuple[Slot, int], str] = {}
         """By a tensor and the version of its base."""
         self._counts = Counter[str]()
+        self._is_on_a_gpu = any(tensor.is_cuda for tensor in program.given.values())
         given_names = {slot: name for name, slot in program.inputs.items()}
         for slot, tensor in program.given.items():
             name = self._named(slot, given_names.get(slot))
@@ -106,6 +107,8 @@ class _Builder:
         for place in step.written:
             self._versions[step.operands[place]] += 1
         op, origin = step.op.overloadpacket.__name__, step.call.origin
+        if self._is_on_a_gpu:
+            op = node_traits.NAMES_ON_A_GPU.get(op, op)
         tables = {
             operand.place: step.operands[0].shape[0] if op == "embedding" else None
             for name in traits.INDEX_ARGUMENTS

@@ -7,6 +7,10 @@ from . import traits
 from .steps import Step
 from .traits import Kind
 
+CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+ATTENTION, ATTENTION_BACKWARD = "scaled_dot_product_attention", "scaled_dot_product_attention_backward"
+NAMES_ON_A_GPU = {CPU_ATTENTION: ATTENTION, f"{CPU_ATTENTION}_backward": ATTENTION_BACKWARD}
+"""In the graph of a model on a GPU, the CPU's fused attention stands for whichever kernel torch picks there."""
 _OPS_BY_TRAIT = {
     Trait.COPIES: "clone",
     Trait.COMPARES: "eq ge gt isinf isnan le lt ne nonzero",
@@ -24,7 +28,7 @@ _CASES = {
     **dict.fromkeys(("mm", "bmm"), "matmul"),
     "_log_softmax": "log_softmax",
     "_softmax": "softmax",
-    "_scaled_dot_product_flash_attention_for_cpu": "attention",
+    CPU_ATTENTION: "attention",
     "addmm": "gemm",
     "convolution": "conv",
     "native_batch_norm": "batch_norm",

@@ -6,7 +6,7 @@ Views and calls in place are kept as they are. A replay starts from fresh copies
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -19,7 +19,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.model_details import Origin
 from ...worker.torch_calls import changed_label
-from . import traits
+from ...worker.torch_devices import tensors_in
+from . import cuda, traits
 from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact
 from .traits import Kind, Op
 
@@ -38,10 +39,6 @@ def _identity(tensor: Tensor) -> Hashable:
     """Autograd hands back other objects for the tensors that it saved, so a tensor is known by its memory."""
     place = (_storage(tensor), tensor.storage_offset(), tensor.shape, tensor.stride())
     return place, tensor.dtype, tensor.is_conj(), tensor.is_neg()
-
-
-def _tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _is_random(op: Op, arguments: Mapping[str, Any]) -> bool:
@@ -135,8 +132,9 @@ class _Recorder(TorchDispatchMode):
         try:
             slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
             if torch.Tag.inplace_view not in op.tags:
-                for tensor in _tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)]):
+                for tensor in tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)]):
                     self._save_before_writing(tensor)
+            cuda.try_on_the_cpu(op, arguments)
             returned = op(*args, **kwargs)
             with _own_faults_apart():
                 self._add_call(op, arguments, slots, returned)
@@ -145,12 +143,12 @@ class _Recorder(TorchDispatchMode):
         return returned
 
     def _add_call(self, op: Op, arguments: Mapping[str, Any], slots: Mapping[str, Any], returned: Any) -> None:
-        storages = {name: set(map(_storage, _tensors_in(value))) for name, value in arguments.items()}
+        storages = {name: set(map(_storage, tensors_in(value))) for name, value in arguments.items()}
 
         def holding(wanted: set[int]) -> frozenset[str]:
             return frozenset(name for name, own in storages.items() if own & wanted)
 
-        results, kind = _tensors_in(returned), traits.kind_of(op, arguments)
+        results, kind = tensors_in(returned), traits.kind_of(op, arguments)
         call = Call(
             op,
             slots,
@@ -197,8 +195,10 @@ class _StaysInTorch(TorchFunctionMode):
 
 def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recorder) -> Program:
     """Every tensor that existed before the call has its earlier values afterwards."""
+    is_on_a_gpu = any(tensor.is_cuda for tensor in inputs.values())
+    as_on_a_cpu = cuda.calls_as_on_a_cpu(opens_attention=recorder.opens_ops) if is_on_a_gpu else nullcontext()
     try:
-        with _StaysInTorch(recorder), recorder:
+        with as_on_a_cpu, _StaysInTorch(recorder), recorder:
             outputs = dict(function())
         changed = [name for name, tensor in inputs.items() if _storage(tensor) in recorder.written]
         outputs |= {changed_label(name): inputs[name] for name in changed if changed_label(name) not in outputs}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from . import traits
+from . import cuda, traits
 from .program import Call, Program, Slot, Untraceable, is_float8, is_inexact
 from .steps import split
 from .traits import Kind, Op
@@ -77,6 +77,7 @@ def evaluate(op: Op, arguments: dict[str, Any]) -> Any:
         arguments["half_to_float"] = False
     positional, keywords = split(op, arguments)
     try:
+        cuda.try_on_the_cpu(op, arguments)
         returned = op(*positional, **keywords)
     except (RuntimeError, IndexError) as error:  # torch's two ways to refuse
         raise Refused(f"{op} fails in float64: {error}") from error

@@ -15,6 +15,7 @@ from ...core.exact import Exact, Leeway
 from ...graphs.graph import Node, Trait
 from ...oracle.sensitivity import guessed_scale, sensitivities
 from . import traits
+from .node_traits import ATTENTION, CPU_ATTENTION
 from .program import real_dtype
 from .steps import Step
 from .survey import writes_a_place_twice
@@ -52,7 +53,7 @@ def _layer_norm(given: Given, dtype: str) -> Exact:
 
 _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
     **dict.fromkeys(("mm", "bmm"), lambda given, dtype: linear.matmul(given["self"], given["mat2"])),
-    "_scaled_dot_product_flash_attention_for_cpu": _attention,
+    **dict.fromkeys((ATTENTION, CPU_ATTENTION), _attention),
     "_softmax": lambda given, dtype: softmaxes.softmax(given["self"], given["dim"], dtype),
     "addmm": _gemm,
     "convolution": _convolution,

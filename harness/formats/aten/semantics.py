@@ -33,6 +33,7 @@ from ...graphs.values import is_array, widened_array
 from ...oracle.settling import as_numpy
 from ...worker.backend import ATEN
 from ...worker.torch_calls import real_view
+from ...worker.torch_devices import CPU
 from .. import wide_products
 from . import scales
 from .program import Slot, is_float8, real_dtype, real_shape
@@ -76,9 +77,9 @@ class Bound:
         self.step = step
         self._tensors = tensors
         self._bases: dict[int, Tensor] = {}
-        widened = step.arguments
+        widened = {name: mapped(value, torch.device, lambda _: CPU) for name, value in step.arguments.items()}
         if step.call.kind is not Kind.READS_BITS:
-            widened = {name: mapped(value, torch.dtype, wide) for name, value in step.arguments.items()}
+            widened = {name: mapped(value, torch.dtype, wide) for name, value in widened.items()}
         self.arguments: dict[str, Any] = {name: mapped(value, Operand, self._tensor) for name, value in widened.items()}
 
     def _tensor(self, operand: Operand) -> Tensor:

@@ -15,12 +15,13 @@ from ...graphs.model_file import Part
 from ...worker.torch_calls import changed_label
 from . import traits
 from .graphing import AtenGraph
+from .node_traits import ATTENTION, ATTENTION_BACKWARD, CPU_ATTENTION
 from .semantics import step_of
 from .steps import Operand, Step, View, mapped, split
 from .traits import Op
 
 IMPORTS = "import torch\nfrom torch import ops\n"
-_CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+_ATTENDED = ("query", "key", "value")
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,27 @@ def _viewed(base: str, views: Sequence[View]) -> str:
     return base
 
 
+def _portable_attention(node: Node, step: Step, arguments: Mapping[str, Any]) -> str:
+    """The CPU's fused attention or its backward pass, in a form for which each device picks its own kernel."""
+    op = torch.ops.aten.scaled_dot_product_attention.default
+    own = {one.name: arguments[one.name] for one in op._schema.arguments if one.name in arguments}
+    query, key = (step.operands[step.arguments[name].place] for name in ("query", "key"))
+    own["enable_gqa"] = query.shape[-3] != key.shape[-3]
+    if node.op == ATTENTION_BACKWARD:
+        attention = call_of(op, {**own, **{name: Code(name) for name in _ATTENDED}})
+        operands = ", ".join(literal(own[name]) for name in _ATTENDED)
+        upstream = literal(arguments["grad_out"])
+        return f"torch.func.vjp(lambda {', '.join(_ATTENDED)}: {attention}, {operands})[1]({upstream})"
+    if not any(node.outputs[1:]):
+        return f"{call_of(op, own)}, None"
+    on_the_cpu = {name: mapped(value, Code, lambda x: Code(f"{x.text}.cpu()")) for name, value in arguments.items()}
+    return f"{call_of(op, own)}, {call_of(step.op, on_the_cpu)}[1].to(DEVICE)"
+
+
 def _expression(node: Node, step: Step, arguments: Mapping[str, Any]) -> str:
-    if node.op == _CPU_ATTENTION and not any(node.outputs[1:]):  # any device has this form of it
-        shares_heads = step.operands[0].shape[-3] != step.operands[1].shape[-3]
-        attention = torch.ops.aten.scaled_dot_product_attention.default
-        return f"{call_of(attention, {**arguments, 'enable_gqa': shares_heads})}, None"
+    is_plain_attention = node.op == CPU_ATTENTION and not any(node.outputs[1:])
+    if is_plain_attention or node.op in (ATTENTION, ATTENTION_BACKWARD):
+        return _portable_attention(node, step, arguments)
     zeroed = ".zero_()" if "empty" in traits.name_of(step.op) else ""
     return call_of(step.op, arguments) + zeroed
 
@@ -118,7 +135,8 @@ class _Writer:
                 bases[operand.place] = self._base(node, operand, place)
             return Code(_viewed(bases[operand.place], operand.views))
 
-        expression = _expression(node, step, {k: mapped(v, Operand, code) for k, v in step.arguments.items()})
+        arguments = {name: mapped(value, Operand, code) for name, value in step.arguments.items()}
+        expression = _expression(node, step, arguments)
         variable = self._new_variable()
         self.lines.append(f"{variable} = {expression}" if any(step.results) else expression)
         has_several = traits.returns_several(step.op)

@@ -1,0 +1,75 @@
+"""What a recording on a GPU needs: ops that have float64 forms, and no call that ends the CUDA context."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_map_only
+
+from ...worker.torch_devices import device_of, tensors_in
+from . import traits
+from .steps import split
+from .traits import Op
+
+_aten = torch.ops.aten
+_ATTENTION = _aten.scaled_dot_product_attention.default
+_FUSED_ON_A_GPU = (
+    *(_aten.gru.data, _aten.gru.input, _aten.gru_cell.default),
+    *(_aten.lstm.data, _aten.lstm.input, _aten.lstm_cell.default),
+    _aten.rms_norm.default,
+)
+"""On a GPU these become kernels that the CPU lacks, or that take a default from the dtype."""
+_CHECKED_ARGUMENTS = (*traits.INDEX_ARGUMENTS, "repeats")
+_CHECKING_OPS = ("_assert_async", "masked_scatter")
+
+
+def _on_the_cpu(op: Op, *args: Any, **kwargs: Any) -> Any:
+    device = device_of(tensors_in((args, kwargs)))
+    args, kwargs = tree_map_only(Tensor, Tensor.cpu, (args, kwargs))
+    return tree_map_only(Tensor, lambda result: result.to(device), op(*args, **kwargs))
+
+
+def _opened_attention(*args: Any, **kwargs: Any) -> Any:
+    with sdpa_kernel(SDPBackend.MATH):
+        return _ATTENTION.decompose(*args, **kwargs)
+
+
+def _whole_attention(*args: Any, **kwargs: Any) -> Any:
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):  # the user may have chosen a GPU's kernel
+        return _on_the_cpu(_ATTENTION, *args, **kwargs)
+
+
+@contextmanager
+def calls_as_on_a_cpu(opens_attention: bool) -> Iterator[None]:
+    """Inside it, a function makes the same ATen calls on a GPU as on a CPU, and gets the same gradients.
+
+    The ops are replaced below autocast and above autograd. The backward pass stays in the caller's thread.
+    """
+    kernels = {op: partial(_on_the_cpu, op) for op in _FUSED_ON_A_GPU}
+    kernels[_ATTENTION] = partial(_opened_attention if opens_attention else _whole_attention)
+    had_cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        with torch.library._scoped_library("aten", "IMPL") as library, torch.autograd.set_multithreading_enabled(False):
+            for op, kernel in kernels.items():
+                library.impl(op, kernel, "AutogradCUDA")
+            yield
+    finally:
+        torch.backends.cudnn.enabled = had_cudnn
+
+
+def try_on_the_cpu(op: Op, arguments: Mapping[str, Any]) -> None:
+    """Raises what the CPU raises for an index or a value out of range. On a GPU that would end the context."""
+    checks_values = traits.name_of(op) in _CHECKING_OPS or any(name in arguments for name in _CHECKED_ARGUMENTS)
+    if not checks_values or op.is_view or op.namespace != "aten":
+        return
+    if any(tensor.is_cuda for tensor in tensors_in(dict(arguments))):
+        copies = tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), dict(arguments))
+        positional, keywords = split(op, copies)
+        with suppress(NotImplementedError):
+            op(*positional, **keywords)
