@@ -165,3 +165,24 @@ def test_a_short_region_that_is_lost_fails_though_it_is_below_its_neighbours_rou
     got[region] = 0
     with pytest.raises(AssertionError, match="hardly any has a right digit"):
         opdiff.assert_close(got, exact)
+
+
+@settings(max_examples=100)
+@given(st.sampled_from([(16, 256), (64, 1024)]), st.floats(1, 100), st.integers(1, 7), st.integers(0, 1 << 30))
+def test_a_few_lost_values_fail_where_no_other_value_shows_the_noise_of_a_sum(shape, size, count, seed):
+    rng = np.random.default_rng(seed)
+    exact, lost = size * rng.standard_normal(shape), rng.choice(np.prod(shape), count)
+    exact.flat[lost] = 2e-5 + size * rng.uniform(5e-6, 2e-5, count)
+    got = dtypes.cast(exact, "float16")
+    assert passes(got, exact)
+    got.flat[lost] = 0
+    assert not passes(got, exact)
+
+
+@settings(max_examples=200)
+@given(st.sampled_from(dtypes.HALVES), st.floats(0.5, 40), st.sampled_from([1, 32]), st.integers(0, 1 << 30))
+def test_the_noise_of_float32_sums_passes_in_a_half_type(dtype, ulps, repeats, seed):
+    rng = np.random.default_rng(seed)
+    exact = 50 * rng.standard_normal((32 // repeats, 256))
+    got = dtypes.cast(exact + 50 * ulps * 2.0**-23 * rng.standard_normal(exact.shape), dtype)
+    assert passes(np.tile(got, (repeats, 1)), np.tile(exact, (repeats, 1)))

@@ -63,6 +63,21 @@ def _floor(errors: Errors, sizes: Array, among: Array) -> float:
     return float(np.quantile(telling, 1 - _NOISIER_SHARE))
 
 
+def _hidden_floor(errors: Errors, sizes: Array, among: Array) -> float:
+    """The most noise that a half type can hide in these elements, as a share of the size of their terms.
+
+    Noise of a tenth of an ulp tips one rounding in ten, so the number of tipped roundings measures it.
+    """
+    is_telling = among & np.isfinite(errors.exact) & (sizes > 0) & (np.abs(errors.exact) > _LEAST_OF_ITS_TERMS * sizes)
+    exact, error, sizes = errors.exact[is_telling], errors.error[is_telling], sizes[is_telling]
+    if not exact.size:
+        return 0.0
+    _, distinct = np.unique(exact / sizes, return_index=True)  # equal rows give equal noise
+    ulps = dtypes.ulp(exact[distinct], errors.dtype)
+    tipped = np.count_nonzero(error[distinct] > ulps / 2)
+    return float((tipped + 1) / np.sum(sizes[distinct] / ulps))
+
+
 def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Array | float:
     """What each element may be off by besides its own rounding. `elements` counts those of the whole tensor."""
     if errors.got.size < _FEWEST_ELEMENTS or errors.dtype not in dtypes.ALL_FLOATS:
@@ -75,8 +90,9 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
         # A filter on a flat stretch gives small values of large terms. They get a typical row's, within a small share.
         sizes = np.maximum(terms.sizes, np.minimum(terms.typical, terms.sizes * (limits.small_share / most_share)))
         bounded = np.minimum(sizes, term_sizes.most_by_channel(errors.exact))
-        shown = np.minimum(limits.floors * floor * sizes, most_share * bounded)
-    slack = shown + _hidden_share(errors.dtype, limits) * bounded
+        slack = np.minimum(limits.floors * floor * sizes, most_share * bounded)
+    if most_hidden := _hidden_share(errors.dtype, limits):
+        slack += min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest), most_hidden) * bounded
     # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
     return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))
 
@@ -93,7 +109,8 @@ def _common_factor(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     for group in histogram.groups_in(histogram.counts_of(errors.exact), limits)[:-1]:
         inside = (binades >= group.start) & (binades < group.stop) & np.isfinite(errors.got)
         exact = errors.exact[inside]
-        if exact.size and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal:
+        has_several = exact.size and np.ptp(exact) > 0  # where rows repeat, one cancelled sum makes a group
+        if has_several and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal:
             in_ulps = (errors.got[inside] - exact) / exact / dtypes.limits(errors.dtype).eps
             low, middle, high = np.quantile(in_ulps, (0.25, 0.5, 0.75))
             if abs(middle) > max(limits.typical_ulps, _FLOORS_OF_NOISE * (high - low)):
