@@ -228,3 +228,19 @@ def test_a_channel_of_a_dynamic_copy_is_not_explained_by_its_scale(cli, factor):
     assert judged(cli).status == 0
     change_weight("int8.onnx", "w_quantized", lambda w: (w * np.where(np.arange(16) == 3, factor, 1)).astype(w.dtype))
     assert "the weight w_quantized is up to" in judged(cli, "--max-error", 10).out
+
+
+def test_a_class_that_one_sample_in_hundreds_has_may_not_be_lost(cli):
+    ports = "g (float[400, 16] x) => (float[400, 16] y)"
+    logits = normal(400, 16) / 2 - 6 + 9 * np.eye(16, dtype=np.float32)[np.arange(400) % 15]
+    logits[0, 15] = logits[0, 0]
+    np.save("x.npy", logits)
+    save(f"{ports} {{ y = Sigmoid(x) }}", "original.onnx")
+    rounded = "p = Sigmoid(x) q = QuantizeLinear(p, steps, zeros) y = DequantizeLinear(q, steps, zeros)"
+    steps, zeros = np.full(16, 1 / 255, np.float32), np.zeros(16, np.uint8)
+    save(f"{ports} {{ {rounded} }}", "int8.onnx", steps=steps, zeros=zeros)
+    assert judged(cli).status == 0
+    save(f"{ports} {{ {rounded} }}", "int8.onnx", steps=np.append(steps[:15], np.float32(1e-5)), zeros=zeros)
+    ran = judged(cli)
+    assert ran.status == 1, ran.out
+    assert "y at 15 of axis 1" in ran.out

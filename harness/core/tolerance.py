@@ -63,6 +63,7 @@ class ModelLimits:
     other_size: float
     other_size_chance: float
     least_probability: float
+    likely_probability: float
     least_bias: float
     bias_shows: float
     weight_steps: float

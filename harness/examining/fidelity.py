@@ -31,13 +31,17 @@ class _Sums:
     squared_originals: Array
     squared_outputs: Array
     squared_errors: Array
+    likely: Array
+    """How many of the original's values are a likely probability, or more."""
+    outputs_where_likely: Array
 
     @classmethod
-    def of(cls, got: Array, exact: Array, among: Array, axis: int | None = None) -> _Sums:
+    def of(cls, got: Array, exact: Array, among: Array, likely: float, axis: int | None = None) -> _Sums:
         """The sums at each index of the axis, or else over everything."""
         others = tuple(other for other in range(exact.ndim) if other != axis)
         terms = (among, exact != 0, exact, np.square(exact), np.square(got), np.square(got - exact))
-        return cls(*(np.atleast_1d(np.sum(term, others, np.float64, where=among)) for term in terms))
+        of_likely = (exact >= likely, np.where(exact >= likely, got, 0.0))
+        return cls(*(np.atleast_1d(np.sum(term, others, np.float64, where=among)) for term in (*terms, *of_likely)))
 
     def __add__(self, other: _Sums) -> _Sums:
         return _Sums(*map(np.add, vars(self).values(), vars(other).values()))
@@ -144,17 +148,17 @@ class OutputFidelity:
             agrees = got.argmax(-1) == exact.argmax(-1)
             self._rows += agrees.size
             self._agreeing_rows += int(np.count_nonzero(agrees))
-        is_finite = np.isfinite(exact)
+        is_finite, likely = np.isfinite(exact), self.limits.likely_probability
         got, exact = np.nan_to_num(got, nan=HUGE), np.where(is_finite, exact, 0.0)
         got = np.where(is_finite, exact + np.clip(got - exact, -HUGE, HUGE), 0.0)
         for source in (None, *sources.parts):
-            sums = _Sums.of(got, exact, is_finite if source is None else is_finite & sources.given_by(source))
+            sums = _Sums.of(got, exact, is_finite if source is None else is_finite & sources.given_by(source), likely)
             self._by_source[source] = self._by_source[source] + sums if source in self._by_source else sums
         for has_probabilities in (False, True):
             among = is_finite & ~sources.is_filled_in & (sources.is_a_probability == has_probabilities)
             axes = [_Axis(place, length, has_probabilities) for place, length in enumerate(exact.shape) if length > 1]
             for axis in axes if among.any() else ():
-                sums = _Sums.of(got, exact, among, axis.place)
+                sums = _Sums.of(got, exact, among, likely, axis.place)
                 self._by_axis[axis] = self._by_axis[axis] + sums if axis in self._by_axis else sums
 
     def _groups(self, axis: int, sums: _Sums, max_error: float) -> Iterator[_Measured]:
@@ -188,6 +192,13 @@ class OutputFidelity:
             if losses.max() > most:
                 yield _Measured(Part(self.name, None, axis.place, (int(worst[0]),)), sums.pooled(worst), most)
 
+    def _vanished(self, axis: int, sums: _Sums, max_error: float) -> Iterator[_Measured]:
+        """A class that is likely in some sample, however rare that is, and that has become unlikely in all of those."""
+        is_gone = sums.outputs_where_likely < self.limits.least_probability * sums.likely
+        for index in np.flatnonzero(is_gone & (sums.likely > 0))[:1].tolist():
+            most = max(self.limits.quantization_loss, max_error)
+            yield _Measured(Part(self.name, None, axis, (index,)), sums.pooled(np.array([index])), most)
+
     def worst(self, max_error: float) -> tuple[Part, Fidelity]:
         """The part that uses most of what it may be off by."""
         agreement = self._agreeing_rows / self._rows if self._rows else None
@@ -197,7 +208,9 @@ class OutputFidelity:
         parts = [_Measured(Part(self.name, source), sums, max_error) for source, sums in self._by_source.items()]
         for axis, sums in self._by_axis.items():
             parts += self._most_lost(axis, sums, max_error)
-            if not axis.has_probabilities:
+            if axis.has_probabilities:
+                parts += self._vanished(axis.place, sums, max_error)
+            else:
                 parts += self._groups(axis.place, sums, max_error)
         part, sums, most = max(parts, key=lambda one: rank(one.part, one.used))
         where = str(part) if part.is_within_an_output else ""
