@@ -249,3 +249,22 @@ def test_an_export_that_keeps_both_branches_passes():
     torch.onnx.export(Calling(model), (X,), "net.onnx", dynamo=True)
     report = opdiff.model("net.onnx", X, reference=lambda x: x.sin() if x.sum() > 0 else x.cos())
     assert report.passed, report
+
+
+KEPT = torch.arange(8) < 5
+
+
+@pytest.mark.parametrize(
+    ("model", "exported"),
+    [
+        (lambda x: x.tanh(), lambda x: torch.where(x.isnan(), 0.0, x).tanh()),
+        (lambda x: torch.where(KEPT, x.tanh(), 0.0), lambda x: x.tanh() * KEPT),
+        (lambda x: x.tanh() * KEPT, lambda x: torch.where(KEPT, x.tanh(), 0.0)),
+    ],
+    ids=["an added guard", "a mask that leaks", "a mask that no longer leaks"],
+)
+def test_an_export_that_differs_only_in_where_it_gives_nan_fails(model, exported):
+    assert opdiff.model(traced(model, (X,)), X, reference=model).passed
+    report = opdiff.model(traced(exported, (X,)), X, reference=model)
+    assert not report.passed
+    assert "values of the class nan" in str(report)

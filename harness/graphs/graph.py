@@ -54,6 +54,8 @@ class Trait(Flag):
     """It looks at no value of its input."""
     ACCUMULATES = auto()
     """Several of its terms may go to one element, so threads can race."""
+    ZEROES_EMPTY_ROWS = auto()
+    """Its softmax gives zeros where every score is hidden. Exporters write that as a guard against any NaN."""
     BRANCHES = auto()
     """It runs its first body if its first input is true, and its second otherwise."""
 

@@ -335,11 +335,13 @@ class RegionRunner:
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
-        """How far a NaN spreads depends on which terms are multiplied by 0. So it counts where one side removes all."""
+        """How far a NaN spreads through a weighted sum depends on whether its zero weights are skipped."""
         is_of_nan = probe.name == NAN.name
-        if not probe.is_mild or (is_of_nan and np.isnan(got).any() and np.isnan(exact).any()):
+        sides = self.pair.sides_of(self.region)
+        may_spread = any(side.may_weigh_elements(node) for side, piece in sides for node in piece.nodes)
+        if not probe.is_mild or (is_of_nan and may_spread and np.isnan(got).any() and np.isnan(exact).any()):
             return np.asarray(np.isfinite(exact) & np.isfinite(got))
-        if is_of_nan and self.pair.is_one_format:  # an exporter may add a guard that its model has inside an op
+        if is_of_nan and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
             return np.ones(exact.shape, bool)
         return np.asarray(~np.isnan(exact))
 

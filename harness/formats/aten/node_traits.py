@@ -22,6 +22,7 @@ _OPS_BY_TRAIT = {
     Trait.SCALES: "_native_batch_norm_legit_no_training div mul native_batch_norm",
     Trait.NORMALIZES_BY_CONSTANTS: "_native_batch_norm_legit_no_training native_batch_norm",
     Trait.ACCUMULATES: "index_add scatter_add scatter_reduce",
+    Trait.ZEROES_EMPTY_ROWS: f"_safe_softmax {ATTENTION} {CPU_ATTENTION}",
 }
 _FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor")
 _CASES = {
