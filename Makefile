@@ -117,7 +117,7 @@ gpu: layout  ## the quick suite on every GPU backend that is installed
 	$(IN_PLACE) -m opdiff run --if-installed $(GPU_BACKENDS) --require $(GPU_REQUIRE) $(ARGS)
 
 gpu-test: layout  ## opdiff's own tests that need hardware
-	$(IN_PLACE) -m pytest --noconftest -m hardware -rs tests/test_hardware.py
+	$(IN_PLACE) -m pytest --noconftest -m hardware -rs tests/test_hardware.py tests/test_cuda.py
 
 # A copy that is laid out like the wheel.
 layout:

@@ -1,0 +1,176 @@
+"""Kernels, models and generation on a CUDA device: a real one under `make gpu-test`, and a stand-in in CI."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import opdiff
+
+pytestmark = [pytest.mark.hardware, pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")]
+needs_real_kernels = pytest.mark.skipif("CUDA_STAND_IN" in os.environ, reason="the stand-in lacks these kernels")
+ROOT = Path(__file__).parents[1]
+
+
+def normal(*shape, dtype=torch.float32, device="cuda"):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(device, dtype)
+
+
+def python(*words, cwd=None):
+    return subprocess.run([sys.executable, *words], cwd=cwd, capture_output=True, text=True)
+
+
+def softmax(x):
+    return x.softmax(-1)
+
+
+def test_a_kernel_is_checked_where_its_examples_are():
+    def wrong_on_a_gpu(x):
+        return softmax(x) * (2 if x.is_cuda else 1)
+
+    assert not opdiff.check(softmax, wrong_on_a_gpu, inputs=(normal(8, 64),), without="sizes")
+    assert opdiff.check(softmax, wrong_on_a_gpu, inputs=(normal(8, 64),), without="sizes", device="cpu")
+
+
+def test_an_example_on_the_host_stays_there():
+    def scaled(x, factors):
+        assert x.is_cuda
+        assert factors.is_cpu
+        return x * factors.cuda()
+
+    report = opdiff.check(scaled, scaled, inputs=(normal(8, 64), normal(64, device="cpu")), without="sizes")
+    assert report.passed, report
+
+
+def test_a_probe_with_an_index_out_of_range_leaves_the_context_whole():
+    def losses(x, labels):
+        return functional.cross_entropy(x, labels, reduction="none")
+
+    def of_one_block(x, labels):
+        return x[:, :1024].logsumexp(-1) - x.gather(1, labels[:, None])[:, 0]
+
+    report = opdiff.check(losses, of_one_block, inputs=(normal(12, 50), torch.arange(38, 50).cuda()))
+    assert "passes at  x.shape[-1] = 1024" in str(report)
+
+
+@pytest.mark.parametrize(("eps", "passes"), [(2.0**-23, True), (2.0**-52, False)])
+def test_a_default_epsilon_is_that_of_the_dtype_under_test(eps, passes):
+    report = opdiff.check(
+        lambda x: functional.rms_norm(x, x.shape[-1:]),
+        lambda x: x * (x.square().mean(-1, keepdim=True) + eps).rsqrt(),
+        inputs=(normal(8, 64),),
+        without="sizes",
+    )
+    assert report.passed == passes, report
+
+
+ENDS_ITS_CONTEXT = """
+import opdiff, torch
+kernel = lambda x: x[:, torch.arange(max(x.shape[-1], 64)).cuda()][:, : x.shape[-1]].exp()
+print(opdiff.check(lambda x: x.exp(), kernel, inputs=(torch.ones(8, 64).cuda(),)))
+"""
+
+
+def test_a_kernel_that_ends_the_context_is_reported_and_no_pass():
+    done = python("-c", ENDS_ITS_CONTEXT)
+    assert "FAILED" in done.stdout, done.stderr
+    assert "ended the CUDA context" in done.stdout
+
+
+class Attending(nn.Module):
+    """It has a tensor that is neither a parameter nor a buffer."""
+
+    def __init__(self, autocasts=False):
+        super().__init__()
+        self.qkv, self.shift, self.autocasts = nn.Linear(32, 96), torch.linspace(0, 1, 32), autocasts
+
+    def forward(self, x):
+        with torch.autocast("cuda", torch.float16, enabled=self.autocasts):
+            q, k, v = self.qkv(x + self.shift).unflatten(-1, (3, 2, 16)).permute(2, 0, 3, 1, 4)
+            return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def test_a_module_on_the_gpu_runs_there_with_its_gradients():
+    torch.manual_seed(0)
+    model = Attending().cuda()
+    model.shift = model.shift.cuda()
+    report = opdiff.model(model, normal(2, 12, 32), grad=True)
+    assert report.passed, report
+    assert "on torch-cuda" in str(report)
+
+
+def test_a_module_on_the_cpu_is_recorded_on_the_gpu_and_put_back():
+    torch.manual_seed(0)
+    model = Attending(autocasts=True)
+    report = opdiff.model(model, normal(2, 12, 32, device="cpu"), backend="torch-cuda")
+    assert report.passed, report
+    assert "rounding in float16" in str(report)
+    assert model.qkv.weight.is_cpu
+    assert model.shift.is_cpu
+
+
+def test_a_model_that_goes_wrong_only_on_a_gpu_fails_there():
+    class Doubled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(context, upstream):
+            return upstream * (3 if upstream.is_cuda else 2)
+
+    weight = normal(8, 8, device="cpu")
+    report = opdiff.model(
+        lambda x: Doubled.apply(x @ weight), normal(4, 8, device="cpu"), backend="torch-cuda", grad=True
+    )
+    assert [culprit.kind for culprit in report.culprits] == ["gradient"], report
+
+
+SETS_THE_NEWER_SWITCH = """
+import torch
+torch.backends.cudnn.conv.fp32_precision = "ieee"
+build = lambda: (torch.nn.Conv1d(4, 4, 3).cuda(), (torch.randn(2, 4, 16).cuda(),))
+"""
+
+
+def test_a_model_may_set_torchs_newer_switch_for_tf32(tmp_path):
+    (tmp_path / "net.py").write_text(SETS_THE_NEWER_SWITCH)
+    done = python("-m", "opdiff", "model", "net.py:build", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_real_kernels
+def test_a_recurrent_model_takes_its_lengths_on_the_host():
+    torch.manual_seed(0)
+    lstm = nn.LSTM(8, 16, batch_first=True).cuda()
+
+    def last_states(x, lengths):
+        return lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[1][0]
+
+    report = opdiff.model(last_states, (normal(2, 5, 8), torch.tensor([5, 3])))
+    assert report.passed, report
+
+
+@needs_real_kernels
+def test_the_examples_triton_kernels_get_their_verdicts():
+    pytest.importorskip("triton")
+    done = python(ROOT / "examples" / "triton_kernels.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_real_kernels
+def test_an_honest_model_generates_on_the_gpu(tmp_path):
+    for module in ("transformers", "gguf", "soundfile"):
+        pytest.importorskip(module)
+    import tiny_models
+
+    tiny_models.llama(tmp_path / "llama")
+    (tmp_path / "prompts.txt").write_text("Once upon a time\n")
+    options = ("--prompts", "prompts.txt", "--max-new-tokens", "24", "-b", "torch-cuda", "-d", "bfloat16")
+    done = python("-m", "opdiff", "generate", "llama", *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
