@@ -145,7 +145,8 @@ models:
   other_size: 4                # Channels that are this many times smaller than all larger ones are held to that by themselves,
   other_size_chance: 0.01      # if chance would set them apart less often than this. Below its square they can fail.
   least_probability: 0.01      # A class of a softmax or a sigmoid that is typically rarer than this may be rounded to 0.
-  likely_probability: 0.25     # Where one is this likely, it may not fall below that on average.
+  likely_probability: 0.25     # Wherever a class is this likely, however rarely,
+  likely_keeps: 0.1            # it must keep this share of its probability on average.
   least_bias: 1.0e-3           # A bias below this share of its layer's largest result may be rounded to 0.
   bias_shows: 0.25             # A changed bias counts if this share of the change shows on the real inputs.
   weight_steps: 1              # Each of its weights may be this many steps from the original's.

@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
 import opdiff
+from opdiff.core.errors import UsageError
 
 pytestmark = [pytest.mark.hardware, pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")]
 needs_real_kernels = pytest.mark.skipif("CUDA_STAND_IN" in os.environ, reason="the stand-in lacks these kernels")
@@ -41,7 +43,7 @@ def test_an_example_on_the_host_stays_there():
     def scaled(x, factors):
         assert x.is_cuda
         assert factors.is_cpu
-        return x * factors.cuda()
+        return x * factors.cuda(), factors + 1
 
     report = opdiff.check(scaled, scaled, inputs=(normal(8, 64), normal(64, device="cpu")), without="sizes")
     assert report.passed, report
@@ -72,7 +74,7 @@ def test_a_default_epsilon_is_that_of_the_dtype_under_test(eps, passes):
 ENDS_ITS_CONTEXT = """
 import opdiff, torch
 kernel = lambda x: x[:, torch.arange(max(x.shape[-1], 64)).cuda()][:, : x.shape[-1]].exp()
-print(opdiff.check(lambda x: x.exp(), kernel, inputs=(torch.ones(8, 64).cuda(),)))
+print(opdiff.check(lambda x: x.exp(), kernel, inputs=(torch.ones(8, 64).cuda(),), shapes={"x": (8, 32)}))
 """
 
 
@@ -129,6 +131,23 @@ def test_a_model_that_goes_wrong_only_on_a_gpu_fails_there():
         lambda x: Doubled.apply(x @ weight), normal(4, 8, device="cpu"), backend="torch-cuda", grad=True
     )
     assert [culprit.kind for culprit in report.culprits] == ["gradient"], report
+
+
+class ToTheGpu(nn.Module):
+    def forward(self, x):
+        assert x.is_cpu
+        return x.cuda()
+
+
+def test_a_model_may_take_its_input_on_the_host_and_work_there():
+    layer = nn.Linear(8, 8).cuda()
+    report = opdiff.model(nn.Sequential(nn.Tanh(), ToTheGpu(), layer), normal(4, 8, device="cpu"))
+    assert report.passed, report
+
+
+def test_a_model_that_mixes_devices_is_refused_and_the_runtime_not_blamed():
+    with pytest.raises(UsageError, match="same device"):
+        opdiff.model(lambda x: x + torch.from_numpy(np.ones(8, "f4")), normal(4, 8, device="cpu"), backend="torch-cuda")
 
 
 SETS_THE_NEWER_SWITCH = """

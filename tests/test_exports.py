@@ -260,8 +260,9 @@ KEPT = torch.arange(8) < 5
         (lambda x: x.tanh(), lambda x: torch.where(x.isnan(), 0.0, x).tanh()),
         (lambda x: torch.where(KEPT, x.tanh(), 0.0), lambda x: x.tanh() * KEPT),
         (lambda x: x.tanh() * KEPT, lambda x: torch.where(KEPT, x.tanh(), 0.0)),
+        (lambda x: torch.where(KEPT, x, 0.0).sum(-1), lambda x: (x * KEPT).sum(-1)),
     ],
-    ids=["an added guard", "a mask that leaks", "a mask that no longer leaks"],
+    ids=["an added guard", "a mask that leaks", "a mask that no longer leaks", "a mask that leaks into a sum"],
 )
 def test_an_export_that_differs_only_in_where_it_gives_nan_fails(model, exported):
     assert opdiff.model(traced(model, (X,)), X, reference=model).passed

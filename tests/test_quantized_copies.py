@@ -240,7 +240,7 @@ def test_a_class_that_one_sample_in_hundreds_has_may_not_be_lost(cli):
     steps, zeros = np.full(16, 1 / 255, np.float32), np.zeros(16, np.uint8)
     save(f"{ports} {{ {rounded} }}", "int8.onnx", steps=steps, zeros=zeros)
     assert judged(cli).status == 0
-    save(f"{ports} {{ {rounded} }}", "int8.onnx", steps=np.append(steps[:15], np.float32(1e-5)), zeros=zeros)
+    save(f"{ports} {{ {rounded} }}", "int8.onnx", steps=np.append(steps[:15], np.float32(2e-4)), zeros=zeros)
     ran = judged(cli)
     assert ran.status == 1, ran.out
     assert "y at 15 of axis 1" in ran.out

@@ -186,3 +186,11 @@ def test_the_noise_of_float32_sums_passes_in_a_half_type(dtype, ulps, repeats, s
     exact = 50 * rng.standard_normal((32 // repeats, 256))
     got = dtypes.cast(exact + 50 * ulps * 2.0**-23 * rng.standard_normal(exact.shape), dtype)
     assert passes(np.tile(got, (repeats, 1)), np.tile(exact, (repeats, 1)))
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3])
+def test_a_small_constant_that_is_off_is_found(share):
+    rng = np.random.default_rng(0)
+    is_floored = rng.random((64, 256)) < share
+    exact = np.where(is_floored, 1e-4, rng.uniform(1, 2, is_floored.shape))
+    assert not passes(np.where(is_floored, 1.0001 * exact, exact).astype("float32"), exact)

@@ -382,3 +382,12 @@ def test_a_model_that_exits_is_an_error(cli, project, text):
     ran = cli("model", "net.py:build")
     assert ran.status == 2
     assert "SystemExit (net.py:2)" in ran.err
+
+
+def test_attention_under_inference_mode_is_judged_as_one_node():
+    @torch.inference_mode()
+    def attending(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x).tanh()
+
+    report = opdiff.model(attending, torch.linspace(-2, 2, 128).view(1, 2, 8, 8))
+    assert report.passed, report

@@ -8,7 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.tensor import Tensor
-from ..worker.backend import SWITCH, Evidence, Model, Node, Option, Program, Reproduction, Unavailable, unsupported_if
+from ..worker.backend import (
+    ATEN,
+    SWITCH,
+    Evidence,
+    Model,
+    Node,
+    Option,
+    Program,
+    Reproduction,
+    Unavailable,
+    unsupported_if,
+)
 from . import _cuda
 from .inductor import COMPILER, Compiled, Inductor
 from .torch import Eager, Torch
@@ -52,7 +63,9 @@ def numerics(options: Mapping[str, str]) -> Iterator[None]:
 
 
 class WithNumerics(Program):
-    def __init__(self, program: Eager, options: Mapping[str, str]) -> None:
+    def __init__(self, program: Eager, options: Mapping[str, str], may_use_the_host: bool = False) -> None:
+        """torch itself never falls back, so work on the host in a user's model is what its author wrote."""
+        self.may_use_the_host = may_use_the_host
         self.program = program
         self.options = options
 
@@ -64,6 +77,8 @@ class WithNumerics(Program):
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         with numerics(self.options):
             nodes = self.program.nodes(inputs)
+        if self.may_use_the_host:
+            return nodes
         return [replace(node, fallback=node.fallback or node.device != self.program.device) for node in nodes]
 
 
@@ -100,7 +115,7 @@ class TorchCuda(Torch):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         self.gpu.require(model.dtype)
-        return WithNumerics(self.program(self.eager(model), options), options)
+        return WithNumerics(self.program(self.eager(model), options), options, may_use_the_host=model.format == ATEN)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         with numerics(options):  # tracing chooses the attention kernel

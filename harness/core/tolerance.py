@@ -64,6 +64,7 @@ class ModelLimits:
     other_size_chance: float
     least_probability: float
     likely_probability: float
+    likely_keeps: float
     least_bias: float
     bias_shows: float
     weight_steps: float

@@ -31,16 +31,16 @@ class _Sums:
     squared_originals: Array
     squared_outputs: Array
     squared_errors: Array
-    likely: Array
-    """How many of the original's values are a likely probability, or more."""
+    originals_where_likely: Array
     outputs_where_likely: Array
+    """Over the places at which the original's value is a likely probability."""
 
     @classmethod
     def of(cls, got: Array, exact: Array, among: Array, likely: float, axis: int | None = None) -> _Sums:
         """The sums at each index of the axis, or else over everything."""
         others = tuple(other for other in range(exact.ndim) if other != axis)
         terms = (among, exact != 0, exact, np.square(exact), np.square(got), np.square(got - exact))
-        of_likely = (exact >= likely, np.where(exact >= likely, got, 0.0))
+        of_likely = (np.where(exact >= likely, values, 0.0) for values in (exact, got))
         return cls(*(np.atleast_1d(np.sum(term, others, np.float64, where=among)) for term in (*terms, *of_likely)))
 
     def __add__(self, other: _Sums) -> _Sums:
@@ -194,9 +194,9 @@ class OutputFidelity:
 
     def _vanished(self, axis: int, sums: _Sums, max_error: float) -> Iterator[_Measured]:
         """A class that is likely in some sample, however rare that is, and that has become unlikely in all of those."""
-        is_gone = sums.outputs_where_likely < self.limits.least_probability * sums.likely
-        for index in np.flatnonzero(is_gone & (sums.likely > 0))[:1].tolist():
-            most = max(self.limits.quantization_loss, max_error)
+        most = max(self.limits.quantization_loss, max_error)
+        is_gone = sums.outputs_where_likely < self.limits.likely_keeps * sums.originals_where_likely
+        for index in np.flatnonzero(is_gone).tolist():
             yield _Measured(Part(self.name, None, axis, (index,)), sums.pooled(np.array([index])), most)
 
     def worst(self, max_error: float) -> tuple[Part, Fidelity]:

@@ -21,6 +21,8 @@ from .outputs import Defect
 _FEWEST_ELEMENTS = 16
 _LEAST_OF_ITS_TERMS = 1 / 16
 """Smaller values have no say in the floor, so that garbage in their place cannot raise it."""
+_TELLING = (1 / 64, 1 / 2)
+"""The values between these shares of their terms show hidden noise. Larger ones may have saturated, as a tanh's do."""
 _NOISIER_SHARE = 0.1
 _SMALLEST_SHARE = 0.1
 _STANDARD_ERRORS = 3
@@ -68,10 +70,11 @@ def _hidden_floor(errors: Errors, sizes: Array, among: Array) -> float:
 
     Noise of a tenth of an ulp tips one rounding in ten, so the number of tipped roundings measures it.
     """
-    is_telling = among & np.isfinite(errors.exact) & (sizes > 0) & (np.abs(errors.exact) > _LEAST_OF_ITS_TERMS * sizes)
+    own_sizes = np.abs(errors.exact)
+    is_telling = among & (own_sizes > _TELLING[0] * sizes) & (own_sizes < _TELLING[1] * sizes)
     exact, error, sizes = errors.exact[is_telling], errors.error[is_telling], sizes[is_telling]
     if not exact.size:
-        return 0.0
+        return np.inf
     _, distinct = np.unique(exact / sizes, return_index=True)  # equal rows give equal noise
     ulps = dtypes.ulp(exact[distinct], errors.dtype)
     tipped = np.count_nonzero(error[distinct] > ulps / 2)
@@ -103,14 +106,22 @@ def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
     return share * float(magnitudes(errors.exact).max())
 
 
+def _is_one_repeated_value(group: Array, every: Array) -> bool:
+    """Where rows repeat, one cancelled sum looks like a group. It is then no more frequent than the other values."""
+    if np.ptp(group):
+        return False
+    distinct = np.unique(every).size
+    return distinct >= _FEWEST_ELEMENTS and group.size * distinct <= every.size
+
+
 def _common_factor(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     """Whether a group of values of one size is off by one factor, however many others are right."""
     binades = histogram.binades_of(errors.exact)
     for group in histogram.groups_in(histogram.counts_of(errors.exact), limits)[:-1]:
         inside = (binades >= group.start) & (binades < group.stop) & np.isfinite(errors.got)
         exact = errors.exact[inside]
-        has_several = exact.size and np.ptp(exact) > 0  # where rows repeat, one cancelled sum makes a group
-        if has_several and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal:
+        is_normal = exact.size and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal
+        if is_normal and not _is_one_repeated_value(exact, errors.exact):
             in_ulps = (errors.got[inside] - exact) / exact / dtypes.limits(errors.dtype).eps
             low, middle, high = np.quantile(in_ulps, (0.25, 0.5, 0.75))
             if abs(middle) > max(limits.typical_ulps, _FLOORS_OF_NOISE * (high - low)):

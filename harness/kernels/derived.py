@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR, OutsideDomain
 from ..core.evidence import Evidence
 from ..core.exact import Exact
+from ..core.placement import PlacedNode
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom, Verdict
@@ -160,6 +161,11 @@ class _Derived:
             return False
         return self.derivation.has_other_paths and (not self.derivation.runs or _is_a_near_miss(found))
 
+    def _unlike_the_references(self, outputs: Sequence[PlacedNode]) -> list[PlacedNode]:
+        """An output that the reference leaves on the host may be there."""
+        on_the_host = {label for label, one in self.derivation.program.as_written.items() if one.is_cpu}
+        return [replace(one, fallback=False) if one.name in on_the_host else one for one in outputs]
+
     def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judged:
         names, judge = self.standard.names, self.standard.judge
         unjudged = replace(names.unjudged(sample.part, sample.dtype), arithmetic=self.arithmetic_names)
@@ -174,7 +180,7 @@ class _Derived:
             result = _with_evidence(result, compared, context)
         if result.symptoms and diagnose and answer.outputs.keys() == compared.expected.keys():
             result = _with_causes(result, compared, context, sample, answer)
-        if fallbacks := fallback_lines(answer.nodes):
+        if fallbacks := fallback_lines(self._unlike_the_references(answer.nodes)):
             result = replace(result, verdict=Verdict.FALLBACK, message="\n".join([*fallbacks, *compared.found.lines]))
         judged = Judged(result, compared.comparisons, context.tolerance_for)
         return judged.with_defect(compared.defect) if compared.defect else judged

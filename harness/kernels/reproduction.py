@@ -83,6 +83,8 @@ def memory_of(tensor, without_its_own):
 
 def shows(kernel):
     case = torch.load(os.path.join(HERE, "case.pt"), map_location=ABOUT["device"])
+    for name in ABOUT["on the host"]:
+        case["tensors"][name].data = case["tensors"][name].data.cpu()
     torch.set_deterministic_debug_mode("warn")  # then torch.empty gives NaN
     before = {name: tensor.detach().clone() for name, tensor in case["tensors"].items()}
     if case["earlier"]:
@@ -173,6 +175,7 @@ def write(failure: Shrunk, kernel: Function, device: str, diagnosis: Sequence[st
         "module": module if is_importable else None,
         "function": function,
         "device": device,
+        "on the host": sorted(failure.calls.sample.arguments.on_the_host),
         "outputs": list(failure.output_names),
         "torch": torch.__version__,
         "diagnosis": list(diagnosis),

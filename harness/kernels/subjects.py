@@ -17,9 +17,7 @@ from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..core.text import counted
-from ..core.verdicts import Verdict
 from ..findings.grouping import findings_in
-from ..formats.aten.program import RecordingFault, Untraceable
 from ..planning.validation import USER_KERNEL
 from ..worker.torch_calls import Function
 from ..worker.torch_devices import has_lost_its_context
@@ -109,30 +107,33 @@ def _examination(request: Request, samples: Samples, standard: Standard, names: 
 def _until_the_context_is_lost(device: torch.device) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, Untraceable, RecordingFault):
+    except Exception:  # the GPU's error can surface as any other
         if not has_lost_its_context(device):
             raise
 
 
-def _summed_up(examination: Examination, functions: Sequence[Function], device: torch.device) -> Examined:
+def _lost_context(examination: Examination) -> str:
+    """It blames nobody, since a probe of the reference may be at fault. A call of the kernel has its own result."""
+    last = examination.bench.kernel.last_sample
+    after = f", in or after the kernel's call with {last.arguments}" if last else ""
+    return f"an error on the GPU ended the CUDA context{after}; no more was checked, and Python must be restarted"
+
+
+def _summed_up(examination: Examination, functions: Sequence[Function], request: Request) -> Examined:
     found = Examined(examination.results, asked=examination.asked)
     worst = next((finding.example for finding in findings_in(found.results)), None)
     if worst and worst.id in examination.failed:
-        with _until_the_context_is_lost(device), moved_to(functions, worst.dtype, device):
+        with _until_the_context_is_lost(request.device), moved_to(functions, worst.dtype, request.device):
             found.worst = shrunk(examination.bench, examination.failed[worst.id], worst)
+    if has_lost_its_context(request.device):
+        found.notes.append(_lost_context(examination))
+        found.asked.append(Asked("what follows the GPU's error", inputs="the-rest"))
     if left_out := examination.left_out:
         reasons = "; ".join(f"{count} {reason}" for reason, count in left_out.most_common())
         found.notes.append(f"left out {counted(left_out.total(), 'check')}: {reasons}")
     found.notes += [*examination.bench.standard.notes, *examination.samples.notes]
     found.notes += examination.judge.known_issues.stale(found.results)
     return found
-
-
-def _add_the_lost_context(examination: Examination, dtype: str) -> None:
-    last = examination.bench.kernel.last_sample
-    after = f", in or after the kernel's call with {last.arguments}" if last else ""
-    message = f"an error on the GPU ended the CUDA context{after}; no more was checked, and Python must be restarted"
-    examination.add(replace(examination.names.unjudged("context", dtype), verdict=Verdict.ERROR, message=message))
 
 
 def _examined(request: Request, samples: Samples, standard: WrittenStandard | DerivedStandard) -> Examined:
@@ -146,9 +147,8 @@ def _examined(request: Request, samples: Samples, standard: WrittenStandard | De
             if isinstance(standard, DerivedStandard):
                 _cross_check(examination, standard, dtype)
         if has_lost_its_context(request.device):
-            _add_the_lost_context(examination, dtype)
             break
-    return _summed_up(examination, functions, request.device)
+    return _summed_up(examination, functions, request)
 
 
 def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Request, judge: Judge) -> Examined:

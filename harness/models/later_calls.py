@@ -41,7 +41,7 @@ def _detached(arguments: Arguments) -> Arguments:
 
 def call_with(arguments: Arguments, gradients: Sequence[str] = ()) -> ModelCall:
     positional, keywords = _detached(arguments).unpacked()
-    names, on_the_host = tuple(arguments.tensors), tuple(sorted(arguments.on_the_host))
+    names, on_the_host = tuple(arguments.tensors), arguments.on_the_host
     return ModelCall(tuple(positional), keywords, names, gradients=tuple(gradients), on_the_host=on_the_host)
 
 

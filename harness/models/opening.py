@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -127,7 +127,8 @@ def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path,
     examples = arguments_from(given.function, given.inputs)
     home = device_of([*examples.tensors.values(), *state_of(given.function).values()])
     if home != CPU:  # the later calls are made from them on the CPU
-        examples = examples.changed(copied_to(examples.tensors, CPU))
+        on_the_host = frozenset(name for name, values in examples.tensors.items() if values.is_cpu)
+        examples = replace(examples.changed(copied_to(examples.tensors, CPU)), on_the_host=on_the_host)
     return TorchProgram(TorchModel(given.function, name, folder, definition, files, home=home), examples)
 
 

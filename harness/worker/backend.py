@@ -209,7 +209,7 @@ class Backend(Runtime):
     differentiates: ClassVar[bool] = False
     """It runs torch's autograd."""
     device: ClassVar[str] = "cpu"
-    """The type of device on which it runs a torch model."""
+    """The type of device on which it runs, as torch or TensorFlow names it."""
     arithmetic: ClassVar[tuple[str, ...]] = ()
     """The names in tolerances.yaml that say how its device departs from IEEE arithmetic."""
     quantized: ClassVar[tuple[str, ...]] = ()

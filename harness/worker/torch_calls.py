@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from .returned import leaves_of
-from .torch_devices import copied_to
+from .torch_devices import copied_to, tensors_in
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -31,13 +31,12 @@ class ModelCall:
     """The arguments and buffers that the model changes, which are outputs too."""
     gradients: tuple[str, ...] = ()
     """The arguments and parameters whose gradients are outputs too."""
-    on_the_host: tuple[str, ...] = ()
+    on_the_host: frozenset[str] = frozenset()
     """The tensors that stay on the CPU wherever the model runs."""
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        leaves = tree_leaves((self.positional, self.keywords))
-        return dict(zip(self.names, (leaf for leaf in leaves if isinstance(leaf, Tensor)), strict=True))
+        return dict(zip(self.names, tensors_in((self.positional, self.keywords)), strict=True))
 
     def with_tensors(self, tensors: Mapping[str, Tensor]) -> ModelCall:
         """The same call with these tensors. It keeps its own for the other names."""

@@ -22,8 +22,8 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def device_of(tensors: Iterable[Tensor]) -> torch.device:
-    """The first accelerator that holds one of them, or else the CPU."""
-    return next((tensor.device for tensor in tensors if not tensor.is_cpu and not tensor.is_meta), CPU)
+    """The first GPU that holds one of them, or else the CPU."""
+    return next((tensor.device for tensor in tensors if tensor.is_cuda), CPU)
 
 
 def copied_to(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
@@ -57,10 +57,6 @@ class Move(TorchFunctionMode):
         """For each tensor that was moved, its values on the device where it is not at present."""
         self._staying = WeakTensorKeyDictionary()
 
-    @property
-    def count(self) -> int:
-        return len(self._elsewhere)
-
     def leave(self, tensors: Iterable[Tensor]) -> None:
         """These stay where they are."""
         self._staying.update((tensor, True) for tensor in tensors)
@@ -84,13 +80,11 @@ class Move(TorchFunctionMode):
         return returned
 
     @contextmanager
-    def for_a_while(self, weights: Iterable[Tensor], arguments: Iterable[Tensor]) -> Iterator[None]:
-        """Afterwards each tensor is where it was. The copies are kept for the next time."""
-        self.leave(arguments)
+    def for_a_while(self, weights: Iterable[Tensor]) -> Iterator[None]:
+        """Moves these and all that it has moved before. Afterwards each is where it was, and the copies are kept."""
         self._swap()
         try:
             self._take(weights)
-            with self:
-                yield
+            yield
         finally:
             self._swap()

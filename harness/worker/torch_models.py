@@ -155,7 +155,7 @@ class WholeModel:
 
     def call(self, file: str) -> ModelCall:
         call: ModelCall = torch.load(self.folder / file, map_location=self.device, weights_only=False)
-        return call.with_tensors({name: call.tensors[name].cpu() for name in call.on_the_host})
+        return call.to(torch.empty(0, device=self.device).device)
 
     def _outputs(self, runnable: Function, file: str) -> tuple[Tensor, ...]:
         """It leaves the model as it was. A dispatch mode that lists what runs sees only the model's own calls."""

@@ -25,7 +25,7 @@ from .borders import Borders
 from .change_causes import ChangeExplainer, Explanation
 from .constants import ConstantPair
 from .differences import Difference, RegionRunner
-from .probing import Probe, Prober
+from .probing import NAN, Probe, Prober
 from .regions import GraphPair, Region, Side
 
 _MOST_LEVELS = 8
@@ -262,6 +262,8 @@ class GraphComparison:
         target, borders = region.converted.target, self._borders
         following = borders.following([target])
         if target in borders.outputs or target not in borders.pairs or not following:
+            return set()
+        if difference.probe.name == NAN.name:  # they agree on numbers, and a later sum would be NaN on both sides
             return set()
         if region.matching is None and all(map(self._differs, following[:_NEAREST])):
             self._unpaired.add(target)

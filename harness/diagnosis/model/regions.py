@@ -73,7 +73,7 @@ class Side:
 
     def may_weigh_elements(self, node: Node) -> bool:
         """Whether a node's values may be weighted sums, as those of a product or a resize are."""
-        if node.has(Trait.MOVES | Trait.READS_SHAPE):
+        if node.has(Trait.MOVES | Trait.READS_SHAPE | Trait.SUMS):
             return False
         summaries = self.trace.summaries
         shapes = {summaries[name].shape for name in node.writes if name in summaries}

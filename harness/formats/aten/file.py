@@ -8,7 +8,6 @@ import pickle
 import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -76,6 +75,8 @@ class TorchModel:
     """The device on which the user has it."""
     move: Move | None = None
     """It takes the model to the backend's device for each recording, if that is another."""
+    has_loose_tensors: bool = False
+    """Whether a tensor had to be moved that is no parameter or buffer."""
     changed_attributes: set[str] = field(default_factory=set)
     """The Python numbers that a call has changed. Each call starts from their first values."""
     _saved: dict[int, tuple[str, object]] = field(default_factory=dict)
@@ -95,11 +96,6 @@ class TorchModel:
     def device(self) -> torch.device:
         """Where it is recorded."""
         return self.move.device if self.move else self.home
-
-    @property
-    def has_loose_tensors(self) -> bool:
-        """Whether a recording had to move a tensor that is no parameter or buffer."""
-        return self.move is not None and self.move.count > len(state_of(self.function))
 
     def record_on(self, device_type: str) -> None:
         """Autocast and the model's own branches depend on the device, so it is recorded where the backend runs it."""
@@ -158,7 +154,7 @@ class TorchModel:
         }
 
     def _run_once(self, call: ModelCall) -> Recording:
-        own, state = copy.deepcopy(call).to(self.device), state_of(self.function)
+        own, state = copy.deepcopy(call), state_of(self.function)
         assigned: list[str] = []
         leaves: list[Leaf] = []
         numbers = self._numbers()
@@ -177,15 +173,28 @@ class TorchModel:
             assigned.extend(name for name in state if after.get(name, state[name]) is not state[name])
             return outputs | {changed_label(name): after[name] for name in assigned}
 
-        moved = self.move.for_a_while(state.values(), own.tensors.values()) if self.move else nullcontext()
-        with attributes_restored(self.function), moved:
+        with attributes_restored(self.function):
             program = record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins))
         changed = [name for name in program.inputs if name in program.changed_inputs or name in assigned]
         return Recording(program, replace(call, changed=tuple(dict.fromkeys((*call.changed, *changed)))), leaves)
 
+    def _run_on_its_device(self, call: ModelCall) -> Recording:
+        if self.move is None:
+            return self._run_once(call)
+        with self.move.for_a_while(state_of(self.function).values()):
+            try:
+                return self._run_once(call)
+            except RuntimeError:  # it may read a tensor that was left behind
+                self.move.leave(call.tensors.values())
+                with self.move:
+                    self._run_once(call)
+                self.has_loose_tensors = True
+                return self._run_once(call)
+
     def recorded(self, call: ModelCall) -> Recording:
         try:
-            return self._run_once(call)
+            recording = self._run_on_its_device(call.to(self.device))
+            return replace(recording, call=replace(call, changed=recording.call.changed))
         except RecordingFault:
             raise
         except Untraceable as error:

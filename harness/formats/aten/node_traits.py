@@ -8,7 +8,7 @@ from .steps import Step
 from .traits import Kind
 
 CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
-ATTENTION, ATTENTION_BACKWARD = "scaled_dot_product_attention", "scaled_dot_product_attention_backward"
+ATTENTION, ATTENTION_BACKWARD = "fused_attention", "fused_attention_backward"
 NAMES_ON_A_GPU = {CPU_ATTENTION: ATTENTION, f"{CPU_ATTENTION}_backward": ATTENTION_BACKWARD}
 """In the graph of a model on a GPU, the CPU's fused attention stands for whichever kernel torch picks there."""
 _OPS_BY_TRAIT = {
@@ -22,7 +22,7 @@ _OPS_BY_TRAIT = {
     Trait.SCALES: "_native_batch_norm_legit_no_training div mul native_batch_norm",
     Trait.NORMALIZES_BY_CONSTANTS: "_native_batch_norm_legit_no_training native_batch_norm",
     Trait.ACCUMULATES: "index_add scatter_add scatter_reduce",
-    Trait.ZEROES_EMPTY_ROWS: f"_safe_softmax {ATTENTION} {CPU_ATTENTION}",
+    Trait.ZEROES_EMPTY_ROWS: f"_safe_softmax scaled_dot_product_attention {CPU_ATTENTION}",
 }
 _FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor")
 _CASES = {

@@ -41,10 +41,11 @@ class Slot:
     dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    is_cpu: bool = True
 
     @classmethod
     def like(cls, tensor: Tensor) -> Slot:
-        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.is_cpu)
 
 
 @dataclass(frozen=True, eq=False)

@@ -127,10 +127,12 @@ class _Writer:
     def add(self, node: Node, place: int) -> None:
         step = step_of(node)
         bases: dict[int, str] = {}
+        uses_a_gpu = not all(slot.is_cpu for slot in step.operands)
 
         def code(operand: Operand) -> Code:
             if operand.views is None:
-                return Code(self.variables[node.inputs[operand.place]])
+                stays_on_the_host = uses_a_gpu and step.operands[operand.place].is_cpu
+                return Code(self.variables[node.inputs[operand.place]] + (".cpu()" if stays_on_the_host else ""))
             if operand.place not in bases:
                 bases[operand.place] = self._base(node, operand, place)
             return Code(_viewed(bases[operand.place], operand.views))
