@@ -194,3 +194,11 @@ def test_a_small_constant_that_is_off_is_found(share):
     is_floored = rng.random((64, 256)) < share
     exact = np.where(is_floored, 1e-4, rng.uniform(1, 2, is_floored.shape))
     assert not passes(np.where(is_floored, 1.0001 * exact, exact).astype("float32"), exact)
+
+
+def test_a_few_millionths_of_noise_in_some_rows_of_a_half_type_pass():
+    rng = np.random.default_rng(0)
+    exact = rng.standard_normal((32, 768))
+    exact[16:] = 0.02 * exact[16]
+    noise = np.where(np.arange(32)[:, None] < 16, 0.0, 2e-6 * rng.uniform(-1, 1, 768))
+    assert passes(dtypes.cast(exact + noise, "float16"), exact)

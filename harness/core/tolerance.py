@@ -127,6 +127,7 @@ class UnknownOpLimits:
     floors: float
     sum_ulps: float
     half_sum_ulps: float
+    unseen_noise: float
     typical_ulps: float
     printed_rtol: float
 

@@ -95,7 +95,8 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
         bounded = np.minimum(sizes, term_sizes.most_by_channel(errors.exact))
         slack = np.minimum(limits.floors * floor * sizes, most_share * bounded)
     if most_hidden := _hidden_share(errors.dtype, limits):
-        slack += min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest), most_hidden) * bounded
+        hidden = min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest), most_hidden) * bounded
+        slack += np.maximum(hidden, np.minimum(limits.small_share * bounded, limits.unseen_noise))
     # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
     return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))
 
