@@ -269,3 +269,23 @@ def test_an_export_that_differs_only_in_where_it_gives_nan_fails(model, exported
     report = opdiff.model(traced(exported, (X,)), X, reference=model)
     assert not report.passed
     assert "values of the class nan" in str(report)
+
+
+def test_a_guard_that_is_lost_before_a_product_is_found():
+    def guarded(x):
+        return x.softmax(-1).nan_to_num(0.0) @ x.T
+
+    assert opdiff.model(traced(guarded, (X,)), X, reference=guarded).passed
+    assert not opdiff.model(traced(lambda x: x.softmax(-1) @ x.T, (X,)), X, reference=guarded).passed
+
+
+def test_a_masked_sum_that_becomes_a_product_leaks_nan():
+    def pooled(x, mask):
+        return torch.where(mask[..., None] > 0, x.tanh(), 0.0).sum(1, keepdim=True)
+
+    inputs = (torch.linspace(-1, 1, 96).view(2, 6, 8), (torch.arange(6) < torch.tensor([[6], [3]])).float())
+    assert opdiff.model(traced(pooled, inputs), inputs, reference=pooled).passed
+    report = opdiff.model(
+        traced(lambda x, mask: (mask[:, None] > 0).float() @ x.tanh(), inputs), inputs, reference=pooled
+    )
+    assert "values of the class nan" in str(report)

@@ -183,3 +183,11 @@ def test_a_lost_bias_is_found_in_a_layer_that_shares_its_region():
     assert opdiff.model(converted(head(biases[1]), [x], "int8"), x, reference=head(biases[1])).passed
     report = opdiff.model(converted(head(0 * biases[1]), [x], "int8"), x, reference=head(biases[1]))
     assert "it has lost the reference's bias" in str(report)
+
+
+def test_a_sign_keeps_nan_as_tensorflows_does():
+    def shifted_sign(x):
+        return tf.sign(x) + 1
+
+    report = opdiff.model(converted(shifted_sign, [IMAGE]), IMAGE, reference=shifted_sign)
+    assert report.passed, report

@@ -31,6 +31,7 @@ class Trait(Flag):
     """Its output is its input."""
     CASTS = auto()
     COMPARES = auto()
+    FINDS_NAN = auto()
     STEPS = auto()
     """Its output jumps, as that of a floor does."""
     BOUNDS = auto()

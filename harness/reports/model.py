@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -119,7 +120,7 @@ def _about_the_culprits(culprits: Sequence[Culprit]) -> Iterator[Fact]:
 def _fidelity(fidelity: Fidelity, original: str | None) -> str:
     figures = [f"signal to noise {fidelity.signal_to_noise_db:.1f} dB", f"cosine {fidelity.cosine:.4f}"]
     if fidelity.top1_agreement is not None:
-        figures.append(f"top-1 agreement {fidelity.top1_agreement:.0%}")
+        figures.append(f"top-1 agreement {math.floor(1000 * fidelity.top1_agreement) / 10:g}%")
     error = fidelity.in_words(f"those of {original}")
     return f"{error}: {', '.join(figures)}"
 

@@ -334,12 +334,21 @@ class RegionRunner:
             is_wrong &= got != other
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
+    def _may_spread_nan_differently(self) -> bool:
+        """How far a NaN spreads through a weighted sum depends on whether its zero weights are skipped.
+
+        A new product of two computed tensors has no such weights, so what it lets in is the converter's doing.
+        """
+        original, converted = self.pair.original, self.pair.converted
+        with_weights = [node for node in self.region.converted.nodes if not converted.varying.issuperset(node.reads)]
+        return any(map(original.may_weigh_elements, self.region.original.nodes)) or any(
+            map(converted.may_weigh_elements, with_weights)
+        )
+
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
-        """How far a NaN spreads through a weighted sum depends on whether its zero weights are skipped."""
         is_of_nan = probe.name == NAN.name
-        sides = self.pair.sides_of(self.region)
-        may_spread = any(side.may_weigh_elements(node) for side, piece in sides for node in piece.nodes)
-        if not probe.is_mild or (is_of_nan and may_spread and np.isnan(got).any() and np.isnan(exact).any()):
+        both_have_nan = is_of_nan and np.isnan(got).any() and np.isnan(exact).any()
+        if not probe.is_mild or (both_have_nan and self._may_spread_nan_differently()):
             return np.asarray(np.isfinite(exact) & np.isfinite(got))
         if is_of_nan and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
             return np.ones(exact.shape, bool)

@@ -1,4 +1,4 @@
-"""Changes that no run of a region has shown, though other inputs would: in a table's rows, a threshold or a length."""
+"""Changes that no run of a region has shown, though other inputs would: in a table's rows, a limit or a guard."""
 
 from __future__ import annotations
 
@@ -95,8 +95,16 @@ def _changed_tables(pair: GraphPair, region: Region) -> Iterator[Explanation]:
                 yield Explanation(node, message)
 
 
+def _lost_guard(pair: GraphPair, region: Region) -> Iterator[Explanation]:
+    """Beside a product no probe can show that a test for NaN is gone, since NaN then spreads on both sides."""
+    guard = next((node for node in region.original.nodes if node.has(Trait.FINDS_NAN)), None)
+    product = next(filter(pair.converted.may_weigh_elements, region.converted.nodes), None)
+    if guard and product and not region.converted.has(Trait.COMPARES | Trait.FINDS_NAN):
+        yield Explanation(product, f"the reference tests for NaN in {guard.name} ({guard.op}), and nothing here does")
+
+
 def changes(pair: GraphPair, region: Region) -> list[Explanation]:
-    found = list(_changed_tables(pair, region))
+    found = [*_changed_tables(pair, region), *_lost_guard(pair, region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
     if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):

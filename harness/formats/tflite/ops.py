@@ -198,7 +198,7 @@ OPS: Mapping[str, Callable[[OperatorCall], Outputs]] = {
     "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
     "ROUND": _plain(scalar.round_half_even),
     "RSQRT": _own_scale(torch.rsqrt),
-    "SIGN": lambda c: Exact(c[0].sign()),
+    "SIGN": lambda c: Exact(torch.where(c[0].isnan(), c[0], c[0].sign())),
     "SOFTMAX": lambda c: softmaxes.softmax(c[0] * c.options["beta"], -1, c.dtype),
     "SQUARE": _own_scale(torch.square),
     "SQUARED_DIFFERENCE": _own_scale(lambda a, b: (a - b).square()),
