@@ -483,3 +483,23 @@ def test_noise_does_not_split_the_ties_of_unique(unique):
     x = torch.tensor([1.0, 2, 2, 3, 1, 5])
     report = opdiff.check(lambda x: unique(x), lambda x: 1.0001 * unique(x), "float32", inputs=(x,), without=["sizes"])
     assert report.checks[0].verdict == "mismatch", report
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("ulps", "passes"), [(0, True), (2.5, False), (-2.5, False)])
+def test_a_loss_that_is_a_few_ulps_off_on_every_input_fails(dtype, ulps, passes):
+    def kernel(logits, labels):
+        loss = torch.nn.functional.cross_entropy(logits.float(), labels)
+        return (loss * (1 + ulps * torch.finfo(dtype).eps)).to(dtype)
+
+    def reference(logits, labels):
+        return torch.nn.functional.cross_entropy(logits, labels)
+
+    report = opdiff.check(reference, kernel, inputs=(X[0].to(dtype), torch.arange(20)), **SMALL)
+    assert report.passed == passes, report
+
+
+def test_misaligned_inputs_come_last_since_they_can_end_a_cuda_context():
+    is_shifted = ["shifted" in check.id for check in opdiff.check(double, double, inputs=X).checks]
+    assert any(is_shifted)
+    assert is_shifted == sorted(is_shifted)

@@ -41,7 +41,7 @@ _PATTERN_CAUSES = {
     Pattern.OFFSET: "the output is off by a constant",
     Pattern.ATTRIBUTE: "the output is right for another value of {}",
     Pattern.FAULT: "the output matches the seeded fault {}",
-    Pattern.LAYOUT: "the output is wrong for inputs that are not contiguous",
+    Pattern.LAYOUT: "the output is wrong for inputs that are not contiguous or not aligned",
     Pattern.UNWRITTEN: "part of the output is never written",
     Pattern.STALE: "a second call gives the first one's result",
     Pattern.CONTRACT: "the errors fit {}",

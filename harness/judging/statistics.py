@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..core import dtypes
@@ -13,6 +15,7 @@ from .outputs import Defect
 
 _FEWEST_ELEMENTS = 256
 _FEWEST_ROWS = 16
+_FEWEST_CALLS = 5
 
 
 def _standard_error(residuals: Array, total_weight: float) -> float:
@@ -49,12 +52,34 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
     return Defect(Symptom.BIAS, f"the values are {abs(mean):.2g} ulps {side} on average{hint}; rounding has no side")
 
 
+def _in_spreads(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> float | None:
+    """The typical error. None unless the allowances were derived from spreads."""
+    if not np.any(errors.slack) or tolerance.loosened:
+        return None
+    return limits.spreads * float(np.sqrt(np.mean(np.square(errors.used(tolerance)))))
+
+
+def _too_noisy(in_spreads: float | None, limits: KernelLimits, what: str) -> Defect | None:
+    if in_spreads is None or in_spreads <= limits.rms_spreads:
+        return None
+    message = f"no value is outside its allowance, but {what} is {in_spreads:.2g} times that of rounding"
+    return Defect(Symptom.VALUE, message)
+
+
 def excess_noise(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> Defect | None:
     """Whether the errors, taken together, are larger than the spreads from which their allowances were derived."""
-    if errors.got.size < _FEWEST_ELEMENTS or not np.any(errors.slack) or tolerance.loosened:
+    if errors.got.size < _FEWEST_ELEMENTS:
         return None
-    in_spreads = limits.spreads * float(np.sqrt(np.mean(np.square(errors.used(tolerance)))))
-    if in_spreads <= limits.rms_spreads:
+    return _too_noisy(_in_spreads(errors, tolerance, limits), limits, "the typical error")
+
+
+def noise_of_a_small_output(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> float | None:
+    """In spreads. None unless it has too few values for `excess_noise`, as a loss has."""
+    return _in_spreads(errors, tolerance, limits) if 0 < errors.got.size < _FEWEST_ELEMENTS else None
+
+
+def excess_noise_over_calls(noises: Sequence[float], limits: KernelLimits) -> Defect | None:
+    """`excess_noise` for a small output, from several inputs, since a single rounding may be unlucky."""
+    if len(noises) < _FEWEST_CALLS:
         return None
-    message = f"no value is outside its allowance, but the typical error is {in_spreads:.2g} times that of rounding"
-    return Defect(Symptom.VALUE, message)
+    return _too_noisy(float(np.median(noises)), limits, f"its typical error on {len(noises)} inputs")

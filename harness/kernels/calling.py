@@ -25,7 +25,7 @@ from .evaluation import Gradients, outputs_of, with_gradients
 from .sample import Sample
 
 _INNERMOST_FRAMES = 2
-_NOT_THE_KERNELS = (Path(__file__).parent, Path(torch.__file__).parent)
+_NOT_THE_KERNELS = (Path(__file__).parents[1], Path(torch.__file__).parent)
 
 
 @dataclass(frozen=True)

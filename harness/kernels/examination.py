@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..core.asked import Asked
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Verdict
+from ..judging import statistics
 from . import steadiness, variations
 from .bench import Bench
 from .causes import Causes, without_stray_excuses
@@ -20,9 +21,9 @@ from .layouts import LayoutKind
 from .refilling import EXAMPLES
 from .sample import NORMAL, Role, Sample
 from .shrinking import Calls
-from .standard import Expectation, Names, Samples
+from .standard import Expectation, Judged, Names, Samples
 
-_REPEATED, _BATCHES = "repeated", "batches"
+_REPEATED, _BATCHES, _TOGETHER = "repeated", "batches", "together"
 
 
 def _has_other_values(one: Expectation, other: Expectation) -> bool:
@@ -45,6 +46,9 @@ class Examination:
         """The calls of each check that failed, by its id."""
         self._compared_in_batches: set[str] = set()
         """The dtypes in which batch invariance was judged."""
+        self._noises: dict[tuple[str, str], list[float]] = defaultdict(list)
+        """By dtype and label, the noise of a small output in each check that passed."""
+        self._left_for_last: list[tuple[Sample, Expectation]] = []
 
     def run(self, dtype: str) -> None:
         causes = Causes(self.bench, self.judge.tolerances.arithmetics, dtype)
@@ -59,6 +63,9 @@ class Examination:
                 examples = sample
         if examples and not has_a_base:  # the reference or the kernel takes no ordinary values but the user's
             self._check_variations(examples, self.bench.standard.expectation(examples, self.bench.contract), causes)
+        self._check_small_outputs(dtype)
+        while self._left_for_last:
+            self._check_layout(*self._left_for_last.pop(0))
         self.asked.append(Asked(dtype, dtypes=(dtype,)))
         for inputs, words in self.samples.asked(dtype).items():
             self.asked.append(Asked(f"{words} in {dtype}", inputs=inputs, dtypes=(dtype,)))
@@ -96,11 +103,30 @@ class Examination:
         judged = self.bench.judged(sample, expectation, answer, diagnose=True)
         self.add(causes.added_to(judged, sample, expectation, answer).result, Calls(sample))
         verdict = judged.result.verdict
+        if verdict.agrees:
+            self._note_noises(judged, sample.dtype)
         if verdict.agrees and sample.role is Role.BASE:
             self._check_variations(sample, expectation, causes)
         if verdict.agrees and sample.input_class == NORMAL:
             self._check_steadiness(sample, expectation)
         return verdict
+
+    def _note_noises(self, judged: Judged, dtype: str) -> None:
+        for label, comparison in judged.comparisons.items():
+            if comparison.errors and judged.tolerance_for:
+                tolerance, limits = judged.tolerance_for(comparison.errors.dtype), self.judge.tolerances.limits.kernels
+                noise = statistics.noise_of_a_small_output(comparison.errors, tolerance, limits)
+                if noise is not None:
+                    self._noises[dtype, label].append(noise)
+
+    def _check_small_outputs(self, dtype: str) -> None:
+        for label in [label for of, label in self._noises if of == dtype]:
+            if defect := statistics.excess_noise_over_calls(
+                self._noises[dtype, label], self.judge.tolerances.limits.kernels
+            ):
+                named = replace(defect, message=f"{label}: {defect.message}")
+                self.add(Judged(self.names.unjudged(_TOGETHER, dtype)).with_defect(named).result)
+                return
 
     def _check_variations(self, base: Sample, expectation: Expectation, causes: Causes) -> None:
         self._check_layouts(base, expectation)
@@ -111,18 +137,25 @@ class Examination:
         upstream_shape = next(iter(contiguous.values.values())).shape if contiguous.gradients else None
         for sample in variations.in_other_layouts(base, written, upstream_shape):
             assert sample.layout
-            name, kind = sample.layout.tensor, sample.layout.kind
             if self._is_excluded(sample):
                 continue
-            expectation = self._expectation(sample) if kind is LayoutKind.BROADCAST else contiguous
-            if expectation is None:
-                continue
-            judged = self.bench.judged(sample, expectation, self.bench.answer(sample, expectation))
-            if judged.result.verdict.wrong and self._is_right_in_the_usual_layout(sample, expectation):
-                usual = "laid out as its example" if name in base.arguments.orders else "contiguous"
-                text = f"it is right when {name} is {usual}, and not when it is {kind}"
-                judged = judged.with_cause(f"{text}; if it need not be, pass without=['{kind}']", Pattern.LAYOUT)
-            self.add(judged.result, Calls(sample))
+            expectation = self._expectation(sample) if sample.layout.kind is LayoutKind.BROADCAST else contiguous
+            if expectation and sample.layout.kind is LayoutKind.SHIFTED:  # a misaligned address can end a CUDA context
+                self._left_for_last.append((sample, expectation))
+            elif expectation:
+                self._check_layout(sample, expectation)
+
+    def _check_layout(self, sample: Sample, expectation: Expectation) -> None:
+        assert sample.layout
+        name, kind = sample.layout.tensor, sample.layout.kind
+        judged = self.bench.judged(sample, expectation, self.bench.answer(sample, expectation))
+        if judged.result.verdict.wrong and self._is_right_in_the_usual_layout(sample, expectation):
+            usual = "laid out as its example" if name in sample.arguments.orders else "contiguous"
+            text = f"it is right when {name} is {usual}, and not when it is {kind}"
+            if kind is LayoutKind.SHIFTED:
+                text = f"it is right when {name} is aligned, and not when it is {kind} by an odd number of elements"
+            judged = judged.with_cause(f"{text}; if it need not be, pass without=['{kind}']", Pattern.LAYOUT)
+        self.add(judged.result, Calls(sample))
 
     def _is_right_in_the_usual_layout(self, sample: Sample, expectation: Expectation) -> bool:
         """Broadcasting changes the values too, and those may be what the kernel gets wrong."""

@@ -87,4 +87,8 @@ class CompiledProgram:
         return None
 
     def of_no_part(self, run: SetRun) -> NodeFinding:
-        return self._finding(run, None, "no part of its graph fails as a model of its own")
+        cause = "no part of its graph fails as a model of its own"
+        fused = {node.op for node in run.outcome.nodes}.difference(node.op for node in self.file.graph.nodes)
+        if fused and self._stage(run) is Stage.KERNEL:
+            cause += f"; only the whole program runs {', '.join(sorted(fused))}"
+        return self._finding(run, None, cause)
