@@ -167,6 +167,7 @@ kernels:
   spreads: 8                   # An element may be off by this many spreads,
   largest_deviations: 1.1      # or by this many times the most that a run moved it.
   rms_spreads: 2               # The root mean square of all the errors may be this many.
+  fewest_calls: 5              # For a small output that is the median over at least this many inputs.
   bias_ulps: 0.25              # In a half type, the mean signed error may be this many ulps. Truncation has 0.5.
   bias_errors: 5               # It is blamed only if it is this many standard errors beyond that.
   gradient_rtol: 1.0e-4        # How far a reference's own gradient may be from its finite differences.
@@ -199,7 +200,7 @@ unknown_op:
   sum_ulps: 256                # up to this many ulps of a typical value of its group in its row,
   half_sum_ulps: 4             # or this many in a half type,
   run_share: 0.03              # and this share of the most that the terms of its 16 neighbours can be.
-  unseen_noise: 2.4e-6         # A half type's other values need not show a sum's noise up to this size.
+  unseen_noise: 2.4e-6         # A half type's other values need not show a sum's noise up to this share of its largest terms, or of 1.
   typical_ulps: 6              # The median error of the larger values may be this many ulps.
   gross_error: 0.25            # In a run or a channel, at least this share of the values must be within this share of themselves.
   printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.

@@ -271,12 +271,13 @@ def test_an_export_that_differs_only_in_where_it_gives_nan_fails(model, exported
     assert "values of the class nan" in str(report)
 
 
-def test_a_guard_that_is_lost_before_a_product_is_found():
+@pytest.mark.parametrize("guard", [torch.nan_to_num, lambda p: torch.where(p != p, 0.0, p)])
+def test_a_guard_that_is_lost_before_a_product_is_found(guard):
     def guarded(x):
-        return x.softmax(-1).nan_to_num(0.0) @ x.T
+        return (guard(x.softmax(-1)) * (x > 0)) @ x.T
 
     assert opdiff.model(traced(guarded, (X,)), X, reference=guarded).passed
-    assert not opdiff.model(traced(lambda x: x.softmax(-1) @ x.T, (X,)), X, reference=guarded).passed
+    assert not opdiff.model(traced(lambda x: (x.softmax(-1) * (x > 0)) @ x.T, (X,)), X, reference=guarded).passed
 
 
 def test_a_masked_sum_that_becomes_a_product_leaks_nan():
@@ -288,4 +289,5 @@ def test_a_masked_sum_that_becomes_a_product_leaks_nan():
     report = opdiff.model(
         traced(lambda x, mask: (mask[:, None] > 0).float() @ x.tanh(), inputs), inputs, reference=pooled
     )
+    assert not report.passed
     assert "values of the class nan" in str(report)

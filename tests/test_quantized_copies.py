@@ -244,3 +244,15 @@ def test_a_class_that_one_sample_in_hundreds_has_may_not_be_lost(cli):
     ran = judged(cli)
     assert ran.status == 1, ran.out
     assert "y at 15 of axis 1" in ran.out
+
+
+def test_one_saturated_sample_is_no_lost_class(cli):
+    ports = "g (float[400, 16] x) => (float[400, 16] y)"
+    logits = normal(400, 16) / 2 + 6 * np.eye(16, dtype=np.float32)[np.arange(400) % 16]
+    logits[0], logits[0, 1] = 14, 20
+    np.save("x.npy", logits)
+    save(f"{ports} {{ y = Softmax(x) }}", "original.onnx")
+    rounded = "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) y = Softmax(d)"
+    save(f"{ports} {{ {rounded} }}", "int8.onnx", step=np.float32(14 / 127), zero=np.int8(0))
+    ran = judged(cli)
+    assert ran.status == 0, ran.out

@@ -202,3 +202,16 @@ def test_a_few_millionths_of_noise_in_some_rows_of_a_half_type_pass():
     exact[16:] = 0.02 * exact[16]
     noise = np.where(np.arange(32)[:, None] < 16, 0.0, 2e-6 * rng.uniform(-1, 1, 768))
     assert passes(dtypes.cast(exact + noise, "float16"), exact)
+
+
+def test_a_small_constant_that_is_off_is_found_among_few_distinct_values():
+    rng = np.random.default_rng(0)
+    is_floored = rng.random((256, 256)) < 0.005
+    exact = np.where(is_floored, 1e-7, rng.integers(1, 100, is_floored.shape))
+    assert not passes(np.where(is_floored, 1.01 * exact, exact).astype("float32"), exact)
+
+
+@pytest.mark.parametrize("size", [1, 2e-3])
+def test_an_offset_fails_in_a_half_type_whatever_the_units(size):
+    exact = size * np.random.default_rng(0).standard_normal((64, 1024))
+    assert not passes(dtypes.cast(exact + 8e-4 * size, "float16"), exact)

@@ -120,7 +120,6 @@ class TensorFlow(Backend):
     environment = ENVIRONMENT
     arithmetic = ("flush-to-zero",)
     program: ClassVar[type[Function]] = Function
-    device = "cpu"
     evidence = Evidence.RAN
     rank = 50
 

@@ -85,7 +85,6 @@ class Torch(Backend):
     model_formats = (ATEN,)
     install = "pip install torch"
     distributions: ClassVar[tuple[str, ...]] = ("torch",)
-    device = "cpu"
     differentiates = True
     evidence = Evidence.RAN
     rank = 10

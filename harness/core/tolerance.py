@@ -88,6 +88,7 @@ class KernelLimits:
     spreads: float
     largest_deviations: float
     rms_spreads: float
+    fewest_calls: float
     bias_ulps: float
     bias_errors: float
     gradient_rtol: float

@@ -28,6 +28,7 @@ class _Sums:
     count: Array
     nonzero: Array
     originals: Array
+    outputs: Array
     squared_originals: Array
     squared_outputs: Array
     squared_errors: Array
@@ -39,7 +40,7 @@ class _Sums:
     def of(cls, got: Array, exact: Array, among: Array, likely: float, axis: int | None = None) -> _Sums:
         """The sums at each index of the axis, or else over everything."""
         others = tuple(other for other in range(exact.ndim) if other != axis)
-        terms = (among, exact != 0, exact, np.square(exact), np.square(got), np.square(got - exact))
+        terms = (among, exact != 0, exact, got, np.square(exact), np.square(got), np.square(got - exact))
         of_likely = (np.where(exact >= likely, values, 0.0) for values in (exact, got))
         return cls(*(np.atleast_1d(np.sum(term, others, np.float64, where=among)) for term in (*terms, *of_likely)))
 
@@ -193,9 +194,11 @@ class OutputFidelity:
                 yield _Measured(Part(self.name, None, axis.place, (int(worst[0]),)), sums.pooled(worst), most)
 
     def _vanished(self, axis: int, sums: _Sums, max_error: float) -> Iterator[_Measured]:
-        """A class that is likely in some sample, however rare that is, and that has become unlikely in all of those."""
+        """The classes that the copy makes unlikely wherever the original makes them likely."""
         most = max(self.limits.quantization_loss, max_error)
         is_gone = sums.outputs_where_likely < self.limits.likely_keeps * sums.originals_where_likely
+        # A slice that is one sample keeps its total, since its other classes gain what one loses.
+        is_gone &= sums.originals - sums.outputs > sums.originals_where_likely / 2
         for index in np.flatnonzero(is_gone).tolist():
             yield _Measured(Part(self.name, None, axis, (index,)), sums.pooled(np.array([index])), most)
 

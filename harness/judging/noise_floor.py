@@ -7,6 +7,9 @@ how much a sum could be off by, and the floor only decides how much of that is g
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from ..core import dtypes
@@ -96,7 +99,8 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
         slack = np.minimum(limits.floors * floor * sizes, most_share * bounded)
     if most_hidden := _hidden_share(errors.dtype, limits):
         hidden = min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest), most_hidden) * bounded
-        slack += np.maximum(hidden, np.minimum(limits.small_share * bounded, limits.unseen_noise))
+        unseen = limits.unseen_noise * min(float(terms.sizes.max()), 1.0)
+        slack += np.maximum(hidden, np.minimum(limits.small_share * bounded, unseen))
     # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
     return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))
 
@@ -107,12 +111,11 @@ def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
     return share * float(magnitudes(errors.exact).max())
 
 
-def _is_one_repeated_value(group: Array, every: Array) -> bool:
-    """Where rows repeat, one cancelled sum looks like a group. It is then no more frequent than the other values."""
-    if np.ptp(group):
-        return False
-    distinct = np.unique(every).size
-    return distinct >= _FEWEST_ELEMENTS and group.size * distinct <= every.size
+def _without_repeated_rows(errors: Errors) -> Errors:
+    length = errors.shape[-1] if errors.shape and errors.got.size == math.prod(errors.shape) else errors.got.size
+    got, exact = errors.got.reshape(-1, length), errors.exact.reshape(-1, length)
+    distinct = list({row.tobytes(): place for place, row in enumerate(np.hstack([got, exact]))}.values())
+    return replace(errors, got=got[distinct], exact=exact[distinct])
 
 
 def _common_factor(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
@@ -121,8 +124,7 @@ def _common_factor(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     for group in histogram.groups_in(histogram.counts_of(errors.exact), limits)[:-1]:
         inside = (binades >= group.start) & (binades < group.stop) & np.isfinite(errors.got)
         exact = errors.exact[inside]
-        is_normal = exact.size and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal
-        if is_normal and not _is_one_repeated_value(exact, errors.exact):
+        if exact.size and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal:
             in_ulps = (errors.got[inside] - exact) / exact / dtypes.limits(errors.dtype).eps
             low, middle, high = np.quantile(in_ulps, (0.25, 0.5, 0.75))
             if abs(middle) > max(limits.typical_ulps, _FLOORS_OF_NOISE * (high - low)):
@@ -150,6 +152,8 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     # Values that all have about one size have no small ones to show a floor; only an error to one side tells there.
     upward, outward = in_ulps, in_ulps * np.sign(exact[larger])
     if max(abs(float(np.median(one))) for one in (above_the_floor, upward, outward)) <= limits.typical_ulps:
-        return _common_factor(errors, limits)
+        if _common_factor(errors, limits) is None:
+            return None
+        return _common_factor(_without_repeated_rows(errors), limits)  # copies of one cancelled sum are no group
     typical = float(np.median(np.abs(in_ulps)))
     return Defect(Symptom.VALUE, f"most values are about {typical:.2g} ulps off, which is no rounding of one op")

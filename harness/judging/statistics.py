@@ -15,7 +15,6 @@ from .outputs import Defect
 
 _FEWEST_ELEMENTS = 256
 _FEWEST_ROWS = 16
-_FEWEST_CALLS = 5
 
 
 def _standard_error(residuals: Array, total_weight: float) -> float:
@@ -74,12 +73,12 @@ def excess_noise(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> 
 
 
 def noise_of_a_small_output(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> float | None:
-    """In spreads. None unless it has too few values for `excess_noise`, as a loss has."""
+    """The typical error in spreads, for an output such as a loss that has too few values for `excess_noise`."""
     return _in_spreads(errors, tolerance, limits) if 0 < errors.got.size < _FEWEST_ELEMENTS else None
 
 
 def excess_noise_over_calls(noises: Sequence[float], limits: KernelLimits) -> Defect | None:
     """`excess_noise` for a small output, from several inputs, since a single rounding may be unlucky."""
-    if len(noises) < _FEWEST_CALLS:
+    if len(noises) < limits.fewest_calls:
         return None
     return _too_noisy(float(np.median(noises)), limits, f"its typical error on {len(noises)} inputs")

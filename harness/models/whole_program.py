@@ -89,6 +89,6 @@ class CompiledProgram:
     def of_no_part(self, run: SetRun) -> NodeFinding:
         cause = "no part of its graph fails as a model of its own"
         fused = {node.op for node in run.outcome.nodes}.difference(node.op for node in self.file.graph.nodes)
-        if fused and self._stage(run) is Stage.KERNEL:
+        if fused and not run.subject.runner.target.backend.compiles and self._stage(run) is Stage.KERNEL:
             cause += f"; only the whole program runs {', '.join(sorted(fused))}"
         return self._finding(run, None, cause)

@@ -22,8 +22,8 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def device_of(tensors: Iterable[Tensor]) -> torch.device:
-    """The first GPU that holds one of them, or else the CPU."""
-    return next((tensor.device for tensor in tensors if tensor.is_cuda), CPU)
+    """The first accelerator that holds one of them, or else the CPU."""
+    return next((tensor.device for tensor in tensors if not tensor.is_cpu and not tensor.is_meta), CPU)
 
 
 def copied_to(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
@@ -81,7 +81,7 @@ class Move(TorchFunctionMode):
 
     @contextmanager
     def for_a_while(self, weights: Iterable[Tensor]) -> Iterator[None]:
-        """Moves these and all that it has moved before. Afterwards each is where it was, and the copies are kept."""
+        """Inside it, the weights and the tensors of earlier moves are on the device. Their copies are kept."""
         self._swap()
         try:
             self._take(weights)

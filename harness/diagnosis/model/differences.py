@@ -337,7 +337,7 @@ class RegionRunner:
     def _may_spread_nan_differently(self) -> bool:
         """How far a NaN spreads through a weighted sum depends on whether its zero weights are skipped.
 
-        A new product of two computed tensors has no such weights, so what it lets in is the converter's doing.
+        A new product of two computed tensors has no such weights, so a NaN that it spreads is a finding.
         """
         original, converted = self.pair.original, self.pair.converted
         with_weights = [node for node in self.region.converted.nodes if not converted.varying.issuperset(node.reads)]

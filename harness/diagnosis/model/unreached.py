@@ -95,11 +95,21 @@ def _changed_tables(pair: GraphPair, region: Region) -> Iterator[Explanation]:
                 yield Explanation(node, message)
 
 
+def _finds_nan(node: Node) -> bool:
+    compares_with_itself = node.has(Trait.COMPARES) and len(node.inputs) == 2 and len(node.reads) == 1
+    return node.has(Trait.FINDS_NAN) or compares_with_itself
+
+
+def _other_comparisons(piece: Piece) -> int:
+    return sum(node.has(Trait.COMPARES) and not _finds_nan(node) for node in piece.nodes)
+
+
 def _lost_guard(pair: GraphPair, region: Region) -> Iterator[Explanation]:
     """Beside a product no probe can show that a test for NaN is gone, since NaN then spreads on both sides."""
-    guard = next((node for node in region.original.nodes if node.has(Trait.FINDS_NAN)), None)
+    guard = next(filter(_finds_nan, region.original.nodes), None)
     product = next(filter(pair.converted.may_weigh_elements, region.converted.nodes), None)
-    if guard and product and not region.converted.has(Trait.COMPARES | Trait.FINDS_NAN):
+    has_a_new_comparison = _other_comparisons(region.converted) > _other_comparisons(region.original)
+    if guard and product and not has_a_new_comparison and not any(map(_finds_nan, region.converted.nodes)):
         yield Explanation(product, f"the reference tests for NaN in {guard.name} ({guard.op}), and nothing here does")
 
 
