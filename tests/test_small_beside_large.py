@@ -215,3 +215,10 @@ def test_a_small_constant_that_is_off_is_found_among_few_distinct_values():
 def test_an_offset_fails_in_a_half_type_whatever_the_units(size):
     exact = size * np.random.default_rng(0).standard_normal((64, 1024))
     assert not passes(dtypes.cast(exact + 8e-4 * size, "float16"), exact)
+
+
+def test_a_fault_that_no_single_value_shows_gets_no_cause_that_would_fit_anything():
+    exact = np.tile(np.where(np.arange(256) % 4, np.linspace(1, 2, 256), 1e-7), (64, 1))
+    with pytest.raises(AssertionError, match="all about") as raised:
+        opdiff.assert_close(np.where(exact < 1, 1.01 * exact, exact).astype("float32"), exact)
+    assert "cause" not in str(raised.value)

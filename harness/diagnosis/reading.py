@@ -86,6 +86,8 @@ def read(
         values_are_right = symptom in (Symptom.DTYPE, Symptom.PADDED) and comparison.errors is None
         if comparison.passes(tolerance_for) or values_are_right or not got.size:
             continue
+        if comparison.errors is not None and replace(comparison, defect=None).passes(tolerance_for):
+            continue  # only its errors together are wrong, so every pattern would fit
         found = _other_tie(dtypes.widen(got), exact.value, x, axis)
         found = found or (_misplaced(got, exact, tolerance_for) if exact.review is None else None)
         clues = [found] if found else []
