@@ -193,3 +193,13 @@ def test_an_honest_model_generates_on_the_gpu(tmp_path):
     options = ("--prompts", "prompts.txt", "--max-new-tokens", "24", "-b", "torch-cuda", "-d", "bfloat16")
     done = python("-m", "opdiff", "generate", "llama", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_model_that_works_only_on_the_host_is_no_pass_of_the_gpu():
+    report = opdiff.model(lambda x: x.cpu().tanh().exp(), normal(4, 8, device="cpu"), backend="torch-cuda")
+    assert "FALLBACK" in str(report)
+
+
+def test_a_kernel_that_leaves_the_gpu_where_its_reference_stays_is_a_fallback():
+    report = opdiff.check(softmax, lambda x: softmax(x.cpu()), inputs=(normal(8, 64),), without="sizes")
+    assert {check.verdict for check in report.checks} == {"fallback"}

@@ -64,7 +64,7 @@ def numerics(options: Mapping[str, str]) -> Iterator[None]:
 
 class WithNumerics(Program):
     def __init__(self, program: Eager, options: Mapping[str, str], may_use_the_host: bool = False) -> None:
-        """torch itself never falls back, so work on the host in a user's model is what its author wrote."""
+        """With `may_use_the_host`, some ops may run there: torch never falls back, so the author put them there."""
         self.may_use_the_host = may_use_the_host
         self.program = program
         self.options = options
@@ -77,7 +77,7 @@ class WithNumerics(Program):
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         with numerics(self.options):
             nodes = self.program.nodes(inputs)
-        if self.may_use_the_host:
+        if self.may_use_the_host and any(node.device == self.program.device for node in nodes):
             return nodes
         return [replace(node, fallback=node.fallback or node.device != self.program.device) for node in nodes]
 
@@ -92,7 +92,7 @@ class TorchCuda(Torch):
     }
     by_default = ()
     device = "cuda"
-    evidence = Evidence.API
+    evidence = Evidence.RAN_ON_A_GPU
     memory_gb = 8.0
     rank = 110
 

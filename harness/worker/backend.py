@@ -183,6 +183,7 @@ class Evidence(Enum):
     """How far a backend's code has been checked."""
 
     RAN = "ran on an x86-64 CPU"
+    RAN_ON_A_GPU = "ran on an NVIDIA H100"
     SIMULATED = "ran on a simulator; it has not run on its hardware"
     BUILDS = "builds only: engines were built with TensorRT-RTX, and none was run"
     API = "checked against the API only; it has not run on its hardware"
@@ -209,7 +210,7 @@ class Backend(Runtime):
     differentiates: ClassVar[bool] = False
     """It runs torch's autograd."""
     device: ClassVar[str] = "cpu"
-    """The type of device on which it runs, as torch or TensorFlow names it."""
+    """For a backend of torch or TensorFlow, that library's name for the type of device on which it runs."""
     arithmetic: ClassVar[tuple[str, ...]] = ()
     """The names in tolerances.yaml that say how its device departs from IEEE arithmetic."""
     quantized: ClassVar[tuple[str, ...]] = ()
