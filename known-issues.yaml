@@ -249,6 +249,119 @@ issues:
     got: "6, and 1"
     right: "5, and 2"
 
+  - name: torch-cuda-cumsum-half-sums
+    cause: On a GPU, cumsum keeps its partial sums in the half type.
+    checks:
+      - cum_sum/rows.*/{bfloat16,float16}/torch-cuda
+      - {checks: cum_sum/rows.large/float16/torch-cuda, symptoms: [inf, value], gross_share: 0.11}
+    verdict: mismatch
+    symptoms: value
+    at_most: 600
+    share: 0.55
+    gross_share: 0.003
+    versions: {torch: "==2.11.*"}
+    input: float16 [2048, 1, 1]
+    got: "2048 last"
+    right: "2050"
+
+  - name: torch-cuda-group-norm-half-mean
+    cause: On a GPU, group_norm rounds the mean to the half type before it subtracts it.
+    checks: group_norm/three-groups.offset/{bfloat16,float16}/torch-cuda
+    verdict: mismatch
+    symptoms: value
+    at_most: 110
+    share: 1
+    gross_share: 0.04
+    versions: {torch: "==2.11.*"}
+    input: float16 [1024, 1025]
+    got: "[0, 2]"
+    right: "[-1, 1]"
+
+  - name: torch-cuda-rms-norm-infinity
+    cause: On a GPU, an infinity makes rms_norm's whole row NaN, unless its length is a multiple of 4.
+    checks: rms_norm/rows.{inf,minus-inf}/{bfloat16,float16,float32}/torch-cuda
+    verdict: mismatch
+    symptoms: nan
+    share: 0.37
+    gross_share: 0.38
+    versions: {torch: "==2.11.*"}
+    input: "[inf, 1, 1]"
+    got: "[nan, nan, nan]"
+    right: "[nan, 0, 0]"
+
+  - name: torch-cuda-recurrent-tanh
+    cause: cuDNN's LSTM and GRU use the GPU's approximate tanh, which has about five digits, in float32 too.
+    checks: "{gru,lstm}/{forward.nan,forward.normal,tiles.normal}/float32/torch-cuda"
+    verdict: mismatch
+    symptoms: value
+    at_most: 1.7
+    share: 0.05
+    gross_share: 0
+    versions: {torch: "==2.11.*"}
+    input: a GRU whose new gate is tanh(1)
+    got: "0.76160097"
+    right: "0.76159416"
+
+  - name: torch-cuda-attention-empty-rows
+    cause: cuDNN's attention gives a query whose keys are all masked a mean of the values, where torch's other kernels give 0.
+    checks: attention/masked.empty-rows/{bfloat16,float16}/{inductor,torch}-cuda
+    verdict: mismatch
+    symptoms: value
+    at_most: 1.4e38
+    share: 0.28
+    gross_share: 0
+    versions: {torch: "==2.11.*"}
+    input: two keys with float16 values of 1, under a mask that is all false
+    got: "1"
+    right: "0"
+
+  - name: torch-cuda-hardswish-overflow
+    cause: hardswish multiplies by 6 before it divides, and overflows near the largest float.
+    checks: hard_swish/3x347.huge/{bfloat16,float32}/{inductor,torch}-cuda
+    verdict: mismatch
+    symptoms: inf
+    share: 0.03
+    gross_share: 0.05
+    versions: {torch: "==2.11.*"}
+    input: "1e38"
+    got: "inf"
+    right: "1e38"
+
+  - name: inductor-cuda-drops-cast-pair
+    cause: A cast to a half type and back is left out.
+    checks: cast_pair/{through-float16.*,tiles.normal}/{bfloat16,float32}/inductor-cuda
+    verdict: mismatch
+    symptoms: [lost-inf, value]
+    patterns: input-unchanged
+    at_most: 2e39
+    share: 1
+    gross_share: 1
+    versions: {torch: "==2.11.*"}
+    input: x.half().float() of 2049
+    got: "2049"
+    right: "2048"
+
+  - name: inductor-cuda-lstm-state-shape
+    cause: Compiled, torch.lstm gives its last states an extra axis.
+    checks: lstm/{forward.*,tiles.normal}/{bfloat16,float16,float32}/inductor-cuda
+    verdict: mismatch
+    symptoms: shape
+    message: "shape (1, 1, "
+    versions: {torch: "==2.11.*"}
+    input: one layer, a batch of 3 and a width of 9
+    got: the shape [1, 1, 3, 9]
+    right: "[1, 3, 9]"
+
+  - name: inductor-cuda-quantize-float16
+    cause: quantize_per_tensor takes float16 in eager mode, and its lowering does not.
+    checks: quantize_linear/int8.*/float16/inductor-cuda
+    verdict: error
+    message: "Expecting input to have dtype torch.float32"
+    versions: {torch: "==2.11.*"}
+    input: any float16 tensor
+    got: InductorError
+    right: the quantized tensor
+
   - name: onnxruntime-norm-fusion-ignores-keepdims
     cause: The norm fusions also take means with keepdims=0, which on a square broadcast along the other axis.
     checks: "{decomposed_layer_norm,decomposed_rms_norm}/axes-dropped.*/float32/onnxruntime{,-cuda,-qnn,-tensorrt,-webgpu}"
