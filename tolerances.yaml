@@ -132,6 +132,7 @@ models:
   spreads: 8                   # An element may be off by this many spreads,
   largest_deviations: 1.5      # or by this many times the most that one of the later runs moved it.
   rms_spreads: 3               # Where that would let zeros pass, the root mean square error may be this many.
+  control_spreads: 2           # A spread is at least the rounded run's error divided by this.
   fusion_ulps: 16              # A node that is right alone and this far off in the graph is run with its ancestors.
   repeats: 300                 # The untouched model runs up to this many times,
   repeat_seconds: 1            # within this time,
@@ -167,6 +168,7 @@ kernels:
   spreads: 8                   # An element may be off by this many spreads,
   largest_deviations: 1.1      # or by this many times the most that a run moved it.
   rms_spreads: 2               # The root mean square of all the errors may be this many.
+  control_spreads: 1.5         # A spread is at least the rounded run's error divided by this.
   fewest_calls: 5              # For a small output that is the median over at least this many inputs.
   bias_ulps: 0.25              # In a half type, the mean signed error may be this many ulps. Truncation has 0.5.
   bias_errors: 5               # It is blamed only if it is this many standard errors beyond that.

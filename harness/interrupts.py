@@ -52,6 +52,29 @@ def uninterrupted() -> Iterator[None]:
         signal.raise_signal(held[0])
 
 
+class TimeIsUp(BaseException):
+    """It is no `Exception`, so that the code which it interrupts does not catch it."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raises `TimeIsUp` in the block. That needs the main thread, and waits for native code to return to Python."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        raise TimeIsUp
+
+    handler = signal.signal(signal.SIGALRM, stop)
+    callers_timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *callers_timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
 def load_whole(library: str) -> None:
     """A library that is stopped halfway through its import stays broken."""
     if library not in sys.modules:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 Shapes = Mapping[str, Sequence[int]]
+_LONGEST_TIMEOUT = 1_000_000
 
 
 def _suite(name: str, valid: Sequence[str] = OWN_SUITES) -> str:
@@ -78,6 +79,8 @@ def check(
     overwrites: str | Iterable[str] = (),
     keeps: str | Iterable[str] = (),
     device: Any = None,
+    isolate: bool = True,
+    timeout: float = 300.0,
     suite: str = "quick",
     seed: int = 0,
     where: Mapping[str, Any] | None = None,
@@ -103,6 +106,8 @@ def check(
         overwrites: The inputs that the kernel may change. "upstream" names the gradients that it gets.
         keeps: For a reference, the inputs that keep the examples' values.
         device: Where the kernel and a reference run. By default that is where the examples or the modules are.
+        isolate: With False the kernel runs in this process and has no time limit, as a debugger needs.
+        timeout: The seconds that one call of the kernel may take, compiling included.
         suite: For an op, "full" adds its other variants.
         where: For an op, keeps the variants with these attribute values.
     """
@@ -111,6 +116,7 @@ def check(
     from ..kernels import subjects
     from ..kernels.contract import Contract
     from ..kernels.examples import dtype_of_examples
+    from ..kernels.isolation import Isolation
     from ..worker.torch_calls import state_of
     from ..worker.torch_devices import device_of, tensors_in
 
@@ -118,6 +124,8 @@ def check(
         device = device_of(tensors_in([inputs, state_of(kernel), state_of(op) if callable(op) else None]))
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise UsageError(f"device={str(device)!r} needs a GPU and a CUDA build of torch, and this torch sees none")
+    if not 0 < timeout < _LONGEST_TIMEOUT:
+        raise UsageError(f"timeout takes seconds, above 0 and below {_LONGEST_TIMEOUT}, and not {timeout}")
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
     judge = Judge(settings.tolerances, settings.known_issues_for(()))
     contract = Contract(
@@ -131,7 +139,10 @@ def check(
         batch_invariant=batch_invariant,
     )
     names = _dtypes(dtype) or [dtype_of_examples(inputs)]
-    request = subjects.Request(kernel, name, names, contract, torch.device(device), seed, _shapes(shapes), grad)
+    isolation = Isolation.best() if isolate else Isolation.NONE
+    request = subjects.Request(
+        kernel, name, names, contract, torch.device(device), seed, _shapes(shapes), grad, isolation, timeout
+    )
     if isinstance(op, str):
         if inputs is not None or keeps:
             raise UsageError(f"{op} brings its own inputs; give shapes, or a reference in the place of {op!r}")

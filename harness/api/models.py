@@ -17,13 +17,13 @@ from ..examining import given_inputs
 from ..examining.given_inputs import InputSet
 from ..graphs.graph import Port
 from ..models import reproduction
-from ..models.examining import COMPILE_SECONDS, ModelExamination
+from ..models.examining import ModelExamination
 from ..models.request import InAFile, InMemory, ModelRequest, Source
 from ..planning.settings import Settings
 from ..reports import model as report
 from ..reports import repro as repro_folder
 from ..reports.run import Run
-from ..running.process import Limits
+from ..running.process import COMPILE_SECONDS, Limits
 from ..running.session import Session, stopping
 from .report import save_run
 

@@ -37,6 +37,14 @@ class Compiled(Eager):
         self.code: list[str] | None = None
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        from torch._dynamo.utils import counters
+
+        outputs = self._run_noting_its_code(inputs)
+        if self.eager.loaded and self.eager.loaded.is_whole and not counters["stats"]["unique_graphs"]:
+            raise Unsupported("torch.compile captured none of the model, and left it all to eager mode")
+        return outputs
+
+    def _run_noting_its_code(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         from torch._inductor.graph import GraphLowering
 
         if self.code is not None:
@@ -52,10 +60,6 @@ class Compiled(Eager):
             GraphLowering.save_output_code = None
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        from torch._dynamo.utils import counters
-
-        if self.eager.loaded and self.eager.loaded.is_whole and not counters["stats"]["unique_graphs"]:
-            return [Node("the model", "", self.device, fallback=True, note="torch.compile captured none of it")]
         code = "\n".join(self.code or [])
         given = next((node for node in self.eager.nodes(inputs) if node.precision), Node("", "", self.device))
         # Generated kernels load half types into float; library calls get the tensors as they are.

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from .. import inputs
 from ..catalog.borrowed import BorrowedCase
 from ..config.known_issues import KnownIssue
 from ..config.tolerances import Labels, Tolerances
@@ -93,7 +94,10 @@ class Judge:
         narrowed_to, labels = self._narrowed_to(trial), [target.labels for target in targets]
         tolerance_for = self.tolerance_for(check.case.name, check.dtype, *labels, narrowed_to=narrowed_to)
         formats = [target.format for target in targets]
-        return Context(narrowed_to or storage_dtype(check.dtype), tolerance_for, formats, check.variant.attributes)
+        is_ordinary = check.input_class.name == inputs.normal.name and trial.baseline is None
+        unbiased = self.tolerances.bias_limits(self.arithmetic(trial)) if is_ordinary else None
+        dtype = narrowed_to or storage_dtype(check.dtype)
+        return Context(dtype, tolerance_for, formats, check.variant.attributes, unbiased=unbiased)
 
     def __call__(self, trial: Trial, diagnose: Diagnose | None = None) -> Result:
         """The diagnosis comes before the known issues, since one of those may ask for a pattern."""

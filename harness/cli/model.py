@@ -16,11 +16,12 @@ from ..examining.examination import Examination
 from ..examining.given_inputs import InputSet
 from ..graphs.graph import Port
 from ..models import opening, reproduction
-from ..models.examining import COMPILE_SECONDS, ModelExamination
+from ..models.examining import ModelExamination
 from ..models.request import InAFile, ModelRequest, lengths_in
 from ..reports import model as report
 from ..reports import repro
 from ..reports.files import adding_to, check_writable
+from ..running.process import COMPILE_SECONDS
 from ..running.session import Session, stopping
 from ..worker.backend import ATEN, ONNX
 from . import common

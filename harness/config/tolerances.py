@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..core import dtypes
+from ..core.arithmetic import Arithmetic
 from ..core.tolerance import (
     TERMS,
     DeviceLimits,
@@ -89,6 +90,10 @@ class Tolerances:
     format_of: Callable[[str], str | None] = _no_format
     """The format that the backend of a label takes, if that backend is known."""
     _found: dict[tuple[str | None, Labels, str, str | None], Tolerance] = field(default_factory=dict, init=False)
+
+    def bias_limits(self, arithmetic: Arithmetic) -> KernelLimits | None:
+        """How far errors may lean to one side. None if the arithmetic lets honest ones do so."""
+        return self.limits.kernels if arithmetic.rounds_without_bias else None
 
     def find(self, op: str | None, backend: Labels, dtype: str, narrowed_from: str | None = None) -> Tolerance:
         """`narrowed_from` is the graph's dtype where the device computes in `dtype` instead.

@@ -17,6 +17,8 @@ class Coverage:
 
     outputs: int = 0
     """The tensors whose shape and dtype were compared."""
+    outputs_open: int = 0
+    """Those of them in which no value was judged, though the format defines some and they are not zeros."""
     elements_judged: int = 0
     elements_open: int = 0
     elements_skipped: int = 0
@@ -33,6 +35,7 @@ class Coverage:
     def __add__(self, other: Coverage) -> Coverage:
         return Coverage(
             outputs=self.outputs + other.outputs,
+            outputs_open=self.outputs_open + other.outputs_open,
             elements_judged=self.elements_judged + other.elements_judged,
             elements_open=self.elements_open + other.elements_open,
             elements_skipped=self.elements_skipped + other.elements_skipped,
@@ -55,7 +58,7 @@ class Coverage:
             return "some nodes were not judged"
         if self.elements_skipped:
             return "some values have no reference"
-        if self.elements_open and not self.rejects_zeros:
+        if self.outputs_open or (self.elements_open and not self.rejects_zeros):
             return "an output of zeros would pass too: each value is left open, or is no larger than its allowance"
         return None
 

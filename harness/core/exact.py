@@ -73,8 +73,12 @@ class Exact:
     """In a quantized check, the elements beyond the calibrated range."""
     step_scale: Any = None
     """The size of the steps of the op's formula, as they reach the output, where `scale` is not that."""
+    is_whole: bool = False
+    """The values are whole by their definition. One that the dtype holds exactly has no rounding to be off by."""
     slack: Array | float = 0.0
     """What a derivation, or a device's arithmetic, adds to the allowance. The oracle sets this and the fields below."""
+    shared_error: float = 0.0
+    """The standard deviation of an error that honest rounding can give all the values at once, as their share."""
     narrowed_to: str | None = None
     """The narrower type in which the device computes this output, and as which it is judged."""
     caveat: str = ""

@@ -22,6 +22,9 @@ class Failure(Exception):
         self.verdict = verdict
         self.message = message
 
+    def __reduce__(self) -> tuple[type[Failure], tuple[Verdict, str, bool]]:
+        return Failure, (self.verdict, self.message, self.own_fault)
+
     def copy(self) -> Failure:
         """The same failure without its traceback, which would keep tensors alive."""
         return Failure(self.verdict, self.message, self.own_fault)

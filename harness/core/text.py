@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import signal
 import sys
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, Context
@@ -45,3 +46,10 @@ def rounded_up(value: float) -> float:
     """The value with two digits, for a file that people read."""
     short = Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(float(value)))
     return min(float(short), sys.float_info.max)
+
+
+def ending_of(exit_code: int) -> str:
+    """How a process ended. A negative code is minus the number of a signal."""
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    return f"died of {signal.strsignal(-exit_code)} (signal {-exit_code})"

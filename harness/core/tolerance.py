@@ -50,6 +50,7 @@ class ModelLimits:
     spreads: float
     largest_deviations: float
     rms_spreads: float
+    control_spreads: float
     fusion_ulps: float
     repeats: float
     repeat_seconds: float
@@ -88,6 +89,7 @@ class KernelLimits:
     spreads: float
     largest_deviations: float
     rms_spreads: float
+    control_spreads: float
     fewest_calls: float
     bias_ulps: float
     bias_errors: float

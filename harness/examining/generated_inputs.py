@@ -13,6 +13,7 @@ import numpy as np
 from .. import inputs
 from ..core import dtypes
 from ..core.tensor import Array
+from ..core.text import listed
 from ..graphs import cutting
 from ..graphs.graph import Graph, Node, Port, Shape
 from ..graphs.pairing import input_pairs
@@ -65,6 +66,8 @@ class _Recipe:
     integers: InputClass
     share_of_true: float
     has_other_lengths: bool = False
+    doubts_masks: bool = False
+    """Whether an input that is only named as a mask gets any values, as an image called masked_image should."""
 
 
 _RECIPES = (
@@ -74,6 +77,7 @@ _RECIPES = (
     _Recipe(inputs.ties, inputs.small_integers, share_of_true=0.5),
 )
 _ORDINARY = _RECIPES[0]
+_WITHOUT_MASKS = replace(_ORDINARY, doubts_masks=True)
 SETS = len(_RECIPES)
 
 _DOMAINS: Mapping[str, Callable[[Array], Array]] = {
@@ -91,7 +95,7 @@ def purposes(graph: Graph) -> dict[str, Purpose]:
 
     def purpose(port: Port) -> Purpose:
         name, is_integer = port.name.lower(), "int" in port.dtype
-        if is_named_as_a_mask(name) and port.dims:
+        if is_named_as_a_mask(name) and port.dims and port.name not in indices:
             return Purpose.MASK
         if is_integer and "position" in name and port.dims:
             return Purpose.POSITIONS
@@ -178,9 +182,15 @@ class Generator:
         longest = min((other[1] for other in shapes.values() if len(other) > 1), default=1)
         return np.full(shape, longest) if is_ordinary else np.asarray(self.rng.integers(1, max(longest, 1) + 1, shape))
 
+    def _may_be_no_mask(self, port: Port) -> bool:
+        """A mask of tokens is boolean, int32 or int64, and fused attention is defined only for its zeros and ones."""
+        return self.purposes[port.name] is Purpose.MASK and port.dtype not in ("bool", "int32", "int64")
+
     def _values(self, port: Port, shapes: Mapping[str, Shape], recipe: _Recipe) -> Array:
         shape, purpose = shapes[port.name], self.purposes[port.name]
         draw = Draw(self.rng, shape, port.dtype)
+        if recipe.doubts_masks and self._may_be_no_mask(port):
+            purpose = Purpose.VALUES
         if purpose in (Purpose.MASK, Purpose.POSITIONS, Purpose.LENGTHS):
             return self._by_its_purpose(port, shapes, is_ordinary=recipe is _ORDINARY)
         if purpose is Purpose.INDICES:
@@ -228,6 +238,8 @@ class Generator:
         return best
 
     def _name(self, recipe: _Recipe) -> str:
+        if recipe.doubts_masks:
+            return f"any values in {listed((port.name for port in self.graph.inputs if self._may_be_no_mask(port)), 3)}"
         free = [port.dtype for port in self.graph.inputs if self.purposes[port.name].takes_any_values]
         classes = [recipe.floats.name] if any(map(dtypes.is_float, free)) else []
         if any("int" in dtype for dtype in free):
@@ -267,7 +279,8 @@ class Generator:
             return
         other_shapes = input_shapes.shapes_for(self.graph, self.lengths, input_shapes.OTHER_LENGTHS)
         count = _SETS_OF_A_LARGE_RUN if elements > _LARGE_RUN else SETS
-        for recipe in _RECIPES[1:count]:
+        doubts = [_WITHOUT_MASKS] if any(map(self._may_be_no_mask, self.graph.inputs)) else []
+        for recipe in (*doubts, *_RECIPES[1:count]):
             has_other_shapes = recipe.has_other_lengths and other_shapes != self.shapes
             shapes_to_try = [other_shapes, self.shapes] if has_other_shapes else [self.shapes]
             taken = next(filter(self._is_taken, (self._set(shapes, recipe) for shapes in shapes_to_try)), None)

@@ -189,7 +189,7 @@ class Original:
         outcome = Outcome([dtypes.cast(array, graph.dtypes[name]) for name, array in zip(graph.outputs, arrays)])
         if self.distance_of_the_outputs(outcome, original) <= self.subject.limits.slight_error:
             return []
-        cause = f"with {inputs}, its outputs are not the reference's"
+        cause = f"with {inputs}, its outputs are not the reference's, in float64 too"
         wrong = self.wrong_outputs(outcome, original)
         return [self._finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
 
@@ -199,6 +199,8 @@ class Original:
         is_from_python = self.graph.semantics.format in (ATEN, GRAPH_DEF)
         if not is_from_python or apart <= self.subject.limits.slight_error or run.has_a_wrong_output:
             return []
+        if on_paper := self.beyond_its_rounding(run.input_set.name, run.trace, original):
+            return on_paper
         errors = run.replay.errors
         far_off = (
             node

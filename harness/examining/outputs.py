@@ -145,7 +145,9 @@ class OutputJudge:
     def _as_a_whole(self, name: str, got: Array, result: Result) -> Result:
         """Where rounding can move any one element far, as in a deep quantized model, it still bounds the mean error."""
         exact = self.expected[name].value
-        all_open = Coverage(outputs=1, elements_open=got.size)
+        all_open = Coverage(
+            outputs=1, outputs_open=result.coverage.outputs_open if result.coverage else 0, elements_open=got.size
+        )
         if not np.isfinite(exact).any():
             return result.concluded(all_open, False, "every value is NaN or infinite, on both sides")
         if not np.isfinite(exact).all():

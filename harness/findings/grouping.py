@@ -166,6 +166,8 @@ def _clusters_of_op(results: Sequence[Result]) -> Iterator[_Cluster]:
     for harm, alike in _harms_within_op(results).items():
         by_pattern = grouped_by(alike, lambda result: _main_pattern(result, counts))
         unexplained = by_pattern.pop(None, [])
+        if len(by_pattern.get(Pattern.CONSTANT, ())) < len(unexplained):  # on some inputs any fault can give a constant
+            unexplained += by_pattern.pop(Pattern.CONSTANT, [])
         explained = [_Cluster(harm, pattern, checks) for pattern, checks in by_pattern.items()]
         explained.sort(key=lambda cluster: -len(cluster.results))
         rest: list[Result] = []

@@ -41,6 +41,15 @@ def is_a_round_trip(graph: Graph, node: Node) -> bool:
     return is_only_cast_again and graph.dtypes.get(node.outputs[0]) in dtypes.HALVES
 
 
+def makes_the_result(graph: Graph, node: Node) -> bool:
+    """Whether the node is a round trip whose result is an output, or meets the value that it was rounded from."""
+    if not is_a_round_trip(graph, node):
+        return False
+    rounded = [name for cast in graph.consumers[node.outputs[0]] for name in cast.writes]
+    readers = (reader for name in rounded for reader in graph.consumers.get(name, ()))
+    return any(name in graph.outputs for name in rounded) or any(node.inputs[0] in one.reads for one in readers)
+
+
 def is_transparent(graph: Graph, node: Node) -> bool:
     """Whether the node only copies a tensor, or casts it between float types as converters do at will."""
     if node.has(Trait.CASTS):

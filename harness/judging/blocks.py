@@ -16,7 +16,7 @@ from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from .elements import Errors, Tally, measure
-from .outputs import Comparison, Context, compare_one
+from .outputs import Comparison, Context, compare_one, leaning
 
 _BLOCK = 1 << 17
 _LARGEST_DIAGNOSED_WHOLE = 32 * _BLOCK
@@ -45,6 +45,10 @@ class InBlocks:
     def _errors(self, where: tuple[Any, ...]) -> Errors:
         return measure(np.asarray(self.got[where]), _block_of(self.exact, where), self.formats)
 
+    def first_block(self) -> Errors:
+        _, where = next(iter(pieces(self.shape, _BLOCK)))
+        return self._errors(where)
+
     def _measure(self, tolerance: Tolerance) -> tuple[Tally, Coverage]:
         if tolerance not in self._measured:
             tallies, coverage = [], Coverage()
@@ -54,7 +58,8 @@ class InBlocks:
                 hard = {symptom: (count, start + first) for symptom, (count, first) in tally.hard.items()}
                 tallies.append(replace(tally, hard=hard, worst=start + tally.worst))
                 coverage += errors.coverage(tolerance, counts_nan=False)
-            self._measured[tolerance] = Tally.of_parts(tallies), replace(coverage, outputs=1)
+            is_open = int(coverage.outputs_open > 0 and not coverage.elements_judged)
+            self._measured[tolerance] = Tally.of_parts(tallies), replace(coverage, outputs=1, outputs_open=is_open)
         return self._measured[tolerance]
 
     def tally(self, tolerance: Tolerance) -> Tally:
@@ -72,7 +77,9 @@ def compare_in_blocks(got: Array, exact: Exact, context: Context) -> Comparison:
     is_plain = got.shape == exact.value.shape and got.dtype.name == exact.dtype and exact.review is None
     if got.size <= _BLOCK or not is_plain:
         return compare_one(got, exact, context)
-    return Comparison("", large=InBlocks(got, exact, context.formats), is_outside_domain=exact.is_outside_domain)
+    large = InBlocks(got, exact, context.formats)
+    defect = leaning(Comparison("", errors=large.first_block()), exact, context) if context.unbiased else None
+    return Comparison("", defect, large=large, is_outside_domain=exact.is_outside_domain)
 
 
 def worst_block(got: Array, exact: Exact, context: Context) -> tuple[Array, Exact]:

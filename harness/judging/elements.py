@@ -17,6 +17,8 @@ from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom
 
 HARD = (Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF)
+_FLOAT64_NOISE = 1e-6
+"""An exact value below this share of its allowance is a zero, such as the gradient of an attention's key bias."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,7 @@ class Errors:
     is_open: Array | None = None
     """The elements at which the format allows any value."""
     slack: Array | float = 0.0
+    is_whole: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,7 +75,7 @@ class Errors:
         """One element."""
         parts = (self.got, self.exact, self.error, self.scale, self.stored, self.slack)
         got, exact, error, scale, stored, slack = (np.asarray(np.broadcast_to(x, self.shape).flat[flat]) for x in parts)
-        return Errors(self.dtype, got, exact, error, scale, stored, slack=slack)
+        return Errors(self.dtype, got, exact, error, scale, stored, slack=slack, is_whole=self.is_whole)
 
     @property
     def magnitude(self) -> Array:
@@ -82,7 +85,10 @@ class Errors:
 
     def allowance(self, tolerance: Tolerance) -> Array:
         with np.errstate(over="ignore"):
-            allowed = tolerance.atol + tolerance.rtol * self.magnitude + tolerance.stol * self.scale + self.slack
+            allowed = tolerance.atol + tolerance.rtol * self.magnitude + tolerance.stol * self.scale
+            if self.is_whole and dtypes.is_float(self.dtype) and not tolerance.loosened:
+                allowed = np.where(dtypes.ulp(self.exact, self.dtype) <= 1, tolerance.atol, allowed)
+            allowed = allowed + self.slack
         return np.asarray(np.minimum(allowed, sys.float_info.max))
 
     def used(self, tolerance: Tolerance) -> Array:
@@ -123,12 +129,15 @@ class Errors:
         if self.is_open is not None:
             rejects_zero, is_judged = rejects_zero & ~self.is_open, is_judged & ~self.is_open
         judged = int(np.count_nonzero(is_judged))
+        is_undefined = self.is_open is not None and bool(self.is_open.all())
+        shows_nothing = not judged and not is_undefined and bool((size > _FLOAT64_NOISE * limit).any())
         return Coverage(
             outputs=1,
             elements_judged=judged,
             elements_open=self.got.size - judged,
             rejects_zeros=bool(rejects_zero.any()),
-            is_undefined=self.is_open is not None and bool(self.is_open.all()),
+            is_undefined=is_undefined,
+            outputs_open=int(shows_nothing),
         )
 
     def hard(self) -> dict[Symptom, Array]:
@@ -183,4 +192,5 @@ def measure(got: Array, exact: Exact, formats: Collection[str] = ()) -> Errors:
             nearer = leeway.where & (other_error < error)
             value, error = np.where(nearer, other, value), np.where(nearer, other_error, error)
             scale = np.where(nearer, np.maximum(scale, leeway.scale), scale)
-    return Errors(dtype, got, value, error, scale, spread_over(exact.stored, got.shape), is_open, exact.slack)
+    stored = spread_over(exact.stored, got.shape)
+    return Errors(dtype, got, value, error, scale, stored, is_open, exact.slack, exact.is_whole)

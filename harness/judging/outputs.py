@@ -13,8 +13,9 @@ from ..core.coverage import Coverage
 from ..core.exact import INDEX, Exact, Implied
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
-from ..core.tolerance import Tolerance
+from ..core.tolerance import KernelLimits, Tolerance
 from ..core.verdicts import Symptom
+from .bias import bias
 from .elements import Errors, Tally, integer_distance, measure
 
 ToleranceFor = Callable[[str], Tolerance]
@@ -74,6 +75,8 @@ class Context:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     has_typed_tolerance: bool = False
     """The user gave the tolerance's numbers, so they apply to integers too. Otherwise integers compare exactly."""
+    unbiased: KernelLimits | None = None
+    """How far the errors may lean to one side. None where the arithmetic or the inputs let honest ones do so."""
 
 
 def compare(outputs: Sequence[Array], expected: Sequence[Exact], context: Context) -> list[Comparison]:
@@ -105,9 +108,18 @@ def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> 
     if exact.is_outside_domain:
         compared = replace(compared, is_outside_domain=True)
     if got.shape == exact.value.shape or compared.passes(context.tolerance_for):
-        return compared
+        return replace(compared, defect=compared.defect or leaning(compared, exact, context))
     padding = _padding(got, exact, context)
     return Comparison(label, padding) if padding else compared
+
+
+def leaning(compared: Comparison, exact: Exact, context: Context) -> Defect | None:
+    """The defect of an output whose values pass one by one, and lean to one side."""
+    errors = compared.errors
+    if context.unbiased is None or errors is None or compared.what or errors.dtype not in dtypes.HALVES:
+        return None
+    message = bias(errors, context.tolerance_for(errors.dtype), context.unbiased, exact.shared_error)
+    return Defect(Symptom.BIAS, message) if message and compared.passes(context.tolerance_for) else None
 
 
 def _errors_in_another_dtype(got: Array, exact: Exact, context: Context) -> Errors | None:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.errors import OutsideDomain
-from .calling import Answer, Kernel
+from .calling import Answer, KernelCall
 from .contract import Contract
-from .poisoning import poisoned_memory
+from .isolation import Kernel
+from .poisoning import Memory, poisoned_memory
 from .sample import NORMAL, Role, Sample
 from .standard import Expectation, Judged, Standard
+
+
+def _call(sample: Sample, expectation: Expectation) -> KernelCall:
+    return KernelCall(sample, expectation.changes, expectation.gradients)
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,20 @@ class Bench:
             return None
 
     def plain_answer(self, sample: Sample, expectation: Expectation) -> Answer:
-        return self.kernel.call(sample, expectation.changes, expectation.gradients)
+        return self.kernel.answer(_call(sample, expectation))
+
+    def answer_on(self, memory: Memory, sample: Sample, expectation: Expectation) -> Answer:
+        return self.kernel.answer(replace(_call(sample, expectation), memory=memory))
 
     def answer(self, sample: Sample, expectation: Expectation) -> Answer:
         """Poisoned memory comes with torch's deterministic kernels, so most input classes go without it."""
         if sample.input_class != NORMAL and sample.role is not Role.VARIED:
             return self.plain_answer(sample, expectation)
-        return self.kernel.call(sample, expectation.changes, expectation.gradients, poisoned_memory())
+        return self.answer_on(poisoned_memory, sample, expectation)
 
     def second_answer(self, sample: Sample, expectation: Expectation) -> Answer:
         """The kernel gets the tensors of its last call, with new contents. That finds a cache by any key."""
-        return self.kernel.call(sample, expectation.changes, expectation.gradients, in_the_same_tensors=True)
+        return self.kernel.answer(replace(_call(sample, expectation), in_the_same_tensors=True))
 
     def judged(self, sample: Sample, expectation: Expectation, answer: Answer, diagnose: bool = False) -> Judged:
         judged = expectation.judged(sample, answer, diagnose)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,10 +22,22 @@ from ..formats.aten.arrays import as_array
 from ..judging.outputs import Defect
 from ..worker.torch_calls import Function, changed_label, real_view
 from .evaluation import Gradients, outputs_of, with_gradients
+from .poisoning import Memory
 from .sample import Sample
 
 _INNERMOST_FRAMES = 2
 _NOT_THE_KERNELS = (Path(__file__).parents[1], Path(torch.__file__).parent)
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    sample: Sample
+    changes: Collection[str] = ()
+    """The inputs that the reference changes, which are outputs too."""
+    gradients: Gradients | None = None
+    memory: Memory = nullcontext
+    in_the_same_tensors: bool = False
+    """Whether the kernel gets the tensors of its last call, with new contents."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +106,9 @@ def _failure(error: BaseException) -> Failure:
     return Failure(Verdict.ERROR, "\n".join([*lines, f"{type(error).__name__}: {error}"]))
 
 
-class Kernel:
+class Caller:
+    """Calls the kernel in this process."""
+
     def __init__(
         self, function: Function, device: torch.device, overwrites: Collection[str], output_names: Sequence[str] = ()
     ) -> None:
@@ -103,23 +117,14 @@ class Kernel:
         self.function = function
         self.device = device
         self.overwrites = overwrites
-        self.last_sample: Sample | None = None
         self._inputs: dict[str, _Input] = {}
         self._earlier_outputs: list[tuple[Tensor, Tensor]] = []
         """Each output of the last call, and a copy of it."""
 
-    def call(
-        self,
-        sample: Sample,
-        changes: Collection[str],
-        gradients: Gradients | None,
-        memory: AbstractContextManager[object] | None = None,
-        in_the_same_tensors: bool = False,
-    ) -> Answer:
-        """`changes` names the inputs that the reference changes, which are outputs too."""
+    def answer(self, call: KernelCall) -> Answer:
+        sample, changes, gradients = call.sample, call.changes, call.gradients
         given = sample.arguments.to(self.device).tensors
-        self.last_sample = sample
-        if in_the_same_tensors:
+        if call.in_the_same_tensors and self._inputs:
             for name, values in given.items():
                 self._inputs[name].refill(values)
         else:
@@ -132,7 +137,7 @@ class Kernel:
 
         arguments = sample.arguments.changed({name: one.tensor for name, one in self._inputs.items()})
         try:
-            with memory or nullcontext(), warnings.catch_warnings():
+            with call.memory(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*deterministic")  # poisoned memory comes with these
                 if gradients:
                     outputs = with_gradients(self.function, arguments, gradients, place, self.output_names)
@@ -145,11 +150,6 @@ class Kernel:
         defects = [one.defect(one.name in changes or one.name in self.overwrites) for one in watched]
         defects.append(self._overwritten(outputs))
         return Answer(arrays, self._placement(outputs), defects=[defect for defect in defects if defect])
-
-    def supports(self, sample: Sample) -> bool:
-        """False if it raises NotImplementedError."""
-        failure = self.call(sample, changes=(), gradients=None).failure
-        return failure is None or failure.verdict is not Verdict.UNSUPPORTED
 
     def _placement(self, outputs: Mapping[str, Tensor]) -> list[PlacedNode]:
         places = {label: output.device.type for label, output in outputs.items()}

@@ -84,11 +84,10 @@ class Causes:
         return judged
 
     def _reads_new_memory(self, sample: Sample, expectation: Expectation) -> bool:
-        kernel = self.bench.kernel
-        poisoned = kernel.call(sample, expectation.changes, expectation.gradients, poisoned_memory())
+        poisoned = self.bench.answer_on(poisoned_memory, sample, expectation)
         if not any(_nans(poisoned)):
             return False
-        zeroed = kernel.call(sample, expectation.changes, expectation.gradients, ZeroedMemory())
+        zeroed = self.bench.answer_on(ZeroedMemory, sample, expectation)
         return zeroed.failure is None and _nans(zeroed) != _nans(poisoned)
 
     def _excuse(self, sample: Sample, answer: Answer, is_wrong_all_over: bool) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -121,36 +121,32 @@ class _Derived:
         expected = self.derivation.expected_of(answer.outputs)
         return {label: exact for label, exact in expected.items() if label not in left_out}
 
-    def _statistics(self, sample: Sample, comparisons: Mapping[str, Comparison], context: Context) -> Iterator[Defect]:
-        limits = self.derivation.limits
-        for label, comparison in comparisons.items():
+    def _excess_noise(self, comparisons: Mapping[str, Comparison], context: Context) -> Defect | None:
+        if self.derivation.program.has_steps:  # a step that tips is no multiple of a spread
+            return None
+        for comparison in comparisons.values():
             errors = comparison.errors
             if errors is None or not dtypes.is_float(errors.dtype):
                 continue
-            tolerance = context.tolerance_for(errors.dtype)
-            defect = None
-            if sample.input_class == NORMAL and self.arithmetic.rounds_without_bias:
-                defect = statistics.bias(errors, tolerance, limits, self.derivation.common_shift(label))
-            if defect is None and not self.derivation.program.has_steps:  # a step that tips is no multiple of a spread
-                defect = statistics.excess_noise(errors, tolerance, limits)
-            if defect:
-                yield replace(defect, message=comparison.label + defect.message)
+            if defect := statistics.excess_noise(errors, context.tolerance_for(errors.dtype), self.derivation.limits):
+                return replace(defect, message=comparison.label + defect.message)
+        return None
 
     def _may_be_rounding(self, found: Assessment) -> bool:
         """Whether more noisy runs could excuse what was found."""
-        if not set(found.symptoms) <= {Symptom.VALUE}:
+        if not set(found.symptoms) <= {Symptom.VALUE, Symptom.BIAS}:
             return False
         decides = any(call.decides for call in self.derivation.program.calls)
         is_rough = self.derivation.runs < 2 * self.derivation.limits.runs
         return decides or is_rough or _is_a_near_miss(found)
 
-    def _settled(self, sample: Sample, answer: Answer, context: Context) -> _Compared:
+    def _settled(self, answer: Answer, context: Context) -> _Compared:
         """Compares, and adds noisy runs for as long as those might excuse what it finds."""
         while True:
             expected = self._expected(answer)
             comparisons = _compared(answer.outputs, expected, context)
             found = assess(list(comparisons.values()), context.tolerance_for, counts_nan=False)
-            defect = None if found.symptoms else next(self._statistics(sample, comparisons, context), None)
+            defect = None if found.symptoms else self._excess_noise(comparisons, context)
             is_in_doubt = bool(found.symptoms or defect) and self._may_be_rounding(found)
             if not is_in_doubt or not self.derivation.look_closer():
                 return _Compared(expected, comparisons, found, defect)
@@ -171,8 +167,11 @@ class _Derived:
         unjudged = replace(names.unjudged(sample.part, sample.dtype), arithmetic=self.arithmetic_names)
         if answer.failure:
             return Judged(replace(unjudged, verdict=answer.failure.verdict, message=answer.failure.message))
-        context = Context(sample.dtype, judge.tolerance_for(names.subject, sample.dtype, names.kernel))
-        compared = self._settled(sample, answer, context)
+        unbiased = judge.tolerances.bias_limits(self.arithmetic) if sample.input_class == NORMAL else None
+        context = Context(
+            sample.dtype, judge.tolerance_for(names.subject, sample.dtype, names.kernel), unbiased=unbiased
+        )
+        compared = self._settled(answer, context)
         if self._may_be_another_path(compared.found):
             return Judged(replace(unjudged, message="rounding decides which path the reference takes on these values"))
         result = compared.found.applied_to(unjudged)

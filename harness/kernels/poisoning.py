@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+
+Memory = Callable[[], AbstractContextManager[object]]
+"""Inside it, new memory holds known values."""
 
 
 @contextmanager

@@ -97,5 +97,5 @@ def shrunk(bench: Bench, calls: Calls, original: Result) -> Shrunk | None:
         expectation.gradients,
         may_change,
         tuple(borders),
-        bench.kernel.output_names,
+        bench.kernel.caller.output_names,
     )

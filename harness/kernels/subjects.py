@@ -17,22 +17,24 @@ from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..core.text import counted
+from ..core.verdicts import Verdict
 from ..findings.grouping import findings_in
 from ..planning.validation import USER_KERNEL
 from ..worker.torch_calls import Function
 from ..worker.torch_devices import has_lost_its_context
 from . import finite_differences
 from .bench import Bench
-from .calling import Kernel
+from .calling import Caller
 from .contract import TOP_LEFT, Contract
 from .derived import DerivedStandard, Reference
 from .examination import Examination
 from .examples import ExampleSamples, arguments_from, in_dtype
+from .isolation import Isolation, Kernel
 from .modules import moved_to, with_shared_weights
 from .refilling import SMOOTH
 from .sample import Role, Shapes, as_id
 from .shrinking import Shrunk, shrunk
-from .standard import Names, Samples, Standard
+from .standard import Names, Samples
 from .written import CaseSamples, WrittenStandard
 
 
@@ -48,6 +50,8 @@ class Request:
     seed: int
     shapes: Sequence[Shapes]
     grad: bool
+    isolation: Isolation
+    seconds: float
     output_names: Sequence[str] = ()
     """Those of the reference's outputs, once it has run."""
 
@@ -93,27 +97,24 @@ def _cross_check(examination: Examination, standard: DerivedStandard, dtype: str
 
 
 def _kernel(request: Request) -> Kernel:
-    return Kernel(request.kernel, request.device, request.contract.overwrites, request.output_names)
-
-
-def _examination(request: Request, samples: Samples, standard: Standard, names: Names, judge: Judge) -> Examination:
-    contract = request.contract
-    contract.check_names(samples.tensors, samples.arguments, [*samples.names, finite_differences.NAME])
-    judge.tolerances.arithmetics.check(contract.arithmetic)
-    return Examination(Bench(_kernel(request), standard, contract), samples, names, judge)
+    caller = Caller(request.kernel, request.device, request.contract.overwrites, request.output_names)
+    return Kernel(caller, request.isolation, request.seconds)
 
 
 @contextmanager
-def _until_the_context_is_lost(device: torch.device) -> Iterator[None]:
+def _prepared(kernel: Kernel, functions: Sequence[Function], dtype: str) -> Iterator[None]:
+    """Inside it the kernel can be called in this dtype. It ends early if the CUDA context is lost."""
+    device = kernel.caller.device
     try:
-        yield
+        with moved_to(functions, dtype, device), kernel.as_it_is_now():
+            yield
     except Exception:  # the GPU's error can surface as any other
         if not has_lost_its_context(device):
             raise
 
 
 def _lost_context(examination: Examination) -> str:
-    """It blames nobody, since a probe of the reference may be at fault. A call of the kernel has its own result."""
+    """The note does not blame the kernel, since a probe of the reference may be at fault."""
     last = examination.bench.kernel.last_sample
     after = f", in or after the kernel's call with {last.arguments}" if last else ""
     return f"an error on the GPU ended the CUDA context{after}; no more was checked, and Python must be restarted"
@@ -122,8 +123,8 @@ def _lost_context(examination: Examination) -> str:
 def _summed_up(examination: Examination, functions: Sequence[Function], request: Request) -> Examined:
     found = Examined(examination.results, asked=examination.asked)
     worst = next((finding.example for finding in findings_in(found.results)), None)
-    if worst and worst.id in examination.failed:
-        with _until_the_context_is_lost(request.device), moved_to(functions, worst.dtype, request.device):
+    if worst and worst.id in examination.failed and worst.verdict is not Verdict.TIMEOUT:
+        with _prepared(examination.bench.kernel, functions, worst.dtype):
             found.worst = shrunk(examination.bench, examination.failed[worst.id], worst)
     if has_lost_its_context(request.device):
         found.notes.append(_lost_context(examination))
@@ -136,13 +137,18 @@ def _summed_up(examination: Examination, functions: Sequence[Function], request:
     return found
 
 
-def _examined(request: Request, samples: Samples, standard: WrittenStandard | DerivedStandard) -> Examined:
-    examination = _examination(request, samples, standard, standard.names, standard.judge)
+def _examined(
+    request: Request, kernel: Kernel, samples: Samples, standard: WrittenStandard | DerivedStandard
+) -> Examined:
+    contract, judge = request.contract, standard.judge
+    contract.check_names(samples.tensors, samples.arguments, [*samples.names, finite_differences.NAME])
+    judge.tolerances.arithmetics.check(contract.arithmetic)
+    examination = Examination(Bench(kernel, standard, contract), samples, standard.names, judge)
     functions = [request.kernel]
     if isinstance(standard, DerivedStandard):
         functions.append(standard.reference.function)
     for dtype in request.dtypes:
-        with moved_to(functions, dtype, request.device), _until_the_context_is_lost(request.device):
+        with _prepared(kernel, functions, dtype):
             examination.run(dtype)
             if isinstance(standard, DerivedStandard):
                 _cross_check(examination, standard, dtype)
@@ -165,10 +171,10 @@ def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Requ
     if request.contract.causal != TOP_LEFT and (request.grad or not written.has_corners):
         raise UsageError("causal is for the op attention without grad; otherwise write the mask into a reference")
     if not request.grad:
-        return _examined(request, samples, written)
+        return _examined(request, _kernel(request), samples, written)
     reference = Reference(partial(_in_torch, case), request.device)
     derived = DerivedStandard(reference, names, judge, grad=True, trained=samples.data)
-    return _examined(request, samples, derived)
+    return _examined(request, _kernel(request), samples, derived)
 
 
 def _in_torch(case: Case, *operands: Any, **attributes: Any) -> Any:
@@ -193,6 +199,7 @@ def against_reference(
     if trained:
         trained += examples.weights
     standard = DerivedStandard(reference, names, judge, request.grad, trained)
+    kernel = _kernel(request)
     samples = ExampleSamples(
         reference,
         examples,
@@ -201,6 +208,6 @@ def against_reference(
         request.seed,
         smooth_only=request.grad,
         special_values=special_values,
-        is_supported=_kernel(request).supports,
+        is_supported=kernel.supports,
     )
-    return _examined(request, samples, standard)
+    return _examined(request, kernel, samples, standard)

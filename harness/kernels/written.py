@@ -16,11 +16,9 @@ from ..core import dtypes
 from ..core.errors import OutsideDomain, UsageError, unknown
 from ..core.outcome import Outcome
 from ..core.tensor import Array, Tensor
-from ..core.verdicts import Verdict
 from ..diagnosis import checks, experiments, reading
 from ..formats.aten.arrays import as_array
 from ..inputs import ABSENT
-from ..judging import statistics
 from ..planning.expected import problem_of
 from ..planning.plan import Check, classes_of, graphs_of
 from ..planning.problem import Problem
@@ -30,7 +28,7 @@ from ..worker.backend import Backend
 from ..worker.torch_tensors import to_torch
 from .calling import Answer
 from .contract import CORNERS, Contract
-from .sample import NORMAL, Arguments, Role, Sample, Shapes, check_known
+from .sample import Arguments, Role, Sample, Shapes, check_known
 from .standard import Judged, Names
 
 
@@ -177,7 +175,7 @@ class CaseSamples:
 
 
 def _target(label: str, arithmetic: tuple[str, ...]) -> Target:
-    """Stands for the user's function, which runs in their process: it may be a closure, or under a debugger."""
+    """Stands for the user's function."""
     return Target(label, type("UserKernel", (Backend,), {"name": label, "format": "torch", "arithmetic": arithmetic}))
 
 
@@ -201,19 +199,10 @@ class _Written:
             result = judge.verdict(trial)
             result = reading.annotated(result, checks.read(trial, judge)) if diagnose and result.symptoms else result
         result = replace(result, id=self.names.unjudged(sample.part, sample.dtype).id)
-        may_lean = sample.input_class == NORMAL and sample.dtype in dtypes.HALVES
-        if not result.symptoms and not (may_lean and result.verdict is Verdict.PASS):
+        if not result.symptoms:
             return Judged(result)
         context = judge.context(trial)
-        judged = Judged(result, dict(zip(self.values, judge.comparisons(trial, context))), context.tolerance_for)
-        if result.symptoms or not judge.arithmetic(trial).rounds_without_bias:
-            return judged
-        for comparison in judged.comparisons.values():
-            if comparison.errors is not None and not comparison.what:
-                tolerance = context.tolerance_for(comparison.errors.dtype)
-                if defect := statistics.bias(comparison.errors, tolerance, judge.tolerances.limits.kernels):
-                    return judged.with_defect(replace(defect, message=comparison.label + defect.message))
-        return judged
+        return Judged(result, dict(zip(self.values, judge.comparisons(trial, context))), context.tolerance_for)
 
 
 class WrittenStandard:
@@ -239,7 +228,8 @@ class WrittenStandard:
         variant = original.changed(attributes={key: sample.arguments.values[key] for key in original.attributes})
         arrays = {name: as_array(values) for name, values in sample.seen_tensors.items()}
         target = _target(self.names.kernel, contract.arithmetic)
-        check = Check(case, variant, original.classes[0], sample.dtype, target, self.names.seed)
+        input_class = replace(original.classes[0], name=sample.input_class)
+        check = Check(case, variant, input_class, sample.dtype, target, self.names.seed)
         check = experiments.with_tensors(check, arrays)
         calibration = problem_of(case, original, sample.dtype).calibration
         problem = Problem(case, check.variant, sample.dtype, calibration)

@@ -27,8 +27,6 @@ from .request import ModelRequest
 
 _PASSES_BESIDE_THE_NOISE = 2
 """The exact run, and the replay of each node."""
-COMPILE_SECONDS = 1800.0
-"""The usual limit for one build of a torch model."""
 
 ProgressBar = Callable[[int], AbstractContextManager[Progress]]
 
@@ -58,9 +56,10 @@ class ModelExamination:
         if early:  # the worker starts while the model is read
             starting.start()
         try:
+            seconds = session.limits.seconds
             is_read_here = early is None or not (early.command or early.converter)
-            model = opening.opened(request.model, scratch / "model", is_read_here)
-            reference = opening.opened(request.reference, scratch / "reference") if request.reference else None
+            model = opening.opened(request.model, scratch / "model", seconds, is_read_here)
+            reference = opening.opened(request.reference, scratch / "reference", seconds) if request.reference else None
             on_a_backend = replace(request, backend=request.backend or opening.usual_backend(model))
             self.target = early or routing.target_for(on_a_backend, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]

@@ -21,6 +21,7 @@ from ..graphs.integer_kernels import IntegerKernel, integer_kernels
 from ..graphs.model_file import ModelFile
 from ..graphs.values import is_array
 from ..oracle.trace import Trace
+from ..running.process import COMPILE_SECONDS
 from ..suites import model_cases
 from ..suites.model_node import ModelNode
 from . import opening
@@ -112,7 +113,7 @@ class ModelOps:
 
     @cached_property
     def _opened(self) -> opening.Opened:
-        return opening.opened(self._source, Path(self._scratch.name, "model"))
+        return opening.opened(self._source, Path(self._scratch.name, "model"), COMPILE_SECONDS)
 
     @property
     def files(self) -> list[Path]:

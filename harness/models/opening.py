@@ -13,6 +13,7 @@ from ..core.errors import ANY_ERROR, UsageError, unknown
 from ..core.tensor import Array
 from ..graphs.graph import Port
 from ..graphs.model_file import ModelFile
+from ..interrupts import TimeIsUp, time_limit
 from ..worker import modules
 from ..worker.backend import ATEN, GRAPH_DEF, ONNX, TFLITE
 from .request import InAFile, InMemory, Source
@@ -85,7 +86,7 @@ def format_by_name(source: Source) -> str | None:
     return {".tflite": TFLITE, ".pt2": ATEN}.get(source.path.suffix.lower(), ONNX)
 
 
-def _built(path: Path, name: str) -> InMemory:
+def _built(path: Path, name: str, seconds: float) -> InMemory:
     from ..worker import model_files
 
     if not path.is_file():
@@ -93,8 +94,11 @@ def _built(path: Path, name: str) -> InMemory:
     file = str(path.resolve())
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # the file may import TensorFlow
     try:
-        names = vars(model_files.imported(file))
-        returned = model_files.built(file, name) if callable(names.get(name)) else None
+        with time_limit(seconds):
+            names = vars(model_files.imported(file))
+            returned = model_files.built(file, name) if callable(names.get(name)) else None
+    except TimeIsUp:
+        raise UsageError(f"{path}:{name} did not finish within {seconds:g} s; see --timeout") from None
     except ANY_ERROR as error:  # the user's file can raise anything
         raise UsageError(f"{path}:{name} raises {modules.describe(error)}") from error
     if not callable(names.get(name)):
@@ -113,7 +117,7 @@ def _is_a_tensorflow_function(given: InMemory) -> bool:
     return not uses_torch and "tensorflow" in sys.modules
 
 
-def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path, str] | None) -> Opened:
+def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path, str] | None, seconds: float) -> Opened:
     files = [definition[0]] if definition else []
     if _is_a_tensorflow_function(given):
         from ..formats.tensorflow import file as tensorflow_file
@@ -129,7 +133,9 @@ def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path,
     if home != CPU:  # the later calls are made from them on the CPU
         on_the_host = frozenset(name for name, values in examples.tensors.items() if values.is_cpu)
         examples = replace(examples.changed(copied_to(examples.tensors, CPU)), on_the_host=on_the_host)
-    return TorchProgram(TorchModel(given.function, name, folder, definition, files, home=home), examples)
+    return TorchProgram(
+        TorchModel(given.function, name, folder, definition, files, home=home, seconds=seconds), examples
+    )
 
 
 def _of_a_file(path: Path, folder: Path, is_read_here: bool) -> Opened:
@@ -153,11 +159,14 @@ def _name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def opened(source: Source, folder: Path, is_read_here: bool = True) -> Opened:
-    """`folder` is one to make. `is_read_here` says that the backend can read this machine's files."""
+def opened(source: Source, folder: Path, seconds: float, is_read_here: bool = True) -> Opened:
+    """`folder` is one to make, and `seconds` limits each call of the user's code.
+
+    `is_read_here` says that the backend can read this machine's files.
+    """
     try:
         if isinstance(source, InMemory):
-            return _of_python(source, _name_of(source.function), folder, None)
+            return _of_python(source, _name_of(source.function), folder, None, seconds)
         if source.function is None:
             return _of_a_file(source.path, folder, is_read_here)
     except ModuleNotFoundError as error:
@@ -167,4 +176,5 @@ def opened(source: Source, folder: Path, is_read_here: bool = True) -> Opened:
             f"this model needs {error.name}; opdiff doctor says how to install {_EXTRAS[error.name]}"
         ) from None
     name = f"{source.path.name}:{source.function}"
-    return _of_python(_built(source.path, source.function), name, folder, (source.path.resolve(), source.function))
+    built = _built(source.path, source.function, seconds)
+    return _of_python(built, name, folder, (source.path.resolve(), source.function), seconds)

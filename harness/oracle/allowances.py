@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from .noise import Noise
 BUDGET = Tolerance(0.0, 0.0, 1.0, "the model's noise budget")
 """The tolerance for an `Exact` whose scale is its whole allowance."""
 
+Run = Callable[[], Values]
+
 _SHORTEST_ROW = 8
 _FEW_ELEMENTS = 64
 
@@ -33,6 +35,7 @@ class Deviations:
         self.other_integers: list[Array] = []
         self._squares: Array | float = 0.0
         self._largest: Array | float = 0.0
+        self._least_spread: Array | float = 0.0
 
     def add(self, noisy: Array, gain: float) -> None:
         self.runs += 1
@@ -46,6 +49,14 @@ class Deviations:
         if gain > 1:
             self._largest = np.maximum(self._largest, deviation)
 
+    def add_control(self, rounded: Array, limits: ModelLimits) -> None:
+        """The rounded run's error must fit, both element by element and as a whole."""
+        if is_float(self.exact):
+            with np.errstate(all="ignore"):
+                self._least_spread = magnitudes(rounded - self.exact) / limits.control_spreads
+        elif not np.array_equal(rounded, self.exact):
+            self.other_integers.append(rounded)
+
     def spread(self) -> Array:
         """A few runs say little about one element, so each also takes its row's spread, and the tensor's."""
         with np.errstate(all="ignore"):
@@ -56,7 +67,8 @@ class Deviations:
             relative = np.median(own[size > 0] / size[size > 0]) if size.any() else 0.0
             has_rows = own.ndim and own.shape[-1] >= _SHORTEST_ROW
             of_row = np.sqrt(np.mean(np.square(own), axis=-1 if has_rows else None, keepdims=True))
-            return np.asarray(np.maximum(np.maximum(own, magnitudes(of_row)), relative * size))
+            pooled = np.maximum(np.maximum(own, magnitudes(of_row)), relative * size)
+            return np.asarray(np.maximum(pooled, self._least_spread))
 
     def allowance(self, limits: ModelLimits) -> Array:
         """The largest deviation counts too, since a decision that tips is no multiple of a spread."""
@@ -66,12 +78,18 @@ class Deviations:
 class Budget:
     """The allowances of some tensors, from runs with random roundings."""
 
-    def __init__(self, exact: Values, noise: Noise, run: Callable[[], Values], is_rough: bool = False) -> None:
-        """`run` computes the tensors once more, through `noise`. A rough budget has one run until it is refined."""
+    def __init__(
+        self, exact: Values, noise: Noise, run: Run, is_rough: bool = False, control: Run | None = None
+    ) -> None:
+        """`run` computes the tensors once more, through `noise`, and `control` in the rounded run.
+
+        A rough budget has one run until it is refined.
+        """
         self.limits: ModelLimits = noise.limits
         self.deviations = {name: Deviations(value) for name, value in exact.items() if is_array(value)}
         self._noise = noise
         self._run = run
+        self._control = control
         self._is_thorough = False
         self.is_rough = is_rough
         self._draw(1 if is_rough else int(self.limits.runs), gain=1.0)
@@ -79,10 +97,14 @@ class Budget:
     def _draw(self, runs: int, gain: float) -> None:
         self._noise.gain = gain
         for _ in range(runs if self.deviations else 0):
-            for name, noisy in self._run().items():
-                deviations = self.deviations.get(name)
-                if deviations and is_array(noisy) and noisy.shape == deviations.exact.shape:
-                    deviations.add(noisy, gain)
+            for deviations, noisy in self._beside_the_exact(self._run()):
+                deviations.add(noisy, gain)
+
+    def _beside_the_exact(self, run: Values) -> Iterator[tuple[Deviations, Array]]:
+        for name, value in run.items():
+            deviations = self.deviations.get(name)
+            if deviations and is_array(value) and value.shape == deviations.exact.shape:
+                yield deviations, value
 
     @property
     def safe_share(self) -> float:
@@ -102,10 +124,13 @@ class Budget:
             self._draw(int(self.limits.most_runs - self.limits.runs), self.limits.gain)
 
     def after_a_closer_look(self, wrong: int, elements: int) -> bool:
-        """Looks closer if so many wrong elements are a near miss. Returns whether the allowances have changed."""
+        """Adds the control, and more runs if this is a near miss. Returns whether the allowances have changed."""
+        control, self._control = self._control, None
+        for deviations, rounded in self._beside_the_exact(control() if control else {}):
+            deviations.add_control(rounded, self.limits)
         is_near_miss = wrong > 0 and (elements <= _FEW_ELEMENTS or wrong <= self.limits.near_miss * elements)
         if self._is_thorough or not is_near_miss:
-            return False
+            return control is not None
         self.look_closer()
         return True
 

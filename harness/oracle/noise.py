@@ -14,7 +14,7 @@ from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
 from ..graphs.graph import Graph, Node, Trait, Value
-from ..graphs.pairing import is_a_round_trip
+from ..graphs.pairing import is_a_round_trip, makes_the_result
 from ..graphs.values import is_array, is_float
 from .interpreter import Hooks
 
@@ -106,9 +106,11 @@ class Noise(Hooks):
         value: Value = exact.value
         if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS or node.has(Trait.MOVES):
             return value
-        if is_a_round_trip(graph, node):  # it is there for its rounding, so no runtime may leave it out
+        if makes_the_result(graph, node):  # no runtime may leave that rounding out
             return value
         dtype = self.computes_in(exact.dtype)
+        if is_a_round_trip(graph, node):  # its value is rounded already, and a runtime may keep the digits
+            return self._moved(value, self.limits.rounding * dtypes.limits(dtype).eps * magnitudes(value))
         is_run_once = node.has(Trait.MULTIPLIES) and not graph.is_a_body
         if is_run_once and node not in self._product_spreads and value.size <= self._room:
             self._product_spreads[node] = self._spread(node, exact, dtype)

@@ -20,6 +20,7 @@ import psutil
 
 from ..core.outcome import LAST_OUTPUT, Failure
 from ..core.tensor import Tensor
+from ..core.text import ending_of
 from ..core.verdicts import Verdict
 from ..worker import modules, wire
 from ..worker.backend import Runtime
@@ -27,6 +28,8 @@ from ..worker.wire import Header
 from . import bootstrap
 
 GB = 1 << 30
+COMPILE_SECONDS = 1800.0
+"""The usual limit for one build of a torch model."""
 _POLL_MS = 20
 _CHILDREN_SECONDS = 0.5
 """How often a worker's children are counted in its memory: finding them reads every process's entry."""
@@ -218,8 +221,7 @@ class Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self.kill()
-        code = self._process.returncode
-        return f"exited with status {code}" if code >= 0 else f"died of {signal.strsignal(-code)} (signal {-code})"
+        return ending_of(self._process.returncode)
 
     def _last_words(self) -> str:
         self._drainer.join(1)

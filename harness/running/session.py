@@ -140,7 +140,7 @@ class Session:
     """
 
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self.limits = limits
         self._slots: dict[Hashable, Slot] = {}
         self._adding = threading.Lock()
         self._cancelled = False
@@ -151,7 +151,7 @@ class Session:
     def _slot(self, key: Hashable, runtime: type[Runtime], command: Sequence[str], target: Target) -> Slot:
         with self._adding:
             if key not in self._slots:
-                self._slots[key] = Slot(runtime, self._limits, command, target.options)
+                self._slots[key] = Slot(runtime, self.limits, command, target.options)
                 if self._cancelled:
                     self._slots[key].cancel()
             return self._slots[key]

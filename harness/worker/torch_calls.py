@@ -33,6 +33,8 @@ class ModelCall:
     """The arguments and parameters whose gradients are outputs too."""
     on_the_host: frozenset[str] = frozenset()
     """The tensors that stay on the CPU wherever the model runs."""
+    shared: frozenset[tuple[str, str]] = frozenset()
+    """Each output that lies in an argument's memory in eager mode, with that argument."""
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -71,6 +73,15 @@ def upstream_for(label: str, output: Tensor, seed: int) -> Tensor:
     values = np.random.default_rng([seed, zlib.crc32(label.encode())]).standard_normal(output.shape, np.float32)
     with _disable_current_modes():  # to a recording they are a constant, which is rounded already
         return torch.from_numpy(np.asarray(values)).to(output.device, output.dtype)
+
+
+def sharing_memory(outputs: Mapping[str, Tensor], arguments: Mapping[str, Tensor]) -> frozenset[tuple[str, str]]:
+    return frozenset(
+        (label, name)
+        for label, output in outputs.items()
+        for name, argument in arguments.items()
+        if output.numel() and output.untyped_storage().data_ptr() == argument.untyped_storage().data_ptr()
+    )
 
 
 def module_of(model: Function) -> Module:

@@ -24,6 +24,7 @@ from .torch_calls import (
     model_outputs,
     module_of,
     real_view,
+    sharing_memory,
     state_of,
 )
 from .torch_devices import Move, tensors_in
@@ -166,13 +167,17 @@ class WholeModel:
             before = {name: tensors[name].detach().clone() for name in (*call.names, *call.changed)}
         try:
             with attributes_restored(model):
-                outputs = model_outputs(runnable, model, call).values()
+                outputs = model_outputs(runnable, model, call)
             with _disable_current_modes():
                 left_alone = [name for name in call.names if name not in call.changed]
                 for name in left_alone:
                     if not torch.allclose(tensors[name], before[name], rtol=0, atol=0, equal_nan=True):
                         raise RuntimeError(f"it changes the argument {name}, which the model's own code leaves alone")
-                return tuple(real_view(output).detach().clone() for output in outputs)
+                for label, name in sorted(sharing_memory(outputs, call.tensors) - call.shared):
+                    raise RuntimeError(
+                        f"{label} lies in the memory of the argument {name}, and in eager mode it does not"
+                    )
+                return tuple(real_view(output).detach().clone() for output in outputs.values())
         finally:
             with _disable_current_modes():
                 for name in before.keys() - set(call.names):

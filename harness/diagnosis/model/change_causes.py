@@ -13,7 +13,7 @@ from ...core.text import listed
 from ...graphs import cutting
 from ...graphs.graph import Node, Trait
 from ...graphs.pairing import working
-from ...graphs.values import is_float
+from ...graphs.values import is_array, is_float
 from .constants import ConstantPair, transposes
 from .differences import Difference, RegionRunner
 from .regions import Matching, Piece, Region, Side
@@ -212,6 +212,24 @@ class ChangeExplainer:
                         return Explanation(node, one.describe())
         return None
 
+    def _wrongly_folded(self) -> Explanation | None:
+        """A constant in the place of a tensor that the original computes, as from a shape."""
+        side, trace = self.pair.converted, self.pair.original.trace
+        computed = [(node, name) for node in self.original_nodes[:_MOST_TRIED] for name in node.writes]
+        values = trace.values(name for _, name in computed)
+        for reader, name in self._weights():
+            constant = side.static_value(name)
+            for node, original in computed:
+                value = values.get(original)
+                is_alike = is_array(value) and value.shape == constant.shape and is_float(value) == is_float(constant)
+                if is_array(value) and is_alike and self._agrees(self.region, {name: value}):
+                    pair = ConstantPair(name, constant, value, "float64", self.pair.smallest_clamp)
+                    stored = {read for one in cutting.ancestors(side.graph, [name]) for read in one.reads}
+                    sources = listed(sorted(stored & side.graph.constants.keys()) or [name], 3)
+                    folded = f"the reference computes it in {node.name} ({node.op}), and here it comes from {sources}"
+                    return Explanation(reader, f"{pair.describe()}; {folded}")
+        return None
+
     def _several_missing(self) -> Explanation | None:
         ops, original_ops = (Counter(node.op for node in nodes) for nodes in (self.nodes, self.original_nodes))
         keeps_its_weights = all(any(one.is_kept for one in self._counterparts(name)) for _, name in self._weights())
@@ -235,6 +253,8 @@ class ChangeExplainer:
                 return Explanation(node, f"it does not give what the reference's {twin.op}({given}) gives")
             if node.op != twin.op:
                 return Explanation(node, f"it is {node.op}, and the reference has {twin.op}")
+            if changes := _changed_attributes(node, twin):
+                return Explanation(node, "; ".join(changes))
             return Explanation(node, f"it reads {list(node.inputs)}, and the reference reads {list(twin.inputs)}")
         ops, original_ops = (" > ".join(node.op for node in some[:8]) or "no node" for some in (nodes, original_nodes))
         return Explanation(self._suspect, f"{ops} does not give what the reference's {original_ops} gives")
@@ -249,5 +269,6 @@ class ChangeExplainer:
             return changes_among_twins(
                 matching, cutting.in_graph_order(self.pair.converted.graph, matching.changed_nodes)
             )
-        tested = self._missing() or self._extra() or self._changed_weight() or self._several_missing()
+        tested = self._missing() or self._extra() or self._changed_weight()
+        tested = tested or self._wrongly_folded() or self._several_missing()
         return [tested or self._untested_explanation()]

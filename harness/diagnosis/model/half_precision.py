@@ -19,7 +19,8 @@ from ...graphs import cutting
 from ...graphs.graph import Graph, Node, NoReference, Trait, Value
 from ...graphs.model_file import ConvertedFile
 from ...graphs.values import is_array, is_float
-from ...oracle.interpreter import Hooks, Interpreter, Values, constant_of
+from ...oracle.interpreter import Interpreter, Values, constant_of
+from ...oracle.rounded import Rounded
 from ...oracle.trace import Trace, sample_of
 from .subject import NodeFinding, Subject, mismatch
 
@@ -27,30 +28,26 @@ _NOTABLE_ULPS = 8
 _MOST_LOSSES = 3
 
 
-class _Rounded(Hooks):
+class _Overflowing(Rounded):
     """Runs as a device does that really holds every tensor in its type. Most CPU runtimes work in float32 instead."""
 
     def __init__(self, subject: Subject, spared: Collection[str], saturated: Collection[str]) -> None:
-        """The `spared` tensors are not rounded, and do not overflow. The `saturated` ones are inputs or constants."""
-        self.subject = subject
+        """The `spared` tensors do not overflow. The `saturated` ones are inputs or constants."""
+        super().__init__(subject.held_in)
         self.spared = spared
         self.saturated = saturated
 
     def _read(self, graph: Graph, name: str, operand: Value) -> Value:
         if name not in self.saturated or name in self.spared or not is_float(operand):
             return operand
-        largest = dtypes.limits(self.subject.held_in(graph.dtypes[name])).max
+        largest = dtypes.limits(self.held_in(graph.dtypes[name])).max
         return np.clip(dtypes.widen(operand), -largest, largest)
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
         return [self._read(graph, name, operand) for name, operand in zip(node.inputs, operands)]
 
-    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
-        value: Value = exact.value
-        dtype = self.subject.held_in(exact.dtype or "")
-        if is_float(value) and dtype in dtypes.HALVES and name not in self.spared:
-            return dtypes.widen(dtypes.cast(value, dtype))
-        return value
+    def may_overflow(self, name: str) -> bool:
+        return name not in self.spared
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,7 @@ class HalfPrecision:
         return {name: float(magnitudes(value).max(initial=0.0)) for name, value in zip(narrowed, values)}
 
     def _in_true_half(self, graph: Graph, spared: Collection[str] = ()) -> Values:
-        hooks = _Rounded(self.subject, spared, self.too_large_sources)
+        hooks = _Overflowing(self.subject, spared, self.too_large_sources)
         return Interpreter(graph, hooks, self.given).run(self.trace.inputs)
 
     @cached_property

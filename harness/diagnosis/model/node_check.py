@@ -45,7 +45,11 @@ class NodeCheck:
         arithmetic = subject.arithmetic_of(float_type)
         self._is_ieee = arithmetic.is_ieee
         self.context = Context(
-            arithmetic.working_dtype, lambda dtype: subject.tolerance_of(node, dtype), (target.format,), node.attributes
+            arithmetic.working_dtype,
+            lambda dtype: subject.tolerance_of(node, dtype),
+            (target.format,),
+            node.attributes,
+            unbiased=None if node.has(Trait.MOVES) else subject.tolerances.bias_limits(arithmetic),
         )
 
     def _tolerance(self, exact: Exact) -> Tolerance:
@@ -81,8 +85,8 @@ class NodeCheck:
         for name in budget.deviations:
             exact, derived = self.exact[name], budget.expected(graph, name)
             if is_float(exact.value) and (stol := self._tolerance(exact).stol):
-                # The rule has no term of its own for a derived allowance.
-                self.exact[name] = replace(exact, scale=np.maximum(exact.scale, derived.scale / stol))
+                beyond_its_scale = np.maximum(derived.scale - stol * exact.scale, 0.0)
+                self.exact[name] = replace(exact, slack=exact.slack + beyond_its_scale)
             else:
                 self.exact[name] = replace(exact, leeway=(*exact.leeway, *derived.leeway))
 
@@ -116,7 +120,8 @@ class NodeCheck:
             return exact
         tolerance = self._tolerance(exact)
         magnitude = np.nan_to_num(np.abs(exact.value), posinf=0.0) + exact.stored
-        return replace(exact, scale=tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * exact.scale)
+        allowance = tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * exact.scale + exact.slack
+        return replace(exact, scale=allowance, slack=0.0)
 
     def rounding_can_tip(self, name: str, got: Array) -> bool:
         """Whether moving the float operands by a few ulps changes a decision at each element where `got` differs."""

@@ -139,6 +139,13 @@ class Prober:
         is_plain_input = name not in self.graph.producers and name not in self.indices
         return self.graph.is_float(name) or (is_plain_input and self.graph.dtypes.get(name) in dtypes.NAMES)
 
+    def _integers_behind(self, starts: Collection[str]) -> set[str]:
+        """The inputs from which another of the starts is made, which would then no longer fit them."""
+        integers = {name for name in starts if not self.graph.is_float(name) and self._can_vary(name)}
+        others = [name for name in starts if not self.graph.is_float(name) and name in self.graph.producers]
+        earlier = cutting.ancestors(self.graph, others) if integers else ()
+        return integers.intersection(name for node in earlier if not node.has(Trait.READS_SHAPE) for name in node.reads)
+
     def probes(self, region: Region) -> Iterator[Probe]:
         needed = list(dict.fromkeys([*region.pairs.values(), *region.original.inputs]))
         upstream = self._upstream_nodes(region, needed)
@@ -149,10 +156,11 @@ class Prober:
         sizing = cutting.sizing_tensors(
             replace(self.graph, nodes=[*upstream, *region.original.nodes]), through_floats=True
         )
+        fixed = sizing | self._integers_behind(start.keys())
         free = {
             name: value
             for name, value in start.items()
-            if is_array(value) and self._can_vary(name) and name not in sizing
+            if is_array(value) and self._can_vary(name) and name not in fixed
         }
         if not free:
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ...config.tolerances import Tolerances
 from ...core import dtypes
@@ -28,8 +28,9 @@ from ...judging.blocks import compare_in_blocks
 from ...judging.outputs import Context, compare
 from ...oracle.allowances import BUDGET, Budget
 from ...oracle.device_nodes import DeviceNoise
-from ...oracle.interpreter import Interpreter, Progress, Values, no_progress
+from ...oracle.interpreter import Hooks, Interpreter, Progress, Values, no_progress
 from ...oracle.noise import Noise
+from ...oracle.rounded import Rounded
 from ...running.model_runner import ModelRunner
 
 _LARGEST_SHAPE = 64
@@ -156,10 +157,10 @@ class Subject:
     ) -> Budget:
         noise = self.noise()
 
-        def run() -> Values:
-            return Interpreter(self.graph, noise, given, self.progress).run(inputs, nodes, exact)
+        def run(hooks: Hooks) -> Values:
+            return Interpreter(self.graph, hooks, given, self.progress).run(inputs, nodes, exact)
 
-        return Budget(exact, noise, run, is_rough)
+        return Budget(exact, noise, partial(run, noise), is_rough, control=partial(run, Rounded(self.held_in)))
 
     def judge_by_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
         """The result of outputs against exact values whose scales are their whole allowances."""
@@ -175,11 +176,12 @@ class Subject:
     def judge_closely(
         self, unjudged: Result, outcome: Outcome, budget: Budget, expected: Callable[[], Sequence[Exact]]
     ) -> Result:
-        """Judges by the budget, and once more after a closer look at it if that is a near miss."""
-        result = self.judge_by_budget(unjudged, outcome, expected())
-        if result.symptoms == (Symptom.VALUE,) and budget.after_a_closer_look(result.mismatched or 0, result.elements):
-            return self.judge_by_budget(unjudged, outcome, expected())
-        return result
+        """Judges by the budget, and again for as long as a closer look at it may excuse a wrong value."""
+        while True:
+            result = self.judge_by_budget(unjudged, outcome, expected())
+            may_be_rounding = result.symptoms == (Symptom.VALUE,)
+            if not may_be_rounding or not budget.after_a_closer_look(result.mismatched or 0, result.elements):
+                return result
 
 
 def mismatch(unjudged: Result, symptom: Symptom, message: str, used: float) -> Result:

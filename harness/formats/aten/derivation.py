@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,11 +19,12 @@ from ...core.numerics import magnitudes
 from ...core.tensor import Array
 from ...core.tolerance import KernelLimits
 from ...worker.torch_calls import real_view
+from .meant_casts import with_meant_casts
 from .noise import Noise
 from .picks import pick_of
 from .program import Program, Untraceable, is_inexact, real_dtype
 from .replay import Hooks, OtherPath, Refused, replay, widened
-from .survey import Overflowing, Survey
+from .survey import Overflowing, Rounded, Survey
 
 
 class _Deviations:
@@ -35,6 +37,9 @@ class _Deviations:
         """Each other answer, for an output of integers."""
         self.squares = torch.zeros_like(exact)
         self.largest = torch.zeros_like(exact)
+        self.control = torch.zeros((), device=exact.device)
+        """The size of the rounded run's error."""
+        self.control_shift = 0.0
         self.shifts: list[float] = []
         """For each run, the mean error as a share of the values, which is positive away from zero."""
         self._directions = exact.sign().nan_to_num_(0.0) if exact.is_floating_point() else exact
@@ -46,10 +51,21 @@ class _Deviations:
                 self.others.append(noisy)
             return
         deviation = (noisy - self.exact).nan_to_num_(0.0, 0.0, 0.0)
-        if self.dtype in dtypes.HALVES and self._total:
-            self.shifts.append(float(deviation.reshape(-1) @ self._directions.reshape(-1)) / self._total)
+        self.shifts.append(self._shift_of(deviation))
         self.squares.addcmul_(deviation, deviation)
         torch.maximum(self.largest, deviation.abs_(), out=self.largest)
+
+    def add_control(self, rounded: Tensor) -> None:
+        if not self.exact.is_floating_point():
+            self.add(rounded)
+            return
+        deviation = (rounded - self.exact).nan_to_num_(0.0, 0.0, 0.0)
+        self.control, self.control_shift = deviation.abs(), abs(self._shift_of(deviation))
+
+    def _shift_of(self, deviation: Tensor) -> float:
+        if self.dtype not in dtypes.HALVES or not self._total:
+            return 0.0
+        return float(deviation.reshape(-1) @ self._directions.reshape(-1)) / self._total
 
 
 def _numpy(tensor: Tensor) -> Array:
@@ -75,8 +91,9 @@ class Derivation:
 
         `through_one` names the ops that may err by ulps of 1 where their results are near 0.
         """
-        self.program = program
+        self.program = program = with_meant_casts(program)
         self.limits = limits
+        self._arithmetic = arithmetic
         self.runs = 0
         self.has_other_paths = False
         """Whether rounding can send the function down a path that was not recorded."""
@@ -150,8 +167,16 @@ class Derivation:
             for name, deviations in self._deviations.items():
                 deviations.add(real_view(outputs[name]))
 
+    def _add_control(self) -> None:
+        with suppress(OtherPath, Refused):  # the noisy runs meet those too, and say so
+            outputs = replay(self._watched, self._given, Rounded(self._arithmetic))
+            for name, deviations in self._deviations.items():
+                deviations.add_control(real_view(outputs[name]))
+
     def look_closer(self) -> bool:
-        """Doubles the number of runs, and returns False if there are enough already."""
+        """Doubles the number of runs, and returns False if there are enough already. At first it adds the control."""
+        if self._tries == self.limits.runs:
+            self._add_control()
         more = min(self._tries, int(self.limits.most_runs) - self._tries)
         if more > 0:
             self._draw(more)
@@ -185,13 +210,15 @@ class Derivation:
                 expected[label] = replace(exact, leeway=(Leeway(is_as_good, got),))
         return expected
 
-    def common_shift(self, name: str) -> float:
+    def _shared_error(self, name: str) -> float:
         """The standard deviation of the error that all of an output's values share, as a share of them."""
-        shifts = self._deviations[name].shifts
-        return float(np.sqrt(np.mean(np.square(shifts)))) / self.limits.gain if shifts else 0.0
+        deviations = self._deviations[name]
+        by_noise = float(np.sqrt(np.mean(np.square(deviations.shifts or [0.0])))) / self.limits.gain
+        return max(by_noise, deviations.control_shift / self.limits.spreads)
 
     def _spread(self, deviations: _Deviations) -> Tensor:
-        return (deviations.squares / max(self.runs, 1)).sqrt_() / self.limits.gain
+        by_noise = (deviations.squares / max(self.runs, 1)).sqrt_() / self.limits.gain
+        return torch.maximum(by_noise, deviations.control / self.limits.control_spreads)
 
     def _allowance(self, deviations: _Deviations, spread: Tensor) -> Tensor:
         return torch.maximum(self.limits.spreads * spread, self.limits.largest_deviations * deviations.largest)
@@ -202,13 +229,14 @@ class Derivation:
             dtype = INDEX if deviations.dtype == "int64" else deviations.dtype
             return Exact(value, dtype=dtype, leeway=self._other_integers(value, deviations))
         spread = self._spread(deviations)
-        is_computed = label in self.program.computed
-        if is_computed:  # the last rounding is known, and need not be left to chance
+        is_computed, is_whole = label in self.program.computed, label in self.program.whole_numbers
+        if is_computed and not is_whole:  # the last rounding is known, and need not be left to chance
             last_rounding = self._noise_of_run(0).storing(self.program.outputs[label].dtype).relative
             spread = torch.maximum(spread, last_rounding * deviations.exact.abs().nan_to_num_(0.0, 0.0))
         scale = magnitudes(value) if is_computed else 0.0
         slack = magnitudes(_numpy(self._allowance(deviations, spread)))
-        return Exact(value, scale, dtype=deviations.dtype, slack=slack)
+        shared = self._shared_error(label)
+        return Exact(value, scale, dtype=deviations.dtype, is_whole=is_whole, slack=slack, shared_error=shared)
 
     def _other_integers(self, value: Array, deviations: _Deviations) -> tuple[Leeway, ...]:
         """Any integer that rounding gave is right. A few runs cannot show every index of a tie, so those are open."""

@@ -24,6 +24,7 @@ from ...core.tensor import Array
 from ...core.text import listed
 from ...graphs.graph import Node, Port
 from ...graphs.model_file import Executable, Part
+from ...interrupts import TimeIsUp, time_limit
 from ...worker import modules
 from ...worker.backend import ATEN
 from ...worker.returned import Leaf, leaves_of
@@ -35,6 +36,7 @@ from ...worker.torch_calls import (
     model_outputs,
     module_of,
     real_view,
+    sharing_memory,
     state_of,
 )
 from ...worker.torch_devices import CPU, Move
@@ -73,6 +75,8 @@ class TorchModel:
     """For a model whose source opdiff wrote, the origin of each line."""
     home: torch.device = CPU
     """The device on which the user has it."""
+    seconds: float = 0.0
+    """The time limit for one recording; 0 is none."""
     move: Move | None = None
     """It takes the model to the backend's device for each recording, if that is another."""
     has_loose_tensors: bool = False
@@ -157,6 +161,7 @@ class TorchModel:
         own, state = copy.deepcopy(call), state_of(self.function)
         assigned: list[str] = []
         leaves: list[Leaf] = []
+        shared: set[tuple[str, str]] = set()
         numbers = self._numbers()
 
         def noting_its_outputs(*positional: Any, **keywords: Any) -> Any:
@@ -166,6 +171,7 @@ class TorchModel:
 
         def run() -> dict[str, Tensor]:
             outputs = model_outputs(noting_its_outputs, self.function, own)
+            shared.update(sharing_memory(outputs, own.tensors))
             after = state_of(self.function)
             self.changed_attributes.update(
                 name for name, number in self._numbers().items() if numbers.get(name, number) != number
@@ -176,7 +182,8 @@ class TorchModel:
         with attributes_restored(self.function):
             program = record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins))
         changed = [name for name in program.inputs if name in program.changed_inputs or name in assigned]
-        return Recording(program, replace(call, changed=tuple(dict.fromkeys((*call.changed, *changed)))), leaves)
+        changes = tuple(dict.fromkeys((*call.changed, *changed)))
+        return Recording(program, replace(call, changed=changes, shared=frozenset(shared)), leaves)
 
     def _run_on_its_device(self, call: ModelCall) -> Recording:
         if self.move is None:
@@ -193,8 +200,11 @@ class TorchModel:
 
     def recorded(self, call: ModelCall) -> Recording:
         try:
-            recording = self._run_on_its_device(call.to(self.device))
-            return replace(recording, call=replace(call, changed=recording.call.changed))
+            with time_limit(self.seconds):
+                recording = self._run_on_its_device(call.to(self.device))
+            return replace(recording, call=replace(call, changed=recording.call.changed, shared=recording.call.shared))
+        except TimeIsUp:
+            raise UsageError(f"a call of {self.name} did not finish within {self.seconds:g} s; see --timeout") from None
         except RecordingFault:
             raise
         except Untraceable as error:

@@ -156,6 +156,8 @@ class Noise(Hooks):
                 part += self._draws_like(part) * (relative * typical)
 
     def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
+        if call.kind is Kind.COMPUTES and traits.gives_whole_numbers(call.op, arguments):
+            return
         if call.kind is Kind.COMPUTES:
             error = self._computing(call, call.terms) + self.storing(slot.dtype)
         elif call.kind is Kind.STORES and slot not in self.survey.held_exactly and not self._only_widens(call, slot):

@@ -74,6 +74,10 @@ class Call:
         return traits.written_by(self.op, self.arguments)
 
     @property
+    def is_a_meant_cast(self) -> bool:
+        return self.kind is Kind.QUANTIZES and traits.name_of(self.op) == "_to_copy"
+
+    @property
     def quantizes(self) -> bool:
         return self.kind is Kind.QUANTIZES or any(slot and is_float8(slot.dtype) for slot in self.results)
 
@@ -105,6 +109,16 @@ class Program:
         for slot in last.keys() - self.outputs.values():
             by_call[last[slot]].append(slot)
         return by_call
+
+    @cached_property
+    def whole_numbers(self) -> frozenset[str]:
+        """The outputs that are whole by their definition, as a floor is."""
+        last_writers = {slot: call for call in self.calls for slot in call.results}
+        is_changed = any(call.written for call in self.calls)
+        writers = {label: last_writers.get(slot) for label, slot in self.outputs.items() if not is_changed}
+        return frozenset(
+            label for label, call in writers.items() if call and traits.gives_whole_numbers(call.op, call.arguments)
+        )
 
     @cached_property
     def picks(self) -> bool:

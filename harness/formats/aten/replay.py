@@ -86,6 +86,12 @@ def evaluate(op: Op, arguments: dict[str, Any]) -> Any:
     return returned.zero_() if "empty" in traits.name_of(op) else returned
 
 
+def without_a_workspace(op: Op, value: Tensor, slot: Slot) -> Tensor:
+    """A result that the recorded kernel left empty stays so. Only its float64 kernel needs it, as a workspace."""
+    is_a_workspace = 0 in slot.shape and value.numel() > 0 and torch.Tag.dynamic_output_shape not in op.tags
+    return value.new_empty(slot.shape) if is_a_workspace else value
+
+
 def _step(call: Call, values: dict[Slot, Tensor], hooks: Hooks, unused: Collection[Slot]) -> None:
     reads_bits = call.kind is Kind.READS_BITS
     arguments = {name: _argument(recorded, values, reads_bits) for name, recorded in call.arguments.items()}
@@ -96,6 +102,7 @@ def _step(call: Call, values: dict[Slot, Tensor], hooks: Hooks, unused: Collecti
     for slot, value in zip(call.results, tree_leaves(returned)):
         if slot is None or value is None or (slot in unused and not call.written):
             continue
+        value = without_a_workspace(call.op, value, slot)
         if value.shape != slot.shape and not hooks.may_change_shapes:
             raise OtherPath(f"the shape that {call.op} gives depends on rounding")
         if reads_bits:
@@ -106,7 +113,7 @@ def _step(call: Call, values: dict[Slot, Tensor], hooks: Hooks, unused: Collecti
             value = _laid_out(value, slot)
         if is_inexact(slot.dtype) and not call.op.is_view:
             hooks.result(call, arguments, slot, value)
-            if is_float8(slot.dtype):  # a cast to so few bits is part of the function, as a quantizer is
+            if is_float8(slot.dtype) or call.is_a_meant_cast:  # these are part of the function, as a quantizer is
                 value.copy_(value.to(slot.dtype))
         values[slot] = value
 

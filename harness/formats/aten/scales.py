@@ -103,6 +103,8 @@ def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor],
     values = run(tensors)
     if node.has(_NEEDS_NO_SCALE):
         return _moved(step, given, values)
+    if traits.gives_whole_numbers(step.op, given):
+        return [None if one is None else Exact(one, one.double(), is_whole=True) for one in values]
     is_scaled_sum = given.get("alpha", 1) != 1
     is_one_formula = torch.Tag.pointwise in step.op.tags and len(tensors) <= 2 and not is_scaled_sum
     if is_one_formula and not traits.hides_a_cancellation(step.op):

@@ -37,9 +37,9 @@ from ...worker.torch_devices import CPU
 from .. import wide_products
 from . import scales
 from .program import Slot, is_float8, real_dtype, real_shape
-from .replay import Refused, evaluate, float64_by_default, wide
+from .replay import Refused, evaluate, float64_by_default, wide, without_a_workspace
 from .steps import Operand, Step, View, mapped
-from .traits import Kind
+from .traits import Kind, factors_of
 
 
 def step_of(node: Node) -> Step:
@@ -85,14 +85,21 @@ class Bound:
     def _tensor(self, operand: Operand) -> Tensor:
         values, slot = self._tensors[operand.place], self.step.operands[operand.place]
         if operand.views is None:
-            return values.contiguous() if self.step.op is torch.ops.aten.view_as_complex.default else values
+            # A kernel that misreads strides does so in float64 too. A product's weights are too large to copy.
+            return values if factors_of(self.step.op) else values.contiguous()
+        if values.shape != slot.shape:
+            raise Refused(f"{self.step.op} was recorded on the shape {list(slot.shape)}")
         if operand.place not in self._bases:
             self._bases[operand.place] = values.new_empty_strided(slot.shape, slot.strides).copy_(values)
         return through(self._bases[operand.place], operand.views)
 
     def outputs(self) -> list[Any]:
         returned = tree_leaves(evaluate(self.step.op, dict(self.arguments)))
-        return [*returned[: len(self.step.results)], *(self._bases[place] for place in self.step.written)]
+        results = [
+            without_a_workspace(self.step.op, value, slot) if slot else value
+            for value, slot in zip(returned, self.step.results)
+        ]
+        return [*results, *(self._bases[place] for place in self.step.written)]
 
 
 def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:

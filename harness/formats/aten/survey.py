@@ -14,7 +14,7 @@ from ...core.arithmetic import Arithmetic, eps_of
 from ...core.errors import OutsideDomain
 from ...worker.torch_calls import real_view
 from . import traits
-from .program import Call, Slot, Untraceable
+from .program import Call, Slot, Untraceable, is_float8
 from .replay import Hooks, OtherPath, evaluate
 from .traits import Kind, Op
 
@@ -114,3 +114,16 @@ class Overflowing(Hooks):
     def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
         parts = real_view(value)
         parts.copy_(torch.where(parts.abs() > _largest_in(slot.dtype, self.arithmetic), parts * math.inf, parts))
+
+
+class Rounded(Hooks):
+    """The rounded run, which really rounds each result to its dtype. An overflow is no rounding, and is left out."""
+
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+
+    def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
+        if call.kind in (Kind.COMPUTES, Kind.STORES) and not is_float8(slot.dtype) and not value.is_conj():
+            parts = real_view(value)
+            rounded = parts.to(getattr(torch, held_in(slot.dtype, self.arithmetic))).to(parts.dtype)
+            parts.copy_(torch.where(rounded.isinf(), parts, rounded))

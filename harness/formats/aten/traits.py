@@ -113,6 +113,11 @@ def returns_several(op: Op) -> bool:
     return len(returns) > 1 or any(str(one.type).startswith("List") for one in returns)
 
 
+def gives_whole_numbers(op: Op, arguments: Mapping[str, Any]) -> bool:
+    is_a_floor_division = name_of(op) == "floor_divide" or bool(arguments.get("rounding_mode"))
+    return is_a_floor_division or kind_of(op, arguments) is Kind.QUANTIZES
+
+
 def hides_a_cancellation(op: Op) -> bool:
     """Whether its usual formula errs by more than a rounding of its operands explains, as gelu's 1 + erf does."""
     return str(op.overloadpacket.__name__) in _OPENED

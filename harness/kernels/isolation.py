@@ -1,0 +1,91 @@
+"""Keeps a kernel that crashes or hangs from ending its check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+
+import torch
+
+from ..core.outcome import Failure
+from ..core.verdicts import Verdict
+from ..interrupts import TimeIsUp, time_limit
+from .calling import Answer, Caller, KernelCall
+from .fork import Fork
+from .sample import Sample
+
+_MOST_TIMEOUTS = 3
+_PLAIN = (torch.Tensor, int, float, str, type(None))
+"""The arguments that are the same to a kernel after they were pickled."""
+
+
+class Isolation(Enum):
+    NONE = auto()
+    TIME_LIMIT = auto()
+    """The kernel runs in this process, where a call that takes too long is interrupted."""
+    FORK = auto()
+
+    @classmethod
+    def best(cls) -> Isolation:
+        """Beside an accelerator, a fork can use neither that nor autograd."""
+        return cls.TIME_LIMIT if torch.accelerator.is_available() or torch.cuda.is_available() else cls.FORK
+
+
+class Kernel:
+    """The kernel under test. Whatever it does, each call has an answer."""
+
+    def __init__(self, caller: Caller, isolation: Isolation, seconds: float) -> None:
+        self.caller = caller
+        self.isolation = isolation
+        self.seconds = seconds
+        self.last_sample: Sample | None = None
+        self._fork: Fork[KernelCall, Answer] | None = None
+        self._timeouts = 0
+
+    @contextmanager
+    def as_it_is_now(self) -> Iterator[None]:
+        """Calls are made inside it. A fork does not see what changes later, such as the dtype of a module."""
+        try:
+            yield
+        finally:
+            self._end_the_fork()
+
+    def _end_the_fork(self) -> None:
+        if self._fork and self._fork.is_alive:
+            self._fork.end()
+
+    def _in_a_fork(self, call: KernelCall) -> Answer:
+        arguments = call.sample.arguments
+        objects = [value for value in arguments.values.values() if not isinstance(value, _PLAIN)]
+        objects += [parameter.structure for parameter in arguments.parameters.values()]
+        if self._fork is None or not self._fork.is_alive or not self._fork.has(objects):
+            self._end_the_fork()
+            self._fork = Fork(self.caller.answer, self.seconds, objects)
+        return self._fork.call(call)
+
+    def _answer(self, call: KernelCall) -> Answer:
+        if self.isolation is Isolation.FORK:
+            return self._in_a_fork(call)
+        if self.isolation is Isolation.NONE:
+            return self.caller.answer(call)
+        try:
+            with time_limit(self.seconds):
+                return self.caller.answer(call)
+        except TimeIsUp:
+            raise Failure(Verdict.TIMEOUT, f"the call did not finish within {self.seconds:g} s") from None
+
+    def answer(self, call: KernelCall) -> Answer:
+        if self._timeouts >= _MOST_TIMEOUTS:
+            return Answer(failure=Failure(Verdict.NOT_JUDGED, f"it was not called, after {self._timeouts} timeouts"))
+        self.last_sample = call.sample
+        try:
+            return self._answer(call)
+        except Failure as failure:
+            self._timeouts += failure.verdict is Verdict.TIMEOUT
+            return Answer(failure=failure.copy())
+
+    def supports(self, sample: Sample) -> bool:
+        """False if it raises NotImplementedError."""
+        failure = self.answer(KernelCall(sample)).failure
+        return failure is None or failure.verdict is not Verdict.UNSUPPORTED

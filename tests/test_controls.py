@@ -1,0 +1,137 @@
+"""What the rounded run does is honest, and what rounding cannot explain is not."""
+
+import numpy as np
+import pytest
+import torch
+from onnx_text import normal, save
+from torch.nn import functional
+
+import opdiff
+
+X = torch.from_numpy(normal(32, 64))
+SMALL = {"without": ["sizes", "layouts"]}
+
+
+def repeated_add(x):
+    for _ in range(100):
+        x = x + 0.001
+    return x
+
+
+@pytest.mark.parametrize(("change", "status"), [("y", 0), ("y + 1e-6", 1)])
+def test_a_hundred_roundings_that_lean_one_way_are_no_fault_of_a_runtime(cli, faulty, change, status):
+    faulty(change)
+    adds = " ".join(f"x{index + 1} = Add(x{index}, k)" for index in range(100))
+    save(f"g (float[4, 16] x0) => (float[4, 16] x100) {{ {adds} }}", k=np.float32(0.001))
+    np.save("x.npy", normal(4, 16))
+    backend = "faulty:optimizer=off" if status else "onnxruntime:optimizer=off"
+    ran = cli("model", "model.onnx", "--inputs", "x.npy", "-b", backend)
+    assert ran.status == status, ran.out
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("function", [repeated_add, lambda x: functional.silu(x) * x.flip(0)])
+def test_a_reference_passes_against_itself(function, dtype):
+    report = opdiff.check(function, function, inputs=(X.to(dtype),), **SMALL)
+    assert report.passed, report
+
+
+def test_the_control_excuses_no_other_error():
+    assert not opdiff.check(repeated_add, lambda x: repeated_add(x) + 1e-4, inputs=(X,), **SMALL)
+
+
+def residual(x, scale=1.0):
+    return x - (x / scale).bfloat16().float() * scale
+
+
+@pytest.mark.parametrize("scale", [1.0, 3.0])
+def test_a_result_that_is_made_of_a_rounding_may_not_leave_it_out(scale):
+    def reference(x):
+        return residual(x, scale)
+
+    report = opdiff.check(reference, reference, inputs=(X,), **SMALL)
+    assert report.passed, report
+    assert opdiff.check(reference, lambda x: torch.zeros_like(x), inputs=(X,), **SMALL).failures
+
+
+@pytest.mark.parametrize(
+    ("last", "status"), [("y = Add(f, b)", 0), ("y = Sub(x, f)", 1), ("y = Cast<to = 1>(h)", 1)], ids=str
+)
+def test_a_runtime_may_keep_more_digits_unless_the_result_is_made_of_the_rounding(cli, project, last, status):
+    project(
+        "backends/keeping.py",
+        """
+        from dataclasses import replace
+        import onnx
+        from opdiff.backends.onnxruntime import OnnxRuntime
+
+        class Keeping(OnnxRuntime):
+            name = "keeping"
+
+            def build(self, model, options):
+                proto = onnx.load_from_string(model.data)
+                if "h" not in [port.name for port in (*proto.graph.input, *proto.graph.output)]:
+                    for node in proto.graph.node:
+                        if node.op_type == "Cast":
+                            node.attribute[0].i = onnx.TensorProto.FLOAT
+                    del proto.graph.value_info[:]
+                return super().build(replace(model, data=proto.SerializeToString()), options)
+        """,
+    )
+    back = "" if "(h)" in last else "f = Cast<to = 1>(h)"
+    save(f"g (float[4, 16] x) => (float[4, 16] y) {{ h = Cast<to = 10>(x) {back} {last} }}", b=normal(16))
+    np.save("x.npy", normal(4, 16))
+    ran = cli("model", "model.onnx", "--inputs", "x.npy", "-b", "keeping")
+    assert ran.status == status, ran.out
+
+
+def test_an_output_that_shows_nothing_is_not_vouched_for_by_another():
+    def reference(x):
+        return 2 * x, (x.mean().sigmoid() * 2e-3 + 1.0) - 0.999
+
+    report = opdiff.check(reference, lambda x: (2 * x, x.new_zeros(())), inputs=(X.bfloat16(),), **SMALL)
+    assert not report.judged, report
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_a_whole_number_that_the_dtype_holds_is_exact(error):
+    def kernel(a, b):
+        quotient = (a.double() // b.double()).to(a.dtype)
+        return quotient + error * (quotient.abs() > 128)
+
+    inputs = (torch.arange(400, 720, 5).bfloat16(), torch.full((64,), 3.0).bfloat16())
+    report = opdiff.check(lambda a, b: a // b, kernel, inputs=inputs, keeps=["a", "b"], **SMALL)
+    assert report.passed == (error == 0), report
+
+
+def test_an_input_that_is_only_named_as_a_mask_gets_other_values_too(cli, faulty):
+    faulty("abs(y)")
+    save("g (float[3, 16] masked_image) => (float[3, 16] y) { y = Tanh(masked_image) }")
+    ran = cli("model", "model.onnx", "-b", "faulty")
+    assert ran.status == 1, ran.out
+    assert "any values in masked_image" in ran.out
+
+
+def test_a_workspace_that_only_the_float64_kernel_fills_is_no_finding():
+    torch.manual_seed(0)
+    report = opdiff.model(torch.nn.EmbeddingBag(5, 2, mode="sum"), torch.tensor([[0, 0, 0, 2, 4]]), grad=True)
+    assert report.passed, report
+
+
+def test_a_compiled_result_may_not_lie_in_an_arguments_memory(project):
+    project(
+        "backends/sharing.py",
+        """
+        from opdiff.backends.torch import Eager, Torch
+
+        class Sharing(Torch):
+            name = "sharing"
+
+            def build(self, model, options):
+                loaded = self.eager(model).loaded
+                function = loaded.compiled(lambda _: lambda x: x) if loaded.is_whole else loaded.plain()
+                return Eager(function, model.dtype, self.device, loaded)
+        """,
+    )
+    assert opdiff.model(lambda x: x.view(x.shape), X, backend="sharing").passed
+    assert "lies in the memory of the argument x" in str(opdiff.model(lambda x: x * 1, X, backend="sharing"))

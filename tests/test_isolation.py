@@ -1,0 +1,97 @@
+"""Nothing that a kernel or a model does can end its check."""
+
+import ctypes
+import os
+import threading
+import time
+
+import pytest
+import torch
+
+import opdiff
+from opdiff.core.errors import UsageError
+from opdiff.kernels.isolation import Isolation
+
+X = (torch.linspace(-2, 2, 512).view(8, 64),)
+needs_a_fork = pytest.mark.skipif(Isolation.best() is not Isolation.FORK, reason="there is an accelerator")
+
+
+def double(x):
+    return 2 * x
+
+
+@needs_a_fork
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [(os.abort, "Aborted"), (lambda: ctypes.string_at(0), "Segmentation"), (lambda: os._exit(0), "status 0")],
+)
+def test_a_kernel_that_ends_its_process_costs_only_those_calls(ending, words):
+    def kernel(x):
+        return ending() if x.shape[-1] == 33 else 2 * x
+
+    report = opdiff.check(
+        double, kernel, inputs=X, without=["sizes", "layouts"], shapes=[{"x": (8, 33)}, {"x": (8, 5)}]
+    )
+    assert not report.passed
+    assert {check.verdict for check in report.checks if "8x33" in check.id} == {"crash"}
+    assert {check.verdict for check in report.checks if "8x33" not in check.id} == {"pass"}
+    assert words in str(report)
+
+
+@pytest.mark.parametrize("isolation", [Isolation.best(), Isolation.TIME_LIMIT])
+def test_a_kernel_that_hangs_times_out_and_is_soon_left_alone(monkeypatch, isolation):
+    monkeypatch.setattr(Isolation, "best", lambda: isolation)
+    report = opdiff.check(double, lambda x: time.sleep(1000), inputs=X, without="sizes", timeout=0.05)
+    assert [check.verdict for check in report.checks].count("timeout") in (1, 2, 3)
+    assert {check.verdict for check in report.checks} == {"timeout", "not-judged"}
+
+
+def test_closures_and_arguments_that_cannot_be_pickled_reach_the_kernel():
+    lock, factor = threading.Lock(), torch.tensor(2.0)
+
+    def kernel(x, given):
+        assert given is lock
+        return factor * x
+
+    report = opdiff.check(lambda x, given: 2 * x, kernel, inputs=(*X, lock), without="sizes")
+    assert report.passed, report
+
+
+def test_a_kernel_has_its_threads_after_the_caller_has_used_them():
+    def kernel(x):
+        assert torch.get_num_threads() == 2
+        return x.repeat(2048, 1).exp()[: len(x)]
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        kernel(*X)
+        report = opdiff.check(lambda x: x.exp(), kernel, inputs=X, without=["sizes", "layouts"], timeout=60)
+    finally:
+        torch.set_num_threads(threads)
+    assert report.passed, report
+
+
+def test_a_kernel_can_stay_in_the_process_for_a_debugger():
+    processes = set()
+
+    def kernel(x):
+        processes.add(os.getpid())
+        return 2 * x
+
+    assert opdiff.check(double, kernel, inputs=X, without="sizes", isolate=False)
+    assert processes == {os.getpid()}
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("inf"), float("nan")])
+def test_a_timeout_is_a_number_of_seconds(timeout):
+    with pytest.raises(UsageError, match="timeout takes seconds"):
+        opdiff.check(double, double, inputs=X, timeout=timeout)
+
+
+@pytest.mark.parametrize("body", ["time.sleep(1000)", "lambda x: time.sleep(1000), (torch.ones(3),)"])
+def test_a_model_that_hangs_is_stopped(cli, project, body):
+    project("net.py", f"import time, torch\ndef build():\n    return {body}\n")
+    ran = cli("model", "net.py:build", "--timeout", "0.5")
+    assert ran.status == 2
+    assert "did not finish within 0.5 s" in ran.err
