@@ -177,7 +177,9 @@ def test_check_gives_tensors_on_the_device_and_notices_an_output_elsewhere():
         seen.add(x.device.type)
         return torch.zeros(x.shape)
 
-    assert {check.verdict for check in opdiff.check("softmax", kernel, device="meta").checks} == {"fallback"}
+    assert {check.verdict for check in opdiff.check("softmax", kernel, device="meta", isolate=False).checks} == {
+        "fallback"
+    }
     assert seen == {"meta"}
 
 

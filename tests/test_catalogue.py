@@ -147,7 +147,7 @@ def test_each_pattern_of_a_known_issue_names_borrowed_checks_that_exist(suite, b
 
 def test_each_pattern_of_a_known_issue_names_checks_that_exist():
     ids = {}
-    for check in (*full_suite_of(), *full_suite_of(SIMULATED)):
+    for check in (*full_suite_of(), *full_suite_of((*SIMULATED, "torch-cuda", "inductor-cuda"))):
         ids.setdefault(check.case.name, []).append(check.id)
     for pattern in known_patterns(suite=None):
         for op in patterns.alternatives(pattern.partition("/")[0]):

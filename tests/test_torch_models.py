@@ -239,7 +239,8 @@ def test_a_model_that_the_compiler_skips_is_no_pass(cli, project):
         "import torch\ndef build():\n    return lambda x: torch.compiler.disable(torch.exp)(x), (torch.ones(4),)\n",
     )
     ran = cli("model", "net.py:build", "-b", "stale")
-    assert ran.out.startswith("FALLBACK"), ran.out
+    assert ran.status == 3, ran.out
+    assert "captured none of the model" in ran.out
 
 
 def test_a_file_that_the_model_reads_is_found_from_the_working_folder(cli, project):

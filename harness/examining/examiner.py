@@ -86,6 +86,8 @@ class Examiner:
         if self.original:
             self._compare_the_graphs_on(self._with_other_masks(first))
             self._compare_the_graphs_on(generator.sets_of_other_lengths(self.original.lengths_worth_trying))
+        if self.found.has_run and not self.found.fails:
+            self._examine_each(generator.sets_without_masks())
         return self.found
 
     def _original_trace(self, inputs: Mapping[str, Array]) -> Trace:

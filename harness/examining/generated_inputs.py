@@ -279,8 +279,7 @@ class Generator:
             return
         other_shapes = input_shapes.shapes_for(self.graph, self.lengths, input_shapes.OTHER_LENGTHS)
         count = _SETS_OF_A_LARGE_RUN if elements > _LARGE_RUN else SETS
-        doubts = [_WITHOUT_MASKS] if any(map(self._may_be_no_mask, self.graph.inputs)) else []
-        for recipe in (*doubts, *_RECIPES[1:count]):
+        for recipe in _RECIPES[1:count]:
             has_other_shapes = recipe.has_other_lengths and other_shapes != self.shapes
             shapes_to_try = [other_shapes, self.shapes] if has_other_shapes else [self.shapes]
             taken = next(filter(self._is_taken, (self._set(shapes, recipe) for shapes in shapes_to_try)), None)
@@ -288,6 +287,10 @@ class Generator:
                 yield taken
             else:
                 self.rejected.append(self._name(recipe))
+
+    def sets_without_masks(self) -> Iterator[InputSet]:
+        if any(map(self._may_be_no_mask, self.graph.inputs)):
+            yield from filter(self._is_taken, [self._set(self.shapes, _WITHOUT_MASKS)])
 
     def sets_of_other_lengths(self, limits: Collection[int]) -> Iterator[InputSet]:
         """Ordinary values in a batch of one, and in sequences just longer than the first few of these limits."""

@@ -214,7 +214,7 @@ class Derivation:
         """The standard deviation of the error that all of an output's values share, as a share of them."""
         deviations = self._deviations[name]
         by_noise = float(np.sqrt(np.mean(np.square(deviations.shifts or [0.0])))) / self.limits.gain
-        return max(by_noise, deviations.control_shift / self.limits.spreads)
+        return max(by_noise, deviations.control_shift / self.limits.control_spreads)
 
     def _spread(self, deviations: _Deviations) -> Tensor:
         by_noise = (deviations.squares / max(self.runs, 1)).sqrt_() / self.limits.gain

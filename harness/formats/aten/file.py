@@ -183,6 +183,7 @@ class TorchModel:
             program = record_as_run(run, own.tensors | state, Locator(module_of(self.function), self.origins))
         changed = [name for name in program.inputs if name in program.changed_inputs or name in assigned]
         changes = tuple(dict.fromkeys((*call.changed, *changed)))
+        shared.update((changed_label(name), other) for name in changes for other in call.names)
         return Recording(program, replace(call, changed=changes, shared=frozenset(shared)), leaves)
 
     def _run_on_its_device(self, call: ModelCall) -> Recording:

@@ -124,6 +124,9 @@ class _Recorder(TorchDispatchMode):
         if self.opens_ops and traits.hides_a_cancellation(op) and op in decomposition_table:
             with self:
                 return decomposition_table[op](*args, **kwargs)
+        if op.overloadpacket is torch.ops.aten.to:  # inside an opened op it comes whole, and would pass for a view
+            with self:
+                return op.decompose(*args, **kwargs)
         arguments = {**{one.name: value for one, value in zip(op._schema.arguments, args)}, **kwargs}
         if _is_random(op, arguments):
             reason = f"it draws random numbers, in {op}; pass them as an input, or call eval() on a module"
