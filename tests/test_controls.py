@@ -1,5 +1,7 @@
 """What the rounded run does is honest, and what rounding cannot explain is not."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -135,3 +137,20 @@ def test_a_compiled_result_may_not_lie_in_an_arguments_memory(project):
     )
     assert opdiff.model(lambda x: x.view(x.shape), X, backend="sharing").passed
     assert "lies in the memory of the argument x" in str(opdiff.model(lambda x: x * 1, X, backend="sharing"))
+
+
+def test_a_gradient_whose_terms_cancel_is_judged_as_zero():
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Linear(64, 8), torch.nn.BatchNorm1d(8), torch.nn.Tanh())
+    report = opdiff.model(layers, X, grad=True)
+    assert report.passed, report
+
+
+@pytest.mark.parametrize(("outlier", "others", "is_off"), [(0.012, 1, False), (0.2, 1, True), (0, 20, True)])
+def test_one_huge_activation_neither_decides_nor_hides_a_modules_error(outlier, others, is_off):
+    locating = pytest.importorskip("opdiff.generation.locating")
+    exact = normal(4096, dtype="float64")
+    honest, got = (exact + 0.005 * size * normal(4096, seed=seed) for seed, size in ((1, 1), (2, others)))
+    exact[0], honest[0], got[0] = 1e4, 1e4, 1e4 * (1 + outlier)
+    locator = locating.Locator(None, None, SimpleNamespace(dtype="bfloat16"), factor=4)
+    assert locator._is_off(got, exact, honest) == is_off

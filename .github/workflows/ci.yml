@@ -13,8 +13,12 @@ jobs:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        stage: [lint, test, test-slow, run, simulators]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.stage }}

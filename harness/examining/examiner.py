@@ -190,6 +190,7 @@ class Examiner:
         found.has_stored_outputs = judge.stored.keys() >= set(self.graph.outputs)
         outputs = dict(zip(self.graph.outputs, run.outcome.outputs))
         if floats := [name for name in judge.expected if is_float(outputs.get(name))]:
+            floats = [name for name in floats if not judge.is_zero(name)] or floats
             measured = max(relative_error(outputs[name], judge.expected[name].value) for name in floats)
             dtype = self.subject.held_in(self.graph.working_dtype)
             found.accuracy = Accuracy(measured, max(map(judge.expected_error, floats)), dtype)

@@ -19,6 +19,7 @@ from ..diagnosis.model.replay import Replay
 from ..diagnosis.model.subject import Subject, mismatch
 from ..graphs.graph import Value
 from ..graphs.values import is_array, is_float
+from ..judging.elements import FLOAT64_NOISE
 from ..oracle.interpreter import Hooks, Interpreter
 from ..oracle.trace import Trace
 from . import stored_outputs
@@ -145,13 +146,13 @@ class OutputJudge:
     def _as_a_whole(self, name: str, got: Array, result: Result) -> Result:
         """Where rounding can move any one element far, as in a deep quantized model, it still bounds the mean error."""
         exact = self.expected[name].value
-        all_open = Coverage(
-            outputs=1, outputs_open=result.coverage.outputs_open if result.coverage else 0, elements_open=got.size
-        )
+        all_open = Coverage(outputs=1, elements_open=got.size)
         if not np.isfinite(exact).any():
             return result.concluded(all_open, False, "every value is NaN or infinite, on both sides")
         if not np.isfinite(exact).all():
             return result
+        if self.is_zero(name):
+            return result.concluded(Coverage(outputs=1, elements_judged=got.size), False)
         allowed, error = self.subject.limits.rms_spreads * self.expected_error(name), relative_error(got, exact)
         if allowed >= 1:
             return result.concluded(all_open, False, "rounding can explain any output on these inputs, even zeros")
@@ -159,6 +160,13 @@ class OutputJudge:
             message = f"its root mean square error is {error:.2g} of its size, and rounding explains {allowed:.2g}"
             return mismatch(result, Symptom.VALUE, message, error / allowed)
         return result.concluded(Coverage(outputs=1, elements_judged=got.size, rejects_zeros=True), False)
+
+    def is_zero(self, name: str) -> bool:
+        """Whether its terms cancel, as in the gradient of a bias before a norm, and it has a small allowance."""
+        exact = self.expected[name]
+        allowance = rms(np.asarray(exact.scale))
+        others = (rms(one.value) for one in self.expected.values() if is_float(one.value))
+        return rms(exact.value) <= FLOAT64_NOISE * allowance and any(allowance < size for size in others)
 
     def expected_error(self, name: str) -> float:
         """The root mean square error that rounding gives an output, relative to its size."""

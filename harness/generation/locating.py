@@ -13,6 +13,7 @@ import torch
 
 from ..core import dtypes
 from ..core.generation_details import WEIGHTS
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from . import budget
 from .budget import Distance
@@ -22,6 +23,7 @@ from .steps import Decoder
 from .torch_decoder import TorchDecoder, to_array
 
 _SAMPLE = 1 << 14
+_OUTLIERS = 0.01
 _BOOKKEEPING = ("_", "transformers_version", "dtype", "torch_dtype", "architectures", "use_cache")
 
 
@@ -138,6 +140,16 @@ def _record(decoder: TorchDecoder, encoded: Encoded, passes: Sequence[Sequence[i
     return seen
 
 
+def _shrinking_outliers(exact: Array) -> Array:
+    """Factors that give the few largest values the size of the next ones.
+
+    One huge activation would otherwise decide alone, and one honest run says little about one value.
+    """
+    sizes = magnitudes(exact)
+    usual = float(np.quantile(sizes, 1 - _OUTLIERS))
+    return np.asarray(usual / np.maximum(sizes, usual)) if usual else np.ones(())
+
+
 class Locator:
     def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: HonestRun, factor: float) -> None:
         """A tensor may be off by `factor` times as much as the honest run's is."""
@@ -147,6 +159,8 @@ class Locator:
         self.factor = factor
 
     def _is_off(self, got: Array, exact: Array, honest: Array) -> bool:
+        shrinking = _shrinking_outliers(exact)
+        got, exact, honest = got * shrinking, exact * shrinking, honest * shrinking
         noise = budget.distance(honest, exact, centred=False)
         size = budget.distance(np.zeros_like(exact), exact, centred=False)
         floor = dtypes.limits(self.honest.dtype).eps / 4

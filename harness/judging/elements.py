@@ -17,7 +17,7 @@ from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom
 
 HARD = (Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF)
-_FLOAT64_NOISE = 1e-6
+FLOAT64_NOISE = 1e-6
 """An exact value below this share of its allowance is a zero, such as the gradient of an attention's key bias."""
 
 
@@ -130,7 +130,7 @@ class Errors:
             rejects_zero, is_judged = rejects_zero & ~self.is_open, is_judged & ~self.is_open
         judged = int(np.count_nonzero(is_judged))
         is_undefined = self.is_open is not None and bool(self.is_open.all())
-        shows_nothing = not judged and not is_undefined and bool((size > _FLOAT64_NOISE * limit).any())
+        shows_nothing = not judged and not is_undefined and bool((size > FLOAT64_NOISE * limit).any())
         return Coverage(
             outputs=1,
             elements_judged=judged,
