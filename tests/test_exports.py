@@ -291,3 +291,13 @@ def test_a_masked_sum_that_becomes_a_product_leaks_nan():
     )
     assert not report.passed
     assert "values of the class nan" in str(report)
+
+
+@pytest.mark.parametrize("weights", [lambda x: KEPT * x[:1].sigmoid(), lambda x: KEPT[None].float()])
+def test_a_mask_that_is_lost_before_a_product_with_zeros_in_its_place_leaks_nan(weights):
+    def masked(x, values):
+        return weights(x) @ torch.where(KEPT[:, None], values, 0.0)
+
+    inputs = (X, torch.linspace(-1, 1, 32).view(8, 4))
+    assert opdiff.model(traced(masked, inputs), inputs, reference=masked).passed
+    assert not opdiff.model(traced(lambda x, values: weights(x) @ values, inputs), inputs, reference=masked).passed

@@ -6,6 +6,7 @@ A fork has the caller's closures, modules and settings as they are, and none of 
 from __future__ import annotations
 
 import ctypes
+import faulthandler
 import io
 import math
 import os
@@ -62,6 +63,7 @@ class Fork(Generic[Request, Reply]):
 
     def _serve(self, function: Callable[[Request], Reply], line: Connection) -> NoReturn:
         try:
+            faulthandler.disable()  # under pytest it would print a page for each call that crashes
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             while True:
                 unpickler = pickle.Unpickler(io.BytesIO(line.recv_bytes()))

@@ -337,13 +337,15 @@ class RegionRunner:
     def _may_spread_nan_differently(self) -> bool:
         """How far a NaN spreads through a weighted sum depends on whether its zero weights are skipped.
 
-        A new product of two computed tensors has no such weights, so a NaN that it spreads is a finding.
+        That cannot change where the same products stay products, or where a new one is of two computed tensors.
         """
-        original, converted = self.pair.original, self.pair.converted
-        with_weights = [node for node in self.region.converted.nodes if not converted.varying.issuperset(node.reads)]
-        return any(map(original.may_weigh_elements, self.region.original.nodes)) or any(
-            map(converted.may_weigh_elements, with_weights)
+        after, before = (
+            list(filter(side.may_weigh_elements, piece.nodes)) for side, piece in self.pair.sides_of(self.region)
         )
+        are_products = all(node.has(Trait.MULTIPLIES) for node in (*before, *after))
+        if are_products and len(before) == len(after) and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
+            return False
+        return bool(before) or not all(self.pair.converted.varying.issuperset(node.reads) for node in after)
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         is_of_nan = probe.name == NAN.name

@@ -146,6 +146,23 @@ class Prober:
         earlier = cutting.ancestors(self.graph, others) if integers else ()
         return integers.intersection(name for node in earlier if not node.has(Trait.READS_SHAPE) for name in node.reads)
 
+    def _nan_where_it_is_masked(self, region: Region, needed: Sequence[str]) -> Iterator[Probe]:
+        """The model's own values, with NaN in those that a mask drops. Any other NaN would fill a later product."""
+        masking = [
+            node
+            for node in region.original.nodes
+            if node.has(Trait.MOVES) and any(self.graph.dtypes.get(name) == "bool" for name in node.reads)
+        ]
+        for node in masking:
+            values = self.side.trace.values([*needed, node.outputs[0]])
+            masked = values.get(node.outputs[0])
+            for name in node.reads:
+                given = values.get(name)
+                is_free = name in region.pairs.values() and self._can_vary(name) and self.graph.is_float(name)
+                if is_free and is_array(given) and is_array(masked) and given.shape == masked.shape:
+                    own = {one: values[one] for one in needed if one in values}
+                    yield Probe(NAN.name, {**own, name: np.where(given == masked, given, np.nan)})
+
     def probes(self, region: Region) -> Iterator[Probe]:
         needed = list(dict.fromkeys([*region.pairs.values(), *region.original.inputs]))
         upstream = self._upstream_nodes(region, needed)
@@ -174,3 +191,4 @@ class Prober:
             drawn = {name: self._drawn(name, value, input_class, rng) for name, value in free.items()}
             values = Interpreter(self.graph, WithoutCasts()).run({**start, **drawn}, upstream, needed)
             yield Probe(input_class.name, values, input_class in _MILD)
+        yield from self._nan_where_it_is_masked(region, needed)
