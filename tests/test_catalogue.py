@@ -1,5 +1,6 @@
 """The bundled cases as a whole."""
 
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -139,10 +140,11 @@ def known_patterns(suite):
 def test_each_pattern_of_a_known_issue_names_borrowed_checks_that_exist(suite, backend):
     settings = Settings([backend], suite=suite)
     assert known_patterns(suite)
+    ids_of = cache(lambda op: [check.id for check in settings.select([op])])
     for pattern in known_patterns(suite):
         on_any_backend = pattern.rpartition("/")[0] + "/*"
         for op in patterns.alternatives(pattern.partition("/")[0]):
-            assert any(patterns.matches((on_any_backend,), check.id) for check in settings.select([op])), (op, pattern)
+            assert any(patterns.matches((on_any_backend,), check_id) for check_id in ids_of(op)), (op, pattern)
 
 
 def test_each_pattern_of_a_known_issue_names_checks_that_exist():

@@ -32,6 +32,12 @@ def is_a_simulators(issue):
     return issue.name.startswith(("qnn-", "webgpu-", "litert-gpu-", "executorch-"))
 
 
+def backends_of(issue):
+    if issue.name.startswith(("torch-cuda-", "inductor-cuda-")):
+        return ("torch-cuda", "inductor-cuda")
+    return SIMULATED if is_a_simulators(issue) else ()
+
+
 @cache
 def tolerances():
     return Settings().tolerances
@@ -55,7 +61,7 @@ def wrong_outputs(kind, sample):
 @pytest.mark.slow
 def test_no_shipped_entry_covers_zeros_or_garbage(issue):
     """On one check of each glob. Left out are the checks on which the bug itself gives such an output."""
-    checks = full_suite_of(SIMULATED if is_a_simulators(issue) else ())
+    checks = full_suite_of(backends_of(issue))
     # Our outcomes have no version and no hardware.
     anywhere = replace(issue, versions={}, cpu_has=frozenset(), cpu_lacks=frozenset(), gpu=())
     judge = Judge(tolerances(), [anywhere])

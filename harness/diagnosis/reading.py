@@ -12,7 +12,7 @@ from ..core.exact import Exact
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Pattern, Symptom
-from ..judging.elements import distance
+from ..judging.elements import allowance_of, distance
 from ..judging.outputs import Comparison, ToleranceFor
 from . import layout, patterns
 from .clue import Clue
@@ -34,11 +34,7 @@ class Reading:
 
 def _misplaced(got: Array, exact: Exact, tolerance_for: ToleranceFor) -> Clue | None:
     dtype = exact.narrowed_to or got.dtype.name
-    tolerance = tolerance_for(dtype)
-    with np.errstate(all="ignore"):
-        size = np.nan_to_num(np.abs(exact.value.astype("float64")), posinf=0.0)
-        allowed = np.asarray(tolerance.atol + tolerance.rtol * (size + exact.stored) + tolerance.stol * exact.scale)
-        allowed = np.asarray(allowed + exact.slack)
+    allowed = allowance_of(exact, dtype, tolerance_for(dtype))
 
     def matches(values: Array, window: tuple[slice, ...]) -> bool:
         return bool((distance(values, exact.value[window], dtype) <= allowed[window]).all())

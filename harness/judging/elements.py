@@ -87,7 +87,7 @@ class Errors:
         with np.errstate(over="ignore"):
             allowed = tolerance.atol + tolerance.rtol * self.magnitude + tolerance.stol * self.scale
             if self.is_whole and dtypes.is_float(self.dtype) and not tolerance.loosened:
-                allowed = np.where(dtypes.ulp(self.exact, self.dtype) <= 1, tolerance.atol, allowed)
+                allowed = np.where(dtypes.ulp(self.exact, self.dtype) <= 1, np.minimum(allowed, 0.5), allowed)
             allowed = allowed + self.slack
         return np.asarray(np.minimum(allowed, sys.float_info.max))
 
@@ -194,3 +194,11 @@ def measure(got: Array, exact: Exact, formats: Collection[str] = ()) -> Errors:
             scale = np.where(nearer, np.maximum(scale, leeway.scale), scale)
     stored = spread_over(exact.stored, got.shape)
     return Errors(dtype, got, value, error, scale, stored, is_open, exact.slack, exact.is_whole)
+
+
+def allowance_of(exact: Exact, dtype: str, tolerance: Tolerance) -> Array:
+    """What each element of an output of this dtype may be off by."""
+    value = np.asarray(exact.value)
+    scale, stored = (spread_over(part, value.shape) for part in (exact.scale, exact.stored))
+    errors = Errors(dtype, value, value, np.zeros(()), scale, stored, slack=exact.slack, is_whole=exact.is_whole)
+    return errors.allowance(tolerance)

@@ -17,6 +17,7 @@ from ...graphs.graph import Node, Trait
 from ...graphs.values import is_array, is_float, widened_array
 from ...judging.assessment import assess
 from ...judging.blocks import compare_in_blocks, worst_block
+from ...judging.elements import allowance_of
 from ...judging.outputs import Context, compare_one
 from ...oracle.allowances import Budget
 from ...oracle.device_nodes import OnDevice
@@ -118,9 +119,7 @@ class NodeCheck:
         exact = self._expected(name, got)
         if not is_float(exact.value):
             return exact
-        tolerance = self._tolerance(exact)
-        magnitude = np.nan_to_num(np.abs(exact.value), posinf=0.0) + exact.stored
-        allowance = tolerance.atol + tolerance.rtol * magnitude + tolerance.stol * exact.scale + exact.slack
+        allowance = allowance_of(exact, exact.narrowed_to or str(exact.dtype), self._tolerance(exact))
         return replace(exact, scale=allowance, slack=0.0)
 
     def rounding_can_tip(self, name: str, got: Array) -> bool:

@@ -41,13 +41,24 @@ issues:
     got: "2048"
     right: "2050"
 
+  - name: torch-half-quotients
+    cause: A division that rounds down or towards zero first rounds its quotient to the half type, and is then off by one.
+    checks: "{div.floor_rounding,div.trunc_rounding,floor_divide}/opinfo-*/{bfloat16,float16}/torch"
+    verdict: mismatch
+    symptoms: value
+    at_most: 100
+    share: 0.17
+    versions: {torch: "==2.13.*"}
+    input: bfloat16 560 // 3
+    got: "187"
+    right: "186"
+
   - name: torch-half-steps
     cause: Several ops round the steps of their formula to the half type, which may then cancel.
     checks:
       - {checks: "addr/opinfo-*/{bfloat16,float16}/torch", at_most: 30, share: 0.25}
       - {checks: "cross/opinfo-*/{bfloat16,float16}/torch", at_most: 300, share: 0.5}
       - {checks: "linalg.cross/opinfo-*.{cancelling,offset}/{bfloat16,float16}/torch", at_most: 300, share: 0.5}
-      - {checks: "div.trunc_rounding/opinfo-5-longer.{huge,large,offset,ties,wide}/{bfloat16,float16}/torch", at_most: 100}
       - {checks: "gradient/opinfo-*.huge/{bfloat16,float16}/torch", symptoms: inf}
       - {checks: "{linalg.cross,logit}/opinfo-*/{bfloat16,float16}/torch", at_most: 100, share: 0.25}
       - {checks: "logit/opinfo-{0-longer,1-longer}.wide/{bfloat16,float16}/torch", at_most: 300}
