@@ -154,3 +154,26 @@ def test_one_huge_activation_neither_decides_nor_hides_a_modules_error(outlier, 
     exact[0], honest[0], got[0] = 1e4, 1e4, 1e4 * (1 + outlier)
     locator = locating.Locator(None, None, SimpleNamespace(dtype="bfloat16"), factor=4)
     assert locator._is_off(got, exact, honest) == is_off
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_a_models_whole_number_is_exact_too(project, error):
+    project(
+        "backends/dividing.py",
+        f"""
+        from opdiff.backends.torch import Eager, Torch
+
+        def quotient(a, b):
+            exact = (a.double() // b.double()).to(a.dtype)
+            return (exact + {error} * (exact > 128),)
+
+        class Dividing(Torch):
+            name = "dividing"
+
+            def build(self, model, options):
+                return Eager(quotient, model.dtype, self.device)
+        """,
+    )
+    inputs = (torch.arange(400, 720, 5).bfloat16(), torch.full((64,), 3.0).bfloat16())
+    report = opdiff.model(lambda a, b: a // b, inputs, backend="dividing")
+    assert report.passed == (error == 0), report

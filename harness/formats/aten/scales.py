@@ -70,7 +70,8 @@ def _has_a_reference(node: Node, step: Step) -> bool:
 
 def is_written(node: Node, step: Step) -> bool:
     """Whether the node's scale needs no second look."""
-    return node.has(_NEEDS_NO_SCALE) or _has_a_reference(node, step)
+    is_whole = traits.gives_whole_numbers(step.op, step.call.arguments)
+    return node.has(_NEEDS_NO_SCALE) or is_whole or _has_a_reference(node, step)
 
 
 def _tied(given: Given, picked: Tensor) -> Tensor:
