@@ -177,3 +177,8 @@ def test_a_models_whole_number_is_exact_too(project, error):
     inputs = (torch.arange(400, 720, 5).bfloat16(), torch.full((64,), 3.0).bfloat16())
     report = opdiff.model(lambda a, b: a // b, inputs, backend="dividing")
     assert report.passed == (error == 0), report
+
+
+def test_a_quotient_may_be_rounded_to_float32_before_it_is_made_whole():
+    report = opdiff.model(lambda a, b: a.div(b, rounding_mode="trunc"), (torch.arange(1.0, 9), torch.full((8,), 0.1)))
+    assert report.passed, report

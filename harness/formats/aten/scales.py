@@ -97,6 +97,27 @@ def _moved(step: Step, given: Given, values: Sequence[Tensor | None]) -> list[Ex
     return exacts
 
 
+def _whole_numbers(
+    step: Step, tensors: Sequence[Tensor], values: Sequence[Tensor | None], run: Run
+) -> list[Exact | None]:
+    """A quotient may be rounded to float32 before it is made whole, which can tip it."""
+    first, *others = tensors
+    divides = step.call.kind is Kind.COMPUTES and first.is_floating_point()
+    eps = torch.finfo(torch.promote_types(step.operands[0].dtype, torch.float32)).eps
+    tipped = [run([first * (1 + sign * eps), *others]) for sign in (1, -1) if divides]
+    return [
+        None
+        if one is None
+        else Exact(
+            one,
+            one.double(),
+            leeway=tuple(Leeway(other[place] != one, other[place]) for other in tipped),
+            is_whole=True,
+        )
+        for place, one in enumerate(values)
+    ]
+
+
 def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor], run: Run) -> list[Exact | None]:
     """`given` are the step's arguments with these tensors in them, and `run` computes its outputs from any."""
     if _has_a_reference(node, step):
@@ -105,7 +126,7 @@ def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor],
     if node.has(_NEEDS_NO_SCALE):
         return _moved(step, given, values)
     if traits.gives_whole_numbers(step.op, given):
-        return [None if one is None else Exact(one, one.double(), is_whole=True) for one in values]
+        return _whole_numbers(step, tensors, values, run)
     is_scaled_sum = given.get("alpha", 1) != 1
     is_one_formula = torch.Tag.pointwise in step.op.tags and len(tensors) <= 2 and not is_scaled_sum
     if is_one_formula and not traits.hides_a_cancellation(step.op):
