@@ -78,7 +78,8 @@ def compare_in_blocks(got: Array, exact: Exact, context: Context) -> Comparison:
     if got.size <= _BLOCK or not is_plain:
         return compare_one(got, exact, context)
     large = InBlocks(got, exact, context.formats)
-    defect = leaning(Comparison("", errors=large.first_block()), exact, context) if context.unbiased else None
+    can_lean = context.unbiased is not None and large.dtype in dtypes.HALVES
+    defect = leaning(Comparison("", errors=large.first_block()), exact, context) if can_lean else None
     return Comparison("", defect, large=large, is_outside_domain=exact.is_outside_domain)
 
 

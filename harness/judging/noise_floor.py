@@ -7,7 +7,6 @@ how much a sum could be off by, and the floor only decides how much of that is g
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -112,7 +111,7 @@ def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
 
 
 def _without_repeated_rows(errors: Errors) -> Errors:
-    length = errors.shape[-1] if errors.shape and errors.got.size == math.prod(errors.shape) else errors.got.size
+    length = errors.shape[-1] if errors.shape else 1
     got, exact = errors.got.reshape(-1, length), errors.exact.reshape(-1, length)
     distinct = list({row.tobytes(): place for place, row in enumerate(np.hstack([got, exact]))}.values())
     return replace(errors, got=got[distinct], exact=exact[distinct])

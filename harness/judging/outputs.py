@@ -116,7 +116,7 @@ def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> 
 def leaning(compared: Comparison, exact: Exact, context: Context) -> Defect | None:
     """The defect of an output whose values pass one by one, and lean to one side."""
     errors = compared.errors
-    if context.unbiased is None or errors is None or compared.what or errors.dtype not in dtypes.HALVES:
+    if context.unbiased is None or errors is None or compared.what:
         return None
     message = bias(errors, context.tolerance_for(errors.dtype), context.unbiased, exact.shared_error)
     return Defect(Symptom.BIAS, message) if message and compared.passes(context.tolerance_for) else None

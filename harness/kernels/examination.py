@@ -46,13 +46,14 @@ class Examination:
         """The calls of each check that failed, by its id."""
         self._compared_in_batches: set[str] = set()
         """The dtypes in which batch invariance was judged."""
-        self._noises: dict[tuple[str, str], list[float]] = defaultdict(list)
-        """By dtype and label, the noise of a small output in each check that passed."""
+        self._noises: dict[str, list[float]] = defaultdict(list)
+        """By label, the noise of a small output in each check of the present dtype that passed."""
         self._left_for_last: list[tuple[Sample, Expectation]] = []
 
     def run(self, dtype: str) -> None:
         causes = Causes(self.bench, self.judge.tolerances.arithmetics, dtype)
         examples, has_a_base = None, False
+        self._noises.clear()
         for sample in self.samples.in_dtype(dtype):
             expectation = self._expectation(sample)
             if expectation is None:
@@ -104,26 +105,24 @@ class Examination:
         self.add(causes.added_to(judged, sample, expectation, answer).result, Calls(sample))
         verdict = judged.result.verdict
         if verdict.agrees:
-            self._note_noises(judged, sample.dtype)
+            self._note_noises(judged)
         if verdict.agrees and sample.role is Role.BASE:
             self._check_variations(sample, expectation, causes)
         if verdict.agrees and sample.input_class == NORMAL:
             self._check_steadiness(sample, expectation)
         return verdict
 
-    def _note_noises(self, judged: Judged, dtype: str) -> None:
+    def _note_noises(self, judged: Judged) -> None:
         for label, comparison in judged.comparisons.items():
             if comparison.errors and judged.tolerance_for:
                 tolerance, limits = judged.tolerance_for(comparison.errors.dtype), self.judge.tolerances.limits.kernels
                 noise = statistics.noise_of_a_small_output(comparison.errors, tolerance, limits)
                 if noise is not None:
-                    self._noises[dtype, label].append(noise)
+                    self._noises[label].append(noise)
 
     def _check_small_outputs(self, dtype: str) -> None:
-        for label in [label for of, label in self._noises if of == dtype]:
-            if defect := statistics.excess_noise_over_calls(
-                self._noises[dtype, label], self.judge.tolerances.limits.kernels
-            ):
+        for label, noises in self._noises.items():
+            if defect := statistics.excess_noise_over_calls(noises, self.judge.tolerances.limits.kernels):
                 named = replace(defect, message=f"{label}: {defect.message}")
                 self.add(Judged(self.names.unjudged(_TOGETHER, dtype)).with_defect(named).result)
                 return

@@ -23,6 +23,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 from ..core.outcome import Failure
 from ..core.text import ending_of
 from ..core.verdicts import Verdict
+from ..interrupts import TimeIsUp
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -95,17 +96,15 @@ class Fork(Generic[Request, Reply]):
             if os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 raise EOFError  # a process that it started still holds the line open
             if time.monotonic() > deadline:
-                raise TimeoutError
+                self.end()
+                raise TimeIsUp
 
     def call(self, request: Request) -> Reply:
-        """Raises `Failure` if the fork dies or takes too long. It is of no more use then."""
+        """Raises `Failure` if the fork dies, and `TimeIsUp` if it takes too long. It is of no more use then."""
         try:
             self._line.send_bytes(self._pickled(request))
             self._wait()
             reply: Reply | Exception = self._line.recv()
-        except TimeoutError:
-            self.end()
-            raise Failure(Verdict.TIMEOUT, f"the call did not finish within {self.seconds:g} s") from None
         except (EOFError, ConnectionError):
             raise Failure(Verdict.CRASH, f"its process {ending_of(self.end())} during the call") from None
         if isinstance(reply, Exception):

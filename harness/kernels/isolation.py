@@ -69,11 +69,8 @@ class Kernel:
             return self._in_a_fork(call)
         if self.isolation is Isolation.NONE:
             return self.caller.answer(call)
-        try:
-            with time_limit(self.seconds):
-                return self.caller.answer(call)
-        except TimeIsUp:
-            raise Failure(Verdict.TIMEOUT, f"the call did not finish within {self.seconds:g} s") from None
+        with time_limit(self.seconds):
+            return self.caller.answer(call)
 
     def answer(self, call: KernelCall) -> Answer:
         if self._timeouts >= _MOST_TIMEOUTS:
@@ -81,8 +78,10 @@ class Kernel:
         self.last_sample = call.sample
         try:
             return self._answer(call)
+        except TimeIsUp:
+            self._timeouts += 1
+            return Answer(failure=Failure(Verdict.TIMEOUT, f"the call did not finish within {self.seconds:g} s"))
         except Failure as failure:
-            self._timeouts += failure.verdict is Verdict.TIMEOUT
             return Answer(failure=failure.copy())
 
     def supports(self, sample: Sample) -> bool:

@@ -105,17 +105,12 @@ def _whole_numbers(
     divides = step.call.kind is Kind.COMPUTES and first.is_floating_point()
     eps = torch.finfo(torch.promote_types(step.operands[0].dtype, torch.float32)).eps
     tipped = [run([first * (1 + sign * eps), *others]) for sign in (1, -1) if divides]
-    return [
-        None
-        if one is None
-        else Exact(
-            one,
-            one.double(),
-            leeway=tuple(Leeway(other[place] != one, other[place]) for other in tipped),
-            is_whole=True,
-        )
-        for place, one in enumerate(values)
-    ]
+
+    def with_its_neighbours(place: int, value: Tensor) -> Exact:
+        leeway = tuple(Leeway(other[place] != value, other[place]) for other in tipped)
+        return Exact(value, value.double(), leeway=leeway, is_whole=True)
+
+    return [None if one is None else with_its_neighbours(place, one) for place, one in enumerate(values)]
 
 
 def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor], run: Run) -> list[Exact | None]:
