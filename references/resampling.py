@@ -9,6 +9,9 @@ from opdiff import Exact, Leeway
 
 from ._base import Tensor, finite, torch
 
+_LEAST_WEIGHT = 1e-3
+"""A smaller one may be 0 from a coordinate in float32."""
+
 
 def _source_coordinates(length: int, size: int, scale: float, transform: str) -> Tensor:
     x = torch.arange(size, dtype=torch.float64)
@@ -81,6 +84,9 @@ def resize(
     """The last axes get `sizes`. `scales` stand in for size / length where the model gives factors."""
     y, size_of_terms, nearby, undecided = x, finite(x), finite(x), torch.zeros(x.shape, dtype=torch.bool)
     reach = 0.0
+    is_nan, is_beside_no_number = x.isnan(), ~x.isfinite()
+    if mode != "nearest":
+        y = x.nan_to_num(0.0, 0.0, 0.0)
     for index, size in enumerate(sizes):
         axis = x.ndim - len(sizes) + index
         length = x.shape[axis]
@@ -96,12 +102,18 @@ def resize(
             continue
         stretch = max(1 / scale, 1.0) if antialias else 1.0
         weights = _filter(coordinates, length, stretch, cubic_a if mode == "cubic" else None, exclude_outside)
-        within = (torch.arange(length) - coordinates[:, None]).abs() <= stretch * (2 if mode == "cubic" else 1)
+        distances = (torch.arange(length) - coordinates[:, None]).abs()
+        radius = stretch * (2 if mode == "cubic" else 1)
+        within = distances <= radius
         y, size_of_terms = _along(y, weights, axis), _along(size_of_terms, weights.abs(), axis)
         nearby, reach = _along(nearby, within.double() / stretch, axis), reach + length
+        is_nan = _along(is_nan.double(), (weights.abs() > _LEAST_WEIGHT).double(), axis) > 0
+        is_beside_no_number = _along(is_beside_no_number.double(), (distances <= radius + 1).double(), axis) > 0
     if mode == "nearest":
         return Exact(y, leeway=(Leeway(undecided),))
-    return Exact(y, size_of_terms / 2 + nearby * (1 + reach / 16) / 2, stored=size_of_terms)  # one axis, then the next
+    error_scale = size_of_terms / 2 + nearby * (1 + reach / 16) / 2  # one axis, then the next
+    is_open = is_beside_no_number & ~is_nan  # a kernel may skip a weight of zero, or multiply by it
+    return Exact(y.masked_fill(is_nan, math.nan), error_scale, stored=size_of_terms, leeway=(Leeway(is_open),))
 
 
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Exact:

@@ -301,3 +301,48 @@ def test_a_mask_that_is_lost_before_a_product_with_zeros_in_its_place_leaks_nan(
     inputs = (X, torch.linspace(-1, 1, 32).view(8, 4))
     assert opdiff.model(traced(masked, inputs), inputs, reference=masked).passed
     assert not opdiff.model(traced(lambda x, values: weights(x) @ values, inputs), inputs, reference=masked).passed
+
+
+def with_a_nan(x):
+    return x.index_put((torch.tensor(1), torch.tensor(3)), torch.tensor(torch.nan))
+
+
+def test_an_answer_that_onnx_leaves_to_the_runtime_is_held_against_the_original():
+    def model(x):
+        return x.sign()
+
+    on_numbers = opdiff.model(traced(model, (X,), input_names=["x"], output_names=["y"]), X, reference=model)
+    assert on_numbers.passed, on_numbers
+    assert "with one NaN in x, y has 1 NaN, and 0 in the reference" in str(on_numbers)
+    on_a_nan = opdiff.model("net.onnx", with_a_nan(X), reference=model)
+    assert not on_a_nan.passed
+    assert on_a_nan.culprits[0].op == "Sign"
+    assert "y[1, 3] is nan, and 0 in the reference" in str(on_a_nan)
+
+
+def test_an_answer_that_the_original_leaves_open_too_is_no_finding():
+    traced(lambda x: x.sign(), (X,))
+    assert opdiff.model("net.onnx", with_a_nan(X), reference="net.onnx").passed
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_nan_in_a_resized_image_reaches_only_its_neighbours(mode, aligned):
+    def model(x):
+        return torch.nn.functional.interpolate(x[None, None], size=(13, 15), mode=mode, align_corners=aligned)
+
+    image = with_a_nan(torch.linspace(0, 1, 56).view(7, 8))
+    assert opdiff.model(traced(model, (image,)), image).passed
+
+
+def test_a_nan_that_is_lost_in_a_part_of_a_rewritten_pooling_is_found():
+    def model(x):
+        return torch.nn.functional.avg_pool1d(x, 2)
+
+    def exported(x):
+        pairs = torch.where(KEPT & x.isnan(), 0.0, x).view(3, 4, 2)
+        return pairs @ torch.full((2,), 0.5)
+
+    report = opdiff.model(traced(exported, (X,)), X, reference=model)
+    assert not report.passed
+    assert "values of the class nan" in str(report)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ..core import dtypes
 from ..core.errors import UsageError
-from ..core.numerics import relative_error
+from ..core.numerics import HUGE, relative_error
 from ..core.outcome import Failure, Outcome
 from ..core.result import Result
 from ..core.tensor import Array
@@ -25,7 +25,7 @@ from ..judging.fallbacks import fallback_lines
 from ..judging.known import KnownIssues
 from ..oracle.trace import Trace
 from ..worker.backend import ATEN
-from . import input_shapes
+from . import input_shapes, open_answers
 from .examination import Accuracy, Examination
 from .generated_inputs import Generator
 from .given_inputs import InputSet
@@ -73,6 +73,7 @@ class Examiner:
         self._examine_each(input_sets)
         if self.original and self.original.graph.semantics.format != ATEN:  # a torch model is recorded anew for those
             self._compare_the_graphs_on(self._with_other_masks(input_sets[0]))
+        self._try_a_nan(input_sets[0])
         return self.found
 
     def examine_generated(self, lengths: Mapping[str, int], seed: int) -> Examination:
@@ -88,6 +89,7 @@ class Examiner:
             self._compare_the_graphs_on(generator.sets_of_other_lengths(self.original.lengths_worth_trying))
         if self.found.has_run and not self.found.fails:
             self._examine_each(generator.sets_without_masks())
+        self._try_a_nan(first)
         return self.found
 
     def _original_trace(self, inputs: Mapping[str, Array]) -> Trace:
@@ -252,6 +254,8 @@ class Examiner:
         if not findings and not comparison.skipped and original.has_other_outputs(run, original_trace):
             comparison.compare_as_a_whole()
             findings = original.findings(comparison)
+        if not findings and not is_stress and not run.has_a_wrong_output and not self.approach.quantized:
+            findings = open_answers.other_answers(original, run, original_trace)
         if not findings and not is_stress and not found.fails:
             findings = original.lost_precision(run, original_trace)
         if not findings and self.approach.is_a_later_call:
@@ -287,3 +291,24 @@ class Examiner:
             self.found.input_sets.append(input_set.name)
             if self.found.fails:
                 return
+
+    def _try_a_nan(self, usual: InputSet) -> None:
+        """An export must neither hide a NaN nor show one that the original hides. A runtime may be free to."""
+        original, found = self.original, self.found
+        if original is None or original.is_identical or self.approach.quantized or self.approach.is_a_later_call:
+            return
+        if not found.has_run or found.fails or not original.graph.holds_for_any_values:
+            return
+        for input_set in open_answers.sets_with_a_nan(original, usual):
+            exact = original.outputs(self._original_trace(input_set.inputs))
+            outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
+            on_the_backend = open_answers.nan_counts(dict(zip(self.graph.outputs, outcome.outputs)), exact)
+            in_float64 = (
+                open_answers.nan_counts(self._own_trace(input_set.inputs).outputs, exact) if on_the_backend else {}
+            )
+            for name, (count, in_the_original) in on_the_backend.items():
+                seen = f"with {input_set.name}, {name} has {count} NaN, and {in_the_original} in the reference"
+                if 0 in (count, in_the_original) and 0 in in_float64.get(name, ()):
+                    self.add([original.finding(None, name, f"{seen}, in float64 too", HUGE)])
+                else:
+                    found.notes.append(f"{seen}; the format leaves that open, so it is judged only on your own inputs")

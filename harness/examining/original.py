@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -76,12 +77,16 @@ class Original:
         renamed = {self.input_names[name]: array for name, array in inputs.items()}
         return Trace(self.graph, renamed, WithoutCasts(), self.subject.progress)
 
+    @cached_property
+    def not_probed(self) -> list[str]:
+        """The original's inputs that keep their values on a probe, such as masks."""
+        names = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
+        if self.graph.semantics.format == ATEN:  # a Python number is no tensor to a recording, and nothing reads it
+            names += [port.name for port in self.graph.inputs if port.name not in self.graph.consumers]
+        return names
+
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
-        not_probed = None
-        if probes:
-            not_probed = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
-            if self.graph.semantics.format == ATEN:  # a Python number is no tensor to a recording, and nothing reads it
-                not_probed += [port.name for port in self.graph.inputs if port.name not in self.graph.consumers]
+        not_probed = self.not_probed if probes else None
         comparison = GraphComparison(converted, original, self.subject.limits, self.subject.tolerance_of, not_probed)
         comparison.run()
         if probes:
@@ -89,7 +94,7 @@ class Original:
             self.lengths_worth_trying = comparison.lengths_worth_trying
         return comparison
 
-    def _finding(self, node: Node | None, output: str, message: str, used: float, inside: str = "") -> NodeFinding:
+    def finding(self, node: Node | None, output: str, message: str, used: float, inside: str = "") -> NodeFinding:
         name, op = (node.name, node.op) if node else (output, "output")
         result = mismatch(self.subject.unjudged(name, op), Symptom.GRAPH, message, used)
         return NodeFinding(Culprit(name, op, CulpritKind.GRAPH, used, message, inside=inside), result)
@@ -110,7 +115,7 @@ class Original:
         for change in sorted(comparison.changes, key=lambda one: one.difference is None or one.shows_on_a_probe_only):
             explanation, target = change.explanation, change.region.converted.target
             used = change.difference.used if change.difference else 1.0
-            finding = self._finding(explanation.node, target, _message_for(change), used, change.inside)
+            finding = self.finding(explanation.node, target, _message_for(change), used, change.inside)
             # A node that is missing shows at each node that read from it.
             key = explanation.missing or finding.culprit.node
             is_quantized = any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in change.region.converted.nodes)
@@ -121,7 +126,7 @@ class Original:
     def rejection(self, converted: Trace) -> NodeFinding:
         """The finding for a converted graph that fails on inputs that the original takes."""
         node = converted.rejecting_nodes[0]
-        return self._finding(node, "", f"it fails on inputs that the reference takes: {converted.failures[node]}", HUGE)
+        return self.finding(node, "", f"it fails on inputs that the reference takes: {converted.failures[node]}", HUGE)
 
     def _moves_an_output(self, originals: Mapping[str, Array], trace: Trace, judge: OutputJudge) -> bool:
         unclamped_outputs = Interpreter(self.subject.graph, _Unclamped(originals)).run(trace.inputs)
@@ -149,7 +154,7 @@ class Original:
         findings = []
         for name in harmful or clamped:
             reader = next((node for node in self.subject.graph.every_node() if name in node.inputs), None)
-            findings.append(self._finding(reader, name, f"{clamped[name].describe()}\n{why}", HUGE))
+            findings.append(self.finding(reader, name, f"{clamped[name].describe()}\n{why}", HUGE))
         return findings
 
     def has_other_outputs(self, run: SetRun, original: Trace) -> bool:
@@ -191,7 +196,7 @@ class Original:
             return []
         cause = f"with {inputs}, its outputs are not the reference's, in float64 too"
         wrong = self.wrong_outputs(outcome, original)
-        return [self._finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
+        return [self.finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
 
     def lost_precision(self, run: SetRun, original: Trace) -> list[NodeFinding]:
         """The finding if an export of Python code has a formula that is equal on paper, and much less precise."""
@@ -210,7 +215,7 @@ class Original:
         node = next(far_off, None)
         cause, output = "its formula loses precision that the reference's keeps", self.subject.graph.outputs[0]
         wrong = self.wrong_outputs(run.outcome, original)
-        return [self._finding(node, output, f"{cause}\n{result.message}", result.used) for result in wrong]
+        return [self.finding(node, output, f"{cause}\n{result.message}", result.used) for result in wrong]
 
     @property
     def _rounds_alike(self) -> bool:

@@ -29,3 +29,7 @@ def widened(value: Value) -> Value:
 def widened_array(array: Array) -> Array:
     is_number = name_of(array.dtype) in dtypes.ALL_FLOATS or array.dtype.kind in "iu"
     return dtypes.widen(array) if is_number else array
+
+
+def has_nan(value: Value) -> TypeGuard[Array]:
+    return is_float(value) and bool(np.isnan(value).any())

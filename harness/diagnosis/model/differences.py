@@ -17,7 +17,7 @@ from ...core.tensor import Array
 from ...core.tolerance import ModelLimits
 from ...graphs import cutting
 from ...graphs.graph import Evaluation, Graph, InputsRejected, Node, NoReference, Trait, Value
-from ...graphs.values import is_array, is_float, widened_array
+from ...graphs.values import has_nan, is_array, is_float, widened_array
 from ...judging.elements import distance
 from ...oracle.allowances import Budget
 from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values
@@ -347,14 +347,30 @@ class RegionRunner:
             return False
         return bool(before) or not all(self.pair.converted.varying.issuperset(node.reads) for node in after)
 
+    def _depends_on_its_nan(self, probe: Probe) -> Array:
+        """Where the original's result changes with the numbers that are put in the place of the probe's NaN."""
+        rng = np.random.default_rng(0)
+
+        def with_numbers() -> Array:
+            filled = {
+                name: np.where(np.isnan(x), rng.uniform(0.5, 1.0, x.shape), x)
+                for name, x in probe.values.items()
+                if has_nan(x)
+            }
+            return self._original({**probe.values, **filled})
+
+        return np.asarray(np.abs(with_numbers() - with_numbers()) > 0)
+
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
-        is_of_nan = probe.name == NAN.name
-        both_have_nan = is_of_nan and np.isnan(got).any() and np.isnan(exact).any()
-        if not probe.is_mild or (both_have_nan and self._may_spread_nan_differently()):
-            return np.asarray(np.isfinite(exact) & np.isfinite(got))
-        if is_of_nan and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
-            return np.ones(exact.shape, bool)
-        return np.asarray(~np.isnan(exact))
+        are_finite = np.asarray(np.isfinite(exact) & np.isfinite(got))
+        if not probe.is_mild:
+            return are_finite
+        compares_nan = probe.name == NAN.name and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS)
+        is_compared = np.ones(exact.shape, bool) if compares_nan else np.asarray(~np.isnan(exact))
+        spreads_otherwise = has_nan(got) and has_nan(exact) and (np.isnan(got) != np.isnan(exact)).any()
+        if spreads_otherwise and any(map(has_nan, probe.values.values())) and self._may_spread_nan_differently():
+            return np.asarray(is_compared & (are_finite | self._depends_on_its_nan(probe)))
+        return is_compared
 
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         got = np.where((got < _HIDDEN) & (exact < _HIDDEN), exact, got)
