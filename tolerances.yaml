@@ -202,7 +202,7 @@ unknown_op:
   sum_ulps: 256                # up to this many ulps of a typical value of its group in its row,
   half_sum_ulps: 4             # or this many in a half type,
   run_share: 0.03              # and this share of the most that the terms of its 16 neighbours can be.
-  unseen_noise: 2.4e-6         # A half type's other values need not show a sum's noise up to this share of its largest terms, or of 1.
+  unseen_noise: 2.4e-6         # A half type's other values need not show a sum's noise up to this share of that quantile, or of 1.
   typical_ulps: 6              # The median error of the larger values may be this many ulps.
   gross_error: 0.25            # In a run or a channel, at least this share of the values must be within this share of themselves.
   printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.

@@ -70,6 +70,21 @@ def _along(x: Tensor, matrix: Tensor, axis: int) -> Tensor:
     return (x.movedim(axis, -1) @ matrix.T).movedim(-1, axis)
 
 
+def _reached(marked: Tensor, taps: Tensor, axis: int) -> Tensor:
+    return _along(marked.double(), taps.double(), axis) > 0
+
+
+def _filtered(x: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """A plain product would take a NaN or an infinity along the whole axis, by the weights of zero."""
+    if x.isfinite().all():
+        return _along(x, weights, axis)
+    y = _along(x.nan_to_num(0.0, 0.0, 0.0), weights, axis)
+    for special, is_special in ((math.nan, x.isnan()), (math.inf, x.isposinf()), (-math.inf, x.isneginf())):
+        for sign in (1, -1):
+            y = y + torch.where(_reached(is_special, sign * weights > _LEAST_WEIGHT, axis), sign * special, 0.0)
+    return y
+
+
 def resize(
     x: Tensor,
     sizes: Sequence[int],
@@ -84,9 +99,7 @@ def resize(
     """The last axes get `sizes`. `scales` stand in for size / length where the model gives factors."""
     y, size_of_terms, nearby, undecided = x, finite(x), finite(x), torch.zeros(x.shape, dtype=torch.bool)
     reach = 0.0
-    is_nan, is_beside_no_number = x.isnan(), ~x.isfinite()
-    if mode != "nearest":
-        y = x.nan_to_num(0.0, 0.0, 0.0)
+    is_near_a_special = ~x.isfinite()
     for index, size in enumerate(sizes):
         axis = x.ndim - len(sizes) + index
         length = x.shape[axis]
@@ -105,15 +118,14 @@ def resize(
         distances = (torch.arange(length) - coordinates[:, None]).abs()
         radius = stretch * (2 if mode == "cubic" else 1)
         within = distances <= radius
-        y, size_of_terms = _along(y, weights, axis), _along(size_of_terms, weights.abs(), axis)
+        y, size_of_terms = _filtered(y, weights, axis), _along(size_of_terms, weights.abs(), axis)
         nearby, reach = _along(nearby, within.double() / stretch, axis), reach + length
-        is_nan = _along(is_nan.double(), (weights.abs() > _LEAST_WEIGHT).double(), axis) > 0
-        is_beside_no_number = _along(is_beside_no_number.double(), (distances <= radius + 1).double(), axis) > 0
+        is_near_a_special = _reached(is_near_a_special, distances <= radius + 1, axis)
     if mode == "nearest":
         return Exact(y, leeway=(Leeway(undecided),))
     error_scale = size_of_terms / 2 + nearby * (1 + reach / 16) / 2  # one axis, then the next
-    is_open = is_beside_no_number & ~is_nan  # a kernel may skip a weight of zero, or multiply by it
-    return Exact(y.masked_fill(is_nan, math.nan), error_scale, stored=size_of_terms, leeway=(Leeway(is_open),))
+    is_open = is_near_a_special & ~y.isnan()  # a kernel may skip a weight of zero, or multiply by it
+    return Exact(y, error_scale, stored=size_of_terms, leeway=(Leeway(is_open),))
 
 
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Exact:

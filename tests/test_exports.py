@@ -1,5 +1,7 @@
 """An ONNX export against the torch model that it came from."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from onnx_text import change_weight
@@ -346,3 +348,21 @@ def test_a_nan_that_is_lost_in_a_part_of_a_rewritten_pooling_is_found():
     report = opdiff.model(traced(exported, (X,)), X, reference=model)
     assert not report.passed
     assert "values of the class nan" in str(report)
+
+
+def test_a_pooling_that_becomes_a_dense_product_leaks_nan():
+    pairs = torch.eye(4).repeat_interleave(2, 0) / 2
+    report = opdiff.model(traced(lambda x: x @ pairs, (X,)), X, reference=lambda x: torch.avg_pool1d(x, 2))
+    assert not report.passed
+    assert "values of the class nan" in str(report)
+
+
+def test_an_infinity_that_is_dropped_before_a_resize_is_found():
+    def model(x):
+        return torch.nn.functional.interpolate(x[None, None], scale_factor=2.0, mode="bilinear")
+
+    image = X.index_put((torch.tensor(1), torch.tensor(3)), torch.tensor(torch.inf))
+    Path(traced(model, (X,))).rename("original.onnx")
+    assert opdiff.model("original.onnx", image).passed
+    traced(lambda x: model(torch.where(x.isinf(), 0.0, x)), (X,))
+    assert not opdiff.model("net.onnx", image, reference="original.onnx").passed

@@ -210,6 +210,15 @@ def test_a_class_of_a_sigmoid_that_is_not_rare_may_not_be_lost():
     assert output.worst(max_error=0.1)[1].part == "y at 3 of axis 1"
 
 
+def test_two_rare_classes_may_not_change_places():
+    exact = np.random.default_rng(0).uniform(0, 0.002, (400, 16)) + 0.95 * np.eye(16)[np.arange(400) % 14]
+    exact[0, 14] = exact[1, 15] = 0.95
+    output = OutputFidelity("y", tolerances.load([BUNDLED / "tolerances.yaml"]).limits.models)
+    sources = Sources([SimpleNamespace(case="sigmoid")], np.ones(exact.shape, int))
+    output.add(exact[:, [*range(14), 15, 14]], exact, sources)
+    assert output.worst(max_error=0.1)[1].part == "y at 14 of axis 1"
+
+
 def test_a_quantized_model_may_end_in_a_threshold(cli):
     head, zero = "g (float[4, 16] x) => (bool[4, 16] y)", {"nought": np.float32(0)}
     save(head + "{ y = Greater(x, nought) }", "original.onnx", **zero)

@@ -222,3 +222,10 @@ def test_a_fault_that_no_single_value_shows_gets_no_cause_that_would_fit_anythin
     with pytest.raises(AssertionError, match="all about") as raised:
         opdiff.assert_close(np.where(exact < 1, 1.01 * exact, exact).astype("float32"), exact)
     assert "cause" not in str(raised.value)
+
+
+@pytest.mark.parametrize("large", [1, -1e4])
+def test_a_large_value_does_not_hide_an_offset_of_small_ones(large):
+    exact = 2e-3 * np.random.default_rng(0).standard_normal((64, 1024))
+    exact[0] = large
+    assert not passes(dtypes.cast(exact + 1.6e-6, "float16"), exact)

@@ -35,6 +35,9 @@ class Leeway:
     under: tuple[str, ...] = ()
     scale: Any = 0.0
 
+    def holds_under(self, *formats: str) -> bool:
+        return not self.under or any(name in self.under for name in formats)
+
 
 @dataclass(frozen=True)
 class Implied:

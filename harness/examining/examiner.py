@@ -73,7 +73,7 @@ class Examiner:
         self._examine_each(input_sets)
         if self.original and self.original.graph.semantics.format != ATEN:  # a torch model is recorded anew for those
             self._compare_the_graphs_on(self._with_other_masks(input_sets[0]))
-        self._try_a_nan(input_sets[0])
+        self._try_nans(input_sets[0])
         return self.found
 
     def examine_generated(self, lengths: Mapping[str, int], seed: int) -> Examination:
@@ -89,7 +89,7 @@ class Examiner:
             self._compare_the_graphs_on(generator.sets_of_other_lengths(self.original.lengths_worth_trying))
         if self.found.has_run and not self.found.fails:
             self._examine_each(generator.sets_without_masks())
-        self._try_a_nan(first)
+        self._try_nans(first)
         return self.found
 
     def _original_trace(self, inputs: Mapping[str, Array]) -> Trace:
@@ -292,23 +292,32 @@ class Examiner:
             if self.found.fails:
                 return
 
-    def _try_a_nan(self, usual: InputSet) -> None:
-        """An export must neither hide a NaN nor show one that the original hides. A runtime may be free to."""
+    def _try_nans(self, usual: InputSet) -> None:
         original, found = self.original, self.found
         if original is None or original.is_identical or self.approach.quantized or self.approach.is_a_later_call:
             return
-        if not found.has_run or found.fails or not original.graph.holds_for_any_values:
+        for input_set in open_answers.sets_with_a_nan(original, usual) if original.graph.holds_for_any_values else ():
+            if found.has_run and not found.fails:
+                self._try_a_nan(original, input_set)
+
+    def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
+        """Only the outputs are looked at, unless their NaN are not the original's and no format allows that."""
+        original_trace = self._original_trace(input_set.inputs)
+        exact = original.outputs(original_trace)
+        outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
+        differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
+        if not differences and not outcome.failure:
             return
-        for input_set in open_answers.sets_with_a_nan(original, usual):
-            exact = original.outputs(self._original_trace(input_set.inputs))
-            outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
-            on_the_backend = open_answers.nan_counts(dict(zip(self.graph.outputs, outcome.outputs)), exact)
-            in_float64 = (
-                open_answers.nan_counts(self._own_trace(input_set.inputs).outputs, exact) if on_the_backend else {}
-            )
-            for name, (count, in_the_original) in on_the_backend.items():
-                seen = f"with {input_set.name}, {name} has {count} NaN, and {in_the_original} in the reference"
-                if 0 in (count, in_the_original) and 0 in in_float64.get(name, ()):
-                    self.add([original.finding(None, name, f"{seen}, in float64 too", HUGE)])
-                else:
-                    found.notes.append(f"{seen}; the format leaves that open, so it is judged only on your own inputs")
+        trace, unexplained = self._own_trace(input_set.inputs), []
+        for one in differences:
+            if open_answers.is_left_open(one, trace, original_trace, original.output_names[one.output]):
+                why = "the formats leave that open, so it fails only if your own inputs have NaN"
+                self.found.notes.append(f"with {input_set.name}, {one}; {why}")
+            else:
+                unexplained.append(one)
+        if outcome.failure or unexplained:
+            self._examine(input_set)
+        in_float64_too = {one.output for one in open_answers.nan_differences(trace.outputs, exact)}
+        for one in unexplained:
+            if one.output in in_float64_too and not self.found.fails:
+                self.add([original.finding(None, one.output, f"with {input_set.name}, {one}", HUGE)])

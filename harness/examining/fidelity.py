@@ -197,8 +197,8 @@ class OutputFidelity:
         """The classes that the copy makes unlikely wherever the original makes them likely."""
         most = max(self.limits.quantization_loss, max_error)
         is_gone = sums.outputs_where_likely < self.limits.likely_keeps * sums.originals_where_likely
-        # A slice that is one sample keeps its total, since its other classes gain what one loses.
-        is_gone &= sums.originals - sums.outputs > sums.originals_where_likely / 2
+        if np.allclose(sums.originals, sums.originals[0]):  # each slice is a sample, whose classes add up to 1
+            is_gone &= sums.originals - sums.outputs > sums.originals_where_likely / 2
         for index in np.flatnonzero(is_gone).tolist():
             yield _Measured(Part(self.name, None, axis, (index,)), sums.pooled(np.array([index])), most)
 

@@ -79,7 +79,7 @@ class Original:
 
     @cached_property
     def not_probed(self) -> list[str]:
-        """The original's inputs that keep their values on a probe, such as masks."""
+        """The original's inputs that take only some values, such as masks. Nothing else is tried in them."""
         names = [name for name, purpose in purposes(self.graph).items() if purpose is not Purpose.VALUES]
         if self.graph.semantics.format == ATEN:  # a Python number is no tensor to a recording, and nothing reads it
             names += [port.name for port in self.graph.inputs if port.name not in self.graph.consumers]

@@ -14,40 +14,17 @@ from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis.model.subject import Subject
-from ..graphs.graph import Graph, Node, Value
-from ..graphs.values import is_array, is_float, widened_array
-from ..oracle.interpreter import Interpreter, WithScales
+from ..graphs.values import is_float, widened_array
+from ..oracle.choices import left_to_a_choice, where_they_differ
 from ..oracle.trace import Trace
 
 _SOURCE = "the stored outputs' own tolerance, and the noise budget"
 _AGREES = "the backend agrees with the float64 run of this graph, so the graph or the stored output is wrong"
 
 
-class _OtherAnswers(WithScales):
-    """Each node gives another of its right answers, wherever it has one."""
-
-    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
-        value: Value = exact.value
-        for leeway in exact.leeway:
-            if not leeway.under or graph.semantics.format in leeway.under:
-                other = (exact.value == 0).astype(exact.value.dtype) if leeway.value is None else leeway.value
-                value = np.where(leeway.where & (other != exact.value), other, np.asarray(value))
-        return value
-
-
 def _moved_by_a_choice(trace: Trace, name: str, after_the_backends_choices: Array) -> Array:
-    """The elements of an output that another right answer of some node changes."""
-    first = trace.outputs.get(name)
-    if not is_array(first):
-        return np.zeros((), bool)
-    after_other_choices = Interpreter(trace.graph, _OtherAnswers()).run(trace.inputs).get(name)
-    is_moved = np.zeros(first.shape, bool)
-    for other in filter(is_array, (after_the_backends_choices, after_other_choices)):
-        if other.shape != first.shape:
-            return np.ones((), bool)
-        are_both_nan = (other != other) & (first != first)
-        is_moved |= (other != first) & ~are_both_nan
-    return is_moved
+    by_the_backend = where_they_differ(trace.outputs.get(name), after_the_backends_choices)
+    return np.asarray(by_the_backend | left_to_a_choice(trace)[name])
 
 
 def judged(

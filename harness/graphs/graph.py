@@ -55,6 +55,8 @@ class Trait(Flag):
     """It looks at no value of its input."""
     ACCUMULATES = auto()
     """Several of its terms may go to one element, so threads can race."""
+    MAY_SKIP_ZEROS = auto()
+    """Its kernels may skip a weight of zero or multiply by it, so how far it spreads a NaN is not defined."""
     ZEROES_EMPTY_ROWS = auto()
     """Its softmax gives zeros where every score is hidden. Exporters write that as a guard against any NaN."""
     BRANCHES = auto()

@@ -184,7 +184,7 @@ def measure(got: Array, exact: Exact, formats: Collection[str] = ()) -> Errors:
     error = distance(got, value, dtype)
     is_open = None
     for leeway in exact.leeway:
-        if not leeway.under or any(name in formats for name in leeway.under):
+        if leeway.holds_under(*formats):
             if leeway.value is None:
                 is_open = np.asarray(leeway.where) if is_open is None else is_open | leeway.where
             other = got if leeway.value is None else leeway.value

@@ -98,7 +98,8 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
         slack = np.minimum(limits.floors * floor * sizes, most_share * bounded)
     if most_hidden := _hidden_share(errors.dtype, limits):
         hidden = min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest), most_hidden) * bounded
-        unseen = limits.unseen_noise * min(float(terms.sizes.max()), 1.0)
+        ordinary = terms.sizes[terms.sizes < limits.largest_ordinary]
+        unseen = limits.unseen_noise * min(float(np.quantile(ordinary, limits.quantile)), 1.0) if ordinary.size else 0.0
         slack += np.maximum(hidden, np.minimum(limits.small_share * bounded, unseen))
     # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
     return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))

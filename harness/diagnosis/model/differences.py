@@ -334,32 +334,17 @@ class RegionRunner:
             is_wrong &= got != other
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
-    def _may_spread_nan_differently(self) -> bool:
-        """How far a NaN spreads through a weighted sum depends on whether its zero weights are skipped.
-
-        That cannot change where the same products stay products, or where a new one is of two computed tensors.
-        """
-        after, before = (
-            list(filter(side.may_weigh_elements, piece.nodes)) for side, piece in self.pair.sides_of(self.region)
-        )
-        are_products = all(node.has(Trait.MULTIPLIES) for node in (*before, *after))
-        if are_products and len(before) == len(after) and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
-            return False
-        return bool(before) or not all(self.pair.converted.varying.issuperset(node.reads) for node in after)
-
-    def _depends_on_its_nan(self, probe: Probe) -> Array:
+    def _truly_reached(self, probe: Probe) -> Array:
         """Where the original's result changes with the numbers that are put in the place of the probe's NaN."""
         rng = np.random.default_rng(0)
 
-        def with_numbers() -> Array:
-            filled = {
-                name: np.where(np.isnan(x), rng.uniform(0.5, 1.0, x.shape), x)
-                for name, x in probe.values.items()
-                if has_nan(x)
-            }
+        def with_numbers(low: float, high: float) -> Array:
+            with_nan = {name: x for name, x in probe.values.items() if has_nan(x)}
+            filled = {name: np.where(np.isnan(x), rng.uniform(low, high, x.shape), x) for name, x in with_nan.items()}
             return self._original({**probe.values, **filled})
 
-        return np.asarray(np.abs(with_numbers() - with_numbers()) > 0)
+        results = [with_numbers(*bounds) for bounds in ((0, 1), (1, 10), (-10, 0))]
+        return np.asarray(np.fmax.reduce(results) > np.fmin.reduce(results))
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         are_finite = np.asarray(np.isfinite(exact) & np.isfinite(got))
@@ -368,8 +353,9 @@ class RegionRunner:
         compares_nan = probe.name == NAN.name and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS)
         is_compared = np.ones(exact.shape, bool) if compares_nan else np.asarray(~np.isnan(exact))
         spreads_otherwise = has_nan(got) and has_nan(exact) and (np.isnan(got) != np.isnan(exact)).any()
-        if spreads_otherwise and any(map(has_nan, probe.values.values())) and self._may_spread_nan_differently():
-            return np.asarray(is_compared & (are_finite | self._depends_on_its_nan(probe)))
+        may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
+        if spreads_otherwise and may_skip_zeros and any(map(has_nan, probe.values.values())):
+            return np.asarray(is_compared & (are_finite | self._truly_reached(probe)))
         return is_compared
 
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:

@@ -105,7 +105,7 @@ def _other_comparisons(piece: Piece) -> int:
 
 
 def _lost_guard(pair: GraphPair, region: Region) -> Iterator[Explanation]:
-    """Beside a product no probe can show that a test for NaN is gone, since NaN then spreads on both sides."""
+    """A probe may not show that a test for NaN is gone before a product: the other factor's NaN fills both sides."""
     guard = next(filter(_finds_nan, region.original.nodes), None)
     product = next(filter(pair.converted.may_weigh_elements, region.converted.nodes), None)
     has_a_new_comparison = _other_comparisons(region.converted) > _other_comparisons(region.original)

@@ -50,6 +50,8 @@ def traits_of(step: Step) -> Trait:
         found |= Trait.CASTS
     if traits.factors_of(step.op) or "attention" in name:
         found |= Trait.MULTIPLIES
+    if traits.interpolates(step.op) or "attention" in name:
+        found |= Trait.MAY_SKIP_ZEROS
     return found
 
 

@@ -50,6 +50,7 @@ _OPS_BY_TRAIT = {
     Trait.SCALES: "FusedBatchNormV3 Mul RealDiv",
     Trait.NORMALIZES_BY_CONSTANTS: "FusedBatchNormV3",
     Trait.READS_SHAPE: "Rank Shape Size",
+    Trait.MAY_SKIP_ZEROS: "ResizeArea ResizeBicubic ResizeBilinear ScaleAndTranslate",
 }
 _EXACT = Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE | Trait.CASTS
 _RANKS = ("Max", "MaxPool", "Min", "TopKV2")
