@@ -1,4 +1,4 @@
-"""The files in `stored/` are of format 1, as opdiff 0.1 wrote or shipped them. Never write them again."""
+"""The files in `stored/` are as two releases wrote or shipped them. Never write them again."""
 
 import json
 import shutil
@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from opdiff.planning.settings import Settings
+from opdiff.reports import json_file
+from opdiff.reports.migration import upgraded
 
 STORED = Path(__file__).parent / "stored" / "format-1"
+WITH_MORE_KEYS = STORED.with_name("format-1-more-keys")
 
 
 def assert_holds(new, old, path="run"):
@@ -21,14 +24,33 @@ def assert_holds(new, old, path="run"):
         assert len(new) == len(old), path
         for index, (new_item, old_item) in enumerate(zip(new, old)):
             assert_holds(new_item, old_item, f"{path}[{index}]")
-    else:
+    elif ".causes[" in path:
+        assert new.removesuffix(" (a guess)") == old, path
+    elif not (path.endswith(".arithmetic") and old is None):
         assert new == old, path
 
 
 @pytest.mark.parametrize("name", ["run.json", "against.json", "model.json"])
-def test_a_saved_run_opens_whole(cli, name):
-    ran = cli("report", STORED / name, "--html", "page.html", "--junit", "junit.xml")
-    assert_holds(ran.data, json.loads((STORED / name).read_text()))
+@pytest.mark.parametrize("folder", [STORED, WITH_MORE_KEYS], ids=lambda folder: folder.name)
+def test_a_saved_run_opens_whole(cli, folder, name):
+    ran = cli("report", folder / name, "--html", "page.html", "--junit", "junit.xml")
+    assert_holds(ran.data, json.loads((folder / name).read_text()))
+
+
+@pytest.mark.parametrize("name", ["run.json", "against.json"])
+def test_a_second_migration_changes_nothing(name):
+    checks = json_file.read(STORED / name).checks
+    assert [upgraded(result) for result in checks] == checks
+
+
+@pytest.mark.parametrize(("backend", "verdict"), [("torch", "pass"), ("torch-cuda:tf32=on", "mismatch")])
+def test_a_saved_failure_is_judged_anew_only_if_its_arithmetic_is_known(cli, backend, verdict):
+    run = json.loads((STORED / "run.json").read_text())
+    check = next(one for one in run["checks"] if one["symptoms"] == ["value"] and one["dtype"] == "float32")
+    check.update(id=check["id"].removesuffix(check["backend"]) + backend, backend=backend)
+    Path("old.json").write_text(json.dumps({**run, "checks": [check]}))
+    Path("tolerances.yaml").write_text("dtypes: {float32: {atol: 1000}}")
+    assert cli("judge", "old.json").checks[check["id"]]["verdict"] == verdict
 
 
 def test_a_saved_run_can_be_judged_and_accepted(cli):
@@ -45,9 +67,9 @@ def test_judge_shows_a_saved_model_as_it_was_judged(cli):
     assert "has no effect" in cli("judge", STORED / "model.json", "--tolerances", STORED / "tolerances.yaml").err
 
 
-def test_a_cause_that_was_not_tested_is_not_repeated(cli):
-    assert "computed in float16" in (STORED / "run.json").read_text()
-    assert "computed in float16" not in cli("report", STORED / "run.json").out
+def test_a_cause_that_was_not_tested_is_called_a_guess():
+    causes = [cause for result in json_file.read(STORED / "run.json").checks for cause in result.causes]
+    assert {"computed in float16" in cause for cause in causes if cause.endswith("(a guess)")} == {True}
 
 
 def test_a_saved_pass_of_two_wrong_sides_is_judged_wrong(cli):
@@ -63,3 +85,13 @@ def test_the_configuration_files_open_whole(project):
     assert len(own) == 85
     assert settings.tolerances.find("softmax", "litert", "float16").source.startswith("tolerances.yaml")
     assert settings.catalog.named["board"].command == ("ssh", "-o", "BatchMode=yes", "board", "python3")
+
+
+def test_the_configuration_files_with_more_keys_open_whole(project):
+    for path in WITH_MORE_KEYS.glob("*.yaml"):
+        shutil.copy(path, path.name)
+    settings = Settings()
+    own = [issue for issue in settings.known_issues if issue.where.startswith("known-issues.yaml")]
+    assert len(own) == (WITH_MORE_KEYS / "known-issues.yaml").read_text().count("\n  - name: ")
+    assert settings.tolerances.find("softmax", "litert", "float16").source.startswith("tolerances.yaml")
+    assert "arm-litert" in settings.catalog.named

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..core.coverage import Coverage, verdict_of
 from ..core.result import Extent, Result, Sides
 from ..core.tolerance import TERMS
-from ..core.verdicts import Symptom, Verdict
+from ..core.verdicts import Verdict
 from . import against
 from .judge import Judge
 
@@ -18,8 +18,6 @@ def rejudge(result: Result, judge: Judge) -> Result:
         sides = result.sides
         judged = Sides(*(_alone(side, judge) for side in (sides.pair, sides.backend, sides.other)))
         return replace(against.combined(judged), nodes=result.nodes)
-    if result.against:
-        return _without_sides(result, judge)
     # An op's known issue excused this node because of where it stood in its model, which the result does not say.
     issues = (issue for issue in judge.known_issues.issues if issue.name == result.known_issue)
     if result.check_id and not result.check_id.is_of_an_op and any(issue.is_of_ops for issue in issues):
@@ -31,28 +29,10 @@ def _alone(result: Result, judge: Judge) -> Result:
     return judge.known_issues.applied_to(_under_new_tolerances(result, judge))
 
 
-def _without_sides(result: Result, judge: Judge) -> Result:
-    """opdiff 0.1 saved which side the reference found wrong, but not how wrong."""
-    judged = _alone(result, judge)
-    if judged.verdict is Verdict.PASS and result.blame in ("backend", "both"):
-        message = f"by the float64 reference, {result.backend} is wrong; run the check again to see how"
-        return judge.known_issues.applied_to(
-            replace(judged, verdict=Verdict.MISMATCH, symptoms=(Symptom.VALUE,), message=message)
-        )
-    still_listed = any(issue.name == result.known_issue for issue in judge.known_issues.issues)
-    return replace(judged, known_issue=result.known_issue) if judged.verdict.wrong and still_listed else judged
-
-
-def _lacks_its_slack(result: Result) -> bool:
-    """opdiff 0.1 allowed for TF32 and reduced sums in its tolerances, and saved nothing from which to work that out."""
-    labels = filter(None, (*result.labels, result.against, result.against_runs_as))
-    return result.arithmetic is None and any("tf32=on" in label or "reduced=on" in label for label in labels)
-
-
 def _under_new_tolerances(result: Result, judge: Judge) -> Result:
     if result.evidence is None or not result.evidence.witnesses or result.bit_exact:
         return result
-    if _lacks_its_slack(result):
+    if result.arithmetic is None:  # its slack is not known
         return result
     others = [tuple(filter(None, (result.against, result.against_runs_as)))] if result.against else []
     tolerance_for = judge.tolerance_for(result.op, result.dtype, result.labels, *others, narrowed_to=result.narrowed_to)

@@ -20,7 +20,7 @@ class Observed:
     message: str
     patterns: frozenset[str]
     has_all_patterns: bool
-    """Whether the output was diagnosed. opdiff 0.1 looked for fewer patterns, and a saved pass for none."""
+    """Whether every pattern was looked for. In a saved pass, none was."""
     size: float
     """The worst error: in allowances for floats, and in units for integers."""
     share: float

@@ -95,18 +95,20 @@ class Result:
     causes: tuple[str, ...] = ()
     picture: Picture | None = None
     extent: Extent | None = None
-    """None if no element is wrong, and in a run that was saved by opdiff 0.1."""
+    """None if no element is wrong, or if they were not measured."""
     patterns: tuple[str, ...] | None = None
     """The patterns among `causes`. None if they were not looked for."""
+    partly_diagnosed: bool = False
+    """Only some patterns were looked for."""
     exceeds: str | None = None
     """A known issue that lists this check, and the bound of it that this failure breaks."""
     sides: Sides | None = None
     own_fault: bool = False
     """The error is in opdiff's own code, so it is no finding about the backend."""
     coverage: Coverage | None = None
-    """None if the backend gave no outputs, and in a run that was saved before results had it."""
+    """None if the backend gave no outputs, or if it is not known."""
     arithmetic: tuple[str, ...] | None = None
-    """The names of the device's arithmetic. None in a run that was saved before results had them."""
+    """The names of the device's arithmetic. None if they are not known."""
     narrowed_to: str | None = None
     """The narrower type as which the outputs were judged, since the device computes in that."""
     used_by: tuple[str, ...] = ()

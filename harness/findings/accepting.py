@@ -58,7 +58,7 @@ def _bounds(result: Result) -> Fields:
     if result.extent:
         # Halfway to 1 at most, so that the bound tells the failure from garbage for as long as it can.
         bounds["gross_share"] = min(rounded_up(HEADROOM * failure.gross_share), (1 + failure.gross_share) / 2)
-    else:  # opdiff 0.1 did not measure it
+    else:
         bounds["gross_share"] = bounds["share"]
     return bounds
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from ..core.result import Result
 from ..core.text import shortened
 from ..core.verdicts import Pattern, Symptom, Verdict
-from ..judging import messages, stored_causes
+from ..judging import messages
 from .grouping import backend_name
 
 _GROWTH = 2.0
@@ -53,7 +53,7 @@ def _ran_as(result: Result) -> str:
 
 def _another_failure(old: Result, new: Result) -> str | None:
     """How a failure with the same verdict and symptoms is no longer the same failure."""
-    before, after = (set(stored_causes.patterns_of(result)) for result in (old, new))
+    before, after = (set(result.patterns or ()) for result in (old, new))
     if old.patterns is not None and (after - before) & {Pattern.ZEROS, Pattern.CONSTANT}:
         return "the output is now one constant"
     if old.extent and new.extent and new.extent.gross_share > old.extent.gross_share + _MANY_MORE:
@@ -93,7 +93,7 @@ def _growth(old: Result, new: Result) -> str | None:
 def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
     moved = why = f"{_state(old)} -> {_state(new)}"
     if new and new.message:
-        why += f": {shortened(next(iter(stored_causes.tested_causes(new)), new.message), 200)}"
+        why += f": {shortened(next(iter(new.causes), new.message), 200)}"
     if new is None or not new.verdict.ran:
         return [(Kind.NO_LONGER_RUNS, why)] if old and old.verdict.ran else []
     if old and old.verdict is Verdict.PASS and new.verdict is Verdict.NOT_JUDGED:

@@ -15,7 +15,7 @@ from ..core import dtypes
 from ..core.result import Result
 from ..core.text import listed, shortened
 from ..core.verdicts import Pattern, Symptom, Verdict
-from ..judging import messages, stored_causes
+from ..judging import messages
 from .harm import Harm, harm_of, harm_of_inputs, input_class, is_imprecise
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def _is_ops_own(pattern: str) -> bool:
 
 def _patterns(result: Result) -> list[str]:
     """A check's patterns, without the details in which checks of one cause differ, such as a factor's last digit."""
-    found = stored_causes.patterns_of(result)
+    found = result.patterns or ()
     return [pattern if _is_ops_own(pattern) else str(Pattern.of(pattern)) for pattern in found]
 
 

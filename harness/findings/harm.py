@@ -8,7 +8,6 @@ from ..core import dtypes
 from ..core.result import Result
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Pattern, Symptom, Verdict
-from ..judging import stored_causes
 
 
 class Harm(StrEnum):
@@ -97,7 +96,7 @@ def harm_of(result: Result) -> Harm:
     if result.verdict not in (Verdict.MISMATCH, Verdict.FALLBACK):
         return Harm.NO_RESULT
     only_lost_specials = bool(result.symptoms) and set(result.symptoms) <= {Symptom.LOST_NAN, Symptom.LOST_INF}
-    only_at_specials = not _SPECIAL_PATTERNS.isdisjoint(stored_causes.patterns_of(result))
+    only_at_specials = not _SPECIAL_PATTERNS.isdisjoint(result.patterns or ())
     if only_lost_specials or only_at_specials or harm_of_inputs(result) is Harm.SPECIAL:
         return Harm.SPECIAL
     return Harm.PRECISION if is_imprecise(result) else harm_of_inputs(result)

@@ -10,19 +10,18 @@ from ..config.bounds import Observed
 from ..config.known_issues import KnownIssue, Scope
 from ..core.check_id import CheckId, suite_of
 from ..core.result import Extent, Result
-from . import stored_causes
 
 
 def observed(result: Result) -> Observed:
-    # A result of opdiff 0.1 has no extent. It is held to the measures that it does have.
+    # A result without an extent is held to the measures that it does have.
     counted_share = (result.mismatched or 0) / max(result.elements, 1)
     extent = result.extent or Extent(counted_share, gross_share=0.0, integer_error=0.0, out_of_range=False)
     return Observed(
         verdict=result.verdict,
         symptoms=frozenset(result.symptoms),
         message=result.message,
-        patterns=frozenset(stored_causes.patterns_of(result)),
-        has_all_patterns=result.patterns is not None,
+        patterns=frozenset(result.patterns or ()),
+        has_all_patterns=result.patterns is not None and not result.partly_diagnosed,
         size=max(result.used, extent.integer_error),
         share=extent.share,
         gross_share=extent.gross_share,

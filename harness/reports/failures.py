@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from ..core.result import Result
 from ..core.text import listed, printable, shortened
 from ..findings.remarks import simulator_of
-from ..judging import stored_causes
 
 Fact = tuple[str, str]
 """A label and its line. One whose line is empty is not shown."""
@@ -66,7 +65,7 @@ def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[Fa
         *facts,
         ("next", "" if rerun is None else next_command(result, rerun)),
     ]
-    causes = under_label("cause", stored_causes.tested_causes(result)[:_MOST_CAUSES])
+    causes = under_label("cause", result.causes[:_MOST_CAUSES])
     shown = [(label, text) for label, text in labelled if text]
     return [printable(line) for line in (*_aligned(causes), *lines, *_aligned(shown))]
 

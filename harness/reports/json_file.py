@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..findings.grouping import findings_in
 from ..lookalikes import refuse_lookalike
 from . import findings
 from .files import replacing
+from .migration import upgraded
 from .run import Run
 
 FORMAT = 1
@@ -62,10 +63,11 @@ def read(path: Path) -> Run:
         version = msgspec.json.decode(data, type=_Head).format
         if version != FORMAT:
             raise UsageError(f"{path} is in format {version}, and this opdiff reads format {FORMAT}; upgrade opdiff")
-        return msgspec.json.decode(data, type=Run)
+        run = msgspec.json.decode(data, type=Run)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not a run that opdiff saved: {error}") from None
     except RecursionError:
         raise UsageError(f"{path} is not a run that opdiff saved: it is nested too deeply") from None
+    return replace(run, checks=[upgraded(result) for result in run.checks])
