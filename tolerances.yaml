@@ -172,7 +172,9 @@ kernels:
   fewest_calls: 5              # For a small output that is the median over at least this many inputs.
   bias_ulps: 0.25              # In a half type, the mean signed error may be this many ulps. Truncation has 0.5.
   bias_errors: 5               # It is blamed only if it is this many standard errors beyond that.
-  gradient_rtol: 1.0e-4        # How far a reference's own gradient may be from its finite differences.
+  gradient_rtol: 1.0e-4        # How far a reference's own gradient may be from its finite differences,
+  gradient_atol: 1.0e-8        # plus this share of the outputs' size, for float64's own rounding.
+  kink_margin: 10              # At a kink it may be off by this many times the difference of the two sides' slopes.
 
 # opdiff generate: how many times an honest run's error the logits may be off, at one step and on average.
 generation:

@@ -6,19 +6,19 @@ Each fault is diagnosed on the first check that it fails, in the case's first dt
 import sys
 from collections.abc import Iterator
 
-from opdiff.catalog.case import Case
-from opdiff.checking.judge import Judge
 from opdiff.core.outcome import Outcome
 from opdiff.core.verdicts import Symptom, Verdict
-from opdiff.diagnosis.checks import diagnosed
-from opdiff.diagnosis.explanation import Explainer
-from opdiff.planning.expected import problem_of
-from opdiff.planning.plan import Check, classes_of, graphs_of
-from opdiff.planning.settings import Settings
-from opdiff.planning.targets import Target
-from opdiff.running.runner import Runner, Sample, Trial
-from opdiff.tuning import faults
+from opdiff.ops.case import Case
+from opdiff.ops.causes.checks import diagnosed
+from opdiff.ops.causes.explanation import Explainer
+from opdiff.ops.expected import problem_of
+from opdiff.ops.plan import Check, classes_of, graphs_of
+from opdiff.ops.runner import Runner, Sample, Trial
+from opdiff.ops.settings import Settings
+from opdiff.ops.tuning import faults
+from opdiff.ops.verdict import Judge
 from opdiff.worker.backend import Backend
+from opdiff.worker.target import Target
 
 
 class Faulty(Backend):

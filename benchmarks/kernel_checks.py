@@ -15,9 +15,9 @@ from torch.nn import functional
 import opdiff
 from opdiff.core import dtypes
 from opdiff.core.arithmetic import Arithmetic
-from opdiff.formats.aten.derivation import Derivation
-from opdiff.formats.aten.recording import record
-from opdiff.planning.settings import Settings
+from opdiff.graphs.aten.recording import record
+from opdiff.ops.settings import Settings
+from opdiff.oracle.aten.derivation import Derivation
 
 
 def causal_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:

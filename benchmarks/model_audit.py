@@ -23,12 +23,12 @@ from measure import header, row
 from opdiff.cli.arguments import parse
 from opdiff.cli.model import request_from
 from opdiff.core.verdicts import Verdict
-from opdiff.models.examining import COMPILE_SECONDS, ModelExamination
-from opdiff.planning.settings import Settings
+from opdiff.models.pipeline import ModelExamination
+from opdiff.ops.settings import Settings
 from opdiff.reports import model as report
 from opdiff.reports.run import Run
-from opdiff.running.process import Limits
-from opdiff.running.session import Session
+from opdiff.worker.process import COMPILE_SECONDS, Limits
+from opdiff.worker.session import Session
 
 EXPORTS = Path(__file__).parent.parent / "build" / "audit"
 DTYPES, BACKENDS, SEEDS = ("float32", "float16"), ("onnxruntime", "openvino"), range(5)

@@ -16,11 +16,11 @@ from onnx.backend.test.case.node import collect_testcases
 from opdiff.cli.arguments import parse
 from opdiff.cli.model import request_from
 from opdiff.core.errors import UsageError
-from opdiff.models.examining import ModelExamination
-from opdiff.planning.settings import Settings
+from opdiff.models.pipeline import ModelExamination
+from opdiff.ops.settings import Settings
 from opdiff.reports import model as report
-from opdiff.running.process import Limits
-from opdiff.running.session import Session
+from opdiff.worker.process import Limits
+from opdiff.worker.session import Session
 
 
 def write(test: Any, folder: Path) -> None:

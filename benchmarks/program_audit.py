@@ -56,7 +56,7 @@ def torch_model(audit: Audit, name: str) -> None:
 
 def with_a_transposed_kernel(path: Path, seed: int) -> str:
     """Swaps the height and the width of one depthwise kernel, and gives the name of its node."""
-    from opdiff.formats.tflite import file, reading, writing
+    from opdiff.graphs.tflite import file, reading, writing
 
     model = file.parsed(path.read_bytes())
     subgraph = model.subgraphs[0]

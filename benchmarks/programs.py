@@ -14,7 +14,7 @@ from measure import OPDIFF, command, header, medians, row
 from onnx import numpy_helper
 from program_audit import FAULTY_OPS, KERAS_MODEL, TORCH_MODELS, with_a_transposed_kernel
 
-from opdiff.formats.aten.file import TorchFile, TorchModel
+from opdiff.graphs.aten.file import TorchFile, TorchModel
 from opdiff.oracle.trace import Trace
 from opdiff.worker.model_files import built
 from opdiff.worker.torch_calls import ModelCall
@@ -129,7 +129,7 @@ def _tflite_quantized() -> None:
     import keras_model
     import tensorflow as tf
 
-    from opdiff.formats.tflite import file, reading, writing
+    from opdiff.graphs.tflite import file, reading, writing
 
     model, (image,) = keras_model.mobilenet()
     keras_model.convert(model, "int8", Path("int8.tflite"))

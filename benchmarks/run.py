@@ -8,7 +8,7 @@ import sys
 import tempfile
 from importlib import import_module
 
-from opdiff import hardware
+from opdiff.core import hardware
 
 NAMES = ("judging", "checks", "kernel_checks", "models", "programs", "generation", "serving")
 

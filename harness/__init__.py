@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import inputs
-    from .api.checks import check, run
-    from .api.closeness import assert_close
-    from .api.models import model
-    from .catalog.case import Case, Library, Value, Variant
+    from .cli.api.checks import check, run
+    from .cli.api.closeness import assert_close
+    from .cli.api.models import model
     from .core import dtypes
     from .core.exact import Exact, Implied, Leeway
+    from .ops.case import Case, Library, Value, Variant
     from .worker.backend import Backend
 
 __version__ = "0.1.0"
@@ -37,14 +37,14 @@ __all__ = [
 _MODULES = {"dtypes": ".core.dtypes", "inputs": ".inputs"}
 _HOMES = {
     "Implied": ".core.exact",
-    "assert_close": ".api.closeness",
-    "check": ".api.checks",
-    "model": ".api.models",
-    "run": ".api.checks",
-    "Case": ".catalog.case",
-    "Library": ".catalog.case",
-    "Value": ".catalog.case",
-    "Variant": ".catalog.case",
+    "assert_close": ".cli.api.closeness",
+    "check": ".cli.api.checks",
+    "model": ".cli.api.models",
+    "run": ".cli.api.checks",
+    "Case": ".ops.case",
+    "Library": ".ops.case",
+    "Value": ".ops.case",
+    "Variant": ".ops.case",
     "Exact": ".core.exact",
     "Leeway": ".core.exact",
     "Backend": ".worker.backend",

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import settings
 
 from opdiff.cli.main import main
-from opdiff.planning.settings import Settings
+from opdiff.ops.settings import Settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")

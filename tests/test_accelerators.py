@@ -27,10 +27,10 @@ from opdiff.generation.checkpoint import Checkpoint
 from opdiff.generation.reference import Reference
 from opdiff.generation.rules import Encoded
 from opdiff.generation.tensorrt_llm import InTensorRtLlm
-from opdiff.planning.targets import Target
-from opdiff.running.process import Limits, Worker
 from opdiff.worker import modules
 from opdiff.worker.backend import Model, Spec, Unsupported
+from opdiff.worker.process import Limits, Worker
+from opdiff.worker.target import Target
 
 DOUBLES = ("--cases", Path(__file__).parent / "doubles")
 GELU = "gelu/erf-3x347.normal"

@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 from onnx_text import block
 
-from opdiff.catalog.discovery import discover
-from opdiff.checking.judge import Judge
-from opdiff.checking.rejudge import rejudge
 from opdiff.config.named_backends import NamedBackend
 from opdiff.core.errors import UsageError
 from opdiff.core.outcome import Outcome
 from opdiff.core.placement import PlacedNode
 from opdiff.core.verdicts import Symptom, Verdict
-from opdiff.findings.grouping import findings_in
-from opdiff.planning.expected import problem_of
-from opdiff.planning.settings import Settings
-from opdiff.planning.targets import Target
-from opdiff.running.runner import Sample, Trial
+from opdiff.diagnosis.findings import findings_in
+from opdiff.ops.discovery import discover
+from opdiff.ops.expected import problem_of
+from opdiff.ops.rejudge import rejudge
+from opdiff.ops.runner import Sample, Trial
+from opdiff.ops.settings import Settings
+from opdiff.ops.verdict import Judge
+from opdiff.worker.target import Target
 
 HALF = np.float16
 

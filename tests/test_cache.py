@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opdiff.core.tensor import Tensor
-from opdiff.running import cache
+from opdiff.worker import cache
 
 WORDS = ["run", "relu", "max_pool", "top_k", "cast", "sub/*/uint8", "-b", "onnxruntime"]
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 
 from conftest import SIMULATED, full_suite_of
-from opdiff.checking.judge import Judge
 from opdiff.config import patterns
 from opdiff.core import dtypes
 from opdiff.core.check_id import CheckId, suite_of
 from opdiff.core.outcome import Failure
-from opdiff.planning.expected import problem_of
-from opdiff.planning.plan import graphs_of
-from opdiff.planning.settings import Settings
-from opdiff.running.runner import blueprint_of
-from opdiff.tuning.audit import score_faults
+from opdiff.ops.expected import problem_of
+from opdiff.ops.plan import graphs_of
+from opdiff.ops.runner import blueprint_of
+from opdiff.ops.settings import Settings
+from opdiff.ops.tuning.audit import score_faults
+from opdiff.ops.verdict import Judge
 
 SETTINGS = Settings()
 CASES = SETTINGS.catalog.cases

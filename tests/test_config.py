@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 from opdiff.config import yaml_file
 from opdiff.core.errors import UsageError
-from opdiff.planning.settings import Settings
+from opdiff.ops.settings import Settings
 
 RUN = ("run", "double", "-b", "onnxruntime", "-d", "float32")
 SLIGHTLY_OFF = "double.onnx(lambda op, x: op.Mul(x, 2.002))"

@@ -12,7 +12,7 @@ from onnx.reference.ops import load_op
 
 from opdiff.core.coverage import Coverage, verdict_of
 from opdiff.core.result import Result
-from opdiff.formats.onnx.evaluator import UNREAD
+from opdiff.graphs.onnx.evaluator import UNREAD
 
 CASE = """
     from opdiff import Case, Exact, Variant, inputs

@@ -7,7 +7,7 @@ from kernel_corpus import normal
 from torch.nn import functional
 
 import opdiff
-from opdiff.formats.aten.program import RecordingFault
+from opdiff.graphs.aten.program import RecordingFault
 
 X = normal((20, 24))
 FLOATS = ["float32", "float16", "bfloat16"]
@@ -132,7 +132,7 @@ def test_a_tie_may_send_a_token_to_another_expert():
 
 
 def test_a_fault_of_the_recorder_is_not_blamed_on_the_reference(monkeypatch):
-    monkeypatch.setattr("opdiff.formats.aten.traits.terms_of", lambda *_: 1 / 0)
+    monkeypatch.setattr("opdiff.graphs.aten.traits.terms_of", lambda *_: 1 / 0)
     with pytest.raises(RecordingFault):
         check(torch.exp, torch.exp)
 

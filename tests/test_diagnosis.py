@@ -9,7 +9,7 @@ from opdiff.core import dtypes
 from opdiff.core.exact import Exact
 from opdiff.core.tolerance import Tolerance
 from opdiff.diagnosis import reading, shrinking
-from opdiff.judging.outputs import Context, compare
+from opdiff.judge.outputs import Context, compare
 
 X = np.random.default_rng(0).standard_normal((6, 35)).astype("float32")
 Y = 3 * np.tanh(X.astype("float64")) + X

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from processes import run_without_opdiff
 
-from opdiff.planning import targets
+from opdiff.ops import targets
 
 
 @pytest.fixture

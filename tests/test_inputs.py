@@ -9,13 +9,13 @@ import pytest
 
 from opdiff import inputs
 from opdiff.core import dtypes
-from opdiff.planning.problem import Problem
-from opdiff.planning.settings import Settings
+from opdiff.ops.problem import Problem
+from opdiff.ops.settings import Settings
 
 DIGEST = """
 import hashlib, sys
-from opdiff.planning.problem import Problem
-from opdiff.planning.settings import Settings
+from opdiff.ops.problem import Problem
+from opdiff.ops.settings import Settings
 checks = Settings(backends=["onnxruntime"], seeds=[int(sys.argv[1])]).select(["attention", "nms"])
 drawn = {c.id: Problem(c.case, c.variant, c.dtype).inputs(c.input_class, c.seed) for c in checks[:: int(sys.argv[2])]}
 data = b"".join(array.tobytes() for _, tensors in sorted(drawn.items()) for array in tensors.values())

@@ -14,8 +14,8 @@ from kernel_corpus import normal
 from torch.nn import functional
 
 import opdiff
-from opdiff.kernels.axes import resized, sizes_in
-from opdiff.kernels.sample import Arguments
+from opdiff.inputs.for_calls.axes import resized, sizes_in
+from opdiff.inputs.for_calls.sample import Arguments
 
 X = normal((20, 24))
 SMALL = {"without": "sizes"}

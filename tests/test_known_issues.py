@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from conftest import SIMULATED, full_suite_of
-from opdiff.checking.judge import Judge
 from opdiff.config import known_issues, patterns, yaml_file
 from opdiff.core import dtypes
 from opdiff.core.outcome import Outcome
-from opdiff.diagnosis.checks import diagnosed
-from opdiff.planning.expected import problem_of
-from opdiff.planning.settings import Settings
-from opdiff.running.runner import Sample, Trial
+from opdiff.ops.causes.checks import diagnosed
+from opdiff.ops.expected import problem_of
+from opdiff.ops.runner import Sample, Trial
+from opdiff.ops.settings import Settings
+from opdiff.ops.verdict import Judge
 
 SHIPPED = known_issues.load([yaml_file.BUNDLED / "known-issues.yaml"])
 

@@ -15,9 +15,9 @@ from opdiff.core import dtypes
 from opdiff.core.exact import Exact
 from opdiff.core.tensor import Tensor
 from opdiff.core.tolerance import Tolerance
-from opdiff.judging import blocks, on_device, streaming, unknown_op
-from opdiff.judging.assessment import assess
-from opdiff.judging.outputs import Comparison, Context, compare_one
+from opdiff.judge import blocks, on_device, streaming, unknown_op
+from opdiff.judge.assessment import assess
+from opdiff.judge.outputs import Comparison, Context, compare_one
 from opdiff.worker.torch_tensors import to_torch
 
 LIMITS = tolerances.load([BUNDLED / "tolerances.yaml"]).limits.unknown_op

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import opdiff
-from opdiff.formats import wide_products
+from opdiff.graphs import wide_products
+from opdiff.ops.settings import Settings
 from opdiff.oracle.allowances import Budget
 from opdiff.oracle.noise import Noise
-from opdiff.planning.settings import Settings
 from opdiff.references import attention
 
 

@@ -9,8 +9,8 @@ import onnx
 import pytest
 from onnx_text import FLOATS, HALVES, culprits, normal, save, store
 
-from opdiff.diagnosis.model import replay
-from opdiff.formats.onnx import file as onnx_file
+from opdiff.graphs.onnx import file as onnx_file
+from opdiff.models.runtime import replay
 from opdiff.oracle import trace
 from opdiff.oracle.memory import bytes_needed
 

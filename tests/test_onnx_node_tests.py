@@ -9,11 +9,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
-from opdiff.judging.assessment import assess
-from opdiff.judging.outputs import Context, compare_one
-from opdiff.oracle.settling import as_numpy
-from opdiff.planning.expected import widened
-from opdiff.planning.settings import Settings
+from opdiff.graphs.settling import as_numpy
+from opdiff.judge.assessment import assess
+from opdiff.judge.outputs import Context, compare_one
+from opdiff.ops.expected import widened
+from opdiff.ops.settings import Settings
 from opdiff.references import onnx_nodes
 
 TYPES = (*dtypes.NAMES, "uint16", "uint32")

@@ -7,13 +7,13 @@ from processes import pytest_in
 
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
-from opdiff.judging.assessment import assess
-from opdiff.judging.outputs import Context, compare
-from opdiff.oracle.settling import as_numpy
-from opdiff.planning.settings import Settings
-from opdiff.suites import onnx_suite
-from opdiff.suites.onnx_case import OnnxCase
-from opdiff.suites.onnx_opsets import fits_the_usual_opset
+from opdiff.graphs.settling import as_numpy
+from opdiff.judge.assessment import assess
+from opdiff.judge.outputs import Context, compare
+from opdiff.ops.settings import Settings
+from opdiff.ops.suites import onnx_suite
+from opdiff.ops.suites.onnx_case import OnnxCase
+from opdiff.ops.suites.onnx_opsets import fits_the_usual_opset
 
 ONNX = ("--suite", "onnx")
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from opdiff.catalog.case import keywords_for
-from opdiff.checking.judge import Judge
-from opdiff.planning.plan import Check, classes_of
-from opdiff.planning.settings import Settings
+from opdiff.ops.case import keywords_for
+from opdiff.ops.plan import Check, classes_of
+from opdiff.ops.runner import Runner
+from opdiff.ops.settings import Settings
+from opdiff.ops.verdict import Judge
 from opdiff.references import activations, linear, suppression
-from opdiff.running.runner import Runner
 
 SETTINGS = Settings(backends=["tensorflow"])
 TENSORFLOW = SETTINGS.plan.targets[0]

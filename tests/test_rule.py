@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from opdiff import Exact, Leeway
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
-from opdiff.judging.assessment import assess
-from opdiff.judging.outputs import Context, compare
-from opdiff.oracle.settling import as_numpy
+from opdiff.graphs.settling import as_numpy
+from opdiff.judge.assessment import assess
+from opdiff.judge.outputs import Context, compare
 
 NAN, INF = math.nan, math.inf
 LOOSE = Tolerance(1e300, 1e300, 1e300, "test")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from opdiff.planning.settings import Settings
+from opdiff.ops.settings import Settings
 from opdiff.reports import json_file
 from opdiff.reports.migration import upgraded
 

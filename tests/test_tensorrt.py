@@ -16,12 +16,12 @@ from onnx_text import normal, save, store
 from opdiff.backends._tensorrt_build import is_refusal
 from opdiff.backends._tensorrt_profile import Profile
 from opdiff.core.tensor import Tensor
-from opdiff.planning.targets import Target
-from opdiff.running.chain import Chain
-from opdiff.running.process import Limits
-from opdiff.running.session import Blueprint
 from opdiff.worker import modules
 from opdiff.worker.backend import Spec
+from opdiff.worker.chain import Chain
+from opdiff.worker.process import Limits
+from opdiff.worker.session import Blueprint
+from opdiff.worker.target import Target
 
 ROOT = Path(__file__).parent.parent
 NATIVE = {"gelu", "softmax", "layer_norm", "matmul", "attention", "top_k", "nms", "embedding"}

@@ -17,7 +17,7 @@ import torch
 from torch.nn import functional
 
 import opdiff
-from opdiff.formats.aten.file import TorchFile, TorchModel
+from opdiff.graphs.aten.file import TorchFile, TorchModel
 from opdiff.graphs.model_file import Part
 from opdiff.oracle.trace import Trace
 from opdiff.worker import torch_models

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from opdiff.config import tolerances, yaml_file
 from opdiff.core.tolerance import Tolerance
 from opdiff.core.verdicts import Symptom
-from opdiff.judging.elements import Errors
-from opdiff.judging.evidence import witnesses_of
-from opdiff.tuning.editing import with_overrides
-from opdiff.tuning.proposals import Proposal
+from opdiff.judge.elements import Errors
+from opdiff.judge.evidence import witnesses_of
+from opdiff.ops.tuning.editing import with_overrides
+from opdiff.ops.tuning.proposals import Proposal
 
 CHECKS = ("third", "-b", "torch", "-d", "float32")
 

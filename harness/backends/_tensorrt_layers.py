@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..placement import tensorrt_log
-from ..placement.engine import Layer
 from ..worker.backend import Node, narrowest_float
+from .placement import tensorrt_log
+from .placement.engine import Layer
 
 _MOVES = {"Constant", "NoOp", "Reformat", "Shape", "ShapeHostToDevice", "DeviceToShapeHost", "TrainStation"}
 _WORDS = {"bfloat16": r"BF16|BFloat16", "float16": r"FP16|Half", "float32": r"FP32|\bFloat\b"}

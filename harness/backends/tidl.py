@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from ..core.tensor import Tensor
-from ..placement import tidl_artifacts
-from ..placement.engine import Layer
 from ..worker.backend import (
     ONNX_OPTIONS,
     Backend,
@@ -29,6 +27,8 @@ from ..worker.backend import (
     scratch,
 )
 from . import _engine_scripts, onnxruntime
+from .placement import tidl_artifacts
+from .placement.engine import Layer
 
 _BITS = {"qint8": "8", "qint16": "16", "float32": "32"}
 _NAME_LISTS = ("output_feature_16bit_names_list", "params_16bit_names_list")

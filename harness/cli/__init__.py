@@ -1,1 +1,1 @@
-"""The command line: one module for each command, imported only when that command runs."""
+"""The fronts: the command, the Python functions in `api`, and the pytest plugin."""

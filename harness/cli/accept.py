@@ -11,15 +11,14 @@ from pathlib import Path
 
 from ruamel.yaml.error import YAMLError
 
-from ..checking.judge import Judge
-from ..checking.rejudge import rejudge
 from ..config import editing, known_issues, project, yaml_file
 from ..config.editing import Fields
 from ..config.known_issues import KnownIssue
 from ..core.errors import UsageError
 from ..core.text import counted, printable, shortened
-from ..findings import accepting
-from ..reports import json_file, terminal
+from ..ops.rejudge import rejudge
+from ..ops.verdict import Judge
+from ..reports import accepting, json_file, terminal
 from ..reports.files import replacing
 from ..reports.run import Run
 from . import common

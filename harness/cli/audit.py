@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from ..checking.judge import Judge
+from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.text import printable
-from ..exit_status import FINE, FOUND, NOT_JUDGED
+from ..ops.runner import Runner
+from ..ops.tuning import rules
+from ..ops.tuning.audit import Score, score_faults, score_trial
+from ..ops.verdict import Judge
 from ..reports import json_file, terminal
 from ..reports.run import environment
 from ..reports.tables import table
-from ..running.runner import Runner
-from ..tuning import rules
-from ..tuning.audit import Score, score_faults, score_trial
 from ..worker.backend import QUANTIZED
 from . import common
 

@@ -14,19 +14,19 @@ from typing import Any
 
 from rich.console import Console
 
-from ..catalog.borrowed import ModelSuite
-from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.errors import UsageError
+from ..core.interrupts import uninterrupted
 from ..core.text import printable
-from ..interrupts import uninterrupted
-from ..planning.plan import Check
-from ..planning.settings import Settings
+from ..inputs.files.loading import Layout, files_in, split_name
+from ..ops.borrowed import ModelSuite
+from ..ops.plan import Check
+from ..ops.settings import Settings
+from ..ops.verdict import Judge
 from ..reports import html_page, json_file, junit, terminal
 from ..reports.files import check_report_path
 from ..reports.run import Run
-from ..running.process import Limits
-from ..tensors.loading import Layout, files_in, split_name
+from ..worker.process import Limits
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
 _TENSOR_FILES = ("actual", "expected", "input", "inputs")

@@ -18,16 +18,16 @@ from ..core.text import listed, printable
 from ..core.tolerance import TERMS, Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
-from ..judging import histogram, unknown_op
-from ..judging.assessment import assess
-from ..judging.outputs import Context, ToleranceFor
+from ..inputs.files import loading, pairing
+from ..inputs.files.loading import Layout, Saved
+from ..inputs.files.pairing import Dump, Pair
+from ..inputs.files.text import Printed
+from ..judge import histogram, unknown_op
+from ..judge.assessment import assess
+from ..judge.outputs import Context, ToleranceFor
 from ..reports import failures, terminal
 from ..reports.explanation import worst_elements
 from ..reports.run import Run
-from ..tensors import loading, pairing
-from ..tensors.loading import Layout, Saved
-from ..tensors.pairing import Dump, Pair
-from ..tensors.text import Printed
 from . import common
 
 _MOST_SHOWN = 10

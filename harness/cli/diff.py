@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..core.errors import UsageError, unknown
+from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.text import listed, printable
-from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..findings import changes
-from ..findings.changes import Change, Kind
-from ..reports import files, json_file, markdown, terminal
+from ..reports import changes, files, json_file, markdown, terminal
+from ..reports.changes import Change, Kind
 from ..reports.markdown import escaped
 from ..reports.run import Run
 from . import common

@@ -7,12 +7,12 @@ from argparse import Namespace
 
 from ..config import project
 from ..config.yaml_file import shown
+from ..core.exit_status import FINE
 from ..core.text import printable
-from ..exit_status import FINE
-from ..planning import targets
+from ..ops import targets
+from ..ops.runner import Runner
 from ..reports import terminal
 from ..reports.run import environment
-from ..running.runner import Runner
 from . import common
 
 

@@ -6,19 +6,19 @@ import traceback
 from argparse import Namespace
 from dataclasses import replace
 
-from ..checking.judge import Judge
 from ..core.errors import ANY_ERROR, UsageError
 from ..core.exact import Effort
+from ..core.exit_status import FOUND
 from ..core.text import printable
-from ..diagnosis.explanation import Explainer, Explanation
-from ..exit_status import FOUND
-from ..planning import targets
-from ..planning.plan import Check, Plan
-from ..planning.settings import Settings
-from ..planning.targets import Target
+from ..ops import targets
+from ..ops.causes.explanation import Explainer, Explanation
+from ..ops.plan import Check, Plan
+from ..ops.runner import Runner
+from ..ops.settings import Settings
+from ..ops.verdict import Judge
 from ..reports import explanation, failures, repro, terminal
 from ..reports.run import Run
-from ..running.runner import Runner
+from ..worker.target import Target
 from . import common
 
 
@@ -79,7 +79,7 @@ def main(arguments: Namespace) -> int:
     if arguments.repro:
         repro.check_empty(arguments.repro)
     if arguments.pdb:
-        from ..running.in_process import step_through
+        from ..ops.in_process import step_through
 
         try:
             step_through(check, settings.catalog.backends)

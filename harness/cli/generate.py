@@ -9,14 +9,13 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
-from .. import hardware
-from ..core import dtypes
+from ..core import dtypes, hardware
 from ..core.errors import UsageError
 from ..core.outcome import Failure
 from ..core.result import Result
 from ..core.text import printable
 from ..generation import prompts
-from ..judging.known import KnownIssues
+from ..judge.known import KnownIssues
 from ..reports import generation as report
 from ..reports.run import Run
 from . import common

@@ -31,8 +31,8 @@ from ..generation.serving.server_candidate import ServerCandidate
 from ..generation.steps import Candidate, Storage
 from ..generation.tensorrt_llm import START_SECONDS, InTensorRtLlm
 from ..generation.weights import Weights
-from ..planning import targets
-from ..planning.targets import Target
+from ..ops import targets
+from ..worker.target import Target
 from . import common
 from .kept_replies import keeping
 

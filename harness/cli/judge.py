@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 from dataclasses import replace
 
-from ..checking.rejudge import rejudge
 from ..core.errors import UsageError
+from ..ops.rejudge import rejudge
 from ..reports import json_file
 from ..reports.run import Run
 from . import common

@@ -8,21 +8,21 @@ from dataclasses import replace
 
 from rich.console import Console
 
-from ..catalog.borrowed import BorrowedCase
-from ..catalog.case import Case, Variant
-from ..catalog.discovery import Catalog
-from ..catalog.op_names import ops_called
 from ..config import patterns
 from ..core.check_id import LIBRARY_SUITES, ONNX_SUITE, OPINFO_SUITE
 from ..core.errors import UsageError
+from ..core.exit_status import FINE
 from ..core.text import listed, printable
-from ..exit_status import FINE
-from ..findings.grouping import grouped_by
+from ..diagnosis.findings import grouped_by
 from ..inputs import ABSENT
-from ..planning.settings import Settings
+from ..ops.borrowed import BorrowedCase
+from ..ops.case import Case, Variant
+from ..ops.discovery import Catalog
+from ..ops.op_names import ops_called
+from ..ops.settings import Settings
+from ..ops.suites.loading import suite_named
 from ..reports import known_issues_page, terminal
 from ..reports.tables import table
-from ..suites.loading import suite_named
 from . import common
 
 _MOST_NODES = 4

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..core.errors import UsageError
+from ..core.exit_status import BAD_USAGE, CLOSED_PIPE, FINE, INTERRUPTED, OWN_FAULT
+from ..core.interrupts import stop_as_on_ctrl_c
 from ..core.text import printable, shortened
-from ..exit_status import BAD_USAGE, CLOSED_PIPE, FINE, INTERRUPTED, OWN_FAULT
-from ..interrupts import stop_as_on_ctrl_c
 from .arguments import parse
 from .supervision import supervised
 

@@ -11,19 +11,19 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.text import printable
-from ..examining import given_inputs
-from ..examining.examination import Examination
-from ..examining.given_inputs import InputSet
 from ..graphs.graph import Port
-from ..models import opening, reproduction
-from ..models.examining import ModelExamination
+from ..inputs.for_graphs import given_inputs
+from ..inputs.for_graphs.given_inputs import InputSet
+from ..models.examination import Examination
+from ..models.jobs import opening
+from ..models.pipeline import ModelExamination
 from ..models.request import InAFile, ModelRequest, lengths_in
 from ..reports import model as report
-from ..reports import repro
+from ..reports import model_repro, repro
 from ..reports.files import adding_to, check_writable
-from ..running.process import COMPILE_SECONDS
-from ..running.session import Session, stopping
 from ..worker.backend import ATEN, ONNX
+from ..worker.process import COMPILE_SECONDS
+from ..worker.session import Session, stopping
 from . import common
 
 
@@ -98,7 +98,7 @@ def main(arguments: Namespace) -> int:
         lines, extra = report.lines_of(examined.found, run), []
         with common.reporting_if_stopped(arguments, lambda: replace(run, notes=lines)):
             if arguments.repro:
-                extra += reproduction.write(arguments.repro, examined.subject, examined.found, lines)
+                extra += model_repro.write(arguments.repro, examined.subject, examined.found, lines)
             if arguments.save_mixed:
                 extra.append(_save_mixed(arguments.save_mixed, examined.found))
     return common.finish_with(lines, run, arguments, [f"  {printable(line)}" for line in extra])

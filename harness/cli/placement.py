@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rich.console import Console
 
+from ..backends.placement import tensorrt_log, tidl_artifacts
+from ..backends.placement.engine import Build, Engine
 from ..core.errors import UsageError
+from ..core.exit_status import FINE, FOUND, NOT_JUDGED
+from ..core.lookalikes import refuse_lookalike
 from ..core.text import counted, printable, shortened
-from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..lookalikes import refuse_lookalike
-from ..placement import tensorrt_log, tidl_artifacts
-from ..placement.engine import Build, Engine
 from ..reports import json_file, terminal
 from . import common
 

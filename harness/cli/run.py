@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 
-from ..checking.judge import Judge
+from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.text import counted, printable
-from ..diagnosis.checks import diagnosed
-from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..findings.grouping import findings_in
-from ..planning import shards
-from ..planning.plan import Check
+from ..diagnosis.findings import findings_in
+from ..ops import shards
+from ..ops.causes.checks import diagnosed
+from ..ops.plan import Check
+from ..ops.runner import Runner
+from ..ops.verdict import Judge
 from ..reports import terminal
 from ..reports.run import Run
-from ..running.cache import Cache
-from ..running.runner import Runner
 from ..worker import modules
+from ..worker.cache import Cache
 from . import common
 
 

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..exit_status import BAD_USAGE
-from ..interrupts import STOPS
+from ..core.exit_status import BAD_USAGE
+from ..core.interrupts import STOPS
 
 _AWAITED = (*STOPS, signal.SIGCHLD)
 _KILLED = 128

@@ -10,19 +10,19 @@ from pathlib import Path
 
 from ruamel.yaml.error import YAMLError
 
-from ..checking.judge import Judge
 from ..config import patterns, project, tolerances, yaml_file
 from ..config.tolerances import Entry
 from ..core.errors import UsageError
+from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.result import Result
 from ..core.text import printable
-from ..exit_status import FINE, FOUND, NOT_JUDGED
-from ..planning.settings import Settings
+from ..ops.runner import Runner
+from ..ops.settings import Settings
+from ..ops.tuning.editing import with_overrides
+from ..ops.tuning.proposals import Measurements, propose
+from ..ops.verdict import Judge
 from ..reports import json_file, terminal
 from ..reports.files import replacing
-from ..running.runner import Runner
-from ..tuning.editing import with_overrides
-from ..tuning.proposals import Measurements, propose
 from . import common
 
 

@@ -12,8 +12,8 @@ from packaging.version import InvalidVersion, Version
 
 from ..core.check_id import CheckId
 from ..core.errors import unknown
+from ..core.hardware import CPU_FEATURES, features_of_worker
 from ..core.verdicts import Pattern, Symptom, Verdict
-from ..hardware import CPU_FEATURES, features_of_worker
 from . import patterns
 from .bounds import NO_PATTERN, Bounds
 from .yaml_file import Item, read, sections_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..casefiles import is_case_file
+from ..core.casefiles import is_case_file
 from ..core.errors import UsageError
 from .yaml_file import BUNDLED
 
@@ -56,7 +56,7 @@ def layers(stem: str, named: Iterable[Path] = (), start: Path | None = None) -> 
 
 def known_issues_of_the_suites() -> list[Path]:
     """One bundled file for each runtime."""
-    return sorted((BUNDLED / "suites" / "known-issues").glob("*.yaml"))
+    return sorted((BUNDLED / "ops" / "suites" / "known-issues").glob("*.yaml"))
 
 
 def own_code(start: Path | None = None) -> list[Path]:

@@ -18,7 +18,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from ..core.errors import UsageError, unknown
-from ..lookalikes import refuse_lfs_pointer, refuse_lookalike
+from ..core.lookalikes import refuse_lfs_pointer, refuse_lookalike
 
 MAX_BYTES = 1 << 20
 _MOST_VALUES = 1_000_000

@@ -8,6 +8,8 @@ import numpy as np
 
 from .tensor import Array
 
+MASKED_BELOW = -1e4
+"""A value this low is taken for one by which a mask hides a score."""
 HUGE = 1e9
 """The share of its allowance that an error counts for if no allowance could hold it."""
 

@@ -94,6 +94,8 @@ class KernelLimits:
     bias_ulps: float
     bias_errors: float
     gradient_rtol: float
+    gradient_atol: float
+    kink_margin: float
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from ..core import dtypes
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Pattern
-from ..judging.assessment import number
-from ..judging.elements import Errors, distance
+from ..judge.assessment import number
+from ..judge.elements import Errors, distance
 from .clue import Clue
 
 _ENOUGH = 4

@@ -12,8 +12,8 @@ from ..core.exact import Exact
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Pattern, Symptom
-from ..judging.elements import allowance_of, distance
-from ..judging.outputs import Comparison, ToleranceFor
+from ..judge.elements import allowance_of, distance
+from ..judge.outputs import Comparison, ToleranceFor
 from . import layout, patterns
 from .clue import Clue
 from .patterns import Mismatch

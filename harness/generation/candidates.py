@@ -19,9 +19,9 @@ from ..core.outcome import Failure, Outcome
 from ..core.placement import PlacedNode
 from ..core.tensor import Array
 from ..core.verdicts import Verdict
-from ..planning.targets import Target
-from ..running.chain import Chain
-from ..running.process import Limits
+from ..worker.chain import Chain
+from ..worker.process import Limits
+from ..worker.target import Target
 from . import encoding, torch_batch
 from .checkpoint import Checkpoint
 from .honest_run import with_weights

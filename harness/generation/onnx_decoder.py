@@ -12,11 +12,11 @@ import numpy as np
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.tensor import Array, Tensor
-from ..formats.onnx import file as onnx_file
 from ..graphs.graph import Graph, Port
-from ..running.chain import Chain
-from ..running.session import Blueprint
+from ..graphs.onnx import file as onnx_file
 from ..worker.backend import Spec
+from ..worker.chain import Chain
+from ..worker.session import Blueprint
 from .rules import Encoded
 from .steps import Decoder
 

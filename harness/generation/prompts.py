@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from ..core.errors import UsageError
-from ..lookalikes import refuse_lookalike
+from ..core.lookalikes import refuse_lookalike
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 

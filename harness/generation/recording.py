@@ -13,7 +13,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.tensor import Array
-from ..tensors.loading import load
+from ..inputs.files.loading import load
 from . import records, whisper
 from .kinds import Kind
 from .prompts import Prompt

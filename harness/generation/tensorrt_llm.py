@@ -14,8 +14,8 @@ from transformers import PretrainedConfig
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.tensor import Array, Tensor
-from ..running.chain import Chain
-from ..running.session import Blueprint
+from ..worker.chain import Chain
+from ..worker.session import Blueprint
 from .candidates import FromCheckpoint, Request
 from .checkpoint import Checkpoint
 from .kinds import Kind

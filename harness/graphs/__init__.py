@@ -1,1 +1,1 @@
-"""One graph of nodes, whatever file it came from."""
+"""`Graph`, on which every stage works, and a folder for each format that reads, evaluates and writes it."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..core.errors import OutsideDomain
+from ..inputs.for_calls.sample import NORMAL, Role, Sample
 from .calling import Answer, KernelCall
 from .contract import Contract
 from .isolation import Kernel
 from .poisoning import Memory, poisoned_memory
-from .sample import NORMAL, Role, Sample
 from .standard import Expectation, Judged, Standard
 
 

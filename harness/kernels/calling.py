@@ -18,12 +18,12 @@ from ..core.outcome import Failure, Outcome
 from ..core.placement import PlacedNode
 from ..core.tensor import Array
 from ..core.verdicts import Symptom, Verdict
-from ..formats.aten.arrays import as_array
-from ..judging.outputs import Defect
+from ..graphs.aten.arrays import as_array
+from ..inputs.for_calls.sample import Sample
+from ..judge.outputs import Defect
 from ..worker.torch_calls import Function, changed_label, real_view
 from .evaluation import Gradients, outputs_of, with_gradients
 from .poisoning import Memory
-from .sample import Sample
 
 _INNERMOST_FRAMES = 2
 _NOT_THE_KERNELS = (Path(__file__).parents[1], Path(torch.__file__).parent)

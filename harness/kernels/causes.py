@@ -11,10 +11,10 @@ from ..config.arithmetic import Arithmetics
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Symptom
+from ..inputs.for_calls.sample import Sample
 from .bench import Bench
 from .calling import Answer
 from .poisoning import ZeroedMemory, poisoned_memory
-from .sample import Sample
 from .standard import Expectation, Judged
 
 _ARITHMETICS = ("tf32", "reduced-sums", "half-steps", "half-sums")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
+from ..inputs.for_calls.layouts import Layout, LayoutKind
+from ..inputs.for_calls.sample import Arguments, Role, Sample, check_known
 from .evaluation import UPSTREAM
-from .layouts import Layout, LayoutKind
-from .sample import Arguments, Role, Sample, check_known
 
 TOP_LEFT = "top-left"
 CORNERS = (TOP_LEFT, "bottom-right")

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR, OutsideDomain
@@ -19,22 +18,23 @@ from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
-from ..formats.aten.arrays import as_array
-from ..formats.aten.derivation import Derivation
-from ..formats.aten.program import Program, RecordingFault, Untraceable
-from ..formats.aten.recording import Tensors, record
-from ..judging import statistics
-from ..judging.assessment import Assessment, assess
-from ..judging.evidence import witnesses_in
-from ..judging.fallbacks import fallback_lines
-from ..judging.outputs import Comparison, Context, Defect, compare_one
+from ..graphs.aten.arrays import as_array
+from ..graphs.aten.program import Program, RecordingFault, Untraceable
+from ..graphs.aten.recording import Tensors, record
+from ..inputs.for_calls.layouts import Layout, values_under
+from ..inputs.for_calls.refilling import EXAMPLES, SPECIAL_CLASSES
+from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample
+from ..judge import statistics
+from ..judge.assessment import Assessment, assess
+from ..judge.evidence import witnesses_in
+from ..judge.fallbacks import fallback_lines
+from ..judge.outputs import Comparison, Context, Defect, compare_one
+from ..ops.verdict import Judge
+from ..oracle.aten.derivation import Derivation
 from ..worker.torch_calls import Function, changed_label, gradient_label
 from .calling import Answer
 from .contract import GRADIENT, Contract
 from .evaluation import Gradients, differentiable_inputs, output_names_of, outputs_of, with_gradients
-from .layouts import Layout, values_under
-from .refilling import EXAMPLES, SPECIAL_CLASSES
-from .sample import NORMAL, Arguments, Role, Sample
 from .standard import Judged, Names
 
 _NEAR_MISS = 0.05

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..core import dtypes, tensor
 from ..core.names import places_among
+from ..inputs.for_calls.sample import Arguments
 from ..worker.returned import Leaf, leaves_of
 from ..worker.torch_calls import Function, changed_label, gradient_label, real_view, upstream_for
 from ..worker.torch_tensors import dtype_name, to_torch
-from .sample import Arguments
 
 Place = Callable[[str, Tensor], Tensor]
 """Gives the tensor that a function gets for these named values."""

@@ -7,19 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..checking.judge import Judge
 from ..core.asked import Asked
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Verdict
-from ..judging import statistics
+from ..inputs.for_calls.layouts import LayoutKind
+from ..inputs.for_calls.refilling import EXAMPLES
+from ..inputs.for_calls.sample import NORMAL, Role, Sample
+from ..judge import statistics
+from ..ops.verdict import Judge
 from . import steadiness, variations
 from .bench import Bench
 from .causes import Causes, without_stray_excuses
 from .contract import STATE
-from .layouts import LayoutKind
-from .refilling import EXAMPLES
-from .sample import NORMAL, Role, Sample
 from .shrinking import Calls
 from .standard import Expectation, Judged, Names, Samples
 

@@ -2,81 +2,30 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import inputs
-from ..core import dtypes, tensor
 from ..core.errors import UsageError
 from ..core.text import listed
-from ..formats.aten.program import Program
+from ..graphs.aten.program import Program
 from ..inputs import InputClass
-from ..worker.torch_calls import Function
-from ..worker.torch_tensors import dtype_name, to_torch
-from . import edges
-from .axes import Axis, Size, resized, sizes_in, with_its_integers
+from ..inputs.for_calls import edges
+from ..inputs.for_calls.axes import Axis, Size, resized, sizes_in, with_its_integers
+from ..inputs.for_calls.given import in_dtype
+from ..inputs.for_calls.refilling import EXAMPLES, OFFSET, SPECIAL_CLASSES, Refiller
+from ..inputs.for_calls.resizing import Resizer
+from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample, Shapes, check_known
+from ..inputs.for_calls.segments import is_index, segments_in
 from .contract import SIZES, Contract
 from .derived import Reference
-from .layouts import order_in_memory
-from .refilling import EXAMPLES, OFFSET, SPECIAL_CLASSES, Refiller
-from .resizing import Resizer
-from .sample import NORMAL, Arguments, Role, Sample, Shapes, check_known
-from .segments import is_index, segments_in
 
 _GIVEN, _SHAPES = "given", "shapes"
 _LIGHT_WORK = 4e6
 """A far size with less work than this also gets the input classes that a long sum handles worst."""
-
-
-def arguments_from(function: Function, examples: Any) -> Arguments:
-    """The examples are a tuple of positional arguments, a dictionary of keywords, or one tensor."""
-    examples = tree_map_only(np.ndarray, lambda array: to_torch(tensor.Tensor.of(array)), examples)
-    if isinstance(examples, Mapping):
-        arguments = Arguments.of({}, examples)
-    else:
-        listed_examples = examples if isinstance(examples, (tuple, list)) else [examples]
-        arguments = Arguments.of(dict(zip(_parameter_names(function, len(listed_examples)), listed_examples)), {})
-    if not arguments.tensors:
-        raise UsageError("inputs holds no tensor; give the arguments of one call, as in inputs=(q, k, v)")
-    orders = {name: order for name, values in arguments.tensors.items() if (order := order_in_memory(values))}
-    on_the_cpu = frozenset(name for name, values in arguments.tensors.items() if values.is_cpu)
-    is_mixed = len(on_the_cpu) < len(arguments.tensors)
-    return replace(arguments, orders=orders, on_the_host=on_the_cpu if is_mixed else frozenset())
-
-
-def dtype_of_examples(examples: Any) -> str:
-    names = (str(leaf.dtype).removeprefix("torch.") for leaf in tree_leaves(examples) if hasattr(leaf, "dtype"))
-    return next((name for name in names if name in dtypes.ALL_FLOATS), "float32")
-
-
-def _parameter_names(function: Function, count: int) -> list[str]:
-    try:
-        signature = inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
-    except ValueError:  # torch's builtins have none
-        signature = inspect.Signature()
-    names = [name for name, one in signature.parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
-    return [names[index] if index < len(names) else f"input{index}" for index in range(count)]
-
-
-def in_dtype(examples: Arguments, dtype: str) -> Arguments:
-    """The tensors on the CPU. The floats that have the first one's dtype get this one, unless one has it already.
-
-    A module's weights are its parameters themselves, which are cast with the module.
-    """
-    tensors = {name: values.detach().cpu().contiguous() for name, values in examples.tensors.items()}
-    given = {name: tensors[name] for name in examples.given_tensors}
-    floats = [values.dtype for values in given.values() if dtype_name(values) in dtypes.ALL_FLOATS]
-    wanted = getattr(torch, dtype)
-    if floats and wanted not in floats and wanted.is_floating_point:
-        tensors |= {name: values.to(wanted) for name, values in given.items() if values.dtype == floats[0]}
-    return examples.changed(tensors)
 
 
 def _gives_nan(program: Program) -> bool:

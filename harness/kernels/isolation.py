@@ -8,12 +8,12 @@ from enum import Enum, auto
 
 import torch
 
+from ..core.interrupts import TimeIsUp, time_limit
 from ..core.outcome import Failure
 from ..core.verdicts import Verdict
-from ..interrupts import TimeIsUp, time_limit
+from ..inputs.for_calls.sample import Sample
+from ..worker.fork import Fork
 from .calling import Answer, Caller, KernelCall
-from .fork import Fork
-from .sample import Sample
 
 _MOST_TIMEOUTS = 3
 _PLAIN = (torch.Tensor, int, float, str, type(None))

@@ -9,8 +9,8 @@ from dataclasses import replace
 import torch
 from torch.nn import Module
 
+from ..inputs.for_calls.sample import Arguments
 from ..worker.torch_calls import Function
-from .sample import Arguments
 
 
 def with_shared_weights(examples: Arguments, reference: Function, kernel: Function) -> Arguments:

@@ -14,10 +14,10 @@ import torch
 from ..core import dtypes
 from ..core.names import places_among
 from ..core.verdicts import Symptom
+from ..inputs.for_calls.sample import Sample
 from ..worker import returned
 from ..worker.torch_calls import Function, upstream_for
 from .evaluation import UPSTREAM
-from .sample import Sample
 from .shrinking import Shrunk
 
 # No name or message is written into the script: it reads those from about.json and case.pt.

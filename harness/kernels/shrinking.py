@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from ..core.result import Result
 from ..core.verdicts import Symptom, Verdict
-from ..judging import messages
-from .axes import Size, resized, sizes_in
+from ..inputs.for_calls.axes import Size, resized, sizes_in
+from ..inputs.for_calls.sample import Role, Sample
+from ..judge import messages
 from .bench import Bench
 from .evaluation import Gradients
-from .sample import Role, Sample
 from .standard import Judged
 
 _NEED_THE_WHOLE_CHECK = {Symptom.BIAS, Symptom.OVERWRITTEN}

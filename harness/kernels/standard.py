@@ -11,11 +11,11 @@ from ..core.evidence import Evidence
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Verdict
-from ..judging.outputs import Comparison, Defect, ToleranceFor
+from ..inputs.for_calls.sample import Arguments, Sample
+from ..judge.outputs import Comparison, Defect, ToleranceFor
 from .calling import Answer
 from .contract import Contract
 from .evaluation import Gradients
-from .sample import Arguments, Sample
 
 
 @dataclass(frozen=True)

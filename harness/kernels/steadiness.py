@@ -11,9 +11,9 @@ from ..core.coverage import Coverage
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom
+from ..inputs.for_calls.sample import Sample
 from .bench import Bench
 from .calling import Answer
-from .sample import Sample
 from .standard import Expectation
 
 _CALLS = 4

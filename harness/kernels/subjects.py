@@ -10,29 +10,30 @@ from typing import Any
 
 import torch
 
-from ..catalog.case import Case
-from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.asked import Asked
 from ..core.errors import UsageError
 from ..core.result import Result
 from ..core.text import counted
 from ..core.verdicts import Verdict
-from ..findings.grouping import findings_in
-from ..planning.validation import USER_KERNEL
+from ..diagnosis.findings import findings_in
+from ..inputs.for_calls.given import arguments_from, in_dtype
+from ..inputs.for_calls.refilling import SMOOTH
+from ..inputs.for_calls.sample import Shapes, as_id
+from ..ops.case import Case
+from ..ops.validation import USER_KERNEL
+from ..ops.verdict import Judge
 from ..worker.torch_calls import Function
 from ..worker.torch_devices import has_lost_its_context
-from . import finite_differences
+from . import own_gradients
 from .bench import Bench
 from .calling import Caller
 from .contract import TOP_LEFT, Contract
 from .derived import DerivedStandard, Reference
 from .examination import Examination
-from .examples import ExampleSamples, arguments_from, in_dtype
+from .examples import ExampleSamples
 from .isolation import Isolation, Kernel
 from .modules import moved_to, with_shared_weights
-from .refilling import SMOOTH
-from .sample import Role, Shapes, as_id
 from .shrinking import Shrunk, shrunk
 from .standard import Names, Samples
 from .written import CaseSamples, WrittenStandard
@@ -80,22 +81,6 @@ def _names(subject: str, request: Request) -> Names:
     return Names(subject, f"{USER_KERNEL}:{own}", request.seed)
 
 
-def _cross_check(examination: Examination, standard: DerivedStandard, dtype: str) -> None:
-    """Adds the check of the reference's own gradients, on the first sample that the kernel's are checked on."""
-    contract, part = examination.bench.contract, finite_differences.NAME
-    if not standard.grad or part in contract.without:
-        return
-    samples = (sample for sample in examination.samples.in_dtype(dtype) if sample.role is Role.BASE)
-    sample = next((one for one in samples if examination.bench.expectation(one)), None)
-    gradients = standard.gradients_for(sample.arguments, contract) if sample else None
-    if sample is None or gradients is None:
-        return
-    forward = standard.reference.recorded(sample.arguments)
-    backward = standard.reference.recorded(sample.arguments, gradients)
-    unjudged, limits = examination.names.unjudged(part, dtype), examination.judge.tolerances.limits.kernels
-    examination.add(finite_differences.cross_checked(unjudged, forward, backward, gradients, limits))
-
-
 def _kernel(request: Request) -> Kernel:
     caller = Caller(request.kernel, request.device, request.contract.overwrites, request.output_names)
     return Kernel(caller, request.isolation, request.seconds)
@@ -141,7 +126,7 @@ def _examined(
     request: Request, kernel: Kernel, samples: Samples, standard: WrittenStandard | DerivedStandard
 ) -> Examined:
     contract, judge = request.contract, standard.judge
-    contract.check_names(samples.tensors, samples.arguments, [*samples.names, finite_differences.NAME])
+    contract.check_names(samples.tensors, samples.arguments, [*samples.names, own_gradients.NAME])
     judge.tolerances.arithmetics.check(contract.arithmetic)
     examination = Examination(Bench(kernel, standard, contract), samples, standard.names, judge)
     functions = [request.kernel]
@@ -151,7 +136,7 @@ def _examined(
         with _prepared(kernel, functions, dtype):
             examination.run(dtype)
             if isinstance(standard, DerivedStandard):
-                _cross_check(examination, standard, dtype)
+                own_gradients.check(examination, standard, dtype)
         if has_lost_its_context(request.device):
             break
     return _summed_up(examination, functions, request)

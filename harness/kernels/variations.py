@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ..core import dtypes
+from ..inputs.for_calls.edges import sort_direction
+from ..inputs.for_calls.layouts import Layout, LayoutKind, kinds_for
+from ..inputs.for_calls.refilling import is_plain_data
+from ..inputs.for_calls.sample import Sample
+from ..inputs.for_calls.segments import is_index
 from ..worker.torch_tensors import dtype_name
-from .edges import sort_direction
 from .evaluation import UPSTREAM
-from .layouts import Layout, LayoutKind, kinds_for
-from .refilling import is_plain_data
-from .sample import Sample
-from .segments import is_index
 
 _AN_EPSILON = 1e-2
 _NAMES_OF_AXES = ("dim", "axis")

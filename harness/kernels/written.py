@@ -10,25 +10,26 @@ from typing import Any
 
 import torch
 
-from ..catalog.case import Case, Variant, attributes_in, has_parameter
-from ..checking.judge import Judge
 from ..core import dtypes
 from ..core.errors import OutsideDomain, UsageError, unknown
 from ..core.outcome import Outcome
 from ..core.tensor import Array, Tensor
-from ..diagnosis import checks, experiments, reading
-from ..formats.aten.arrays import as_array
+from ..diagnosis import reading
+from ..graphs.aten.arrays import as_array
 from ..inputs import ABSENT
-from ..planning.expected import problem_of
-from ..planning.plan import Check, classes_of, graphs_of
-from ..planning.problem import Problem
-from ..planning.targets import Target
-from ..running import runner
+from ..inputs.for_calls.sample import Arguments, Role, Sample, Shapes, check_known
+from ..ops import runner
+from ..ops.case import Case, Variant, attributes_in, has_parameter
+from ..ops.causes import checks, experiments
+from ..ops.expected import problem_of
+from ..ops.plan import Check, classes_of, graphs_of
+from ..ops.problem import Problem
+from ..ops.verdict import Judge
 from ..worker.backend import Backend
+from ..worker.target import Target
 from ..worker.torch_tensors import to_torch
 from .calling import Answer
 from .contract import CORNERS, Contract
-from .sample import Arguments, Role, Sample, Shapes, check_known
 from .standard import Judged, Names
 
 

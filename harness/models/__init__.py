@@ -1,1 +1,1 @@
-"""`opdiff model`: from the files or objects that the user names to an examination."""
+"""`opdiff model`: puts a model through its input sets, and gathers what the judge and the diagnoses find."""

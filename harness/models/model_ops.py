@@ -9,22 +9,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from ..catalog.borrowed import BorrowedCase, LeftOut, NoCheck
 from ..core import dtypes
 from ..core.check_id import MODEL_SUITE
 from ..core.tensor import Array
-from ..examining import given_inputs
-from ..examining.generated_inputs import Generator
 from ..graphs import cutting
 from ..graphs.graph import Node, Trait
 from ..graphs.integer_kernels import IntegerKernel, integer_kernels
 from ..graphs.model_file import ModelFile
 from ..graphs.values import is_array
+from ..inputs.for_graphs import given_inputs
+from ..inputs.for_graphs.generated_inputs import Generator
+from ..ops.borrowed import BorrowedCase, LeftOut, NoCheck
+from ..ops.suites import model_cases
+from ..ops.suites.model_node import ModelNode
 from ..oracle.trace import Trace
-from ..running.process import COMPILE_SECONDS
-from ..suites import model_cases
-from ..suites.model_node import ModelNode
-from . import opening
+from ..worker.process import COMPILE_SECONDS
+from .jobs import opening
 from .request import InAFile, lengths_in
 
 _LONGEST_SETTING = 16
@@ -126,8 +126,8 @@ class ModelOps:
     def _ops_of(self, model: opening.Opened) -> _GraphOps:
         opening.refuse_unused_lengths(self._lengths, model)
         if isinstance(model, opening.TorchProgram):
-            from ..formats.aten.file import TorchFile
-            from .later_calls import call_with
+            from ..graphs.aten.file import TorchFile
+            from ..inputs.for_calls.later_calls import call_with
 
             file = TorchFile(model.model, call_with(model.examples))
             return _GraphOps(file, file.inputs)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
-from ..examining.given_inputs import InputSet
 from ..graphs.graph import Port
+from ..inputs.for_graphs.given_inputs import InputSet
 
 GivenSets = Callable[[Sequence[Port], Sequence[str]], Sequence[InputSet]]
 """Reads the user's sets for a model with these inputs and outputs. With no outputs, it reads no stored ones."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..catalog.op_names import ops_called
 from ..config import patterns
 from ..config.known_issues import KnownIssue
 from ..core.check_id import OPINFO_SUITE, CheckId, suite_of
 from ..core.text import listed
 from ..graphs.graph import Graph
-from ..judging.known import KnownIssues
+from ..judge.known import KnownIssues
+from ..ops.op_names import ops_called
 from ..worker.backend import ATEN
 
 _MOST_LISTED = 4

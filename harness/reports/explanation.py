@@ -10,10 +10,10 @@ import numpy as np
 from ..core import dtypes
 from ..core.tensor import Array
 from ..core.verdicts import Symptom, Verdict
-from ..diagnosis.experiments import tensors_of
-from ..diagnosis.explanation import Explanation
 from ..diagnosis.patterns import Mismatch
-from ..judging.assessment import number
+from ..judge.assessment import number
+from ..ops.causes.experiments import tensors_of
+from ..ops.causes.explanation import Explanation
 from . import failures
 
 _WORST = 3

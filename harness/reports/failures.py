@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ..core.result import Result
 from ..core.text import listed, printable, shortened
-from ..findings.remarks import simulator_of
+from .remarks import simulator_of
 
 Fact = tuple[str, str]
 """A label and its line. One whose line is empty is not shown."""

@@ -12,7 +12,7 @@ from typing import TextIO
 
 from ..config import project
 from ..core.errors import UsageError
-from ..interrupts import uninterrupted
+from ..core.interrupts import uninterrupted
 
 _INPUT_SUFFIXES = {
     ".yaml",

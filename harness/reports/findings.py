@@ -8,7 +8,7 @@ from typing import Any
 from ..core.result import Result
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Verdict
-from ..findings.grouping import Finding
+from ..diagnosis.findings import Finding
 from . import failures
 
 _MOST_OPS = 6

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ..core.check_id import CheckId
 from ..core.coverage import Coverage
+from ..core.exit_status import NOT_JUDGED
 from ..core.generation_details import INPUTS, WEIGHTS, Cost, Generation, PromptDetails, Token
 from ..core.outcome import Outcome
 from ..core.result import Result
 from ..core.text import listed, printable, quoted
 from ..core.verdicts import Cause, Symptom, Verdict
-from ..exit_status import NOT_JUDGED
-from ..judging.fallbacks import fallback_lines
+from ..judge.fallbacks import fallback_lines
 from .run import Run
 
 _BEFORE, _AFTER = 40, 60

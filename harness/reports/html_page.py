@@ -10,11 +10,11 @@ from typing import Any
 
 from ..core.result import Result
 from ..core.text import printable, shortened
-from ..findings.grouping import findings_in
-from ..findings.remarks import remarks, simulators
+from ..diagnosis.findings import findings_in
 from . import failures, findings, terminal
 from .files import replacing
 from .json_file import dumps
+from .remarks import remarks, simulators
 from .run import Run
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from ..core.errors import UsageError
-from ..findings.grouping import findings_in
-from ..lookalikes import refuse_lookalike
+from ..core.lookalikes import refuse_lookalike
+from ..diagnosis.findings import findings_in
 from . import findings
 from .files import replacing
 from .migration import upgraded

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ..core.exit_status import INTERRUPTED, NOT_JUDGED
 from ..core.text import printable
 from ..core.verdicts import Verdict
-from ..exit_status import INTERRUPTED, NOT_JUDGED
-from ..findings.remarks import simulators
 from . import failures
 from .files import replacing
+from .remarks import simulators
 from .run import Run
 
 

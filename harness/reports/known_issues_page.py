@@ -12,7 +12,7 @@ _INTRODUCTION = """\
 # Known issues
 
 Bugs that opdiff finds in the runtimes. `opdiff list --issues` writes this page from `known-issues.yaml` and
-`harness/suites/known-issues/`, which have each entry's checks.
+`harness/ops/suites/known-issues/`, which have each entry's checks.
 `opdiff run OP -b BACKEND --suite full --no-known-issues` shows them fail; for a [borrowed op](suites.md), the suite is
 `onnx` or `opinfo`.
 """

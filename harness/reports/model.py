@@ -12,8 +12,8 @@ from ..core.placement import PlacedNode
 from ..core.result import Result
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Symptom, Verdict
-from ..diagnosis.model.subject import NodeFinding
-from ..examining.examination import Examination
+from ..models.examination import Examination
+from ..models.subject import NodeFinding
 from . import failures
 from .failures import Fact
 from .run import Run

@@ -15,10 +15,10 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.errors import UsageError
+from ..core.hardware import CPU_NAME, features_of_worker
 from ..core.result import Result
 from ..core.tensor import Array, Tensor
-from ..hardware import CPU_NAME, features_of_worker
-from ..judging.outputs import Comparison, ToleranceFor
+from ..judge.outputs import Comparison, ToleranceFor
 from ..worker.backend import Reproduction
 from .files import adding_to
 from .json_file import dumps

@@ -9,14 +9,15 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from .. import __version__, hardware
+from .. import __version__
+from ..core import hardware
 from ..core.asked import Asked, unjudged, why_unjudged
+from ..core.exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
 from ..core.generation_details import Generation
 from ..core.model_details import Culprit, ModelDetails
 from ..core.result import Result, never_judged
 from ..core.verdicts import Cause, Verdict
-from ..exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
-from ..planning.shards import Shard
+from ..ops.shards import Shard
 
 
 def environment() -> dict[str, Any]:

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from ..core.exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
 from ..core.result import Result, never_judged
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Verdict
-from ..exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
-from ..findings.grouping import Finding, findings_in, grouped_by
-from ..findings.remarks import remarks, simulators
+from ..diagnosis.findings import Finding, findings_in, grouped_by
 from . import findings as finding_text
 from . import matrix
+from .remarks import remarks, simulators
 from .run import Run, why_idle
 from .tables import table
 

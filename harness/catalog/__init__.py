@@ -1,1 +1,0 @@
-"""What there is to check: cases, what their references return, and how cases and backends are found."""

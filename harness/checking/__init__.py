@@ -1,1 +1,0 @@
-"""Judges the checks of ops: from a trial to its result."""

@@ -1,0 +1,230 @@
+"""A case file and its checks as pytest nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ...core import hardware
+from ...core.asked import Asked
+from ...core.errors import UsageError
+from ...core.result import Result
+from ...core.text import printable
+from ...core.verdicts import Verdict
+from ...models.model_ops import ModelOps
+from ...ops import shards
+from ...ops.causes.checks import diagnosed
+from ...ops.discovery import source_of
+from ...ops.plan import Check
+from ...ops.runner import Runner
+from ...ops.settings import Settings
+from ...ops.shards import Shard
+from ...ops.verdict import Judge
+from ...reports import failures, json_file
+from ...reports.remarks import simulators
+from ...worker.cache import Cache
+from ...worker.process import Limits
+from .names import VERDICT, cases_folder
+
+
+class Engine:
+    """What the checks of one pytest process share."""
+
+    def __init__(self, config: pytest.Config, folder: Path) -> None:
+        option = config.option
+        self.settings = settings = Settings(
+            backends=option.opdiff_backend,
+            dtypes=option.opdiff_dtype,
+            suite=option.opdiff_suite,
+            seeds=(option.opdiff_seed,),
+            against=option.opdiff_against,
+            require=option.opdiff_require,
+            tolerance_files=option.opdiff_tolerances,
+            known_issue_files=option.opdiff_known_issues,
+            use_known_issues=not option.opdiff_no_known_issues,
+            root=folder.parent,
+            model=ModelOps(option.opdiff_from, option.opdiff_dim) if option.opdiff_from else None,
+        )
+        if option.opdiff_bit_exact and not option.opdiff_against:
+            raise UsageError("--opdiff-bit-exact compares two backends, so it needs --opdiff-against")
+        self.judge = Judge(
+            settings.tolerances,
+            settings.known_issues,
+            [target.name for target in settings.required],
+            keep_evidence=bool(option.opdiff_json),
+            bit_exact=option.opdiff_bit_exact,
+        )
+        self.notes = settings.notes()
+        seat = getattr(config, "workerinput", {}).get("opdiff_seat")
+        gpus = hardware.gpus()
+        gpu = gpus[seat % len(gpus)] if gpus and seat is not None else None
+        limits = Limits(option.opdiff_timeout, option.opdiff_memory_limit, gpu)
+        self.runner = Runner(limits, settings.plan.against, Cache.of_user())
+        config.add_cleanup(self.runner.close)
+
+
+def _asked_of(engine: Engine, items: Sequence[CheckItem], config: pytest.Config) -> list[Asked]:
+    """The named dtypes, and the ops of --opdiff-op or of the case files that are named, unless they are deselected."""
+    files = {(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args}
+    names = config.option.opdiff_op or list(dict.fromkeys(item.check.case.name for item in items if item.path in files))
+    asked = engine.settings.asked(names, [item.check for item in items])
+    if not (config.option.keyword or config.option.deselect or any("::" in argument for argument in config.args)):
+        return asked
+    selected = [Result(item.name, item.check.case.name, item.check.target.label, item.check.dtype) for item in items]
+    return [one for one in asked if any(map(one.fits, selected))]
+
+
+class Engines:
+    """One for each project that has a `cases` folder in this run."""
+
+    def __init__(self) -> None:
+        self.by_folder: dict[Path, Engine] = {}
+        self.shard: Shard | None = None
+        self.planned: set[str] = set()
+        self.named: list[str] = []
+        self.asked: list[Asked] = []
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        check_items = [item for item in items if isinstance(item, CheckItem)]
+        # A backend whose checks were all deselected, as by -k, is not held to have judged any.
+        deselected = self.planned - {item.check.target.label for item in check_items}
+        named = [label for engine in self.by_folder.values() for label in engine.settings.named_backends()]
+        self.named = [label for label in dict.fromkeys(named) if label not in deselected]
+        for engine in self.by_folder.values():
+            self.asked += _asked_of(engine, [item for item in check_items if item.engine is engine], config)
+        if not config.option.opdiff_shard:
+            return
+        try:
+            self.shard, chosen = shards.pick([item.check for item in check_items], config.option.opdiff_shard)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+        others = {item for item, is_in_shard in zip(check_items, chosen) if not is_in_shard}
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CheckItem) and report.when == "call":
+            notes = [*item.engine.notes, *item.simulators]
+            vars(report).update(opdiff_notes=notes, opdiff_covered={} if self.shard else item.covered)
+            vars(report).update(opdiff_named=self.named, opdiff_verdicts=item.verdicts)
+            vars(report).update(opdiff_asked=item.has_judged(self.asked) if not self.shard else {})
+            if item.result:
+                saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options(), self.asked])
+                vars(report).update(opdiff_saved=saved)
+                item.result = None
+        return report
+
+
+def _engines(config: pytest.Config) -> Engines:
+    engines = config.pluginmanager.get_plugin("opdiff-engines")
+    if not isinstance(engines, Engines):
+        engines = Engines()
+        config.pluginmanager.register(engines, "opdiff-engines")
+    return engines
+
+
+def _engine(config: pytest.Config, path: Path) -> Engine:
+    engines = _engines(config)
+    folder = cases_folder(path, config.rootpath)
+    assert folder is not None
+    if folder not in engines.by_folder:
+        engines.by_folder[folder] = Engine(config, folder)
+    return engines.by_folder[folder]
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            engine = _engine(self.config, self.path)
+        except UsageError as error:
+            # Said once: the same typo would otherwise be reported for every file.
+            first = not self.session.shouldstop
+            self.session.shouldstop = f"opdiff: {printable(str(error))}"
+            if first:
+                raise self.CollectError(self.session.shouldstop) from None
+            return
+        cases = engine.settings.catalog.add(source_of(self.path))
+        for check in engine.settings.plan.checks(cases):
+            _engines(self.config).planned.add(check.target.label)
+            yield CheckItem.from_parent(self, name=check.id, check=check, engine=engine)
+
+
+class BorrowedChecks:
+    """Adds the checks of a borrowed suite or a model, which are in no file, before any are deselected."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        try:
+            engine = _engine(config, config.rootpath / "cases" / "borrowed")
+            checks = engine.settings.select(config.option.opdiff_op)
+        except UsageError as error:
+            raise pytest.UsageError(f"opdiff: {printable(str(error))}") from None
+        engine.notes += engine.settings.unmatched(config.option.opdiff_op, checks)
+        for check in checks:
+            _engines(config).planned.add(check.target.label)
+            item = CheckItem.from_parent(
+                session, name=check.id, nodeid=f"opdiff::{check.id}", check=check, engine=engine
+            )
+            items.append(item)
+
+
+def add_borrowed_checks(config: pytest.Config) -> None:
+    _engines(config)
+    config.pluginmanager.register(BorrowedChecks(), "opdiff-borrowed")
+
+
+def _verdict_for_the_summary(result: Result) -> str:
+    """A known fallback shows as little of the device as an op that it refuses."""
+    is_a_known_fallback = result.verdict is Verdict.FALLBACK and result.lacks_a_kernel
+    return (Verdict.UNSUPPORTED if is_a_known_fallback else result.verdict).value
+
+
+class CheckItem(pytest.Item):
+    def __init__(self, *, check: Check, engine: Engine, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.check = check
+        self.engine = engine
+        self.covered: dict[str, bool] = {}
+        self.verdicts: dict[str, str] = {}
+        """By backend: a check against another backend has two."""
+        self.result: Result | None = None
+        self.simulators: list[str] = []
+        self._judged_sides: list[Result] = []
+
+    def has_judged(self, asked: Sequence[Asked]) -> dict[str, bool]:
+        """Whether this check has judged each thing that was asked for, by the words that say it was not."""
+        sides, self._judged_sides = self._judged_sides, []
+        return {one.shortfall: any(map(one.fits, sides)) for one in asked}
+
+    def runtest(self) -> None:
+        engine = self.engine
+        for reason in engine.runner.missing(engine.settings.required):
+            pytest.fail(printable(reason), pytrace=False)
+        result = diagnosed(engine.runner.trial(self.check), engine.judge)
+        self.result = result if self.config.option.opdiff_json else None
+        self.verdicts = {side.backend: _verdict_for_the_summary(side) for side in result.by_backend}
+        self._judged_sides = [side for side in result.by_backend if side.was_judged]
+        self.simulators = simulators([result])
+        self.covered = engine.judge.known_issues.still_failing(result)
+        self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
+        self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]
+        if result.fails:
+            pytest.fail(failures.describe(result, engine.settings.rerun_options()), pytrace=False)
+        if result.known_issue:
+            pytest.xfail(printable(f"known issue {result.known_issue}"))
+        if result.verdict.is_inconclusive:
+            raise pytest.skip.Exception(printable(f"{result.verdict}: {result.message}"), _use_item_location=True)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return str(excinfo.value) if isinstance(excinfo.value, pytest.fail.Exception) else super().repr_failure(excinfo)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

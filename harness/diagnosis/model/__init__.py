@@ -1,1 +1,0 @@
-"""Where a model goes wrong: the replay of each node, reduction, changes in the graph, overflow and quantization."""

@@ -1,1 +1,0 @@
-"""`opdiff model`: puts a model through its input sets, and gathers what the judge and the diagnoses say."""

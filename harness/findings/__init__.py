@@ -1,1 +1,0 @@
-"""From failed checks to a few ranked findings, and from findings to known issues."""

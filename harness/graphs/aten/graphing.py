@@ -1,0 +1,234 @@
+"""From a recorded program to a `Graph`, in which no tensor is ever changed.
+
+A call in place gives a new version of the tensor that owns the memory. A view that is read after that is made anew.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..graph import Constant, Graph, Node, Port
+from . import node_traits, traits
+from .arrays import as_array
+from .program import Call, Program, Slot, Untraceable, real_dtype, real_shape
+from .semantics import AtenSemantics, through
+from .steps import Operand, Step, View, mapped
+from .traits import Kind, Op
+
+_aten = torch.ops.aten
+_SAME_VALUES = (_aten.alias.default, _aten.detach.default, _aten.lift_fresh.default)
+_RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten._reshape_alias.default)
+
+
+@dataclass(frozen=True)
+class _Alias:
+    base: Slot
+    views: tuple[View, ...] = ()
+
+
+def _view_op(call: Call) -> Op | None:
+    """The op that gives the call's result as a view; None if that is no view."""
+    if torch.Tag.inplace_view not in call.op.tags:
+        is_a_view = call.op.is_view or traits.name_of(call.op) in ("_unsafe_view", "unsafe_split")
+        return call.op if is_a_view else None
+    packet = getattr(_aten, traits.name_of(call.op), None)
+    overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
+    for op in overloads:
+        if op.is_view and {one.name for one in op._schema.arguments} >= call.arguments.keys():
+            return op
+    raise Untraceable(f"it changes a tensor's memory with {call.op}")
+
+
+class _Builder:
+    def __init__(self, program: Program, arguments: Collection[str]) -> None:
+        self.nodes: list[Node] = []
+        self.weights: dict[str, Tensor] = {}
+        self.slots: dict[str, Slot] = {}
+        self._aliases: dict[Slot, _Alias] = {}
+        self._versions = Counter[Slot]()
+        self._names: dict[tuple[Slot, int], str] = {}
+        """By a tensor and the version of its base."""
+        self._counts = Counter[str]()
+        self._is_on_a_gpu = any(tensor.is_cuda for tensor in program.given.values())
+        given_names = {slot: name for name, slot in program.inputs.items()}
+        for slot, tensor in program.given.items():
+            name = self._named(slot, given_names.get(slot))
+            if name not in arguments:
+                self.weights[name] = tensor
+
+    def _alias(self, slot: Slot) -> _Alias:
+        return self._aliases.get(slot, _Alias(slot))
+
+    def _key(self, slot: Slot) -> tuple[Slot, int]:
+        alias = self._alias(slot)
+        return alias.views[-1].slot if alias.views else alias.base, self._versions[alias.base]
+
+    def _named(self, slot: Slot, name: str | None = None) -> str:
+        name = self._names[self._key(slot)] = name or f"%{len(self.slots)}"
+        self.slots[name] = slot
+        return name
+
+    def name_of(self, slot: Slot) -> str:
+        """The tensor with the slot's present values."""
+        if self._key(slot) not in self._names:
+            self._add_view(self._alias(slot))
+        return self._names[self._key(slot)]
+
+    def _add_view(self, alias: _Alias) -> None:
+        *earlier, view = alias.views
+        source = earlier[-1].slot if earlier else alias.base
+        operand, op, arguments = Operand(0), view.op, dict(view.arguments)
+        if op is _aten.as_strided.default:
+            source, operand = alias.base, Operand(0, tuple(earlier))
+        elif op in _RESHAPES:  # a graph's tensors have no strides, so a view may have to be a copy
+            op, arguments = _aten.reshape.default, {"shape": arguments["size"]}
+        name = self.name_of(source)
+        if name in self.weights and operand.views is None:
+            weight = self.weights[name]
+            self.weights[self._named(view.slot, self._unique(name))] = through(weight, [view], widens=False)
+            return
+        results = [None] * (view.result or 0) + [view.slot]
+        arguments = {op._schema.arguments[0].name: operand, **arguments}
+        self._add_node(Step(op, arguments, [source], results, (), view.call), [name])
+
+    def _unique(self, name: str) -> str:
+        self._counts[name] += 1
+        is_new = self._counts[name] == 1 and name not in self.slots
+        return name if is_new else f"{name}#{self._counts[name]}"
+
+    def _add_node(self, step: Step, inputs: list[str]) -> None:
+        for place in step.written:
+            self._versions[step.operands[place]] += 1
+        op, origin = step.op.overloadpacket.__name__, step.call.origin
+        if self._is_on_a_gpu:
+            op = node_traits.NAMES_ON_A_GPU.get(op, op)
+        tables = {
+            operand.place: step.operands[0].shape[0] if op == "embedding" else None
+            for name in traits.INDEX_ARGUMENTS
+            for operand in _operands_in(step.arguments.get(name))
+            if not step.operands[operand.place].dtype.is_floating_point
+        }
+        self.nodes.append(
+            Node(
+                name=self._unique(f"{origin.module}/{op}" if origin and origin.module else op),
+                op=op,
+                inputs=tuple(inputs),
+                outputs=tuple(self._named(slot) if slot else "" for slot in step.outputs),
+                attributes={key: value for key, value in step.arguments.items() if not _operands_in(value)},
+                definition=str(step.op),
+                case=node_traits.case_of(step),
+                native=step,
+                traits=node_traits.traits_of(step),
+                indices=tables,
+                origin=origin,
+            )
+        )
+
+    def _note_views(self, call: Call, op: Op) -> None:
+        (_, source), *others = call.arguments.items()
+        alias = self._alias(source)
+        has_several = traits.returns_several(op)
+        for index, slot in enumerate(call.results):
+            if slot is not None:
+                view = View(op, dict(others), index if has_several else None, slot, call)
+                self._aliases[slot] = alias if op in _SAME_VALUES else _Alias(alias.base, (*alias.views, view))
+
+    def add(self, call: Call) -> None:
+        if op := _view_op(call):
+            self._note_views(call, op)
+            return
+        operands: list[Slot] = []
+        written: list[int] = []
+
+        def read(slot: Slot) -> Operand:
+            operands.append(slot)
+            return Operand(len(operands) - 1)
+
+        def changed(slot: Slot) -> Operand:
+            alias = self._alias(slot)
+            if alias.base not in [operands[place] for place in written]:
+                written.append(read(alias.base).place)
+            return Operand(next(place for place in written if operands[place] is alias.base), alias.views)
+
+        arguments = {
+            name: mapped(value, Slot, changed if name in call.written else read)
+            for name, value in call.arguments.items()
+        }
+        inputs = [self.name_of(slot) for slot in operands]
+        self._add_node(Step(call.op, arguments, operands, self._new_results(call), written, call), inputs)
+
+    def _new_results(self, call: Call) -> list[Slot | None]:
+        """An op in place returns the tensors that it changed, which are no new ones."""
+        results = list(call.results)
+        returns_them = any(one.alias_info for one in call.op._schema.returns)
+        for index, name in enumerate(call.written if returns_them else ()):
+            if (result := results[index]) is not None:
+                self._aliases[result], results[index] = self._alias(call.arguments[name]), None
+        return results
+
+    def add_copy(self, slot: Slot) -> str:
+        copy = replace(slot)
+        call = Call(_aten.clone.default, {"self": slot}, [copy], Kind.MOVES, 1, frozenset(), frozenset())
+        self.add(call)
+        return self.name_of(copy)
+
+
+def _operands_in(value: Any) -> list[Operand]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Operand)]
+
+
+@dataclass(frozen=True)
+class AtenGraph:
+    graph: Graph
+    weights: Mapping[str, Tensor]
+    """The graph's constants, as torch holds them."""
+    slots: Mapping[str, Slot]
+
+
+def graph_of(program: Program, name: str, arguments: Collection[str], labels: Mapping[str, str]) -> AtenGraph:
+    """The program's inputs other than the `arguments` are weights. `labels` has a name for each output to keep."""
+    builder = _Builder(program, arguments)
+    for call in program.calls:
+        builder.add(call)
+    renamed: dict[str, str] = {}
+    for label, output_name in labels.items():
+        tensor = builder.name_of(program.outputs[label])
+        if tensor in renamed or tensor in builder.weights or tensor in arguments:
+            tensor = builder.add_copy(program.outputs[label])
+        renamed[tensor] = output_name
+    slots = {renamed.get(tensor, tensor): slot for tensor, slot in builder.slots.items()}
+    nodes = _needed(builder.nodes, renamed)
+    read = {tensor for node in nodes for tensor in node.inputs}
+    weights = {tensor: weight for tensor, weight in builder.weights.items() if tensor in read}
+    graph = Graph(
+        name=name,
+        inputs=[Port(one, real_dtype(slots[one]), real_shape(slots[one])) for one in arguments],
+        outputs=list(labels.values()),
+        nodes=nodes,
+        constants={
+            tensor: Constant(real_dtype(slots[tensor]), real_shape(slots[tensor]), partial(as_array, weight))
+            for tensor, weight in weights.items()
+        },
+        dtypes={tensor: real_dtype(slot) for tensor, slot in slots.items()},
+        semantics=AtenSemantics(),
+        holds_for_any_values=not program.follows_its_floats,
+    )
+    return AtenGraph(graph, weights, slots)
+
+
+def _needed(nodes: list[Node], outputs: Mapping[str, str]) -> list[Node]:
+    """The nodes that the outputs depend on, with the outputs renamed, and without the results that nothing reads."""
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.outputs):
+            results = tuple(outputs.get(name, name) if name in needed else "" for name in node.outputs)
+            kept.append(replace(node, inputs=tuple(outputs.get(name, name) for name in node.inputs), outputs=results))
+            needed.update(node.inputs)
+    return kept[::-1]

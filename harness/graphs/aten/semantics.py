@@ -1,0 +1,173 @@
+"""What a node of ATen means: torch's own op in float64."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from opdiff.references._effort import scales_with
+
+from ...core import tensor
+from ...core.exact import Effort, Exact
+from ...core.tensor import Array
+from ...worker.backend import ATEN
+from ...worker.torch_calls import real_view
+from ...worker.torch_devices import CPU
+from .. import wide_products
+from ..graph import Evaluation, Graph, InputsRejected, Node, NoReference, RunBody, Semantics, Shape, Trait, Value
+from ..settling import as_numpy
+from ..values import is_array, widened_array
+from . import scales
+from .program import Slot, is_float8, real_dtype, real_shape
+from .replay import Refused, evaluate, float64_by_default, wide, without_a_workspace
+from .steps import Operand, Step, View, mapped
+from .traits import Kind, factors_of
+
+
+def step_of(node: Node) -> Step:
+    assert isinstance(node.native, Step)
+    return node.native
+
+
+def as_tensor(array: Array, slot: Slot, dtype: torch.dtype) -> Tensor:
+    wire = tensor.Tensor.of(array) if array.dtype.kind == "V" or min(array.strides, default=0) < 0 else None
+    with warnings.catch_warnings(action="ignore"):  # that a weight is read-only; no step writes to an operand
+        if wire:
+            values = torch.from_numpy(wire.array.copy()).view(getattr(torch, wire.dtype))
+        else:
+            values = torch.from_numpy(array)
+    if slot.dtype.is_complex:
+        return torch.view_as_complex(values.to(dtype.to_real()).contiguous())
+    return values.to(dtype)
+
+
+def through(base: Tensor, views: Sequence[View], widens: bool = True) -> Tensor:
+    """The view of `base` to which these calls lead."""
+    for view in views:
+        arguments = {
+            name: mapped(value, torch.dtype, wide) if widens else value for name, value in view.arguments.items()
+        }
+        returned = evaluate(view.op, {view.op._schema.arguments[0].name: base, **arguments})
+        base = returned if view.result is None else returned[view.result]
+    return base
+
+
+class Bound:
+    """A step with float64 tensors for its operands."""
+
+    def __init__(self, step: Step, tensors: Sequence[Tensor]) -> None:
+        self.step = step
+        self._tensors = tensors
+        self._bases: dict[int, Tensor] = {}
+        widened = {name: mapped(value, torch.device, lambda _: CPU) for name, value in step.arguments.items()}
+        if step.call.kind is not Kind.READS_BITS:
+            widened = {name: mapped(value, torch.dtype, wide) for name, value in widened.items()}
+        self.arguments: dict[str, Any] = {name: mapped(value, Operand, self._tensor) for name, value in widened.items()}
+
+    def _tensor(self, operand: Operand) -> Tensor:
+        values, slot = self._tensors[operand.place], self.step.operands[operand.place]
+        if operand.views is None:
+            # A kernel that misreads strides does so in float64 too. A product's weights are too large to copy.
+            return values if factors_of(self.step.op) else values.contiguous()
+        if values.shape != slot.shape:
+            raise Refused(f"{self.step.op} was recorded on the shape {list(slot.shape)}")
+        if operand.place not in self._bases:
+            self._bases[operand.place] = values.new_empty_strided(slot.shape, slot.strides).copy_(values)
+        return through(self._bases[operand.place], operand.views)
+
+    def outputs(self) -> list[Any]:
+        returned = tree_leaves(evaluate(self.step.op, dict(self.arguments)))
+        results = [
+            without_a_workspace(self.step.op, value, slot) if slot else value
+            for value, slot in zip(returned, self.step.results)
+        ]
+        return [*results, *(self._bases[place] for place in self.step.written)]
+
+
+def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
+    """An output in float64 or int64. A cast to fewer bits than float32's is part of the function."""
+    is_a_narrow_cast = node.has(Trait.CASTS) and slot.dtype.is_floating_point and slot.dtype.itemsize <= 2
+    if is_a_narrow_cast or is_float8(slot.dtype):
+        values = values.to(slot.dtype)
+    values = real_view(values).resolve_neg()
+    if values.is_floating_point():
+        return values.double()
+    return values if values.dtype is torch.bool else values.long()
+
+
+def _first_of_the_top(arguments: Mapping[str, Any]) -> list[Tensor]:
+    dim, is_descending = arguments.get("dim", -1), arguments.get("largest", True)
+    in_order = arguments["self"].sort(dim=dim, descending=is_descending, stable=True)
+    return [part.narrow(dim, 0, arguments["k"]) for part in in_order]
+
+
+class AtenSemantics(Semantics):
+    format = ATEN
+
+    def __init__(self, breaks_ties_by_place: bool = False) -> None:
+        """torch's top-k may take any of several equal values. Other formats take the first."""
+        self.breaks_ties_by_place = breaks_ties_by_place
+
+    def _outputs(self, step: Step, tensors: Sequence[Tensor]) -> list[Any]:
+        bound = Bound(step, tensors)
+        if self.breaks_ties_by_place and step.op is torch.ops.aten.topk.default and tensors[0].ndim:
+            return _first_of_the_top(bound.arguments)
+        return bound.outputs()
+
+    def _exact(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
+        step = step_of(node)
+        reads_bits = step.call.kind is Kind.READS_BITS
+        tensors = [
+            as_tensor(np.asarray(array), slot, slot.dtype if reads_bits else wide(slot.dtype))
+            for array, slot in zip(operands, step.operands)
+        ]
+
+        def run(given: Sequence[Tensor]) -> list[Tensor | None]:
+            outputs = zip(self._outputs(step, given), step.outputs, node.outputs)
+            return [_stored(values, slot, node) if slot and name else None for values, slot, name in outputs]
+
+        if effort is Effort.NONE:
+            return [None if values is None else Exact(values) for values in run(tensors)]
+        return scales.with_scales(node, step, Bound(step, tensors).arguments, tensors, run)
+
+    def _in_blocks(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
+        *biases, x, weight = operands
+        assert is_array(weight)
+        blocks = [
+            self._exact(node, [*bias, x, block], effort)[0]
+            for block, bias in wide_products.column_blocks(weight, biases)
+        ]
+        return [wide_products.joined([block for block in blocks if block])]
+
+    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
+        step = step_of(node)
+        table, indices = [*operands, None, None][:2]
+        if node.op == "embedding" and is_array(table) and is_array(indices) and _are_within(indices, len(table)):
+            return Evaluation([Exact(widened_array(table[indices]), dtype=graph.dtypes[node.inputs[0]])])
+        is_wide = node.op in ("mm", "addmm") and wide_products.is_a_large_matrix(operands[-1])
+        try:
+            with torch.no_grad(), float64_by_default(), scales_with(effort):
+                exacts = (self._in_blocks if is_wide else self._exact)(node, operands, effort)
+        except Refused as error:
+            kind = NoReference if isinstance(error.__cause__, NotImplementedError) else InputsRejected
+            raise kind(str(error)[:200]) from error
+        outputs = [
+            as_numpy(replace(exact, dtype=real_dtype(slot)), "float32") if exact and slot else Exact(np.zeros(()))
+            for exact, slot in zip(exacts, step.outputs)
+        ]
+        return Evaluation(outputs, guessed=() if scales.is_written(node, step) else range(len(outputs)))
+
+    def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
+        return [real_shape(slot) for slot, name in zip(step_of(node).outputs, node.outputs) if slot and name]
+
+
+def _are_within(indices: Array, length: int) -> bool:
+    """An embedding table is not worth widening, so numpy looks up what is sure to be in it."""
+    return bool(indices.ndim and indices.min(initial=0) >= 0 and indices.max(initial=0) < length)

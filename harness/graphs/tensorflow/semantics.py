@@ -1,0 +1,147 @@
+"""What a node of a TensorFlow graph means: TensorFlow's own op in float64."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import torch
+from tensorflow.python.eager.context import context
+from tensorflow.python.eager.execute import execute
+
+from ...core.exact import Effort, Exact
+from ...core.tensor import Array
+from ...worker.backend import GRAPH_DEF
+from ..graph import (
+    Evaluation,
+    Graph,
+    InputsRejected,
+    Node,
+    NoReference,
+    RunBody,
+    Semantics,
+    Shape,
+    Trait,
+    Value,
+    traits_in,
+)
+from ..sensitivity import guessed_scale, sensitivities
+from ..settling import as_numpy
+from ..values import widened_array
+
+_OPS_BY_TRAIT = {
+    Trait.MOVES: """Abs BatchToSpaceND BroadcastTo ConcatV2 DepthToSpace ExpandDims Fill GatherNd GatherV2 Identity
+        IdentityN Max MaxPool Maximum Min Minimum MirrorPad Neg OneHot Pack Pad PadV2 Relu Relu6 Reshape ReverseV2
+        Select SelectV2 Slice SpaceToBatchND SpaceToDepth Split SplitV Squeeze StopGradient StridedSlice Tile TopKV2
+        Transpose Unpack ZerosLike""",
+    Trait.COPIES: "Identity StopGradient",
+    Trait.CASTS: "Cast",
+    Trait.COMPARES: "Equal Greater GreaterEqual IsInf IsNan Less LessEqual NotEqual Where",
+    Trait.FINDS_NAN: "IsNan",
+    Trait.STEPS: "Ceil Floor FloorDiv FloorMod Round Sign",
+    Trait.BOUNDS: "Maximum Minimum",
+    Trait.SLICES: "Slice StridedSlice",
+    Trait.ROUNDS_ONCE: "Add AddV2 BiasAdd Cast Ceil Floor Mul Round Sign Sub",
+    Trait.MULTIPLIES: "BatchMatMulV2 Conv2D Conv2DBackpropInput Conv3D DepthwiseConv2dNative Einsum MatMul",
+    Trait.SUMS: "AddN Cumsum Range Sum",
+    Trait.SCALES: "FusedBatchNormV3 Mul RealDiv",
+    Trait.NORMALIZES_BY_CONSTANTS: "FusedBatchNormV3",
+    Trait.READS_SHAPE: "Rank Shape Size",
+    Trait.MAY_SKIP_ZEROS: "ResizeArea ResizeBicubic ResizeBilinear ScaleAndTranslate",
+}
+_EXACT = Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE | Trait.CASTS
+_RANKS = ("Max", "MaxPool", "Min", "TopKV2")
+"""What these ops make of a NaN depends on the kernel."""
+_NO_SUCH_KERNEL = (
+    "No OpKernel",
+    "Could not find device",
+    "not in the list of allowed",
+    "not in list of allowed",
+    "was expected to be a",
+)
+
+
+def traits_of(op: str) -> Trait:
+    return traits_in(_OPS_BY_TRAIT, op)
+
+
+def attributes_of(operation: Any) -> dict[str, Any]:
+    return {one.name: operation.get_attr(one.name) for one in operation.op_def.attr}
+
+
+def calls_a_function(operation: Any) -> bool:
+    return any(one.type == "func" for one in operation.op_def.attr)
+
+
+def _called(operation: Any, operands: Sequence[Array], in_float64: bool) -> list[Array]:
+    """It goes through eager mode's own entry, since the functions of tf.raw_ops rename inputs and attributes."""
+
+    def wide(dtype: Any) -> Any:
+        return tf.float64 if in_float64 and dtype.is_floating else dtype
+
+    def encoded(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [encoded(name, item) for item in value]
+        if not isinstance(value, tf.DType):
+            return value
+        is_a_narrow_cast = name == "DstT" and value.size <= 2
+        return (value if is_a_narrow_cast else wide(value)).as_datatype_enum
+
+    attributes = [part for name, value in attributes_of(operation).items() for part in (name, encoded(name, value))]
+    with tf.device("/CPU:0"):
+        tensors = [tf.constant(x.astype(wide(one.dtype).as_numpy_dtype)) for x, one in zip(operands, operation.inputs)]
+        outputs = execute(operation.type.encode(), len(operation.outputs), tensors, tuple(attributes), context())
+    return [widened_array(np.asarray(output.numpy())) for output in outputs]
+
+
+def _outputs(operation: Any, operands: Sequence[Array]) -> list[Array]:
+    """An op that has no float64 kernel, as a resize or a fused norm, runs in its own type."""
+    for in_float64 in (True, False):
+        try:
+            return _called(operation, operands, in_float64)
+        except tf.errors.OpError as error:
+            if not any(words in str(error) for words in _NO_SUCH_KERNEL):
+                raise InputsRejected.because(str(error)[:160]) from None
+    raise NoReference(f"TensorFlow has no kernel for {operation.type} on a CPU")
+
+
+class TensorFlowSemantics(Semantics):
+    format = GRAPH_DEF
+
+    def _with_scales(self, node: Node, operands: Sequence[Array], values: Sequence[Array]) -> list[Exact]:
+        if node.has(Trait.ROUNDS_ONCE):
+            return [Exact(value, value if value.dtype.kind == "f" else 0.0) for value in values]
+
+        def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            return [torch.from_numpy(np.array(one)) for one in _outputs(node.native, [x.numpy() for x in tensors])]
+
+        given, exact = ([torch.from_numpy(np.array(widened_array(x))) for x in arrays] for arrays in (operands, values))
+        terms = max(operand.size for operand in operands) // max(values[0].size, 1) if operands else 1
+        if node.has(Trait.MULTIPLIES):
+            terms = max(terms, operands[1].size // max(operands[1].shape[-1], 1))
+        return [guessed_scale(value, move, terms) for value, move in zip(exact, sensitivities(run, given, exact))]
+
+    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
+        operation: Any = node.native
+        if calls_a_function(operation) or operation.op_def.is_stateful:
+            raise NoReference(f"no reference for {node.op}")
+        arrays = [np.asarray(operand) for operand in operands]
+        if node.op in _RANKS and np.isnan(arrays[0]).any():
+            raise NoReference(f"TensorFlow does not say how {node.op} ranks a NaN")
+        values = _outputs(operation, arrays)
+        is_scaled = effort is not Effort.NONE and not node.has(_EXACT)
+        exacts = self._with_scales(node, arrays, values) if is_scaled else [Exact(value) for value in values]
+        outputs = [
+            as_numpy(replace(exact, dtype=one.dtype.name), "float32") for exact, one in zip(exacts, operation.outputs)
+        ]
+        return Evaluation(outputs, guessed=() if node.has(_EXACT) else range(len(outputs)))
+
+    def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
+        operation: Any = node.native
+        traced = [one.shape for one, name in zip(operation.outputs, node.outputs) if name]
+        if not all(shape.is_fully_defined() for shape in traced):
+            raise NoReference("its shapes depend on values")
+        return [tuple(shape) for shape in traced]

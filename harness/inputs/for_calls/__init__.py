@@ -1,0 +1,1 @@
+"""Other values, sizes and layouts for the example arguments of a torch function."""

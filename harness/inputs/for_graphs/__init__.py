@@ -1,0 +1,1 @@
+"""Sets of inputs for a graph: those that the user gave, and generated ones."""

@@ -1,0 +1,1 @@
+"""What a converted model computes that its original does not."""

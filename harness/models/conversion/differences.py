@@ -1,0 +1,396 @@
+"""Runs the two pieces of a region on the same values, and says whether they differ by more than rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.exact import Exact
+from ...core.numerics import HUGE, magnitudes, relative_error, rms
+from ...core.tensor import Array
+from ...core.tolerance import ModelLimits
+from ...graphs import cutting
+from ...graphs.graph import Evaluation, Graph, InputsRejected, Node, NoReference, Trait, Value
+from ...graphs.values import has_nan, is_array, is_float, widened_array
+from ...judge.elements import distance
+from ...oracle.allowances import Budget
+from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values
+from ...oracle.noise import Noise, ToleranceOf, before_rounding
+from ..quantization import LOST_BIAS, unsaturated_steps
+from .constants import ConstantPair
+from .probing import NAN, Probe
+from .regions import GraphPair, Piece, Region, Side, WithoutCasts
+
+_LARGEST_JITTERED = 1 << 16
+_ONE_ROUNDING = np.array([-1, 0, 0, 0, 0, 0, 0, 1], np.int8)
+"""Whole steps, with a little more than the variance of rounding to them."""
+_HIDDEN = -1e38
+"""A mask hides a score as well by float32's lowest number as by -inf."""
+_MOST_STEPS = 1 << 40
+_PLAINLY_WRONG = 4
+"""An error of so many allowances, both taken as root mean squares, needs no budget to be called wrong."""
+_BEYOND_MORE_RUNS = 1000
+"""More noisy runs can excuse an error of so many allowances only where a decision tips."""
+_QUANTIZED = ("int8", "uint8", "int16")
+
+
+class _Unsaturated(WithoutCasts):
+    """Quantizers round, and do not saturate. What saturation costs is judged at the outputs, and is no change."""
+
+    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
+        steps = unsaturated_steps(graph, node, operands) if node.has_a_fixed_grid else None
+        if steps is None:
+            return evaluate(operands)
+        integers = np.rint(np.nan_to_num(steps).clip(-_MOST_STEPS, _MOST_STEPS)).astype(np.int64)
+        return Evaluation([Exact(integers, dtype=graph.dtypes[node.outputs[0]])])
+
+
+class _Unrounded(WithoutCasts):
+    """Quantizers neither round nor saturate, so that only the weights differ from the original's."""
+
+    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
+        steps = unsaturated_steps(graph, node, operands) if node.has_a_fixed_grid else None
+        return evaluate(operands) if steps is None else Evaluation([Exact(steps)])
+
+
+class _OnlyDefinedIntegers(_Unsaturated):
+    """No format says which index a NaN gets, or which integer a float is cast to if none holds it."""
+
+    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        integers = [graph.dtypes[name] for name in node.writes if graph.dtypes.get(name) in dtypes.INTEGERS]
+        if integers and not node.has(Trait.READS_SHAPE):
+            largest = dtypes.integer_range(integers[0])[1] if node.has(Trait.CASTS) else np.inf
+            if not all((np.abs(x) <= largest).all() for x in operands if is_array(x) and is_float(x)):
+                raise NoReference(f"{node.name} has no one answer for such values")
+        return operands
+
+
+class _NotingBranches(_Unsaturated):
+    def __init__(self) -> None:
+        self.taken: list[bool] = []
+
+    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        if node.has(Trait.BRANCHES):
+            self.taken.append(bool(np.all(operands[0])))
+        return operands
+
+
+class _ConversionNoise(Noise, _Unsaturated):
+    """The rounding that a converter itself does: it folds constants in float32, and it quantizes."""
+
+    def computes_in(self, dtype: str) -> str:
+        return "float32"
+
+    def quantizer_steps(self, graph: Graph, node: Node) -> float:
+        return self.limits.quantizer_steps
+
+    def constant(self, graph: Graph, name: str) -> Array:
+        return self.unrounded(super().constant(graph, name), graph.dtypes[name])
+
+    def unrounded(self, value: Array, dtype: str) -> Array:
+        """A value that a constant may have had before it was stored in this dtype."""
+        if dtype in _QUANTIZED and value.ndim > 1:
+            return np.asarray(widened_array(value) + _ONE_ROUNDING[self.rng.integers(0, 8, value.shape, np.int8)])
+        # For a large float32 weight, the noise of its product covers this.
+        is_worth_it = dtype in dtypes.HALVES or value.size <= _LARGEST_JITTERED
+        return before_rounding(value, dtype, self.rng) if is_float(value) and is_worth_it else value
+
+
+@dataclass(frozen=True)
+class Difference:
+    probe: Probe
+    used: float
+    """The largest error as a share of its allowance."""
+    error: float
+    """The root mean square error, relative to the original's value."""
+    expected: Exact | None = None
+    message: str = ""
+    """What is plainly wrong with the converted piece's value, if anything is."""
+    cause: str = ""
+    """The change, if the way in which it was found already tells."""
+
+    def rules_out(self, got: Array, exact: Array) -> bool:
+        """Whether two other values of the tensor are so far apart that no budget need be drawn for them."""
+        if self.message or self.expected is None or not is_float(self.expected.value):
+            return False
+        allowed = rms(self.expected.scale) / (rms(self.expected.value) or 1.0)
+        return relative_error(got, exact) > _PLAINLY_WRONG * allowed
+
+
+def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
+    """The value of the piece's target. Raises `NoReference`."""
+    interpreter = Interpreter(side.graph, hooks)
+    value = interpreter.run(values, piece.nodes, [piece.target]).get(piece.target)
+    if not is_array(value):
+        raise next(iter(interpreter.failures.values()), NoReference("its result is not a tensor"))
+    return widened_array(value)
+
+
+def _largest_share(error: Array, allowance: Array) -> float:
+    with np.errstate(over="ignore"):
+        return min(float((error / allowance).max()), HUGE)
+
+
+def _scalar_names(side: Side, piece: Piece) -> list[str]:
+    return [name for name in piece.statics if math.prod(side.static_shape(name)) == 1]
+
+
+def _float_scalars(statics: Mapping[str, Array]) -> set[float]:
+    return {float(value.item()) for value in statics.values() if value.size == 1 and is_float(value)}
+
+
+def _decides(graph: Graph, node: Node) -> bool:
+    """Whether a small error in a float can move the node's result by a whole step."""
+    if node.bodies or node.has(Trait.STEPS | Trait.QUANTIZES):
+        return True
+    reads_floats = any(map(graph.is_float, node.reads)) and not node.has(Trait.READS_SHAPE)
+    return reads_floats and not all(map(graph.is_float, node.writes))
+
+
+class RegionRunner:
+    """Runs the pieces of one region. `replaced` has other values for some of the converted piece's static tensors."""
+
+    def __init__(
+        self,
+        pair: GraphPair,
+        region: Region,
+        limits: ModelLimits,
+        tolerance_of: ToleranceOf,
+        replaced: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.pair = pair
+        self.region = region
+        self.limits = limits
+        self.tolerance_of = tolerance_of
+        self.replaced = replaced or {}
+
+    @cached_property
+    def restorable(self) -> Mapping[str, ConstantPair]:
+        """The converted piece's constants whose rounding or clamping can be undone, since their originals are known."""
+        region, pair = self.region, self.pair
+        if region.matching:
+            return {name: one for name, one in region.matching.constants.items() if one.is_mostly_kept}
+        scalars = _scalar_names(pair.converted, region.converted)
+        originals = _scalar_names(pair.original, region.original)
+        candidates = ((name, pair.constant_pair(name, original)) for name in scalars for original in originals)
+        return {name: one for name, one in candidates if one.is_clamped}
+
+    @cached_property
+    def _statics(self) -> Mapping[str, Array]:
+        side = self.pair.converted
+        statics = {name: side.static_value(name) for name in self.region.converted.statics}
+        return statics | {name: one.restored() for name, one in self.restorable.items()} | dict(self.replaced)
+
+    @cached_property
+    def _original_statics(self) -> Mapping[str, Array]:
+        return {name: self.pair.original.static_value(name) for name in self.region.original.statics}
+
+    @cached_property
+    def _shared_numbers(self) -> set[float]:
+        """The single numbers that both pieces hold, and that therefore were not rounded on the way."""
+        return _float_scalars(self._statics) & _float_scalars(self._original_statics)
+
+    def _unrounded(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
+        return {
+            name: noise.unrounded(value, side.precision(name) if is_float(value) else side.graph.dtypes[name])
+            for name, value in statics.items()
+            if not (value.size == 1 and is_float(value) and float(value.item()) in self._shared_numbers)
+        }
+
+    def _folding_errors(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
+        """The static tensors that take arithmetic to compute, each moved as an optimizer's own rounding may move it."""
+        moved = {}
+        for name, value in statics.items():
+            nodes = cutting.ancestors(side.graph, [name])
+            if is_float(value) and not all(node.has(Trait.MOVES | Trait.CASTS) for node in nodes):
+                exact = Interpreter(side.graph, WithoutCasts()).run({}, nodes, [name]).get(name)
+                noisy = Interpreter(side.graph, noise).run({}, nodes, [name]).get(name)
+                if is_array(exact) and is_array(noisy) and noisy.shape == value.shape:
+                    with np.errstate(invalid="ignore"):
+                        moved[name] = np.asarray(value + np.nan_to_num(noisy - exact, posinf=0.0, neginf=0.0))
+        return moved
+
+    def converted(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
+        side, statics = self.pair.converted, dict(self._statics)
+        if noise:
+            restored = self.restorable.keys() - self.replaced.keys()
+            statics |= self._unrounded(side, {name: statics[name] for name in statics if name not in restored}, noise)
+            statics |= self._folding_errors(side, statics, noise)
+        return self._converted_with(values, statics, noise or _Unsaturated())
+
+    def _converted_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
+        inputs = {name: values[original] for name, original in self.region.pairs.items() if original in values}
+        return _run(self.pair.converted, self.region.converted, {**inputs, **statics}, hooks)
+
+    def branches(self, values: Values) -> list[bool]:
+        """The branches that the converted piece takes on these values."""
+        hooks = _NotingBranches()
+        with suppress(NoReference):
+            self._converted_with(values, self._statics, hooks)
+        return hooks.taken
+
+    def changed_bias(self, own: Probe) -> Difference | None:
+        """A bias can be smaller than the steps of its quantizers. It is all that is left where the inputs are zeros.
+
+        A quantizer may move a bias to make up for the weights' errors, so it counts only if it adds to the real error.
+        """
+        zeros = {name: np.zeros_like(x) if is_array(x) and is_float(x) else x for name, x in own.values.items()}
+        try:
+            bias, exact = self._original(zeros), self._original(own.values)
+            got_bias, got = (self._converted_with(one, self._statics, _Unrounded()) for one in (zeros, own.values))
+        except NoReference:
+            return None
+        have_one_shape = bias.shape == exact.shape == got_bias.shape == got.shape
+        if not (have_one_shape and is_float(bias) and bias.any()):
+            return None
+        with np.errstate(all="ignore"):
+            change, errors = got_bias - bias, got - exact
+            factor = float(np.vdot(got_bias, bias) / np.vdot(bias, bias))
+            share_that_shows = min(
+                np.vdot(errors, change) / np.vdot(change, change), rms(change) / (rms(errors) or 1.0)
+            )
+        used = abs(factor - 1) / self.limits.quantization_loss
+        if not (used > 1 and share_that_shows > self.limits.bias_shows):
+            return None
+        cause = f"its bias is {factor:.2g} times the reference's" if got_bias.any() else LOST_BIAS
+        return Difference(own, min(used, HUGE), relative_error(got, exact), cause=cause)
+
+    def _original(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
+        side, statics = self.pair.original, dict(self._original_statics)
+        if noise and not self.region.matching:
+            statics |= self._unrounded(side, {name: x for name, x in statics.items() if is_float(x)}, noise)
+        if noise:
+            statics |= self._folding_errors(side, statics, noise)
+        return self._original_with(values, statics, noise or _Unsaturated())
+
+    def _original_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
+        inputs = {name: values[name] for name in self.region.original.inputs if name in values}
+        return _run(self.pair.original, self.region.original, {**inputs, **statics}, hooks)
+
+    def _budget(self, values: Values, got: Array, exact: Array) -> Budget:
+        """The noise of both pieces, laid on the original's value."""
+        noise = _ConversionNoise(self.limits, self.tolerance_of)
+        target = self.region.original.target
+
+        def run() -> Values:
+            try:
+                noisy, noisy_original = self.converted(values, noise), self._original(values, noise)
+            except NoReference:
+                return {}
+            if noisy.shape != got.shape or noisy_original.shape != exact.shape:
+                return {}
+            if is_float(exact):
+                with np.errstate(all="ignore"):
+                    return {target: np.asarray(noisy_original + (noisy - got))}
+            rounding_closes_the_gap = (noisy == exact) | (noisy_original == got)
+            return {target: np.where(rounding_closes_the_gap, got, exact)}
+
+        return Budget({target: exact}, noise, run, is_rough=True)
+
+    def on(self, probe: Probe) -> Difference | None:
+        """Raises `NoReference` if the two cannot be compared on these values."""
+        hooks = _Unsaturated() if probe.name is None else _OnlyDefinedIntegers()
+        exact = self._original_with(probe.values, self._original_statics, hooks)
+        try:
+            got = self.converted(probe.values)
+        except InputsRejected as error:
+            return Difference(probe, HUGE, 1.0, message=f"it fails on values that the reference takes: {error}")
+        if got.shape != exact.shape:
+            message = f"its result has the shape {list(got.shape)}, and the reference's {list(exact.shape)}"
+            return Difference(probe, HUGE, 1.0, message=message)
+        return self._between(probe, got, exact)
+
+    def _between(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
+        if np.array_equal(got, exact):
+            return None
+        if not is_float(exact):
+            return self._between_integers(probe, got, exact)
+        return self._between_floats(probe, dtypes.cast(got, "float64"), exact)
+
+    def resolves(self, known: Difference, has_its_original: bool) -> bool:
+        """Whether these pieces, of which one is changed on a guess, agree where the unchanged ones differ."""
+        try:
+            got = self.converted(known.probe.values)
+            exact = known.expected.value if has_its_original and known.expected else self._original(known.probe.values)
+            return (
+                got.shape == exact.shape
+                and not known.rules_out(got, exact)
+                and not self._between(known.probe, got, exact)
+            )
+        except NoReference:
+            return False
+
+    def _between_integers(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
+        budget = self._budget(probe.values, got, exact)
+        budget.look_closer()
+        is_wrong = got != exact
+        for other in budget.deviations[self.region.original.target].other_integers:
+            is_wrong &= got != other
+        return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
+
+    def _truly_reached(self, probe: Probe) -> Array:
+        """Where the original's result changes with the numbers that are put in the place of the probe's NaN."""
+        rng = np.random.default_rng(0)
+
+        def with_numbers(low: float, high: float) -> Array:
+            with_nan = {name: x for name, x in probe.values.items() if has_nan(x)}
+            filled = {name: np.where(np.isnan(x), rng.uniform(low, high, x.shape), x) for name, x in with_nan.items()}
+            return self._original({**probe.values, **filled})
+
+        results = [with_numbers(*bounds) for bounds in ((0, 1), (1, 10), (-10, 0))]
+        return np.asarray(np.fmax.reduce(results) > np.fmin.reduce(results))
+
+    def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
+        are_finite = np.asarray(np.isfinite(exact) & np.isfinite(got))
+        if not probe.is_mild:
+            return are_finite
+        compares_nan = probe.name == NAN.name and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS)
+        is_compared = np.ones(exact.shape, bool) if compares_nan else np.asarray(~np.isnan(exact))
+        spreads_otherwise = has_nan(got) and has_nan(exact) and (np.isnan(got) != np.isnan(exact)).any()
+        may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
+        if spreads_otherwise and may_skip_zeros and any(map(has_nan, probe.values.values())):
+            return np.asarray(is_compared & (are_finite | self._truly_reached(probe)))
+        return is_compared
+
+    def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
+        got = np.where((got < _HIDDEN) & (exact < _HIDDEN), exact, got)
+        is_compared = self._is_compared(probe, got, exact)
+        if not is_compared.any():
+            raise NoReference("the reference gives no number there")
+        error = np.where(is_compared, distance(got, exact, "float64"), 0.0)
+        size = magnitudes(exact)
+        floor = self.limits.change_rtol * (size + np.median(size)) + dtypes.limits("float32").smallest_normal
+        if (error <= floor).all():
+            return None
+        relative = relative_error(got, exact)
+        is_quantized = self.region.converted.has(Trait.QUANTIZES | Trait.DEQUANTIZES)
+        if is_quantized and relative > self.limits.quantization_loss and size.any():
+            message = f"it is off by {relative:.0%} of its size, so hardly anything is left of it"
+            return Difference(probe, relative / self.limits.quantization_loss, relative, Exact(exact, floor), message)
+        allowance = self._allowance(self._budget(probe.values, got, exact), error, floor)
+        used = _largest_share(error, allowance)
+        return Difference(probe, used, relative, Exact(exact, allowance)) if used > 1 else None
+
+    def _has_decisions(self) -> bool:
+        sides = self.pair.sides_of(self.region)
+        return any(_decides(side.graph, node) for side, piece in sides for node in piece.nodes)
+
+    def _allowance(self, budget: Budget, error: Array, floor: Array) -> Array:
+        """The allowance from as few noisy runs as settle the matter, since a region can be most of a model."""
+        deviations = budget.deviations[self.region.original.target]
+
+        def so_far() -> Array:
+            return np.asarray(floor + deviations.allowance(self.limits))
+
+        rough = _largest_share(error, so_far())
+        if rough <= budget.safe_share or (rough > _BEYOND_MORE_RUNS and not self._has_decisions()):
+            return so_far()
+        budget.refine()
+        budget.after_a_closer_look(int(np.count_nonzero(error > so_far())), error.size)
+        return so_far()

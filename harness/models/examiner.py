@@ -1,0 +1,324 @@
+"""Puts a model through one set of inputs after another, until something is wrong."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from ..core import dtypes
+from ..core.errors import UsageError
+from ..core.numerics import HUGE, relative_error
+from ..core.outcome import Failure, Outcome
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.text import listed
+from ..core.verdicts import Verdict
+from ..graphs.graph import Graph
+from ..graphs.values import is_float
+from ..inputs.for_graphs import input_shapes
+from ..inputs.for_graphs.generated_inputs import Generator
+from ..inputs.for_graphs.given_inputs import InputSet
+from ..inputs.masks import masks_beside
+from ..judge.fallbacks import fallback_lines
+from ..judge.known import KnownIssues
+from ..oracle.trace import Trace
+from ..worker.backend import ATEN
+from .conversion import open_answers
+from .conversion.original import Original
+from .examination import Accuracy, Examination
+from .quantized_copy import QuantizedCopy
+from .runtime.excuses import Excuses
+from .runtime.half_precision import HalfPrecision
+from .runtime.reduction import Reducer
+from .runtime.set_run import SetRun
+from .subject import NodeFinding, Subject
+
+
+class WholeProgram(Protocol):
+    """The faults of a Python program that no part of its graph has."""
+
+    def of_earlier_calls(self, run: SetRun) -> NodeFinding | None:
+        """The finding if the outputs are wrong only after the earlier calls."""
+
+    def of_no_part(self, run: SetRun) -> NodeFinding: ...
+
+
+@dataclass(frozen=True)
+class Approach:
+    is_a_later_call: bool = False
+    """In a later call the nodes, and the original's regions, are looked at only if an output is wrong."""
+    has_run_before: bool = False
+    """Whether the backend has run the model on another call."""
+    whole: WholeProgram | None = None
+    quantized: QuantizedCopy | None = None
+
+
+class Examiner:
+    """It examines one model once, and gathers what it finds in `found`."""
+
+    def __init__(self, subject: Subject, original: Graph | None, known_issues: KnownIssues, approach: Approach) -> None:
+        self.approach = approach
+        self.subject = subject
+        self.graph = subject.graph
+        self.original = Original(subject, original) if original else None
+        self.excuses = Excuses(known_issues, subject.limits)
+        self.found = Examination(self.graph, subject.runner.target.label, original=original.name if original else None)
+        self._last_trace: tuple[Mapping[str, Array], Trace] | None = None
+
+    def examine_given(self, input_sets: Sequence[InputSet]) -> Examination:
+        for input_set in input_sets:
+            shapes = {name: array.shape for name, array in input_set.inputs.items()}
+            input_shapes.refuse_if_too_large(self.graph, shapes)
+        self._examine_each(input_sets)
+        if self.original and self.original.graph.semantics.format != ATEN:  # a torch model is recorded anew for those
+            self._compare_the_graphs_on(self._with_other_masks(input_sets[0]))
+        self._try_nans(input_sets[0])
+        return self.found
+
+    def examine_generated(self, lengths: Mapping[str, int], seed: int) -> Examination:
+        defining = self.original.graph if self.original else self.graph
+        generator = Generator(self.graph, defining, self._original_trace, lengths, seed)
+        sets = generator.sets()
+        first = next(sets)
+        self._examine_each(itertools.chain([first], sets))
+        self.found.generated_shapes = generator.shapes
+        self.found.notes += [f"the set {name} was left out, since the graph rejects it" for name in generator.rejected]
+        if self.original:
+            self._compare_the_graphs_on(self._with_other_masks(first))
+            self._compare_the_graphs_on(generator.sets_of_other_lengths(self.original.lengths_worth_trying))
+        if self.found.has_run and not self.found.fails:
+            self._examine_each(generator.sets_without_masks())
+        self._try_nans(first)
+        return self.found
+
+    def _original_trace(self, inputs: Mapping[str, Array]) -> Trace:
+        """The exact run of the original, or of the model itself if it has none. The last one is kept."""
+        if self._last_trace is None or self._last_trace[0] is not inputs:
+            self._last_trace = None  # so that two are never in memory at once
+            trace = self.original.trace(inputs) if self.original else self._own_trace(inputs)
+            self._last_trace = inputs, trace
+        return self._last_trace[1]
+
+    def _own_trace(self, inputs: Mapping[str, Array]) -> Trace:
+        return Trace(self.graph, inputs, progress=self.subject.progress)
+
+    def add(self, findings: Iterable[NodeFinding] = (), outputs: Iterable[Result] = ()) -> None:
+        self.found.add_findings([self.excuses.of_a_finding(finding) for finding in findings])
+        self.found.add_outputs(map(self.excuses.accepted, outputs))
+
+    def _examine_each(self, input_sets: Iterable[InputSet]) -> None:
+        for input_set in input_sets:
+            self._examine(input_set)
+            if self.found.fails or not self.found.has_run:
+                return
+
+    @property
+    def _shows_nodes(self) -> bool:
+        """A compiler takes long to build a model with every tensor as an output, and makes other kernels for it."""
+        target = self.subject.runner.target
+        is_compiled = self.graph.semantics.format == ATEN and (target.backend.compiles or target.converter is not None)
+        return not (is_compiled or self.approach.is_a_later_call)
+
+    def _judged_run(self, input_set: InputSet, trace: Trace, outcome: Outcome) -> SetRun:
+        run = SetRun(self.subject, input_set, trace, outcome, self.excuses, self._shows_nodes)
+        if self._shows_nodes or not run.has_a_wrong_output:
+            return run
+        if self.approach.whole and (finding := self.approach.whole.of_earlier_calls(run)):
+            run.findings.append(self.excuses.of_a_finding(finding))
+            return run
+        return SetRun(self.subject, input_set, trace, outcome, self.excuses, shows_nodes=True)
+
+    def _examine(self, input_set: InputSet) -> None:
+        found, inputs = self.found, input_set.inputs
+        self.excuses.is_stress = input_set.is_stress
+        original_trace = self._original_trace(inputs)
+        trace = self._own_trace(inputs) if self.original else original_trace
+        outcome = self.subject.runner.run(self.subject.file.as_given(), inputs)
+        if outcome.failure:
+            self._does_not_run(input_set, outcome.failure, trace, original_trace)
+            return
+        is_first = not found.has_run
+        found.input_sets.append(input_set.name)
+        run = self._judged_run(input_set, trace, outcome)
+        found.add_nodes(run.replay.results, run.replay.errors, run.skipped)
+        if is_first:
+            self._describe(run)
+        # Where the device narrows the graph itself, its own outputs show whether an overflow does harm.
+        is_narrowed = self.subject.held_in(self.graph.working_dtype) != self.graph.working_dtype
+        if self.graph.working_dtype in dtypes.HALVES or (is_narrowed and run.has_a_wrong_output):
+            self._look_for_overflows(run, is_first)
+        self.add(run.findings)
+        if self.approach.quantized and not input_set.is_stress:
+            self._add_to_the_quantized(self.approach.quantized, run, original_trace)
+        if self.original:
+            self._compare(self.original, run, original_trace, is_first)
+        self._repeat_and_reduce(run)
+        self.add(outputs=run.outputs.values())
+        found.runs += run.runs
+
+    def _does_not_run(self, input_set: InputSet, failure: Failure, trace: Trace, original_trace: Trace) -> None:
+        found = self.found
+        if (found.has_run or self.approach.has_run_before) and not failure.verdict.ran:
+            message = f"the backend refused these inputs, though it runs the model on others: {failure.message}"
+            failure = Failure(Verdict.ERROR, message)
+        is_an_error = failure.verdict is Verdict.ERROR and not failure.own_fault
+        if is_an_error and input_set.is_stress and original_trace.failures:
+            found.notes.append(
+                f"the set {input_set.name} was left out, since nothing says that the model should take it"
+            )
+            return
+        if is_an_error and original_trace.rejection:  # neither side can run it, so the inputs are wrong
+            origin = "generated" if input_set.is_generated else f"from {input_set.name}"
+            raise UsageError(f"the inputs ({origin}) do not suit the model: {original_trace.rejection}")
+        found.input_sets.append(input_set.name)
+        result = self.subject.judge_by_budget(self.subject.unjudged("the model", "model"), Outcome(failure=failure), [])
+        if is_an_error and self.original and trace.rejecting_nodes:
+            self.add([self.original.rejection(trace)])
+        elif result.verdict in (Verdict.ERROR, Verdict.CRASH):
+            self._add_reduced(Reducer(self.subject, trace, {}).reduce(self.graph.nodes, result))
+        self.add(outputs=[result])
+
+    def _add_reduced(self, finding: NodeFinding | None) -> None:
+        if finding:
+            self.add([finding])
+        else:
+            self.found.notes.append("no part of the graph fails as a model of its own")
+
+    def _describe(self, run: SetRun) -> None:
+        """Notes what the first set shows of the model, whether or not anything is wrong."""
+        found, judge = self.found, run.judge
+        found.placement = run.outcome.nodes
+        found.has_stored_outputs = judge.stored.keys() >= set(self.graph.outputs)
+        outputs = dict(zip(self.graph.outputs, run.outcome.outputs))
+        if floats := [name for name in judge.expected if is_float(outputs.get(name))]:
+            floats = [name for name in floats if not judge.is_zero(name)] or floats
+            measured = max(relative_error(outputs[name], judge.expected[name].value) for name in floats)
+            dtype = self.subject.held_in(self.graph.working_dtype)
+            found.accuracy = Accuracy(measured, max(map(judge.expected_error, floats)), dtype)
+        unjudged = self.subject.unjudged("placement", "placement")
+        for line in fallback_lines(run.outcome.nodes):
+            ops = listed((node.op for node in run.outcome.nodes if node.fallback and node.op), 6)
+            causes = (f"the device did not take these ops: {ops}",) if ops else ()
+            self.add(outputs=[replace(unjudged, verdict=Verdict.FALLBACK, message=line, causes=causes)])
+
+    def _add_to_the_quantized(self, quantized: QuantizedCopy, run: SetRun, original_trace: Trace) -> None:
+        quantized.add(run.input_set, run.trace)
+        if self.original and len(run.outcome.outputs) == len(self.graph.outputs):
+            outputs = dict(zip(self.graph.outputs, run.outcome.outputs))
+            quantized.add_outputs(run.input_set, outputs, original_trace, self.original.output_names)
+            self.add(quantized.wrong_weights(original_trace))
+
+    def conclude_the_quantized(self) -> None:
+        """Judges the quantized copy. Call it after the last set of inputs, which may be another examiner's."""
+        if self.approach.quantized:
+            self.excuses.is_stress = False
+            self.add(*self.approach.quantized.conclude(self.found))
+
+    def _look_for_overflows(self, run: SetRun, is_first: bool) -> None:
+        half = HalfPrecision(self.subject, run.trace, run.replay.pinned, run.judge.expected)
+        if run.input_set.is_stress:  # the model need not hold such values in a half type
+            run.outputs = {name: result for name, result in run.outputs.items() if name not in half.overflowed_outputs}
+            return
+        overflows = half.overflows()
+        run.findings += overflows
+        if (is_first or overflows) and self.graph.working_dtype in dtypes.HALVES:
+            self.found.largest_losses = half.largest_losses
+            self.found.proposal = half.proposal(run.input_set.inputs)
+
+    def _repeat_and_reduce(self, run: SetRun) -> None:
+        """Where every node is right, looks for a race, and for the smallest part that gives a wrong output."""
+        if run.has_a_wrong_output and run.is_explained:
+            return
+        looks_for_a_race = not (run.input_set.is_stress or self.approach.is_a_later_call or self.found.fails)
+        is_worth_repeating = run.has_a_wrong_output or looks_for_a_race
+        varies = is_worth_repeating and run.repeat()
+        if run.has_a_wrong_output:
+            finding = run.reduce_a_wrong_output(varies)
+            if finding is None and self.approach.whole:
+                finding = self.approach.whole.of_no_part(run)
+            self._add_reduced(finding)
+
+    def _compare(self, original: Original, run: SetRun, original_trace: Trace, is_first: bool) -> None:
+        found, is_stress = self.found, run.input_set.is_stress
+        if is_stress and (original.is_identical or original.saturates):
+            return
+        if self.approach.is_a_later_call and not original.has_other_outputs(run, original_trace):
+            self.add(original.beyond_its_rounding(run.input_set.name, run.trace, original_trace))
+            return
+        probes = is_first and not self.approach.is_a_later_call
+        comparison = original.comparison(run.trace, original_trace, probes=probes)
+        findings = original.findings(comparison)
+        if not is_stress:
+            findings += original.harmful_clamps(comparison, run.trace, run.judge)
+        if not findings and not comparison.skipped and original.has_other_outputs(run, original_trace):
+            comparison.compare_as_a_whole()
+            findings = original.findings(comparison)
+        if not findings and not is_stress and not run.has_a_wrong_output and not self.approach.quantized:
+            findings = open_answers.other_answers(original, run, original_trace)
+        if not findings and not is_stress and not found.fails:
+            findings = original.lost_precision(run, original_trace)
+        if not findings and self.approach.is_a_later_call:
+            findings = original.beyond_its_rounding(run.input_set.name, run.trace, original_trace)
+        self.add(findings)
+        if comparison.skipped and not findings and not is_stress:
+            self.add(outputs=original.wrong_outputs(run.outcome, original_trace))
+        found.add_graph_errors(comparison.changes)
+        if is_first:
+            found.comparison, found.not_compared = comparison.coverage, comparison.skipped
+            found.distance_from_the_original = original.distance_of_the_outputs(run.outcome, original_trace)
+            found.distances = comparison.distances
+            found.origins = {node.name: origin for node, origin in comparison.origins.items()}
+
+    def _with_other_masks(self, usual: InputSet) -> Iterator[InputSet]:
+        for name, masks in masks_beside(usual.inputs):
+            input_set = InputSet(name, {**usual.inputs, **masks}, is_generated=True, is_stress=True)
+            if not self._original_trace(input_set.inputs).rejecting_nodes:
+                yield input_set
+
+    def _compare_the_graphs_on(self, input_sets: Iterable[InputSet]) -> None:
+        """Compares the graphs alone, without the backend, on inputs at which a change may lie."""
+        original = self.original
+        if original is None or original.is_identical or not self.found.has_run or self.found.fails:
+            return
+        self.excuses.is_stress = True
+        for input_set in input_sets:
+            trace, original_trace = self._own_trace(input_set.inputs), self._original_trace(input_set.inputs)
+            comparison = original.comparison(trace, original_trace, probes=False)
+            self.add(
+                original.findings(comparison) or original.beyond_its_rounding(input_set.name, trace, original_trace)
+            )
+            self.found.input_sets.append(input_set.name)
+            if self.found.fails:
+                return
+
+    def _try_nans(self, usual: InputSet) -> None:
+        original, found = self.original, self.found
+        if original is None or original.is_identical or self.approach.quantized or self.approach.is_a_later_call:
+            return
+        for input_set in open_answers.sets_with_a_nan(original, usual) if original.graph.holds_for_any_values else ():
+            if found.has_run and not found.fails:
+                self._try_a_nan(original, input_set)
+
+    def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
+        """Only the outputs are looked at, unless their NaN are not the original's and no format allows that."""
+        original_trace = self._original_trace(input_set.inputs)
+        exact = original.outputs(original_trace)
+        outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
+        differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
+        if not differences and not outcome.failure:
+            return
+        trace, unexplained = self._own_trace(input_set.inputs), []
+        for one in differences:
+            if open_answers.is_left_open(one, trace, original_trace, original.output_names[one.output]):
+                why = "the formats leave that open, so it fails only if your own inputs have NaN"
+                self.found.notes.append(f"with {input_set.name}, {one}; {why}")
+            else:
+                unexplained.append(one)
+        if outcome.failure or unexplained:
+            self._examine(input_set)
+        in_float64_too = {one.output for one in open_answers.nan_differences(trace.outputs, exact)}
+        for one in unexplained:
+            if one.output in in_float64_too and not self.found.fails:
+                self.add([original.finding(None, one.output, f"with {input_set.name}, {one}", HUGE)])

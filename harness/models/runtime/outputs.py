@@ -1,0 +1,174 @@
+"""Judges the untouched model's outputs against their noise budgets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...core import dtypes
+from ...core.coverage import Coverage
+from ...core.exact import Exact
+from ...core.numerics import relative_error, rms
+from ...core.outcome import Outcome
+from ...core.result import Result
+from ...core.tensor import Array
+from ...core.verdicts import Symptom
+from ...graphs.graph import Value
+from ...graphs.values import is_array, is_float
+from ...judge.elements import FLOAT64_NOISE
+from ...oracle.interpreter import Hooks, Interpreter
+from ...oracle.trace import Trace
+from ..subject import Subject, mismatch
+from . import stored_outputs
+from .replay import Replay
+
+RANDOM = "its result is random"
+_MANY_ELEMENTS = 256
+_FEW_OPEN = 0.01
+
+
+class _Redrawn(Hooks):
+    """Every random node gives one number, far from its usual stand-in."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def drawn(self, like: Array, number: int) -> Array:
+        return np.full(like.shape, self.number if is_float(like) else self.number > 0, like.dtype)
+
+
+def _are_equal(first: Value, second: Value) -> bool:
+    return is_array(first) and is_array(second) and np.array_equal(first, second, equal_nan=is_float(first))
+
+
+def _left_to_chance(trace: Trace) -> set[str]:
+    """The outputs that a random node moves. One whose noise is multiplied by zero moves none."""
+    graph, exact = trace.graph, trace.outputs
+    moved: set[str] = set()
+    for number in (1, -1):
+        if trace.random_nodes and not moved.issuperset(graph.outputs):
+            redrawn = Interpreter(graph, _Redrawn(number)).run(trace.inputs)
+            moved |= {name for name in graph.outputs if not _are_equal(redrawn.get(name), exact.get(name))}
+    return moved
+
+
+class OutputJudge:
+    """The outputs' exact values and budgets on one set of inputs, by which any run on those inputs is judged."""
+
+    def __init__(self, subject: Subject, trace: Trace, replay: Replay, stored: Mapping[str, Array]) -> None:
+        self.subject = subject
+        self.graph = graph = subject.graph
+        self.trace = trace
+        self.by_chance = _left_to_chance(trace)
+        self.stored = {name: value for name, value in stored.items() if name not in self.by_chance}
+        given = {**replay.pinned, **replay.tipped}
+        exact = Interpreter(graph, given=given).run(trace.inputs) if given else trace.outputs
+        # An output that is simply the backend's own answer would only be compared with itself.
+        copied = {name for node in replay.skipped for name in node.writes if name in replay.pinned}
+        open_nodes = [node for node, result in replay.results.items() if result.verdict.is_inconclusive]
+        self._undefined = {name for node in open_nodes for name in node.writes if name in replay.pinned}
+        unknown = self.by_chance | copied
+        known = {name: value for name, value in exact.items() if name not in unknown}
+        # One noisy run says enough about a large float32 output. Other judgments read the budgets of the half types.
+        is_large = any(is_array(value) and value.size >= _MANY_ELEMENTS for value in known.values())
+        is_rough = is_large and not self.stored and subject.held_in(graph.working_dtype) not in dtypes.HALVES
+        self._budget = subject.budget(trace.inputs, graph.nodes, known, replay.pinned, is_rough)
+        self._known = list(known)
+        self.expected = self._allowances()
+
+    def _allowances(self) -> dict[str, Exact]:
+        return {name: self._budget.expected(self.graph, name) for name in self._known if self._budget.covers(name)}
+
+    def refine(self) -> None:
+        """Gives the budgets all their noisy runs."""
+        if self._budget.is_rough:
+            self._budget.refine()
+            self.expected = self._allowances()
+
+    def allows(self, name: str, distances: Array) -> bool:
+        """Whether an output may be this far from its exact value."""
+        if self._budget.is_rough and (distances > self._budget.safe_share * self.expected[name].scale).any():
+            self.refine()
+        return not (distances > self.expected[name].scale).any()
+
+    def _is_settled(self, result: Result) -> bool:
+        """Whether a result by the rough budget is sure to stand."""
+        coverage = result.coverage
+        is_judged = coverage is not None and coverage.elements_open <= _FEW_OPEN * coverage.elements_judged
+        return result.verdict.agrees and is_judged and result.used <= self._budget.safe_share
+
+    def results(self, outcome: Outcome, looks_closer: bool) -> dict[str, Result]:
+        """The result of each output. With `looks_closer`, a near miss gets more noisy runs before it counts."""
+        if outcome.failure or len(outcome.outputs) != len(self.graph.outputs):
+            placeholders = [Exact(np.zeros(()))] * len(self.graph.outputs)
+            unjudged = self.subject.unjudged("the outputs", "outputs")
+            return {"": self.subject.judge_by_budget(unjudged, outcome, placeholders)}
+        outputs = list(zip(self.graph.outputs, outcome.outputs))
+        if self._budget.is_rough:
+            rough = {name: self._by_budget(name, got, looks_closer=False) for name, got in outputs}
+            if all(map(self._is_settled, rough.values())):
+                return rough
+            self.refine()
+        results = {}
+        for name, got in outputs:
+            result = self._by_budget(name, got, looks_closer)
+            if name in self.stored and not result.verdict.wrong:
+                result = stored_outputs.judged(
+                    self.subject, self.trace, name, got, self.stored[name], result, self.expected.get(name)
+                )
+            results[name] = result
+        return results
+
+    def _by_budget(self, name: str, got: Array, looks_closer: bool) -> Result:
+        unjudged = self.subject.unjudged(f"output {name}", f"output {name}", got.dtype.name)
+        if name not in self.expected:
+            why = RANDOM if name in self.by_chance else "it has no reference"
+            return unjudged.concluded(Coverage(outputs=1, elements_skipped=max(got.size, 1)), False, why)
+        if name in self._undefined and got.size:
+            return unjudged.concluded(Coverage(outputs=1, elements_open=got.size), False)
+
+        def expected() -> list[Exact]:
+            exact = self.expected[name] = self._budget.expected(self.graph, name)
+            return [replace(exact, dtype=exact.dtype or got.dtype.name)]
+
+        if looks_closer:
+            result = self.subject.judge_closely(unjudged, Outcome([got]), self._budget, expected)
+        else:
+            result = self.subject.judge_by_budget(unjudged, Outcome([got]), expected())
+        coverage = result.coverage
+        is_mostly_open = coverage is not None and coverage.elements_open > coverage.elements_judged
+        if result.verdict.agrees and is_mostly_open and is_float(got):
+            return self._as_a_whole(name, got, result)
+        return result
+
+    def _as_a_whole(self, name: str, got: Array, result: Result) -> Result:
+        """Where rounding can move any one element far, as in a deep quantized model, it still bounds the mean error."""
+        exact = self.expected[name].value
+        all_open = Coverage(outputs=1, elements_open=got.size)
+        if not np.isfinite(exact).any():
+            return result.concluded(all_open, False, "every value is NaN or infinite, on both sides")
+        if not np.isfinite(exact).all():
+            return result
+        if self.is_zero(name):
+            return result.concluded(Coverage(outputs=1, elements_judged=got.size), False)
+        allowed, error = self.subject.limits.rms_spreads * self.expected_error(name), relative_error(got, exact)
+        if allowed >= 1:
+            return result.concluded(all_open, False, "rounding can explain any output on these inputs, even zeros")
+        if error > allowed:
+            message = f"its root mean square error is {error:.2g} of its size, and rounding explains {allowed:.2g}"
+            return mismatch(result, Symptom.VALUE, message, error / allowed)
+        return result.concluded(Coverage(outputs=1, elements_judged=got.size, rejects_zeros=True), False)
+
+    def is_zero(self, name: str) -> bool:
+        """Whether its terms cancel, as in the gradient of a bias before a norm, and it has a small allowance."""
+        exact = self.expected[name]
+        allowance = rms(np.asarray(exact.scale))
+        others = (rms(one.value) for one in self.expected.values() if is_float(one.value))
+        return rms(exact.value) <= FLOAT64_NOISE * allowance and any(allowance < size for size in others)
+
+    def expected_error(self, name: str) -> float:
+        """The root mean square error that rounding gives an output, relative to its size."""
+        exact = self.expected[name]
+        return rms(exact.scale) / self.subject.limits.spreads / (rms(exact.value) or 1.0)

@@ -1,0 +1,189 @@
+"""A model on a backend, and what the diagnoses find in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+from ..config.tolerances import Tolerances
+from ..core import dtypes
+from ..core.arithmetic import Arithmetic
+from ..core.check_id import CheckId
+from ..core.exact import Exact
+from ..core.hardware import cpu_features, features_of_worker
+from ..core.model_details import Culprit
+from ..core.outcome import Outcome
+from ..core.result import Result
+from ..core.tensor import Array
+from ..core.tolerance import ModelLimits, Tolerance
+from ..core.verdicts import Symptom, Verdict
+from ..graphs import cutting
+from ..graphs.graph import Graph, Node
+from ..graphs.integer_kernels import IntegerKernel, inner_tensors, integer_kernels
+from ..graphs.model_file import ModelFile, Part
+from ..graphs.values import is_array
+from ..judge.assessment import assess
+from ..judge.blocks import compare_in_blocks
+from ..judge.outputs import Context, compare
+from ..oracle.allowances import BUDGET, Budget
+from ..oracle.device_nodes import DeviceNoise
+from ..oracle.interpreter import Hooks, Interpreter, Progress, Values, no_progress
+from ..oracle.noise import Noise
+from ..oracle.rounded import Rounded
+from .runner import ModelRunner
+
+_LARGEST_SHAPE = 64
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """What it takes to show a finding apart from the model."""
+
+    part: Part
+    expected: Sequence[Exact] = ()
+    """One for each output of the part, under `BUDGET`."""
+    is_as_given: bool = False
+    """Whether it takes the user's own model, for which the part only stands."""
+
+
+@dataclass(frozen=True)
+class NodeFinding:
+    culprit: Culprit
+    result: Result
+    demonstration: Demonstration | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model on a backend, with the numbers by which it is judged."""
+
+    file: ModelFile
+    runner: ModelRunner
+    tolerances: Tolerances
+    versions: Mapping[str, str] = field(default_factory=dict)
+    progress: Progress = no_progress
+
+    @property
+    def graph(self) -> Graph:
+        return self.file.graph
+
+    @property
+    def limits(self) -> ModelLimits:
+        return self.tolerances.limits.models
+
+    @cached_property
+    def budget_context(self) -> Context:
+        return Context("float32", lambda _: BUDGET, (self.graph.semantics.format,))
+
+    @cached_property
+    def _shape_arithmetic(self) -> set[str]:
+        return cutting.sizing_tensors(self.graph, through_floats=False) & self.graph.producers.keys()
+
+    @cached_property
+    def integer_kernels(self) -> dict[Node, IntegerKernel]:
+        """The groups that the device runs as one kernel, by their quantizers. Most devices run each node."""
+        has_kernels = self.runner.target.backend.is_built_for_integers or bool(self.graph.inner)
+        kernels = integer_kernels(self.graph) if has_kernels else []
+        return {kernel.quantizer: kernel for kernel in kernels}
+
+    @cached_property
+    def _inside_kernels(self) -> set[str]:
+        return set(self.graph.inner) or inner_tensors(self.graph, list(self.integer_kernels.values()))
+
+    @cached_property
+    def _arithmetic_names(self) -> tuple[str, ...]:
+        return self.runner.target.arithmetic_names(features_of_worker(self.versions, cpu_features()))
+
+    def arithmetic_of(self, dtype: str) -> Arithmetic:
+        return self.tolerances.arithmetics.find(self._arithmetic_names, dtype)
+
+    def held_in(self, dtype: str) -> str:
+        """The type in which the device computes tensors of this dtype."""
+        return self.arithmetic_of(dtype).working_dtype
+
+    def eps_of(self, dtype: str) -> float:
+        return dtypes.limits(self.held_in(dtype)).eps
+
+    def tolerance_of(self, node: Node, dtype: str) -> Tolerance:
+        narrowed_from = "float32" if self.arithmetic_of("float32").narrows_to == dtype else None
+        return self.tolerances.find(node.case, self.runner.target.labels, dtype, narrowed_from)
+
+    def noise(self) -> Noise:
+        return DeviceNoise(self.limits, self.tolerance_of, self.arithmetic_of)
+
+    def unjudged(self, part: str, op: str, dtype: str | None = None) -> Result:
+        """The result with which the check of a node or an output starts."""
+        target, dtype = self.runner.target, dtype or self.graph.working_dtype
+        check = CheckId.of_model("model", self.graph.name, part, dtype, target.label)
+        return Result(
+            str(check),
+            op,
+            target.label,
+            dtype,
+            versions=self.versions,
+            runs_as=target.runs_as,
+            arithmetic=self._arithmetic_names,
+        )
+
+    def can_send(self, name: str) -> bool:
+        """Whether a tensor can pass between opdiff and the backend. One of unknown type is worth a try."""
+        return self.graph.dtypes.get(name, "float32") in dtypes.SENDABLE and name not in self._inside_kernels
+
+    def part(self, nodes: Sequence[Node], values: Values, outputs: Sequence[str]) -> Part | None:
+        """The nodes as a model that is fed these values; None if one of those is not known or cannot be sent."""
+        inputs: dict[str, Array] = {}
+        as_constants: dict[str, Array] = {}
+        inner = self.graph.inner
+        taken = inner.intersection(cutting.inputs_of(self.graph, nodes))
+        nodes = [*cutting.ancestors(self.graph, taken, lambda name: name not in inner), *nodes]
+        for name in cutting.inputs_of(self.graph, nodes):
+            value = values.get(name)
+            if not is_array(value) or not self.can_send(name):
+                return None
+            dtype = self.graph.dtypes.get(name, value.dtype.name)
+            stored = value if value.dtype.name == dtype else dtypes.cast(value, dtype)
+            if name in self._shape_arithmetic and value.size <= _LARGEST_SHAPE:
+                as_constants[name] = stored
+            else:
+                inputs[name] = stored
+        return Part(nodes, inputs, outputs, as_constants)
+
+    def run(self, part: Part) -> Outcome:
+        return self.runner.run(self.file.executable(part), part.inputs)
+
+    def budget(
+        self, inputs: Values, nodes: Sequence[Node], exact: Values, given: Values, is_rough: bool = False
+    ) -> Budget:
+        noise = self.noise()
+
+        def run(hooks: Hooks) -> Values:
+            return Interpreter(self.graph, hooks, given, self.progress).run(inputs, nodes, exact)
+
+        return Budget(exact, noise, partial(run, noise), is_rough, control=partial(run, Rounded(self.held_in)))
+
+    def judge_by_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
+        """The result of outputs against exact values whose scales are their whole allowances."""
+        if failure := outcome.failure:
+            return replace(unjudged, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
+        context = self.budget_context
+        if len(outcome.outputs) == len(expected) == 1:
+            comparisons = [compare_in_blocks(outcome.outputs[0], expected[0], context)]
+        else:
+            comparisons = compare(outcome.outputs, expected, context)
+        return assess(comparisons, context.tolerance_for, counts_nan=False).applied_to(unjudged)
+
+    def judge_closely(
+        self, unjudged: Result, outcome: Outcome, budget: Budget, expected: Callable[[], Sequence[Exact]]
+    ) -> Result:
+        """Judges by the budget, and again for as long as a closer look at it may excuse a wrong value."""
+        while True:
+            result = self.judge_by_budget(unjudged, outcome, expected())
+            may_be_rounding = result.symptoms == (Symptom.VALUE,)
+            if not may_be_rounding or not budget.after_a_closer_look(result.mismatched or 0, result.elements):
+                return result
+
+
+def mismatch(unjudged: Result, symptom: Symptom, message: str, used: float) -> Result:
+    """The result for a fault that the oracle found by itself."""
+    return replace(unjudged, verdict=Verdict.MISMATCH, symptoms=(symptom,), message=message, used=used)

@@ -1,0 +1,1 @@
+"""`opdiff run`: the cases, the checks that they expand into, and each check's way from its inputs to its result."""

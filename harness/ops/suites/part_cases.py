@@ -1,0 +1,101 @@
+"""A node as its own file writes it, at its own shapes and in its own dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ... import inputs
+from ...core import dtypes
+from ...core.errors import OutsideDomain
+from ...core.exact import Effort, Exact, Implied
+from ...core.tensor import Array
+from ...graphs.graph import NoReference, Trait
+from ...graphs.integer_kernels import IntegerKernel
+from ...graphs.model_file import Part
+from ...inputs import Draw, InputClass, Operand
+from ...oracle import node_reference
+from ...oracle.integer_steps import before_the_quantizer, carried_by_a_step
+from ...oracle.interpreter import Interpreter
+from ...worker.backend import Spec
+from ..borrowed import BorrowedCase, Derivable
+from ..case import Variant
+from . import hard_inputs
+from .hard_inputs import OpKind
+from .model_node import ModelNode
+
+
+def _both_ends(draw: Draw) -> Array:
+    return np.asarray(draw.rng.choice(dtypes.integer_range(draw.dtype), draw.shape))
+
+
+_QUANTIZED_CLASSES = (
+    replace(inputs.full_range, dtypes=dtypes.QUANTIZED),
+    replace(inputs.small_integers, dtypes=dtypes.QUANTIZED),
+    InputClass("extremes", _both_ends, dtypes=dtypes.QUANTIZED),
+)
+
+
+class PartCase(BorrowedCase):
+    def __init__(self, found: ModelNode) -> None:
+        self.found = found
+        self.model_format = found.graph.semantics.format
+        self._tensors = {
+            f"x{place}": name for place, name in enumerate(found.values) if name not in found.graph.constants
+        }
+        """By operand, the tensor's name in the model."""
+        examples = {operand: found.values[name] for operand, name in self._tensors.items()}
+        dtype, refilled, classes = self._hard_inputs()
+        free = {operand: examples[operand] for operand, name in self._tensors.items() if name in refilled}
+        operands = {
+            operand: Operand(x.shape, None if operand in free else inputs.given(x), x.dtype.name)
+            for operand, x in examples.items()
+        }
+        variant = Variant(found.name).changed(operands=operands, attributes=found.node.attributes)
+        variant = variant.on(hard_inputs.examples(free), *(classes if free else ()))
+        super().__init__(found.node.case, [variant], dtype, found.node.op)
+
+    def _hard_inputs(self) -> tuple[str, Sequence[str], Sequence[InputClass]]:
+        """The dtype under test, the tensors to refill, and their classes."""
+        found = self.found
+        if found.kernel:
+            quantized = {node.inputs[0] for node in found.kernel.nodes if node.has(Trait.DEQUANTIZES)}
+            return found.kernel.dtype_in(found.graph), sorted(quantized - set(found.weights)), _QUANTIZED_CLASSES
+        kind = OpKind.ORDERS if found.node.has(Trait.MOVES) else OpKind.COMBINES
+        return found.dtype, found.refilled, hard_inputs.classes_for(kind, found.dtype, multiplies=True)
+
+    def serialized(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> bytes:
+        found = self.found
+        fed = {name: found.values[name] for name in self._tensors.values()}
+        part = Part(found.kernel.nodes if found.kernel else [found.node], fed, list(found.output_shapes))
+        return found.file.shareable(part).data.tobytes()
+
+    def _in_steps(self, kernel: IntegerKernel, given: Mapping[str, Array], effort: Effort) -> Exact:
+        graph, (output,) = self.found.graph, kernel.quantizer.writes
+        computed = Interpreter(graph).run(given, kernel.nodes, [name for node in kernel.nodes for name in node.writes])
+        values = {**given, **computed}
+        try:
+            real, grid = before_the_quantizer(graph, kernel, values)
+        except NoReference as error:
+            raise OutsideDomain(str(error)) from None
+        carried = carried_by_a_step(graph, kernel, values) if effort is Effort.THOROUGH else 0.0
+        lowest = dtypes.integer_range(graph.dtypes[output])[0]
+        exact, step = np.clip(real, grid.low, grid.high), np.broadcast_to(grid.step + carried, real.shape)
+
+        def review(integers: Array, format_name: str) -> str | Implied:
+            if integers.shape != exact.shape:
+                return f"shape {integers.shape}, expected {exact.shape}"
+            return Implied("dequantized values", grid.low + (integers - lowest) * grid.step, exact, step)
+
+        return Exact(values[output], dtype=graph.dtypes[output], review=review)
+
+    def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
+        found, effort = self.found, derivable.effort if derivable else Effort.USUAL
+        values = {self._tensors[operand]: dtypes.widen(array) for operand, array in operands.items()}
+        if any(array.shape != found.values[name].shape for name, array in values.items()):
+            raise OutsideDomain("the node is written for the model's shapes")
+        if found.kernel:
+            return [self._in_steps(found.kernel, values, effort)]
+        return node_reference.exact_outputs(found.graph, found.node, values, effort)

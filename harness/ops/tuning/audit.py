@@ -1,0 +1,101 @@
+"""Scores the tolerances, and the peers' beside them, for each op and dtype."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...core.arithmetic import Arithmetic
+from ..case import Case
+from ..runner import Trial
+from ..validation import USER_KERNEL
+from ..verdict import Judge
+from . import faults, rules
+
+
+@dataclass
+class FaultScore:
+    caught_by: list[str] = field(default_factory=list)
+    below_rounding: bool = True
+    """No input shows an effect of an ulp or more. Such a fault is neither caught nor missed."""
+    missed_on: list[str] = field(default_factory=list)
+    """The backends whose overrides let it through, though the plain tolerance does not."""
+    missed_under: list[str] = field(default_factory=list)
+    """The declared arithmetics that let it through, though the plain tolerance does not."""
+
+    @property
+    def missed(self) -> bool:
+        return not self.below_rounding and rules.OURS not in self.caught_by
+
+
+@dataclass
+class Score:
+    op: str
+    dtype: str
+    faults: dict[str, FaultScore] = field(default_factory=dict)
+    loose: Counter[str] = field(default_factory=Counter)
+    """For each rule, the sets of inputs on which an output of zeros passes though it is wrong."""
+    loose_inputs: list[str] = field(default_factory=list)
+    correct_runs: int = 0
+    false_alarms: Counter[str] = field(default_factory=Counter)
+    alarms: list[str] = field(default_factory=list)
+    """opdiff's own false alarms, as the arguments that repeat each."""
+
+
+def _arithmetics(judge: Judge, dtype: str) -> dict[str, Arithmetic]:
+    """Each declared arithmetic that departs from IEEE's in this dtype."""
+    declared = judge.tolerances.arithmetics
+    found = {name: declared.find((name,), dtype) for name in declared.names}
+    return {name: arithmetic for name, arithmetic in found.items() if not arithmetic.is_ieee}
+
+
+def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Sequence[str]) -> Score:
+    """A fault is caught if any check of the op in this dtype fails."""
+    score = Score(case.name, dtype, {name: FaultScore() for name in faults.names(case, dtype)})
+    plain = judge.tolerance_for(case.name, dtype, USER_KERNEL)
+    by_backend = {label: judge.tolerance_for(case.name, dtype, label) for label in backends}
+    overridden = {label: tolerance for label, tolerance in by_backend.items() if tolerance(dtype) != plain(dtype)}
+    open_on = {name: set(overridden) for name in score.faults}
+
+    arithmetics = _arithmetics(judge, dtype)
+    open_under = {name: set(arithmetics) for name in score.faults}
+
+    def wanted(name: str) -> bool:
+        is_open = bool(open_on[name] or open_under[name])
+        return name == faults.ZEROS or is_open or len(score.faults[name].caught_by) < len(rules.NAMES)
+
+    for attempt in faults.attempts(case, dtype, full, judge.tolerances.limits.kernels, wanted):
+        fault, failed = score.faults[attempt.fault], rules.failing(attempt.comparisons, plain)
+        fault.below_rounding = False
+        fault.caught_by = [name for name in rules.NAMES if name in failed or name in fault.caught_by]
+        open_on[attempt.fault] = {
+            label for label in open_on[attempt.fault] if all(c.passes(overridden[label]) for c in attempt.comparisons)
+        }
+        open_under[attempt.fault] = {
+            name
+            for name in open_under[attempt.fault]
+            if all(c.passes(plain) for c in attempt.comparisons_under(arithmetics[name]))
+        }
+        if attempt.fault == faults.ZEROS:
+            score.loose.update(set(rules.NAMES) - failed)
+            if rules.OURS not in failed:
+                score.loose_inputs.append(attempt.inputs)
+    for name, fault in score.faults.items():
+        if rules.OURS in fault.caught_by:
+            fault.missed_on = sorted(open_on[name])
+            fault.missed_under = sorted(open_under[name])
+    return score
+
+
+def score_trial(score: Score, trial: Trial, judge: Judge) -> None:
+    """A kernel counts as correct if it gave outputs and no known issue covers the check, pass or fail."""
+    check, outcome = trial.check, trial.outcome
+    if outcome.failure or judge.known_issues.covering(check.id, check.target.labels, outcome.versions):
+        return
+    context = judge.context(trial)
+    failed = rules.failing(judge.comparisons(trial, context), context.tolerance_for)
+    score.correct_runs += 1
+    score.false_alarms.update(failed)
+    if rules.OURS in failed:
+        score.alarms.append(f"{check.id} --seed {check.seed}")

@@ -1,0 +1,1 @@
+"""The allowances of a torch function, from replays of its ATen calls."""

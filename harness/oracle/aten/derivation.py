@@ -1,0 +1,246 @@
+"""The exact outputs of a torch function, with allowances from replays that round at random."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core import dtypes
+from ...core.arithmetic import Arithmetic
+from ...core.errors import OutsideDomain
+from ...core.exact import INDEX, Exact, Leeway
+from ...core.numerics import magnitudes
+from ...core.tensor import Array
+from ...core.tolerance import KernelLimits
+from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
+from ...graphs.aten.replay import Hooks, OtherPath, Refused, replay, widened
+from ...worker.torch_calls import real_view
+from .meant_casts import with_meant_casts
+from .noise import Noise
+from .picks import pick_of
+from .survey import Overflowing, Rounded, Survey
+
+
+class _Deviations:
+    """How the noisy runs differ from one exact output."""
+
+    def __init__(self, exact: Tensor, dtype: str) -> None:
+        self.exact = exact
+        self.dtype = dtype
+        self.others: list[Tensor] = []
+        """Each other answer, for an output of integers."""
+        self.squares = torch.zeros_like(exact)
+        self.largest = torch.zeros_like(exact)
+        self.control = torch.zeros((), device=exact.device)
+        """The size of the rounded run's error."""
+        self.control_shift = 0.0
+        self.shifts: list[float] = []
+        """For each run, the mean error as a share of the values, which is positive away from zero."""
+        self._directions = exact.sign().nan_to_num_(0.0) if exact.is_floating_point() else exact
+        self._total = float(exact.abs().nan_to_num_(0.0, 0.0).sum()) if exact.is_floating_point() else 0.0
+
+    def add(self, noisy: Tensor) -> None:
+        if not self.exact.is_floating_point():
+            if not torch.equal(noisy, self.exact):
+                self.others.append(noisy)
+            return
+        deviation = (noisy - self.exact).nan_to_num_(0.0, 0.0, 0.0)
+        self.shifts.append(self._shift_of(deviation))
+        self.squares.addcmul_(deviation, deviation)
+        torch.maximum(self.largest, deviation.abs_(), out=self.largest)
+
+    def add_control(self, rounded: Tensor) -> None:
+        if not self.exact.is_floating_point():
+            self.add(rounded)
+            return
+        deviation = (rounded - self.exact).nan_to_num_(0.0, 0.0, 0.0)
+        self.control, self.control_shift = deviation.abs(), abs(self._shift_of(deviation))
+
+    def _shift_of(self, deviation: Tensor) -> float:
+        if self.dtype not in dtypes.HALVES or not self._total:
+            return 0.0
+        return float(deviation.reshape(-1) @ self._directions.reshape(-1)) / self._total
+
+
+def _numpy(tensor: Tensor) -> Array:
+    return dtypes.widen(tensor.numpy(force=True))
+
+
+def _ranked_label(label: str) -> str:
+    return f"values behind {label}"
+
+
+class Derivation:
+    """A program's exact outputs and their allowances. It starts with few noisy runs, so some may come out too small."""
+
+    def __init__(
+        self,
+        program: Program,
+        limits: KernelLimits,
+        arithmetic: Arithmetic,
+        refuses_overflows: bool = True,
+        through_one: Collection[str] = (),
+    ) -> None:
+        """Without `refuses_overflows`, only the elements that an overflow on the way spoils are left open.
+
+        `through_one` names the ops that may err by ulps of 1 where their results are near 0.
+        """
+        self.program = program = with_meant_casts(program)
+        self.limits = limits
+        self._arithmetic = arithmetic
+        self.runs = 0
+        self.has_other_paths = False
+        """Whether rounding can send the function down a path that was not recorded."""
+        self._tries = 0
+        self._given = widened(program)
+        integers = {label: slot for label, slot in program.outputs.items() if not is_inexact(slot.dtype)}
+        self._picks = {label: pick for label, slot in integers.items() if (pick := pick_of(program, slot))}
+        ranked = {_ranked_label(label): pick.ranked for label, pick in self._picks.items()}
+        self._watched = replace(program, outputs={**program.outputs, **ranked})
+        survey = Survey(arithmetic)
+        exact = self._replayed(survey)
+        overflowed = self._replayed(Overflowing(arithmetic)) if survey.overflows else exact
+        self._spoilt = {} if overflowed is exact else self._spoilt_by_overflows(exact, overflowed)
+        if refuses_overflows:
+            self._check_range(exact, overflowed)
+        self._noise_of_run = partial(Noise, limits, arithmetic, survey, through_one)
+        self._deviations = {
+            label: _Deviations(exact[label], real_dtype(slot)) for label, slot in self._watched.outputs.items()
+        }
+        self.values = {label: _numpy(exact[label]) for label in program.outputs}
+        self._expected_so_far: dict[str, Exact] | None = None
+
+    def _replayed(self, hooks: Hooks) -> dict[str, Tensor]:
+        try:
+            return {name: real_view(value) for name, value in replay(self._watched, self._given, hooks).items()}
+        except OtherPath as error:
+            raise OutsideDomain(str(error)) from None
+        except Refused as error:
+            raise Untraceable(str(error)) from None
+
+    def _spoilt_by_overflows(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> dict[str, Array]:
+        """The elements that would be in range but for an earlier step. One that is itself too large has an answer."""
+        spoilt = {}
+        for label, slot in self.program.outputs.items():
+            value, other = exact[label], overflowed[label]
+            if is_inexact(slot.dtype):
+                info = torch.finfo(slot.dtype)
+                is_kept = torch.isclose(other, value, info.eps, info.tiny, equal_nan=True)
+                is_kept |= (value.abs() > info.max) & (other == value * torch.inf)
+            else:
+                is_kept = other == value
+            spoilt[label] = _numpy(~is_kept)
+        return spoilt
+
+    def _check_range(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> None:
+        """An overflow that changes no output is none, as when a mask's lowest number becomes -inf."""
+        for name, output in self.program.as_written.items():
+            value, as_written = exact[name], real_view(output)
+            if not as_written.is_floating_point():
+                is_spoilt = not torch.equal(overflowed[name], value)
+            else:
+                info = torch.finfo(as_written.dtype)
+                is_spoilt = bool((value.isfinite() & ~as_written.double().isfinite()).any())
+                if overflowed is not exact:
+                    is_spoilt |= not torch.allclose(overflowed[name], value, info.eps, info.tiny, equal_nan=True)
+            if is_spoilt:
+                raise OutsideDomain("the reference, as it is written, overflows")
+
+    def _draw(self, runs: int) -> None:
+        self._expected_so_far = None
+        for _ in range(runs):
+            self._tries += 1
+            try:
+                outputs = replay(self._watched, self._given, self._noise_of_run(self._tries))
+            except OtherPath:
+                self.has_other_paths = True
+                continue
+            except Refused:  # the noise has left the domain of an op that checks it
+                continue
+            self.runs += 1
+            for name, deviations in self._deviations.items():
+                deviations.add(real_view(outputs[name]))
+
+    def _add_control(self) -> None:
+        with suppress(OtherPath, Refused):  # the noisy runs meet those too, and say so
+            outputs = replay(self._watched, self._given, Rounded(self._arithmetic))
+            for name, deviations in self._deviations.items():
+                deviations.add_control(real_view(outputs[name]))
+
+    def look_closer(self) -> bool:
+        """Doubles the number of runs, and returns False if there are enough already. At first it adds the control."""
+        if self._tries == self.limits.runs:
+            self._add_control()
+        more = min(self._tries, int(self.limits.most_runs) - self._tries)
+        if more > 0:
+            self._draw(more)
+        return more > 0
+
+    def expected(self) -> dict[str, Exact]:
+        """Each allowance is a slack. The scale is the value itself, for an output that is computed."""
+        if not self._tries:
+            self._draw(int(self.limits.runs))
+        if self._expected_so_far is None:
+            self._expected_so_far = {label: self._expected(label) for label in self.program.outputs}
+            for label, is_spoilt in self._spoilt.items():
+                exact = self._expected_so_far[label]
+                self._expected_so_far[label] = replace(exact, leeway=(*exact.leeway, Leeway(is_spoilt)))
+        return self._expected_so_far
+
+    @property
+    def picked_outputs(self) -> list[str]:
+        """The outputs that hold the indices of values that were picked by their rank."""
+        return list(self._picks)
+
+    def expected_of(self, outputs: Mapping[str, Array]) -> dict[str, Exact]:
+        """Like `expected`, but where one of these outputs picks another of several tied values, that is right too."""
+        expected = dict(self.expected())
+        for label, pick in self._picks.items():
+            got, exact = outputs.get(label), expected[label]
+            if got is not None and got.shape == exact.value.shape and got.dtype.kind in "iu":
+                ranked, got = self._deviations[_ranked_label(label)], dtypes.widen(got)
+                allowances = _numpy(self._allowance(ranked, self._spread(ranked)))
+                is_as_good = pick.is_as_good(got, exact.value, _numpy(ranked.exact), allowances)
+                expected[label] = replace(exact, leeway=(Leeway(is_as_good, got),))
+        return expected
+
+    def _shared_error(self, name: str) -> float:
+        """The standard deviation of the error that all of an output's values share, as a share of them."""
+        deviations = self._deviations[name]
+        by_noise = float(np.sqrt(np.mean(np.square(deviations.shifts or [0.0])))) / self.limits.gain
+        return max(by_noise, deviations.control_shift / self.limits.control_spreads)
+
+    def _spread(self, deviations: _Deviations) -> Tensor:
+        by_noise = (deviations.squares / max(self.runs, 1)).sqrt_() / self.limits.gain
+        return torch.maximum(by_noise, deviations.control / self.limits.control_spreads)
+
+    def _allowance(self, deviations: _Deviations, spread: Tensor) -> Tensor:
+        return torch.maximum(self.limits.spreads * spread, self.limits.largest_deviations * deviations.largest)
+
+    def _expected(self, label: str) -> Exact:
+        value, deviations = self.values[label], self._deviations[label]
+        if value.dtype.kind != "f":
+            dtype = INDEX if deviations.dtype == "int64" else deviations.dtype
+            return Exact(value, dtype=dtype, leeway=self._other_integers(value, deviations))
+        spread = self._spread(deviations)
+        is_computed, is_whole = label in self.program.computed, label in self.program.whole_numbers
+        if is_computed and not is_whole:  # the last rounding is known, and need not be left to chance
+            last_rounding = self._noise_of_run(0).storing(self.program.outputs[label].dtype).relative
+            spread = torch.maximum(spread, last_rounding * deviations.exact.abs().nan_to_num_(0.0, 0.0))
+        scale = magnitudes(value) if is_computed else 0.0
+        slack = magnitudes(_numpy(self._allowance(deviations, spread)))
+        shared = self._shared_error(label)
+        return Exact(value, scale, dtype=deviations.dtype, is_whole=is_whole, slack=slack, shared_error=shared)
+
+    def _other_integers(self, value: Array, deviations: _Deviations) -> tuple[Leeway, ...]:
+        """Any integer that rounding gave is right. A few runs cannot show every index of a tie, so those are open."""
+        others = [_numpy(other) for other in deviations.others]
+        if others and self.program.picks and deviations.dtype in ("int32", "int64"):
+            return (Leeway(np.any([other != value for other in others], axis=0)),)
+        return tuple(Leeway(other != value, other) for other in others)

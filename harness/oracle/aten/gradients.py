@@ -1,0 +1,83 @@
+"""Holds autograd's gradients, of a recorded program or of one node, against its slopes. Autograd has bugs too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.tolerance import KernelLimits
+from ...graphs.aten.program import Call, Program, is_inexact
+from ...graphs.aten.replay import Hooks, Refused, replay, wide, widened
+from ...graphs.aten.semantics import Bound, as_tensor, step_of
+from ...graphs.graph import Node, Value
+from ...worker.torch_calls import changed_label, gradient_label, real_view, upstream_for
+from ..slopes import Slopes, Tensors, normal_like
+
+_JITTER = 1e-4
+"""It moves the inputs off the ties that a half type is full of, where a function has no one slope."""
+
+
+class _DetachedAsConstants(Hooks):
+    """What the function detaches keeps the values that it had in the first replay, as it does for autograd."""
+
+    def __init__(self) -> None:
+        self._held: dict[Call, Tensor] = {}
+
+    def arguments(self, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
+        if call.op is not torch.ops.aten.detach.default:
+            return arguments
+        return {"self": self._held.setdefault(call, arguments["self"].clone()).clone()}
+
+
+def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:
+    return values * (1 + _JITTER * normal_like(values, rng))
+
+
+def _replayed(program: Program, point: Tensors, hooks: Hooks) -> dict[str, Tensor]:
+    return replay(program, widened(program) | {program.inputs[name]: x for name, x in point.items()}, hooks)
+
+
+def disagreements(
+    forward: Program, backward: Program, groups: Mapping[str, Sequence[str]], seed: int, limits: KernelLimits
+) -> Iterator[str]:
+    """Each group of inputs is moved together. Raises `OtherPath` and `Refused`."""
+    rng, held = np.random.default_rng(seed), _DetachedAsConstants()
+    varied = [name for names in groups.values() for name in names]
+    point = {name: _jittered(forward.given[forward.inputs[name]].double(), rng) for name in varied}
+    changed = set(map(changed_label, forward.inputs))
+    ends = {label: x for label, x in forward.as_written.items() if is_inexact(x.dtype) and label not in changed}
+
+    def function(moved: Tensors) -> list[Tensor]:
+        outputs = _replayed(forward, moved, held)
+        return [real_view(outputs[label]) for label in ends]
+
+    slopes = Slopes(function, point, [upstream_for(label, real_view(x), seed) for label, x in ends.items()])
+    claimed = _replayed(backward, point, Hooks())
+    for group, names in groups.items():
+        if found := slopes.disagreement({name: claimed[gradient_label(name)] for name in names}, limits, rng):
+            yield f"{gradient_label(group)} is wrong: {found}"
+
+
+def has_a_wrong_gradient(node: Node, operands: Sequence[Value], limits: KernelLimits) -> bool:
+    step, rng = step_of(node), np.random.default_rng(0)
+    given = [as_tensor(np.array(array), slot, wide(slot.dtype)) for array, slot in zip(operands, step.operands)]
+    point = {str(place): x for place, x in enumerate(given) if x.is_floating_point()}
+
+    def function(moved: Tensors) -> list[Tensor]:
+        outputs = Bound(step, [moved.get(str(place), x) for place, x in enumerate(given)]).outputs()
+        return [output for output, name in zip(outputs, node.outputs) if name and output.is_floating_point()]
+
+    try:
+        with torch.enable_grad():
+            leaves = {name: x.clone().requires_grad_() for name, x in point.items()}
+            outputs = function(leaves)
+            upstream = [normal_like(output, rng) * output.requires_grad for output in outputs]
+            loss = torch.stack([(output * weight).sum() for output, weight in zip(outputs, upstream)]).sum()
+            gradients = dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)))
+        return Slopes(function, point, upstream).disagreement(gradients, limits, rng) is not None
+    except (Refused, RuntimeError):  # torch has no derivative for some operand
+        return False

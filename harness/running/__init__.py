@@ -1,1 +1,0 @@
-"""Runs checks in worker processes and collects what each backend returned."""

@@ -1,0 +1,210 @@
+"""A worker's life: load one runtime, then answer the parent's requests until it goes away."""
+
+from __future__ import annotations
+
+import faulthandler
+import math
+import os
+import pickle
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..core import hardware
+from ..core.tensor import Tensor
+from . import modules, wire
+from .backend import ATEN, Model, Program, Spec, Unavailable, Unsupported
+from .wire import Header
+
+Reply = tuple[Header, Sequence[Tensor]]
+
+
+class Server:
+    """One method for each kind of request."""
+
+    def __init__(self) -> None:
+        self.runtime: Any = None
+        self.programs: dict[str, Program] = {}
+        self.described: set[str] = set()
+        self.held: dict[str, Tensor] = {}
+
+    def start(self, request: Header, tensors: list[Tensor]) -> Reply:
+        runtime_class = getattr(modules.load(request["source"]), request["class"])
+        try:
+            self.runtime = runtime_class()
+            device = self.runtime.open_device(request["options"])
+        except ModuleNotFoundError as error:
+            raise Unavailable(f"{error.name or error} is not installed") from error
+        except (ImportError, OSError) as error:
+            raise Unavailable(f"the runtime does not load: {error}") from error
+        return {"versions": self.runtime.versions() | device, "cpu": hardware.cpu_description()}, ()
+
+    def convert(self, request: Header, tensors: list[Tensor]) -> Reply:
+        return {}, [Tensor.of_bytes(self.runtime.convert(_model(request, tensors), request["options"]))]
+
+    def build(self, request: Header, tensors: list[Tensor]) -> Reply:
+        """Each program has a label. Those that the request does not `keep` are closed first."""
+        for label in self.programs.keys() - set(request["keep"]):
+            self.programs.pop(label).close()
+        self.described &= self.programs.keys()
+        model, here = _model(request, tensors), os.getcwd()
+        os.chdir(model.folder if model.folder and model.format != ATEN else here)
+        try:
+            self.programs[request["label"]] = self.runtime.build(model, request["options"])
+        finally:
+            os.chdir(here)
+        return {}, ()
+
+    def reproduce(self, request: Header, tensors: list[Tensor]) -> Reply:
+        made = self.runtime.reproduction(_model(request, tensors), request["options"])
+        contents = [Tensor.of_bytes(content) for content in made.files.values()]
+        return {"files": list(made.files), "code": made.code, "why_not": made.why_not}, contents
+
+    def run(self, request: Header, tensors: list[Tensor]) -> Reply:
+        program = self.programs[request["label"]]
+        outputs = program.run(tensors)
+        if not all(isinstance(output, Tensor) for output in outputs):
+            raise TypeError("Program.run must return a list of Tensor")
+        if request["label"] in self.described:
+            return {}, outputs
+        nodes = [asdict(node) for node in program.nodes(tensors)]
+        self.described.add(request["label"])
+        return {"nodes": nodes}, outputs
+
+    def chain(self, request: Header, tensors: list[Tensor]) -> Reply:
+        """A run that takes inputs from earlier runs and holds outputs for later ones."""
+        sent = iter(tensors)
+        inputs = [self.held[name] if name else next(sent) for name in request["held"]]
+        reply, outputs = self.run(request, inputs)
+        self.held.update({name: outputs[index] for index, name in request["hold"]})
+        wanted = outputs[request["send"]]
+        return reply, [replace(wanted, array=wanted.array[:, -request["rows"] :])]
+
+
+def _calibration(tensors: list[Tensor], frames: int, inputs: int) -> list[list[Tensor]]:
+    """The frames are a request's last tensors, and each has one tensor for each input."""
+    first = len(tensors) - frames * inputs
+    return [tensors[first + frame * inputs : first + (frame + 1) * inputs] for frame in range(frames)]
+
+
+def _model(request: Header, tensors: list[Tensor]) -> Model:
+    specs = {name: Spec(name, dtype, tuple(shape)) for name, dtype, shape in request["inputs"]}
+    model = Model(
+        request["dtype"],
+        list(specs.values()),
+        folder=request.get("folder", ""),
+        calibration=_calibration(tensors, request.get("frames", 0), len(specs)),
+        format=request.get("format", ""),
+    )
+    if "pickled_for" in request:
+        return _with_borrowed_call(model, request, tensors)
+    if "builder" in request:
+        return _with_case_builder(model, request, tensors)
+    return replace(model, data=tensors[0].array.tobytes())
+
+
+def _operands_by_name(model: Model, request: Header, constants: list[Tensor]) -> dict[str, Spec | Tensor]:
+    specs = {spec.name: spec for spec in model.inputs}
+    return {**specs, **dict(zip(request["constants"], constants))}
+
+
+def _with_borrowed_call(model: Model, request: Header, tensors: list[Tensor]) -> Model:
+    pickled, *constants = tensors
+    call = pickle.loads(pickled.array.tobytes())
+    given = _operands_by_name(model, request, constants)
+    return replace(model, builder=call, operands=[given[name] for name in request["pickled_for"]], is_borrowed=True)
+
+
+def _with_case_builder(model: Model, request: Header, tensors: list[Tensor]) -> Model:
+    # Only the formats that are Python functions need opdiff's cases in the worker.
+    from ..ops.case import Case, keywords_for
+
+    source, op, variant_name, format_name = request["builder"]
+    case = next(c for c in vars(modules.load(source)).values() if isinstance(c, Case) and c.name == op)
+    variant = case.variant(variant_name)
+    builder = case.builder(format_name, variant)
+    assert builder is not None
+    given = _operands_by_name(model, request, tensors)
+    operands = [given.get(name) for name in variant.operands]
+    return replace(model, builder=builder, operands=operands, attributes=keywords_for(builder, variant, model.dtype))
+
+
+class Watch(threading.Thread):
+    """Ends a worker whose parent has gone: one that hangs never reads the end of its requests.
+
+    A worker that a command started may be on another machine, where the parent can neither see its memory nor remove
+    its files. It is `alone`, and does both itself.
+    """
+
+    def __init__(self, requests: int, alone: bool) -> None:
+        super().__init__(daemon=True)
+        self.requests = requests
+        self.scratch = tempfile.mkdtemp(prefix="opdiff-") if alone else ""
+        self.limit = math.inf
+        if alone:
+            os.environ["OPDIFF_SCRATCH"] = self.scratch
+
+    @staticmethod
+    def resident() -> int:
+        statm = Path("/proc/self/statm")
+        return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") if statm.exists() else 0
+
+    def run(self) -> None:
+        hang_up = select.poll()
+        hang_up.register(self.requests, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        while not hang_up.poll(50 if self.scratch else None):
+            if self.resident() > self.limit:
+                print("ran out of memory", file=sys.stderr, flush=True)
+                break
+        self.end()
+
+    def end(self) -> NoReturn:
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        if os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)  # and its compilers with it
+        os._exit(1)
+
+
+def main(alone: bool = False) -> None:
+    # Native code prints to descriptor 1 and may read 0, so the messages move to descriptors of their own.
+    requests, replies = open(os.dup(0), "rb", buffering=0), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable(all_threads=False)
+    watch = Watch(requests.fileno(), alone)
+    watch.start()
+    replies.write(wire.GREETING)
+    server = Server()
+    while True:
+        try:
+            request, tensors = wire.receive(requests.readinto)
+        except EOFError:
+            watch.end()
+        if alone and "memory" in request:
+            watch.limit = watch.resident() + request["memory"]
+        try:
+            reply, outputs = getattr(server, request["do"])(request, tensors)
+        except Unavailable as error:
+            reply, outputs = {"failure": "unavailable", "message": str(error)}, ()
+        except Unsupported as error:
+            reply, outputs = {"failure": "unsupported", "message": str(error)}, ()
+        except MemoryError as error:
+            reply, outputs = {"failure": "crash", "message": f"ran out of memory: {modules.describe(error)}"}, ()
+        except Exception as error:  # the worker's border
+            traceback.print_exc()
+            own_fault = modules.is_own_fault(error)
+            reply, outputs = {"failure": "error", "message": modules.describe(error), "own_fault": own_fault}, ()
+        wire.send(replies.write, reply, outputs)
+
+
+if __name__ == "__main__":
+    main()
