@@ -64,9 +64,11 @@ class RoundingOnce(TorchDispatchMode):
         if op.is_view or torch.Tag.inplace_view in op.tags or "nextafter" in str(op) or "nan_to_num" in str(op):
             return returned
         with suppress(RuntimeError), float64_by_default():  # torch has no float64 kernel for it
-            for own, exact in zip(tree_leaves(returned), tree_leaves(op(*wide_args, **wide_kwargs))):
+            results = zip(tree_leaves(returned), tree_leaves(op(*wide_args, **wide_kwargs)))
+            statistics = zip(args, wide_args) if "batch_norm" in str(op) else ()  # it changes them in place
+            for own, exact in (*results, *statistics):
                 if isinstance(own, torch.Tensor) and exact is not None and own.shape == exact.shape:
-                    own.copy_(exact)
+                    own.data.copy_(exact)
         return returned
 
 

@@ -150,7 +150,8 @@ def cast(x: Tensor, to: str) -> Exact:
     if x.is_floating_point() and np.issubdtype(dtypes.numpy_dtype(to), np.integer):
         limits = np.iinfo(to)
         inside = (x.trunc() >= limits.min) & (x.trunc() < limits.max + 1.0)
-        return Exact(torch.where(inside, x, 0.0).long(), dtype=to, leeway=(Leeway(~inside),))
+        as_in_torch = x.to(getattr(torch, to)).long()  # so that an export's exact run is its original's
+        return Exact(as_in_torch, dtype=to, leeway=(Leeway(~inside),))
     nearest = rounded(x, to)
     if casts_to_nearest() or not dtypes.is_float(to):
         return Exact(nearest, dtype=to)

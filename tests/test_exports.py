@@ -366,3 +366,38 @@ def test_an_infinity_that_is_dropped_before_a_resize_is_found():
     assert opdiff.model("original.onnx", image).passed
     traced(lambda x: model(torch.where(x.isinf(), 0.0, x)), (X,))
     assert not opdiff.model("net.onnx", image, reference="original.onnx").passed
+    assert "values of the class inf" in str(opdiff.model("net.onnx", X, reference=model))
+
+
+@pytest.mark.parametrize("last", [torch.sign, torch.Tensor.long])
+def test_a_guard_that_is_lost_before_an_op_without_a_rule_for_nan_is_found(last):
+    def guarded(x):
+        return last(torch.where(x.isnan(), 0.0, x - 1))
+
+    assert opdiff.model(traced(guarded, (X,)), X, reference=guarded).passed
+    report = opdiff.model(traced(lambda x: last(x - 1), (X,)), X, reference=guarded)
+    assert not report.passed
+    assert report.culprits[0].op in ("Sign", "Cast")
+
+
+def test_an_honest_export_of_causal_attention_over_few_keys_passes():
+    def model(x):
+        heads = x[None, None]
+        return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+
+    report = opdiff.model(traced(model, (X,)), X, reference=model)
+    assert report.passed, report
+
+
+def test_a_nan_that_leaks_into_other_rows_is_found():
+    weight = torch.linspace(-1, 1, 64).view(8, 8)
+    report = opdiff.model(traced(lambda x: x @ weight + 0 * x.sum(), (X,)), X, reference=lambda x: x @ weight)
+    assert not report.passed
+    assert report.culprits[0].op == "Add"
+
+
+def test_an_infinity_that_the_export_makes_finite_is_found_on_the_users_inputs():
+    image = X.index_put((torch.tensor(1), torch.tensor(3)), torch.tensor(torch.inf))
+    largest = torch.finfo(torch.float32).max
+    exported = traced(lambda x: x.clamp(0, largest), (X,))
+    assert not opdiff.model(exported, image, reference=torch.relu).passed

@@ -31,7 +31,8 @@ class Trait(Flag):
     """Its output is its input."""
     CASTS = auto()
     COMPARES = auto()
-    FINDS_NAN = auto()
+    FINDS_SPECIALS = auto()
+    """It tests for NaN or for infinity."""
     STEPS = auto()
     """Its output jumps, as that of a floor does."""
     BOUNDS = auto()

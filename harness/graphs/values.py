@@ -31,5 +31,5 @@ def widened_array(array: Array) -> Array:
     return dtypes.widen(array) if is_number else array
 
 
-def has_nan(value: Value) -> TypeGuard[Array]:
-    return is_float(value) and bool(np.isnan(value).any())
+def is_finite(value: Value) -> bool:
+    return not is_float(value) or bool(np.isfinite(value).all())

@@ -21,7 +21,7 @@ from ..core.verdicts import Symptom, Verdict
 from ..graphs.aten.arrays import as_array
 from ..inputs.for_calls.sample import Sample
 from ..judge.outputs import Defect
-from ..worker.torch_calls import Function, changed_label, real_view
+from ..worker.torch_calls import Function, changed_label, real_view, storage_of
 from .evaluation import Gradients, outputs_of, with_gradients
 from .poisoning import Memory
 
@@ -157,8 +157,8 @@ class Caller:
 
     def _overwritten(self, outputs: Mapping[str, Tensor]) -> Defect | None:
         is_intact = all(_same_bits(output, copy) for output, copy in self._earlier_outputs)
-        of_inputs = {one.tensor.untyped_storage().data_ptr() for one in self._inputs.values()}
-        own = [output.detach() for output in outputs.values() if output.untyped_storage().data_ptr() not in of_inputs]
+        of_inputs = {storage_of(one.tensor) for one in self._inputs.values()}
+        own = [output.detach() for output in outputs.values() if storage_of(output) not in of_inputs]
         self._earlier_outputs = [(output, output.clone()) for output in own]
         if is_intact:
             return None

@@ -302,23 +302,19 @@ class Examiner:
                 self._try_a_nan(original, input_set)
 
     def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
-        """Only the outputs are looked at, unless their NaN are not the original's and no format allows that."""
+        """A difference is a finding if the exact graphs have it too, and no format leaves it open."""
         original_trace = self._original_trace(input_set.inputs)
         exact = original.outputs(original_trace)
         outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
-        differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
-        if not differences and not outcome.failure:
-            return
-        trace, unexplained = self._own_trace(input_set.inputs), []
-        for one in differences:
-            if open_answers.is_left_open(one, trace, original_trace, original.output_names[one.output]):
-                why = "the formats leave that open, so it fails only if your own inputs have NaN"
-                self.found.notes.append(f"with {input_set.name}, {one}; {why}")
-            else:
-                unexplained.append(one)
-        if outcome.failure or unexplained:
+        if outcome.failure:
             self._examine(input_set)
-        in_float64_too = {one.output for one in open_answers.nan_differences(trace.outputs, exact)}
-        for one in unexplained:
-            if one.output in in_float64_too and not self.found.fails:
+        differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
+        if not differences:
+            return
+        trace = self._own_trace(input_set.inputs)
+        for one in differences:
+            if open_answers.is_the_graphs_doing(one, original, trace, original_trace):
                 self.add([original.finding(None, one.output, f"with {input_set.name}, {one}", HUGE)])
+            else:
+                why = "that is the runtime's doing, and is judged only if your own inputs have NaN"
+                self.found.notes.append(f"with {input_set.name}, {one}; {why}")

@@ -75,12 +75,17 @@ def upstream_for(label: str, output: Tensor, seed: int) -> Tensor:
         return torch.from_numpy(np.asarray(values)).to(output.device, output.dtype)
 
 
+def storage_of(tensor: Tensor) -> int:
+    """What its views share. It is no address, since a gradient that is known to be zero has none."""
+    return int(tensor.untyped_storage()._cdata)
+
+
 def sharing_memory(outputs: Mapping[str, Tensor], arguments: Mapping[str, Tensor]) -> frozenset[tuple[str, str]]:
     return frozenset(
         (label, name)
         for label, output in outputs.items()
         for name, argument in arguments.items()
-        if output.numel() and output.untyped_storage().data_ptr() == argument.untyped_storage().data_ptr()
+        if output.numel() and storage_of(output) == storage_of(argument)
     )
 
 

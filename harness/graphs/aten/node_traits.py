@@ -14,7 +14,7 @@ NAMES_ON_A_GPU = {CPU_ATTENTION: ATTENTION, f"{CPU_ATTENTION}_backward": ATTENTI
 _OPS_BY_TRAIT = {
     Trait.COPIES: "clone",
     Trait.COMPARES: "eq ge gt isinf isnan le lt ne nonzero",
-    Trait.FINDS_NAN: "isnan nan_to_num",
+    Trait.FINDS_SPECIALS: "isinf isnan nan_to_num",
     Trait.STEPS: "ceil floor floor_divide fmod remainder round sign trunc",
     Trait.BOUNDS: "clamp clamp_max clamp_min hardtanh maximum minimum",
     Trait.SLICES: "slice",

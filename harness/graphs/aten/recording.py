@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.model_details import Origin
-from ...worker.torch_calls import changed_label
+from ...worker.torch_calls import changed_label, storage_of
 from ...worker.torch_devices import tensors_in
 from . import cuda, traits
 from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact
@@ -31,13 +31,9 @@ Locate = Callable[[], Origin]
 _LEAVE_TORCH = ("numpy", "__array__", "tolist", "data_ptr", "__dlpack__")
 
 
-def _storage(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
 def _identity(tensor: Tensor) -> Hashable:
     """Autograd hands back other objects for the tensors that it saved, so a tensor is known by its memory."""
-    place = (_storage(tensor), tensor.storage_offset(), tensor.shape, tensor.stride())
+    place = (storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride())
     return place, tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
@@ -71,7 +67,7 @@ class _Recorder(TorchDispatchMode):
         """The storages that hold results of arithmetic."""
         self.compound: set[int] = set()
         """The rounded storages that are more than an input times a number."""
-        self.from_inputs = {_storage(tensor) for tensor in inputs.values()}
+        self.from_inputs = {storage_of(tensor) for tensor in inputs.values()}
         """The storages that depend on an input."""
         self.written: set[int] = set()
         """The storages that a call has changed in place."""
@@ -91,11 +87,11 @@ class _Recorder(TorchDispatchMode):
     def _add_given(self, tensor: Tensor) -> Slot:
         slot = self._add(tensor)
         self.given[slot] = tensor.detach()
-        self._not_yet_written.setdefault(_storage(tensor), []).append(slot)
+        self._not_yet_written.setdefault(storage_of(tensor), []).append(slot)
         return slot
 
     def _save_before_writing(self, tensor: Tensor) -> None:
-        slots = self._not_yet_written.pop(_storage(tensor), [])
+        slots = self._not_yet_written.pop(storage_of(tensor), [])
         if len(slots) > 1:
             raise Untraceable("it changes a tensor that shares its memory with another; pass one, and slice it inside")
         for slot in slots:
@@ -113,7 +109,7 @@ class _Recorder(TorchDispatchMode):
         if tensor.layout is torch.strided and _identity(tensor) in self._slots:
             # A tensor and its detached twin have the same memory, and only their objects tell them apart.
             return self._slots.get((id(tensor), _identity(tensor)), self._slots[_identity(tensor)])
-        if tensor.layout is torch.strided and tensor.numel() and _storage(tensor) in self.from_inputs:
+        if tensor.layout is torch.strided and tensor.numel() and storage_of(tensor) in self.from_inputs:
             raise Untraceable("it makes a view of a tensor in a way that torch's dispatcher does not see")
         return self._add_given(tensor)
 
@@ -146,7 +142,7 @@ class _Recorder(TorchDispatchMode):
         return returned
 
     def _add_call(self, op: Op, arguments: Mapping[str, Any], slots: Mapping[str, Any], returned: Any) -> None:
-        storages = {name: set(map(_storage, tensors_in(value))) for name, value in arguments.items()}
+        storages = {name: set(map(storage_of, tensors_in(value))) for name, value in arguments.items()}
 
         def holding(wanted: set[int]) -> frozenset[str]:
             return frozenset(name for name, own in storages.items() if own & wanted)
@@ -165,13 +161,13 @@ class _Recorder(TorchDispatchMode):
         )
         self.calls.append(call)
         if holding(self.from_inputs):
-            self.from_inputs.update(map(_storage, results))
+            self.from_inputs.update(map(storage_of, results))
         if torch.Tag.inplace_view not in op.tags:
             self.written.update(*(storages.get(name, ()) for name in call.written))
         self._mark(call, results)
 
     def _mark(self, call: Call, results: Iterable[Tensor]) -> None:
-        floats = {_storage(result) for result in results if is_inexact(result.dtype)}
+        floats = {storage_of(result) for result in results if is_inexact(result.dtype)}
         computes = call.kind is Kind.COMPUTES
         if computes or call.rounded:
             self.rounded |= floats
@@ -191,7 +187,7 @@ class _StaysInTorch(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         leaves_torch = name in _LEAVE_TORCH and not self.recorder.is_calling
-        if leaves_torch and is_inexact(args[0].dtype) and _storage(args[0]) in self.recorder.from_inputs:
+        if leaves_torch and is_inexact(args[0].dtype) and storage_of(args[0]) in self.recorder.from_inputs:
             raise Untraceable(f"it takes values out of torch, with {name}(); write it with torch's own ops")
         return func(*args, **(kwargs or {}))
 
@@ -203,7 +199,7 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
     try:
         with as_on_a_cpu, _StaysInTorch(recorder), recorder:
             outputs = dict(function())
-        changed = [name for name, tensor in inputs.items() if _storage(tensor) in recorder.written]
+        changed = [name for name, tensor in inputs.items() if storage_of(tensor) in recorder.written]
         outputs |= {changed_label(name): inputs[name] for name in changed if changed_label(name) not in outputs}
         return Program(
             recorder.calls,
@@ -211,7 +207,7 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
             inputs=recorder.inputs,
             outputs={name: recorder.slot_of(tensor) for name, tensor in outputs.items()},
             as_written={name: tensor.detach().clone() for name, tensor in outputs.items()},
-            computed=frozenset(name for name, tensor in outputs.items() if _storage(tensor) in recorder.rounded),
+            computed=frozenset(name for name, tensor in outputs.items() if storage_of(tensor) in recorder.rounded),
             changed_inputs=frozenset(changed),
         )
     finally:

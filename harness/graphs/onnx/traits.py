@@ -16,7 +16,7 @@ _OPS_BY_TRAIT = {
     Trait.COPIES: "Identity",
     Trait.CASTS: "Cast CastLike",
     Trait.COMPARES: "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual NonZero",
-    Trait.FINDS_NAN: "IsNaN",
+    Trait.FINDS_SPECIALS: "IsInf IsNaN",
     Trait.STEPS: "Ceil Floor Hardmax Mod Round Shrink Sign ThresholdedRelu",
     Trait.BOUNDS: "Clip Loop Max Min",
     Trait.SLICES: "Slice",

@@ -40,7 +40,7 @@ _OPS_BY_TRAIT = {
     Trait.COPIES: "Identity StopGradient",
     Trait.CASTS: "Cast",
     Trait.COMPARES: "Equal Greater GreaterEqual IsInf IsNan Less LessEqual NotEqual Where",
-    Trait.FINDS_NAN: "IsNan",
+    Trait.FINDS_SPECIALS: "IsInf IsNan",
     Trait.STEPS: "Ceil Floor FloorDiv FloorMod Round Sign",
     Trait.BOUNDS: "Maximum Minimum",
     Trait.SLICES: "Slice StridedSlice",

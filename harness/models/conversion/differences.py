@@ -17,14 +17,14 @@ from ...core.tensor import Array
 from ...core.tolerance import ModelLimits
 from ...graphs import cutting
 from ...graphs.graph import Evaluation, Graph, InputsRejected, Node, NoReference, Trait, Value
-from ...graphs.values import has_nan, is_array, is_float, widened_array
+from ...graphs.values import is_array, is_float, widened_array
 from ...judge.elements import distance
 from ...oracle.allowances import Budget
 from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values
 from ...oracle.noise import Noise, ToleranceOf, before_rounding
 from ..quantization import LOST_BIAS, unsaturated_steps
 from .constants import ConstantPair
-from .probing import NAN, Probe
+from .probing import NAN, OF_INFINITIES, Probe
 from .regions import GraphPair, Piece, Region, Side, WithoutCasts
 
 _LARGEST_JITTERED = 1 << 16
@@ -335,28 +335,35 @@ class RegionRunner:
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
     def _truly_reached(self, probe: Probe) -> Array:
-        """Where the original's result changes with the numbers that are put in the place of the probe's NaN."""
+        """Where the original's result changes with the numbers that stand in for the probe's NaN and infinities."""
         rng = np.random.default_rng(0)
 
         def with_numbers(low: float, high: float) -> Array:
-            with_nan = {name: x for name, x in probe.values.items() if has_nan(x)}
-            filled = {name: np.where(np.isnan(x), rng.uniform(low, high, x.shape), x) for name, x in with_nan.items()}
+            floats = {name: x for name, x in probe.values.items() if is_float(x)}
+            filled = {name: np.where(np.isfinite(x), x, rng.uniform(low, high, x.shape)) for name, x in floats.items()}
             return self._original({**probe.values, **filled})
 
         results = [with_numbers(*bounds) for bounds in ((0, 1), (1, 10), (-10, 0))]
-        return np.asarray(np.fmax.reduce(results) > np.fmin.reduce(results))
+        return np.asarray(np.ptp(results, axis=0) > self.limits.slight_error * np.abs(results).max(axis=0))
+
+    def _specials_to_compare(self, probe: Probe, got: Array, exact: Array) -> Array:
+        """The places at which a NaN or an infinity on either side must be on both."""
+        if probe.name == NAN.name and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
+            return np.asarray(~np.isnan(exact) & (exact != 0))  # a row of NaN may count as an empty one
+        if probe.is_mild:
+            return np.asarray(~np.isnan(exact) | (probe.name == NAN.name))
+        # A sound formula may overflow, or give NaN for an infinity. None turns one into an ordinary number.
+        is_ordinary = np.minimum(np.abs(got), np.abs(exact)) < self.limits.smallest_clamp
+        return np.asarray(is_ordinary & (probe.name in OF_INFINITIES))
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
-        are_finite = np.asarray(np.isfinite(exact) & np.isfinite(got))
-        if not probe.is_mild:
-            return are_finite
-        compares_nan = probe.name == NAN.name and not self.region.original.has(Trait.ZEROES_EMPTY_ROWS)
-        is_compared = np.ones(exact.shape, bool) if compares_nan else np.asarray(~np.isnan(exact))
-        spreads_otherwise = has_nan(got) and has_nan(exact) and (np.isnan(got) != np.isnan(exact)).any()
+        are_finite = np.isfinite(exact) & np.isfinite(got)
+        specials = self._specials_to_compare(probe, got, exact) & ~are_finite
         may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
-        if spreads_otherwise and may_skip_zeros and any(map(has_nan, probe.values.values())):
-            return np.asarray(is_compared & (are_finite | self._truly_reached(probe)))
-        return is_compared
+        both_have_some = not (np.isfinite(got).all() or np.isfinite(exact).all())
+        if may_skip_zeros and both_have_some and specials.any() and probe.has_specials:
+            specials &= self._truly_reached(probe)
+        return np.asarray(are_finite | specials)
 
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         got = np.where((got < _HIDDEN) & (exact < _HIDDEN), exact, got)

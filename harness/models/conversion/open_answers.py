@@ -10,40 +10,49 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.numerics import HUGE
+from ...core.numerics import HUGE, magnitudes
+from ...core.tensor import Array
 from ...graphs import cutting
 from ...graphs.graph import Trait, Value
-from ...graphs.values import has_nan, is_array, is_float, widened_array
+from ...graphs.values import is_array, is_finite, is_float, widened_array
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...judge.elements import distance
 from ...oracle.choices import left_to_a_choice
 from ...oracle.trace import Trace
 from ..runtime.set_run import SetRun
-from ..subject import NodeFinding
+from ..subject import NodeFinding, Subject
 from .original import Original
 
 _MOST_INPUTS = 4
 _LEFT_TO_THE_RUNTIME = "its result for these values is left to the runtime, and the reference defines it"
 
 
+def _own_rounding(subject: Subject, value: Array, dtype: str) -> float:
+    """An output's budget goes on from the backend's own answer at an open node, and so lacks that node's rounding."""
+    if not is_float(value):
+        return 0.0
+    return subject.limits.fusion_ulps * subject.eps_of(dtype) * float(magnitudes(value).max(initial=0))
+
+
 def other_answers(original: Original, run: SetRun, original_trace: Trace) -> list[NodeFinding]:
     """A finding for each output on which the original has one answer, and the backend has taken another."""
-    if not run.replay.undefined and not any(map(has_nan, run.input_set.inputs.values())):
+    if not run.replay.undefined and all(map(is_finite, run.input_set.inputs.values())):
         return []
     graph, exact = original.subject.graph, original.outputs(original_trace)
-    open_in_the_original = left_to_a_choice(original_trace)
+    open_in_the_graph, open_in_the_original = left_to_a_choice(run.trace), left_to_a_choice(original_trace)
     findings = []
     for name, got in zip(graph.outputs, run.outcome.outputs):
         value = exact.get(name)
         if name not in run.judge.expected or not is_array(value) or value.shape != got.shape:
             continue
-        is_open = open_in_the_original[original.output_names[name]]
-        distances = np.where(is_open, 0.0, distance(widened_array(got), value, got.dtype.name))
-        if not run.judge.allows(name, distances):
+        is_in_question = open_in_the_graph[name] | ~(np.isfinite(got) & np.isfinite(value))
+        is_binding = is_in_question & ~open_in_the_original[original.output_names[name]]
+        distances = np.where(is_binding, distance(widened_array(got), value, got.dtype.name), 0.0)
+        if not run.judge.allows(name, distances - _own_rounding(original.subject, value, got.dtype.name)):
             place = np.unravel_index(distances.argmax(), got.shape)
             example = f"{name}[{', '.join(map(str, place))}] is {float(got[place]):g}, and {value[place]:g}"
             node = next((one for one in cutting.ancestors(graph, [name]) if one in run.replay.undefined), None)
-            cause = _LEFT_TO_THE_RUNTIME if node else "it spreads NaN otherwise than the reference"
+            cause = _LEFT_TO_THE_RUNTIME if node else "its NaN and infinities are not the reference's"
             findings.append(original.finding(node, name, f"{cause}\n{example} in the reference", HUGE))
     return findings
 
@@ -75,6 +84,8 @@ class NanDifference:
         return not (self.count and self.in_the_original)
 
     def __str__(self) -> str:
+        if self.count == self.in_the_original:
+            return f"{self.output} has NaN in other places than the reference"
         return f"{self.output} has {self.count} NaN, and {self.in_the_original} in the reference"
 
 
@@ -87,10 +98,13 @@ def nan_differences(outputs: Mapping[str, Value], exact: Mapping[str, Value]) ->
     return found
 
 
-def is_left_open(difference: NanDifference, converted: Trace, original: Trace, counterpart: str) -> bool:
-    """Whether either format allows the difference, so that neither the export nor the runtime is wrong."""
-    sides = ((converted, difference.output), (original, counterpart))
-    if any(left_to_a_choice(trace)[name].any() for trace, name in sides):
-        return True
-    nodes = (node for trace, name in sides for node in cutting.ancestors(trace.graph, [name]))
-    return not difference.is_total and any(node.has(Trait.MAY_SKIP_ZEROS) for node in nodes)
+def is_the_graphs_doing(difference: NanDifference, original: Original, trace: Trace, original_trace: Trace) -> bool:
+    """Whether the exact outputs differ too, where neither format leaves the answer to a kernel."""
+    name = difference.output
+    if not nan_differences({name: trace.outputs.get(name)}, original.outputs(original_trace)):
+        return False
+    sides = ((trace, name), (original_trace, original.output_names[name]))
+    if any(left_to_a_choice(side)[output].any() for side, output in sides):
+        return False
+    nodes = (node for side, output in sides for node in cutting.ancestors(side.graph, [output]))
+    return difference.is_total or not any(node.has(Trait.MAY_SKIP_ZEROS) for node in nodes)

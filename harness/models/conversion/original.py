@@ -22,6 +22,7 @@ from ...graphs.values import is_array, widened
 from ...inputs.for_graphs.generated_inputs import Purpose, purposes
 from ...judge.elements import distance
 from ...oracle.allowances import Budget
+from ...oracle.choices import left_to_a_choice
 from ...oracle.interpreter import Hooks, Interpreter
 from ...oracle.trace import Trace
 from ...worker.backend import ATEN, GRAPH_DEF
@@ -182,6 +183,16 @@ class Original:
         outputs = {self.output_names[name]: got for name, got in zip(self.subject.graph.outputs, outcome.outputs)}
         return largest_relative_error(outputs, original.outputs)
 
+    def _with_the_originals_choices(self, outcome: Outcome, converted: Trace, original: Trace) -> Outcome:
+        """The converted graph's exact outputs, with the original's wherever its format allows several answers."""
+        is_open, exact, outputs = left_to_a_choice(converted), self.outputs(original), []
+        for name, got in zip(self.subject.graph.outputs, outcome.outputs):
+            value = exact.get(name)
+            if is_array(value) and value.shape == got.shape:
+                got = np.where(is_open[name], dtypes.cast(value, got.dtype.name), got)
+            outputs.append(got)
+        return Outcome(outputs)
+
     def beyond_its_rounding(self, inputs: str, converted: Trace, original: Trace) -> list[NodeFinding]:
         """The finding if the exact outputs differ where only the converted graph's own rounding could hide that.
 
@@ -196,6 +207,7 @@ class Original:
             return []
         cause = f"with {inputs}, its outputs are not the reference's, in float64 too"
         wrong = self.wrong_outputs(outcome, original)
+        wrong = wrong and self.wrong_outputs(self._with_the_originals_choices(outcome, converted, original), original)
         return [self.finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
 
     def lost_precision(self, run: SetRun, original: Trace) -> list[NodeFinding]:

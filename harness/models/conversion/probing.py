@@ -16,7 +16,7 @@ from ...core import dtypes
 from ...core.tensor import Array
 from ...graphs import cutting
 from ...graphs.graph import Node, Trait
-from ...graphs.values import is_array
+from ...graphs.values import is_array, is_finite
 from ...inputs import Draw, InputClass
 from ...oracle.interpreter import Interpreter, Values
 from .regions import GraphPair, Region, WithoutCasts
@@ -28,6 +28,7 @@ _LARGEST = 1e30
 _LARGE = 1 << 22
 NAN = InputClass("nan", lambda draw: np.where(draw.rng.random(draw.shape) < 1 / 3, np.nan, draw.normal()))
 """It has so many that an op which reads only some places, as a resize does, cannot miss them all."""
+OF_INFINITIES = (inputs.inf.name, inputs.minus_inf.name)
 _MILD = (inputs.normal, inputs.ties, inputs.positive, NAN)
 _HARSH = (
     inputs.wide,
@@ -50,6 +51,10 @@ class Probe:
     """The values, by the names of the original's tensors."""
     is_mild: bool = True
     """Whether the values are so moderate that no sound formula overflows on them."""
+
+    @property
+    def has_specials(self) -> bool:
+        return not all(map(is_finite, self.values.values()))
 
 
 def _near_its_constants(pair: GraphPair, region: Region) -> InputClass | None:

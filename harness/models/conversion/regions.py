@@ -71,15 +71,6 @@ class Side:
         weights = [read for read in reads if read in self.graph.constants and self.graph.is_float(read)]
         return weights[0] if len(weights) == 1 else name
 
-    def may_weigh_elements(self, node: Node) -> bool:
-        """Whether a node's values may be weighted sums, as those of a product or a resize are."""
-        if node.has(Trait.MOVES | Trait.READS_SHAPE | Trait.SUMS):
-            return False
-        summaries = self.trace.summaries
-        shapes = {summaries[name].shape for name in node.writes if name in summaries}
-        keeps_a_shape = any(summaries[name].shape in shapes for name in node.reads if name in summaries)
-        return node.has(Trait.MULTIPLIES) or not keeps_a_shape
-
     def piece(self, target: str, borders: Collection[str]) -> Piece:
         def is_known(name: str) -> bool:
             return name in borders or name in self.static

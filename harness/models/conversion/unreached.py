@@ -95,26 +95,27 @@ def _changed_tables(pair: GraphPair, region: Region) -> Iterator[Explanation]:
                 yield Explanation(node, message)
 
 
-def _finds_nan(node: Node) -> bool:
+def _finds_specials(node: Node) -> bool:
     compares_with_itself = node.has(Trait.COMPARES) and len(node.inputs) == 2 and len(node.reads) == 1
-    return node.has(Trait.FINDS_NAN) or compares_with_itself
+    return node.has(Trait.FINDS_SPECIALS) or compares_with_itself
 
 
 def _other_comparisons(piece: Piece) -> int:
-    return sum(node.has(Trait.COMPARES) and not _finds_nan(node) for node in piece.nodes)
+    return sum(node.has(Trait.COMPARES) and not _finds_specials(node) for node in piece.nodes)
 
 
-def _lost_guard(pair: GraphPair, region: Region) -> Iterator[Explanation]:
-    """A probe may not show that a test for NaN is gone before a product: the other factor's NaN fills both sides."""
-    guard = next(filter(_finds_nan, region.original.nodes), None)
-    product = next(filter(pair.converted.may_weigh_elements, region.converted.nodes), None)
+def _lost_guard(region: Region) -> Iterator[Explanation]:
+    """A probe may not show that such a test is gone: the value may reach the result anyway, or have no defined one."""
+    guard = next(filter(_finds_specials, region.original.nodes), None)
+    nodes = region.converted.nodes
     has_a_new_comparison = _other_comparisons(region.converted) > _other_comparisons(region.original)
-    if guard and product and not has_a_new_comparison and not any(map(_finds_nan, region.converted.nodes)):
-        yield Explanation(product, f"the reference tests for NaN in {guard.name} ({guard.op}), and nothing here does")
+    if guard and nodes and not has_a_new_comparison and not any(map(_finds_specials, nodes)):
+        message = f"the reference tests for NaN or infinity in {guard.name} ({guard.op}), and nothing here does"
+        yield Explanation(nodes[-1], message)
 
 
 def changes(pair: GraphPair, region: Region) -> list[Explanation]:
-    found = [*_changed_tables(pair, region), *_lost_guard(pair, region)]
+    found = [*_changed_tables(pair, region), *_lost_guard(region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
     if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):

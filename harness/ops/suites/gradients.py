@@ -33,7 +33,8 @@ def corrected(
 
     checked = list(gradients)
     with torch.no_grad(), float64_by_default(), warnings.catch_warnings(action="ignore"):
-        if any(output.dtype is not torch.float64 for output in function(point)):  # a cast has steps, and no slope
+        has_slopes = all(x.dtype is torch.float64 and x.isfinite().all() for x in function(point))  # a cast has steps
+        if not has_slopes or not all(np.isfinite(exact.value).all() for exact in gradients):
             return checked
         slopes = Slopes(function, point, wide[-len(call.of_outputs) :])
         for number, (name, exact) in enumerate(zip(point, gradients)):
@@ -41,6 +42,6 @@ def corrected(
             with suppress(RuntimeError):  # a step has left the op's domain
                 if exact.value.size <= _MOST_ELEMENTS and slopes.disagreement(claimed, limits, rng):
                     value = slopes.gradient(name).numpy()
-                    slack = exact.slack + limits.gradient_rtol * np.abs(value).max()
+                    slack = exact.slack + limits.kink_margin * limits.gradient_rtol * np.abs(value).max()
                     checked[number] = replace(exact, value=value, slack=slack, caveat=_CAVEAT)
     return checked

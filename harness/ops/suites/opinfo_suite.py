@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import random
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 
 import torch
@@ -62,9 +64,19 @@ def _longer_cases(info: OpInfo, samples: Sequence[TorchSample], dtype: str) -> I
             yield _case(longer, dtype, torch_inputs.hard_classes(longer, dtype)[:1], is_essential=False)
 
 
+@contextmanager
+def _seeded_python() -> Iterator[None]:
+    before = random.getstate()
+    random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(before)
+
+
 def _given_samples(info: OpInfo, dtype: str, requires_grad: bool = False) -> dict[int, SampleInput]:
-    """OpInfo's samples by their numbers. They are the same each time, and torch's generator goes on where it was."""
-    with torch.random.fork_rng(devices=[]):
+    """OpInfo's samples by their numbers. They are the same each time, and the generators go on where they were."""
+    with torch.random.fork_rng(devices=[]), _seeded_python():
         torch.manual_seed(0)
         samples = list(info.sample_inputs("cpu", getattr(torch, dtype), requires_grad=requires_grad, set_seed=False))
     sizes = (sum(tensor.numel() for tensor in opinfo_samples.call_of(info, given)[1]) for given in samples)
