@@ -118,6 +118,20 @@ issues:
     got: "-0.00778 first"
     right: "-0.00408"
 
+  - name: torch-strided-batch-norm
+    cause: On an input that is neither contiguous nor channels-last, batch_norm rounds each step to the half type.
+    checks: "batch_norm/*.normal/{bfloat16,float16}/torch"
+    verdict: mismatch
+    symptoms: value
+    patterns: layout
+    at_most: 2000
+    share: 0.2
+    gross_share: 0.01
+    versions: {torch: "==2.13.*"}
+    input: every second of four bfloat16 values of 256, with a mean of -1, a variance of 1 and a bias of -256
+    got: "0"
+    right: "1, as for a contiguous copy"
+
   - name: torch-attention-loses-nan
     cause: With fewer keys than a vector holds, attention gives 0 for a query with a NaN.
     checks: attention/grouped-query.nan/{bfloat16,float16,float32}/{inductor,torch}

@@ -77,5 +77,6 @@ CANDIDATES = {
     "no tail": Candidate("tanh", "float32", lambda x: without_its_tail(x.tanh()), "mismatch", "only the tail"),
     "zeros": Candidate("softmax", "float32", torch.zeros_like, "mismatch", "every value of the output is 0"),
     "half accumulator": Candidate("matmul", "float16", with_a_half_accumulator, "mismatch", "float16"),
+    "in place": Candidate("tanh", "float32", torch.tanh_, "mismatch", "changes"),
     "aborts": Candidate("tanh", "float32", lambda x: os.abort(), "crash", "Aborted"),
 }

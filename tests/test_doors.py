@@ -2,19 +2,25 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from doors import CANDIDATES, OPS
 from onnx_text import save
 
 import opdiff
+from opdiff.backends.inductor import Compiled
+from opdiff.backends.torch import Eager
+from opdiff.core.tensor import Tensor
+from opdiff.worker.backend import ChangedInput
 
 BACKENDS = f"""
     import sys
+    import torch
     from opdiff.backends.onnxruntime import OnnxRuntime
     from opdiff.backends.torch import Torch
     from opdiff.worker.backend import Option
-    from opdiff.worker.torch_tensors import from_torch, to_torch
+    from opdiff.worker.torch_tensors import from_torch
 
     sys.path.append({str(Path(__file__).parent)!r})
     from doors import CANDIDATES
@@ -23,7 +29,7 @@ BACKENDS = f"""
 
     def replaced(program, options):
         function = list(CANDIDATES.values())[int(options["row"])].function
-        program.run = lambda inputs: [from_torch(function(*map(to_torch, inputs)))]
+        program.run = lambda inputs: [from_torch(function(*(torch.from_numpy(one.array) for one in inputs)))]
         return program
 
     class InOnnx(OnnxRuntime):
@@ -92,3 +98,32 @@ def test_every_door_gives_the_same_verdict_and_cause(project, name, door):
     if not report.passed:
         assert candidate.verdict.upper() in str(report)
         assert candidate.cause in str(report)
+
+
+IGNORES_STRIDES = """
+    from opdiff.backends.torch import Torch
+
+    class Blind(Torch):
+        name, by_default = "blind", ()
+
+        def build(self, model, options):
+            program = super().build(model, options)
+            program.function = lambda x: [x.as_strided(x.shape, x.contiguous().stride()).tanh()]
+            return program
+"""
+
+
+def test_a_backend_that_ignores_strides_fails_as_such_a_kernel_does(project):
+    project("backends/blind.py", IGNORES_STRIDES)
+    (failure,) = opdiff.run("tanh/3x347", "blind", "float32").failures
+    assert failure.id == "tanh/3x347.normal/float32/blind"
+    assert failure.patterns == ("layout",)
+
+
+def test_a_compiled_function_may_change_only_the_inputs_that_eager_mode_changes(monkeypatch):
+    inputs = [Tensor.of(np.ones(3, np.float32))]
+    monkeypatch.setattr(torch, "compile", lambda function, **settings: lambda x: [x.neg_()])
+    in_place = Compiled(Eager(lambda x: [x.neg_()], "float32", "cpu"), {"compiler": "eager"})
+    assert in_place.run(inputs)[0].array.tolist() == [-1, -1, -1]
+    with pytest.raises(ChangedInput):
+        Compiled(Eager(lambda x: [x.neg()], "float32", "cpu"), {"compiler": "eager"}).run(inputs)

@@ -11,10 +11,15 @@ from functools import partial
 from typing import Any
 
 from ..core.tensor import Tensor
-from ..worker.backend import Model, Node, Option, Program, Unavailable, Unsupported
+from ..worker.backend import ChangedInput, Model, Node, Option, Program, Unavailable, Unsupported
+from ..worker.torch_tensors import from_torch
 from .torch import Eager, Torch
 
 COMPILER = Option("inductor", ("inductor", "aot_eager", "eager"), "torch.compile's backend; the others stop earlier")
+
+
+def _bits(tensor: Any) -> bytes:
+    return from_torch(tensor).array.tobytes()
 
 
 class Compiled(Eager):
@@ -43,6 +48,21 @@ class Compiled(Eager):
         if self.eager.loaded and self.eager.loaded.is_whole and not counters["stats"]["unique_graphs"]:
             raise Unsupported("torch.compile captured none of the model, and left it all to eager mode")
         return outputs
+
+    def outputs_for(self, tensors: Sequence[Any]) -> list[Tensor]:
+        """It may change only the inputs that eager mode changes."""
+        copies = [tensor.clone() for tensor in tensors]
+        outputs = super().outputs_for(tensors)
+        before = [_bits(copy) for copy in copies]
+        if changed := [place for place, tensor in enumerate(tensors) if _bits(tensor) != before[place]]:
+            self.eager.outputs_for(copies)
+            for place in changed:
+                if _bits(copies[place]) == before[place]:
+                    raise ChangedInput(place)
+        return outputs
+
+    def in_other_layouts(self, inputs: Sequence[Tensor]) -> dict[str, list[Tensor]]:
+        return {}  # each would be compiled anew
 
     def _run_noting_its_code(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         from torch._inductor.graph import GraphLowering

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..core.tensor import Tensor
@@ -15,6 +16,7 @@ from ..worker.backend import (
     Node,
     Program,
     Reproduction,
+    Unsupported,
     narrowest_float,
     unsupported_if,
 )
@@ -50,9 +52,21 @@ class Eager(Program):
         self.device = device
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return self.outputs_for([to_torch(tensor, self.device) for tensor in inputs])
+
+    def outputs_for(self, tensors: Sequence[Any]) -> list[Tensor]:
         with unsupported_if(no_kernel(self.dtype)):
-            outputs = self.function(*(to_torch(tensor, self.device) for tensor in inputs))
-            return [from_torch(output) for output in outputs]
+            return [from_torch(output) for output in self.function(*tensors)]
+
+    def in_other_layouts(self, inputs: Sequence[Tensor]) -> dict[str, list[Tensor]]:
+        from ..worker.layouts import LayoutKind, kinds_for, laid_out
+
+        tensors, by_layout = [to_torch(tensor, self.device) for tensor in inputs], {}
+        kinds = dict.fromkeys(kind for tensor in tensors for kind in kinds_for(tuple(tensor.shape)))
+        for kind in (kind for kind in kinds if kind is not LayoutKind.BROADCAST):  # that has other values
+            with suppress(RuntimeError, Unsupported):  # an op may refuse a layout, as a view does
+                by_layout[str(kind)] = self.outputs_for([laid_out(tensor, kind)[0] for tensor in tensors])
+        return by_layout
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         import torch

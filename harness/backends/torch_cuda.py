@@ -74,6 +74,10 @@ class WithNumerics(Program):
         with numerics(self.options), unsupported_if(refusal):
             return self.program.run(inputs)
 
+    def in_other_layouts(self, inputs: Sequence[Tensor]) -> dict[str, list[Tensor]]:
+        with numerics(self.options):
+            return self.program.in_other_layouts(inputs)
+
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         with numerics(self.options):
             nodes = self.program.nodes(inputs)

@@ -10,6 +10,7 @@ from ..core.errors import ANY_ERROR, UsageError
 from ..core.exact import Effort
 from ..core.exit_status import FOUND
 from ..core.text import printable
+from ..core.verdicts import Pattern
 from ..ops import targets
 from ..ops.causes.explanation import Explainer, Explanation
 from ..ops.plan import Check, Plan
@@ -51,6 +52,8 @@ def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge
     context = judge.context(trial)
     compared = [] if trial.outcome.failure else judge.comparisons(replace(trial, baseline=None), context)
     reproduction, log = runner.reproduction(trial.check)
+    if Pattern.LAYOUT in (result.patterns or ()):
+        reproduction = replace(reproduction, code="", why_not="a script's inputs are contiguous")
     diagnosis = explanation.lines_of(found, (), suggest_repro=False)
     expected = [exact.value for exact in judge.sample(trial).expected]
     options, outputs = trial.check.target.options, trial.outcome.outputs

@@ -39,3 +39,5 @@ class Outcome:
     seconds: float = 0.0
     exported: bytes = b""
     """The ONNX model that ran, if an exporter wrote it."""
+    in_other_layouts: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    """The outputs for the same values, by the name of each layout that changes them."""

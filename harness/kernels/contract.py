@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from ..inputs.for_calls.layouts import Layout, LayoutKind
 from ..inputs.for_calls.sample import Arguments, Role, Sample, check_known
+from ..worker.layouts import Layout, LayoutKind
 from .evaluation import UPSTREAM
 
 TOP_LEFT = "top-left"

@@ -21,7 +21,6 @@ from ..diagnosis import reading
 from ..graphs.aten.arrays import as_array
 from ..graphs.aten.program import Program, RecordingFault, Untraceable
 from ..graphs.aten.recording import Tensors, record
-from ..inputs.for_calls.layouts import Layout, values_under
 from ..inputs.for_calls.refilling import EXAMPLES, SPECIAL_CLASSES
 from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample
 from ..judge import statistics
@@ -31,6 +30,7 @@ from ..judge.fallbacks import fallback_lines
 from ..judge.outputs import Comparison, Context, Defect, compare_one
 from ..ops.verdict import Judge
 from ..oracle.aten.derivation import Derivation
+from ..worker.layouts import Layout, values_under
 from ..worker.torch_calls import Function, changed_label, gradient_label
 from .calling import Answer
 from .contract import GRADIENT, Contract

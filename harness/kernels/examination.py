@@ -11,11 +11,11 @@ from ..core.asked import Asked
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Verdict
-from ..inputs.for_calls.layouts import LayoutKind
 from ..inputs.for_calls.refilling import EXAMPLES
 from ..inputs.for_calls.sample import NORMAL, Role, Sample
 from ..judge import statistics
 from ..ops.verdict import Judge
+from ..worker.layouts import LayoutKind
 from . import steadiness, variations
 from .bench import Bench
 from .causes import Causes, without_stray_excuses

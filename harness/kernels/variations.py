@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..core import dtypes
 from ..inputs.for_calls.edges import sort_direction
-from ..inputs.for_calls.layouts import Layout, LayoutKind, kinds_for
 from ..inputs.for_calls.refilling import is_plain_data
 from ..inputs.for_calls.sample import Sample
 from ..inputs.for_calls.segments import is_index
+from ..worker.layouts import Layout, LayoutKind, kinds_for
 from ..worker.torch_tensors import dtype_name
 from .evaluation import UPSTREAM
 

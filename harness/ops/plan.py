@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from ..core.check_id import CheckId
-from ..inputs import InputClass
+from ..core.check_id import LIBRARY_SUITES, CheckId, suite_of
+from ..inputs import InputClass, normal
 from ..worker.backend import QUANTIZED
 from ..worker.target import Target
 from .borrowed import BorrowedCase
@@ -33,6 +33,11 @@ class Check:
     @property
     def id(self) -> str:
         return str(CheckId(self.case.name, self.inputs_name, self.dtype, self.target.label))
+
+    @property
+    def tries_layouts(self) -> bool:
+        """Ordinary values also come in other layouts. A library's own sample may be about its strides."""
+        return self.input_class.name == normal.name and suite_of(self.variant.name) not in LIBRARY_SUITES
 
 
 def inputs_name(variant: Variant, input_class: InputClass) -> str:

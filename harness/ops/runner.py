@@ -299,10 +299,11 @@ class Runner:
             f"{target.name} is required and cannot run: {failure.message}" for target, failure in failures if failure
         ]
 
-    def _submit(self, target: Target, shared: _Shared, sample: Sample) -> Future[Outcome]:
+    def _submit(self, target: Target, shared: _Shared, sample: Sample, tries_layouts: bool = False) -> Future[Outcome]:
         session, thread = self._lane(target)
         inputs = list(sample.inputs.values())
-        return thread.submit(session.run, target, shared.blueprint(target), inputs, shared.every_input(shared.seed))
+        others = shared.every_input(shared.seed)
+        return thread.submit(session.run, target, shared.blueprint(target), inputs, others, tries_layouts)
 
     def _start(self, check: Check) -> _Started:
         if self._shared is None or not self._shared.holds(check):
@@ -319,7 +320,7 @@ class Runner:
             if sample not in shared.baselines:
                 shared.baselines[sample] = self._submit(self.against, shared, sample)
             baseline = (self.against, shared.baselines[sample])
-        return _Started(check, sample, self._submit(check.target, shared, sample), baseline)
+        return _Started(check, sample, self._submit(check.target, shared, sample, check.tries_layouts), baseline)
 
     def trial(self, check: Check) -> Trial:
         return self._start(check).wait()

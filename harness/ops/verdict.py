@@ -23,7 +23,7 @@ from ..core.placement import PlacedNode
 from ..core.result import Result, Sides
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
-from ..core.verdicts import Verdict
+from ..core.verdicts import Pattern, Verdict
 from ..judge import against
 from ..judge.assessment import assess
 from ..judge.evidence import witnesses_in
@@ -107,10 +107,20 @@ class Judge:
         if trial.baseline is None:
             if diagnose and result.symptoms:
                 result = diagnose(replace(trial, sample=self.sample(trial)), self, result)
+            if result.verdict is Verdict.PASS:
+                result = self._wrong_in_another_layout(trial) or result
             return self.known_issues.applied_to(result)
         own, other = _each_side(trial)
         sides = Sides(self.known_issues.applied_to(result), self(own, diagnose), self(other, diagnose))
         return against.combined(sides)
+
+    def _wrong_in_another_layout(self, trial: Trial) -> Result | None:
+        for layout, outputs in trial.outcome.in_other_layouts.items():
+            result = self(replace(trial, outcome=replace(trial.outcome, outputs=outputs, in_other_layouts={})))
+            if result.verdict.wrong:
+                cause = f"it is right when its inputs are contiguous, and not when they are {layout}"
+                return replace(result, causes=(cause,), patterns=(Pattern.LAYOUT,))
+        return None
 
     def _failure(self, trial: Trial) -> Failure | None:
         """A backend may refuse the inputs that a borrowed reference refuses too."""

@@ -27,6 +27,13 @@ class Unavailable(Exception):
     """The backend cannot run here: no such device, or a runtime that does not load."""
 
 
+class ChangedInput(Exception):
+    """The run has written to the input at this place."""
+
+    def __init__(self, place: int) -> None:
+        super().__init__(f"the run changes its input {place}")
+
+
 class Unsupported(Exception):
     """The runtime says that it has no such op or dtype. Raise it only with the runtime's own words."""
 
@@ -122,6 +129,10 @@ class Program:
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError
+
+    def in_other_layouts(self, inputs: Sequence[Tensor]) -> dict[str, list[Tensor]]:
+        """For a runtime that takes strides: the outputs for the same values, by the name of their layout."""
+        return {}
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         """What really ran. Asked once, after the first run, with that run's inputs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import itertools
 import math
 import os
 import pickle
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import threading
 import traceback
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,7 +23,7 @@ from typing import Any, NoReturn
 from ..core import hardware
 from ..core.tensor import Tensor
 from . import modules, wire
-from .backend import ATEN, Model, Program, Spec, Unavailable, Unsupported
+from .backend import ATEN, ChangedInput, Model, Program, Spec, Unavailable, Unsupported
 from .wire import Header
 
 Reply = tuple[Header, Sequence[Tensor]]
@@ -68,25 +70,42 @@ class Server:
         contents = [Tensor.of_bytes(content) for content in made.files.values()]
         return {"files": list(made.files), "code": made.code, "why_not": made.why_not}, contents
 
-    def run(self, request: Header, tensors: list[Tensor]) -> Reply:
-        program = self.programs[request["label"]]
-        outputs = program.run(tensors)
+    def _outputs(self, label: str, inputs: list[Tensor]) -> Reply:
+        program = self.programs[label]
+        outputs = program.run(inputs)
         if not all(isinstance(output, Tensor) for output in outputs):
             raise TypeError("Program.run must return a list of Tensor")
-        if request["label"] in self.described:
+        if label in self.described:
             return {}, outputs
-        nodes = [asdict(node) for node in program.nodes(tensors)]
-        self.described.add(request["label"])
+        nodes = [asdict(node) for node in program.nodes(inputs)]
+        self.described.add(label)
         return {"nodes": nodes}, outputs
+
+    def run(self, request: Header, tensors: list[Tensor]) -> Reply:
+        """The outputs in each of the reply's `layouts` follow the usual ones, if they are not the same."""
+        before = _checksums(tensors)
+        reply, outputs = self._outputs(request["label"], tensors)
+        for place, checksum in enumerate(_checksums(tensors)):
+            if checksum != before[place]:
+                raise ChangedInput(place)
+        if not request.get("layouts"):
+            return reply, outputs
+        by_layout = self.programs[request["label"]].in_other_layouts(tensors)
+        others = {name: some for name, some in by_layout.items() if _checksums(some) != _checksums(outputs)}
+        return {**reply, "layouts": list(others)}, [*outputs, *itertools.chain(*others.values())]
 
     def chain(self, request: Header, tensors: list[Tensor]) -> Reply:
         """A run that takes inputs from earlier runs and holds outputs for later ones."""
         sent = iter(tensors)
         inputs = [self.held[name] if name else next(sent) for name in request["held"]]
-        reply, outputs = self.run(request, inputs)
+        reply, outputs = self._outputs(request["label"], inputs)
         self.held.update({name: outputs[index] for index, name in request["hold"]})
         wanted = outputs[request["send"]]
         return reply, [replace(wanted, array=wanted.array[:, -request["rows"] :])]
+
+
+def _checksums(tensors: Sequence[Tensor]) -> list[int]:
+    return [zlib.crc32(wire.bytes_of(tensor.array)) for tensor in tensors]
 
 
 def _calibration(tensors: list[Tensor], frames: int, inputs: int) -> list[list[Tensor]]:
@@ -197,6 +216,8 @@ def main(alone: bool = False) -> None:
             reply, outputs = {"failure": "unavailable", "message": str(error)}, ()
         except Unsupported as error:
             reply, outputs = {"failure": "unsupported", "message": str(error)}, ()
+        except ChangedInput as error:
+            reply, outputs = {"failure": "mismatch", "message": str(error)}, ()
         except MemoryError as error:
             reply, outputs = {"failure": "crash", "message": f"ran out of memory: {modules.describe(error)}"}, ()
         except Exception as error:  # the worker's border

@@ -192,6 +192,7 @@ class Session:
         blueprint: Blueprint | Failure,
         inputs: Sequence[Array],
         other_inputs: Iterable[Sequence[Array]] = (),
+        tries_layouts: bool = False,
     ) -> Outcome:
         """`other_inputs` are tried if the backend refuses these: a graph that runs on any input is supported."""
         if isinstance(blueprint, Failure) or target.label not in self._versions:
@@ -201,7 +202,7 @@ class Session:
             if isinstance(blueprint, Failure):
                 return replace(probed, failure=blueprint)
         started = time.perf_counter()
-        outcome = self._attempt(target, blueprint, inputs)
+        outcome = self._attempt(target, blueprint, inputs, tries_layouts)
         refusal = outcome.failure
         if refusal and refusal.verdict.is_inconclusive and self._runs_at_all(target, blueprint, other_inputs):
             message = f"the backend refused these inputs, though it runs the same graph on others: {refusal.message}"
@@ -221,19 +222,25 @@ class Session:
             exported = b""
         return replace(outcome, exported=exported, versions={**slot.versions, **outcome.versions})
 
-    def _attempt(self, target: Target, blueprint: Blueprint, inputs: Sequence[Array]) -> Outcome:
+    def _attempt(
+        self, target: Target, blueprint: Blueprint, inputs: Sequence[Array], tries_layouts: bool = False
+    ) -> Outcome:
         if blueprint is not self._blueprint:
             self._blueprint, self._builds = blueprint, {}
         build = self._builds.setdefault(target.label, _Build())
         try:
             worker = self._worker_with(target, blueprint, build)
-            reply, outputs = worker.ask({"do": "run", "label": target.label}, [*map(Tensor.of, inputs)])
+            request = {"do": "run", "label": target.label, "layouts": tries_layouts}
+            reply, outputs = worker.ask(request, [*map(Tensor.of, inputs)])
         except Failure as failure:
             return Outcome(failure=failure.copy())
         build.has_run = True
         if "nodes" in reply:
             build.nodes = [PlacedNode(**node) for node in reply["nodes"]]
-        return Outcome([dtypes.from_wire(output) for output in outputs], build.nodes)
+        arrays, layouts = [dtypes.from_wire(output) for output in outputs], reply.get("layouts", ())
+        count = len(arrays) // (1 + len(layouts))
+        others = {name: arrays[place * count : (place + 1) * count] for place, name in enumerate(layouts, 1)}
+        return Outcome(arrays[:count], build.nodes, in_other_layouts=others)
 
     def _runs_at_all(self, target: Target, blueprint: Blueprint, other_inputs: Iterable[Sequence[Array]]) -> bool:
         """Whether the graph runs on any input class, whichever of its checks were selected and in whatever order."""

@@ -13,9 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core import dtypes, tensor
 from ...core.errors import UsageError
+from ...worker.layouts import order_in_memory
 from ...worker.torch_calls import Function
 from ...worker.torch_tensors import dtype_name, to_torch
-from .layouts import order_in_memory
 from .sample import Arguments
 
 

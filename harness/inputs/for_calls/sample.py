@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import TreeSpec, keystr, tree_any, tree_flatten_with_path, tree_unflatten
 
 from ...core.errors import unknown
-from .layouts import Layout, Order, laid_out, values_under
+from ...worker.layouts import Layout, Order, laid_out, values_under
 
 Shapes = Mapping[str, Sequence[int]]
 """The shapes of some tensors, by their names."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ _PADDING = 8
 """The number of guard elements beside a tensor or a row."""
 
 
-class LayoutKind(StrEnum):
+class LayoutKind(str, Enum):
     TRANSPOSED = "transposed"
     """The last two axes are swapped in memory."""
     PERMUTED = "permuted"
@@ -31,6 +31,8 @@ class LayoutKind(StrEnum):
     """It is contiguous, but starts at an odd offset into its storage."""
     BROADCAST = "broadcast"
     """Its first axis that is longer than 1 has a stride of 0."""
+
+    __str__ = str.__str__  # a worker's Python may have no StrEnum
 
 
 _MOVED_AXES = {LayoutKind.TRANSPOSED: (-2, -1), LayoutKind.PERMUTED: (1, 2), LayoutKind.CHANNELS_LAST: (1, -1)}
