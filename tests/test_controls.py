@@ -182,3 +182,11 @@ def test_a_models_whole_number_is_exact_too(project, error):
 def test_a_quotient_may_be_rounded_to_float32_before_it_is_made_whole():
     report = opdiff.model(lambda a, b: a.div(b, rounding_mode="trunc"), (torch.arange(1.0, 9), torch.full((8,), 0.1)))
     assert report.passed, report
+
+
+def test_noise_that_is_too_large_to_square_still_earns_an_allowance():
+    def reference(x):
+        return (x * 3 - x * 2 - x).exp()
+
+    x = torch.full((64,), 9920.0).bfloat16()
+    assert not opdiff.check(reference, reference, inputs=(x,), keeps="x", without=["sizes", "layouts"]).failures

@@ -401,3 +401,12 @@ def test_an_infinity_that_the_export_makes_finite_is_found_on_the_users_inputs()
     largest = torch.finfo(torch.float32).max
     exported = traced(lambda x: x.clamp(0, largest), (X,))
     assert not opdiff.model(exported, image, reference=torch.relu).passed
+
+
+def test_a_node_that_only_the_oracle_fails_on_is_not_blamed_on_the_export():
+    def model(x):
+        return torch.stft(x, 4, 2, window=torch.ones(4), return_complex=False)
+
+    report = opdiff.model(traced(model, (X,)), X, reference=model)
+    assert not report.culprits, report
+    assert not report.passed

@@ -242,6 +242,7 @@ class Examiner:
 
     def _compare(self, original: Original, run: SetRun, original_trace: Trace, is_first: bool) -> None:
         found, is_stress = self.found, run.input_set.is_stress
+        original.misread |= {node: run.trace.failures[node] for node in run.trace.rejecting_nodes if not is_stress}
         if is_stress and (original.is_identical or original.saturates):
             return
         if self.approach.is_a_later_call and not original.has_other_outputs(run, original_trace):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.exact import Exact, Leeway
-from ..core.numerics import magnitudes
+from ..core.numerics import LARGEST_DEVIATION, magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
 from ..graphs.graph import Graph, Trait
@@ -44,7 +44,7 @@ class Deviations:
                 self.other_integers.append(noisy)
             return
         with np.errstate(all="ignore"):
-            deviation = magnitudes(noisy - self.exact)
+            deviation = np.minimum(magnitudes(noisy - self.exact), LARGEST_DEVIATION)
             self._squares = self._squares + np.square(deviation / gain)
         if gain > 1:
             self._largest = np.maximum(self._largest, deviation)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -85,6 +85,8 @@ class GraphComparison:
         self.limits = limits
         self.tolerance_of = tolerance_of
         self.not_probed = not_probed
+        self.misread: Mapping[Node, NoReference] = {}
+        """The nodes that the oracle fails on, though the backend runs them. No region with one is compared."""
         self.changes: list[GraphChange] = []
         self.skipped: dict[str, str] = {}
         """The reason why each node or output was not compared, by its name."""
@@ -171,6 +173,8 @@ class GraphComparison:
     def _difference(self, runner: RegionRunner) -> tuple[Difference | None, _Depth]:
         """The first difference on the model's own values or on a probe. Raises `NoReference` if there is no telling."""
         own, region = self._own_values(runner.region), runner.region
+        if failure := next((self.misread[node] for node in region.converted.nodes if node in self.misread), None):
+            raise NoReference(str(failure))
         depth, reason = _Depth.SKIPPED, ""
         holds_for_any_values = self.pair.original.graph.holds_for_any_values
         own_branches = [] if holds_for_any_values else runner.branches(own.values)

@@ -17,7 +17,7 @@ from ...core.result import Result
 from ...core.tensor import Array
 from ...core.verdicts import Symptom
 from ...graphs import cutting, pairing
-from ...graphs.graph import Graph, Node, Trait, Value
+from ...graphs.graph import Graph, Node, NoReference, Trait, Value
 from ...graphs.values import is_array, widened
 from ...inputs.for_graphs.generated_inputs import Purpose, purposes
 from ...judge.elements import distance
@@ -73,6 +73,8 @@ class Original:
         self.is_identical = False
         """Whether the first comparison found the same ops and weights throughout, so that no other can find more."""
         self.lengths_worth_trying: set[int] = set()
+        self.misread: dict[Node, NoReference] = {}
+        """The converted nodes that the oracle has failed on, with inputs that the backend takes."""
 
     def trace(self, inputs: Mapping[str, Array]) -> Trace:
         renamed = {self.input_names[name]: array for name, array in inputs.items()}
@@ -89,6 +91,7 @@ class Original:
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
         not_probed = self.not_probed if probes else None
         comparison = GraphComparison(converted, original, self.subject.limits, self.subject.tolerance_of, not_probed)
+        comparison.misread = self.misread
         comparison.run()
         if probes:
             self.is_identical = comparison.is_identical

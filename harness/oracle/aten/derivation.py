@@ -15,7 +15,7 @@ from ...core import dtypes
 from ...core.arithmetic import Arithmetic
 from ...core.errors import OutsideDomain
 from ...core.exact import INDEX, Exact, Leeway
-from ...core.numerics import magnitudes
+from ...core.numerics import LARGEST_DEVIATION, magnitudes
 from ...core.tensor import Array
 from ...core.tolerance import KernelLimits
 from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
@@ -50,7 +50,7 @@ class _Deviations:
             if not torch.equal(noisy, self.exact):
                 self.others.append(noisy)
             return
-        deviation = (noisy - self.exact).nan_to_num_(0.0, 0.0, 0.0)
+        deviation = (noisy - self.exact).nan_to_num_(0.0, 0.0, 0.0).clamp_(-LARGEST_DEVIATION, LARGEST_DEVIATION)
         self.shifts.append(self._shift_of(deviation))
         self.squares.addcmul_(deviation, deviation)
         torch.maximum(self.largest, deviation.abs_(), out=self.largest)
