@@ -155,6 +155,8 @@ models:
   smallest_clamp: 1.0e+4       # Converters to float16 replace a constant that it cannot hold by one at least this large.
   stored_atol: 1.0e-7          # What ONNX's test runner allows for the outputs that are stored with a model.
   stored_rtol: 1.0e-3
+  few_clipped: 0.01            # Generated inputs are beyond the calibrated range if a quantizer clips more than this share.
+  table_steps: 1.5             # A quantized table's row may be this many steps from a straight line through its original.
 
 # opdiff.check against a torch reference, and a case whose reference gives no scale. docs/kernels.md has the method.
 kernels:
@@ -175,6 +177,9 @@ kernels:
   gradient_rtol: 1.0e-4        # How far a reference's own gradient may be from its finite differences,
   gradient_atol: 1.0e-8        # plus this share of the outputs' size, for float64's own rounding.
   kink_margin: 10              # At a kink it may be off by this many times the difference of the two sides' slopes.
+  fewest_values: 256           # Bias and the root mean square are read from an output of at least this many values.
+  near_miss: 0.05              # A mismatch is a near miss if at most this share of its values fails.
+  most_weight_error: 0.01      # The most that attention's weights are taken to be off when a backward pass computes them again.
 
 # opdiff generate: how many times an honest run's error the logits may be off, at one step and on average.
 generation:
@@ -208,6 +213,13 @@ unknown_op:
   typical_ulps: 6              # The median error of the larger values may be this many ulps.
   gross_error: 0.25            # In a run or a channel, at least this share of the values must be within this share of themselves.
   printed_rtol: 1.0e-5         # Text can pass a tensor if its last digit is at most this share of a typical value.
+  least_in_floor: 0.0625       # Values below this share of their terms have no say in the noise, so that garbage cannot raise it.
+  noisier_share: 0.1           # The noise is the error that this share of the other small values exceeds.
+  most_correlation: 0.1        # Errors are no noise if those of similar values are correlated by more than this,
+  correlation_errors: 3        # plus this many standard errors.
+  larger_noise: 1.5            # The noise in a sum's larger values may be this many times that in its smallest,
+  smallest_share: 0.1          # which are this share of all.
+  shortest_run: 8              # A run or a channel of lost values counts from this length on.
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob, and format a name or a list.
 overrides:

@@ -42,7 +42,7 @@ def test_no_later_run_takes_the_safe_share_of_a_rough_allowance_away(project, se
         return {"y": exact + next(loudness) * 1e-6 * rng.standard_normal(exact.shape)}
 
     budget = Budget({"y": exact}, Noise(limits, None), run, is_rough=True)
-    rough = budget.deviations["y"].allowance(limits)
+    rough = budget.allowance("y")
     budget.refine()
     assert budget.deviations["y"].runs == limits.runs
-    assert (budget.deviations["y"].allowance(limits) >= budget.safe_share * rough * (1 - 1e-12)).all()
+    assert (budget.allowance("y") >= budget.safe_share * rough * (1 - 1e-12)).all()

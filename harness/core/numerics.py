@@ -10,8 +10,6 @@ from .tensor import Array
 
 MASKED_BELOW = -1e4
 """A value this low is taken for one by which a mask hides a score."""
-LARGEST_DEVIATION = 1e150
-"""A noisy run counts as at most so far off, since an allowance whose square has overflowed would be lost."""
 HUGE = 1e9
 """The share of its allowance that an error counts for if no allowance could hold it."""
 

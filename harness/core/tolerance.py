@@ -73,6 +73,8 @@ class ModelLimits:
     smallest_clamp: float
     stored_atol: float
     stored_rtol: float
+    few_clipped: float
+    table_steps: float
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,9 @@ class KernelLimits:
     gradient_rtol: float
     gradient_atol: float
     kink_margin: float
+    fewest_values: float
+    near_miss: float
+    most_weight_error: float
 
 
 @dataclass(frozen=True)
@@ -135,6 +140,13 @@ class UnknownOpLimits:
     unseen_noise: float
     typical_ulps: float
     printed_rtol: float
+    least_in_floor: float
+    noisier_share: float
+    most_correlation: float
+    correlation_errors: float
+    larger_noise: float
+    smallest_share: float
+    shortest_run: float
 
 
 @dataclass(frozen=True)

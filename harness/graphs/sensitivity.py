@@ -22,6 +22,7 @@ def sensitivities(
     run: Callable[[Sequence[Tensor]], Sequence[Tensor | None]],
     operands: Sequence[Tensor],
     values: Sequence[Tensor | None],
+    nudge: float = _NUDGE,
 ) -> list[Tensor]:
     """For a sum, this is about the root of the sum of its terms' squares."""
     generator = torch.Generator().manual_seed(0)
@@ -30,7 +31,7 @@ def sensitivities(
         if not x.is_floating_point() and not x.is_complex():
             return x
         signs = torch.randint(2, x.shape, generator=generator, dtype=torch.int8)
-        return x * torch.where(signs > 0, 1 + x.new_tensor(_NUDGE), 1 - x.new_tensor(_NUDGE))
+        return x * torch.where(signs > 0, 1 + x.new_tensor(nudge), 1 - x.new_tensor(nudge))
 
     has_few = any(value is not None and value.numel() < _FEW_ELEMENTS for value in values)
     largest = [torch.zeros((), dtype=torch.float64) for _ in values]
@@ -39,7 +40,7 @@ def sensitivities(
             if value is not None and other is not None and value.is_floating_point() and other.shape == value.shape:
                 move = (other - value).abs_().nan_to_num_(0.0, 0.0)
                 is_a_jump = move > _LARGEST_MOVE * (value.abs() + 1)  # as a remainder makes, or a rounded result
-                largest[index] = torch.maximum(largest[index], move.masked_fill_(is_a_jump, 0.0) / _NUDGE)
+                largest[index] = torch.maximum(largest[index], move.masked_fill_(is_a_jump, 0.0) / nudge)
     return largest
 
 

@@ -1,11 +1,13 @@
-"""The masks that a model's examples seldom have, and on which its export may differ."""
+"""Tells a mask by its name or its values, and makes those that examples seldom have."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
+from ..core.numerics import MASKED_BELOW
 from ..core.tensor import Array
 from ..graphs.values import is_float
 
@@ -14,6 +16,11 @@ _HIDDEN_SHARES = {"padded at the start": 0.25, "with an empty row": 1.0}
 
 def is_named_as_a_mask(name: str) -> bool:
     return "mask" in name.lower()
+
+
+def hides_scores(values: Any) -> bool:
+    """Whether an array or a torch tensor of floats is a mask that is added to scores."""
+    return bool((values <= MASKED_BELOW).any() and (values == 0).any())
 
 
 def _conventions(name: str, values: Array) -> list[tuple[float, float]]:

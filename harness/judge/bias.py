@@ -9,7 +9,6 @@ from ..core.tensor import Array
 from ..core.tolerance import KernelLimits, Tolerance
 from .elements import Errors
 
-_FEWEST_ELEMENTS = 256
 _FEWEST_ROWS = 16
 
 
@@ -32,11 +31,16 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
     `shared_error` is the standard deviation of an error that honest rounding can give all the values, as their share.
     """
     has_few_rows = len(errors.shape) > 1 and errors.got.size < _FEWEST_ROWS * errors.shape[-1]
-    if errors.dtype not in dtypes.HALVES or errors.got.size < _FEWEST_ELEMENTS or has_few_rows or tolerance.loosened:
+    if (
+        errors.dtype not in dtypes.HALVES
+        or errors.got.size < limits.fewest_values
+        or has_few_rows
+        or tolerance.loosened
+    ):
         return None
     with np.errstate(all="ignore"):
         rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype))
-        if np.count_nonzero(errors.got != rounded) < limits.bias_ulps * _FEWEST_ELEMENTS:  # it saves the sorting
+        if np.count_nonzero(errors.got != rounded) < limits.bias_ulps * limits.fewest_values:  # it saves the sorting
             return None
         ulp = dtypes.ulp(errors.exact, errors.dtype)
         outward = np.sign(errors.exact) * (errors.got - rounded) / ulp
@@ -44,7 +48,7 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
         is_telling &= _first_of_their_value(errors.exact)  # equal values share their rounding
         # An element counts for less the more ulps it may be off by.
         weights = np.where(is_telling, np.square(ulp / np.maximum(errors.allowance(tolerance), ulp)), 0.0)
-    if np.count_nonzero(weights) < _FEWEST_ELEMENTS:
+    if np.count_nonzero(weights) < limits.fewest_values:
         return None
     outward, total = np.where(is_telling, outward, 0.0), float(weights.sum())
     mean = float((weights * outward).sum()) / total

@@ -14,7 +14,6 @@ from ..core.verdicts import Symptom
 from .elements import Errors
 from .outputs import Defect
 
-_FEWEST = 8
 _LOST = "are small, and hardly any has a right digit"
 
 
@@ -29,17 +28,17 @@ def lost_region(
     is_lost = (errors.error.ravel() > limits.gross_error * sizes + atol) & (sizes > atol)
     places, values = places[is_lost], errors.exact.ravel()[is_lost]
     most = 1 - limits.gross_error
-    count, is_positive = max(math.ceil(most * _FEWEST), 1), values > 0
+    count, is_positive = max(math.ceil(most * limits.shortest_run), 1), values > 0
     if places.size < count:
         return None
     firsts, lasts = places[: places.size - count + 1], places[count - 1 :]
     positives = np.convolve(is_positive, np.ones(count, int), "valid")
-    if (runs := firsts[(lasts - firsts < _FEWEST) & (positives > 0) & (positives < count)]).size:
+    if (runs := firsts[(lasts - firsts < limits.shortest_run) & (positives > 0) & (positives < count)]).size:
         return Defect(Symptom.VALUE, f"the values from flat index {runs[0]} on {_LOST}")
     for axis, indices in enumerate(coordinates(places, shape)):
         size = math.prod(shape) // shape[axis]
         lost, above_zero = np.bincount(indices), np.bincount(indices, is_positive)
         channels = np.flatnonzero((lost >= most * size) & (above_zero > 0) & (above_zero < lost))
-        if size >= _FEWEST and channels.size:
+        if size >= limits.shortest_run and channels.size:
             return Defect(Symptom.VALUE, f"the values at index {channels[0]} of axis {axis} {_LOST}")
     return None

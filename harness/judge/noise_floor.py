@@ -21,27 +21,19 @@ from .elements import Errors
 from .outputs import Defect
 
 _FEWEST_ELEMENTS = 16
-_LEAST_OF_ITS_TERMS = 1 / 16
-"""Smaller values have no say in the floor, so that garbage in their place cannot raise it."""
 _TELLING = (1 / 64, 1 / 2)
 """The values between these shares of their terms show hidden noise. Larger ones may have saturated, as a tanh's do."""
-_NOISIER_SHARE = 0.1
-_SMALLEST_SHARE = 0.1
-_STANDARD_ERRORS = 3
-_MOST_CORRELATION = 0.1
-_FLOORS_OF_NOISE = 1.5
-"""The noise in a sum's larger values is up to so many times that in its smallest."""
 
 
-def _follows_the_values(got: Array, exact: Array, sizes_of_errors: Array) -> bool:
+def _follows_the_values(got: Array, exact: Array, sizes_of_errors: Array, limits: UnknownOpLimits) -> bool:
     """Whether values that are alike have errors that are alike, as under a wrong formula. Noise has no such order."""
     by_value = np.argsort(exact)
     got, exact = got[by_value], exact[by_value]
     is_new = np.append(True, (np.diff(got) != 0) | (np.diff(exact) != 0))  # equal inputs give equal noise
     signed = (np.sign(got - exact) * sizes_of_errors[by_value])[is_new]
     products = signed[1:] * signed[:-1]
-    beyond_chance = products.sum() - _STANDARD_ERRORS * np.sqrt(np.square(products).sum())
-    return bool(beyond_chance > _MOST_CORRELATION * np.square(signed).sum())
+    beyond_chance = products.sum() - limits.correlation_errors * np.sqrt(np.square(products).sum())
+    return bool(beyond_chance > limits.most_correlation * np.square(signed).sum())
 
 
 def _most_share(dtype: str, limits: UnknownOpLimits) -> float:
@@ -54,17 +46,17 @@ def _hidden_share(dtype: str, limits: UnknownOpLimits) -> float:
     return _most_share("float32", limits) if dtype in dtypes.HALVES else 0.0
 
 
-def _floor(errors: Errors, sizes: Array, among: Array) -> float:
+def _floor(errors: Errors, sizes: Array, among: Array, limits: UnknownOpLimits) -> float:
     """The noise in these elements, as a share of the size of their terms."""
     is_finite = np.isfinite(errors.got) & np.isfinite(errors.error)
     is_small = among & is_finite & (errors.exact != 0) & (np.abs(errors.exact) <= sizes)
     got, exact, sizes = errors.got[is_small], errors.exact[is_small], sizes[is_small]
     beyond_rounding = np.maximum(errors.error[is_small] - dtypes.ulp(exact, errors.dtype) / 2, 0.0)
     shares = np.minimum(beyond_rounding, sizes) / sizes
-    telling = shares[np.abs(exact) > _LEAST_OF_ITS_TERMS * sizes]
-    if not telling.size or _follows_the_values(got, exact, shares):
+    telling = shares[np.abs(exact) > limits.least_in_floor * sizes]
+    if not telling.size or _follows_the_values(got, exact, shares, limits):
         return 0.0
-    return float(np.quantile(telling, 1 - _NOISIER_SHARE))
+    return float(np.quantile(telling, 1 - limits.noisier_share))
 
 
 def _hidden_floor(errors: Errors, sizes: Array, among: Array) -> float:
@@ -89,7 +81,8 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
         return 0.0
     terms = term_sizes.of_rows(errors.exact, limits.chance / elements)
     is_lowest = terms.is_in_the_lowest_part
-    floor = max(_floor(errors, terms.sizes, among) for among in (is_lowest, ~is_lowest))  # a mask has no noise
+    parts = (is_lowest, ~is_lowest)  # a mask has no noise
+    floor = max(_floor(errors, terms.sizes, among, limits) for among in parts)
     most_share = _most_share(errors.dtype, limits)
     with np.errstate(over="ignore"):
         # A filter on a flat stretch gives small values of large terms. They get a typical row's, within a small share.
@@ -127,7 +120,7 @@ def _common_factor(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
         if exact.size and np.median(np.abs(exact)) > dtypes.limits(errors.dtype).smallest_normal:
             in_ulps = (errors.got[inside] - exact) / exact / dtypes.limits(errors.dtype).eps
             low, middle, high = np.quantile(in_ulps, (0.25, 0.5, 0.75))
-            if abs(middle) > max(limits.typical_ulps, _FLOORS_OF_NOISE * (high - low)):
+            if abs(middle) > max(limits.typical_ulps, limits.larger_noise * (high - low)):
                 values = f"the values of about {np.median(np.abs(exact)):.1g}"
                 return Defect(Symptom.VALUE, f"{values} are all about {abs(middle):.2g} ulps off, which is no rounding")
     return None
@@ -142,13 +135,13 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     if not exact.size:
         return None
     by_size = np.argsort(np.abs(exact))
-    smallest, larger = by_size[: int(_SMALLEST_SHARE * exact.size)], by_size[exact.size // 2 :]
+    smallest, larger = by_size[: int(limits.smallest_share * exact.size)], by_size[exact.size // 2 :]
     floor = float(np.median(np.abs(signed[smallest]))) if smallest.size else 0.0
     ulp = dtypes.ulp(exact[larger], errors.dtype)
     in_ulps = signed[larger] / ulp
     if exact.size < _FEWEST_ELEMENTS and np.ptp(np.abs(in_ulps)) > limits.typical_ulps:
         return None  # so few errors of such different sizes are noise
-    above_the_floor = np.maximum(np.abs(in_ulps) - _FLOORS_OF_NOISE * floor / ulp, 0.0)
+    above_the_floor = np.maximum(np.abs(in_ulps) - limits.larger_noise * floor / ulp, 0.0)
     # Values that all have about one size have no small ones to show a floor; only an error to one side tells there.
     upward, outward = in_ulps, in_ulps * np.sign(exact[larger])
     if max(abs(float(np.median(one))) for one in (above_the_floor, upward, outward)) <= limits.typical_ulps:

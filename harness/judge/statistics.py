@@ -11,8 +11,6 @@ from ..core.verdicts import Symptom
 from .elements import Errors
 from .outputs import Defect
 
-_FEWEST_ELEMENTS = 256
-
 
 def _in_spreads(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> float | None:
     """The typical error. None unless the allowances were derived from spreads."""
@@ -30,14 +28,14 @@ def _too_noisy(in_spreads: float | None, limits: KernelLimits, what: str) -> Def
 
 def excess_noise(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> Defect | None:
     """Whether the errors, taken together, are larger than the spreads from which their allowances were derived."""
-    if errors.got.size < _FEWEST_ELEMENTS:
+    if errors.got.size < limits.fewest_values:
         return None
     return _too_noisy(_in_spreads(errors, tolerance, limits), limits, "the typical error")
 
 
 def noise_of_a_small_output(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> float | None:
     """The typical error in spreads, for an output such as a loss that has too few values for `excess_noise`."""
-    return _in_spreads(errors, tolerance, limits) if 0 < errors.got.size < _FEWEST_ELEMENTS else None
+    return _in_spreads(errors, tolerance, limits) if 0 < errors.got.size < limits.fewest_values else None
 
 
 def excess_noise_over_calls(noises: Sequence[float], limits: KernelLimits) -> Defect | None:

@@ -37,9 +37,6 @@ from .contract import GRADIENT, Contract
 from .evaluation import Gradients, differentiable_inputs, output_names_of, outputs_of, with_gradients
 from .standard import Judged, Names
 
-_NEAR_MISS = 0.05
-"""Where more than this share of the values is wrong, further noisy runs cannot make up for it."""
-
 
 @dataclass(frozen=True)
 class Reference:
@@ -132,13 +129,16 @@ class _Derived:
                 return replace(defect, message=comparison.label + defect.message)
         return None
 
+    def _is_a_near_miss(self, found: Assessment) -> bool:
+        return found.mismatched <= max(self.derivation.limits.near_miss * found.elements, 1)
+
     def _may_be_rounding(self, found: Assessment) -> bool:
         """Whether more noisy runs could excuse what was found."""
         if not set(found.symptoms) <= {Symptom.VALUE, Symptom.BIAS}:
             return False
         decides = any(call.decides for call in self.derivation.program.calls)
         is_rough = self.derivation.runs < 2 * self.derivation.limits.runs
-        return decides or is_rough or _is_a_near_miss(found)
+        return decides or is_rough or self._is_a_near_miss(found)
 
     def _settled(self, answer: Answer, context: Context) -> _Compared:
         """Compares, and adds noisy runs for as long as those might excuse what it finds."""
@@ -155,7 +155,7 @@ class _Derived:
         """Whether the kernel may have rightly taken a path of the reference that no noisy run could follow."""
         if found.symptoms != [Symptom.VALUE]:
             return False
-        return self.derivation.has_other_paths and (not self.derivation.runs or _is_a_near_miss(found))
+        return self.derivation.has_other_paths and (not self.derivation.runs or self._is_a_near_miss(found))
 
     def _unlike_the_references(self, outputs: Sequence[PlacedNode]) -> list[PlacedNode]:
         """An output that the reference leaves on the host may be there."""
@@ -183,10 +183,6 @@ class _Derived:
             result = replace(result, verdict=Verdict.FALLBACK, message="\n".join([*fallbacks, *compared.found.lines]))
         judged = Judged(result, compared.comparisons, context.tolerance_for)
         return judged.with_defect(compared.defect) if compared.defect else judged
-
-
-def _is_a_near_miss(found: Assessment) -> bool:
-    return found.mismatched <= max(_NEAR_MISS * found.elements, 1)
 
 
 def _with_evidence(result: Result, compared: _Compared, context: Context) -> Result:

@@ -33,7 +33,6 @@ _MAY_NEED_INPUTS = "these inputs were generated; if the model was calibrated on 
 _NEEDS_INPUTS = "but the generated inputs lie beyond the range that it was calibrated on, so it needs --inputs"
 _TOO_FEW = "but so few values may be that small by chance, so it needs more --inputs"
 _LABEL_DTYPES = ("bool", "int32", "int64")
-_FEW_CLIPPED = 0.01
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class QuantizedCopy:
     def _clips_its_inputs(self) -> bool:
         graph, saturation = self.subject.graph, self.ranges.saturation
         readers = [node for port in graph.inputs for node in graph.consumers.get(port.name, ())]
-        return any(saturation.get(node.name, 0.0) > _FEW_CLIPPED for node in readers)
+        return any(saturation.get(node.name, 0.0) > self.subject.limits.few_clipped for node in readers)
 
     def _verdict(self, part: Part, fidelity: Fidelity, is_generated: bool) -> Result:
         unjudged, used = self.subject.unjudged("the original", "the outputs"), fidelity.used

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core.numerics import MASKED_BELOW
 from ...graphs.aten.program import Program
+from ..masks import hides_scores
 from .axes import counts_up
 from .refilling import is_plain_data
 from .sample import Arguments, Sample
@@ -85,7 +85,7 @@ def _mask_values(values: Tensor) -> tuple[Any, Any] | None:
         return None
     if values.dtype is torch.bool:
         return False, True
-    if values.is_floating_point() and values.itemsize > 1 and (values <= MASKED_BELOW).any() and (values == 0).any():
+    if values.is_floating_point() and values.itemsize > 1 and hides_scores(values):
         return values.min(), 0.0
     return None
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ... import inputs
 from ...core import dtypes, tensor
-from ...core.numerics import MASKED_BELOW
 from ...worker.torch_tensors import dtype_name, to_torch
 from .. import Draw, Fill, InputClass
+from ..masks import hides_scores
 from .axes import counts_up
 from .sample import Arguments, as_id
 
@@ -51,8 +51,7 @@ def is_plain_data(values: Tensor) -> bool:
     """False for integers, single numbers, positions and additive masks, whose values mean something."""
     if dtype_name(values) not in dtypes.ALL_FLOATS or values.numel() < 2 or counts_up(values):
         return False
-    is_a_mask = bool((values <= MASKED_BELOW).any() and (values == 0).any())
-    return bool(values.isfinite().all()) and not is_a_mask
+    return bool(values.isfinite().all()) and not hides_scores(values)
 
 
 def _sign_of(values: Tensor) -> int:

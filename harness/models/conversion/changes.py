@@ -235,7 +235,7 @@ class GraphComparison:
         self._cover(region, depth)
         if difference is None:
             self.changes += in_bodies.changes or [
-                GraphChange(one, region, None) for one in unreached.changes(self.pair, region)
+                GraphChange(one, region, None) for one in unreached.changes(self.pair, region, self.limits)
             ]
         elif misnamed := self._misnamed(region, difference):
             self._borders.unpair(misnamed)  # the larger regions that they leave are judged in their turn

@@ -330,7 +330,7 @@ class RegionRunner:
         budget = self._budget(probe.values, got, exact)
         budget.look_closer()
         is_wrong = got != exact
-        for other in budget.deviations[self.region.original.target].other_integers:
+        for other in budget.other_integers(self.region.original.target):
             is_wrong &= got != other
         return Difference(probe, HUGE, relative_error(got, exact), Exact(exact)) if is_wrong.any() else None
 
@@ -390,10 +390,9 @@ class RegionRunner:
 
     def _allowance(self, budget: Budget, error: Array, floor: Array) -> Array:
         """The allowance from as few noisy runs as settle the matter, since a region can be most of a model."""
-        deviations = budget.deviations[self.region.original.target]
 
         def so_far() -> Array:
-            return np.asarray(floor + deviations.allowance(self.limits))
+            return np.asarray(floor + budget.allowance(self.region.original.target))
 
         rough = _largest_share(error, so_far())
         if rough <= budget.safe_share or (rough > _BEYOND_MORE_RUNS and not self._has_decisions()):

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.tensor import Array
+from ...core.tolerance import ModelLimits
 from ...graphs.graph import Node, Trait
 from ...graphs.values import is_float
 from .change_causes import Explanation, changes_among_twins
 from .constants import ConstantPair
 from .regions import GraphPair, Matching, Piece, Region, Side
 
-_STEPS = 1.5
-"""A quantized row is within this many steps of a straight line through its original."""
 _ROWS = 1 << 12
 
 
@@ -41,7 +40,7 @@ def _as_rows(table: Array) -> Array:
     return table.reshape(-1, table.shape[-1])
 
 
-def _wrong_quantized_rows(table: Array, original: Array) -> Array:
+def _wrong_quantized_rows(table: Array, original: Array, limits: ModelLimits) -> Array:
     """The rows that are no straight line through the original's, or that are flat where those are not."""
     slopes, is_bent, spans = [], [], []
     for start in range(0, len(table), _ROWS):
@@ -49,14 +48,14 @@ def _wrong_quantized_rows(table: Array, original: Array) -> Array:
         steps, values = (rows - rows.mean(axis=1, keepdims=True) for rows in (steps, values))
         slope = (steps * values).sum(axis=1) / np.maximum(np.square(values).sum(axis=1), np.finfo(np.float64).tiny)
         slopes.append(slope)
-        is_bent.append(np.abs(steps - slope[:, None] * values).max(axis=1) > _STEPS)
+        is_bent.append(np.abs(steps - slope[:, None] * values).max(axis=1) > limits.table_steps)
         spans.append(np.ptp(values, axis=1))
     slope = np.concatenate(slopes)
-    is_flat = (slope <= 0) & (np.concatenate(spans) * np.median(slope) > 2 * _STEPS)
+    is_flat = (slope <= 0) & (np.concatenate(spans) * np.median(slope) > 2 * limits.table_steps)
     return np.flatnonzero(np.concatenate(is_bent) | is_flat)
 
 
-def _table_change(pair: ConstantPair) -> str | None:
+def _table_change(pair: ConstantPair, limits: ModelLimits) -> str | None:
     """A table with some rows kept and others changed. If all differ, a neighbour may have been folded into it."""
     value, original = _as_rows(pair.value), _as_rows(pair.original)
     if len(value) < len(original):
@@ -67,7 +66,7 @@ def _table_change(pair: ConstantPair) -> str | None:
     if pair.is_comparable:
         wrong = np.unique(pair.changed // value.shape[1])
     elif value.shape == original.shape and is_float(original):
-        wrong = _wrong_quantized_rows(value, original)
+        wrong = _wrong_quantized_rows(value, original, limits)
     else:
         return None
     filled = np.flatnonzero((original != 0).any(axis=1))
@@ -81,7 +80,7 @@ def _table_change(pair: ConstantPair) -> str | None:
     return f"the table {pair.name} differs from the reference's, {rows}"
 
 
-def _changed_tables(pair: GraphPair, region: Region) -> Iterator[Explanation]:
+def _changed_tables(pair: GraphPair, region: Region, limits: ModelLimits) -> Iterator[Explanation]:
     originals = [name for _, name in _tables(pair.original, region.original)]
     for node, name in _tables(pair.converted, region.converted):
         pairs = [pair.constant_pair(name, original) for original in originals]
@@ -91,7 +90,7 @@ def _changed_tables(pair: GraphPair, region: Region) -> Iterator[Explanation]:
             same_shape = [one for one in pairs if one.value.shape == one.original.shape]
             if not is_float(pair.converted.static_value(name)):
                 pairs = same_shape if len(same_shape) == 1 else []
-            if message := next(filter(None, map(_table_change, pairs)), None):
+            if message := next(filter(None, (_table_change(one, limits) for one in pairs)), None):
                 yield Explanation(node, message)
 
 
@@ -114,8 +113,8 @@ def _lost_guard(region: Region) -> Iterator[Explanation]:
         yield Explanation(nodes[-1], message)
 
 
-def changes(pair: GraphPair, region: Region) -> list[Explanation]:
-    found = [*_changed_tables(pair, region), *_lost_guard(region)]
+def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[Explanation]:
+    found = [*_changed_tables(pair, region, limits), *_lost_guard(region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
     if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):

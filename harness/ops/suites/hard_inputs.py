@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum, auto
 
-import numpy as np
-
 from ... import inputs
 from ...core import dtypes
-from ...core.numerics import MASKED_BELOW
 from ...core.tensor import Array
 from ...inputs import InputClass
 
@@ -68,9 +65,3 @@ def _integer_classes(kind: OpKind, multiplies: bool) -> tuple[InputClass, ...]:
 def classes_for(kind: OpKind, dtype: str, multiplies: bool) -> list[InputClass]:
     """The plainest one comes first. `multiplies` says that large integers would overflow."""
     return [one for one in (*_FLOATS[kind], *_integer_classes(kind, multiplies), _FLAGS) if dtype in one.dtypes]
-
-
-def is_a_mask(values: Array) -> bool:
-    """Whether a float tensor hides scores, so that its values mean something."""
-    wide = dtypes.widen(values)
-    return bool(np.any(wide <= MASKED_BELOW) and np.any(wide == 0))

@@ -11,7 +11,7 @@ from ...graphs.graph import Graph, Node, Shape
 from ...graphs.integer_kernels import IntegerKernel
 from ...graphs.model_file import ModelFile
 from ...graphs.values import is_float
-from . import hard_inputs
+from ...inputs.masks import hides_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class ModelNode:
         """The tensors that get the input classes: floats of one dtype that are no weights, sizes or masks."""
         sizes = {self.node.inputs[place] for place in self.node.shape_operands}
         floats = {name: x for name, x in self.values.items() if is_float(x) and name not in (*self.weights, *sizes)}
-        free = [name for name, x in floats.items() if x.size and not hard_inputs.is_a_mask(x)]
+        free = [name for name, x in floats.items() if x.size and not hides_scores(dtypes.widen(x))]
         return [name for name in free if floats[name].dtype == floats[free[0]].dtype]
 
     @property

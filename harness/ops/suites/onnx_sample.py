@@ -15,7 +15,8 @@ from ...core.tensor import Array
 from ...graphs.graph import Port, Shape
 from ...graphs.onnx import traits
 from ...graphs.onnx.semantics import attributes_of, schema_of
-from . import hard_inputs, onnx_operands
+from ...inputs.masks import hides_scores
+from . import onnx_operands
 
 Shapes = Mapping[int, Shape]
 """By the place of an operand."""
@@ -72,7 +73,9 @@ class OnnxSample:
     def refilled(self) -> list[int]:
         """The places of the operands that get the input classes."""
         varying = [place for place in self._data if place not in self.weights]
-        return [place for place in varying if not (self.is_of_a_model and hard_inputs.is_a_mask(self.examples[place]))]
+        return [
+            place for place in varying if not (self.is_of_a_model and hides_scores(dtypes.widen(self.examples[place])))
+        ]
 
     @property
     def own_dtype(self) -> str:

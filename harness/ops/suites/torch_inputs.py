@@ -11,6 +11,7 @@ from ... import inputs
 from ...core import dtypes
 from ...core.tensor import Array
 from ...inputs import Draw, Fill, InputClass, Operand
+from ...inputs.masks import hides_scores
 from ..case import Variant
 from . import hard_inputs
 from .hard_inputs import OpKind
@@ -24,7 +25,7 @@ def _is_sorted(values: Array) -> bool:
 def may_be_refilled(example: Array) -> bool:
     """False for floats whose values seem to mean something: masks, boundaries, probabilities and signs."""
     values = dtypes.widen(example)
-    if not values.size or not np.isfinite(values).all() or hard_inputs.is_a_mask(values) or _is_sorted(values):
+    if not values.size or not np.isfinite(values).all() or hides_scores(values) or _is_sorted(values):
         return False
     return not (((values >= 0) & (values <= 1)).all() or (np.abs(values) == 1).all())
 

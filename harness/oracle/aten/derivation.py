@@ -15,57 +15,23 @@ from ...core import dtypes
 from ...core.arithmetic import Arithmetic
 from ...core.errors import OutsideDomain
 from ...core.exact import INDEX, Exact, Leeway
-from ...core.numerics import LARGEST_DEVIATION, magnitudes
+from ...core.numerics import magnitudes
 from ...core.tensor import Array
 from ...core.tolerance import KernelLimits
 from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
 from ...graphs.aten.replay import Hooks, OtherPath, Refused, replay, widened
 from ...worker.torch_calls import real_view
+from ..deviations import Deviations
 from .meant_casts import with_meant_casts
 from .noise import Noise
 from .picks import pick_of
 from .survey import Overflowing, Rounded, Survey
 
 
-class _Deviations:
-    """How the noisy runs differ from one exact output."""
-
-    def __init__(self, exact: Tensor, dtype: str) -> None:
-        self.exact = exact
-        self.dtype = dtype
-        self.others: list[Tensor] = []
-        """Each other answer, for an output of integers."""
-        self.squares = torch.zeros_like(exact)
-        self.largest = torch.zeros_like(exact)
-        self.control = torch.zeros((), device=exact.device)
-        """The size of the rounded run's error."""
-        self.control_shift = 0.0
-        self.shifts: list[float] = []
-        """For each run, the mean error as a share of the values, which is positive away from zero."""
-        self._directions = exact.sign().nan_to_num_(0.0) if exact.is_floating_point() else exact
-        self._total = float(exact.abs().nan_to_num_(0.0, 0.0).sum()) if exact.is_floating_point() else 0.0
-
-    def add(self, noisy: Tensor) -> None:
-        if not self.exact.is_floating_point():
-            if not torch.equal(noisy, self.exact):
-                self.others.append(noisy)
-            return
-        deviation = (noisy - self.exact).nan_to_num_(0.0, 0.0, 0.0).clamp_(-LARGEST_DEVIATION, LARGEST_DEVIATION)
-        self.shifts.append(self._shift_of(deviation))
-        self.squares.addcmul_(deviation, deviation)
-        torch.maximum(self.largest, deviation.abs_(), out=self.largest)
-
-    def add_control(self, rounded: Tensor) -> None:
-        if not self.exact.is_floating_point():
-            self.add(rounded)
-            return
-        deviation = (rounded - self.exact).nan_to_num_(0.0, 0.0, 0.0)
-        self.control, self.control_shift = deviation.abs(), abs(self._shift_of(deviation))
-
-    def _shift_of(self, deviation: Tensor) -> float:
-        if self.dtype not in dtypes.HALVES or not self._total:
-            return 0.0
-        return float(deviation.reshape(-1) @ self._directions.reshape(-1)) / self._total
+def _shift(deviations: Deviations, other: Tensor) -> float:
+    """A run's mean error as a share of the values. It is positive away from zero."""
+    exact = deviations.exact.nan_to_num(0.0, 0.0, 0.0)
+    return float((deviations.of(other) * exact.sign()).sum()) / (float(exact.abs().sum()) or 1.0)
 
 
 def _numpy(tensor: Tensor) -> Array:
@@ -110,9 +76,10 @@ class Derivation:
         if refuses_overflows:
             self._check_range(exact, overflowed)
         self._noise_of_run = partial(Noise, limits, arithmetic, survey, through_one)
-        self._deviations = {
-            label: _Deviations(exact[label], real_dtype(slot)) for label, slot in self._watched.outputs.items()
-        }
+        self._deviations = {label: Deviations(exact[label], limits) for label in self._watched.outputs}
+        halves = [label for label, slot in program.outputs.items() if real_dtype(slot) in dtypes.HALVES]
+        self._shifts: dict[str, list[float]] = {label: [] for label in halves}
+        self._control_shifts: dict[str, float] = {}
         self.values = {label: _numpy(exact[label]) for label in program.outputs}
         self._expected_so_far: dict[str, Exact] | None = None
 
@@ -165,13 +132,17 @@ class Derivation:
                 continue
             self.runs += 1
             for name, deviations in self._deviations.items():
-                deviations.add(real_view(outputs[name]))
+                deviations.add(real_view(outputs[name]), self.limits.gain)
+            for name, shifts in self._shifts.items():
+                shifts.append(_shift(self._deviations[name], real_view(outputs[name])))
 
     def _add_control(self) -> None:
         with suppress(OtherPath, Refused):  # the noisy runs meet those too, and say so
             outputs = replay(self._watched, self._given, Rounded(self._arithmetic))
             for name, deviations in self._deviations.items():
                 deviations.add_control(real_view(outputs[name]))
+            for name in self._shifts:
+                self._control_shifts[name] = abs(_shift(self._deviations[name], real_view(outputs[name])))
 
     def look_closer(self) -> bool:
         """Doubles the number of runs, and returns False if there are enough already. At first it adds the control."""
@@ -205,42 +176,35 @@ class Derivation:
             got, exact = outputs.get(label), expected[label]
             if got is not None and got.shape == exact.value.shape and got.dtype.kind in "iu":
                 ranked, got = self._deviations[_ranked_label(label)], dtypes.widen(got)
-                allowances = _numpy(self._allowance(ranked, self._spread(ranked)))
+                allowances = _numpy(ranked.allowance(ranked.by_noise))
                 is_as_good = pick.is_as_good(got, exact.value, _numpy(ranked.exact), allowances)
                 expected[label] = replace(exact, leeway=(Leeway(is_as_good, got),))
         return expected
 
     def _shared_error(self, name: str) -> float:
         """The standard deviation of the error that all of an output's values share, as a share of them."""
-        deviations = self._deviations[name]
-        by_noise = float(np.sqrt(np.mean(np.square(deviations.shifts or [0.0])))) / self.limits.gain
-        return max(by_noise, deviations.control_shift / self.limits.control_spreads)
-
-    def _spread(self, deviations: _Deviations) -> Tensor:
-        by_noise = (deviations.squares / max(self.runs, 1)).sqrt_() / self.limits.gain
-        return torch.maximum(by_noise, deviations.control / self.limits.control_spreads)
-
-    def _allowance(self, deviations: _Deviations, spread: Tensor) -> Tensor:
-        return torch.maximum(self.limits.spreads * spread, self.limits.largest_deviations * deviations.largest)
+        by_noise = float(np.sqrt(np.mean(np.square(self._shifts.get(name) or [0.0])))) / self.limits.gain
+        return max(by_noise, self._control_shifts.get(name, 0.0) / self.limits.control_spreads)
 
     def _expected(self, label: str) -> Exact:
         value, deviations = self.values[label], self._deviations[label]
+        dtype = real_dtype(self.program.outputs[label])
         if value.dtype.kind != "f":
-            dtype = INDEX if deviations.dtype == "int64" else deviations.dtype
-            return Exact(value, dtype=dtype, leeway=self._other_integers(value, deviations))
-        spread = self._spread(deviations)
+            leeway = self._other_integers(value, deviations, dtype)
+            return Exact(value, dtype=INDEX if dtype == "int64" else dtype, leeway=leeway)
+        spread = deviations.by_noise
         is_computed, is_whole = label in self.program.computed, label in self.program.whole_numbers
         if is_computed and not is_whole:  # the last rounding is known, and need not be left to chance
             last_rounding = self._noise_of_run(0).storing(self.program.outputs[label].dtype).relative
             spread = torch.maximum(spread, last_rounding * deviations.exact.abs().nan_to_num_(0.0, 0.0))
         scale = magnitudes(value) if is_computed else 0.0
-        slack = magnitudes(_numpy(self._allowance(deviations, spread)))
+        slack = magnitudes(_numpy(deviations.allowance(spread)))
         shared = self._shared_error(label)
-        return Exact(value, scale, dtype=deviations.dtype, is_whole=is_whole, slack=slack, shared_error=shared)
+        return Exact(value, scale, dtype=dtype, is_whole=is_whole, slack=slack, shared_error=shared)
 
-    def _other_integers(self, value: Array, deviations: _Deviations) -> tuple[Leeway, ...]:
+    def _other_integers(self, value: Array, deviations: Deviations, dtype: str) -> tuple[Leeway, ...]:
         """Any integer that rounding gave is right. A few runs cannot show every index of a tie, so those are open."""
-        others = [_numpy(other) for other in deviations.others]
-        if others and self.program.picks and deviations.dtype in ("int32", "int64"):
+        others = [_numpy(other) for other in deviations.other_integers]
+        if others and self.program.picks and dtype in ("int32", "int64"):
             return (Leeway(np.any([other != value for other in others], axis=0)),)
         return tuple(Leeway(other != value, other) for other in others)

@@ -28,7 +28,6 @@ _PERIOD = 16381
 """The noise in a large tensor repeats after so many elements. It is prime, so that no axis meets the same draw."""
 _POOL = 1 << 18
 _TIE_BREAKER = 1e-300
-_MOST_RELATIVE = 0.01
 
 
 @cache
@@ -201,7 +200,7 @@ class Noise(Hooks):
             self._last_product_error = self._computing(call, call.terms)
         elif traits.is_a_softmax(call.op) and self.survey.differentiates_a_softmax:
             score_error = self._last_product_error.relative * float(_sizes(arguments["self"]).max())
-            self._last_weights_error = Deviation(min(score_error, _MOST_RELATIVE))
+            self._last_weights_error = Deviation(min(score_error, self.limits.most_weight_error))
             self._move(value, self._last_weights_error)
         elif traits.differentiates_a_softmax(call.op):
             error = self._row_sum_error(arguments, value)
