@@ -13,7 +13,7 @@ from opdiff.ops.causes.checks import diagnosed
 from opdiff.ops.causes.explanation import Explainer
 from opdiff.ops.expected import problem_of
 from opdiff.ops.plan import Check, classes_of, graphs_of
-from opdiff.ops.runner import Runner, Sample, Trial
+from opdiff.ops.runner import Runner, SharedInputs, Trial
 from opdiff.ops.settings import Settings
 from opdiff.ops.tuning import faults
 from opdiff.ops.verdict import Judge
@@ -35,7 +35,7 @@ class FaultRunner(Runner):
 
     def trial(self, check: Check) -> Trial:
         problem = problem_of(check.case, check.variant, check.dtype)
-        sample = Sample(problem, problem.inputs(check.input_class, check.seed))
+        sample = SharedInputs(problem, problem.inputs(check.input_class, check.seed))
         return Trial(check, sample, Outcome(faults.faulty_outputs(sample, self.fault) or []))
 
 

@@ -28,7 +28,7 @@ from opdiff.inputs.for_calls.refilling import EXAMPLES
 from opdiff.inputs.for_calls.sample import Arguments, Sample
 from opdiff.kernels.calling import Answer, Caller, KernelCall
 from opdiff.kernels.contract import Contract
-from opdiff.kernels.derived import DerivedStandard, Reference
+from opdiff.kernels.derived import DerivedStandard, ReferenceFunction
 from opdiff.kernels.standard import Expectation, Names
 from opdiff.ops.settings import Settings
 from opdiff.ops.verdict import Judge
@@ -114,7 +114,7 @@ def tally(info: Any, given: Any, dtype: str, judge: Judge, grad: bool) -> tuple[
     trained = [name for name, values in arguments.tensors.items() if values.requires_grad]
     detached = arguments.changed({name: values.detach() for name, values in arguments.tensors.items()})
     sample = Sample("given", EXAMPLES, dtype, detached)
-    standard = DerivedStandard(Reference(function, CPU), Names("opinfo", "user:torch", 0), judge, grad, trained)
+    standard = DerivedStandard(ReferenceFunction(function, CPU), Names("opinfo", "user:torch", 0), judge, grad, trained)
     try:
         expectation = standard.expectation(sample, Contract())
     except Untraceable as error:

@@ -22,7 +22,7 @@ from opdiff.backends.torch import Eager
 from opdiff.core.errors import UsageError
 from opdiff.core.outcome import Failure, Outcome
 from opdiff.core.tensor import Tensor
-from opdiff.generation.candidates import InTorch, Request
+from opdiff.generation.candidates import CandidateRequest, InTorch
 from opdiff.generation.checkpoint import Checkpoint
 from opdiff.generation.reference import Reference
 from opdiff.generation.rules import Encoded
@@ -151,7 +151,7 @@ def test_generate_gives_torch_cudas_options_to_the_candidate_alone(project):
     reference = Reference(Checkpoint("reference", False), {})
     backend = modules.load(str(DOUBLES[1] / "on_cpu.py")).TorchOnCpu
     target = Target(backend.name, backend).with_options(tf32="on", sdpa="math")
-    candidate = InTorch(Request(target, None, None, None, {}, Limits(), Path()), reference, [])
+    candidate = InTorch(CandidateRequest(target, None, None, None, {}, Limits(), Path()), reference, [])
     seen, cuda = [], torch.backends.cuda
     candidate.decoder.model.register_forward_hook(
         lambda *_: seen.append((cuda.matmul.allow_tf32, cuda.flash_sdp_enabled()))
@@ -198,7 +198,7 @@ def in_tensorrt_llm(project):
     reference, target = Reference(Checkpoint("reference", False), {}), Target("tensorrt-llm", TensorRtLlm)
 
     def candidate(dtype=None):
-        return InTensorRtLlm(Request(target, None, dtype, None, {}, Limits(), Path()), reference, [])
+        return InTensorRtLlm(CandidateRequest(target, None, dtype, None, {}, Limits(), Path()), reference, [])
 
     return candidate
 

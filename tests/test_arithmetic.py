@@ -16,7 +16,7 @@ from opdiff.diagnosis.findings import findings_in
 from opdiff.ops.discovery import discover
 from opdiff.ops.expected import problem_of
 from opdiff.ops.rejudge import rejudge
-from opdiff.ops.runner import Sample, Trial
+from opdiff.ops.runner import SharedInputs, Trial
 from opdiff.ops.settings import Settings
 from opdiff.ops.verdict import Judge
 from opdiff.worker.target import Target
@@ -29,7 +29,7 @@ def trial_of(check_id, arithmetic, kernel, nodes=()):
     named = NamedBackend("device", "onnxruntime", (), (), (arithmetic,), None, "")
     check = type(check)(**{**vars(check), "target": Target("device", discover().backends["onnxruntime"], named=named)})
     problem = problem_of(check.case, check.variant, check.dtype)
-    sample = Sample(problem, problem.inputs(check.input_class, 0))
+    sample = SharedInputs(problem, problem.inputs(check.input_class, 0))
     with np.errstate(all="ignore"):
         output = kernel(*problem.operands(sample.inputs)).astype(check.dtype)
     return Trial(check, sample, Outcome([output], nodes))

@@ -14,7 +14,7 @@ from opdiff.core import dtypes
 from opdiff.core.outcome import Outcome
 from opdiff.ops.causes.checks import diagnosed
 from opdiff.ops.expected import problem_of
-from opdiff.ops.runner import Sample, Trial
+from opdiff.ops.runner import SharedInputs, Trial
 from opdiff.ops.settings import Settings
 from opdiff.ops.verdict import Judge
 
@@ -72,7 +72,7 @@ def test_no_shipped_entry_covers_zeros_or_garbage(issue):
     for glob in issue.checks:
         for check in (check for check in own if patterns.matches((glob,), check.id)):
             problem = problem_of(check.case, check.variant, check.dtype)
-            sample = Sample(problem, problem.inputs(check.input_class, 0))
+            sample = SharedInputs(problem, problem.inputs(check.input_class, 0))
             exact = sample.expected[0].value
             if np.isnan(exact).all() or (exact.size == 1 and "cancelling" in check.id):
                 continue  # any number is what a lost NaN, or one sum that keeps no digit, looks like

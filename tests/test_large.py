@@ -151,6 +151,6 @@ def test_small_values_have_the_same_places_in_memory_and_on_a_device():
     wanted = np.ones((3, 2000), np.float32).T
     wanted.flat[[5, 17, 4000]] = [1e-3, 0, -1e-4]
     tensor = torch.from_numpy(wanted)
-    for pair in (streaming.Streamed(wanted, wanted), on_device.OnDevice(tensor, tensor)):
+    for pair in (streaming.Streamed(wanted, wanted), on_device.DeviceTensors(tensor, tensor)):
         assert pair.places_below(0.01).tolist() == [5, 4000]
         assert not pair.take(pair.places_below(0.0))[0].size

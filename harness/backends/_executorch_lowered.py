@@ -16,7 +16,7 @@ _INDEX = "index.json"
 
 
 @dataclass(frozen=True)
-class Step:
+class LoweredStep:
     """One call in a program that has TOSA graphs, which ExecuTorch's runtime cannot load.
 
     `op` is a name in `torch.ops`, or `input`, `constant`, `tosa`, `getitem` or `output`. Among the arguments,
@@ -34,7 +34,7 @@ class Lowered:
     files: Mapping[str, bytes]
     """The .pte file; or the TOSA graphs and the constants that `steps` name."""
     nodes: Sequence[Node]
-    steps: Sequence[Step] = ()
+    steps: Sequence[LoweredStep] = ()
 
     def to_bytes(self) -> bytes:
         index = {"nodes": [asdict(node) for node in self.nodes], "steps": [asdict(step) for step in self.steps]}
@@ -49,4 +49,4 @@ class Lowered:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             files = {name: archive.read(name) for name in archive.namelist()}
         index = json.loads(files.pop(_INDEX))
-        return cls(files, [Node(**node) for node in index["nodes"]], [Step(**step) for step in index["steps"]])
+        return cls(files, [Node(**node) for node in index["nodes"]], [LoweredStep(**step) for step in index["steps"]])

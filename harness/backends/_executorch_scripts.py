@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ._executorch_lowered import Step
+from ._executorch_lowered import LoweredStep
 
 PTE_SCRIPT = """
 def run(inputs):
@@ -55,12 +55,12 @@ def run(inputs):
 _OWN_FUNCTIONS = {"input": "input", "constant": "constant", "tosa": "tosa", "getitem": "operator.getitem"}
 
 
-def tosa(steps: Sequence[Step]) -> str:
+def tosa(steps: Sequence[LoweredStep]) -> str:
     *calls, output = steps
     return _TOSA.format(calls="\n".join(f"    {_line(step)}" for step in calls), outputs=_source(output.args))
 
 
-def _line(step: Step) -> str:
+def _line(step: LoweredStep) -> str:
     function = _OWN_FUNCTIONS.get(step.op, f"torch.ops.{step.op}")
     keywords = [f"{key}={_source(value)}" for key, value in step.kwargs.items()]
     return f"{step.name} = {function}({', '.join([*map(_source, step.args), *keywords])})"

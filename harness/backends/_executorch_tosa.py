@@ -17,7 +17,7 @@ import numpy as np
 from ..core.tensor import Array, Tensor
 from ..worker.backend import Node, Program, scratch
 from ..worker.torch_tensors import from_torch, to_torch
-from ._executorch_lowered import Lowered, Step
+from ._executorch_lowered import Lowered, LoweredStep
 
 _LOG_BYTES = 4096  # it repeats its complaint for each element
 _REASON = re.compile(r"\(\) fails AT .*\n(.+)")
@@ -44,7 +44,7 @@ class TosaProgram(Program):
             results[step.name] = self._result_of(step, inputs, results)
         return [from_torch(tensor) for tensor in _decoded(output.args, results)]
 
-    def _result_of(self, step: Step, inputs: Sequence[Tensor], results: Mapping[str, Any]) -> Any:
+    def _result_of(self, step: LoweredStep, inputs: Sequence[Tensor], results: Mapping[str, Any]) -> Any:
         import torch
 
         args = _decoded(step.args, results)

@@ -19,7 +19,7 @@ _KEPT_ON_THE_CPU = re.compile(r"Force fallback to CPU execution for node:? (.*?)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class ProfiledKernel:
     """One node of the profile."""
 
     name: str
@@ -29,7 +29,7 @@ class Kernel:
     is_unnamed: bool
 
     @classmethod
-    def of(cls, event: Mapping[str, Any]) -> Kernel:
+    def of(cls, event: Mapping[str, Any]) -> ProfiledKernel:
         name, args = event["name"].removesuffix("_kernel_time"), event["args"]
         types = [TYPE_NAMES.get(one, one) for typed in args.get("input_type_shape", []) for one in typed]
         is_unnamed = name == f"{args['op_name']}_{args['node_index']}"  # what the profile calls a node without a name
@@ -49,7 +49,7 @@ class Kernel:
         return narrowest_float(self.input_types)
 
 
-def _shape_arithmetic(kernels: Sequence[Kernel], log: str, tests_integers: bool) -> set[str]:
+def _shape_arithmetic(kernels: Sequence[ProfiledKernel], log: str, tests_integers: bool) -> set[str]:
     """The nodes that are on the CPU by design: those that the runtime keeps there since they only work on shapes."""
     kept = _KEPT_ON_THE_CPU.findall(log)
     names = set(kept)
@@ -59,7 +59,7 @@ def _shape_arithmetic(kernels: Sequence[Kernel], log: str, tests_integers: bool)
     return names | _unnamed_among(kernels, kept.count(""))
 
 
-def _unnamed_among(kernels: Sequence[Kernel], kept: int) -> set[str]:
+def _unnamed_among(kernels: Sequence[ProfiledKernel], kept: int) -> set[str]:
     """The log cannot tell nodes without a name apart, so those are excused only if it counts them all."""
     unnamed = {one.name for one in kernels if one.is_unnamed and one.provider == CPU and one.op != "Shape"}
     return unnamed if len(unnamed) <= kept else set()
@@ -67,7 +67,9 @@ def _unnamed_among(kernels: Sequence[Kernel], kept: int) -> set[str]:
 
 def nodes(events: Sequence[Mapping[str, Any]], log: str, wanted: str, tests_integers: bool) -> list[Node]:
     """`log` is what the runtime printed while it made the session, and `wanted` the provider that was asked for."""
-    kernels = [Kernel.of(one) for one in events if one["cat"] == "Node" and one["name"].endswith("_kernel_time")]
+    kernels = [
+        ProfiledKernel.of(one) for one in events if one["cat"] == "Node" and one["name"].endswith("_kernel_time")
+    ]
     uses_the_device = any(kernel.provider == wanted for kernel in kernels)
     by_design = _shape_arithmetic(kernels, log, tests_integers) if uses_the_device else set()
     return [

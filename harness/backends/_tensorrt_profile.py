@@ -12,40 +12,40 @@ _ROOM = 256
 
 
 @dataclass(frozen=True)
-class Range:
+class ShapeRange:
     least: Sizes
     tuned_for: Sizes
     most: Sizes
 
     @classmethod
-    def only(cls, sizes: Sizes) -> Range:
+    def only(cls, sizes: Sizes) -> ShapeRange:
         return cls(sizes, sizes, sizes)
 
     def admits(self, sizes: Sizes) -> bool:
         return all(least <= size <= most for least, size, most in zip(self.least, sizes, self.most))
 
-    def widened_to(self, shape: Sizes) -> Range:
+    def widened_to(self, shape: Sizes) -> ShapeRange:
         """An axis that has never changed stays fixed: the network may allow it no other size."""
         bounds = [
             (size, size) if least == size == most else (min(least, size, 1), max(most, 2 * size, _ROOM))
             for least, size, most in zip(self.least, shape, self.most)
         ]
-        return Range(tuple(least for least, _ in bounds), shape, tuple(most for _, most in bounds))
+        return ShapeRange(tuple(least for least, _ in bounds), shape, tuple(most for _, most in bounds))
 
 
 @dataclass(frozen=True)
 class Profile:
-    shapes: Mapping[str, Range]
+    shapes: Mapping[str, ShapeRange]
     shape_tensors: Mapping[str, Sizes]
     """The values of the inputs that are shape tensors. They get no range, since -1 and 0 have meanings of their own."""
 
     @classmethod
     def only(cls, shapes: Mapping[str, Sizes], shape_tensors: Mapping[str, Sizes]) -> Profile:
-        return cls({name: Range.only(shape) for name, shape in shapes.items()}, shape_tensors)
+        return cls({name: ShapeRange.only(shape) for name, shape in shapes.items()}, shape_tensors)
 
     @property
-    def ranges(self) -> dict[str, Range]:
-        return {**self.shapes, **{name: Range.only(values) for name, values in self.shape_tensors.items()}}
+    def ranges(self) -> dict[str, ShapeRange]:
+        return {**self.shapes, **{name: ShapeRange.only(values) for name, values in self.shape_tensors.items()}}
 
     def admits(self, run: Profile) -> bool:
         """`run` is the profile of one set of inputs."""

@@ -13,7 +13,7 @@ from ._tensorrt_profile import Profile
 _DTYPES = {name: dtype for dtype, name in TYPES.items()}
 
 
-class Engine:
+class LoadedEngine:
     """Tensors go in and come out as raw bytes, since Polygraphy can hold bfloat16 only in torch tensors."""
 
     def __init__(self, runner: Any, profile: Profile, layers: list[Node]) -> None:
@@ -46,13 +46,13 @@ class Engine:
 class RebuildingProgram(Program):
     """One network, and an engine that is built anew whenever the inputs lie outside its profile."""
 
-    def __init__(self, definition: Definition, names: Sequence[str], build: Callable[[Profile], Engine]) -> None:
+    def __init__(self, definition: Definition, names: Sequence[str], build: Callable[[Profile], LoadedEngine]) -> None:
         self.definition = definition
         self.names = names
         self.build = build
-        self.engine: Engine | None = None
+        self.engine: LoadedEngine | None = None
 
-    def engine_for(self, needed: Profile) -> Engine:
+    def engine_for(self, needed: Profile) -> LoadedEngine:
         if self.engine is None or not self.engine.profile.admits(needed):
             profile = self.engine.profile.widened_to(needed) if self.engine else needed
             self.close()  # the GPU may have room for only one

@@ -72,7 +72,7 @@ class LiteRtConverter(Converter):
             return bytes(converter.convert())
 
 
-class Interpreter(Program):
+class LiteRtInterpreter(Program):
     def __init__(self, interpreter: Any, delegate: str, must_delegate: bool) -> None:
         self.interpreter = interpreter
         self.delegate = delegate
@@ -179,7 +179,7 @@ class LiteRt(Backend):
             if model.format == TFLITE and tuple(details["shape"]) != spec.shape:  # it has a dynamic dimension
                 interpreter.resize_tensor_input(details["index"], spec.shape)
         must_delegate = bool(path) or options["kernels"] == "xnnpack-only"
-        return Interpreter(interpreter, Path(path).name or "xnnpack", must_delegate)
+        return LiteRtInterpreter(interpreter, Path(path).name or "xnnpack", must_delegate)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         return Reproduction({"model.tflite": model.data}, _scripts.LITERT)

@@ -74,7 +74,7 @@ def _with_fallbacks(ops: Sequence[Node], log: str, in_float16: bool) -> list[Nod
     return [replace(op, fallback=True, note=reasons.get(op.op, complaint)) for op in ops]
 
 
-class Compiled(Program):
+class Shaders(Program):
     def __init__(self, compiled: Any, has_float16_ends: bool, placement: list[Node]) -> None:
         self.compiled = compiled
         self.has_float16_ends = has_float16_ends
@@ -166,8 +166,8 @@ class LiteRtGpu(Backend):
         except RuntimeError:
             with unsupported_if(litert.NO_KERNEL):
                 compiled = self._compile(model, kinds.GPU | kinds.CPU, in_float16)
-            return Compiled(compiled, has_float16_ends, _with_fallbacks(ops, log.text, in_float16))
-        return Compiled(compiled, has_float16_ends, [_on_the_gpu(op, in_float16) for op in ops])
+            return Shaders(compiled, has_float16_ends, _with_fallbacks(ops, log.text, in_float16))
+        return Shaders(compiled, has_float16_ends, [_on_the_gpu(op, in_float16) for op in ops])
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         code = _scripts.LITERT_GPU.replace("IN_FLOAT16", str(_computes_in_float16(model, options)))

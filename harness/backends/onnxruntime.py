@@ -61,7 +61,7 @@ def session_settings(ort: Any, model: Model, optimizes: bool) -> Any:
     return settings
 
 
-class Session(Program):
+class InferenceSession(Program):
     def __init__(
         self, ort: Any, model: Model, settings: Any, providers: Sequence[Provider], plugin: Plugin | None
     ) -> None:
@@ -172,11 +172,11 @@ class OnnxRuntime(Backend):
         """The length of each named axis that the provider cannot leave dynamic."""
         return {}
 
-    def session(self, model: Model, options: Mapping[str, str], providers: Sequence[Provider]) -> Session:
+    def session(self, model: Model, options: Mapping[str, str], providers: Sequence[Provider]) -> InferenceSession:
         settings = session_settings(self.ort, model, optimizes=options["optimizer"] == "on")
         for axis, length in self.fixed_axes(model).items():
             settings.add_free_dimension_override_by_name(axis, length)
-        return Session(self.ort, model, settings, providers, self.plugin)
+        return InferenceSession(self.ort, model, settings, providers, self.plugin)
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return self.session(model, options, self.providers(model, options))

@@ -14,7 +14,7 @@ from ..core.tensor import Tensor
 from ..worker.backend import OPSET_21_OR_LATER, SIMULATOR, Evidence, Model, Node, Option, Program, scratch
 from ._onnxruntime_placement import CPU
 from ._onnxruntime_plugins import QNN
-from .onnxruntime import OPTIMIZER, OnnxRuntime, Provider, Session, given_to_the_provider, session_settings
+from .onnxruntime import OPTIMIZER, InferenceSession, OnnxRuntime, Provider, given_to_the_provider, session_settings
 
 _PACKAGE = "onnxruntime_qnn"
 _SIMULATED_SOC = "69"
@@ -38,7 +38,7 @@ def _ops_in(graph: Mapping[str, Any]) -> list[Node]:
 class WithQnnOps(Program):
     """The profile shows each QNN graph as one node. The provider's dump of that graph shows its ops and their types."""
 
-    def __init__(self, session: Session, graphs: Mapping[str, list[Node]]) -> None:
+    def __init__(self, session: InferenceSession, graphs: Mapping[str, list[Node]]) -> None:
         self.session = session
         self.graphs = graphs
 

@@ -36,7 +36,7 @@ _NO_KERNEL = (
 )
 
 
-class Request(Program):
+class InferRequest(Program):
     def __init__(self, ov: Any, compiled: Any, names: list[str], quantized: bool) -> None:
         self.precisions = _FLOATS | ({"i8": "int8", "u8": "int8"} if quantized else {})  # elsewhere u8 is a mask
         self.ov = ov
@@ -105,7 +105,7 @@ class OpenVino(Backend):
             compiled = self.core.compile_model(
                 self.core.read_model(model.data), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
             )
-        return Request(self.ov, compiled, [spec.name for spec in model.inputs], model.dtype in QUANTIZED)
+        return InferRequest(self.ov, compiled, [spec.name for spec in model.inputs], model.dtype in QUANTIZED)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         return Reproduction({"model.onnx": model.data}, _scripts.OPENVINO)

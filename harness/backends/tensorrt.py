@@ -26,7 +26,7 @@ from ..worker.backend import (
 from . import _cuda, _engine_scripts, _tensorrt_build, _tensorrt_layers
 from ._tensorrt_build import Definition
 from ._tensorrt_profile import Profile
-from ._tensorrt_run import Engine, RebuildingProgram
+from ._tensorrt_run import LoadedEngine, RebuildingProgram
 
 _SHARED = {
     **ONNX_OPTIONS,
@@ -86,7 +86,7 @@ class TensorRt(Backend):
         self.gpu.require(model.dtype)
         definition = self.define(model, options)
 
-        def engine(profile: Profile) -> Engine:
+        def engine(profile: Profile) -> LoadedEngine:
             return self.load(self.serialize(definition, profile, model.dtype, options), profile)
 
         engines = RebuildingProgram(definition, [spec.name for spec in model.inputs], engine)
@@ -100,13 +100,13 @@ class TensorRt(Backend):
     def serialize(self, definition: Definition, profile: Profile, dtype: str, options: Mapping[str, str]) -> Built:
         return Built(self.builder.serialize(definition, profile, dtype, options))
 
-    def load(self, built: Built, profile: Profile) -> Engine:
+    def load(self, built: Built, profile: Profile) -> LoadedEngine:
         log = list(self.builder.messages)
         with self.builder.with_logged_errors(may_refuse=False):
             engine = self.builder.loaders.EngineFromBytes(built.serialized)()
         inspected = engine.create_engine_inspector().get_engine_information(self.trt.LayerInformationFormat.JSON)
         layers = _tensorrt_layers.nodes(inspected, log, built.on_dla, built.fell_back)
-        return Engine(self.builder.loaders.TrtRunner(engine), profile, layers)
+        return LoadedEngine(self.builder.loaders.TrtRunner(engine), profile, layers)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         files = {"model.onnx": model.data} if model.data else {}

@@ -20,7 +20,7 @@ def _with_addresses(tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tensor if tensor.numel() else tensor.new_empty(1) for name, tensor in tensors.items()}
 
 
-class Graph(Program):
+class FunctionalGraph(Program):
     """Weights are fed as inputs, since `functional.constant` takes only what numpy can hold."""
 
     def __init__(self, llm: Any, model: Model, device: str) -> None:
@@ -125,4 +125,4 @@ class TensorRtLlm(TorchCuda):
             return Ops(eager.function, eager.dtype, eager.device)
         if not hasattr(self.llm, "Builder"):  # early 1.3 candidates still have it, so the version cannot tell
             raise Unsupported("this TensorRT-LLM has no Builder, which went in 1.3; use tensorrt-llm:route=torch")
-        return Graph(self.llm, model, self.device)
+        return FunctionalGraph(self.llm, model, self.device)

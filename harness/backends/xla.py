@@ -19,7 +19,7 @@ _MOVES = {
 }
 
 
-class Compiled(Function):
+class XlaFunction(Function):
     def __init__(self, tf: Any, model: Model, device: str = "cpu", tf32: bool = False) -> None:
         super().__init__(tf, model, device, tf32)
         self.compiled = self.traced(jit_compile=True)
@@ -43,5 +43,5 @@ class Compiled(Function):
 
 class Xla(TensorFlow):
     name = "xla"
-    program = Compiled
+    program = XlaFunction
     rank = 60

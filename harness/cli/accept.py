@@ -63,7 +63,7 @@ def main(arguments: Namespace) -> int:
     arguments.known_issues = [file for file in arguments.known_issues if file != path or file.exists()]
     settings, judge = common.judge_for_saved(arguments, [saved])
     run = _judged_again(saved, judge)
-    origin = accepting.Origin(date.today().isoformat(), saved.cpu_features)
+    origin = accepting.Provenance(date.today().isoformat(), saved.cpu_features)
     entries = accepting.entries_for(run.checks, origin, [issue.name for issue in settings.known_issues])
     out = terminal.console()
     if entries:

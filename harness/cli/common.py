@@ -18,7 +18,7 @@ from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.interrupts import uninterrupted
 from ..core.text import printable
-from ..inputs.files.loading import Layout, files_in, split_name
+from ..inputs.files.loading import RawLayout, files_in, split_name
 from ..ops.borrowed import ModelSuite
 from ..ops.plan import Check
 from ..ops.settings import Settings
@@ -91,16 +91,16 @@ def judge_for_saved(
     return settings, Judge(settings.tolerances, settings.known_issues, cpu=runs[0].cpu_features)
 
 
-def layout_from(arguments: Namespace) -> Layout:
+def layout_from(arguments: Namespace) -> RawLayout:
     dtype = arguments.raw_dtype and dtypes.parse(arguments.raw_dtype)
     if dtype and dtype not in dtypes.NAMES:
         raise UsageError(f"a raw dump cannot be {dtype}; give the dtype that is stored")
     if arguments.shape is None:
-        return Layout(dtype)
+        return RawLayout(dtype)
     lengths = re.split(r"\s*[x,]\s*|\s+", arguments.shape.strip("()[] ,"))
     if not all(length.isdecimal() for length in lengths):
         raise UsageError(f"cannot read the shape {arguments.shape!r}; write it as 1x3x224x224")
-    return Layout(dtype, tuple(map(int, lengths)))
+    return RawLayout(dtype, tuple(map(int, lengths)))
 
 
 def limits_from(arguments: Namespace) -> Limits:

@@ -19,7 +19,7 @@ from ..core.tolerance import TERMS, Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
 from ..inputs.files import loading, pairing
-from ..inputs.files.loading import Layout, Saved
+from ..inputs.files.loading import RawLayout, Saved
 from ..inputs.files.pairing import Dump, Pair
 from ..inputs.files.text import Printed
 from ..judge import histogram, unknown_op
@@ -104,7 +104,7 @@ def _unpaired(unjudged: Result, lacking: Dump, other: Dump) -> Result:
     return replace(unjudged, verdict=Verdict.MISMATCH, symptoms=(Symptom.OUTPUTS,), message=message)
 
 
-def _op_input(arguments: Namespace, layout: Layout, others: list[Saved]) -> Array | None:
+def _op_input(arguments: Namespace, layout: RawLayout, others: list[Saved]) -> Array | None:
     tensors = list(loading.open_saved(arguments.input).values()) if arguments.input else []
     loading.check_layout_is_used(layout, [*others, *tensors])
     if arguments.input and len(tensors) != 1:

@@ -10,7 +10,7 @@ from ..core.errors import UsageError, unknown
 from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.text import listed, printable
 from ..reports import changes, files, json_file, markdown, terminal
-from ..reports.changes import Change, Kind
+from ..reports.changes import Change, ChangeKind
 from ..reports.markdown import escaped
 from ..reports.run import Run
 from . import common
@@ -19,7 +19,9 @@ _ON_TERMINAL, _IN_MARKDOWN = 10, 100
 _STATES = {FOUND: "REGRESSION", NOT_JUDGED: "NOTHING JUDGED", FINE: "OK"}
 
 
-def _markdown(summary: str, versions: Mapping[str, tuple[str, str]], groups: Mapping[Kind, Sequence[Change]]) -> str:
+def _markdown(
+    summary: str, versions: Mapping[str, tuple[str, str]], groups: Mapping[ChangeKind, Sequence[Change]]
+) -> str:
     parts = [f"## opdiff: {escaped(summary)}"]
     if versions:
         rows = [[escaped(name), escaped(old), escaped(new)] for name, (old, new) in versions.items()]
@@ -66,7 +68,7 @@ def main(arguments: Namespace) -> int:
         old, new = _two_backends(arguments, old, new)
     found = changes.between(old.checks, new.checks)
     versions = _changed_conditions(old, new)
-    groups = {kind: changed for kind in Kind if (changed := [change for change in found if change.kind is kind])}
+    groups = {kind: changed for kind in ChangeKind if (changed := [change for change in found if change.kind is kind])}
     regressed = any(kind.is_regression for kind in groups)
     if regressed:
         status = FOUND

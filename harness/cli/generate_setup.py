@@ -18,10 +18,10 @@ from ..core.errors import UsageError
 from ..core.tolerance import GenerationLimits
 from ..generation import candidates, encoding, rules, weights
 from ..generation.checkpoint import Checkpoint
-from ..generation.comparison import Comparison
-from ..generation.kinds import Kind
+from ..generation.comparison import TextComparison
+from ..generation.kinds import ModelKind
 from ..generation.prompts import Prompt
-from ..generation.recording import Recording
+from ..generation.recording import RecordedSteps
 from ..generation.reference import Reference
 from ..generation.serving import asking, reply_log
 from ..generation.serving.client import CHAT, Address, Client
@@ -74,11 +74,13 @@ class _Job:
             storage = Storage(self.arguments.bits, is_gguf=bool(storage and storage.is_gguf))
         return weights.guess(storage, self.reference.in_float32.model) if storage and storage.is_quantized else None
 
-    def comparison(self, candidate: Candidate, given: Weights | None) -> Comparison:
+    def comparison(self, candidate: Candidate, given: Weights | None) -> TextComparison:
         common.check_reports(self.arguments, candidate.files)
         own = given or self._guessed_weights(candidate.storage)
         also_batched = self.arguments.batch
-        return Comparison(self.reference, candidate, own, self.prompts, self.max_new_tokens, self.limits, also_batched)
+        return TextComparison(
+            self.reference, candidate, own, self.prompts, self.max_new_tokens, self.limits, also_batched
+        )
 
 
 def _check_that_it_runs(given: Weights | None, model: ServedModel) -> None:
@@ -90,9 +92,9 @@ def _check_that_it_runs(given: Weights | None, model: ServedModel) -> None:
         raise UsageError(f"--weights is not the file that the server runs: that has {sizes}")
 
 
-def _with_a_server(job: _Job, address: Address) -> Comparison:
+def _with_a_server(job: _Job, address: Address) -> TextComparison:
     arguments, kind = job.arguments, job.reference.kind
-    if kind is Kind.IMAGE_TO_TEXT:
+    if kind is ModelKind.IMAGE_TO_TEXT:
         raise UsageError("OpenAI's API has no request for a vision encoder-decoder; give a --recording")
     client = Client(address, arguments.timeout)
     model = asking.served_model(client, arguments.server_model, arguments.reference)
@@ -106,7 +108,7 @@ def _with_a_server(job: _Job, address: Address) -> Comparison:
         log,
         job.max_new_tokens,
         job.candidate_settings,
-        transcribes=kind is Kind.WHISPER,
+        transcribes=kind is ModelKind.WHISPER,
         avoids_the_cache=arguments.batch,
     )
     with common.progress(len(job.prompts)) as report_progress:
@@ -116,7 +118,7 @@ def _with_a_server(job: _Job, address: Address) -> Comparison:
     return job.comparison(ServerCandidate(log, model, job.reference, job.dtype(given)), given)
 
 
-def _with_saved_replies(job: _Job, path: Path) -> Comparison:
+def _with_saved_replies(job: _Job, path: Path) -> TextComparison:
     if job.candidate_settings:
         raise UsageError("--candidate-set has no effect on saved replies; --set tells the reference what they had")
     log, model = reply_log.read(path)
@@ -136,7 +138,7 @@ def _with_saved_replies(job: _Job, path: Path) -> Comparison:
     )
 
 
-def _with_a_recording(job: _Job, path: Path) -> Comparison:
+def _with_a_recording(job: _Job, path: Path) -> TextComparison:
     if job.arguments.batch:
         raise UsageError(_NO_BATCH)
     checkpoint = job.reference.checkpoint
@@ -144,7 +146,7 @@ def _with_a_recording(job: _Job, path: Path) -> Comparison:
     if told:
         told.check(checkpoint.vocabulary, "the candidate")
     given = job.weights(job.arguments.weights)
-    recording = Recording(path, job.prompts, job.reference, job.dtype(given) or "float32", told)
+    recording = RecordedSteps(path, job.prompts, job.reference, job.dtype(given) or "float32", told)
     if not job.dtype(given):
         recording.notes = [*recording.notes, "the engine counts as float32; -d gives its dtype"]
     return replace(job.comparison(recording, given), max_new_tokens=job.arguments.max_new_tokens or recording.longest())
@@ -169,10 +171,10 @@ def _quantized_candidate(arguments: Namespace) -> str | None:
     return str(name) if is_a_checkpoint and checkpoint.has("config.json") and checkpoint.quantization else None
 
 
-def _driven(job: _Job, request: candidates.Request) -> Candidate:
+def _driven(job: _Job, request: candidates.CandidateRequest) -> Candidate:
     arguments, target = job.arguments, request.target
     is_in_torch = target.backend.name in ("torch", "torch-cuda") and not target.command
-    is_a_chat_model = job.reference.kind is Kind.DECODER_WITH_IMAGES
+    is_a_chat_model = job.reference.kind is ModelKind.DECODER_WITH_IMAGES
     has_chats_with_images = is_a_chat_model and any(prompt.has_images for prompt in job.prompts)
     if arguments.batch and (has_chats_with_images or not is_in_torch):
         raise UsageError(_NO_BATCH)
@@ -189,16 +191,16 @@ def _driven(job: _Job, request: candidates.Request) -> Candidate:
     is_tensorrt = issubclass(target.backend, TensorRt) and not issubclass(target.backend, TensorRtDla)
     runs_onnx_in_tensorrt = is_tensorrt and target.format == "onnx"
     if (issubclass(target.backend, OnnxRuntime) and not target.backend.converter) or runs_onnx_in_tensorrt:
-        return candidates.Exported(request, job.reference, job.prompts)
+        return candidates.OnnxExport(request, job.reference, job.prompts)
     raise UsageError(
         f"opdiff generate cannot drive {target.label}: it takes torch or torch-cuda on this machine, the onnxruntime "
         "backends, tensorrt and tensorrt-llm, and a --server or a --recording of any other engine"
     )
 
 
-def _with_a_backend(job: _Job) -> Comparison:
+def _with_a_backend(job: _Job) -> TextComparison:
     arguments = job.arguments
-    request = candidates.Request(
+    request = candidates.CandidateRequest(
         target=target_of(arguments),
         name=arguments.candidate,
         dtype=arguments.dtype,
@@ -211,7 +213,7 @@ def _with_a_backend(job: _Job) -> Comparison:
     return job.comparison(job.cleanup.enter_context(closing(_driven(job, request))), request.weights)
 
 
-def of(arguments: Namespace, prompts: Sequence[Prompt], limits: GenerationLimits, cleanup: ExitStack) -> Comparison:
+def of(arguments: Namespace, prompts: Sequence[Prompt], limits: GenerationLimits, cleanup: ExitStack) -> TextComparison:
     address = Address.of(arguments.server) if arguments.server else None
     if arguments.chat or (address and address.endpoint == CHAT):
         prompts = [prompt.as_chat() for prompt in prompts]

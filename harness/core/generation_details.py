@@ -33,7 +33,7 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class TextPiece:
     """What one token adds to a text."""
 
     text: str
@@ -73,8 +73,8 @@ class PromptDetails:
     split: Split | None
     steps_without_a_budget: int = 0
     """The steps at which the honest run itself gives no numbers."""
-    reference_pieces: list[Piece] = field(default_factory=list)
-    candidate_pieces: list[Piece] = field(default_factory=list)
+    reference_pieces: list[TextPiece] = field(default_factory=list)
+    candidate_pieces: list[TextPiece] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -178,9 +178,8 @@ class Sides:
 def never_judged(results: Sequence[Result]) -> list[Result]:
     """The results that keep a run from passing though they are not wrong.
 
-    A check of an op does not if its graph was judged on another class of inputs. If the format defines none of its
-    values, the device excludes its inputs, or its sample is borrowed, it is enough that the op was judged on that
-    backend.
+    An unjudged check is excused if another input class judged its graph. Any judged check of its op on that backend
+    is enough if the format defines none of its values, the device excludes its inputs, or its sample is borrowed.
     """
     open_results = [result for result in results if result.verdict is Verdict.NOT_JUDGED]
     ops = {result.op for result in open_results}

@@ -12,7 +12,7 @@ from ..core import dtypes
 from ..core.numerics import HUGE
 from ..core.tensor import Array
 from ..core.tolerance import GenerationLimits
-from .steps import Step
+from .steps import TokenStep
 
 _LIKELY_TOKENS = 20
 _TINY = 1e-300
@@ -105,7 +105,7 @@ class Measure:
     """The standard deviation of the exact logits."""
 
 
-def measure(step: Step, exact: Array, honest: Array, dtype: str) -> Measure:
+def measure(step: TokenStep, exact: Array, honest: Array, dtype: str) -> Measure:
     likely = likely_tokens(exact)
     # An honest run may happen to round nothing; an engine may still round its logits to the dtype.
     one_rounding = float(dtypes.ulp(exact[likely], dtype).max()) / math.sqrt(12)

@@ -25,8 +25,8 @@ from ..worker.target import Target
 from . import encoding, torch_batch
 from .checkpoint import Checkpoint
 from .honest_run import with_weights
-from .kinds import Kind
-from .onnx_decoder import OnnxDecoder, Role, files_in
+from .kinds import ModelKind
+from .onnx_decoder import OnnxDecoder, PortRole, files_in
 from .prompts import Prompt
 from .reference import Reference
 from .rules import Encoded
@@ -39,7 +39,7 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
-class Request:
+class CandidateRequest:
     """What the user said about the candidate."""
 
     target: Target
@@ -72,14 +72,18 @@ class FromCheckpoint(Candidate):
 
     chain: Chain | None = None
 
-    def __init__(self, name: str | None, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
+    def __init__(
+        self, name: str | None, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]
+    ) -> None:
         original = reference.checkpoint
         self.checkpoint = checkpoint = Checkpoint(name, original.trusted) if name else original
         self.prompts = prompts
         self.kind = original.kind
         self.label = request.target.label
         is_the_original = checkpoint is original
-        preprocessor_files = _TOKENIZER_FILES if self.kind in (Kind.DECODER, Kind.TEXT_TO_TEXT) else _PROCESSOR_FILES
+        preprocessor_files = (
+            _TOKENIZER_FILES if self.kind in (ModelKind.DECODER, ModelKind.TEXT_TO_TEXT) else _PROCESSOR_FILES
+        )
         self.preprocesses = not is_the_original and checkpoint.has(*preprocessor_files)
         # A TensorRT-LLM engine has a config.json too, in a form of its own.
         has_a_config = is_the_original or (checkpoint.has("config.json") and not checkpoint.has("rank0.engine"))
@@ -107,7 +111,7 @@ class FromCheckpoint(Candidate):
 
 
 class InTorch(FromCheckpoint):
-    def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
+    def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
         super().__init__(request.name, request, reference, prompts)
         backend, options = request.target.backend, request.target.options
         assert issubclass(backend, Torch)
@@ -144,15 +148,15 @@ class InTorch(FromCheckpoint):
         return Outcome(nodes=[PlacedNode("the model", "", self.device, self.dtype)], versions=versions)
 
 
-class Exported(FromCheckpoint):
-    def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
+class OnnxExport(FromCheckpoint):
+    def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
         if not request.name or not Path(request.name).exists():
             raise UsageError(f"{request.target.label} needs --candidate with the folder of an ONNX export")
-        if any(prompt.has_images for prompt in prompts) and reference.kind is Kind.DECODER_WITH_IMAGES:
+        if any(prompt.has_images for prompt in prompts) and reference.kind is ModelKind.DECODER_WITH_IMAGES:
             raise UsageError("opdiff cannot drive the export of a chat model with images; give a --server for it")
         path = Path(request.name)
         files = files_in(path, reference.checkpoint.config.is_encoder_decoder)
-        folder = files[Role.FIRST].parent
+        folder = files[PortRole.FIRST].parent
         in_subfolder = folder.name == "onnx" and not (folder / "config.json").exists()
         super().__init__(str((folder.parent if in_subfolder else folder).absolute()), request, reference, prompts)
         self.chain = Chain(request.target, request.limits)

@@ -14,7 +14,7 @@ import transformers as hf
 from transformers.utils import cached_file
 
 from ..core.errors import ANY_ERROR, UsageError
-from .kinds import Kind, kind_of
+from .kinds import ModelKind, kind_of
 from .rules import START, Rules
 
 
@@ -96,7 +96,7 @@ class Checkpoint:
             return hf.GenerationConfig.from_model_config(config)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> ModelKind:
         return kind_of(self.config, self.name)
 
     @property
@@ -110,7 +110,9 @@ class Checkpoint:
 
     @cached_property
     def _decoder_config(self) -> hf.PretrainedConfig:
-        return self.config.decoder if self.kind is Kind.IMAGE_TO_TEXT else self.config.get_text_config(decoder=True)
+        return (
+            self.config.decoder if self.kind is ModelKind.IMAGE_TO_TEXT else self.config.get_text_config(decoder=True)
+        )
 
     @property
     def input_vocabulary(self) -> int:

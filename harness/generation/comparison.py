@@ -14,7 +14,7 @@ from .reference import Reference, Runs
 from .rules import Encoded
 from .steps import Candidate, Transcript
 from .verdict import CauseFinder
-from .walk import Walker
+from .walk import TeacherForcing
 from .weights import Weights
 
 _BATCH = 8
@@ -40,7 +40,7 @@ def _merged(alone: Generation, together: Generation) -> Generation:
 
 
 @dataclass
-class Comparison:
+class TextComparison:
     reference: Reference
     candidate: Candidate
     weights: Weights | None
@@ -71,7 +71,7 @@ class Comparison:
             )
 
     def _round(self, report_progress: Callable[[str], None], is_batched: bool) -> Generation:
-        walker = Walker(self.reference, self._runs, self.candidate, self.max_new_tokens, self.limits)
+        walker = TeacherForcing(self.reference, self._runs, self.candidate, self.max_new_tokens, self.limits)
         walks = []
         for prompt, encoded, transcript in self._together() if is_batched else self._alone():
             walks.append(walker.walk(prompt, encoded, transcript, report_progress))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..core.generation_details import Piece, PromptDetails
+from ..core.generation_details import PromptDetails, TextPiece
 from ..core.verdicts import Cause
 from . import budget
 from .excess import StepUse
@@ -50,6 +50,6 @@ def of_prompt(reference: Reference, walk: Walk, uses: Sequence[StepUse], decisiv
         used=decisive.used or 0.0,
         split=walk.split,
         steps_without_a_budget=sum(math.isnan(honest.rms) for honest in budget.honest_errors(walk.measures)),
-        reference_pieces=[Piece(text, reference_shares.get(step)) for step, text in enumerate(reference_pieces)],
-        candidate_pieces=[Piece(text, share) for text, share in zip(reference.pieces(walk.tokens), shares)],
+        reference_pieces=[TextPiece(text, reference_shares.get(step)) for step, text in enumerate(reference_pieces)],
+        candidate_pieces=[TextPiece(text, share) for text, share in zip(reference.pieces(walk.tokens), shares)],
     )

@@ -8,7 +8,7 @@ from ..core.errors import UsageError
 from ..core.tensor import Array
 from . import media, whisper
 from .checkpoint import Checkpoint
-from .kinds import Kind
+from .kinds import ModelKind
 from .prompts import Prompt
 from .rules import START, Encoded, Rules
 
@@ -43,18 +43,18 @@ def _features(checkpoint: Checkpoint, prompt: Prompt) -> Array:
     return np.asarray(extractor(samples, sampling_rate=extractor.sampling_rate)["input_features"], np.float32)
 
 
-def inputs_of(checkpoint: Checkpoint, prompt: Prompt, kind: Kind) -> dict[str, Array]:
+def inputs_of(checkpoint: Checkpoint, prompt: Prompt, kind: ModelKind) -> dict[str, Array]:
     """What the checkpoint's own preprocessing makes of the prompt, for a model of this kind."""
-    if kind is Kind.WHISPER:
+    if kind is ModelKind.WHISPER:
         if prompt.messages or prompt.image or (prompt.audio and prompt.text):
             raise UsageError(f"{prompt.where}: {checkpoint.name} takes an audio file and nothing else")
         return {"input_features": _features(checkpoint, prompt)}
     if prompt.audio:
         raise UsageError(f"{prompt.where} names an audio file, and of the speech models opdiff takes only Whisper")
-    if kind is Kind.IMAGE_TO_TEXT:
+    if kind is ModelKind.IMAGE_TO_TEXT:
         image = media.image(prompt, prompt.image or prompt.text.strip())
         return {"pixel_values": np.asarray(checkpoint.image_processor(image, return_tensors="pt")["pixel_values"])}
-    if kind is Kind.DECODER_WITH_IMAGES and prompt.is_chat:
+    if kind is ModelKind.DECODER_WITH_IMAGES and prompt.is_chat:
         return _chat_with_images(checkpoint, prompt)
     if prompt.has_images:
         raise UsageError(f"{prompt.where} names an image, and {checkpoint.name} takes text")
@@ -79,7 +79,7 @@ def encode(checkpoint: Checkpoint, prompt: Prompt, rules: Rules, limit: int) -> 
     positions = checkpoint.positions
     if len(ids) > positions:
         raise UsageError(f"{prompt.where} is too long: {len(ids)} tokens, and {checkpoint.name} takes {positions}")
-    start = whisper.LONGEST_START if checkpoint.kind is Kind.WHISPER else len(encoded.start)
+    start = whisper.LONGEST_START if checkpoint.kind is ModelKind.WHISPER else len(encoded.start)
     if start + limit - 1 > positions:
         raise UsageError(
             f"{prompt.where} is too long: {start} tokens and {limit} new ones, and {checkpoint.name} has "

@@ -12,7 +12,7 @@ import transformers as hf
 from ..core.errors import UsageError
 from .checkpoint import Checkpoint
 from .honest_run import SIGNIFICANT_BITS
-from .kinds import Kind
+from .kinds import ModelKind
 from .steps import Storage
 
 SMALLEST_BLOCK = 32
@@ -71,7 +71,7 @@ class Header:
 
 def load(path: Path, checkpoint: Checkpoint) -> hf.PreTrainedModel:
     """The file's weights under the reference's configuration, so that wrong metadata cannot excuse the engine."""
-    if checkpoint.kind not in (Kind.DECODER, Kind.TEXT_TO_TEXT):
+    if checkpoint.kind not in (ModelKind.DECODER, ModelKind.TEXT_TO_TEXT):
         raise UsageError(f"transformers reads GGUF files only of models that take text, and {checkpoint.name} is none")
     folder = Checkpoint(str(path.absolute().parent), trust_remote_code=False)
     options = {"config": checkpoint.config, "dtype": torch.float32, "output_loading_info": True}

@@ -150,7 +150,7 @@ def _shrinking_outliers(exact: Array) -> Array:
     return np.asarray(usual / np.maximum(sizes, usual)) if usual else np.ones(())
 
 
-class Locator:
+class ModuleLocator:
     def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: HonestRun, factor: float) -> None:
         """A tensor may be off by `factor` times as much as the honest run's is."""
         self.candidate = candidate

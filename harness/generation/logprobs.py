@@ -11,10 +11,10 @@ import numpy as np
 from ..core.tensor import Array
 from . import budget
 from .budget import Distance
-from .steps import Step
+from .steps import TokenStep
 
 
-def resolved(step: Step, exact: Array) -> Step:
+def resolved(step: TokenStep, exact: Array) -> TokenStep:
     """The step with each ambiguous log-probability given to the token whose exact one is nearest."""
     if not step.ambiguous:
         return step
@@ -25,27 +25,27 @@ def resolved(step: Step, exact: Array) -> Step:
     return replace(step, logprobs=known, ambiguous=())
 
 
-def of_likely_tokens(step: Step) -> Mapping[int, float]:
+def of_likely_tokens(step: TokenStep) -> Mapping[int, float]:
     if step.logits is None:
         return step.logprobs
     logprobs = budget.log_softmax(step.logits)
     return {token: float(logprobs[token]) for token in budget.likely_tokens(step.logits).tolist()}
 
 
-def error_of_new_tokens(step: Step, exact: Array, prefix: Sequence[int]) -> Distance | None:
+def error_of_new_tokens(step: TokenStep, exact: Array, prefix: Sequence[int]) -> Distance | None:
     """A penalty shifts the log-probabilities of all the tokens that have not occurred alike, so it is no error here."""
     new = list(step.logprobs.keys() - prefix)
     return budget.distance(np.array([step.logprobs[token] for token in new]), exact[new]) if new else None
 
 
-def ranks_its_token(step: Step) -> bool:
+def ranks_its_token(step: TokenStep) -> bool:
     """Whether the candidate's own scores show every token that it found likelier than the one it took."""
     if step.top_k_floor is None or not all(map(math.isfinite, step.logprobs.values())):
         return False
     return step.logprobs.get(step.token, -math.inf) >= step.top_k_floor
 
 
-def as_logits(step: Step, exact: Array) -> Array:
+def as_logits(step: TokenStep, exact: Array) -> Array:
     """The candidate's logits as far as they are known, at the level of the exact ones, which fill in the rest."""
     assert step.top_k_floor is not None
     tokens, logprobs = list(step.logprobs), np.array(list(step.logprobs.values()))

@@ -26,7 +26,7 @@ _STATES = "encoder_hidden_states"
 _DECODER_FILES = ("decoder_model_merged.onnx", "decoder_model.onnx")
 
 
-class Role(StrEnum):
+class PortRole(StrEnum):
     """What one graph of an export is for."""
 
     FIRST = "first"
@@ -49,14 +49,14 @@ def _first_decoder(path: Path, has_encoder: bool) -> Path:
     return others[0]
 
 
-def files_in(path: Path, has_encoder: bool) -> dict[Role, Path]:
+def files_in(path: Path, has_encoder: bool) -> dict[PortRole, Path]:
     first = _first_decoder(path, has_encoder)
-    files = {Role.FIRST: first}
+    files = {PortRole.FIRST: first}
     later = first.with_name(first.name.replace("decoder_model", "decoder_with_past_model"))
     if later != first and later.is_file():
-        files[Role.LATER] = later
+        files[PortRole.LATER] = later
     if has_encoder:
-        files[Role.ENCODER] = first.with_name("encoder_model.onnx")
+        files[PortRole.ENCODER] = first.with_name("encoder_model.onnx")
     return files
 
 
@@ -71,7 +71,7 @@ def _empty_past(port: Port, graph: Graph) -> Array:
 
 
 class OnnxDecoder(Decoder):
-    def __init__(self, files: Mapping[Role, Path], chain: Chain, scratch: Path | None) -> None:
+    def __init__(self, files: Mapping[PortRole, Path], chain: Chain, scratch: Path | None) -> None:
         self.chain = chain
         self.models = {role: onnx_file.load(file, scratch / role if scratch else None) for role, file in files.items()}
         self.graphs = {role: model.graph for role, model in self.models.items()}
@@ -119,15 +119,15 @@ class OnnxDecoder(Decoder):
         if not encoded.source:
             return None
         known = {**encoded.source, "attention_mask": np.ones_like(encoded.source.get("input_ids", 1))}
-        feed = self._feed(self.graphs[Role.ENCODER], known, is_first=True)
-        return dtypes.widen(self.chain.run(Role.ENCODER, feed, {0: _STATES}, 0))
+        feed = self._feed(self.graphs[PortRole.ENCODER], known, is_first=True)
+        return dtypes.widen(self.chain.run(PortRole.ENCODER, feed, {0: _STATES}, 0))
 
     def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
-        later = self.graphs.get(Role.LATER, self.graphs[Role.FIRST])
+        later = self.graphs.get(PortRole.LATER, self.graphs[PortRole.FIRST])
         has_a_cache = any(port.name.startswith(_PAST) for port in later.inputs)
         is_first = not self._tokens or not has_a_cache
         self._tokens += tokens
-        role = Role.LATER if Role.LATER in self.graphs and not is_first else Role.FIRST
+        role = PortRole.LATER if PortRole.LATER in self.graphs and not is_first else PortRole.FIRST
         graph = self.graphs[role]
         fed = self._tokens if is_first else tokens
         total = len(self._tokens)

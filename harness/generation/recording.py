@@ -15,13 +15,13 @@ from ..core.errors import UsageError
 from ..core.tensor import Array
 from ..inputs.files.loading import load
 from . import records, whisper
-from .kinds import Kind
+from .kinds import ModelKind
 from .prompts import Prompt
 from .records import Record
 from .reference import Reference
 from .rules import Encoded, Rules
 from .spelling import Speller
-from .steps import Candidate, Step, Transcript
+from .steps import Candidate, TokenStep, Transcript
 
 _MISCOUNT = 2
 """The guess at a text's tokens may fall short by this many."""
@@ -54,7 +54,7 @@ def _has_stopped(record: Record, generated: _Generated, length: int, limit: int)
     return generated.has_end_token or length == 0 or length + miscount < limit
 
 
-class Recording(Candidate):
+class RecordedSteps(Candidate):
     def __init__(
         self, path: Path, prompts: Sequence[Prompt], reference: Reference, dtype: str, rules: Rules | None
     ) -> None:
@@ -110,7 +110,7 @@ class Recording(Candidate):
 
     def _whisper_start(self, record: Record, encoded: Encoded) -> list[int] | None:
         checkpoint = self.reference.checkpoint
-        if checkpoint.kind is not Kind.WHISPER:
+        if checkpoint.kind is not ModelKind.WHISPER:
             return None
         written = record.prompt_token_ids or record.token_ids or []
         return whisper.written_start(written, encoded.start[0], checkpoint.generation_config) or None
@@ -143,7 +143,7 @@ class Recording(Candidate):
         vocabulary = self.reference.checkpoint.vocabulary
         return logits[:, :vocabulary] if logits.shape[1] < vocabulary + _PADDED_VOCABULARY else logits
 
-    def _steps(self, where: str, record: Record, tokens: Sequence[int], with_padding: int) -> Iterator[Step]:
+    def _steps(self, where: str, record: Record, tokens: Sequence[int], with_padding: int) -> Iterator[TokenStep]:
         logits = None if record.logits is None else self._logits(where, record.logits)
         for name, rows in (("logits", logits), ("logprobs", record.logprobs), ("top_logprobs", record.top_logprobs)):
             if rows is not None and len(rows) not in (with_padding, len(tokens)):
@@ -152,7 +152,7 @@ class Recording(Candidate):
         resolution = records.resolution(np.array(values) if logits is None else logits[:1])
         for number, token in enumerate(tokens):
             row = None if logits is None else dtypes.widen(logits[number])
-            yield Step(token, row, _logprobs_at(record, number, token), resolution)
+            yield TokenStep(token, row, _logprobs_at(record, number, token), resolution)
 
     def _inputs(self, where: str, record: Record, encoded: Encoded) -> dict[str, Array]:
         inputs = {"pixel_values": self._tensor(where, record.pixel_values)} if record.pixel_values else {}
@@ -175,11 +175,11 @@ class Recording(Candidate):
                 room = self.reference.checkpoint.positions - len(encoded.start)
                 most = max(min(3 * limit, room), limit)
             tokens = Speller(self.reference, generated.text, encoded, limit).tokens(most)
-        steps: Iterator[Step] = islice(self._steps(where, record, tokens, generated.length_with_padding), most)
+        steps: Iterator[TokenStep] = islice(self._steps(where, record, tokens, generated.length_with_padding), most)
         ends = self.reference.rules.end_tokens
         lacks_its_end = bool(ends) and not (tokens and tokens[-1] in ends)
         if lacks_its_end and len(tokens) <= most and _has_stopped(record, generated, len(tokens), limit):
-            steps = chain(steps, [Step(ends[0], implied=True)])
+            steps = chain(steps, [TokenStep(ends[0], implied=True)])
         return Transcript(
             steps, self._inputs(where, record, encoded), whisper_start=self._whisper_start(record, encoded)
         )

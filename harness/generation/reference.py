@@ -15,7 +15,7 @@ from ..core.text import counted
 from . import encoding, whisper
 from .checkpoint import Checkpoint
 from .honest_run import HonestRun, rounded_weights, with_weights
-from .kinds import Kind
+from .kinds import ModelKind
 from .prompts import Prompt
 from .rules import Encoded
 from .torch_decoder import TorchDecoder
@@ -73,7 +73,7 @@ class Reference:
 
     def encode(self, prompt: Prompt, limit: int) -> Encoded:
         encoded = encoding.encode(self.checkpoint, prompt, self.rules, limit)
-        if self.kind is not Kind.WHISPER:
+        if self.kind is not ModelKind.WHISPER:
             return encoded
 
         def likeliest(tokens: Sequence[int]) -> int:

@@ -20,7 +20,7 @@ class Ambiguous:
 
 
 @dataclass(frozen=True)
-class Step:
+class TokenStep:
     """One generated token, with whatever is known of the scores behind it."""
 
     token: int
@@ -46,14 +46,14 @@ class Decoder:
         """Feeds the tokens after those so far; returns the logits of the last `rows` of them."""
         raise NotImplementedError
 
-    def decode(self, encoded: Encoded, rules: Rules, limit: int, after: Sequence[int] = ()) -> Iterator[Step]:
+    def decode(self, encoded: Encoded, rules: Rules, limit: int, after: Sequence[int] = ()) -> Iterator[TokenStep]:
         self.begin(encoded)
         scorer, prefix = rules.scorer(encoded, limit), [*encoded.start, *after]
         unfed = list(prefix)
         for _ in range(limit - len(after)):
             logits = self.advance(unfed)[0]
             token = int(scorer(prefix, logits).argmax())
-            yield Step(token, logits)
+            yield TokenStep(token, logits)
             if token in rules.end_tokens:
                 return
             prefix.append(token)
@@ -64,7 +64,7 @@ class Decoder:
 class Transcript:
     """What a candidate makes of one prompt."""
 
-    steps: Iterator[Step]
+    steps: Iterator[TokenStep]
     inputs: Mapping[str, Array] = field(default_factory=dict)
     """The candidate's own token ids or pixel values, where they are known."""
     prompt_length: int | None = None

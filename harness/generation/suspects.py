@@ -14,7 +14,7 @@ import numpy as np
 from ..core.numerics import HUGE
 from ..core.tensor import Array
 from .rules import END, INVISIBLE_IN_STEPS, Encoded, Rules
-from .steps import Step
+from .steps import TokenStep
 
 _MOST_BANNED = 8
 _LONGEST_NGRAM = 8
@@ -25,7 +25,7 @@ _LARGEST_USUAL_PENALTY = 2.5
 
 @dataclass(frozen=True)
 class Choice:
-    step: Step
+    step: TokenStep
     number: int
     prefix: Sequence[int]
     logits: Array

@@ -16,13 +16,13 @@ from ..core.errors import UsageError
 from ..core.tensor import Array, Tensor
 from ..worker.chain import Chain
 from ..worker.session import Blueprint
-from .candidates import FromCheckpoint, Request
+from .candidates import CandidateRequest, FromCheckpoint
 from .checkpoint import Checkpoint
-from .kinds import Kind
+from .kinds import ModelKind
 from .prompts import Prompt
 from .reference import Reference
 from .rules import END, INVISIBLE_IN_STEPS, Encoded, Rules
-from .steps import Step, Transcript
+from .steps import TokenStep, Transcript
 
 _PARAMETERS = {"repetition_penalty": "repetition_penalty", "no_repeat_ngram_size": "no_repeat_ngram_size"}
 _PARAMETERS |= {"min_new_tokens": "min_tokens", "suppress_tokens": "bad_token_ids"}
@@ -55,9 +55,11 @@ def _dtype_of(checkpoint: Checkpoint, asked: str | None) -> str:
 
 
 class InTensorRtLlm(FromCheckpoint):
-    def __init__(self, request: Request, reference: Reference, prompts: Sequence[Prompt]) -> None:
+    def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
         original = reference.checkpoint
-        if original.kind in (Kind.IMAGE_TO_TEXT, Kind.WHISPER) or any(prompt.has_images for prompt in prompts):
+        if original.kind in (ModelKind.IMAGE_TO_TEXT, ModelKind.WHISPER) or any(
+            prompt.has_images for prompt in prompts
+        ):
             raise UsageError("-b tensorrt-llm takes only text; give trtllm-serve as --server, or a --recording")
         super().__init__(request.name, request, reference, prompts)
         assert self.rules
@@ -89,7 +91,7 @@ class InTensorRtLlm(FromCheckpoint):
             self._note_ignored_settings()
         return np.asarray(self.chain.run("text", [np.frombuffer(json.dumps(request).encode(), np.uint8)], {}, 0)[0])
 
-    def _steps(self, encoded: Encoded, rules: Rules, limit: int) -> Iterator[Step]:
+    def _steps(self, encoded: Encoded, rules: Rules, limit: int) -> Iterator[TokenStep]:
         settings, ends = rules.settings, rules.end_tokens
         penalties = {parameter: settings[name] for name, parameter in _PARAMETERS.items() if name in settings}
         if words := settings.get("bad_words_ids"):
@@ -100,10 +102,10 @@ class InTensorRtLlm(FromCheckpoint):
         for start in range(0, len(tokens), _ROWS):
             rows = self._ask({"rows": [start, start + _ROWS]})
             for number, token in enumerate(tokens[start : start + _ROWS]):
-                yield Step(token, rows[number, : self.vocabulary] if rows.size else None)
+                yield TokenStep(token, rows[number, : self.vocabulary] if rows.size else None)
         has_its_end = bool(tokens) and tokens[-1] in ends
         if ends and len(tokens) < limit and not has_its_end:  # some versions leave the end token out
-            yield Step(ends[0], implied=True)
+            yield TokenStep(ends[0], implied=True)
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         assert self.rules

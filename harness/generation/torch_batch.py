@@ -9,7 +9,7 @@ import torch
 
 from ..core.tensor import Array
 from .rules import Encoded, Rules
-from .steps import Step
+from .steps import TokenStep
 from .torch_decoder import TorchDecoder
 
 
@@ -46,12 +46,14 @@ def _decoder_inputs(decoder: TorchDecoder, prefixes: Sequence[Sequence[int]], fe
     return given
 
 
-def decode(decoder: TorchDecoder, batch: Sequence[Encoded], rules: Rules, limit: int, pad: int) -> list[list[Step]]:
+def decode(
+    decoder: TorchDecoder, batch: Sequence[Encoded], rules: Rules, limit: int, pad: int
+) -> list[list[TokenStep]]:
     """The steps of each prompt. With an encoder, all the prompts must have starts of one length."""
     context = _from_the_encoder(decoder, batch, pad) if batch[0].source else {}
     scorers = [rules.scorer(encoded, limit) for encoded in batch]
     prefixes = [list(encoded.start) for encoded in batch]
-    steps: list[list[Step]] = [[] for _ in batch]
+    steps: list[list[TokenStep]] = [[] for _ in batch]
     running, cache = set(range(len(batch))), None
     for _ in range(limit):
         fed = max(map(len, prefixes)) if cache is None else 1
@@ -60,7 +62,7 @@ def decode(decoder: TorchDecoder, batch: Sequence[Encoded], rules: Rules, limit:
             token = pad
             if row in running:
                 token = int(scorers[row](prefix, logits[row, 0]).argmax())
-                steps[row].append(Step(token, logits[row, 0]))
+                steps[row].append(TokenStep(token, logits[row, 0]))
                 if token in rules.end_tokens:
                     running.remove(row)
             prefix.append(token)

@@ -16,12 +16,12 @@ from . import details, rope
 from .budget import Distance, Factors
 from .excess import Excess
 from .honest_run import honest_bits
-from .locating import Location, Locator
+from .locating import Location, ModuleLocator
 from .prompts import Prompt
 from .rules import END, INVISIBLE_IN_STEPS, NOT_APPLIED, Encoded
 from .suspects import difference
 from .torch_decoder import TorchDecoder
-from .walk import Walk, Walker
+from .walk import TeacherForcing, Walk
 from .weights import Weights
 
 
@@ -69,7 +69,7 @@ class CauseFinder:
 
     def __init__(
         self,
-        walker: Walker,
+        walker: TeacherForcing,
         walks: Sequence[Walk],
         weights: Weights | None,
         encode: Callable[[Prompt], Encoded],
@@ -87,7 +87,7 @@ class CauseFinder:
         self.locator = None
         if candidate.decoder and not is_batched:  # it repeats a prompt alone
             runs = walker.runs
-            self.locator = Locator(candidate.decoder, runs.exact, runs.honest, self.factors.in_a_module)
+            self.locator = ModuleLocator(candidate.decoder, runs.exact, runs.honest, self.factors.in_a_module)
 
     @property
     def _lacks_the_weights(self) -> bool:

@@ -20,7 +20,7 @@ from .input_differences import InputDifference
 from .prompts import Prompt
 from .reference import Reference, Runs
 from .rules import Encoded, Scorer
-from .steps import Candidate, Step, Transcript
+from .steps import Candidate, TokenStep, Transcript
 from .suspects import Choice, lineup
 
 _BLOCK = 32
@@ -69,7 +69,7 @@ class Walk:
 class _Row:
     """One step of the candidate, beside the reference's logits for the same tokens."""
 
-    step: Step
+    step: TokenStep
     original: Array
     exact: Array
     measure: Measure
@@ -87,7 +87,7 @@ def _unchanged(prefix: Sequence[int], logits: Array) -> Array:
     return logits
 
 
-class Walker:
+class TeacherForcing:
     def __init__(
         self, reference: Reference, runs: Runs, candidate: Candidate, max_new_tokens: int, limits: GenerationLimits
     ) -> None:
@@ -100,7 +100,7 @@ class Walker:
         if candidate.rules and not candidate.decoder:  # what it was told to use comes first, but may not be all
             self.suspects = [*lineup(reference.rules, candidate.rules), *self.suspects]
 
-    def _row(self, step: Step, prefix: Sequence[int], original: Array, exact: Array, honest: Array) -> _Row:
+    def _row(self, step: TokenStep, prefix: Sequence[int], original: Array, exact: Array, honest: Array) -> _Row:
         if step.logits is not None and len(step.logits) != len(exact):
             sizes = f"the candidate has {len(step.logits)} logits for {len(exact)} tokens"
             raise UsageError(f"the vocabularies differ: {sizes}")
@@ -111,7 +111,7 @@ class Walker:
         of_new_tokens = replace(measure, error=logprobs.error_of_new_tokens(step, exact, prefix))
         return _Row(step, original, exact, measure, of_new_tokens)
 
-    def _rows(self, encoded: Encoded, steps: Iterator[Step], before_scores: Scorer) -> Iterator[_Row]:
+    def _rows(self, encoded: Encoded, steps: Iterator[TokenStep], before_scores: Scorer) -> Iterator[_Row]:
         runs = self.runs
         decoders = list(dict.fromkeys((runs.original, runs.exact, runs.honest)))
         for decoder in decoders:
@@ -141,7 +141,7 @@ class Walker:
         best = np.argsort(-scores, kind="stable")[:_SHOWN].tolist()
         return [self._token(token, scores[token]) for token in dict.fromkeys([*best, chosen])]
 
-    def _candidate_top(self, step: Step) -> list[Token]:
+    def _candidate_top(self, step: TokenStep) -> list[Token]:
         if step.logits is not None:
             return self._top(step.logits, step.token)
         tokens = [self._token(token, logprob) for token, logprob in step.logprobs.items()]

@@ -30,7 +30,7 @@ def _binades(doubles: Any) -> Any:
     return (doubles.view(torch.int64) & _EXPONENT_BITS) >> 52
 
 
-class OnDevice:
+class DeviceTensors:
     def __init__(self, got: Any, wanted: Any) -> None:
         self.got, self.wanted = got.detach(), wanted.detach()
 

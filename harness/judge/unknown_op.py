@@ -26,7 +26,7 @@ from .lost_regions import lost_region
 from .outputs import Comparison, Context, Defect, ToleranceFor, compare_one
 
 if TYPE_CHECKING:
-    from .on_device import OnDevice
+    from .on_device import DeviceTensors
     from .streaming import Streamed
 
 LARGE = 1 << 20
@@ -145,7 +145,7 @@ class Large:
     def __init__(self, got: Any, wanted: Any, limits: UnknownOpLimits, scale: Any = None) -> None:
         self.limits = limits
         self.dtype, self.shape, self.scale = _dtype_of(got), tuple(got.shape), scale
-        self.pair: Streamed | OnDevice
+        self.pair: Streamed | DeviceTensors
         if isinstance(got, np.ndarray):
             from . import streaming
 
@@ -153,7 +153,7 @@ class Large:
         else:
             from . import on_device
 
-            self.pair = on_device.OnDevice(got, wanted)
+            self.pair = on_device.DeviceTensors(got, wanted)
         if scale is not None:
             _check_scale(scale, self.shape)
         counts = self.pair.counts() if scale is None else np.zeros(histogram.BINADES, np.int64)

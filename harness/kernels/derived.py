@@ -39,7 +39,7 @@ from .standard import Judged, Names
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceFunction:
     function: Function
     device: torch.device
 
@@ -215,7 +215,12 @@ def _compared(outputs: Mapping[str, Array], expected: Mapping[str, Exact], conte
 
 class DerivedStandard:
     def __init__(
-        self, reference: Reference, names: Names, judge: Judge, grad: bool = False, trained: Collection[str] = ()
+        self,
+        reference: ReferenceFunction,
+        names: Names,
+        judge: Judge,
+        grad: bool = False,
+        trained: Collection[str] = (),
     ) -> None:
         """`trained` names the inputs for which a kernel must give a gradient. If it is empty, that is all of them."""
         self.reference = reference

@@ -33,7 +33,7 @@ def _has_other_values(one: Expectation, other: Expectation) -> bool:
     )
 
 
-class Examination:
+class KernelExamination:
     def __init__(self, bench: Bench, samples: Samples, names: Names, judge: Judge) -> None:
         self.bench = bench
         self.samples = samples

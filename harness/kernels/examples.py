@@ -21,7 +21,7 @@ from ..inputs.for_calls.resizing import Resizer
 from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample, Shapes, check_known
 from ..inputs.for_calls.segments import is_index, segments_in
 from .contract import SIZES, Contract
-from .derived import Reference
+from .derived import ReferenceFunction
 
 _GIVEN, _SHAPES = "given", "shapes"
 _LIGHT_WORK = 4e6
@@ -53,7 +53,7 @@ def _with_shapes(examples: Arguments, shapes: Shapes) -> Arguments:
 class ExampleSamples:
     def __init__(
         self,
-        reference: Reference,
+        reference: ReferenceFunction,
         examples: Arguments,
         contract: Contract,
         shapes: Sequence[Shapes],

@@ -10,12 +10,12 @@ from ..graphs.aten.replay import OtherPath, Refused
 from ..inputs.for_calls.sample import Role
 from ..oracle.aten.gradients import disagreements
 from .derived import DerivedStandard
-from .examination import Examination
+from .examination import KernelExamination
 
 NAME = "finite-differences"
 
 
-def check(examination: Examination, standard: DerivedStandard, dtype: str) -> None:
+def check(examination: KernelExamination, standard: DerivedStandard, dtype: str) -> None:
     """It takes the first sample on which the kernel's gradients are checked."""
     contract = examination.bench.contract
     if not standard.grad or NAME in contract.without:

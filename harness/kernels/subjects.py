@@ -29,8 +29,8 @@ from . import own_gradients
 from .bench import Bench
 from .calling import Caller
 from .contract import TOP_LEFT, Contract
-from .derived import DerivedStandard, Reference
-from .examination import Examination
+from .derived import DerivedStandard, ReferenceFunction
+from .examination import KernelExamination
 from .examples import ExampleSamples
 from .isolation import Isolation, Kernel
 from .modules import moved_to, with_shared_weights
@@ -40,7 +40,7 @@ from .written import CaseSamples, WrittenStandard
 
 
 @dataclass(frozen=True)
-class Request:
+class KernelRequest:
     """The arguments of `opdiff.check`, which explains each."""
 
     kernel: Function
@@ -74,14 +74,14 @@ def _name_of(function: Function) -> str:
     return as_id(name)
 
 
-def _names(subject: str, request: Request) -> Names:
+def _names(subject: str, request: KernelRequest) -> Names:
     own = _name_of(request.kernel) if request.name is None else request.name
     if not own or own != as_id(own):
         raise UsageError(f"the kernel's name {own!r} may hold only letters, digits, '_' and '-'")
     return Names(subject, f"{USER_KERNEL}:{own}", request.seed)
 
 
-def _kernel(request: Request) -> Kernel:
+def _kernel(request: KernelRequest) -> Kernel:
     caller = Caller(request.kernel, request.device, request.contract.overwrites, request.output_names)
     return Kernel(caller, request.isolation, request.seconds)
 
@@ -98,14 +98,14 @@ def _prepared(kernel: Kernel, functions: Sequence[Function], dtype: str) -> Iter
             raise
 
 
-def _lost_context(examination: Examination) -> str:
+def _lost_context(examination: KernelExamination) -> str:
     """The note does not blame the kernel, since a probe of the reference may be at fault."""
     last = examination.bench.kernel.last_sample
     after = f", in or after the kernel's call with {last.arguments}" if last else ""
     return f"an error on the GPU ended the CUDA context{after}; no more was checked, and Python must be restarted"
 
 
-def _summed_up(examination: Examination, functions: Sequence[Function], request: Request) -> Examined:
+def _summed_up(examination: KernelExamination, functions: Sequence[Function], request: KernelRequest) -> Examined:
     found = Examined(examination.results, asked=examination.asked)
     worst = next((finding.example for finding in findings_in(found.results)), None)
     if worst and worst.id in examination.failed and worst.verdict is not Verdict.TIMEOUT:
@@ -123,12 +123,12 @@ def _summed_up(examination: Examination, functions: Sequence[Function], request:
 
 
 def _examined(
-    request: Request, kernel: Kernel, samples: Samples, standard: WrittenStandard | DerivedStandard
+    request: KernelRequest, kernel: Kernel, samples: Samples, standard: WrittenStandard | DerivedStandard
 ) -> Examined:
     contract, judge = request.contract, standard.judge
     contract.check_names(samples.tensors, samples.arguments, [*samples.names, own_gradients.NAME])
     judge.tolerances.arithmetics.check(contract.arithmetic)
-    examination = Examination(Bench(kernel, standard, contract), samples, standard.names, judge)
+    examination = KernelExamination(Bench(kernel, standard, contract), samples, standard.names, judge)
     functions = [request.kernel]
     if isinstance(standard, DerivedStandard):
         functions.append(standard.reference.function)
@@ -142,7 +142,7 @@ def _examined(
     return _summed_up(examination, functions, request)
 
 
-def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Request, judge: Judge) -> Examined:
+def against_case(case: Case, full: bool, where: Mapping[str, Any], request: KernelRequest, judge: Judge) -> Examined:
     """The case's references have no gradients, so those are derived from its torch builder."""
     smooth = [input_class.name for input_class in SMOOTH]
     samples = CaseSamples(case, request.shapes, full, where, request.seed, only=smooth if request.grad else ())
@@ -157,7 +157,7 @@ def against_case(case: Case, full: bool, where: Mapping[str, Any], request: Requ
         raise UsageError("causal is for the op attention without grad; otherwise write the mask into a reference")
     if not request.grad:
         return _examined(request, _kernel(request), samples, written)
-    reference = Reference(partial(_in_torch, case), request.device)
+    reference = ReferenceFunction(partial(_in_torch, case), request.device)
     derived = DerivedStandard(reference, names, judge, grad=True, trained=samples.data)
     return _examined(request, _kernel(request), samples, derived)
 
@@ -170,13 +170,13 @@ def _in_torch(case: Case, *operands: Any, **attributes: Any) -> Any:
 
 
 def against_reference(
-    function: Function, inputs: Any, special_values: bool, request: Request, judge: Judge
+    function: Function, inputs: Any, special_values: bool, request: KernelRequest, judge: Judge
 ) -> Examined:
     if quantized := [dtype for dtype in request.dtypes if dtype in dtypes.QUANTIZED]:
         raise UsageError(f"{quantized[0]} is a dtype of the catalogue; give the dtype in which the kernel computes")
     if request.contract.causal != TOP_LEFT:
         raise UsageError("causal is for the op attention; a reference of your own says which corner it uses")
-    reference, names = Reference(function, request.device), _names(_name_of(function), request)
+    reference, names = ReferenceFunction(function, request.device), _names(_name_of(function), request)
     examples = with_shared_weights(arguments_from(function, inputs), function, request.kernel)
     with moved_to([function], request.dtypes[0], request.device):
         request = replace(request, output_names=reference.output_names(in_dtype(examples, request.dtypes[0])))

@@ -235,7 +235,7 @@ class WrittenStandard:
         calibration = problem_of(case, original, sample.dtype).calibration
         problem = Problem(case, check.variant, sample.dtype, calibration)
         inputs = {spec.name: arrays[spec.name] for spec in problem.specs}
-        return runner.Trial(check, runner.Sample(problem, inputs), Outcome())
+        return runner.Trial(check, runner.SharedInputs(problem, inputs), Outcome())
 
     def is_defined(self, sample: Sample) -> bool:
         return self._is_defined(self._trial(sample, Contract()))

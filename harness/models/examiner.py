@@ -18,7 +18,7 @@ from ..core.verdicts import Verdict
 from ..graphs.graph import Graph
 from ..graphs.values import is_float
 from ..inputs.for_graphs import input_shapes
-from ..inputs.for_graphs.generated_inputs import Generator
+from ..inputs.for_graphs.generated_inputs import InputGenerator
 from ..inputs.for_graphs.given_inputs import InputSet
 from ..inputs.masks import masks_beside
 from ..judge.fallbacks import fallback_lines
@@ -79,7 +79,7 @@ class Examiner:
 
     def examine_generated(self, lengths: Mapping[str, int], seed: int) -> Examination:
         defining = self.original.graph if self.original else self.graph
-        generator = Generator(self.graph, defining, self._original_trace, lengths, seed)
+        generator = InputGenerator(self.graph, defining, self._original_trace, lengths, seed)
         sets = generator.sets()
         first = next(sets)
         self._examine_each(itertools.chain([first], sets))

@@ -18,7 +18,7 @@ from ..graphs.integer_kernels import IntegerKernel, integer_kernels
 from ..graphs.model_file import ModelFile
 from ..graphs.values import is_array
 from ..inputs.for_graphs import given_inputs
-from ..inputs.for_graphs.generated_inputs import Generator
+from ..inputs.for_graphs.generated_inputs import InputGenerator
 from ..ops.borrowed import BorrowedCase, LeftOut, NoCheck
 from ..ops.suites import model_cases
 from ..ops.suites.model_node import ModelNode
@@ -135,7 +135,7 @@ class ModelOps:
         if model.examples is not None:
             return _GraphOps(model.file, model.examples)
         given_inputs.check_types(graph.name, graph.inputs)
-        generator = Generator(graph, graph, lambda inputs: Trace(graph, inputs), self._lengths, seed=0)
+        generator = InputGenerator(graph, graph, lambda inputs: Trace(graph, inputs), self._lengths, seed=0)
         return _GraphOps(model.file, next(iter(generator.sets())).inputs)
 
     @cached_property

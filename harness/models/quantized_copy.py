@@ -23,7 +23,7 @@ from .examination import Examination
 from .quantization import LOST_BIAS, Ranges
 from .quantized.biases import has_lost_its_bias
 from .quantized.damage import DamageRanking, Measure
-from .quantized.fidelity import OutputFidelity, Part, rank
+from .quantized.fidelity import OutputFidelity, OutputPart, rank
 from .quantized.output_sources import Sources, sources_of
 from .quantized.weights import WeightPair, WeightPairing
 from .runtime.half_precision import largest_relative_error
@@ -43,7 +43,7 @@ class _Sample:
     """The original's outputs, by the names of the quantized graph's."""
     sources: Mapping[str, Sources] = field(default_factory=dict)
 
-    def error_in(self, part: Part) -> Measure:
+    def error_in(self, part: OutputPart) -> Measure:
         """Measures how far this part of some outputs is from that of others."""
         if not part.is_within_an_output or part.output not in self.sources:
             return largest_relative_error
@@ -126,7 +126,7 @@ class QuantizedCopy:
         readers = [node for port in graph.inputs for node in graph.consumers.get(port.name, ())]
         return any(saturation.get(node.name, 0.0) > self.subject.limits.few_clipped for node in readers)
 
-    def _verdict(self, part: Part, fidelity: Fidelity, is_generated: bool) -> Result:
+    def _verdict(self, part: OutputPart, fidelity: Fidelity, is_generated: bool) -> Result:
         unjudged, used = self.subject.unjudged("the original", "the outputs"), fidelity.used
         if used <= 1:
             return unjudged.concluded(Coverage(outputs=1), is_wrong=False)
@@ -146,7 +146,7 @@ class QuantizedCopy:
         found.saturation = self.ranges.saturation
         found.range_used = self.ranges.using_less_than(self.subject.limits.little_of_its_range)
         by_output = (output.worst(self.max_error) for output in self._outputs.values())
-        part, found.fidelity = max(by_output, key=lambda one: rank(one[0], one[1].used), default=(Part(""), None))
+        part, found.fidelity = max(by_output, key=lambda one: rank(one[0], one[1].used), default=(OutputPart(""), None))
         measure = self._worst.error_in(part)
         ranking = DamageRanking(self.subject.graph, self._worst.input_set.inputs, self._weights or (), measure)
         found.damage = ranking.ranked()

@@ -53,7 +53,7 @@ def _is_bundled(case: Case, function: Callable[..., Any] | None) -> bool:
 
 
 @dataclass(eq=False)
-class Sample:
+class SharedInputs:
     """One set of inputs. Every backend shares it, and so its reference runs once."""
 
     problem: Problem
@@ -64,11 +64,11 @@ class Sample:
     limits: KernelLimits | None = None
     """The limits by which an allowance is derived where the reference gives no scale. None derives none."""
     effort: Effort = Effort.USUAL
-    _under_other_standards: dict[Arithmetic | tuple[KernelLimits, Effort], Sample] = field(
+    _under_other_standards: dict[Arithmetic | tuple[KernelLimits, Effort], SharedInputs] = field(
         default_factory=dict, init=False
     )
 
-    def under(self, arithmetic: Arithmetic) -> Sample:
+    def under(self, arithmetic: Arithmetic) -> SharedInputs:
         """The same inputs, with what a device of this arithmetic may give as their expected outputs."""
         if self.arithmetic or arithmetic.is_ieee:
             return self
@@ -78,7 +78,7 @@ class Sample:
             self._under_other_standards[arithmetic] = replace(self, cache=None, arithmetic=arithmetic)
         return self._under_other_standards[arithmetic]
 
-    def deriving(self, limits: KernelLimits, effort: Effort = Effort.USUAL) -> Sample:
+    def deriving(self, limits: KernelLimits, effort: Effort = Effort.USUAL) -> SharedInputs:
         """The same inputs, with derived allowances. A reference of the catalogue's that gives no scale means none."""
         case = self.problem.case
         if self.limits or (case.is_bundled and not isinstance(case, BorrowedCase)):
@@ -116,7 +116,7 @@ class Trial:
     """A check that has run. `baseline` is the outcome on the backend that it is compared with, if any."""
 
     check: Check
-    sample: Sample
+    sample: SharedInputs
     outcome: Outcome
     baseline: tuple[Target, Outcome] | None = None
     effort: Effort = Effort.USUAL
@@ -189,8 +189,8 @@ class _Shared:
         self.case = check.case
         self.blueprints: dict[tuple[str, int | None, bool], Blueprint | Failure] = {}
         self.seed = check.seed
-        self.samples: dict[str, Sample] = {}
-        self.baselines: dict[Sample, Future[Outcome]] = {}
+        self.samples: dict[str, SharedInputs] = {}
+        self.baselines: dict[SharedInputs, Future[Outcome]] = {}
 
     @cached_property
     def problem(self) -> Problem:
@@ -199,12 +199,14 @@ class _Shared:
     def holds(self, check: Check) -> bool:
         return check.variant is self.variant and check.dtype == self.dtype
 
-    def sample(self, check: Check) -> Sample:
+    def sample(self, check: Check) -> SharedInputs:
         if check.seed != self.seed:
             self.seed, self.samples, self.baselines = check.seed, {}, {}
         name = check.input_class.name
         if name not in self.samples:
-            self.samples[name] = Sample(self.problem, self.problem.inputs(check.input_class, check.seed), self.cache)
+            self.samples[name] = SharedInputs(
+                self.problem, self.problem.inputs(check.input_class, check.seed), self.cache
+            )
         return self.samples[name]
 
     def every_input(self, seed: int) -> Iterator[list[Array]]:
@@ -233,14 +235,14 @@ class _Shared:
         return self.blueprints[key]
 
 
-def _size(sample: Sample) -> int:
+def _size(sample: SharedInputs) -> int:
     return 24 * sum(array.size for array in sample.inputs.values())  # with its exact value and scale
 
 
 @dataclass(frozen=True)
 class _Started:
     check: Check
-    sample: Sample
+    sample: SharedInputs
     outcome: Future[Outcome]
     baseline: tuple[Target, Future[Outcome]] | None
 
@@ -299,7 +301,9 @@ class Runner:
             f"{target.name} is required and cannot run: {failure.message}" for target, failure in failures if failure
         ]
 
-    def _submit(self, target: Target, shared: _Shared, sample: Sample, tries_layouts: bool = False) -> Future[Outcome]:
+    def _submit(
+        self, target: Target, shared: _Shared, sample: SharedInputs, tries_layouts: bool = False
+    ) -> Future[Outcome]:
         session, thread = self._lane(target)
         inputs = list(sample.inputs.values())
         others = shared.every_input(shared.seed)
@@ -314,7 +318,7 @@ class Runner:
         except ANY_ERROR as error:  # a case's code can raise anything
             failed: Future[Outcome] = Future()
             failed.set_result(Outcome(failure=case_failure(check.case, "inputs could not be made", error)))
-            return _Started(check, Sample(Problem(check.case, check.variant, check.dtype), {}), failed, None)
+            return _Started(check, SharedInputs(Problem(check.case, check.variant, check.dtype), {}), failed, None)
         baseline = None
         if self.against:
             if sample not in shared.baselines:

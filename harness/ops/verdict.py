@@ -32,7 +32,7 @@ from ..judge.known import KnownIssues
 from ..judge.outputs import Comparison, Context, ToleranceFor, compare, compare_bits, compare_one
 from ..worker.backend import storage_dtype
 from .borrowed import BorrowedCase
-from .runner import Sample, Trial, case_failure
+from .runner import SharedInputs, Trial, case_failure
 
 BIT_EXACT = Tolerance(0.0, 0.0, 0.0, "--bit-exact")
 
@@ -77,7 +77,7 @@ class Judge:
     def arithmetic(self, trial: Trial) -> Arithmetic:
         return self.tolerances.arithmetics.find(self._arithmetic_names(trial), trial.check.dtype)
 
-    def sample(self, trial: Trial) -> Sample:
+    def sample(self, trial: Trial) -> SharedInputs:
         """The trial's inputs, with what its own device may give for them."""
         return trial.sample.deriving(self.tolerances.limits.kernels, trial.effort).under(self.arithmetic(trial))
 

@@ -27,7 +27,7 @@ _MEASURED = {Symptom.STORED, Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.LO
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """When and where a run was made."""
 
     date: str
@@ -80,7 +80,7 @@ def _scopes(results: Sequence[Result]) -> Iterator[Fields]:
         yield {"checks": _literal(start) + classes + _literal(end), **_bounds(alike[0])}
 
 
-def _hardware(result: Result, origin: Origin) -> Fields:
+def _hardware(result: Result, origin: Provenance) -> Fields:
     if GPU in result.versions:
         return {"gpu": _literal(result.versions[GPU])}
     of_worker = features_of_worker(result.versions, origin.cpu_features)
@@ -98,7 +98,7 @@ def _new_name(finding: Finding, taken: Collection[str]) -> str:
     return next(name for name in itertools.chain([stem], numbered) if name not in taken)
 
 
-def _entry(name: str, finding: Finding, results: Sequence[Result], origin: Origin) -> Fields:
+def _entry(name: str, finding: Finding, results: Sequence[Result], origin: Provenance) -> Fields:
     first = results[0]
     versions = {package: f"=={version}" for package, version in package_versions(first.versions).items()}
     # An error's own text may hold the user's paths.
@@ -122,7 +122,7 @@ def _unexplained(results: Sequence[Result]) -> Iterator[Result]:
             yield from against.wrong_sides(result.sides) if result.sides else [result]
 
 
-def entries_for(results: Sequence[Result], origin: Origin, taken_names: Collection[str]) -> list[Fields]:
+def entries_for(results: Sequence[Result], origin: Provenance, taken_names: Collection[str]) -> list[Fields]:
     entries: list[Fields] = []
     taken = set(taken_names)
     for finding in findings_in(_unexplained(results)):

@@ -19,7 +19,7 @@ _NOTICEABLE = 0.05
 """Below this share of its tolerance, an error's growth is noise."""
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     NEW_FAILURE = "new failures"
     FAILURE_GREW = "failures that grew"
     NO_LONGER_RUNS = "no longer run"
@@ -31,12 +31,12 @@ class Kind(StrEnum):
 
     @property
     def is_regression(self) -> bool:
-        return self in (Kind.NEW_FAILURE, Kind.FAILURE_GREW, Kind.NO_LONGER_RUNS)
+        return self in (ChangeKind.NEW_FAILURE, ChangeKind.FAILURE_GREW, ChangeKind.NO_LONGER_RUNS)
 
 
 @dataclass(frozen=True)
 class Change:
-    kind: Kind
+    kind: ChangeKind
     id: str
     detail: str
 
@@ -90,32 +90,32 @@ def _growth(old: Result, new: Result) -> str | None:
     return _another_failure(old, new)
 
 
-def _of_check(old: Result | None, new: Result | None) -> list[tuple[Kind, str]]:
+def _of_check(old: Result | None, new: Result | None) -> list[tuple[ChangeKind, str]]:
     moved = why = f"{_state(old)} -> {_state(new)}"
     if new and new.message:
         why += f": {shortened(next(iter(new.causes), new.message), 200)}"
     if new is None or not new.verdict.ran:
-        return [(Kind.NO_LONGER_RUNS, why)] if old and old.verdict.ran else []
+        return [(ChangeKind.NO_LONGER_RUNS, why)] if old and old.verdict.ran else []
     if old and old.verdict is Verdict.PASS and new.verdict is Verdict.NOT_JUDGED:
         is_comparable = old.coverage is not None and old.seed == new.seed
-        return [(Kind.NO_LONGER_RUNS if is_comparable else Kind.SHOWS_NOTHING, why)]
+        return [(ChangeKind.NO_LONGER_RUNS if is_comparable else ChangeKind.SHOWS_NOTHING, why)]
     if old is None or not old.verdict.ran:
-        return [(Kind.NEW_FAILURE if new.fails else Kind.NEW, why)]
+        return [(ChangeKind.NEW_FAILURE if new.fails else ChangeKind.NEW, why)]
     changes = []
     same_inputs = old.seed == new.seed
     grew = same_inputs and new.max_error > _GROWTH * old.max_error and new.used > _NOTICEABLE
     if new.verdict.wrong and (new.verdict is not old.verdict or not set(new.symptoms) <= set(old.symptoms)):
-        changes.append((Kind.NEW_FAILURE, why))
+        changes.append((ChangeKind.NEW_FAILURE, why))
     elif new.verdict.wrong and (growth := _growth(old, new)):
-        changes.append((Kind.FAILURE_GREW, growth))
+        changes.append((ChangeKind.FAILURE_GREW, growth))
     elif old.verdict.wrong and new.verdict.agrees:
-        changes.append((Kind.FIXED, moved))
+        changes.append((ChangeKind.FIXED, moved))
     elif new.verdict is Verdict.PASS and grew:
         changes.append(
-            (Kind.ERROR_GREW, f"{old.max_error:.3g} -> {new.max_error:.3g}, now {new.used:.0%} of the tolerance")
+            (ChangeKind.ERROR_GREW, f"{old.max_error:.3g} -> {new.max_error:.3g}, now {new.used:.0%} of the tolerance")
         )
     if old.elements and new.elements and _ran_as(old) != _ran_as(new):
-        changes.append((Kind.PLACEMENT, f"{_ran_as(old)} -> {_ran_as(new)}"))
+        changes.append((ChangeKind.PLACEMENT, f"{_ran_as(old)} -> {_ran_as(new)}"))
     return changes
 
 

@@ -9,7 +9,7 @@ from ..core.outcome import Outcome
 from ..core.placement import PlacedNode
 from ..core.tensor import Array, Tensor
 from .process import Limits
-from .session import Blueprint, Slot
+from .session import Blueprint, WorkerSlot
 from .target import Target
 
 
@@ -18,7 +18,7 @@ class Chain:
 
     def __init__(self, target: Target, limits: Limits) -> None:
         self.target = target
-        self._slot = Slot(target.backend, limits, target.command, target.options)
+        self._slot = WorkerSlot(target.backend, limits, target.command, target.options)
         self._labels: list[str] = []
         self._nodes: list[PlacedNode] = []
 

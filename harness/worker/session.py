@@ -57,7 +57,7 @@ class Blueprint:
         return {"do": step, "dtype": self.dtype, "inputs": inputs, "options": dict(options), **self.fields}
 
 
-class Slot:
+class WorkerSlot:
     """Keeps one worker of a runtime alive."""
 
     def __init__(
@@ -141,25 +141,25 @@ class Session:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self._slots: dict[Hashable, Slot] = {}
+        self._slots: dict[Hashable, WorkerSlot] = {}
         self._adding = threading.Lock()
         self._cancelled = False
         self._blueprint: Blueprint | None = None
         self._builds: dict[str, _Build] = {}
         self._versions: dict[str, dict[str, str]] = {}
 
-    def _slot(self, key: Hashable, runtime: type[Runtime], command: Sequence[str], target: Target) -> Slot:
+    def _slot(self, key: Hashable, runtime: type[Runtime], command: Sequence[str], target: Target) -> WorkerSlot:
         with self._adding:
             if key not in self._slots:
-                self._slots[key] = Slot(runtime, self.limits, command, target.options)
+                self._slots[key] = WorkerSlot(runtime, self.limits, command, target.options)
                 if self._cancelled:
                     self._slots[key].cancel()
             return self._slots[key]
 
-    def _main(self, target: Target) -> Slot:
+    def _main(self, target: Target) -> WorkerSlot:
         return self._slot(target.label, target.backend, target.command, target)
 
-    def _slots_of(self, target: Target) -> list[Slot]:
+    def _slots_of(self, target: Target) -> list[WorkerSlot]:
         """The backend's slot, and its converter's if it has one."""
         converter = target.converter
         if converter is None:
@@ -299,7 +299,9 @@ class Session:
         key = _conversion_key(target)
         return self._converted_once(self._slots[key], blueprint, target.options, key)
 
-    def _converted_once(self, slot: Slot, blueprint: Blueprint, options: Mapping[str, str], key: Hashable) -> Blueprint:
+    def _converted_once(
+        self, slot: WorkerSlot, blueprint: Blueprint, options: Mapping[str, str], key: Hashable
+    ) -> Blueprint:
         """The first thread to ask converts it, and the others wait for that result."""
         claim: Future[Blueprint] = Future()
         conversion = blueprint.conversions.setdefault(key, claim)
@@ -313,7 +315,7 @@ class Session:
 
     @staticmethod
     def _converted(
-        slot: Slot, blueprint: Blueprint, options: Mapping[str, str], conversion_key: Hashable
+        slot: WorkerSlot, blueprint: Blueprint, options: Mapping[str, str], conversion_key: Hashable
     ) -> Sequence[Tensor]:
         worker, request = slot.ready(), blueprint.request("convert", options)
         is_bundled = slot.runtime.__module__.startswith("opdiff.backends.")

@@ -140,7 +140,7 @@ def check(
     )
     names = _dtypes(dtype) or [dtype_of_examples(inputs)]
     isolation = Isolation.best() if isolate else Isolation.NONE
-    request = subjects.Request(
+    request = subjects.KernelRequest(
         kernel, name, names, contract, torch.device(device), seed, _shapes(shapes), grad, isolation, timeout
     )
     if isinstance(op, str):

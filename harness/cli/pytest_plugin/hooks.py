@@ -51,7 +51,7 @@ def _may_have_checks(config: pytest.Config) -> bool:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Tally(is_shard=bool(config.option.opdiff_shard)), "opdiff-tally")
+    config.pluginmanager.register(RunSummary(is_shard=bool(config.option.opdiff_shard)), "opdiff-tally")
     if _borrows(config):
         from .items import add_borrowed_checks
 
@@ -85,7 +85,7 @@ def pytest_collect_file(
     return others if _borrows(parent.config) else [*others, CaseFile.from_parent(parent, path=file_path)]
 
 
-class Tally:
+class RunSummary:
     """Keeps a run from being green if it, or a backend, an op or a dtype that was asked for, was not judged.
 
     It reads reports, so it works under xdist too.

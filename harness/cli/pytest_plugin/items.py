@@ -30,7 +30,7 @@ from ...worker.process import Limits
 from .names import VERDICT, cases_folder
 
 
-class Engine:
+class CheckRunner:
     """What the checks of one pytest process share."""
 
     def __init__(self, config: pytest.Config, folder: Path) -> None:
@@ -66,7 +66,7 @@ class Engine:
         config.add_cleanup(self.runner.close)
 
 
-def _asked_of(engine: Engine, items: Sequence[CheckItem], config: pytest.Config) -> list[Asked]:
+def _asked_of(engine: CheckRunner, items: Sequence[CheckItem], config: pytest.Config) -> list[Asked]:
     """The named dtypes, and the ops of --opdiff-op or of the case files that are named, unless they are deselected."""
     files = {(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args}
     names = config.option.opdiff_op or list(dict.fromkeys(item.check.case.name for item in items if item.path in files))
@@ -81,7 +81,7 @@ class Engines:
     """One for each project that has a `cases` folder in this run."""
 
     def __init__(self) -> None:
-        self.by_folder: dict[Path, Engine] = {}
+        self.by_folder: dict[Path, CheckRunner] = {}
         self.shard: Shard | None = None
         self.planned: set[str] = set()
         self.named: list[str] = []
@@ -129,12 +129,12 @@ def _engines(config: pytest.Config) -> Engines:
     return engines
 
 
-def _engine(config: pytest.Config, path: Path) -> Engine:
+def _engine(config: pytest.Config, path: Path) -> CheckRunner:
     engines = _engines(config)
     folder = cases_folder(path, config.rootpath)
     assert folder is not None
     if folder not in engines.by_folder:
-        engines.by_folder[folder] = Engine(config, folder)
+        engines.by_folder[folder] = CheckRunner(config, folder)
     return engines.by_folder[folder]
 
 
@@ -188,7 +188,7 @@ def _verdict_for_the_summary(result: Result) -> str:
 
 
 class CheckItem(pytest.Item):
-    def __init__(self, *, check: Check, engine: Engine, **kwargs: Any) -> None:
+    def __init__(self, *, check: Check, engine: CheckRunner, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.check = check
         self.engine = engine

@@ -13,7 +13,7 @@ from ...core.errors import UsageError
 from ...core.text import listed
 from .. import media
 from ..prompts import Prompt
-from .client import CHAT, COMPLETIONS, MODELS, TRANSCRIPTIONS, Client, LogprobsRefused, NoSuchEndpoint, Refused
+from .client import CHAT, COMPLETIONS, MODELS, TRANSCRIPTIONS, Client, LogprobsRefused, NoSuchEndpoint, RequestRefused
 from .reply_log import ReplyLog, RequestTag
 from .served_model import ServedModel
 
@@ -26,7 +26,7 @@ def served_model(client: Client, asked: str | None, reference: str) -> ServedMod
     """The model that the user named, or the server's only one, or the one that is called as the reference."""
     try:
         models = msgspec.convert(client.get(client.address.base_url + MODELS).get("data"), list[ServedModel])
-    except (Refused, msgspec.ValidationError):  # the list is optional
+    except (RequestRefused, msgspec.ValidationError):  # the list is optional
         models = []
     by_name = {model.id: model for model in models}
     name = asked or (models[0].id if len(models) == 1 else reference)
@@ -107,7 +107,7 @@ class Asker:
                 )
             tokenized = self.client.post(f"{root}/tokenize", {**named, "content": text, "add_special": True})
             return msgspec.convert(tokenized.get("tokens"), list[int])
-        except (Refused, msgspec.ValidationError):  # a gateway may pass on only OpenAI's endpoints
+        except (RequestRefused, msgspec.ValidationError):  # a gateway may pass on only OpenAI's endpoints
             return None
 
     def _ask(self, prompt: Prompt, tag: RequestTag) -> None:

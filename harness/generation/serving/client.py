@@ -28,15 +28,15 @@ _MOST_MEGABYTES = 256
 _CHUNK = 1 << 16
 
 
-class Refused(UsageError):
+class RequestRefused(UsageError):
     """The server will not take this request."""
 
 
-class LogprobsRefused(Refused):
+class LogprobsRefused(RequestRefused):
     """The server's message speaks of log-probabilities. No server has a code for that."""
 
 
-class NoSuchEndpoint(Refused):
+class NoSuchEndpoint(RequestRefused):
     """The server has nothing at this path."""
 
 
@@ -174,7 +174,7 @@ class Client:
             return UsageError(f"{url} redirects ({status}), and opdiff contacts only the URL that it is given")
         if status in (404, 405):
             return NoSuchEndpoint(said)
-        return LogprobsRefused(said) if "logprob" in message.lower() else Refused(said)
+        return LogprobsRefused(said) if "logprob" in message.lower() else RequestRefused(said)
 
     def _document(self, url: str, content: Mapping[str, Any]) -> dict[str, Any]:
         status, body = self._when_free(url, content)
@@ -183,7 +183,7 @@ class Client:
         except (ValueError, RecursionError):
             document = self._without_key(body)
         if status == 200 and isinstance(document, str):
-            raise Refused(f"{url} does not answer in JSON; is it an OpenAI-compatible server?")
+            raise RequestRefused(f"{url} does not answer in JSON; is it an OpenAI-compatible server?")
         if status != 200 or not isinstance(document, dict) or document.get("error"):
             raise self._refusal(url, status, document)
         return document

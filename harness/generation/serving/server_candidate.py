@@ -12,11 +12,11 @@ from ...core import dtypes
 from ...core.errors import UsageError
 from ...core.text import quoted
 from .. import records
-from ..kinds import Kind
+from ..kinds import ModelKind
 from ..reference import Reference
 from ..rules import Encoded
 from ..spelling import Speller
-from ..steps import Ambiguous, Candidate, Step, Transcript
+from ..steps import Ambiguous, Candidate, TokenStep, Transcript
 from .replies import Reply
 from .reply_log import ReplyLog
 from .reply_text import is_spelt_by
@@ -63,7 +63,7 @@ class ServerCandidate(Candidate):
         lacks_scores = not self._has_scores or any(
             (reply.text or reply.token_ids) and not reply.scores for reply in replies
         )
-        was_asked_for_them = log.heading is not None and reference.kind is not Kind.WHISPER
+        was_asked_for_them = log.heading is not None and reference.kind is not ModelKind.WHISPER
         if lacks_scores and was_asked_for_them:
             self.why_not_judged = _NO_SCORES
         elif lacks_scores:
@@ -83,10 +83,10 @@ class ServerCandidate(Candidate):
         ]
         return max(1, *lengths)
 
-    def _step(self, generated: Generated, resolution: float) -> Step:
+    def _step(self, generated: Generated, resolution: float) -> TokenStep:
         scored = generated.scored
         if scored is None or not self._has_scores:
-            return Step(generated.token)
+            return TokenStep(generated.token)
         alternatives = [other for other in scored.alternatives if _UNDERFLOW < other.logprob <= _MOST]
         logprobs, ambiguous = {}, []
         for other in alternatives:
@@ -103,7 +103,7 @@ class ServerCandidate(Candidate):
         # vLLM lists the chosen token beside the likeliest ones, so the least of the others is the safe bound.
         others = [other.logprob for other in alternatives if other.logprob != scored.logprob]
         least = min(others or [other.logprob for other in alternatives], default=None)
-        return Step(generated.token, None, logprobs, resolution, ambiguous=ambiguous, top_k_floor=least)
+        return TokenStep(generated.token, None, logprobs, resolution, ambiguous=ambiguous, top_k_floor=least)
 
     def _check_ids(self, reply: Reply) -> None:
         alternatives = [other for scored in reply.scores for other in scored.alternatives]
@@ -113,12 +113,12 @@ class ServerCandidate(Candidate):
             if not 0 <= token < size:
                 raise UsageError(f"the vocabularies differ: {reply.where} has the token {token}, of {size}")
 
-    def _steps_of_a_text(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
+    def _steps_of_a_text(self, reply: Reply, encoded: Encoded, limit: int) -> list[TokenStep]:
         if reply.reasoning:
             raise UsageError(f"{reply.where} has its reasoning apart from its text, and no tokens that would join them")
-        return [Step(token) for token in Speller(self.reference, reply.text, encoded, limit).tokens(limit)]
+        return [TokenStep(token) for token in Speller(self.reference, reply.text, encoded, limit).tokens(limit)]
 
-    def _steps_of_the_tokens(self, reply: Reply, encoded: Encoded) -> list[Step]:
+    def _steps_of_the_tokens(self, reply: Reply, encoded: Encoded) -> list[TokenStep]:
         generated = TokenFinder(self.reference, self._vocabulary, encoded, reply).find()
         if reply.length and reply.length > len(generated) + _UNLISTED:
             raise UsageError(f"{reply.where} lists only {len(generated)} of its {reply.length} tokens")
@@ -132,14 +132,14 @@ class ServerCandidate(Candidate):
 
     def _ends_early(self, reply: Reply, steps: int) -> bool:
         """Whether the server ended the reply before the number of tokens that it was asked for."""
-        if self.reference.kind is Kind.WHISPER or (reply.finish_reason and records.is_a_stop(reply.finish_reason)):
+        if self.reference.kind is ModelKind.WHISPER or (reply.finish_reason and records.is_a_stop(reply.finish_reason)):
             return True
         if self.log.heading is None:  # the user's own requests may have had any limit
             return False
         most_tokens = reply.length or (steps + _UNLISTED)
         return not steps or most_tokens < self.log.heading.max_new_tokens
 
-    def _steps(self, reply: Reply, encoded: Encoded, limit: int) -> list[Step]:
+    def _steps(self, reply: Reply, encoded: Encoded, limit: int) -> list[TokenStep]:
         if reply.token_ids or reply.scores:
             steps = self._steps_of_the_tokens(reply, encoded)
         else:
@@ -147,7 +147,7 @@ class ServerCandidate(Candidate):
         ends = self.reference.rules.end_tokens
         has_its_end = bool(steps) and steps[-1].token in ends
         if ends and not has_its_end and self._ends_early(reply, len(steps)):
-            steps.append(Step(ends[0], implied=True))
+            steps.append(TokenStep(ends[0], implied=True))
         return steps[:limit]
 
     def _transcript(self, reply: Reply, encoded: Encoded, limit: int) -> Transcript:

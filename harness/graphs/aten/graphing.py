@@ -19,7 +19,7 @@ from . import node_traits, traits
 from .arrays import as_array
 from .program import Call, Program, Slot, Untraceable, real_dtype, real_shape
 from .semantics import AtenSemantics, through
-from .steps import Operand, Step, View, mapped
+from .steps import Step, StepOperand, View, mapped
 from .traits import Kind, Op
 
 _aten = torch.ops.aten
@@ -84,9 +84,9 @@ class _Builder:
     def _add_view(self, alias: _Alias) -> None:
         *earlier, view = alias.views
         source = earlier[-1].slot if earlier else alias.base
-        operand, op, arguments = Operand(0), view.op, dict(view.arguments)
+        operand, op, arguments = StepOperand(0), view.op, dict(view.arguments)
         if op is _aten.as_strided.default:
-            source, operand = alias.base, Operand(0, tuple(earlier))
+            source, operand = alias.base, StepOperand(0, tuple(earlier))
         elif op in _RESHAPES:  # a graph's tensors have no strides, so a view may have to be a copy
             op, arguments = _aten.reshape.default, {"shape": arguments["size"]}
         name = self.name_of(source)
@@ -147,15 +147,15 @@ class _Builder:
         operands: list[Slot] = []
         written: list[int] = []
 
-        def read(slot: Slot) -> Operand:
+        def read(slot: Slot) -> StepOperand:
             operands.append(slot)
-            return Operand(len(operands) - 1)
+            return StepOperand(len(operands) - 1)
 
-        def changed(slot: Slot) -> Operand:
+        def changed(slot: Slot) -> StepOperand:
             alias = self._alias(slot)
             if alias.base not in [operands[place] for place in written]:
                 written.append(read(alias.base).place)
-            return Operand(next(place for place in written if operands[place] is alias.base), alias.views)
+            return StepOperand(next(place for place in written if operands[place] is alias.base), alias.views)
 
         arguments = {
             name: mapped(value, Slot, changed if name in call.written else read)
@@ -180,8 +180,8 @@ class _Builder:
         return self.name_of(copy)
 
 
-def _operands_in(value: Any) -> list[Operand]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Operand)]
+def _operands_in(value: Any) -> list[StepOperand]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, StepOperand)]
 
 
 @dataclass(frozen=True)

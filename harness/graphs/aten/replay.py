@@ -24,7 +24,7 @@ class Refused(Exception):
     """torch refuses a call of a replay: it has no float64 kernel, or a value has left the op's domain."""
 
 
-class Hooks:
+class ReplayHooks:
     """Sees each call of a replay, and may change its values. This one changes nothing."""
 
     may_change_shapes = False
@@ -109,7 +109,7 @@ def without_a_workspace(op: Op, value: Tensor, slot: Slot) -> Tensor:
     return value.new_empty(slot.shape) if is_a_workspace else value
 
 
-def _step(call: Call, values: dict[Slot, Tensor], hooks: Hooks, unused: Collection[Slot]) -> None:
+def _step(call: Call, values: dict[Slot, Tensor], hooks: ReplayHooks, unused: Collection[Slot]) -> None:
     reads_bits = call.kind is Kind.READS_BITS
     arguments = {name: _argument(recorded, values, reads_bits) for name, recorded in call.arguments.items()}
     arguments = hooks.arguments(call, arguments)
@@ -145,7 +145,7 @@ def widened(program: Program) -> dict[Slot, Tensor]:
     return {slot: _laid_out(tensor.to(wide(slot.dtype)), slot) for slot, tensor in program.given.items()}
 
 
-def replay(program: Program, given: Mapping[Slot, Tensor], hooks: Hooks) -> dict[str, Tensor]:
+def replay(program: Program, given: Mapping[Slot, Tensor], hooks: ReplayHooks) -> dict[str, Tensor]:
     """The outputs for these float64 inputs and constants, which it leaves as they are."""
     changes_tensors = any(call.written for call in program.calls)
     values = {slot: _laid_out(tensor.clone(), slot) if changes_tensors else tensor for slot, tensor in given.items()}

@@ -90,7 +90,7 @@ def _moved(step: Step, given: Given, values: Sequence[Tensor | None]) -> list[Ex
     exacts = [None if one is None else Exact(one) for one in values]
     is_undefined = traits.overwrites_by_index(step.op, given) and writes_a_place_twice(step.op, given)
     if is_undefined or given.get("sorted") is False:
-        return [exact and replace(exact, leeway=(Leeway(True),)) for exact in exacts]
+        return [None if exact is None else replace(exact, leeway=(Leeway(True),)) for exact in exacts]
     if step.call.kind is Kind.RANKS and len(exacts) == 2 and exacts[1]:
         picked, _ = step.op(given["self"], **{name: value for name, value in given.items() if name != "self"})
         exacts[1] = replace(exacts[1], leeway=(Leeway(_tied(given, picked)),))

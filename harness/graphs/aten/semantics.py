@@ -27,7 +27,7 @@ from ..values import is_array, widened_array
 from . import scales
 from .program import Slot, is_float8, real_dtype, real_shape
 from .replay import Refused, evaluate, float64_by_default, wide, without_a_workspace
-from .steps import Operand, Step, View, mapped
+from .steps import Step, StepOperand, View, mapped
 from .traits import Kind, factors_of
 
 
@@ -69,9 +69,11 @@ class Bound:
         widened = {name: mapped(value, torch.device, lambda _: CPU) for name, value in step.arguments.items()}
         if step.call.kind is not Kind.READS_BITS:
             widened = {name: mapped(value, torch.dtype, wide) for name, value in widened.items()}
-        self.arguments: dict[str, Any] = {name: mapped(value, Operand, self._tensor) for name, value in widened.items()}
+        self.arguments: dict[str, Any] = {
+            name: mapped(value, StepOperand, self._tensor) for name, value in widened.items()
+        }
 
-    def _tensor(self, operand: Operand) -> Tensor:
+    def _tensor(self, operand: StepOperand) -> Tensor:
         values, slot = self._tensors[operand.place], self.step.operands[operand.place]
         if operand.views is None:
             # A kernel that misreads strides does so in float64 too. A product's weights are too large to copy.

@@ -17,7 +17,7 @@ from . import traits
 from .graphing import AtenGraph
 from .node_traits import ATTENTION, ATTENTION_BACKWARD, CPU_ATTENTION
 from .semantics import step_of
-from .steps import Operand, Step, View, mapped, split
+from .steps import Step, StepOperand, View, mapped, split
 from .traits import Op
 
 IMPORTS = "import torch\nfrom torch import ops\n"
@@ -109,7 +109,7 @@ class _Writer:
         sharing = [other for other, memory in self._memory.items() if memory == self._memory[name]]
         return all(self._last_reads.get(other, 0) <= place for other in sharing)
 
-    def _base(self, node: Node, operand: Operand, place: int) -> str:
+    def _base(self, node: Node, operand: StepOperand, place: int) -> str:
         """The variable of a base whose memory the call needs: the tensor itself, or a copy with its strides."""
         step, name = step_of(node), node.inputs[operand.place]
         slot = step.operands[operand.place]
@@ -129,7 +129,7 @@ class _Writer:
         bases: dict[int, str] = {}
         uses_a_gpu = not all(slot.is_cpu for slot in step.operands)
 
-        def code(operand: Operand) -> Code:
+        def code(operand: StepOperand) -> Code:
             if operand.views is None:
                 stays_on_the_host = uses_a_gpu and step.operands[operand.place].is_cpu
                 return Code(self.variables[node.inputs[operand.place]] + (".cpu()" if stays_on_the_host else ""))
@@ -137,7 +137,7 @@ class _Writer:
                 bases[operand.place] = self._base(node, operand, place)
             return Code(_viewed(bases[operand.place], operand.views))
 
-        arguments = {name: mapped(value, Operand, code) for name, value in step.arguments.items()}
+        arguments = {name: mapped(value, StepOperand, code) for name, value in step.arguments.items()}
         expression = _expression(node, step, arguments)
         variable = self._new_variable()
         self.lines.append(f"{variable} = {expression}" if any(step.results) else expression)

@@ -24,7 +24,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Operand:
+class StepOperand:
     """Stands for a tensor among a step's arguments."""
 
     place: int

@@ -39,7 +39,7 @@ _PRINTED_NUMBERS = re.compile(rb"(?:\xef\xbb\xbf)?(?=.*\d[\s,;])(?:[\d\s,;.+\-eE
 
 
 @dataclass(frozen=True)
-class Layout:
+class RawLayout:
     """What the user says of the dumps that do not say it themselves."""
 
     dtype: str | None = None
@@ -202,7 +202,7 @@ def with_commas_settled(saved: Saved, shape: tuple[int, ...] | None) -> Saved:
     return saved.as_one_column if is_one_column else replace(saved, as_one_column=None)
 
 
-def as_array(saved: Saved, layout: Layout, source: str) -> Array:
+def as_array(saved: Saved, layout: RawLayout, source: str) -> Array:
     """The tensor, with the layout standing in for what its file does not say."""
     saved = with_commas_settled(saved, layout.shape)
     if isinstance(saved, np.ndarray):
@@ -225,14 +225,14 @@ def as_array(saved: Saved, layout: Layout, source: str) -> Array:
         raise UsageError(f"cannot read {source}: {error}") from None
 
 
-def check_layout_is_used(layout: Layout, tensors: list[Saved]) -> None:
+def check_layout_is_used(layout: RawLayout, tensors: list[Saved]) -> None:
     if layout.dtype and all(isinstance(saved, np.ndarray) for saved in tensors):
         raise UsageError("--dtype describes a raw dump or text, and these files have their own; see --precision")
     if layout.shape is not None and all(shape_of(saved) is not None for saved in tensors):
         raise UsageError("--shape describes a raw dump or text, and these files have their own")
 
 
-def load(name: str, layout: Layout | None = None) -> Named:
-    saved, layout = open_saved(name), layout or Layout()
+def load(name: str, layout: RawLayout | None = None) -> Named:
+    saved, layout = open_saved(name), layout or RawLayout()
     check_layout_is_used(layout, list(saved.values()))
     return {key: as_array(tensor, layout, name) for key, tensor in saved.items()}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.tensor import Array
-from .loading import Layout, Saved, as_array, shape_of, with_commas_settled
+from .loading import RawLayout, Saved, as_array, shape_of, with_commas_settled
 from .text import Printed
 
 
@@ -73,19 +73,19 @@ def _dtype_of_text(actual: Printed, expected: Saved) -> str:
     return expected_dtype
 
 
-def paired(name: str, actual: Dump, expected: Dump, layout: Layout) -> Pair:
+def paired(name: str, actual: Dump, expected: Dump, layout: RawLayout) -> Pair:
     got, wanted = actual.tensors[name], expected.tensors[name]
     got = with_commas_settled(got, layout.shape or _sure_shape(wanted))
     wanted = with_commas_settled(wanted, layout.shape or _sure_shape(got))
     dtype = layout.dtype
     if isinstance(got, Printed) and dtype is None:
         dtype = _dtype_of_text(got, wanted)
-    got_array = as_array(got, Layout(dtype, layout.shape or _borrowed_shape(got, wanted)), actual.source)
+    got_array = as_array(got, RawLayout(dtype, layout.shape or _borrowed_shape(got, wanted)), actual.source)
 
     dtype = layout.dtype
     describes_expected = dtype is not None and isinstance(got, np.ndarray)
     if isinstance(wanted, Printed) and not describes_expected:
         # Expected digits are kept as they are.
         dtype = "float64" if dtypes.is_float(got_array.dtype.name) else _dtype_of_text(wanted, got_array)
-    wanted_array = as_array(wanted, Layout(dtype, layout.shape or _borrowed_shape(wanted, got)), expected.source)
+    wanted_array = as_array(wanted, RawLayout(dtype, layout.shape or _borrowed_shape(wanted, got)), expected.source)
     return Pair(got_array, wanted_array, tuple(side for side in (got, wanted) if isinstance(side, Printed)))

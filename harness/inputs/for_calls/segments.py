@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -59,10 +60,15 @@ def _as_segments(name: str, values: Tensor, totals: set[int]) -> Segments | None
     return None
 
 
+def _token_axis_lengths(shape: Sequence[int]) -> Sequence[int]:
+    """Packed tokens lie along the first axis, or along the second behind a batch of one."""
+    return shape[:2] if shape and shape[0] == 1 else shape[:1]
+
+
 def segments_in(arguments: Arguments) -> list[Segments]:
     """Tokens are packed along the first axis or, behind a batch of one, along the second."""
     floats = [values for values in arguments.tensors.values() if values.is_floating_point()]
-    totals = {length for values in floats for length in values.shape[: 2 if values.shape[:1] == (1,) else 1]}
+    totals = {length for values in floats for length in _token_axis_lengths(values.shape)}
     found = (_as_segments(name, values, totals) for name, values in arguments.tensors.items())
     return [segments for segments in found if segments]
 

@@ -143,7 +143,7 @@ class _Attempt:
     """The inputs that may be why the run goes no further."""
 
 
-class Generator:
+class InputGenerator:
     """Draws sets of inputs. The original says which are valid, since the conversion may have changed that."""
 
     def __init__(

@@ -11,7 +11,7 @@ from ...core import dtypes
 from ...core.errors import UsageError, unknown
 from ...core.tensor import Array
 from ...graphs.graph import Port
-from ..files.loading import Layout, load
+from ..files.loading import RawLayout, load
 
 _ITERATION = re.compile(r"(?P<name>.*)#(?P<number>\d+)")
 """How the tensors of a file's later iterations are named."""
@@ -52,7 +52,7 @@ def checked(ports: Sequence[Port], tensors: Mapping[str, Array], source: str) ->
     return {name: tensors[name] for name in names}
 
 
-def from_file(ports: Sequence[Port], source: str, layout: Layout) -> list[InputSet]:
+def from_file(ports: Sequence[Port], source: str, layout: RawLayout) -> list[InputSet]:
     """One set for each iteration in the file."""
     names = {port.name for port in ports}
     iterations: dict[int, dict[str, Array]] = {0: {}}

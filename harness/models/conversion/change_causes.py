@@ -22,7 +22,7 @@ _MOST_TRIED = 24
 
 
 @dataclass(frozen=True)
-class Explanation:
+class ChangeCause:
     node: Node | None
     """The converted graph's node; None for an output that no node computes."""
     message: str
@@ -45,14 +45,14 @@ def _changed_attributes(node: Node, twin: Node) -> list[str]:
     return changes
 
 
-def changes_among_twins(matching: Matching, nodes: Sequence[Node]) -> list[Explanation]:
+def changes_among_twins(matching: Matching, nodes: Sequence[Node]) -> list[ChangeCause]:
     changes = []
     for node in nodes:
         twin = matching.twins[node]
         constants = [matching.constants[name] for name in dict.fromkeys(node.inputs) if name in matching.constants]
         parts = [*_changed_attributes(node, twin), *(pair.describe() for pair in constants if not pair.is_kept)]
         changes.append(
-            Explanation(node, "; ".join(parts) or f"it is {node.definition}, and the reference has {twin.definition}")
+            ChangeCause(node, "; ".join(parts) or f"it is {node.definition}, and the reference has {twin.definition}")
         )
     return changes
 
@@ -118,7 +118,7 @@ class ChangeExplainer:
         before = cutting.ancestors(graph, computing[0].writes, known.__contains__)
         return next(node for node in before if node in computing)
 
-    def origin_of(self, explanation: Explanation) -> Origin | None:
+    def origin_of(self, explanation: ChangeCause) -> Origin | None:
         """The origin of the original's node in the place of the one that is named."""
         twins = self.region.matching.twins if self.region.matching else {}
         known = explanation.missing or (twins.get(explanation.node) if explanation.node else None)
@@ -139,7 +139,7 @@ class ChangeExplainer:
                 if name in statics:
                     yield node, name
 
-    def _transposed(self) -> Explanation | None:
+    def _transposed(self) -> ChangeCause | None:
         side = self.pair.converted
         for node, name in self._weights():
             if any(self._agrees(self.region, {name: other}) for other in transposes(side.static_value(name))):
@@ -148,7 +148,7 @@ class ChangeExplainer:
                     f"the weight {side.stored_name(name)} is transposed",
                     *(_changed_attributes(node, twin) if twin else ()),
                 ]
-                return Explanation(node, "; ".join(parts))
+                return ChangeCause(node, "; ".join(parts))
         return None
 
     @staticmethod
@@ -158,14 +158,14 @@ class ChangeExplainer:
         names = {node.name for node in others}
         return sorted((node for node in nodes if node.op in more), key=lambda node: node.name in names)[:_MOST_TRIED]
 
-    def _missing(self) -> Explanation | None:
+    def _missing(self) -> ChangeCause | None:
         region = replace(self.region, matching=None)
         for node in self._surplus(self.original_nodes, self.nodes):
             for name in _bypasses(self.pair.original, node):
                 if self._agrees(replace(region, original=_bypassed(region.original, node, name))):
                     missing = f"the reference's node {node.name} ({node.op})"
                     as_if = f"it gives what it would if {missing} were missing"
-                    return Explanation(
+                    return ChangeCause(
                         self._in_the_place_of(node, name),
                         f"{missing} is missing" if self.pair.is_one_format else as_if,
                         node,
@@ -184,13 +184,13 @@ class ChangeExplainer:
         )
         return next(iter(likeliest_first), self._suspect)
 
-    def _extra(self) -> Explanation | None:
+    def _extra(self) -> ChangeCause | None:
         region = replace(self.region, matching=None)
         for node in self._surplus(self.nodes, self.original_nodes):
             for name in _bypasses(self.pair.converted, node):
                 if self._agrees(replace(region, converted=_bypassed(region.converted, node, name))):
                     extra = "this node is extra: the reference has none, and agrees without it"
-                    return Explanation(node, extra if self.pair.is_one_format else "without this node it would agree")
+                    return ChangeCause(node, extra if self.pair.is_one_format else "without this node it would agree")
         return None
 
     def _counterparts(self, name: str) -> Iterator[ConstantPair]:
@@ -203,16 +203,16 @@ class ChangeExplainer:
                 if one.original.ndim == 2 and one.original.T.shape == value.shape:
                     yield replace(one, original=one.original.T)
 
-    def _changed_weight(self) -> Explanation | None:
+    def _changed_weight(self) -> ChangeCause | None:
         for node, name in self._weights():
             counterparts = [one for one in self._counterparts(name) if is_float(one.value) and one.is_comparable]
             if not any(one.is_kept for one in counterparts):
                 for one in counterparts:
                     if self._agrees(self.region, {name: one.original}):
-                        return Explanation(node, one.describe())
+                        return ChangeCause(node, one.describe())
         return None
 
-    def _wrongly_folded(self) -> Explanation | None:
+    def _wrongly_folded(self) -> ChangeCause | None:
         """A constant in the place of a tensor that the original computes, as from a shape."""
         side, trace = self.pair.converted, self.pair.original.trace
         computed = [(node, name) for node in self.original_nodes[:_MOST_TRIED] for name in node.writes]
@@ -227,10 +227,10 @@ class ChangeExplainer:
                     stored = {read for one in cutting.ancestors(side.graph, [name]) for read in one.reads}
                     sources = listed(sorted(stored & side.graph.constants.keys()) or [name], 3)
                     folded = f"the reference computes it in {node.name} ({node.op}), and here it comes from {sources}"
-                    return Explanation(reader, f"{pair.describe()}; {folded}")
+                    return ChangeCause(reader, f"{pair.describe()}; {folded}")
         return None
 
-    def _several_missing(self) -> Explanation | None:
+    def _several_missing(self) -> ChangeCause | None:
         ops, original_ops = (Counter(node.op for node in nodes) for nodes in (self.nodes, self.original_nodes))
         keeps_its_weights = all(any(one.is_kept for one in self._counterparts(name)) for _, name in self._weights())
         if not (ops < original_ops and keeps_its_weights):
@@ -238,31 +238,31 @@ class ChangeExplainer:
         names = {node.name for node in self.nodes}
         lacking = [node for node in self.original_nodes if node.name not in names and node.op in original_ops - ops]
         named = listed((f"{node.name} ({node.op})" for node in lacking), 3)
-        return Explanation(self._suspect, f"some of the reference's nodes are missing: {named}") if lacking else None
+        return ChangeCause(self._suspect, f"some of the reference's nodes are missing: {named}") if lacking else None
 
-    def _untested_explanation(self) -> Explanation:
+    def _untested_explanation(self) -> ChangeCause:
         nodes, original_nodes = self.nodes, self.original_nodes
         if any(node.has(Trait.QUANTIZES | Trait.DEQUANTIZES) for node in nodes):
-            return Explanation(self._suspect, "its quantized form is off by more than its steps explain")
+            return ChangeCause(self._suspect, "its quantized form is off by more than its steps explain")
         if holder := next((node for node in nodes if node.bodies), None):
-            return Explanation(holder, f"it does not give what the reference's {holder.op} gives")
+            return ChangeCause(holder, f"it does not give what the reference's {holder.op} gives")
         if len(nodes) == len(original_nodes) == 1:
             node, twin = nodes[0], original_nodes[0]
             if not self.pair.is_one_format:
                 given = ", ".join(f"{key}={_shown(value)}" for key, value in twin.attributes.items())
-                return Explanation(node, f"it does not give what the reference's {twin.op}({given}) gives")
+                return ChangeCause(node, f"it does not give what the reference's {twin.op}({given}) gives")
             if node.op != twin.op:
-                return Explanation(node, f"it is {node.op}, and the reference has {twin.op}")
+                return ChangeCause(node, f"it is {node.op}, and the reference has {twin.op}")
             if changes := _changed_attributes(node, twin):
-                return Explanation(node, "; ".join(changes))
-            return Explanation(node, f"it reads {list(node.inputs)}, and the reference reads {list(twin.inputs)}")
+                return ChangeCause(node, "; ".join(changes))
+            return ChangeCause(node, f"it reads {list(node.inputs)}, and the reference reads {list(twin.inputs)}")
         ops, original_ops = (" > ".join(node.op for node in some[:8]) or "no node" for some in (nodes, original_nodes))
-        return Explanation(self._suspect, f"{ops} does not give what the reference's {original_ops} gives")
+        return ChangeCause(self._suspect, f"{ops} does not give what the reference's {original_ops} gives")
 
-    def changes(self) -> list[Explanation]:
+    def changes(self) -> list[ChangeCause]:
         matching = self.region.matching
         if self.difference.cause:
-            return [Explanation(self._suspect, self.difference.cause)]
+            return [ChangeCause(self._suspect, self.difference.cause)]
         if transposed := self._transposed():
             return [transposed]
         if matching and matching.changed_nodes:

@@ -22,7 +22,7 @@ from ...oracle.trace import Trace
 from . import bodies, unreached
 from .bodies import BodyPair
 from .borders import Borders
-from .change_causes import ChangeExplainer, Explanation
+from .change_causes import ChangeCause, ChangeExplainer
 from .constants import ConstantPair
 from .differences import Difference, RegionRunner
 from .probing import NAN, Probe, Prober
@@ -45,7 +45,7 @@ class _Depth(IntEnum):
 
 @dataclass(frozen=True)
 class GraphChange:
-    explanation: Explanation
+    explanation: ChangeCause
     region: Region
     difference: Difference | None
     """None for a change that nothing that was run has reached, such as one in a table's row."""
@@ -119,7 +119,7 @@ class GraphComparison:
             except NoReference:
                 continue
             if difference:
-                explanation = Explanation(None, "it differs from the reference's, though no one part of the graph does")
+                explanation = ChangeCause(None, "it differs from the reference's, though no one part of the graph does")
                 self.changes.append(GraphChange(explanation, runner.region, difference))
 
     @property

@@ -10,7 +10,7 @@ from ...core.tensor import Array
 from ...core.tolerance import ModelLimits
 from ...graphs.graph import Node, Trait
 from ...graphs.values import is_float
-from .change_causes import Explanation, changes_among_twins
+from .change_causes import ChangeCause, changes_among_twins
 from .constants import ConstantPair
 from .regions import GraphPair, Matching, Piece, Region, Side
 
@@ -80,7 +80,7 @@ def _table_change(pair: ConstantPair, limits: ModelLimits) -> str | None:
     return f"the table {pair.name} differs from the reference's, {rows}"
 
 
-def _changed_tables(pair: GraphPair, region: Region, limits: ModelLimits) -> Iterator[Explanation]:
+def _changed_tables(pair: GraphPair, region: Region, limits: ModelLimits) -> Iterator[ChangeCause]:
     originals = [name for _, name in _tables(pair.original, region.original)]
     for node, name in _tables(pair.converted, region.converted):
         pairs = [pair.constant_pair(name, original) for original in originals]
@@ -91,7 +91,7 @@ def _changed_tables(pair: GraphPair, region: Region, limits: ModelLimits) -> Ite
             if not is_float(pair.converted.static_value(name)):
                 pairs = same_shape if len(same_shape) == 1 else []
             if message := next(filter(None, (_table_change(one, limits) for one in pairs)), None):
-                yield Explanation(node, message)
+                yield ChangeCause(node, message)
 
 
 def _finds_specials(node: Node) -> bool:
@@ -103,17 +103,17 @@ def _other_comparisons(piece: Piece) -> int:
     return sum(node.has(Trait.COMPARES) and not _finds_specials(node) for node in piece.nodes)
 
 
-def _lost_guard(region: Region) -> Iterator[Explanation]:
+def _lost_guard(region: Region) -> Iterator[ChangeCause]:
     """A probe may not show that such a test is gone: the value may reach the result anyway, or have no defined one."""
     guard = next(filter(_finds_specials, region.original.nodes), None)
     nodes = region.converted.nodes
     has_a_new_comparison = _other_comparisons(region.converted) > _other_comparisons(region.original)
     if guard and nodes and not has_a_new_comparison and not any(map(_finds_specials, nodes)):
         message = f"the reference tests for NaN or infinity in {guard.name} ({guard.op}), and nothing here does"
-        yield Explanation(nodes[-1], message)
+        yield ChangeCause(nodes[-1], message)
 
 
-def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[Explanation]:
+def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[ChangeCause]:
     found = [*_changed_tables(pair, region, limits), *_lost_guard(region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []

@@ -80,7 +80,7 @@ class _Sums:
 
 
 @dataclass(frozen=True)
-class Part:
+class OutputPart:
     """Some of an output's elements: those that one node gives, or those at some indices of an axis."""
 
     output: str
@@ -118,7 +118,7 @@ class _Axis(NamedTuple):
 
 
 class _Measured(NamedTuple):
-    part: Part
+    part: OutputPart
     sums: _Sums
     max_error: float
 
@@ -173,7 +173,7 @@ class OutputFidelity:
             draws = group.size if by_variation is None else sums.nonzero[group].sum()
             chance, doubt = ratio**draws, self.limits.other_size_chance
             if chance < doubt:
-                part = Part(
+                part = OutputPart(
                     self.name, None, axis, tuple(sorted(group.tolist())), may_be_small_by_chance=chance > doubt**2
                 )
                 yield _Measured(part, sums.pooled(group), max_error)
@@ -191,7 +191,7 @@ class OutputFidelity:
             losses = np.sqrt(sums.squared_errors[telling] / sums.count[telling]) / sizes[telling]
             worst = telling[[losses.argmax()]]
             if losses.max() > most:
-                yield _Measured(Part(self.name, None, axis.place, (int(worst[0]),)), sums.pooled(worst), most)
+                yield _Measured(OutputPart(self.name, None, axis.place, (int(worst[0]),)), sums.pooled(worst), most)
 
     def _vanished(self, axis: int, sums: _Sums, max_error: float) -> Iterator[_Measured]:
         """The classes that the copy makes unlikely wherever the original makes them likely."""
@@ -200,15 +200,15 @@ class OutputFidelity:
         if np.allclose(sums.originals, sums.originals[0]):  # each slice is a sample, whose classes add up to 1
             is_gone &= sums.originals - sums.outputs > sums.originals_where_likely / 2
         for index in np.flatnonzero(is_gone).tolist():
-            yield _Measured(Part(self.name, None, axis, (index,)), sums.pooled(np.array([index])), most)
+            yield _Measured(OutputPart(self.name, None, axis, (index,)), sums.pooled(np.array([index])), most)
 
-    def worst(self, max_error: float) -> tuple[Part, Fidelity]:
+    def worst(self, max_error: float) -> tuple[OutputPart, Fidelity]:
         """The part that uses most of what it may be off by."""
         agreement = self._agreeing_rows / self._rows if self._rows else None
         if self._has_labels:
             share = 1.0 if agreement is None else agreement
-            return Part(self.name), Fidelity(1 - share, max_error, _decibels(1 - share), share, agreement)
-        parts = [_Measured(Part(self.name, source), sums, max_error) for source, sums in self._by_source.items()]
+            return OutputPart(self.name), Fidelity(1 - share, max_error, _decibels(1 - share), share, agreement)
+        parts = [_Measured(OutputPart(self.name, source), sums, max_error) for source, sums in self._by_source.items()]
         for axis, sums in self._by_axis.items():
             parts += self._most_lost(axis, sums, max_error)
             if axis.has_probabilities:
@@ -220,7 +220,7 @@ class OutputFidelity:
         return part, Fidelity(sums.error, most, _decibels(sums.error), sums.cosine, agreement, where)
 
 
-def rank(part: Part, used: float) -> tuple[bool, float]:
+def rank(part: OutputPart, used: float) -> tuple[bool, float]:
     """Orders parts by how bad they are. One that surely fails is worse than one that may."""
     return used > 1 and not part.may_be_small_by_chance, used
 

@@ -20,7 +20,7 @@ from ...judge.outputs import compare
 from ..expected import expected
 from ..plan import Check
 from ..problem import Problem
-from ..runner import Sample, Trial
+from ..runner import SharedInputs, Trial
 from ..tuning.faults import faulty_outputs
 from ..verdict import Judge
 
@@ -57,7 +57,7 @@ def reference_of(check: Check, arithmetic: Arithmetic | None = None) -> list[Exa
         return None
 
 
-def exact_output(sample: Sample, inputs: Mapping[str, Array], output: int) -> Array | None:
+def exact_output(sample: SharedInputs, inputs: Mapping[str, Array], output: int) -> Array | None:
     """One output of the sample's reference on these inputs, or None if it does not take them."""
     try:
         return np.asarray(expected(sample.problem, inputs, sample.arithmetic)[output].value)

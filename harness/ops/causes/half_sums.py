@@ -15,7 +15,7 @@ from ...core.verdicts import Pattern
 from ...diagnosis.clue import Clue
 from ...diagnosis.patterns import Mismatch
 from ...judge.elements import Errors, distance
-from ..runner import Sample
+from ..runner import SharedInputs
 from .experiments import exact_output
 from .summation import HalfSums, Order, Rounding, other_orders
 
@@ -44,7 +44,7 @@ def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
     return bool(telling and matches.mean() >= _MATCHING_SHARE and explained[mismatch.bad].mean() >= _MATCHING_SHARE)
 
 
-def clues(sample: Sample, output: int, mismatch: Mismatch) -> Iterator[Clue]:
+def clues(sample: SharedInputs, output: int, mismatch: Mismatch) -> Iterator[Clue]:
     own_dtype = mismatch.errors.dtype
     for dtype in (own_dtype,) if own_dtype in dtypes.HALVES else dtypes.HALVES:
         if not _some_order_reproduces(sample, output, mismatch, dtype):
@@ -69,7 +69,7 @@ def _excess(errors: Errors, imitated: Array) -> float:
         return float(np.nan_to_num(errors.error[finite].mean() / imitations_error[finite].mean()))
 
 
-def _some_order_reproduces(sample: Sample, output: int, mismatch: Mismatch, dtype: str) -> bool:
+def _some_order_reproduces(sample: SharedInputs, output: int, mismatch: Mismatch, dtype: str) -> bool:
     def imitate(mode: HalfSums) -> Array | None:
         with mode:
             return exact_output(sample, sample.inputs, output)

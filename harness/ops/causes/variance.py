@@ -18,7 +18,7 @@ from ...core.tensor import Array
 from ...core.verdicts import Pattern
 from ...diagnosis.clue import Clue
 from ...diagnosis.patterns import Mismatch
-from ..runner import Sample
+from ..runner import SharedInputs
 from .experiments import exact_output
 
 _MOST_ULPS = 64
@@ -40,7 +40,7 @@ class _Norm:
     """The exact output without the bias."""
 
 
-def _as_norm(sample: Sample) -> _Norm | None:
+def _as_norm(sample: SharedInputs) -> _Norm | None:
     """Finds the runs and the bias by giving the reference other inputs, so that it works for anybody's case."""
     if not sample.inputs:
         return None
@@ -137,7 +137,7 @@ def _working_type(norm: _Norm, variances: Array, output_dtype: str) -> str | Non
     return None
 
 
-def clues(sample: Sample, mismatch: Mismatch) -> Iterator[Clue]:
+def clues(sample: SharedInputs, mismatch: Mismatch) -> Iterator[Clue]:
     with np.errstate(all="ignore"):
         norm = _as_norm(sample)
         variances = _implied_variances(norm, mismatch) if norm else None

@@ -16,7 +16,7 @@ from ...graphs.aten import traits
 from ...graphs.aten.arrays import as_array
 from ...graphs.aten.program import Untraceable
 from ...graphs.aten.semantics import step_of, through
-from ...graphs.aten.steps import Operand, Step, mapped, split
+from ...graphs.aten.steps import Step, StepOperand, mapped, split
 from ...graphs.graph import Node
 from ...worker.borrowed_calls import Place, SameDevice, TorchCall
 from ..borrowed import NoCheck
@@ -44,7 +44,7 @@ class _Operands:
         """By operand, the model's tensor that it comes from."""
         self._places: dict[str, Place] = {}
 
-    def place(self, operand: Operand) -> Place:
+    def place(self, operand: StepOperand) -> Place:
         name, source = f"x{len(self.examples)}", self.found.node.inputs[operand.place]
         values = self.found.values[source]
         if operand.views:
@@ -65,7 +65,9 @@ class _Operands:
 
 def _call(node: Node, operands: _Operands) -> TorchCall:
     step = step_of(node)
-    arguments: dict[str, Any] = {name: mapped(value, Operand, operands.place) for name, value in step.arguments.items()}
+    arguments: dict[str, Any] = {
+        name: mapped(value, StepOperand, operands.place) for name, value in step.arguments.items()
+    }
     if arguments.get("device"):
         arguments["device"] = SameDevice
     positional, keywords = split(step.op, arguments)

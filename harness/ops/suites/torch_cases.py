@@ -20,7 +20,7 @@ from ...graphs.aten import traits
 from ...graphs.aten.arrays import as_array
 from ...graphs.aten.program import Program, Untraceable, real_dtype
 from ...graphs.aten.recording import Tensors, record
-from ...graphs.aten.replay import Hooks, OtherPath, Refused, replay, widened
+from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
 from ...graphs.aten.traits import Kind
 from ...oracle.aten.derivation import Derivation
 from ...worker.backend import Spec
@@ -86,7 +86,7 @@ def _turns_integers_into_floats(program: Program) -> bool:
 
 
 def _values_only(program: Program) -> list[Exact]:
-    outputs = replay(program, widened(program), Hooks())
+    outputs = replay(program, widened(program), ReplayHooks())
     values = {label: dtypes.widen(as_array(output)) for label, output in outputs.items()}
     return [Exact(values[label], values[label], dtype=real_dtype(slot)) for label, slot in program.outputs.items()]
 
@@ -103,7 +103,8 @@ def _objection(derivation: Derivation, label: str, got: Array, format_name: str)
 
 
 def _derived(op: str, program: Program, derivable: Derivable) -> list[Exact]:
-    through_one = (*_THROUGH_ONE, "expm1") if op.endswith("elu") else _THROUGH_ONE  # ELU is defined by exp(x) - 1
+    is_an_elu = op.rpartition(".")[2] in ("celu", "elu", "selu")  # those are defined by exp(x) - 1
+    through_one = (*_THROUGH_ONE, "expm1") if is_an_elu else _THROUGH_ONE
     derivation = Derivation(
         program, derivable.limits, derivable.arithmetic, refuses_overflows=False, through_one=through_one
     )

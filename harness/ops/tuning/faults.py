@@ -16,7 +16,7 @@ from ...judge.outputs import Comparison, Context, compare
 from ..case import Case, keywords_for
 from ..expected import problem_of, widened
 from ..plan import classes_of, graphs_of, inputs_name
-from ..runner import Sample
+from ..runner import SharedInputs
 
 ZEROS = "all_zeros"
 SCALED = "small_scale_error"
@@ -50,7 +50,7 @@ def _dtype(exact: Exact) -> str:
     return "int64" if exact.dtype in (INDEX, None) else str(exact.dtype)
 
 
-def faulty_outputs(sample: Sample, name: str) -> list[Array] | None:
+def faulty_outputs(sample: SharedInputs, name: str) -> list[Array] | None:
     """The fault in float64, rounded once. None where its code does not apply, as to an empty or an integer tensor."""
     import torch
 
@@ -98,7 +98,7 @@ class Attempt:
     is_ordinary: bool
     """The inputs are of the variant's first class."""
     comparisons: Sequence[Comparison]
-    sample: Sample
+    sample: SharedInputs
     outputs: Sequence[Array]
     context: Context
 
@@ -117,7 +117,7 @@ def attempts(
         format_name = next((name for name in case.formats if case.builder(name, variant)), "torch")
         context = Context(dtype, lambda _: Tolerance(0, 0, 0, ""), (format_name,), variant.attributes)
         for input_class in classes_of(variant, dtype):
-            sample = Sample(problem, problem.inputs(input_class, 0)).deriving(limits)
+            sample = SharedInputs(problem, problem.inputs(input_class, 0)).deriving(limits)
             for name in filter(wanted, names(case, dtype)):
                 outputs = faulty_outputs(sample, name)
                 comparisons = [] if outputs is None else compare(outputs, sample.expected, context)

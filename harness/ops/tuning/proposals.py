@@ -20,7 +20,7 @@ from . import faults
 
 
 @dataclass
-class Measured:
+class MeasuredErrors:
     """The errors of one op on one backend, in outputs of one dtype."""
 
     op: str
@@ -63,13 +63,13 @@ class Proposal:
 class Measurements:
     def __init__(self, judge: Judge) -> None:
         self.judge = judge
-        self.groups: dict[tuple[str, str, str], Measured] = {}
+        self.groups: dict[tuple[str, str, str], MeasuredErrors] = {}
         self.backends: set[str] = set()
         """The backends that ran any check."""
 
-    def _group(self, result: Result, dtype: str) -> Measured:
+    def _group(self, result: Result, dtype: str) -> MeasuredErrors:
         key = (result.op, result.backend, dtype)
-        return self.groups.setdefault(key, Measured(*key, labels=result.labels))
+        return self.groups.setdefault(key, MeasuredErrors(*key, labels=result.labels))
 
     def add(self, result: Result) -> None:
         """Leaves out what a known issue covers: a bug's errors must not set a tolerance."""
@@ -138,7 +138,7 @@ def _faults_let_through(
 
 
 def _propose(
-    group: Measured, tolerances: Tolerances, case: Case | None, headroom: float, loosen: bool
+    group: MeasuredErrors, tolerances: Tolerances, case: Case | None, headroom: float, loosen: bool
 ) -> Proposal | None:
     def refusal(reason: str) -> Proposal:
         return Proposal(group.op, group.backend, group.dtype, {}, reason, looks_like_a_bug=True)

@@ -19,13 +19,13 @@ from ...core.numerics import magnitudes
 from ...core.tensor import Array
 from ...core.tolerance import KernelLimits
 from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
-from ...graphs.aten.replay import Hooks, OtherPath, Refused, replay, widened
+from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
 from ...worker.torch_calls import real_view
 from ..deviations import Deviations
 from .meant_casts import with_meant_casts
-from .noise import Noise
+from .noise import CallNoise
 from .picks import pick_of
-from .survey import Overflowing, Rounded, Survey
+from .survey import Overflowing, RoundedCalls, Survey
 
 
 def _shift(deviations: Deviations, other: Tensor) -> float:
@@ -75,7 +75,7 @@ class Derivation:
         self._spoilt = {} if overflowed is exact else self._spoilt_by_overflows(exact, overflowed)
         if refuses_overflows:
             self._check_range(exact, overflowed)
-        self._noise_of_run = partial(Noise, limits, arithmetic, survey, through_one)
+        self._noise_of_run = partial(CallNoise, limits, arithmetic, survey, through_one)
         self._deviations = {label: Deviations(exact[label], limits) for label in self._watched.outputs}
         halves = [label for label, slot in program.outputs.items() if real_dtype(slot) in dtypes.HALVES]
         self._shifts: dict[str, list[float]] = {label: [] for label in halves}
@@ -83,7 +83,7 @@ class Derivation:
         self.values = {label: _numpy(exact[label]) for label in program.outputs}
         self._expected_so_far: dict[str, Exact] | None = None
 
-    def _replayed(self, hooks: Hooks) -> dict[str, Tensor]:
+    def _replayed(self, hooks: ReplayHooks) -> dict[str, Tensor]:
         try:
             return {name: real_view(value) for name, value in replay(self._watched, self._given, hooks).items()}
         except OtherPath as error:
@@ -138,7 +138,7 @@ class Derivation:
 
     def _add_control(self) -> None:
         with suppress(OtherPath, Refused):  # the noisy runs meet those too, and say so
-            outputs = replay(self._watched, self._given, Rounded(self._arithmetic))
+            outputs = replay(self._watched, self._given, RoundedCalls(self._arithmetic))
             for name, deviations in self._deviations.items():
                 deviations.add_control(real_view(outputs[name]))
             for name in self._shifts:

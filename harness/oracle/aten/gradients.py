@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.tolerance import KernelLimits
 from ...graphs.aten.program import Call, Program, is_inexact
-from ...graphs.aten.replay import Hooks, Refused, replay, wide, widened
+from ...graphs.aten.replay import Refused, ReplayHooks, replay, wide, widened
 from ...graphs.aten.semantics import Bound, as_tensor, step_of
 from ...graphs.graph import Node, Value
 from ...worker.torch_calls import changed_label, gradient_label, real_view, upstream_for
@@ -21,7 +21,7 @@ _JITTER = 1e-4
 """It moves the inputs off the ties that a half type is full of, where a function has no one slope."""
 
 
-class _DetachedAsConstants(Hooks):
+class _DetachedAsConstants(ReplayHooks):
     """What the function detaches keeps the values that it had in the first replay, as it does for autograd."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:
     return values * (1 + _JITTER * normal_like(values, rng))
 
 
-def _replayed(program: Program, point: Tensors, hooks: Hooks) -> dict[str, Tensor]:
+def _replayed(program: Program, point: Tensors, hooks: ReplayHooks) -> dict[str, Tensor]:
     return replay(program, widened(program) | {program.inputs[name]: x for name, x in point.items()}, hooks)
 
 
@@ -56,7 +56,7 @@ def disagreements(
         return [real_view(outputs[label]) for label in ends]
 
     slopes = Slopes(function, point, [upstream_for(label, real_view(x), seed) for label, x in ends.items()])
-    claimed = _replayed(backward, point, Hooks())
+    claimed = _replayed(backward, point, ReplayHooks())
     for group, names in groups.items():
         if found := slopes.disagreement({name: claimed[gradient_label(name)] for name in names}, limits, rng):
             yield f"{gradient_label(group)} is wrong: {found}"

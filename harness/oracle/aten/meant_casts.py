@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Program, Slot, Untraceable
-from ...graphs.aten.replay import Hooks, OtherPath, Refused, replay, widened
+from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
 from ...graphs.aten.traits import Kind
 from ...worker.torch_devices import tensors_in
 
@@ -31,7 +31,7 @@ def _largest(values: Tensor) -> float:
     return float(values.abs().nan_to_num_(0.0, 0.0).max()) if values.numel() else 0.0
 
 
-class _Cancellations(Hooks):
+class _Cancellations(ReplayHooks):
     """Notes the differences of which nothing is left."""
 
     def __init__(self) -> None:

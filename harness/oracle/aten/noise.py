@@ -18,7 +18,7 @@ from ...core.numerics import MASKED_BELOW
 from ...core.tolerance import KernelLimits
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Slot, is_float8, is_inexact
-from ...graphs.aten.replay import Hooks, OtherPath
+from ...graphs.aten.replay import OtherPath, ReplayHooks
 from ...graphs.aten.traits import Kind
 from ...references._device import function_error
 from ...worker.torch_calls import real_view
@@ -55,7 +55,7 @@ class Deviation:
         return Deviation(math.hypot(self.relative, other.relative), max(self.underflow, other.underflow))
 
 
-class Noise(Hooks):
+class CallNoise(ReplayHooks):
     """Moves the operands and the results of each call by what their rounding might. It serves one run."""
 
     may_change_shapes = True

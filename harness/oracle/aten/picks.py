@@ -11,7 +11,7 @@ from ...core.pieces import coordinates
 from ...core.tensor import Array
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Program, Slot, is_inexact
-from ...graphs.aten.replay import Hooks, replay
+from ...graphs.aten.replay import ReplayHooks, replay
 from ...graphs.aten.traits import Kind
 
 
@@ -83,6 +83,6 @@ def pick_of(program: Program, output: Slot) -> Pick | None:
     numbered = torch.arange(torch.Size(indices.shape).numel()).view(indices.shape)
     numbered = numbered.new_empty_strided(indices.shape, indices.strides).copy_(numbered)
     only_moves = replace(program, calls=moves, outputs={"places": output})
-    places = replay(only_moves, {indices: numbered}, Hooks())["places"].long().numpy(force=True)
+    places = replay(only_moves, {indices: numbered}, ReplayHooks())["places"].long().numpy(force=True)
     axis = call.arguments.get("dim", None if traits.name_of(call.op).startswith("arg") else -1)
     return Pick(ranked, axis, places, indices.shape)

@@ -14,7 +14,7 @@ from ...core.arithmetic import Arithmetic, eps_of
 from ...core.errors import OutsideDomain
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Slot, Untraceable, is_float8
-from ...graphs.aten.replay import Hooks, OtherPath, writes_a_place_twice
+from ...graphs.aten.replay import OtherPath, ReplayHooks, writes_a_place_twice
 from ...graphs.aten.traits import Kind
 from ...worker.torch_calls import real_view
 
@@ -48,7 +48,7 @@ def _is_a_mask(values: Tensor) -> bool:
     return all(bool(((part == 0) | (part == 1)).all()) for part in (first_few, values))
 
 
-class Survey(Hooks):
+class Survey(ReplayHooks):
     """Watches the exact run."""
 
     def __init__(self, arithmetic: Arithmetic) -> None:
@@ -88,7 +88,7 @@ class Survey(Hooks):
             raise OtherPath("the branch that it takes depends on rounding")
 
 
-class Overflowing(Hooks):
+class Overflowing(ReplayHooks):
     """Makes each value infinite that is too large for the dtype in which it is held."""
 
     def __init__(self, arithmetic: Arithmetic) -> None:
@@ -99,7 +99,7 @@ class Overflowing(Hooks):
         parts.copy_(torch.where(parts.abs() > _largest_in(slot.dtype, self.arithmetic), parts * math.inf, parts))
 
 
-class Rounded(Hooks):
+class RoundedCalls(ReplayHooks):
     """The rounded run, which really rounds each result to its dtype. An overflow is no rounding, and is left out."""
 
     def __init__(self, arithmetic: Arithmetic) -> None:
