@@ -152,7 +152,7 @@ def test_one_huge_activation_neither_decides_nor_hides_a_modules_error(outlier, 
     exact = normal(4096, dtype="float64")
     honest, got = (exact + 0.005 * size * normal(4096, seed=seed) for seed, size in ((1, 1), (2, others)))
     exact[0], honest[0], got[0] = 1e4, 1e4, 1e4 * (1 + outlier)
-    locator = locating.Locator(None, None, SimpleNamespace(dtype="bfloat16"), factor=4)
+    locator = locating.ModuleLocator(None, None, SimpleNamespace(dtype="bfloat16"), factor=4)
     assert locator._is_off(got, exact, honest) == is_off
 
 
