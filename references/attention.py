@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from opdiff import Exact, Leeway
+from opdiff.core.numerics import DROWNS_A_SCORE
 
 from ._base import Tensor, finite, growth, torch
 from ._device import Sums, sum_error
@@ -41,7 +42,8 @@ def attention(
         mask_rows = None if mask is None else mask.expand(torch.broadcast_shapes(mask.shape, scores_shape))[:, :, rows]
         last_key = start + keys_ahead if is_causal else None
         blocks.append(_attended(q[:, :, rows], k, v, mask_rows, last_key, scale, softcap))
-    y, error_scale, weighted, sees_nothing = (torch.cat(parts, 2) for parts in zip(*blocks))
+    y, error_scale, weighted, top_score = (torch.cat(parts, 2) for parts in zip(*blocks))
+    sees_nothing = top_score == -math.inf
     return Exact(
         y,
         error_scale,
@@ -50,6 +52,7 @@ def attention(
         leeway=(
             Leeway(sees_nothing, math.nan, under=("torch", "tensorrt", "tensorrt_llm")),
             Leeway(sees_nothing, under=("tensorflow",)),
+            Leeway((top_score < DROWNS_A_SCORE) & ~sees_nothing),  # some kernels take such a mask for -inf
         ),
     )
 
@@ -57,7 +60,7 @@ def attention(
 def _attended(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, last_key: int | None, scale: float, softcap: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For some queries: the output, its scale, the weighted magnitudes of the values, and the rows that see no key.
+    """For some queries: the output, its scale, the weighted magnitudes of the values, and each row's top score.
 
     Under a causal mask, `last_key` is the last one that the first of these queries sees.
     """
@@ -70,23 +73,23 @@ def _attended(
         scores = scores + mask
     if last_key is not None:
         scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(last_key + 1), -math.inf)
-    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
-    p = torch.softmax(scores, -1).masked_fill_(sees_nothing, 0.0)
+    top_score = scores.amax(-1, keepdim=True) if k.shape[2] else scores.new_full((*scores.shape[:-1], 1), -math.inf)
+    p = torch.softmax(scores, -1).masked_fill_(top_score == -math.inf, 0.0)
     y = p @ v
     if wants_values_only():
-        return y, torch.zeros_like(y), torch.zeros_like(y), sees_nothing
+        return y, torch.zeros_like(y), torch.zeros_like(y), top_score
     sizes = (finite(q) @ finite(k).mT).mul_(abs(scale))
     if softcap:  # the tanh has an error of its own, of a few ulps of 1
         sizes += softcap / 3
     if mask is not None and mask.dtype != torch.bool:
-        sizes = sizes + finite(mask)
+        sizes = sizes + finite(mask) * (mask >= DROWNS_A_SCORE)
     # An error in a score moves the output by that key's weight times its value's distance from the output.
     weighted_sizes = p * sizes
     moved = weighted_sizes @ finite(v) + weighted_sizes.sum(-1, keepdim=True) * finite(y)
     weighted = p @ finite(v)
     sums = growth(k.shape[2]) * finite(y)
     device_error = products_error(weighted + moved) + (sum_error(Sums.PRODUCTS) + sum_error(Sums.REDUCTIONS)) * sums
-    return y, weighted + moved / 2 + sums + device_error, weighted, sees_nothing
+    return y, weighted + moved / 2 + sums + device_error, weighted, top_score
 
 
 def visible_keys(queries: int, keys: int, offset: Tensor | int, before: int | None, after: int | None) -> Tensor:

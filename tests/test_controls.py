@@ -190,3 +190,11 @@ def test_noise_that_is_too_large_to_square_still_earns_an_allowance():
 
     x = torch.full((64,), 9920.0).bfloat16()
     assert not opdiff.check(reference, reference, inputs=(x,), keeps="x", without=["sizes", "layouts"]).failures
+
+
+def test_an_overflow_on_the_way_to_a_subnormal_result_is_the_references_own():
+    def sigmoid(x):
+        return 1 / (1 + (-x).exp())
+
+    x = torch.linspace(-13, 2, 64).half()
+    assert not opdiff.check(sigmoid, sigmoid, inputs=(x,), keeps="x", without=["sizes", "layouts"]).failures

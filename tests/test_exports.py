@@ -410,3 +410,34 @@ def test_a_node_that_only_the_oracle_fails_on_is_not_blamed_on_the_export():
     report = opdiff.model(traced(model, (X,)), X, reference=model)
     assert not report.culprits, report
     assert not report.passed
+
+
+def test_a_softer_mask_than_the_originals_is_found_on_an_empty_row():
+    def attended(lowest):
+        def model(x, mask):
+            heads, added = x[:, None], (1 - mask[:, None, None]) * lowest
+            return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, added)
+
+        return model
+
+    inputs, model = (torch.linspace(-2, 2, 64).sin().view(2, 8, 4), torch.ones(2, 8, dtype=torch.long)), attended(-3e38)
+    assert opdiff.model(traced(model, inputs), inputs, reference=model).passed
+    report = opdiff.model(traced(attended(-1e4), inputs), inputs, reference=model)
+    assert not report.passed
+    assert "with an empty row" in str(report)
+
+
+def test_a_model_that_hooks_itself_on_its_first_call_is_left_as_it_was():
+    class Hooking(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = torch.nn.Tanh()
+
+        def forward(self, x):
+            if not hasattr(self, "is_hooked"):
+                self.is_hooked = self.inner.register_forward_hook(lambda module, inputs, y: 2 * y)
+            return self.inner(x)
+
+    model = Hooking()
+    assert opdiff.model(traced(Hooking(), (X,)), X, reference=model).passed
+    torch.testing.assert_close(model(X), 2 * X.tanh())

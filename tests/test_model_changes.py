@@ -309,5 +309,6 @@ def test_a_copy_that_differs_only_on_an_unusual_mask_fails(cli, original, conver
 def test_a_mask_that_is_padded_at_the_start_gets_an_empty_row_and_no_other_input_changes():
     inputs = {"mask": np.array([[0, 0, 1, 1], [0, 1, 1, 1]]), "token_type_ids": np.zeros((2, 4), int)}
     others = dict(masks_beside(inputs))
-    assert list(others) == ["mask padded at the start", "mask with an empty row"]
+    assert list(others) == ["mask padded at the start", "mask with a hole", "mask with an empty row"]
+    assert others["mask with a hole"]["mask"].tolist() == [[0, 0, 1, 1], [1, 0, 1, 1]]
     assert others["mask with an empty row"]["mask"].tolist() == [[0, 0, 1, 1], [0, 0, 0, 0]]

@@ -17,6 +17,7 @@ import torch
 from torch.nn import functional
 
 import opdiff
+from opdiff.core.errors import UsageError
 from opdiff.graphs.aten.file import TorchFile, TorchModel
 from opdiff.graphs.model_file import Part
 from opdiff.oracle.trace import Trace
@@ -392,3 +393,17 @@ def test_attention_under_inference_mode_is_judged_as_one_node():
 
     report = opdiff.model(attending, torch.linspace(-2, 2, 128).view(1, 2, 8, 8))
     assert report.passed, report
+
+
+def test_a_model_that_loses_an_output_when_it_is_pickled_is_not_blamed_on_the_backend():
+    class Forgetful(torch.nn.Module):
+        def __getstate__(self):
+            return {**vars(self), "count": 1}
+
+        def forward(self, x):
+            return (x.tanh(), x.exp())[: self.count]
+
+    model = Forgetful()
+    model.count = 2
+    with pytest.raises(UsageError, match="once it is pickled"):
+        opdiff.model(model, torch.ones(4))

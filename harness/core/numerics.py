@@ -10,6 +10,8 @@ from .tensor import Array
 
 MASKED_BELOW = -1e4
 """A value this low is taken for one by which a mask hides a score."""
+DROWNS_A_SCORE = -1e30
+"""A score that is added to a mask below this leaves no trace in any dtype, and so no rounding error."""
 HUGE = 1e9
 """The share of its allowance that an error counts for if no allowance could hold it."""
 

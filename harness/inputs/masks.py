@@ -11,7 +11,8 @@ from ..core.numerics import MASKED_BELOW
 from ..core.tensor import Array
 from ..graphs.values import is_float
 
-_HIDDEN_SHARES = {"padded at the start": 0.25, "with an empty row": 1.0}
+_HIDDEN_PARTS = {"padded at the start": (0, 0.25), "with a hole": (0.25, 0.5), "with an empty row": (0, 1)}
+"""From which share of a row to which a mask hides."""
 
 
 def is_named_as_a_mask(name: str) -> bool:
@@ -46,8 +47,9 @@ def masks_beside(inputs: Mapping[str, Array]) -> Iterator[tuple[str, dict[str, A
     """Other values for the last row of one mask at a time, each with a name."""
     for name, values in inputs.items():
         for kept, hidden in _conventions(name, values):
-            for kind, share in _HIDDEN_SHARES.items():
+            for kind, (start, end) in _HIDDEN_PARTS.items():
                 changed = values.copy()
                 row = changed[(-1,) * (changed.ndim - 1)]
-                row[:] = np.where(np.arange(row.size) < share * row.size, hidden, kept)
+                shares = np.arange(row.size) / row.size
+                row[:] = np.where((shares >= start) & (shares < end), hidden, kept)
                 yield f"{name} {kind}", {name: changed}

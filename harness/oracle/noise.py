@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.exact import Effort, Exact
-from ..core.numerics import magnitudes, spread_over
+from ..core.numerics import DROWNS_A_SCORE, magnitudes, spread_over
 from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
@@ -146,5 +146,5 @@ class Noise(Hooks):
         if node.has(Trait.ROUNDS_ONCE) or (node.has(Trait.SUMS) and self._adds_integers):
             # Rounding leaves alone what the type holds exactly. Noise on a mask's zeros would be multiplied by 1e38.
             is_held = dtypes.cast(value, "float32" if dtype == "float64" else dtype) == value
-            spread[is_held] = 0.0
+            spread[is_held | (value < DROWNS_A_SCORE)] = 0.0  # a mask's equal numbers stay equal
         return spread

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -102,17 +103,18 @@ def state_of(model: Function) -> dict[str, Tensor]:
 
 @contextmanager
 def attributes_restored(model: Function) -> Iterator[None]:
-    """Afterwards each module has the attributes, buffers and parameters that it had, whatever the call assigned."""
+    """Afterwards each module has the attributes, buffers, parameters and hooks that it had, whatever the call did."""
     modules = module_of(model).modules()
-    tables: list[Any] = [table for one in modules for table in (vars(one), one._buffers, one._parameters)]
-    before = [dict(table.items()) for table in tables]
+    tables = [
+        table for one in modules for table in (vars(one), *vars(one).values()) if type(table) in (dict, OrderedDict)
+    ]
+    before = [dict(table) for table in tables]
     try:
         yield
     finally:
         for table, entries in zip(tables, before):
-            if isinstance(table, dict):  # a scripted module's are not
-                table.clear()
-                table.update(entries)
+            table.clear()
+            table.update(entries)
 
 
 def _returned_tensors(returned: Any) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ from ...graphs import cutting
 from ...graphs.graph import Node, Trait
 from ...graphs.pairing import working
 from ...graphs.values import is_array, is_float
+from ...worker.backend import ATEN
 from .constants import ConstantPair, transposes
 from .differences import Difference, RegionRunner
 from .regions import Matching, Piece, Region, Side
@@ -60,7 +61,12 @@ def changes_among_twins(matching: Matching, nodes: Sequence[Node]) -> list[Chang
 def _bypasses(side: Side, node: Node) -> list[str]:
     """The inputs that could take the place of the node's output."""
     is_float_output = side.graph.is_float(node.outputs[0])
-    return [name for name in node.inputs if name in side.varying and side.graph.is_float(name) == is_float_output]
+    names = [name for name in node.inputs if name in side.varying and side.graph.is_float(name) == is_float_output]
+    if side.graph.semantics.format != ATEN:
+        return names
+    # A recording holds for its own shapes only, and some of torch's kernels end the process on others.
+    shapes = {name: summary.shape for name, summary in side.trace.summaries.items()}
+    return [name for name in names if shapes.get(name) == shapes.get(node.outputs[0])]
 
 
 def _bypassed(piece: Piece, node: Node, name: str) -> Piece:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from ...core.errors import UsageError
 from ...core.model_details import Culprit, CulpritKind, Stage
 from ...core.outcome import Outcome
 from ...core.result import Result
@@ -87,6 +88,9 @@ class CompiledProgram:
         return None
 
     def of_no_part(self, run: SetRun) -> NodeFinding:
+        model, outputs = self.file.model, run.outcome.outputs
+        if model.definition is None and outputs and len(outputs) != len(self.file.graph.outputs):
+            raise UsageError(f"{model.name} gives other outputs once it is pickled; give it as FILE.py:NAME")
         cause = "no part of its graph fails as a model of its own"
         fused = {node.op for node in run.outcome.nodes}.difference(node.op for node in self.file.graph.nodes)
         if fused and not run.subject.runner.target.backend.compiles and self._stage(run) is Stage.KERNEL:

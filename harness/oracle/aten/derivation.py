@@ -72,7 +72,7 @@ class Derivation:
         survey = Survey(arithmetic)
         exact = self._replayed(survey)
         overflowed = self._replayed(Overflowing(arithmetic)) if survey.overflows else exact
-        self._spoilt = {} if overflowed is exact else self._spoilt_by_overflows(exact, overflowed)
+        self._by_overflows = {} if overflowed is exact else self._left_by_overflows(exact, overflowed)
         if refuses_overflows:
             self._check_range(exact, overflowed)
         self._noise_of_run = partial(CallNoise, limits, arithmetic, survey, through_one)
@@ -91,9 +91,11 @@ class Derivation:
         except Refused as error:
             raise Untraceable(str(error)) from None
 
-    def _spoilt_by_overflows(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> dict[str, Array]:
-        """The elements that would be in range but for an earlier step. One that is itself too large has an answer."""
-        spoilt = {}
+    def _left_by_overflows(
+        self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]
+    ) -> dict[str, list[Leeway]]:
+        """An element that an earlier step's overflow spoils is open. One that it hardly moves may be moved so."""
+        leeway = {}
         for label, slot in self.program.outputs.items():
             value, other = exact[label], overflowed[label]
             if is_inexact(slot.dtype):
@@ -102,8 +104,8 @@ class Derivation:
                 is_kept |= (value.abs() > info.max) & (other == value * torch.inf)
             else:
                 is_kept = other == value
-            spoilt[label] = _numpy(~is_kept)
-        return spoilt
+            leeway[label] = [Leeway(_numpy(~is_kept)), Leeway(_numpy(is_kept & (other != value)), _numpy(other))]
+        return leeway
 
     def _check_range(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> None:
         """An overflow that changes no output is none, as when a mask's lowest number becomes -inf."""
@@ -159,9 +161,9 @@ class Derivation:
             self._draw(int(self.limits.runs))
         if self._expected_so_far is None:
             self._expected_so_far = {label: self._expected(label) for label in self.program.outputs}
-            for label, is_spoilt in self._spoilt.items():
+            for label, leeway in self._by_overflows.items():
                 exact = self._expected_so_far[label]
-                self._expected_so_far[label] = replace(exact, leeway=(*exact.leeway, Leeway(is_spoilt)))
+                self._expected_so_far[label] = replace(exact, leeway=(*exact.leeway, *leeway))
         return self._expected_so_far
 
     @property
