@@ -45,7 +45,9 @@ def _with_sensitivities(graph: Graph, node: Node, values: Values, outputs: Mappi
 
     exacts = [torch.tensor(exact.value.copy()) for exact in outputs.values()]
     widened = {}
-    for (place, exact), move in zip(outputs.items(), sensitivities(run, list(floats.values()), exacts, _NUDGE)):
+    for (place, exact), move in zip(
+        outputs.items(), sensitivities(run, list(floats.values()), exacts, _NUDGE, is_final=True)
+    ):
         scale = exact.scale + move.numpy()
         if exact.dtype == "float64":  # some of ONNX's evaluators have steps in float32
             scale = scale * (dtypes.limits("float32").eps / dtypes.limits("float64").eps)
