@@ -176,7 +176,7 @@ kernels:
   bias_errors: 5               # It is blamed only if it is this many standard errors beyond that.
   gradient_rtol: 1.0e-4        # How far a reference's own gradient may be from its finite differences,
   gradient_atol: 1.0e-8        # plus this share of the outputs' size, for float64's own rounding.
-  kink_margin: 10              # At a kink it may be off by this many times the difference of the two sides' slopes.
+  kink_margin: 10              # At a kink it may be off by this many times the difference of the two sides' slopes. A gradient by differences gets this many rtols.
   fewest_values: 256           # Bias and the root mean square are read from an output of at least this many values.
   near_miss: 0.05              # A mismatch is a near miss if at most this share of its values fails.
   most_weight_error: 0.01      # The most that attention's weights are taken to be off when a backward pass computes them again.

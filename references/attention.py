@@ -44,6 +44,7 @@ def attention(
         blocks.append(_attended(q[:, :, rows], k, v, mask_rows, last_key, scale, softcap))
     y, error_scale, weighted, top_score = (torch.cat(parts, 2) for parts in zip(*blocks))
     sees_nothing = top_score == -math.inf
+    is_drowned = (top_score < DROWNS_A_SCORE) & ~sees_nothing
     return Exact(
         y,
         error_scale,
@@ -52,7 +53,9 @@ def attention(
         leeway=(
             Leeway(sees_nothing, math.nan, under=("torch", "tensorrt", "tensorrt_llm")),
             Leeway(sees_nothing, under=("tensorflow",)),
-            Leeway((top_score < DROWNS_A_SCORE) & ~sees_nothing),  # some kernels take such a mask for -inf
+            # Where a mask drowns every score, kernels give all sorts of numbers, but never NaN.
+            Leeway(is_drowned, y, scale=-DROWNS_A_SCORE),
+            Leeway(is_drowned, 0.0),
         ),
     )
 

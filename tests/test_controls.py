@@ -209,3 +209,4 @@ def test_a_steep_result_is_sensitive_and_a_jump_is_not():
 
     assert sensitivity(lambda x: 1e9 * (x - 1)) == pytest.approx(1e9, rel=1e-3)
     assert sensitivity(lambda x: x % 1) < 2
+    assert sensitivity(lambda x: (x - 1).sign()) == 0

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 import torch
 
+from opdiff.core.tolerance import Tolerance
+from opdiff.graphs.settling import as_numpy
+from opdiff.judge.elements import measure
 from opdiff.ops.case import keywords_for
 from opdiff.ops.plan import Check, classes_of
 from opdiff.ops.runner import Runner
 from opdiff.ops.settings import Settings
 from opdiff.ops.verdict import Judge
-from opdiff.references import activations, linear, suppression
+from opdiff.references import activations, attention, linear, suppression
 
 SETTINGS = Settings(backends=["tensorflow"])
 TENSORFLOW = SETTINGS.plan.targets[0]
@@ -124,3 +127,19 @@ def test_a_plain_sum_between_two_large_terms_that_cancel_is_within_the_scale():
     exact = linear.matmul(torch.from_numpy(terms).double(), torch.ones(400, dtype=torch.float64))
     error = abs(terms.cumsum(-1, np.float32)[:, -1] - exact.value.numpy())
     assert 0.2 < (error / (1.9e-6 * exact.scale.numpy())).max() <= 1
+
+
+def test_a_row_under_the_lowest_number_may_be_any_number_and_no_nan():
+    q = torch.linspace(-1, 1, 16, dtype=torch.float64).view(1, 1, 4, 4)
+    mask = torch.zeros(4, 4, dtype=torch.float64).index_fill(0, torch.tensor(0), torch.finfo(torch.float32).min)
+    exact = as_numpy(attention.attention(q, q, q, mask, False, None), "float32")
+    tolerance = Tolerance(0.0, 1e-6, 1e-6, "")
+
+    def passes(first_row):
+        got = exact.value.astype(np.float32)
+        got[0, 0, 0] = first_row
+        return measure(got, exact).used(tolerance).max() <= 1
+
+    assert passes(0.0)
+    assert passes(0.7)
+    assert not passes(np.nan)

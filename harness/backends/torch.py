@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # Ops that only move data: their dtype says nothing about the precision of the arithmetic.
 _MOVES = {"_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
+_REFUSES_A_LAYOUT = r"stride|contiguous|aligned|No available kernel"
 
 
 def no_kernel(dtype: str) -> str:
@@ -64,7 +65,7 @@ class Eager(Program):
         tensors, by_layout = [to_torch(tensor, self.device) for tensor in inputs], {}
         kinds = dict.fromkeys(kind for tensor in tensors for kind in kinds_for(tuple(tensor.shape)))
         for kind in (kind for kind in kinds if kind is not LayoutKind.BROADCAST):  # that has other values
-            with suppress(RuntimeError, Unsupported):  # an op may refuse a layout, as a view does
+            with suppress(Unsupported), unsupported_if(_REFUSES_A_LAYOUT):
                 by_layout[str(kind)] = self.outputs_for([laid_out(tensor, kind)[0] for tensor in tensors])
         return by_layout
 

@@ -56,11 +56,11 @@ def sensitivities(
         moved = [nudged(x) for x in operands]
         ahead = moves(moved)
         large = {index: is_large(move, values[index]) for index, move in ahead.items()}
-        if any(one.any() for one in large.values()):  # a jump, as a remainder makes, has no like on the other side
-            behind = moves([x if other is x else 2 * x - other for x, other in zip(operands, moved)])
+        if any(one.any() for one in large.values()):  # a slope's move halves with the nudge, and a jump's does not
+            halfway = moves([x if other is x else (x + other) / 2 for x, other in zip(operands, moved)])
             for index, move in ahead.items():
-                is_lopsided = (move + behind.get(index, move)).abs() > move.abs() / 2
-                move.masked_fill_(large[index] & is_lopsided, 0.0)
+                is_a_jump = (move - 2 * halfway.get(index, move)).abs() > move.abs() / 2
+                move.masked_fill_(large[index] & is_a_jump, 0.0)
         for index, move in ahead.items():
             largest[index] = torch.maximum(largest[index], move.abs_() / nudge)
     return largest

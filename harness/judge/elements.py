@@ -189,7 +189,7 @@ def measure(got: Array, exact: Exact, formats: Collection[str] = ()) -> Errors:
                 is_open = np.asarray(leeway.where) if is_open is None else is_open | leeway.where
             other = got if leeway.value is None else leeway.value
             other_error = distance(got, other, dtype)
-            nearer = leeway.where & (other_error < error)
+            nearer = leeway.where & ((other_error < error) | (other == value))
             value, error = np.where(nearer, other, value), np.where(nearer, other_error, error)
             scale = np.where(nearer, np.maximum(scale, leeway.scale), scale)
     stored = spread_over(exact.stored, got.shape)

@@ -115,12 +115,14 @@ class Judge:
         return against.combined(sides)
 
     def _wrong_in_another_layout(self, trial: Trial) -> Result | None:
+        """A known failure in one layout does not hide another's."""
+        wrong = []
         for layout, outputs in trial.outcome.in_other_layouts.items():
             result = self(replace(trial, outcome=replace(trial.outcome, outputs=outputs, in_other_layouts={})))
             if result.verdict.wrong:
                 cause = f"it is right when its inputs are contiguous, and not when they are {layout}"
-                return replace(result, causes=(cause,), patterns=(Pattern.LAYOUT,))
-        return None
+                wrong.append(self.known_issues.applied_to(replace(result, causes=(cause,), patterns=(Pattern.LAYOUT,))))
+        return max(wrong, key=lambda result: result.fails, default=None)
 
     def _failure(self, trial: Trial) -> Failure | None:
         """A backend may refuse the inputs that a borrowed reference refuses too."""

@@ -63,7 +63,7 @@ class Budget:
         from .deviations import Deviations  # it imports torch, which loads while the backend starts
 
         self.limits: ModelLimits = noise.limits
-        self._exact = {name: value for name, value in exact.items() if is_array(value) and value.dtype != object}
+        self._exact = {name: value for name, value in exact.items() if is_array(value) and value.dtype.kind in "biufV"}
         self.deviations = {name: Deviations(_tensor(value), self.limits) for name, value in self._exact.items()}
         self._noise = noise
         self._run = run
@@ -122,7 +122,8 @@ class Budget:
         return deviations.allowance(_tensor(spread)).numpy()
 
     def other_integers(self, name: str) -> list[Array]:
-        return [other.numpy().astype(self._exact[name].dtype) for other in self.deviations[name].other_integers]
+        others = self.deviations[name].other_integers if name in self.deviations else []
+        return [other.numpy().astype(self._exact[name].dtype) for other in others]
 
     def expected(self, graph: Graph, name: str) -> Exact:
         """The tensor's exact value, with its allowance under `BUDGET`."""

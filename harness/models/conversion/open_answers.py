@@ -27,11 +27,13 @@ _MOST_INPUTS = 4
 _LEFT_TO_THE_RUNTIME = "its result for these values is left to the runtime, and the reference defines it"
 
 
-def _own_rounding(subject: Subject, value: Array, dtype: str) -> float:
+def _own_rounding(subject: Subject, value: Array, dtype: str) -> Array | float:
     """An output's budget goes on from the backend's own answer at an open node, and so lacks that node's rounding."""
-    if not is_float(value):
+    if not is_float(value) or not value.size:
         return 0.0
-    return subject.limits.fusion_ulps * subject.eps_of(dtype) * float(magnitudes(value).max(initial=0))
+    sizes = magnitudes(value)
+    typical = min(float(np.median(sizes)), subject.tolerances.limits.unknown_op.largest_scale)
+    return np.asarray(subject.limits.fusion_ulps * subject.eps_of(dtype) * (sizes + typical))
 
 
 def other_answers(original: Original, run: SetRun, original_trace: Trace) -> list[NodeFinding]:
@@ -101,10 +103,14 @@ def nan_differences(outputs: Mapping[str, Value], exact: Mapping[str, Value]) ->
 def is_the_graphs_doing(difference: NanDifference, original: Original, trace: Trace, original_trace: Trace) -> bool:
     """Whether the exact outputs differ too, where neither format leaves the answer to a kernel."""
     name = difference.output
-    if not nan_differences({name: trace.outputs.get(name)}, original.outputs(original_trace)):
+    own, exact = trace.outputs.get(name), original.outputs(original_trace).get(name)
+    if not is_float(own) or not is_float(exact) or own.shape != exact.shape:
         return False
     sides = ((trace, name), (original_trace, original.output_names[name]))
-    if any(left_to_a_choice(side)[output].any() for side, output in sides):
+    differs = np.isnan(own) != np.isnan(exact)
+    for side, output in sides:
+        differs = differs & ~left_to_a_choice(side)[output] if differs.any() else differs
+    if not differs.any():
         return False
     nodes = (node for side, output in sides for node in cutting.ancestors(side.graph, [output]))
     return difference.is_total or not any(node.has(Trait.MAY_SKIP_ZEROS) for node in nodes)

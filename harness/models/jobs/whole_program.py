@@ -88,11 +88,13 @@ class CompiledProgram:
         return None
 
     def of_no_part(self, run: SetRun) -> NodeFinding:
-        model, outputs = self.file.model, run.outcome.outputs
-        if model.definition is None and outputs and len(outputs) != len(self.file.graph.outputs):
+        model, target = self.file.model, run.subject.runner.target
+        runs_the_same_code = not (target.backend.compiles or target.converter)
+        is_pickled = not model.definition and not model.files
+        if runs_the_same_code and is_pickled and len(run.outcome.outputs) != len(self.file.graph.outputs):
             raise UsageError(f"{model.name} gives other outputs once it is pickled; give it as FILE.py:NAME")
         cause = "no part of its graph fails as a model of its own"
         fused = {node.op for node in run.outcome.nodes}.difference(node.op for node in self.file.graph.nodes)
-        if fused and not run.subject.runner.target.backend.compiles and self._stage(run) is Stage.KERNEL:
+        if fused and not target.backend.compiles and self._stage(run) is Stage.KERNEL:
             cause += f"; only the whole program runs {', '.join(sorted(fused))}"
         return self._finding(run, None, cause)
