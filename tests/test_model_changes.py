@@ -312,3 +312,12 @@ def test_a_mask_that_is_padded_at_the_start_gets_an_empty_row_and_no_other_input
     assert list(others) == ["mask padded at the start", "mask with a hole", "mask with an empty row"]
     assert others["mask with a hole"]["mask"].tolist() == [[0, 0, 1, 1], [1, 0, 1, 1]]
     assert others["mask with an empty row"]["mask"].tolist() == [[0, 0, 1, 1], [0, 0, 0, 0]]
+
+
+def test_a_test_for_nan_that_nothing_reads_any_more_is_lost(cli):
+    ports, zero = "g (float[8, 8] x) => (float[8, 8] y)", np.float32(0)
+    save(ports + "{ p = Softmax(x) n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, x) }", "original.onnx", zero=zero)
+    save(ports + "{ p = Softmax(x) n = IsNaN(p) g = Identity(p) y = MatMul(g, x) }", "copy.onnx")
+    ran = cli("model", "copy.onnx", "--reference", "original.onnx")
+    assert ran.status == 1, ran.out
+    assert "tests for NaN" in ran.out

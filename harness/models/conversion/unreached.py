@@ -103,9 +103,12 @@ def _other_comparisons(piece: Piece) -> int:
     return sum(node.has(Trait.COMPARES) and not _finds_specials(node) for node in piece.nodes)
 
 
-def _lost_guard(region: Region) -> Iterator[ChangeCause]:
+def _lost_guard(pair: GraphPair, region: Region) -> Iterator[ChangeCause]:
     """A probe may not show that such a test is gone: the value may reach the result anyway, or have no defined one."""
-    guard = next(filter(_finds_specials, region.original.nodes), None)
+    producers = pair.original.graph.producers
+    no_longer_read = [name for name in region.original.inputs if name not in region.pairs.values()]
+    unread = [producers[name] for name in no_longer_read if name in producers]
+    guard = next(filter(_finds_specials, (*region.original.nodes, *unread)), None)
     nodes = region.converted.nodes
     has_a_new_comparison = _other_comparisons(region.converted) > _other_comparisons(region.original)
     if guard and nodes and not has_a_new_comparison and not any(map(_finds_specials, nodes)):
@@ -114,7 +117,7 @@ def _lost_guard(region: Region) -> Iterator[ChangeCause]:
 
 
 def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[ChangeCause]:
-    found = [*_changed_tables(pair, region, limits), *_lost_guard(region)]
+    found = [*_changed_tables(pair, region, limits), *_lost_guard(pair, region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
     if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):
