@@ -12,14 +12,9 @@ from typing import Any
 
 from ..core.tensor import Tensor
 from ..worker.backend import ChangedInput, Model, Node, Option, Program, Unavailable, Unsupported
-from ..worker.torch_tensors import from_torch
 from .torch import Eager, Torch
 
 COMPILER = Option("inductor", ("inductor", "aot_eager", "eager"), "torch.compile's backend; the others stop earlier")
-
-
-def _bits(tensor: Any) -> bytes:
-    return from_torch(tensor).array.tobytes()
 
 
 class Compiled(Eager):
@@ -51,13 +46,15 @@ class Compiled(Eager):
 
     def outputs_for(self, tensors: Sequence[Any]) -> list[Tensor]:
         """It may change only the inputs that eager mode changes."""
-        copies = [tensor.clone() for tensor in tensors]
+        from ..worker.torch_calls import same_bits
+
+        before = [tensor.clone() for tensor in tensors]
         outputs = super().outputs_for(tensors)
-        before = [_bits(copy) for copy in copies]
-        if changed := [place for place, tensor in enumerate(tensors) if _bits(tensor) != before[place]]:
-            self.eager.outputs_for(copies)
+        if changed := [place for place, tensor in enumerate(tensors) if not same_bits(tensor, before[place])]:
+            in_eager_mode = [tensor.clone() for tensor in before]
+            self.eager.outputs_for(in_eager_mode)
             for place in changed:
-                if _bits(copies[place]) == before[place]:
+                if same_bits(in_eager_mode[place], before[place]):
                     raise ChangedInput(place)
         return outputs
 

@@ -21,7 +21,7 @@ from ..core.verdicts import Symptom, Verdict
 from ..graphs.aten.arrays import as_array
 from ..inputs.for_calls.sample import Sample
 from ..judge.outputs import Defect
-from ..worker.torch_calls import Function, changed_label, real_view, storage_of
+from ..worker.torch_calls import Function, changed_label, same_bits, storage_of
 from .evaluation import Gradients, outputs_of, with_gradients
 from .poisoning import Memory
 
@@ -61,13 +61,6 @@ class Answer:
         return self.failure is None and other.failure is None and bits(self) == bits(other)
 
 
-def _same_bits(first: Tensor, second: Tensor) -> bool:
-    if first.is_meta:  # it has none
-        return True
-    first, second = (one.detach().clone(memory_format=torch.contiguous_format).view(-1) for one in (first, second))
-    return torch.equal(real_view(first).view(torch.uint8), real_view(second).view(torch.uint8))
-
-
 class _Input:
     """A tensor that the kernel gets, in a buffer of which there is a copy."""
 
@@ -84,14 +77,14 @@ class _Input:
     def defect(self, may_change: bool) -> Defect | None:
         as_given, as_given_buffer = self._place(self._values)
         is_reshaped = self.tensor.shape != as_given.shape
-        if is_reshaped or not _same_bits(self.tensor, as_given):
+        if is_reshaped or not same_bits(self.tensor, as_given):
             if not may_change:
                 message = f"it changes {self.name}; if it may, pass overwrites=[{self.name!r}]"
                 return Defect(Symptom.INPUT_CHANGED, message)
             if is_reshaped:
                 return None
             _, as_given_buffer = self._place(self.tensor.detach())
-        if not _same_bits(self._buffer, as_given_buffer):
+        if not same_bits(self._buffer, as_given_buffer):
             return Defect(Symptom.INPUT_CHANGED, f"it writes to the memory around {self.name}")
         return None
 
@@ -156,7 +149,7 @@ class Caller:
         return [PlacedNode(label, "", place, fallback=place != self.device.type) for label, place in places.items()]
 
     def _overwritten(self, outputs: Mapping[str, Tensor]) -> Defect | None:
-        is_intact = all(_same_bits(output, copy) for output, copy in self._earlier_outputs)
+        is_intact = all(same_bits(output, copy) for output, copy in self._earlier_outputs)
         of_inputs = {storage_of(one.tensor) for one in self._inputs.values()}
         own = [output.detach() for output in outputs.values() if storage_of(output) not in of_inputs]
         self._earlier_outputs = [(output, output.clone()) for output in own]

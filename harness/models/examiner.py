@@ -298,7 +298,9 @@ class Examiner:
         original, found = self.original, self.found
         if original is None or original.is_identical or self.approach.quantized or self.approach.is_a_later_call:
             return
-        for input_set in open_answers.sets_with_a_nan(original, usual) if original.graph.holds_for_any_values else ():
+        if not original.graph.holds_for_any_values:
+            return
+        for input_set in open_answers.sets_with_a_nan(original, usual):
             if found.has_run and not found.fails:
                 self._try_a_nan(original, input_set)
 

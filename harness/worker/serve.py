@@ -91,7 +91,8 @@ class Server:
         if not request.get("layouts"):
             return reply, outputs
         by_layout = self.programs[request["label"]].in_other_layouts(tensors)
-        others = {name: some for name, some in by_layout.items() if _checksums(some) != _checksums(outputs)}
+        usual = _checksums(outputs) if by_layout else []
+        others = {name: some for name, some in by_layout.items() if _checksums(some) != usual}
         return {**reply, "layouts": list(others)}, [*outputs, *itertools.chain(*others.values())]
 
     def chain(self, request: Header, tensors: list[Tensor]) -> Reply:

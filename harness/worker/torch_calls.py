@@ -76,6 +76,13 @@ def upstream_for(label: str, output: Tensor, seed: int) -> Tensor:
         return torch.from_numpy(np.asarray(values)).to(output.device, output.dtype)
 
 
+def same_bits(first: Tensor, second: Tensor) -> bool:
+    if first.is_meta:  # it has none
+        return True
+    first, second = (one.detach().clone(memory_format=torch.contiguous_format).view(-1) for one in (first, second))
+    return torch.equal(real_view(first).view(torch.uint8), real_view(second).view(torch.uint8))
+
+
 def storage_of(tensor: Tensor) -> int:
     """What its views share. It is no address, since a gradient that is known to be zero has none."""
     return int(tensor.untyped_storage()._cdata)

@@ -48,9 +48,10 @@ def traits_of(step: Step) -> Trait:
         return (found & ~Trait.ROUNDS_ONCE) | Trait.MOVES
     if name == "_to_copy":
         found |= Trait.CASTS
-    if traits.factors_of(step.op) or "attention" in name:
+    is_attention = "attention" in name
+    if traits.factors_of(step.op) or is_attention:
         found |= Trait.MULTIPLIES
-    if traits.interpolates(step.op) or "attention" in name:
+    if traits.interpolates(step.op) or is_attention:
         found |= Trait.MAY_SKIP_ZEROS
     return found
 

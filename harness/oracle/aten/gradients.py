@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...core.tolerance import KernelLimits
-from ...graphs.aten.program import Call, Program, is_inexact
+from ...graphs.aten.program import Call, Program, Slot, is_inexact
 from ...graphs.aten.replay import Refused, ReplayHooks, replay, wide, widened
 from ...graphs.aten.semantics import Bound, as_tensor, step_of
 from ...graphs.graph import Node, Value
@@ -37,8 +37,8 @@ def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:
     return values * (1 + _JITTER * normal_like(values, rng))
 
 
-def _replayed(program: Program, point: Tensors, hooks: ReplayHooks) -> dict[str, Tensor]:
-    return replay(program, widened(program) | {program.inputs[name]: x for name, x in point.items()}, hooks)
+def _replayed(program: Program, given: Mapping[Slot, Tensor], point: Tensors, hooks: ReplayHooks) -> dict[str, Tensor]:
+    return replay(program, {**given, **{program.inputs[name]: x for name, x in point.items()}}, hooks)
 
 
 def disagreements(
@@ -47,16 +47,17 @@ def disagreements(
     """Each group of inputs is moved together. Raises `OtherPath` and `Refused`."""
     rng, held = np.random.default_rng(seed), _DetachedAsConstants()
     varied = [name for names in groups.values() for name in names]
-    point = {name: _jittered(forward.given[forward.inputs[name]].double(), rng) for name in varied}
+    given = widened(forward)
+    point = {name: _jittered(given[forward.inputs[name]], rng) for name in varied}
     changed = set(map(changed_label, forward.inputs))
     ends = {label: x for label, x in forward.as_written.items() if is_inexact(x.dtype) and label not in changed}
 
     def function(moved: Tensors) -> list[Tensor]:
-        outputs = _replayed(forward, moved, held)
+        outputs = _replayed(forward, given, moved, held)
         return [real_view(outputs[label]) for label in ends]
 
     slopes = Slopes(function, point, [upstream_for(label, real_view(x), seed) for label, x in ends.items()])
-    claimed = _replayed(backward, point, ReplayHooks())
+    claimed = _replayed(backward, widened(backward), point, ReplayHooks())
     for group, names in groups.items():
         if found := slopes.disagreement({name: claimed[gradient_label(name)] for name in names}, limits, rng):
             yield f"{gradient_label(group)} is wrong: {found}"
