@@ -11,11 +11,13 @@ from opdiff.core.tensor import Array
 from ._base import Tensor, finite, smallest_normal, torch
 from .softmaxes import log_softmax, softmax
 
+_ONNX_AND_TENSORFLOW = ("onnx", "tensorflow")
+
 
 def arg_max(x: Tensor, axis: int, keepdims: bool, select_last_index: bool) -> Exact:
     """Every format gives a tie to the first index. torch counts NaN as the extreme, and the others do not say."""
     index = x.shape[axis] - 1 - x.flip(axis).argmax(axis, keepdims) if select_last_index else x.argmax(axis, keepdims)
-    return Exact(index, dtype=INDEX, leeway=(Leeway(x.isnan().any(axis, keepdims), under=("onnx", "tensorflow")),))
+    return Exact(index, dtype=INDEX, leeway=(Leeway(x.isnan().any(axis, keepdims), under=_ONNX_AND_TENSORFLOW),))
 
 
 def arg_min(x: Tensor, axis: int, keepdims: bool, select_last_index: bool) -> Exact:
@@ -36,24 +38,30 @@ def _unusable(index: Array, wanted: Array, length: int, axis: int) -> str | None
 
 
 def top_k(x: Tensor, k: int, axis: int, largest: bool) -> tuple[Exact, Exact]:
-    """Among equal values ONNX and TensorFlow put the lower index first, and the other formats take any."""
+    """Among equal values ONNX and TensorFlow put the lower index first, and the other formats take any.
+
+    torch counts NaN as the largest value, and those two do not say.
+    """
+    has_nan = x.isnan().any(axis, keepdim=True)
     values, indices = (t.narrow(axis, 0, k) for t in x.sort(dim=axis, descending=largest, stable=True))
 
     def review(index: Array, format_name: str) -> str | None:
         if problem := _unusable(index, indices.numpy(), x.shape[axis], axis):
             return problem
         chosen, right = np.take_along_axis(x.numpy(), index, axis), values.numpy()
-        wrong = (chosen != right) & ~(np.isnan(chosen) & np.isnan(right))
+        is_ordered = ~(has_nan.numpy() & (format_name in _ONNX_AND_TENSORFLOW))
+        wrong = is_ordered & (chosen != right) & ~(np.isnan(chosen) & np.isnan(right))
         if wrong.any():
             return f"the index {index[wrong][0]} holds {chosen[wrong][0]}, and its place belongs to {right[wrong][0]}"
-        if format_name in ("onnx", "tensorflow"):
+        if format_name in _ONNX_AND_TENSORFLOW:
             lower = indices.numpy()
-            misplaced = (index != lower) & (right != 0)  # -0 may rank below 0
+            misplaced = is_ordered & (index != lower) & (right != 0)  # -0 may rank below 0
             if misplaced.any():
                 return f"a tie goes to the index {index[misplaced][0]} instead of the lower {lower[misplaced][0]}"
         return None
 
-    return Exact(values), Exact(indices, dtype=INDEX, review=review)
+    in_any_order = (Leeway(has_nan, under=_ONNX_AND_TENSORFLOW),) if has_nan.any() else ()
+    return Exact(values, leeway=in_any_order), Exact(indices, dtype=INDEX, review=review)
 
 
 def _best_of_rounded(scores: Exact, indices: Tensor) -> Review:

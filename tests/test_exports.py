@@ -315,7 +315,7 @@ def test_an_answer_that_onnx_leaves_to_the_runtime_is_held_against_the_original(
 
     on_numbers = opdiff.model(traced(model, (X,), input_names=["x"], output_names=["y"]), X, reference=model)
     assert on_numbers.passed, on_numbers
-    assert "with one NaN in x, y has 1 NaN, and 0 in the reference" in str(on_numbers)
+    assert "y has 1 NaN, and 0 in the reference: the format leaves the result of /Sign (Sign)" in str(on_numbers)
     on_a_nan = opdiff.model("net.onnx", with_a_nan(X), reference=model)
     assert not on_a_nan.passed
     assert on_a_nan.culprits[0].op == "Sign"
@@ -396,10 +396,78 @@ def test_a_nan_that_leaks_into_other_rows_is_found():
     assert report.culprits[0].op == "Add"
 
 
+ATTEND = torch.nn.functional.scaled_dot_product_attention
+HEADS = tuple(torch.linspace(-start, 2, 320).sin().view(1, 2, 20, 8) for start in (1, 5, 9))
+LONG_ROWS = (torch.linspace(-2, 2, 192).sin().view(3, 64),)
+LARGEST = torch.finfo(torch.float32).max
+
+
+def without_nan(x):
+    return torch.where(x.isnan(), 0.0, x)
+
+
+def scores(q, k):
+    return q @ k.transpose(-1, -2) / 8**0.5
+
+
+def resized(x):
+    return torch.nn.functional.interpolate(x, scale_factor=2.0, mode="bilinear")
+
+
+@pytest.mark.parametrize(
+    ("model", "exported", "inputs"),
+    [
+        (lambda x: x.softmax(-1), lambda x: (x - x.max()).softmax(-1), LONG_ROWS),
+        (ATTEND, lambda q, k, v: (scores(q, k) - scores(q, k).max()).softmax(-1) @ v, HEADS),
+        (resized, lambda x: resized(x) + 0 * x.sum(), HEADS[:1]),
+        (ATTEND, lambda q, k, v: ATTEND(without_nan(q), k, v), HEADS),
+        (ATTEND, lambda q, k, v: without_nan(ATTEND(q, k, v)), HEADS),
+        (
+            lambda q, k, v: scores(q, k).softmax(-1) @ v,
+            lambda q, k, v: without_nan(scores(q, k).softmax(-1)) @ v,
+            HEADS,
+        ),
+        (lambda x: 2 * x, lambda x: (2 * x).clamp(-LARGEST, LARGEST), LONG_ROWS),
+        (lambda x: (2 * x).clamp(-LARGEST, LARGEST), lambda x: 2 * x, LONG_ROWS),
+        (torch.relu, lambda x: x * (x > 0), LONG_ROWS),
+    ],
+    ids=[
+        "a maximum of all rows",
+        "a maximum of all heads",
+        "a leak into other planes",
+        "a guard before attention",
+        "a guard after attention",
+        "a guard after a plain softmax",
+        "an added clip",
+        "a lost clip",
+        "zero times infinity",
+    ],
+)
+def test_an_export_that_treats_one_special_value_otherwise_fails(model, exported, inputs):
+    assert opdiff.model(traced(model, inputs), inputs, reference=model).passed
+    report = opdiff.model(traced(exported, inputs), inputs, reference=model)
+    assert not report.passed
+    assert "the model's inputs do not show it" in str(report)
+
+
+def test_the_guard_that_the_exporter_writes_for_empty_rows_is_no_change():
+    def model(q, k, v):
+        return ATTEND(q, k, v, torch.ones(20, 20).tril().bool())
+
+    report = opdiff.model(traced(model, HEADS), HEADS, reference=model)
+    assert report.passed, report
+    assert "has 0 NaN, and 8 in the reference" in str(report)
+
+
+def test_where_onnx_ranks_a_nan_is_left_to_the_runtime():
+    traced(lambda x: x.topk(3), (X,))
+    report = opdiff.model("net.onnx", with_a_nan(X), backend="openvino")
+    assert report.passed, report
+
+
 def test_an_infinity_that_the_export_makes_finite_is_found_on_the_users_inputs():
     image = X.index_put((torch.tensor(1), torch.tensor(3)), torch.tensor(torch.inf))
-    largest = torch.finfo(torch.float32).max
-    exported = traced(lambda x: x.clamp(0, largest), (X,))
+    exported = traced(lambda x: x.clamp(0, LARGEST), (X,))
     assert not opdiff.model(exported, image, reference=torch.relu).passed
 
 

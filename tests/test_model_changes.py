@@ -315,9 +315,9 @@ def test_a_mask_that_is_padded_at_the_start_gets_an_empty_row_and_no_other_input
 
 
 def test_a_test_for_nan_that_nothing_reads_any_more_is_lost(cli):
-    ports, zero = "g (float[8, 8] x) => (float[8, 8] y)", np.float32(0)
-    save(ports + "{ p = Softmax(x) n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, x) }", "original.onnx", zero=zero)
-    save(ports + "{ p = Softmax(x) n = IsNaN(p) g = Identity(p) y = MatMul(g, x) }", "copy.onnx")
+    ports, zero = "g (float[8, 8] x) => (int64[8, 8] y)", np.float32(0)
+    save(ports + "{ p = Exp(x) n = IsNaN(p) g = Where(n, zero, p) y = Cast<to=7>(g) }", "original.onnx", zero=zero)
+    save(ports + "{ p = Exp(x) n = IsNaN(p) y = Cast<to=7>(p) }", "copy.onnx")
     ran = cli("model", "copy.onnx", "--reference", "original.onnx")
     assert ran.status == 1, ran.out
-    assert "tests for NaN" in ran.out
+    assert "node g (Where) is missing" in ran.out

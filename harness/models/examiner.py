@@ -130,7 +130,8 @@ class Examiner:
             return run
         return SetRun(self.subject, input_set, trace, outcome, self.excuses, shows_nodes=True)
 
-    def _examine(self, input_set: InputSet) -> None:
+    def _examine(self, input_set: InputSet, compares: bool = True) -> SetRun | None:
+        """Returns the run, unless the backend gave no outputs."""
         found, inputs = self.found, input_set.inputs
         self.excuses.is_stress = input_set.is_stress
         original_trace = self._original_trace(inputs)
@@ -138,7 +139,7 @@ class Examiner:
         outcome = self.subject.runner.run(self.subject.file.as_given(), inputs)
         if outcome.failure:
             self._does_not_run(input_set, outcome.failure, trace, original_trace)
-            return
+            return None
         is_first = not found.has_run
         found.input_sets.append(input_set.name)
         run = self._judged_run(input_set, trace, outcome)
@@ -152,11 +153,12 @@ class Examiner:
         self.add(run.findings)
         if self.approach.quantized and not input_set.is_stress:
             self._add_to_the_quantized(self.approach.quantized, run, original_trace)
-        if self.original:
+        if self.original and compares:
             self._compare(self.original, run, original_trace, is_first)
         self._repeat_and_reduce(run)
         self.add(outputs=run.outputs.values())
         found.runs += run.runs
+        return run
 
     def _does_not_run(self, input_set: InputSet, failure: Failure, trace: Trace, original_trace: Trace) -> None:
         found = self.found
@@ -298,26 +300,27 @@ class Examiner:
         original, found = self.original, self.found
         if original is None or original.is_identical or self.approach.quantized or self.approach.is_a_later_call:
             return
-        if not original.graph.holds_for_any_values:
+        has_nan = self.subject.arithmetic_of(self.graph.working_dtype).has_special_values
+        if not (has_nan and original.graph.holds_for_any_values):
             return
         for input_set in open_answers.sets_with_a_nan(original, usual):
             if found.has_run and not found.fails:
                 self._try_a_nan(original, input_set)
 
     def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
-        """A difference is a finding if the exact graphs have it too, and no format leaves it open."""
-        original_trace = self._original_trace(input_set.inputs)
-        exact = original.outputs(original_trace)
+        """If the backend's NaN are not the original's, its nodes and outputs are judged on that set.
+
+        The graphs need no comparison on it, since each region's probes have had a NaN.
+        """
+        exact = original.outputs(self._original_trace(input_set.inputs))
         outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
-        if outcome.failure:
-            self._examine(input_set)
         differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
-        if not differences:
+        run = self._examine(input_set, compares=False) if outcome.failure or differences else None
+        if run is None or self.found.fails:
             return
-        trace = self._own_trace(input_set.inputs)
-        for one in differences:
-            if open_answers.is_the_graphs_doing(one, original, trace, original_trace):
-                self.add([original.finding(None, one.output, f"with {input_set.name}, {one}", HUGE)])
+        for output, difference in differences.items():
+            message = f"with {input_set.name}, {difference}"
+            if why := open_answers.why_it_may_differ(original, run, output):
+                self.found.notes.append(f"{message}: {why}")
             else:
-                why = "that is the runtime's doing, and is judged only if your own inputs have NaN"
-                self.found.notes.append(f"with {input_set.name}, {one}; {why}")
+                self.add([original.finding(None, output, message, HUGE)])

@@ -25,6 +25,7 @@ from ..graph import Evaluation, Graph, InputsRejected, Node, NoReference, RunBod
 from ..settling import as_numpy
 from ..values import is_array, widened_array
 from . import scales
+from .node_traits import CPU_ATTENTION
 from .program import Slot, is_float8, real_dtype, real_shape
 from .replay import Refused, evaluate, float64_by_default, wide, without_a_workspace
 from .steps import Step, StepOperand, View, mapped
@@ -135,7 +136,9 @@ class AtenSemantics(Semantics):
             outputs = zip(self._outputs(step, given), step.outputs, node.outputs)
             return [_stored(values, slot, node) if slot and name else None for values, slot, name in outputs]
 
-        if effort is Effort.NONE:
+        # With few keys, torch's own kernel gives zeros for a row of NaN, in float64 too.
+        would_lose_nan = node.op == CPU_ATTENTION and any(tensor.isnan().any() for tensor in tensors)
+        if effort is Effort.NONE and not would_lose_nan:
             return [None if values is None else Exact(values) for values in run(tensors)]
         return scales.with_scales(node, step, Bound(step, tensors).arguments, tensors, run)
 

@@ -16,90 +16,33 @@ from ...core.numerics import HUGE, magnitudes, relative_error, rms
 from ...core.tensor import Array
 from ...core.tolerance import ModelLimits
 from ...graphs import cutting
-from ...graphs.graph import Evaluation, Graph, InputsRejected, Node, NoReference, Trait, Value
+from ...graphs.graph import Graph, InputsRejected, Node, NoReference, Trait
 from ...graphs.values import is_array, is_float, widened_array
 from ...judge.elements import distance
 from ...oracle.allowances import Budget
-from ...oracle.interpreter import Evaluate, Hooks, Interpreter, Values
-from ...oracle.noise import Noise, ToleranceOf, before_rounding
-from ..quantization import LOST_BIAS, unsaturated_steps
+from ...oracle.choices import where_they_differ
+from ...oracle.interpreter import Hooks, Interpreter, Values
+from ...oracle.noise import ToleranceOf
+from ..quantization import LOST_BIAS
 from .constants import ConstantPair
-from .probing import NAN, OF_INFINITIES, Probe
+from .probing import NAN, Probe
+from .readings import (
+    ConversionNoise,
+    GuardingOnlyEmptyRows,
+    NotingBranches,
+    OnlyDefinedIntegers,
+    SpreadingNan,
+    Unrounded,
+    Unsaturated,
+)
 from .regions import GraphPair, Piece, Region, Side, WithoutCasts
 
-_LARGEST_JITTERED = 1 << 16
-_ONE_ROUNDING = np.array([-1, 0, 0, 0, 0, 0, 0, 1], np.int8)
-"""Whole steps, with a little more than the variance of rounding to them."""
 _HIDDEN = -1e38
 """A mask hides a score as well by float32's lowest number as by -inf."""
-_MOST_STEPS = 1 << 40
 _PLAINLY_WRONG = 4
 """An error of so many allowances, both taken as root mean squares, needs no budget to be called wrong."""
 _BEYOND_MORE_RUNS = 1000
 """More noisy runs can excuse an error of so many allowances only where a decision tips."""
-_QUANTIZED = ("int8", "uint8", "int16")
-
-
-class _Unsaturated(WithoutCasts):
-    """Quantizers round, and do not saturate. What saturation costs is judged at the outputs, and is no change."""
-
-    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
-        steps = unsaturated_steps(graph, node, operands) if node.has_a_fixed_grid else None
-        if steps is None:
-            return evaluate(operands)
-        integers = np.rint(np.nan_to_num(steps).clip(-_MOST_STEPS, _MOST_STEPS)).astype(np.int64)
-        return Evaluation([Exact(integers, dtype=graph.dtypes[node.outputs[0]])])
-
-
-class _Unrounded(WithoutCasts):
-    """Quantizers neither round nor saturate, so that only the weights differ from the original's."""
-
-    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
-        steps = unsaturated_steps(graph, node, operands) if node.has_a_fixed_grid else None
-        return evaluate(operands) if steps is None else Evaluation([Exact(steps)])
-
-
-class _OnlyDefinedIntegers(_Unsaturated):
-    """No format says which index a NaN gets, or which integer a float is cast to if none holds it."""
-
-    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
-        integers = [graph.dtypes[name] for name in node.writes if graph.dtypes.get(name) in dtypes.INTEGERS]
-        if integers and not node.has(Trait.READS_SHAPE):
-            largest = dtypes.integer_range(integers[0])[1] if node.has(Trait.CASTS) else np.inf
-            if not all((np.abs(x) <= largest).all() for x in operands if is_array(x) and is_float(x)):
-                raise NoReference(f"{node.name} has no one answer for such values")
-        return operands
-
-
-class _NotingBranches(_Unsaturated):
-    def __init__(self) -> None:
-        self.taken: list[bool] = []
-
-    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
-        if node.has(Trait.BRANCHES):
-            self.taken.append(bool(np.all(operands[0])))
-        return operands
-
-
-class _ConversionNoise(Noise, _Unsaturated):
-    """The rounding that a converter itself does: it folds constants in float32, and it quantizes."""
-
-    def computes_in(self, dtype: str) -> str:
-        return "float32"
-
-    def quantizer_steps(self, graph: Graph, node: Node) -> float:
-        return self.limits.quantizer_steps
-
-    def constant(self, graph: Graph, name: str) -> Array:
-        return self.unrounded(super().constant(graph, name), graph.dtypes[name])
-
-    def unrounded(self, value: Array, dtype: str) -> Array:
-        """A value that a constant may have had before it was stored in this dtype."""
-        if dtype in _QUANTIZED and value.ndim > 1:
-            return np.asarray(widened_array(value) + _ONE_ROUNDING[self.rng.integers(0, 8, value.shape, np.int8)])
-        # For a large float32 weight, the noise of its product covers this.
-        is_worth_it = dtype in dtypes.HALVES or value.size <= _LARGEST_JITTERED
-        return before_rounding(value, dtype, self.rng) if is_float(value) and is_worth_it else value
 
 
 @dataclass(frozen=True)
@@ -181,6 +124,10 @@ class RegionRunner:
         candidates = ((name, pair.constant_pair(name, original)) for name in scalars for original in originals)
         return {name: one for name, one in candidates if one.is_clamped}
 
+    @property
+    def _is_quantized(self) -> bool:
+        return self.region.converted.has(Trait.QUANTIZES | Trait.DEQUANTIZES)
+
     @cached_property
     def _statics(self) -> Mapping[str, Array]:
         side = self.pair.converted
@@ -196,14 +143,14 @@ class RegionRunner:
         """The single numbers that both pieces hold, and that therefore were not rounded on the way."""
         return _float_scalars(self._statics) & _float_scalars(self._original_statics)
 
-    def _unrounded(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
+    def _unrounded(self, side: Side, statics: Mapping[str, Array], noise: ConversionNoise) -> dict[str, Array]:
         return {
             name: noise.unrounded(value, side.precision(name) if is_float(value) else side.graph.dtypes[name])
             for name, value in statics.items()
             if not (value.size == 1 and is_float(value) and float(value.item()) in self._shared_numbers)
         }
 
-    def _folding_errors(self, side: Side, statics: Mapping[str, Array], noise: _ConversionNoise) -> dict[str, Array]:
+    def _folding_errors(self, side: Side, statics: Mapping[str, Array], noise: ConversionNoise) -> dict[str, Array]:
         """The static tensors that take arithmetic to compute, each moved as an optimizer's own rounding may move it."""
         moved = {}
         for name, value in statics.items():
@@ -216,13 +163,18 @@ class RegionRunner:
                         moved[name] = np.asarray(value + np.nan_to_num(noisy - exact, posinf=0.0, neginf=0.0))
         return moved
 
-    def converted(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
+    def converted(self, values: Values, noise: ConversionNoise | None = None) -> Array:
         side, statics = self.pair.converted, dict(self._statics)
         if noise:
             restored = self.restorable.keys() - self.replaced.keys()
             statics |= self._unrounded(side, {name: statics[name] for name in statics if name not in restored}, noise)
             statics |= self._folding_errors(side, statics, noise)
-        return self._converted_with(values, statics, noise or _Unsaturated())
+        return self._converted_with(values, statics, noise or Unsaturated())
+
+    def _converted_on(self, probe: Probe) -> Array:
+        if probe.name == NAN.name and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
+            return self._converted_with(probe.values, self._statics, GuardingOnlyEmptyRows())
+        return self.converted(probe.values)
 
     def _converted_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
         inputs = {name: values[original] for name, original in self.region.pairs.items() if original in values}
@@ -230,7 +182,7 @@ class RegionRunner:
 
     def branches(self, values: Values) -> list[bool]:
         """The branches that the converted piece takes on these values."""
-        hooks = _NotingBranches()
+        hooks = NotingBranches()
         with suppress(NoReference):
             self._converted_with(values, self._statics, hooks)
         return hooks.taken
@@ -243,7 +195,7 @@ class RegionRunner:
         zeros = {name: np.zeros_like(x) if is_array(x) and is_float(x) else x for name, x in own.values.items()}
         try:
             bias, exact = self._original(zeros), self._original(own.values)
-            got_bias, got = (self._converted_with(one, self._statics, _Unrounded()) for one in (zeros, own.values))
+            got_bias, got = (self._converted_with(one, self._statics, Unrounded()) for one in (zeros, own.values))
         except NoReference:
             return None
         have_one_shape = bias.shape == exact.shape == got_bias.shape == got.shape
@@ -261,13 +213,13 @@ class RegionRunner:
         cause = f"its bias is {factor:.2g} times the reference's" if got_bias.any() else LOST_BIAS
         return Difference(own, min(used, HUGE), relative_error(got, exact), cause=cause)
 
-    def _original(self, values: Values, noise: _ConversionNoise | None = None) -> Array:
+    def _original(self, values: Values, noise: ConversionNoise | None = None) -> Array:
         side, statics = self.pair.original, dict(self._original_statics)
         if noise and not self.region.matching:
             statics |= self._unrounded(side, {name: x for name, x in statics.items() if is_float(x)}, noise)
         if noise:
             statics |= self._folding_errors(side, statics, noise)
-        return self._original_with(values, statics, noise or _Unsaturated())
+        return self._original_with(values, statics, noise or Unsaturated())
 
     def _original_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
         inputs = {name: values[name] for name in self.region.original.inputs if name in values}
@@ -275,7 +227,7 @@ class RegionRunner:
 
     def _budget(self, values: Values, got: Array, exact: Array) -> Budget:
         """The noise of both pieces, laid on the original's value."""
-        noise = _ConversionNoise(self.limits, self.tolerance_of)
+        noise = ConversionNoise(self.limits, self.tolerance_of)
         target = self.region.original.target
 
         def run() -> Values:
@@ -295,10 +247,10 @@ class RegionRunner:
 
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
-        hooks = _Unsaturated() if probe.name is None else _OnlyDefinedIntegers()
+        hooks = Unsaturated() if probe.name is None else OnlyDefinedIntegers()
         exact = self._original_with(probe.values, self._original_statics, hooks)
         try:
-            got = self.converted(probe.values)
+            got = self._converted_on(probe)
         except InputsRejected as error:
             return Difference(probe, HUGE, 1.0, message=f"it fails on values that the reference takes: {error}")
         if got.shape != exact.shape:
@@ -316,7 +268,7 @@ class RegionRunner:
     def resolves(self, known: Difference, has_its_original: bool) -> bool:
         """Whether these pieces, of which one is changed on a guess, agree where the unchanged ones differ."""
         try:
-            got = self.converted(known.probe.values)
+            got = self._converted_on(known.probe)
             exact = known.expected.value if has_its_original and known.expected else self._original(known.probe.values)
             return (
                 got.shape == exact.shape
@@ -346,23 +298,20 @@ class RegionRunner:
         results = [with_numbers(*bounds) for bounds in ((0, 1), (1, 10), (-10, 0))]
         return np.asarray(np.ptp(results, axis=0) > self.limits.slight_error * np.abs(results).max(axis=0))
 
-    def _specials_to_compare(self, probe: Probe, got: Array, exact: Array) -> Array:
-        """The places at which a NaN or an infinity on either side must be on both."""
-        if probe.name == NAN.name and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
-            return np.asarray(~np.isnan(exact) & (exact != 0))  # a row of NaN may count as an empty one
-        if probe.is_mild:
-            return np.asarray(~np.isnan(exact) | (probe.name == NAN.name))
-        # A sound formula may overflow, or give NaN for an infinity. None turns one into an ordinary number.
-        is_ordinary = np.minimum(np.abs(got), np.abs(exact)) < self.limits.smallest_clamp
-        return np.asarray(is_ordinary & (probe.name in OF_INFINITIES))
+    def _left_to_zero_weights(self, probe: Probe, got: Array) -> Array:
+        """Where one kernel may give NaN and another a number, since the result only takes in a NaN times zero."""
+        unreached = ~self._truly_reached(probe)
+        if not (probe.name == NAN.name and self.region.original.has(Trait.MAY_SKIP_ZEROS)):
+            return unreached
+        widest = self._original_with(probe.values, self._original_statics, SpreadingNan())
+        return np.asarray(unreached & (np.isnan(widest) | ~np.isnan(got)))
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         are_finite = np.isfinite(exact) & np.isfinite(got)
-        specials = self._specials_to_compare(probe, got, exact) & ~are_finite
+        specials = probe.binding_specials(got, exact, self._is_quantized) & ~are_finite
         may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
-        both_have_some = not (np.isfinite(got).all() or np.isfinite(exact).all())
-        if may_skip_zeros and both_have_some and specials.any() and probe.has_specials:
-            specials &= self._truly_reached(probe)
+        if may_skip_zeros and probe.has_specials and (specials & where_they_differ(got, exact)).any():
+            specials &= ~self._left_to_zero_weights(probe, got)
         return np.asarray(are_finite | specials)
 
     def _between_floats(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
@@ -376,8 +325,7 @@ class RegionRunner:
         if (error <= floor).all():
             return None
         relative = relative_error(got, exact)
-        is_quantized = self.region.converted.has(Trait.QUANTIZES | Trait.DEQUANTIZES)
-        if is_quantized and relative > self.limits.quantization_loss and size.any():
+        if self._is_quantized and relative > self.limits.quantization_loss and size.any():
             message = f"it is off by {relative:.0%} of its size, so hardly anything is left of it"
             return Difference(probe, relative / self.limits.quantization_loss, relative, Exact(exact, floor), message)
         allowance = self._allowance(self._budget(probe.values, got, exact), error, floor)

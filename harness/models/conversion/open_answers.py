@@ -6,7 +6,6 @@ No comparison of the two graphs can show that, since the oracle gives one of the
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from ...oracle.trace import Trace
 from ..runtime.set_run import SetRun
 from ..subject import NodeFinding, Subject
 from .original import Original
+from .probing import with_one_nan
 
 _MOST_INPUTS = 4
 _LEFT_TO_THE_RUNTIME = "its result for these values is left to the runtime, and the reference defines it"
@@ -67,50 +67,35 @@ def sets_with_a_nan(original: Original, usual: InputSet) -> Iterator[InputSet]:
         if is_float(values) and values.size and original.input_names[name] not in original.not_probed
     ]
     for name in free[:_MOST_INPUTS]:
-        values = usual.inputs[name].copy()
-        values[tuple(length // 2 if axis else -1 for axis, length in enumerate(values.shape))] = np.nan
-        yield InputSet(f"one NaN in {name}", {**usual.inputs, name: values}, is_generated=True, is_stress=True)
+        inputs = {**usual.inputs, name: with_one_nan(usual.inputs[name])}
+        yield InputSet(f"one NaN in {name}", inputs, is_generated=True, is_stress=True)
 
 
-@dataclass(frozen=True)
-class NanDifference:
-    """An output that has NaN in other places than the original's."""
-
-    output: str
-    count: int
-    in_the_original: int
-
-    @property
-    def is_total(self) -> bool:
-        """Whether one side has none at all."""
-        return not (self.count and self.in_the_original)
-
-    def __str__(self) -> str:
-        if self.count == self.in_the_original:
-            return f"{self.output} has NaN in other places than the reference"
-        return f"{self.output} has {self.count} NaN, and {self.in_the_original} in the reference"
-
-
-def nan_differences(outputs: Mapping[str, Value], exact: Mapping[str, Value]) -> list[NanDifference]:
-    found = []
+def nan_differences(outputs: Mapping[str, Value], exact: Mapping[str, Value]) -> dict[str, str]:
+    """Describes each output that has NaN in other places than the original's."""
+    found = {}
     for name, got in outputs.items():
         value = exact.get(name)
         if is_float(got) and is_float(value) and not np.array_equal(np.isnan(got), np.isnan(value)):
-            found.append(NanDifference(name, int(np.isnan(got).sum()), int(np.isnan(value).sum())))
+            count, wanted = np.isnan(got).sum(), np.isnan(value).sum()
+            elsewhere = f"{name} has NaN in other places than the reference"
+            found[name] = elsewhere if count == wanted else f"{name} has {count} NaN, and {wanted} in the reference"
     return found
 
 
-def is_the_graphs_doing(difference: NanDifference, original: Original, trace: Trace, original_trace: Trace) -> bool:
-    """Whether the exact outputs differ too, where neither format leaves the answer to a kernel."""
-    name = difference.output
-    own, exact = trace.outputs.get(name), original.outputs(original_trace).get(name)
-    if not is_float(own) or not is_float(exact) or own.shape != exact.shape:
-        return False
-    sides = ((trace, name), (original_trace, original.output_names[name]))
-    differs = np.isnan(own) != np.isnan(exact)
-    for side, output in sides:
-        differs = differs & ~left_to_a_choice(side)[output] if differs.any() else differs
-    if not differs.any():
-        return False
-    nodes = (node for side, output in sides for node in cutting.ancestors(side.graph, [output]))
-    return difference.is_total or not any(node.has(Trait.MAY_SKIP_ZEROS) for node in nodes)
+def why_it_may_differ(original: Original, run: SetRun, output: str) -> str | None:
+    """What lets an output have other NaN than the original's, after a run in which nothing has failed."""
+    graph = original.subject.graph
+    nodes = cutting.ancestors(graph, [output])
+    for node in nodes:
+        result = run.replay.results.get(node)
+        if node in run.skipped:
+            return f"{node.name} ({node.op}) was not judged on those inputs"
+        if result and result.known_issue:
+            return f"{node.name} ({node.op}) has the known issue {result.known_issue}"
+        if node in run.replay.undefined and not run.replay.pinned.keys().isdisjoint(node.writes):
+            return f"the format leaves the result of {node.name} ({node.op}) for NaN to the runtime"
+    for node in (*nodes, *cutting.ancestors(original.graph, [original.output_names[output]])):
+        if node.has(Trait.MAY_SKIP_ZEROS | Trait.ZEROES_EMPTY_ROWS):
+            return f"the kernels of {node.op} do not agree on how far a NaN reaches"
+    return None

@@ -6,6 +6,7 @@ nodes from there. So a region after a sigmoid never gets a value that a sigmoid 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from ...core import dtypes
 from ...core.tensor import Array
 from ...graphs import cutting
 from ...graphs.graph import Node, Trait
-from ...graphs.values import is_array, is_finite
+from ...graphs.values import is_array, is_finite, is_float
 from ...inputs import Draw, InputClass
 from ...oracle.interpreter import Interpreter, Values
 from .regions import GraphPair, Region, WithoutCasts
@@ -28,7 +29,7 @@ _LARGEST = 1e30
 _LARGE = 1 << 22
 NAN = InputClass("nan", lambda draw: np.where(draw.rng.random(draw.shape) < 1 / 3, np.nan, draw.normal()))
 """It has so many that an op which reads only some places, as a resize does, cannot miss them all."""
-OF_INFINITIES = (inputs.inf.name, inputs.minus_inf.name)
+_OF_INFINITIES = (inputs.inf.name, inputs.minus_inf.name)
 _MILD = (inputs.normal, inputs.ties, inputs.positive, NAN)
 _HARSH = (
     inputs.wide,
@@ -41,6 +42,9 @@ _HARSH = (
     inputs.minus_inf,
 )
 _CLASSES_FOR_LARGE_TENSORS = 6
+_MOST_TENSORS_WITH_A_NAN = 4
+_SHARES_OF_A_ROW = (1 / 2, 1 / 6, 5 / 6)
+"""One product often gives the queries, the keys and the values side by side."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,26 @@ class Probe:
     @property
     def has_specials(self) -> bool:
         return not all(map(is_finite, self.values.values()))
+
+    def binding_specials(self, got: Array, exact: Array, is_quantized: bool) -> Array:
+        """The places at which a NaN or an infinity on either side must be on both."""
+        if self.name == NAN.name:
+            return np.ones(exact.shape, bool)
+        if self.name not in _OF_INFINITIES:  # a sound formula may overflow on harsh numbers
+            return np.asarray(~np.isnan(exact) & self.is_mild)
+        # A weight that was rounded to zero turns an infinity into NaN, and so does a grid that is fitted to one.
+        may_be_nan = np.isinf(exact) | is_quantized
+        return np.asarray(~np.isnan(exact) & ~(np.isnan(got) & may_be_nan))
+
+
+def with_one_nan(values: Array, share_of_a_row: float = 1 / 2) -> Array:
+    """The NaN is in the middle of the last sample, and this far along the last axis."""
+    place = [length // 2 if axis else -1 for axis, length in enumerate(values.shape)]
+    if values.ndim:
+        place[-1] = int(share_of_a_row * values.shape[-1])
+    spoiled = values.copy()
+    spoiled[tuple(place)] = np.nan
+    return spoiled
 
 
 def _near_its_constants(pair: GraphPair, region: Region) -> InputClass | None:
@@ -189,11 +213,19 @@ class Prober:
         classes = [*_MILD, *_HARSH]
         if near_constants := _near_its_constants(self.pair, region):
             classes.append(near_constants)
+        shares: Sequence[float] = _SHARES_OF_A_ROW
         if sum(value.size for value in free.values()) > _LARGE:
-            classes = classes[:_CLASSES_FOR_LARGE_TENSORS]
+            classes, shares = classes[:_CLASSES_FOR_LARGE_TENSORS], shares[:1]
+
+        def reaching_the_region(changed: Values) -> Values:
+            return Interpreter(self.graph, WithoutCasts()).run({**start, **changed}, upstream, needed)
+
         rng = np.random.default_rng(0)
         for input_class in classes:
             drawn = {name: self._drawn(name, value, input_class, rng) for name, value in free.items()}
-            values = Interpreter(self.graph, WithoutCasts()).run({**start, **drawn}, upstream, needed)
-            yield Probe(input_class.name, values, input_class in _MILD)
+            yield Probe(input_class.name, reaching_the_region(drawn), input_class in _MILD)
+        # Many NaN fill every sum on both sides. Only a single one shows how far it spreads.
+        floats = [name for name, value in free.items() if is_float(value) and value.size]
+        for name, share in itertools.product(floats[:_MOST_TENSORS_WITH_A_NAN], shares):
+            yield Probe(NAN.name, reaching_the_region({name: with_one_nan(free[name], share)}))
         yield from self._nan_where_it_is_masked(region, needed)
