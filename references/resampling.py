@@ -105,6 +105,9 @@ def resize(
         length = x.shape[axis]
         scale = scales[index] if scales else size / length
         if size == length and scale == 1:
+            if axis > 1 and is_near_a_special.any():  # a kernel may filter this axis too, with weights of 1 and 0
+                places = torch.arange(length)
+                is_near_a_special = _reached(is_near_a_special, (places - places[:, None]).abs() <= 2, axis)
             continue
         coordinates = _source_coordinates(length, size, scale, transform)
         if mode == "nearest":

@@ -509,3 +509,23 @@ def test_a_model_that_hooks_itself_on_its_first_call_is_left_as_it_was():
     model = Hooking()
     assert opdiff.model(traced(Hooking(), (X,)), X, reference=model).passed
     torch.testing.assert_close(model(X), 2 * X.tanh())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda q, k, v: ATTEND(q, k, v, is_causal=True),
+        lambda q, k, v: torch.nn.functional.interpolate(q + k + v, scale_factor=(1.0, 2.0), mode="bilinear"),
+        lambda q, k, v: torch.nn.functional.max_pool2d(q + k + v, 2, return_indices=True),
+    ],
+    ids=["causal attention", "a resize of one axis", "the indices of a pool"],
+)
+def test_an_honest_export_passes_where_a_special_value_has_no_one_result(model):
+    report = opdiff.model(traced(model, HEADS), HEADS, reference=model)
+    assert report.passed, report
+
+
+def test_a_program_that_replaces_nan_after_a_softmax_is_not_attention():
+    guarded = Calling(lambda q, k, v: scores(q, k).softmax(-1).nan_to_num() @ v)
+    torch.export.save(torch.export.export(guarded, HEADS), "net.pt2")
+    assert opdiff.model("net.pt2", HEADS, reference=Calling(ATTEND)).culprits

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 import time
 
@@ -95,3 +96,36 @@ def test_a_model_that_hangs_is_stopped(cli, project, body):
     ran = cli("model", "net.py:build", "--timeout", "0.5")
     assert ran.status == 2
     assert "did not finish within 0.5 s" in ran.err
+
+
+@needs_a_fork
+@pytest.mark.parametrize("ends", [lambda: ctypes.string_at(0), lambda: os._exit(0)], ids=["a crash", "an exit"])
+def test_a_model_that_ends_its_process_does_not_end_the_callers(ends):
+    with pytest.raises(UsageError, match="crashes by itself"):
+        opdiff.model(lambda x: (ends(), 2 * x)[1], X)
+
+
+@needs_a_fork
+def test_a_model_that_crashes_on_other_values_loses_that_call():
+    def model(x):
+        if x.max() < 0:
+            ctypes.string_at(0)
+        return x.exp()
+
+    report = opdiff.model(model, X)
+    assert report.passed, report
+    assert "a call with x=[8, 64] was left out: model crashes by itself" in str(report)
+
+
+@needs_a_fork
+def test_a_model_may_wait_for_a_thread_that_a_fork_lacks(monkeypatch):
+    monkeypatch.setattr("opdiff.graphs.aten.file._REHEARSAL_SECONDS", 0.1)
+    parent = os.getpid()
+
+    def model(x):
+        is_in_a_fork = os.getpid() != parent and "pytest" in sys.modules
+        while is_in_a_fork:
+            time.sleep(1)
+        return 2 * x
+
+    assert opdiff.model(model, X).passed

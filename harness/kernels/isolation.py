@@ -12,7 +12,7 @@ from ..core.interrupts import TimeIsUp, time_limit
 from ..core.outcome import Failure
 from ..core.verdicts import Verdict
 from ..inputs.for_calls.sample import Sample
-from ..worker.fork import Fork
+from ..worker.fork import Fork, can_run_torch
 from .calling import Answer, Caller, KernelCall
 
 _MOST_TIMEOUTS = 3
@@ -28,8 +28,7 @@ class Isolation(Enum):
 
     @classmethod
     def best(cls) -> Isolation:
-        """Beside an accelerator, a fork can use neither that nor autograd."""
-        return cls.TIME_LIMIT if torch.accelerator.is_available() or torch.cuda.is_available() else cls.FORK
+        return cls.FORK if can_run_torch() else cls.TIME_LIMIT
 
 
 class Kernel:

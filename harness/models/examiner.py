@@ -130,7 +130,7 @@ class Examiner:
             return run
         return SetRun(self.subject, input_set, trace, outcome, self.excuses, shows_nodes=True)
 
-    def _examine(self, input_set: InputSet, compares: bool = True) -> SetRun | None:
+    def _examine(self, input_set: InputSet) -> SetRun | None:
         """Returns the run, unless the backend gave no outputs."""
         found, inputs = self.found, input_set.inputs
         self.excuses.is_stress = input_set.is_stress
@@ -153,7 +153,7 @@ class Examiner:
         self.add(run.findings)
         if self.approach.quantized and not input_set.is_stress:
             self._add_to_the_quantized(self.approach.quantized, run, original_trace)
-        if self.original and compares:
+        if self.original:
             self._compare(self.original, run, original_trace, is_first)
         self._repeat_and_reduce(run)
         self.add(outputs=run.outputs.values())
@@ -308,14 +308,11 @@ class Examiner:
                 self._try_a_nan(original, input_set)
 
     def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
-        """If the backend's NaN are not the original's, its nodes and outputs are judged on that set.
-
-        The graphs need no comparison on it, since each region's probes have had a NaN.
-        """
+        """If the backend's NaN are not the original's, the set is examined like any other."""
         exact = original.outputs(self._original_trace(input_set.inputs))
         outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
         differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
-        run = self._examine(input_set, compares=False) if outcome.failure or differences else None
+        run = self._examine(input_set) if outcome.failure or differences else None
         if run is None or self.found.fails:
             return
         for output, difference in differences.items():

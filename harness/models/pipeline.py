@@ -65,6 +65,7 @@ class ModelExamination:
             self.target = early or routing.target_for(on_a_backend, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]
             """The user's files, which no report may replace."""
+            self._torch_models = [one.model for one in (model, reference) if isinstance(one, opening.TorchProgram)]
             signatures = opening.by_signature(model).values()
             self._has_a_quantized_signature = reference is not None and any(
                 isinstance(one, opening.Stored) and is_quantized(one.file.graph) for one in signatures
@@ -117,6 +118,7 @@ class ModelExamination:
             else:
                 reported.found.add_call(later.found, is_the_users=not job.is_a_later_call)
         reported.conclude_the_quantized()
+        reported.found.notes += [lost for model in self._torch_models for lost in model.lost_calls]
         graphs = [reported.graph]
         if reported.original:
             graphs.append(reported.original.graph)

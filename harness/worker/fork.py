@@ -16,10 +16,12 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Generic, NoReturn, TypeVar
 
+from ..core.errors import ANY_ERROR
 from ..core.interrupts import TimeIsUp
 from ..core.outcome import Failure
 from ..core.text import ending_of
@@ -30,6 +32,13 @@ Reply = TypeVar("Reply")
 
 _POLL_SECONDS = 0.05
 _OMP_PAUSE_SOFT = 1
+
+
+def can_run_torch() -> bool:
+    """Beside an accelerator, a fork can use neither that nor autograd."""
+    import torch
+
+    return not (torch.accelerator.is_available() or torch.cuda.is_available())
 
 
 def _end_openmp_threads() -> None:
@@ -117,3 +126,18 @@ class Fork(Generic[Request, Reply]):
         self._line.close()
         os.kill(self._pid, signal.SIGKILL)
         return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+
+
+def survived(function: Callable[[], object], seconds: float) -> None:
+    """Calls it in a fork of its own, only to see that it ends. Raises `Failure` and `TimeIsUp` as `Fork.call` does."""
+
+    def without_its_result(request: None) -> None:
+        with suppress(*ANY_ERROR):  # the caller meets that again
+            function()
+
+    fork = Fork(without_its_result, seconds, ())
+    try:
+        fork.call(None)
+    finally:
+        if fork.is_alive:
+            fork.end()

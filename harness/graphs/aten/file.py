@@ -21,9 +21,10 @@ from torch import Tensor
 from ...core.errors import ANY_ERROR, UsageError
 from ...core.interrupts import TimeIsUp, time_limit
 from ...core.model_details import Origin
+from ...core.outcome import Failure
 from ...core.tensor import Array
 from ...core.text import listed
-from ...worker import modules
+from ...worker import fork, modules
 from ...worker.backend import ATEN
 from ...worker.returned import Leaf, leaves_of
 from ...worker.torch_calls import (
@@ -49,9 +50,15 @@ from .program import Program, RecordingFault, Untraceable
 from .recording import record_as_run
 from .source import source_of
 
+_REHEARSAL_SECONDS = 10.0
+
 
 class CallRejected(UsageError):
     """The model's own code raises an exception on a call."""
+
+
+class CallLost(UsageError):
+    """The model's own code crashes or hangs on a call."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,9 @@ class TorchModel:
     """Whether a tensor had to be moved that is no parameter or buffer."""
     changed_attributes: set[str] = field(default_factory=set)
     """The Python numbers that a call has changed. Each call starts from their first values."""
+    lost_calls: list[str] = field(default_factory=list)
+    """What became of each call that opdiff made up, and on which the model crashed or hung."""
+    _ends_in_a_fork: bool = True
     _saved: dict[int, tuple[str, object]] = field(default_factory=dict)
 
     @property
@@ -199,13 +209,28 @@ class TorchModel:
                 self.has_loose_tensors = True
                 return self._run_once(call)
 
+    def _rehearse(self, call: ModelCall) -> None:
+        """A recording holds torch's own objects, so it is made in this process. A fork shows first that it is safe."""
+        if not (self.seconds and self._ends_in_a_fork and fork.can_run_torch()):
+            return
+        seconds = min(self.seconds, _REHEARSAL_SECONDS)
+        try:
+            fork.survived(lambda: model_outputs(self.function, self.function, call), seconds)
+        except TimeIsUp:
+            if seconds == self.seconds:
+                raise
+            self._ends_in_a_fork = False  # it may be waiting for a thread, and a fork has none of this process's
+
     def recorded(self, call: ModelCall) -> Recording:
         try:
+            self._rehearse(call)
             with time_limit(self.seconds):
                 recording = self._run_on_its_device(call.to(self.device))
             return replace(recording, call=replace(call, changed=recording.call.changed, shared=recording.call.shared))
         except TimeIsUp:
-            raise UsageError(f"a call of {self.name} did not finish within {self.seconds:g} s; see --timeout") from None
+            raise CallLost(f"a call of {self.name} did not finish within {self.seconds:g} s; see --timeout") from None
+        except Failure as failure:
+            raise CallLost(f"{self.name} crashes by itself: {failure.message}") from None
         except RecordingFault:
             raise
         except Untraceable as error:

@@ -25,7 +25,6 @@ from ..graph import Evaluation, Graph, InputsRejected, Node, NoReference, RunBod
 from ..settling import as_numpy
 from ..values import is_array, widened_array
 from . import scales
-from .node_traits import CPU_ATTENTION
 from .program import Slot, is_float8, real_dtype, real_shape
 from .replay import Refused, evaluate, float64_by_default, wide, without_a_workspace
 from .steps import Step, StepOperand, View, mapped
@@ -137,7 +136,7 @@ class AtenSemantics(Semantics):
             return [_stored(values, slot, node) if slot and name else None for values, slot, name in outputs]
 
         # With few keys, torch's own kernel gives zeros for a row of NaN, in float64 too.
-        would_lose_nan = node.op == CPU_ATTENTION and any(tensor.isnan().any() for tensor in tensors)
+        would_lose_nan = node.case == "attention" and any(tensor.isnan().any() for tensor in tensors)
         if effort is Effort.NONE and not would_lose_nan:
             return [None if values is None else Exact(values) for values in run(tensors)]
         return scales.with_scales(node, step, Bound(step, tensors).arguments, tensors, run)

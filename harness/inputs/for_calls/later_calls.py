@@ -14,7 +14,7 @@ from ... import inputs
 from ...core import dtypes
 from ...core.errors import UsageError
 from ...graphs.aten.arrays import as_array
-from ...graphs.aten.file import TorchModel
+from ...graphs.aten.file import CallLost, TorchModel
 from ...graphs.aten.program import Program
 from ...worker.torch_calls import ModelCall
 from ..masks import is_named_as_a_mask, masks_beside
@@ -30,6 +30,7 @@ _A_FEW_MORE = 3
 _MANY_TIMES = 8
 _LONG = 264
 _LIGHT_WORK = 2e9
+_MOST_LOST_CALLS = 3
 
 Lengths = Callable[[int], Sequence[int]]
 """The lengths to try in the place of one, best first."""
@@ -85,8 +86,13 @@ class LaterCalls:
         self.refiller = Refiller(_detached(examples), (), seed)
 
     def _tried(self, arguments: Arguments) -> Program | None:
+        if len(self.model.lost_calls) == _MOST_LOST_CALLS:
+            return None
         try:
             program = self.model.recorded(call_with(arguments)).program
+        except CallLost as error:
+            self.model.lost_calls.append(f"a call with {arguments} was left out: {error}")
+            return None
         except UsageError:
             return None
         return program if _has_nan(self.first) or not _has_nan(program) else None

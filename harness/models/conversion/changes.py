@@ -12,11 +12,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+import numpy as np
+
 from ...core.model_details import ComparisonCoverage, Origin
 from ...core.numerics import relative_error
 from ...core.tolerance import ModelLimits
 from ...graphs import pairing
 from ...graphs.graph import Node, NoReference, Trait
+from ...graphs.values import is_float
 from ...oracle.noise import ToleranceOf
 from ...oracle.trace import Trace
 from . import bodies, unreached
@@ -25,7 +28,7 @@ from .borders import Borders
 from .change_causes import ChangeCause, ChangeExplainer
 from .constants import ConstantPair
 from .differences import Difference, RegionRunner
-from .probing import NAN, Probe, Prober
+from .probing import Probe, Prober
 from .regions import GraphPair, Region, Side
 
 _MOST_LEVELS = 8
@@ -96,6 +99,7 @@ class GraphComparison:
         self.origins: dict[Node, Origin] = {}
         """For each converted node, the origin of the original's tensor which it helps to compute."""
         self._has_fixed_grids = any(node.has_a_fixed_grid for node in converted.graph.nodes)
+        self._has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in original.inputs.values())
         self._probed_patterns: set[str] = set()
         self._unpaired: set[str] = set()
         """The tensors that differed from their counterparts, as did those after them."""
@@ -153,7 +157,8 @@ class GraphComparison:
         return RegionRunner(self.pair, region, self.limits, self.tolerance_of)
 
     def _own_values(self, region: Region) -> Probe:
-        return Probe(None, self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs}))
+        values = self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs})
+        return Probe(None, values, carries_nan=self._has_nan_inputs)
 
     def _takes_quantized_values(self, region: Region) -> bool:
         """Such a region is meant for the calibrated range alone, and a probe would leave that."""
@@ -267,7 +272,7 @@ class GraphComparison:
         following = borders.following([target])
         if target in borders.outputs or target not in borders.pairs or not following:
             return set()
-        if difference.probe.name == NAN.name:  # they agree on numbers, and a later sum would be NaN on both sides
+        if difference.probe.carries_nan:  # they agree on numbers, and a later sum would be NaN on both sides
             return set()
         if region.matching is None and all(map(self._differs, following[:_NEAREST])):
             self._unpaired.add(target)

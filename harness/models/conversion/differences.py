@@ -25,7 +25,7 @@ from ...oracle.interpreter import Hooks, Interpreter, Values
 from ...oracle.noise import ToleranceOf
 from ..quantization import LOST_BIAS
 from .constants import ConstantPair
-from .probing import NAN, Probe
+from .probing import Probe
 from .readings import (
     ConversionNoise,
     GuardingOnlyEmptyRows,
@@ -172,7 +172,7 @@ class RegionRunner:
         return self._converted_with(values, statics, noise or Unsaturated())
 
     def _converted_on(self, probe: Probe) -> Array:
-        if probe.name == NAN.name and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
+        if probe.carries_nan and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
             return self._converted_with(probe.values, self._statics, GuardingOnlyEmptyRows())
         return self.converted(probe.values)
 
@@ -247,7 +247,7 @@ class RegionRunner:
 
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
-        hooks = Unsaturated() if probe.name is None else OnlyDefinedIntegers()
+        hooks = OnlyDefinedIntegers() if probe.name or probe.carries_nan else Unsaturated()
         exact = self._original_with(probe.values, self._original_statics, hooks)
         try:
             got = self._converted_on(probe)
@@ -301,15 +301,16 @@ class RegionRunner:
     def _left_to_zero_weights(self, probe: Probe, got: Array) -> Array:
         """Where one kernel may give NaN and another a number, since the result only takes in a NaN times zero."""
         unreached = ~self._truly_reached(probe)
-        if not (probe.name == NAN.name and self.region.original.has(Trait.MAY_SKIP_ZEROS)):
+        if not (probe.carries_nan and self.region.original.has(Trait.MAY_SKIP_ZEROS)):
             return unreached
         widest = self._original_with(probe.values, self._original_statics, SpreadingNan())
         return np.asarray(unreached & (np.isnan(widest) | ~np.isnan(got)))
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         are_finite = np.isfinite(exact) & np.isfinite(got)
-        specials = probe.binding_specials(got, exact, self._is_quantized) & ~are_finite
         may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
+        # An infinity becomes NaN if it meets a weight of zero, or if a grid is fitted to it.
+        specials = probe.binding_specials(got, exact, may_skip_zeros or self._is_quantized) & ~are_finite
         if may_skip_zeros and probe.has_specials and (specials & where_they_differ(got, exact)).any():
             specials &= ~self._left_to_zero_weights(probe, got)
         return np.asarray(are_finite | specials)

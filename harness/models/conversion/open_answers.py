@@ -21,9 +21,8 @@ from ...oracle.trace import Trace
 from ..runtime.set_run import SetRun
 from ..subject import NodeFinding, Subject
 from .original import Original
-from .probing import with_one_nan
+from .probing import MOST_TENSORS_WITH_A_NAN, with_one_nan
 
-_MOST_INPUTS = 4
 _LEFT_TO_THE_RUNTIME = "its result for these values is left to the runtime, and the reference defines it"
 
 
@@ -66,7 +65,7 @@ def sets_with_a_nan(original: Original, usual: InputSet) -> Iterator[InputSet]:
         for name, values in usual.inputs.items()
         if is_float(values) and values.size and original.input_names[name] not in original.not_probed
     ]
-    for name in free[:_MOST_INPUTS]:
+    for name in free[:MOST_TENSORS_WITH_A_NAN]:
         inputs = {**usual.inputs, name: with_one_nan(usual.inputs[name])}
         yield InputSet(f"one NaN in {name}", inputs, is_generated=True, is_stress=True)
 
@@ -97,5 +96,5 @@ def why_it_may_differ(original: Original, run: SetRun, output: str) -> str | Non
             return f"the format leaves the result of {node.name} ({node.op}) for NaN to the runtime"
     for node in (*nodes, *cutting.ancestors(original.graph, [original.output_names[output]])):
         if node.has(Trait.MAY_SKIP_ZEROS | Trait.ZEROES_EMPTY_ROWS):
-            return f"the kernels of {node.op} do not agree on how far a NaN reaches"
+            return f"how far a NaN reaches in {node.op} is not defined"
     return None

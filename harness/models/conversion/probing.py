@@ -42,7 +42,7 @@ _HARSH = (
     inputs.minus_inf,
 )
 _CLASSES_FOR_LARGE_TENSORS = 6
-_MOST_TENSORS_WITH_A_NAN = 4
+MOST_TENSORS_WITH_A_NAN = 4
 _SHARES_OF_A_ROW = (1 / 2, 1 / 6, 5 / 6)
 """One product often gives the queries, the keys and the values side by side."""
 
@@ -55,19 +55,20 @@ class Probe:
     """The values, by the names of the original's tensors."""
     is_mild: bool = True
     """Whether the values are so moderate that no sound formula overflows on them."""
+    carries_nan: bool = False
+    """Whether NaN were put in. Any other NaN only says that the values have left an op's domain."""
 
     @property
     def has_specials(self) -> bool:
         return not all(map(is_finite, self.values.values()))
 
-    def binding_specials(self, got: Array, exact: Array, is_quantized: bool) -> Array:
+    def binding_specials(self, got: Array, exact: Array, may_lose_infinities: bool) -> Array:
         """The places at which a NaN or an infinity on either side must be on both."""
-        if self.name == NAN.name:
+        if self.carries_nan:
             return np.ones(exact.shape, bool)
         if self.name not in _OF_INFINITIES:  # a sound formula may overflow on harsh numbers
             return np.asarray(~np.isnan(exact) & self.is_mild)
-        # A weight that was rounded to zero turns an infinity into NaN, and so does a grid that is fitted to one.
-        may_be_nan = np.isinf(exact) | is_quantized
+        may_be_nan = np.isinf(exact) | may_lose_infinities  # a weight may have been rounded to zero
         return np.asarray(~np.isnan(exact) & ~(np.isnan(got) & may_be_nan))
 
 
@@ -190,7 +191,7 @@ class Prober:
                 is_free = name in region.pairs.values() and self._can_vary(name) and self.graph.is_float(name)
                 if is_free and is_array(given) and is_array(masked) and given.shape == masked.shape:
                     own = {one: values[one] for one in needed if one in values}
-                    yield Probe(NAN.name, {**own, name: np.where(given == masked, given, np.nan)})
+                    yield Probe(NAN.name, {**own, name: np.where(given == masked, given, np.nan)}, carries_nan=True)
 
     def probes(self, region: Region) -> Iterator[Probe]:
         needed = list(dict.fromkeys([*region.pairs.values(), *region.original.inputs]))
@@ -223,9 +224,9 @@ class Prober:
         rng = np.random.default_rng(0)
         for input_class in classes:
             drawn = {name: self._drawn(name, value, input_class, rng) for name, value in free.items()}
-            yield Probe(input_class.name, reaching_the_region(drawn), input_class in _MILD)
+            yield Probe(input_class.name, reaching_the_region(drawn), input_class in _MILD, input_class is NAN)
         # Many NaN fill every sum on both sides. Only a single one shows how far it spreads.
         floats = [name for name, value in free.items() if is_float(value) and value.size]
-        for name, share in itertools.product(floats[:_MOST_TENSORS_WITH_A_NAN], shares):
-            yield Probe(NAN.name, reaching_the_region({name: with_one_nan(free[name], share)}))
+        for name, share in itertools.product(floats[:MOST_TENSORS_WITH_A_NAN], shares):
+            yield Probe(NAN.name, reaching_the_region({name: with_one_nan(free[name], share)}), carries_nan=True)
         yield from self._nan_where_it_is_masked(region, needed)

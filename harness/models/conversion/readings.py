@@ -86,7 +86,7 @@ class ConversionNoise(Noise, Unsaturated):
 
 
 class SpreadingNan(Unsaturated):
-    """A node that may multiply a NaN by a weight of zero gives NaN in that whole head, or plane of an image."""
+    """A node that may multiply a NaN by a weight of zero spreads it over its last two axes, and any it resizes."""
 
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
         evaluation = super().evaluation(graph, node, operands, evaluate)
@@ -114,7 +114,7 @@ class GuardingOnlyEmptyRows(Unsaturated):
         evaluation = super().evaluation(graph, node, operands, evaluate)
         if node.case == "softmax":
             self.has_scores[node.outputs[0]] = np.any(np.asarray(operands[0]) != -np.inf, axis=-1, keepdims=True)
-        if node.has(Trait.FINDS_SPECIALS) and node.inputs[0] in self.has_scores:
+        if node.has(Trait.FINDS_SPECIALS) and node.has(Trait.COMPARES) and node.inputs[0] in self.has_scores:
             (found,) = evaluation.outputs
             return replace(evaluation, outputs=[replace(found, value=found.value & ~self.has_scores[node.inputs[0]])])
         return evaluation
