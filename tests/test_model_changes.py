@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_text import FLOATS, HALVES, INTEGERS, culprits, normal, save
 
-from opdiff.inputs.masks import masks_beside
+from opdiff.inputs.roles import masks_beside
 
 W, V, BIAS = normal(16, 16) / 4, normal(16, 16, seed=1) / 4, normal(16)
 NUMBERS = {

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core import dtypes, tensor
+from ..core import dtypes
 from ..core.names import places_among
+from ..graphs.aten.arrays import as_torch
 from ..inputs.for_calls.sample import Arguments
 from ..worker.returned import Leaf, leaves_of
 from ..worker.torch_calls import Function, changed_label, gradient_label, real_view, upstream_for
-from ..worker.torch_tensors import dtype_name, to_torch
+from ..worker.torch_tensors import dtype_name
 
 Place = Callable[[str, Tensor], Tensor]
 """Gives the tensor that a function gets for these named values."""
@@ -55,7 +56,7 @@ def outputs_of(function: Function, arguments: Arguments, names: Sequence[str] = 
     if len(names) == len(leaves):
         leaves = [leaves[place] for place in places_among(names, [leaf.name for leaf in leaves])]
     return {
-        f"output {index}": leaf.value if isinstance(leaf.value, Tensor) else to_torch(tensor.Tensor.of(leaf.value))
+        f"output {index}": leaf.value if isinstance(leaf.value, Tensor) else as_torch(leaf.value)
         for index, leaf in enumerate(leaves)
     }
 

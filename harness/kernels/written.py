@@ -13,9 +13,9 @@ import torch
 from ..core import dtypes
 from ..core.errors import OutsideDomain, UsageError, unknown
 from ..core.outcome import Outcome
-from ..core.tensor import Array, Tensor
+from ..core.tensor import Array
 from ..diagnosis import reading
-from ..graphs.aten.arrays import as_array
+from ..graphs.aten.arrays import as_array, as_torch
 from ..inputs import ABSENT
 from ..inputs.for_calls.sample import Arguments, Role, Sample, Shapes, check_known
 from ..ops import runner
@@ -27,7 +27,6 @@ from ..ops.problem import Problem
 from ..ops.verdict import Judge
 from ..worker.backend import Backend
 from ..worker.target import Target
-from ..worker.torch_tensors import to_torch
 from .calling import Answer
 from .contract import CORNERS, Contract
 from .standard import Judged, Names
@@ -168,7 +167,7 @@ class CaseSamples:
                 if self.only and input_class.name not in self.only:
                     continue
                 arrays = problem.operands(problem.inputs(input_class, self.seed))
-                tensors = [None if array is None else to_torch(Tensor.of(array)) for array in arrays]
+                tensors = [None if array is None else as_torch(array) for array in arrays]
                 arguments = Arguments.of(dict(zip(variant.operands, tensors)), attributes_in(variant, dtype))
                 role = _role(variant, dtype, is_first_class=index == 0)
                 optional = tuple(name for name in self._optional if name in arguments.tensors)

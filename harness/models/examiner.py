@@ -20,7 +20,7 @@ from ..graphs.values import is_float
 from ..inputs.for_graphs import input_shapes
 from ..inputs.for_graphs.generated_inputs import InputGenerator
 from ..inputs.for_graphs.given_inputs import InputSet
-from ..inputs.masks import masks_beside
+from ..inputs.roles import masks_beside
 from ..judge.fallbacks import fallback_lines
 from ..judge.known import KnownIssues
 from ..oracle.trace import Trace

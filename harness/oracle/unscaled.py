@@ -14,12 +14,12 @@ from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR
 from ..core.exact import Exact
 from ..core.numerics import spread_over
-from ..core.tensor import Array, Tensor
+from ..core.tensor import Array
 from ..core.tolerance import KernelLimits
+from ..graphs.aten.arrays import as_torch
 from ..graphs.aten.program import RecordingFault
 from ..graphs.aten.recording import Tensors, record
 from ..graphs.values import is_float
-from ..worker.torch_tensors import to_torch
 from .aten.derivation import Derivation
 
 
@@ -32,7 +32,7 @@ def _derived(
         values = [output.value if isinstance(output, Exact) else output for output in outputs]
         return {str(index): value for index, value in enumerate(values) if torch.is_tensor(value)}
 
-    given = {str(index): to_torch(Tensor.of(array)) for index, array in enumerate(operands) if array is not None}
+    given = {str(index): as_torch(array) for index, array in enumerate(operands) if array is not None}
     derivation = Derivation(record(run, given), limits, arithmetic)
     derivation.expected()
     while derivation.look_closer():  # no output is known yet that could say how many runs are enough

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...core import dtypes
+from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Program
-from ..masks import hides_scores
+from ...worker.torch_tensors import dtype_name
+from ..roles import ONES_HIDE, conventions_of, is_named_as_positions
 from .axes import counts_up
 from .refilling import is_plain_data
 from .sample import Arguments, Sample
 from .segments import is_index, segments_in
 
 NAMES = ("late-positions", "restarted-positions", "round-integers", "same-rows", "late-mask", "early-mask")
-_NAMES_OF_POSITIONS = re.compile(r"(^|_)(pos|positions?|offset)(_|$)")
 _LATE = 4099
 """The number that is added to each position to make it a late one."""
 
@@ -25,7 +27,7 @@ _LATE = 4099
 def _positions(arguments: Arguments) -> dict[str, Any]:
     def is_a_position(name: str, value: Any) -> bool:
         is_whole = type(value) is int or (isinstance(value, Tensor) and is_index(value))
-        return is_whole and _NAMES_OF_POSITIONS.search(name) is not None
+        return is_whole and (is_named_as_positions(name) or "offset" in name.split("_"))
 
     return {name: value for name, value in arguments.values.items() if is_a_position(name, value)}
 
@@ -79,34 +81,19 @@ def _with_round_numbers(values: Tensor, may_be_zero: bool) -> Tensor:
     return flat.view(values.shape)
 
 
-def _mask_values(values: Tensor) -> tuple[Any, Any] | None:
-    """The value that hides an element and the one that keeps it, if the tensor is a mask of at least two axes."""
-    if values.ndim < 2 or values.shape[-1] < 2 or not values.numel():
-        return None
-    if values.dtype is torch.bool:
-        return False, True
-    if values.is_floating_point() and values.itemsize > 1 and hides_scores(values):
-        return values.min(), 0.0
-    return None
-
-
-def _with_last_row(mask: Tensor, most: Any, last: Any) -> Tensor:
-    """The last query sees every key under a causal mask too, so its row never becomes empty."""
-    changed = mask.clone()
-    changed[..., -1, :-1] = most
-    changed[..., -1, -1] = last
-    return changed
-
-
 def _masks_of_one_element(arguments: Arguments) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Masks with a row that keeps only its last element. True may mean either, so a boolean one comes both ways."""
-    late, early = {}, {}
+    """Masks whose last row keeps only its last element: where ones keep or the mask is added, and where ones hide.
+
+    The last query sees every key under a causal mask too, so its row never becomes empty.
+    """
+    late, early = dict[str, Tensor](), dict[str, Tensor]()
     for name, values in arguments.given_tensors.items():
-        if pair := _mask_values(values):
-            hidden, kept = pair
-            late[name] = _with_last_row(values, hidden, kept)
-            if values.dtype is torch.bool:
-                early[name] = _with_last_row(values, kept, hidden)
+        if values.ndim < 2 or is_plain_data(values) or dtype_name(values) not in dtypes.NAMES:
+            continue
+        mask, all_but_the_last = as_array(values), np.arange(values.shape[-1]) < values.shape[-1] - 1
+        for convention in conventions_of(name, mask):
+            changed = convention.with_last_row(mask, all_but_the_last, in_every_matrix=True)
+            (early if convention == ONES_HIDE else late)[name] = as_torch(changed)
     return late, early
 
 

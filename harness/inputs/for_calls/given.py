@@ -11,17 +11,18 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ...core import dtypes, tensor
+from ...core import dtypes
 from ...core.errors import UsageError
+from ...graphs.aten.arrays import as_torch
 from ...worker.layouts import order_in_memory
 from ...worker.torch_calls import Function
-from ...worker.torch_tensors import dtype_name, to_torch
+from ...worker.torch_tensors import dtype_name
 from .sample import Arguments
 
 
 def arguments_from(function: Function, examples: Any) -> Arguments:
     """The examples are a tuple of positional arguments, a dictionary of keywords, or one tensor."""
-    examples = tree_map_only(np.ndarray, lambda array: to_torch(tensor.Tensor.of(array)), examples)
+    examples = tree_map_only(np.ndarray, as_torch, examples)
     if isinstance(examples, Mapping):
         arguments = Arguments.of({}, examples)
     else:

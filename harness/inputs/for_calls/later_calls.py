@@ -11,13 +11,12 @@ import torch
 from torch import Tensor
 
 from ... import inputs
-from ...core import dtypes
 from ...core.errors import UsageError
-from ...graphs.aten.arrays import as_array
+from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.file import CallLost, TorchModel
 from ...graphs.aten.program import Program
 from ...worker.torch_calls import ModelCall
-from ..masks import is_named_as_a_mask, masks_beside
+from ..roles import is_named_as_a_mask, masks_beside
 from .axes import Size, counts_up, resized, sizes_in, with_its_integers
 from .refilling import LOUD, Refiller
 from .sample import Arguments
@@ -170,9 +169,7 @@ class LaterCalls:
     def with_other_masks(self) -> Iterator[NamedCall]:
         tensors = self.examples.tensors
         for name, masks in masks_beside({name: as_array(x) for name, x in tensors.items()}):
-            changes = {
-                name: torch.from_numpy(dtypes.widen(mask)).to(tensors[name].dtype) for name, mask in masks.items()
-            }
+            changes = {name: as_torch(mask) for name, mask in masks.items()}
             if self._takes(self.examples.changed(changes)):
                 yield NamedCall(name, self.examples.changed(changes))
 

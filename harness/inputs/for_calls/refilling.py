@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ... import inputs
 from ...core import dtypes, tensor
-from ...worker.torch_tensors import dtype_name, to_torch
+from ...graphs.aten.arrays import as_torch
+from ...worker.torch_tensors import dtype_name
 from .. import Draw, Fill, InputClass
-from ..masks import hides_scores
+from ..roles import hides_scores
 from .axes import counts_up
 from .sample import Arguments, as_id
 
@@ -115,5 +115,4 @@ class Refiller:
         rng = np.random.default_rng([self.seed, zlib.crc32(key.encode())])
         draw = Draw(rng, tuple(example.shape), dtype_name(example))
         values = dtypes.cast(self._fill(example, name, input_class)(draw), draw.dtype)
-        drawn: torch.Tensor = to_torch(tensor.Tensor.of(values))
-        return drawn
+        return as_torch(values)

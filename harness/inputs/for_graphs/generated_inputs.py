@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -19,7 +18,7 @@ from ...graphs.graph import Graph, Node, Port, Shape
 from ...graphs.pairing import input_pairs
 from ...oracle.trace import Trace
 from .. import Draw, InputClass
-from ..masks import is_named_as_a_mask
+from ..roles import is_named_as_a_mask, is_named_as_lengths, is_named_as_positions
 from . import input_shapes
 from .given_inputs import InputSet
 
@@ -94,12 +93,12 @@ def purposes(graph: Graph) -> dict[str, Purpose]:
     indices, sizing = cutting.index_limits(graph), cutting.sizing_tensors(graph, through_floats=True)
 
     def purpose(port: Port) -> Purpose:
-        name, is_integer = port.name.lower(), "int" in port.dtype
+        name, is_integer = port.name, "int" in port.dtype
         if is_named_as_a_mask(name) and port.dims and port.name not in indices:
             return Purpose.MASK
-        if is_integer and "position" in name and port.dims:
+        if is_integer and is_named_as_positions(name) and port.dims:
             return Purpose.POSITIONS
-        if is_integer and re.search(r"len(gth)?s?($|_)", name):
+        if is_integer and is_named_as_lengths(name):
             return Purpose.LENGTHS
         if is_integer and port.name in indices:
             return Purpose.INDICES

@@ -10,9 +10,10 @@ from ...core.errors import UsageError
 from ...core.model_details import Culprit, CulpritKind
 from ...core.names import places_among
 from ...core.numerics import HUGE
-from ...core.tensor import Array, Tensor
+from ...core.tensor import Array
 from ...core.text import listed
 from ...core.verdicts import Symptom
+from ...graphs.aten.arrays import as_torch
 from ...graphs.aten.file import CallRejected, TorchFile
 from ...graphs.aten.semantics import AtenSemantics
 from ...graphs.graph import Graph
@@ -22,7 +23,6 @@ from ...inputs.for_calls.later_calls import LaterCalls, NamedCall, call_with
 from ...inputs.for_calls.sample import Arguments
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...worker.torch_calls import changed_label
-from ...worker.torch_tensors import to_torch
 from ..quantization import is_quantized
 from ..request import ModelRequest
 from ..subject import NodeFinding, Subject, mismatch
@@ -67,7 +67,7 @@ class ExportJobs:
         if isinstance(self.export, Stored):
             return self.export.file
         given = self.export.examples
-        values = {name: to_torch(Tensor.of(x)) if name in given.tensors else x.item() for name, x in inputs.items()}
+        values = {name: as_torch(x) if name in given.tensors else x.item() for name, x in inputs.items()}
         return TorchFile(self.export.model, call_with(given.changed(values)))
 
     def _with_the_outputs_of(self, export: ModelFile, recorded: TorchFile) -> Graph:
@@ -116,7 +116,7 @@ class ExportJobs:
         for name, port in self.binding.items():
             array = input_set.inputs[port.name]
             example = examples.tensors.get(name)
-            values[name] = array.item() if example is None else to_torch(Tensor.of(array)).to(example.dtype)
+            values[name] = array.item() if example is None else as_torch(array).to(example.dtype)
         return examples.changed(values)
 
     def _later_calls(self, arguments: Arguments) -> Iterator[NamedCall]:

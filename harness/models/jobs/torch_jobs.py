@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from ...core.errors import UsageError
-from ...core.tensor import Tensor
 from ...core.text import listed
+from ...graphs.aten.arrays import as_torch
 from ...graphs.aten.file import CallRejected, TorchFile
 from ...graphs.graph import Port
 from ...inputs.for_calls.later_calls import LaterCalls, NamedCall, call_with
@@ -16,7 +16,7 @@ from ...inputs.for_calls.sample import Arguments
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...worker.target import Target
 from ...worker.torch_calls import state_of
-from ...worker.torch_tensors import dtype_name, to_torch
+from ...worker.torch_tensors import dtype_name
 from ..request import ModelRequest
 from . import gradients
 from .bindings import dynamic_sizes
@@ -40,8 +40,7 @@ def _given_calls(program: TorchProgram, request: ModelRequest) -> list[NamedCall
     ports = program.ports or [Port(name, dtype_name(x), ("",) * x.ndim) for name, x in examples.tensors.items()]
     sets = request.given_sets([port for port in ports if port.name in examples.tensors], ())
     calls = [
-        NamedCall(one.name, examples.changed({name: to_torch(Tensor.of(x)) for name, x in one.inputs.items()}))
-        for one in sets
+        NamedCall(one.name, examples.changed({name: as_torch(x) for name, x in one.inputs.items()})) for one in sets
     ]
     return calls or [NamedCall(EXAMPLES, examples)]
 

@@ -11,7 +11,7 @@ from ...graphs.graph import Graph, Node, Shape
 from ...graphs.integer_kernels import IntegerKernel
 from ...graphs.model_file import ModelFile
 from ...graphs.values import is_float
-from ...inputs.masks import hides_scores
+from ...inputs.roles import hides_scores
 
 
 @dataclass(frozen=True, eq=False)

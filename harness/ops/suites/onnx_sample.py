@@ -15,7 +15,7 @@ from ...core.tensor import Array
 from ...graphs.graph import Port, Shape
 from ...graphs.onnx import traits
 from ...graphs.onnx.semantics import attributes_of, schema_of
-from ...inputs.masks import hides_scores
+from ...inputs.roles import hides_scores
 from . import onnx_operands
 
 Shapes = Mapping[int, Shape]

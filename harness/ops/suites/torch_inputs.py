@@ -11,7 +11,7 @@ from ... import inputs
 from ...core import dtypes
 from ...core.tensor import Array
 from ...inputs import Draw, Fill, InputClass, Operand
-from ...inputs.masks import hides_scores
+from ...inputs.roles import hides_scores
 from ..case import Variant
 from . import hard_inputs
 from .hard_inputs import OpKind
