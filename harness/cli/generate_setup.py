@@ -17,9 +17,8 @@ from ..backends.tensorrt_llm import TensorRtLlm
 from ..core.errors import UsageError
 from ..core.tolerance import GenerationLimits
 from ..generation import candidates, encoding, rules, weights
-from ..generation.checkpoint import Checkpoint
+from ..generation.checkpoint import Checkpoint, ModelKind
 from ..generation.comparison import TextComparison
-from ..generation.kinds import ModelKind
 from ..generation.prompts import Prompt
 from ..generation.recording import RecordedSteps
 from ..generation.reference import Reference

@@ -22,16 +22,15 @@ from ..core.verdicts import Verdict
 from ..worker.chain import Chain
 from ..worker.process import Limits
 from ..worker.target import Target
-from . import encoding, torch_batch
-from .checkpoint import Checkpoint
+from . import encoding
+from .checkpoint import Checkpoint, ModelKind
 from .honest_run import with_weights
-from .kinds import ModelKind
 from .onnx_decoder import OnnxDecoder, PortRole, files_in
 from .prompts import Prompt
 from .reference import Reference
 from .rules import Encoded
 from .steps import Candidate, Storage, Transcript
-from .torch_decoder import TorchDecoder
+from .torch_decoder import TorchDecoder, decode_batch
 from .weights import Weights
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "spiece.model", "tokenizer.model")
@@ -140,7 +139,7 @@ class InTorch(FromCheckpoint):
 
     def batch_transcripts(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
         assert self.rules
-        steps = torch_batch.decode(self.decoder, list(batch.values()), self.rules, limit, self.pad)
+        steps = decode_batch(self.decoder, list(batch.values()), self.rules, limit, self.pad)
         return [Transcript(iter(of_a_prompt)) for of_a_prompt in steps]
 
     def outcome(self) -> Outcome:

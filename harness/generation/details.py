@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..core.generation_details import PromptDetails, TextPiece
 from ..core.verdicts import Cause
 from . import budget
-from .excess import StepUse
+from .budget import StepUse
 from .input_differences import shared_length
 from .reference import Reference
 from .walk import Walk

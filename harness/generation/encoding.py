@@ -7,8 +7,7 @@ import numpy as np
 from ..core.errors import UsageError
 from ..core.tensor import Array
 from . import media, whisper
-from .checkpoint import Checkpoint
-from .kinds import ModelKind
+from .checkpoint import Checkpoint, ModelKind
 from .prompts import Prompt
 from .rules import START, Encoded, Rules
 

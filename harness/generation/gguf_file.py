@@ -10,9 +10,8 @@ import torch
 import transformers as hf
 
 from ..core.errors import UsageError
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, ModelKind
 from .honest_run import SIGNIFICANT_BITS
-from .kinds import ModelKind
 from .steps import Storage
 
 SMALLEST_BLOCK = 32

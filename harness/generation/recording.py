@@ -15,7 +15,7 @@ from ..core.errors import UsageError
 from ..core.tensor import Array
 from ..inputs.files.loading import load
 from . import records, whisper
-from .kinds import ModelKind
+from .checkpoint import ModelKind
 from .prompts import Prompt
 from .records import Record
 from .reference import Reference

@@ -13,9 +13,8 @@ from transformers import PreTrainedModel
 from ..core.errors import UsageError
 from ..core.text import counted
 from . import encoding, whisper
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, ModelKind
 from .honest_run import HonestRun, rounded_weights, with_weights
-from .kinds import ModelKind
 from .prompts import Prompt
 from .rules import Encoded
 from .torch_decoder import TorchDecoder

@@ -17,8 +17,7 @@ from ..core.tensor import Array, Tensor
 from ..worker.chain import Chain
 from ..worker.session import Blueprint
 from .candidates import CandidateRequest, FromCheckpoint
-from .checkpoint import Checkpoint
-from .kinds import ModelKind
+from .checkpoint import Checkpoint, ModelKind
 from .prompts import Prompt
 from .reference import Reference
 from .rules import END, INVISIBLE_IN_STEPS, Encoded, Rules

@@ -13,8 +13,7 @@ from ..core import dtypes
 from ..core.generation_details import INPUTS, WEIGHTS, Cost, Generation, Split
 from ..core.verdicts import Cause
 from . import details, rope
-from .budget import Distance, Factors
-from .excess import Excess
+from .budget import Distance, Excess, Factors
 from .honest_run import honest_bits
 from .locating import Location, ModuleLocator
 from .prompts import Prompt

@@ -12,7 +12,7 @@ from ...core import dtypes
 from ...core.errors import UsageError
 from ...core.text import quoted
 from .. import records
-from ..kinds import ModelKind
+from ..checkpoint import ModelKind
 from ..reference import Reference
 from ..rules import Encoded
 from ..spelling import Speller
