@@ -217,7 +217,7 @@ def test_the_settings_act_as_they_do_in_transformers(project, kind):
     each += [{"encoder_repetition_penalty": 3.0}, {"encoder_no_repeat_ngram_size": 1}]
     each += [{"forced_bos_token_id": 9, "begin_suppress_tokens": tokens}]
     checkpoint = Checkpoint("reference", False)
-    model = checkpoint.model("float32").model
+    model = checkpoint.model("float32")
     for settings in each:
         rules = checkpoint.rules(settings)
         encoded = encoding.encode(checkpoint, Prompt("", Path(), "Once upon a time"), rules, 20)

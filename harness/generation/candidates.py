@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -71,11 +71,9 @@ class FromCheckpoint(Candidate):
 
     chain: Chain | None = None
 
-    def __init__(
-        self, name: str | None, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]
-    ) -> None:
+    def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
         original = reference.checkpoint
-        self.checkpoint = checkpoint = Checkpoint(name, original.trusted) if name else original
+        self.checkpoint = checkpoint = Checkpoint(request.name, original.trusted) if request.name else original
         self.prompts = prompts
         self.kind = original.kind
         self.label = request.target.label
@@ -111,7 +109,7 @@ class FromCheckpoint(Candidate):
 
 class InTorch(FromCheckpoint):
     def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
-        super().__init__(request.name, request, reference, prompts)
+        super().__init__(request, reference, prompts)
         backend, options = request.target.backend, request.target.options
         assert issubclass(backend, Torch)
         self.device = backend.device
@@ -122,7 +120,7 @@ class InTorch(FromCheckpoint):
         is_saved_in_half = bool(request.name) and saved_dtype in dtypes.HALVES
         self.dtype = request.dtype or (saved_dtype if is_saved_in_half else "float32")
         if request.name:
-            decoder = TorchDecoder(self.checkpoint.model(self.dtype, request.attention).model, self.device)
+            decoder = TorchDecoder(self.checkpoint.model(self.dtype, request.attention), self.device)
         elif request.weights:
             self.is_only_weights = True
             model = reference.copy(self.dtype, request.attention).model
@@ -156,8 +154,9 @@ class OnnxExport(FromCheckpoint):
         path = Path(request.name)
         files = files_in(path, reference.checkpoint.config.is_encoder_decoder)
         folder = files[PortRole.FIRST].parent
-        in_subfolder = folder.name == "onnx" and not (folder / "config.json").exists()
-        super().__init__(str((folder.parent if in_subfolder else folder).absolute()), request, reference, prompts)
+        if folder.name == "onnx" and not (folder / "config.json").exists():
+            folder = folder.parent
+        super().__init__(replace(request, name=str(folder.absolute())), reference, prompts)
         self.chain = Chain(request.target, request.limits)
         self.decoder = decoder = OnnxDecoder(files, self.chain, None if request.target.command else request.scratch)
         self.files = [file for model in decoder.models.values() for file in model.files]

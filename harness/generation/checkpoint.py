@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from transformers.models.auto import modeling_auto
 from transformers.utils import cached_file
 
 from ..core.errors import ANY_ERROR, UsageError
+from ..core.text import counted
 from .rules import START, Rules
 
 
@@ -64,13 +64,6 @@ def _hub_kernels(config: hf.PretrainedConfig) -> Iterator[str]:
             yield from _hub_kernels(value)
         elif "_implementation" in name and "/" in str(value):
             yield str(value)
-
-
-@dataclass(frozen=True)
-class Loaded:
-    model: hf.PreTrainedModel
-    missing_weights: list[str]
-    """The weights that the checkpoint lacks, and that are therefore random."""
 
 
 class Checkpoint:
@@ -162,7 +155,7 @@ class Checkpoint:
         """The base of the rotary embeddings, if all the layers have one and the same."""
         return (getattr(self._decoder_config, "rope_parameters", None) or {}).get("rope_theta")
 
-    @property
+    @cached_property
     def vocabulary(self) -> int:
         return int(self._decoder_config.vocab_size)
 
@@ -178,6 +171,11 @@ class Checkpoint:
         by_layer = [count for value in counts for count in (value if isinstance(value, list) else [value])]
         return any(isinstance(count, int) and count > 1 for count in by_layer)
 
+    def check_tokens(self, tokens: Iterable[int], where: str) -> None:
+        for token in tokens:
+            if not 0 <= token < self.vocabulary:
+                raise UsageError(f"the vocabularies differ: {where} has the token {token}, of {self.vocabulary}")
+
     def rules(self, added: Mapping[str, Any]) -> Rules:
         given = self.generation_config.to_dict()
         if not self.has("generation_config.json"):  # older checkpoints keep their settings in config.json
@@ -188,14 +186,21 @@ class Checkpoint:
             given[START] = given.get("bos_token_id")
         return Rules.of(given if self.config.is_encoder_decoder else {**given, START: None})
 
-    def model(self, dtype: str, attention: str | None = None, **options: Any) -> Loaded:
+    def model(
+        self, dtype: str, attention: str | None = None, is_reference: bool = False, **options: Any
+    ) -> hf.PreTrainedModel:
         options |= {"dtype": getattr(torch, dtype), "output_loading_info": True}
         if attention:
             options["attn_implementation"] = attention
         if dtype == "float64":  # the other implementations have no float64
             options["experts_implementation"] = "eager"
         model, report = self._part("model", getattr(hf, self.kind), **options)
-        return Loaded(model.eval(), sorted(report["missing_keys"]))
+        # A vision encoder's pooler is never run, and many checkpoints leave it out.
+        missing = [name for name in report["missing_keys"] if "pooler" not in name]
+        if missing and is_reference:
+            lack = f"{counted(len(missing), 'weight')}, such as {min(missing)}"
+            raise UsageError(f"{self.name} lacks {lack}, so it would be a random model and no reference")
+        return model.eval()
 
     @property
     def positions(self) -> int:

@@ -92,10 +92,7 @@ class RecordedSteps(Candidate):
     def _generated(self, where: str, record: Record, prompt: Prompt, encoded: Encoded) -> _Generated:
         if record.token_ids is None:
             return self._from_text(record.text or "", prompt, encoded)
-        vocabulary = self.reference.checkpoint.vocabulary
-        for token in {*record.token_ids, *(token for top in record.top_logprobs or () for token in top)}:
-            if not 0 <= token < vocabulary:
-                raise UsageError(f"the vocabularies differ: {where} has the token {token}, of {vocabulary}")
+        self.reference.checkpoint.check_tokens(chain(record.token_ids, *(record.top_logprobs or ())), where)
         return self._from_ids(record.token_ids, record, encoded)
 
     def _from_text(self, recorded: str, prompt: Prompt, encoded: Encoded) -> _Generated:

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
-from ..core.errors import UsageError
-from ..core.text import counted
 from . import encoding, whisper
 from .checkpoint import Checkpoint, ModelKind
 from .honest_run import HonestRun, rounded_weights, with_weights
@@ -50,12 +48,7 @@ class Reference:
         """A decoder with a cache of its own. Those that are loaded alike share their weights."""
         key = (dtype, attention, device)
         if key not in self._loaded:
-            loaded = self.checkpoint.model(dtype, attention)
-            # A vision encoder's pooler is never run, and many checkpoints leave it out.
-            if missing := [name for name in loaded.missing_weights if "pooler" not in name]:
-                lack = f"{counted(len(missing), 'weight')}, such as {missing[0]}"
-                raise UsageError(f"{self.checkpoint.name} lacks {lack}, so it would be a random model and no reference")
-            self._loaded[key] = loaded.model
+            self._loaded[key] = self.checkpoint.model(dtype, attention, is_reference=True)
         return TorchDecoder(self._loaded[key], device)
 
     def runs(self, dtype: str, attention: str | None, weights: Weights | None) -> Runs:

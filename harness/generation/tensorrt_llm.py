@@ -60,7 +60,7 @@ class InTensorRtLlm(FromCheckpoint):
             prompt.has_images for prompt in prompts
         ):
             raise UsageError("-b tensorrt-llm takes only text; give trtllm-serve as --server, or a --recording")
-        super().__init__(request.name, request, reference, prompts)
+        super().__init__(request, reference, prompts)
         assert self.rules
         self.rules = _expressible(self.rules)
         self.vocabulary = original.vocabulary

@@ -145,8 +145,8 @@ def _dequantized(checkpoint: Checkpoint) -> PreTrainedModel:
     if config_class and "dequantize" in inspect.signature(config_class).parameters:
         with checkpoint.loading("quantization config"):
             request = config_class.from_dict({**scheme, "dequantize": True})
-        return checkpoint.model("float32", quantization_config=request).model
-    model = checkpoint.model("float32").model
+        return checkpoint.model("float32", quantization_config=request)
+    model = checkpoint.model("float32")
     if scheme and scheme.get("quant_method") != "torchao":
         with checkpoint.loading("dequantized weights"):
             model.dequantize()

@@ -108,10 +108,7 @@ class ServerCandidate(Candidate):
     def _check_ids(self, reply: Reply) -> None:
         alternatives = [other for scored in reply.scores for other in scored.alternatives]
         ids = [*(reply.token_ids or ()), *(one.id for one in (*reply.scores, *alternatives) if one.id is not None)]
-        size = self.reference.checkpoint.vocabulary
-        for token in [*ids, *(reply.prompt_token_ids or ())]:
-            if not 0 <= token < size:
-                raise UsageError(f"the vocabularies differ: {reply.where} has the token {token}, of {size}")
+        self.reference.checkpoint.check_tokens([*ids, *(reply.prompt_token_ids or ())], reply.where)
 
     def _steps_of_a_text(self, reply: Reply, encoded: Encoded, limit: int) -> list[TokenStep]:
         if reply.reasoning:
