@@ -53,19 +53,16 @@ class TextComparison:
     def _runs(self) -> Runs:
         return self.reference.runs(self.candidate.dtype, self.candidate.attention, self.weights)
 
-    def _encode(self, prompt: Prompt) -> Encoded:
-        return self.reference.encode(prompt, self.max_new_tokens)
-
-    def _alone(self) -> Iterator[_Transcribed]:
+    def _alone(self, walker: TeacherForcing) -> Iterator[_Transcribed]:
         for index, prompt in enumerate(self.prompts):
-            encoded = self._encode(prompt)
+            encoded = walker.encode(prompt)
             yield prompt, encoded, self.candidate.transcript(index, encoded, self.max_new_tokens)
 
-    def _together(self) -> Iterator[_Transcribed]:
+    def _together(self, walker: TeacherForcing) -> Iterator[_Transcribed]:
         count = len(self.prompts)
         starts = list(range(0, count - 1, _BATCH))  # a last prompt that would be alone joins the batch before it
         for start, end in zip(starts, [*starts[1:], count]):
-            batch = {index: self._encode(self.prompts[index]) for index in range(start, end)}
+            batch = {index: walker.encode(self.prompts[index]) for index in range(start, end)}
             yield from zip(
                 self.prompts[start:end], batch.values(), self.candidate.batch_transcripts(batch, self.max_new_tokens)
             )
@@ -73,11 +70,11 @@ class TextComparison:
     def _round(self, report_progress: Callable[[str], None], is_batched: bool) -> Generation:
         walker = TeacherForcing(self.reference, self._runs, self.candidate, self.max_new_tokens, self.limits)
         walks = []
-        for prompt, encoded, transcript in self._together() if is_batched else self._alone():
+        for prompt, encoded, transcript in self._together(walker) if is_batched else self._alone(walker):
             walks.append(walker.walk(prompt, encoded, transcript, report_progress))
             for _ in range(self.max_new_tokens - len(walks[-1].tokens)):
                 report_progress(prompt.where)
-        return CauseFinder(walker, walks, self.weights, self._encode, is_batched).find()
+        return CauseFinder(walker, walks, self.weights, is_batched).find()
 
     @property
     def most_steps(self) -> int:

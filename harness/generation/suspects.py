@@ -45,6 +45,11 @@ class Choice:
         return replace(self, slack=self.slack + abs(penalty - 1) * self.level_slack)
 
     @property
+    def passed_over(self) -> list[int]:
+        """The tokens that score better than the chosen one, beyond rounding."""
+        return list(np.flatnonzero(self.scores > self.scores[self.step.token] + self.slack).tolist())
+
+    @property
     def slack_used(self) -> float:
         shortfall = float(self.scores.max()) - float(self.scores[self.step.token])
         return min(shortfall / (self.slack or np.finfo(float).tiny), HUGE) if shortfall > 0 else 0.0
@@ -155,12 +160,6 @@ class _ForcedFirst(Suspect):
         return f"the candidate always starts with the token {min(self.first_tokens)}, as with {self.setting}"
 
 
-def _passed_over(choice: Choice) -> list[int]:
-    """The first few tokens that score better than the chosen one, beyond rounding."""
-    is_better = choice.scores > choice.scores[choice.step.token] + choice.slack
-    return list(np.flatnonzero(is_better)[: _MOST_BANNED + 1].tolist())
-
-
 class _MinimumLength(Suspect):
     setting = "min_new_tokens"
 
@@ -168,7 +167,7 @@ class _MinimumLength(Suspect):
         self.end_tokens = set(end_tokens)
 
     def survives(self, choice: Choice) -> bool:
-        return self.end_tokens.issuperset(_passed_over(choice))
+        return self.end_tokens.issuperset(choice.passed_over)
 
     def statement(self, logits_agree: bool) -> str:
         return f"the candidate passes over the end token and nothing else, as with {self.setting}"
@@ -182,7 +181,7 @@ class _BannedTokens(Suspect):
         self.taken: set[int] = set()
 
     def survives(self, choice: Choice) -> bool:
-        self.passed_over.update(_passed_over(choice))
+        self.passed_over.update(choice.passed_over)
         self.taken.add(choice.step.token)
         return len(self.passed_over) <= _MOST_BANNED and self.taken.isdisjoint(self.passed_over)
 
@@ -201,9 +200,8 @@ class _AvoidsRepeats(Suspect):
         self.times = 0
 
     def survives(self, choice: Choice) -> bool:
-        passed_over = np.flatnonzero(choice.scores > choice.scores[choice.step.token] + choice.slack)
-        self.times += bool(passed_over.size)
-        return bool(np.isin(passed_over, choice.prefix).all())
+        self.times += bool(choice.passed_over)
+        return set(choice.prefix).issuperset(choice.passed_over)
 
     def statement(self, logits_agree: bool) -> str:
         if not logits_agree and self.times < _HABIT:

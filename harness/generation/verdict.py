@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -16,8 +16,7 @@ from . import details, rope
 from .budget import Distance, Excess, Factors
 from .honest_run import honest_bits
 from .locating import Location, ModuleLocator
-from .prompts import Prompt
-from .rules import END, INVISIBLE_IN_STEPS, NOT_APPLIED, Encoded
+from .rules import END, INVISIBLE_IN_STEPS, NOT_APPLIED
 from .suspects import difference
 from .torch_decoder import TorchDecoder
 from .walk import TeacherForcing, Walk
@@ -67,17 +66,11 @@ class CauseFinder:
     """Each `_blames_` method looks for one cause. It notes what it finds, and returns whether it blames that."""
 
     def __init__(
-        self,
-        walker: TeacherForcing,
-        walks: Sequence[Walk],
-        weights: Weights | None,
-        encode: Callable[[Prompt], Encoded],
-        is_batched: bool = False,
+        self, walker: TeacherForcing, walks: Sequence[Walk], weights: Weights | None, is_batched: bool
     ) -> None:
         self.walker = walker
         self.walks = walks
         self.weights = weights
-        self.encode = encode
         self.candidate = candidate = walker.candidate
         self.reference = walker.reference
         self.has_experts = self.reference.checkpoint.is_mixture_of_experts
@@ -200,7 +193,7 @@ class CauseFinder:
         bases = [own_base / 2, own_base * 2]
         if self.excess.is_over_budget or self._lacks_the_weights:
             bases += rope.USUAL_BASES
-        exact, encoded = self.walker.runs.exact, self.encode(walk.prompt)
+        exact, encoded = self.walker.runs.exact, self.walker.encode(walk.prompt)
         fit = rope.best_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
         if not fit.gain > self.walker.limits.rope_gain:
             return False
@@ -246,7 +239,7 @@ class CauseFinder:
         found.blame(Cause.MODEL, reason, shown=index)
         fails_at_a_first_step = any(one.step == 0 and one.exceeds for one in excess.decisive)
         if self.locator:
-            _place(found, self.locator.locate(self.encode(walk.prompt), walk.tokens[: decisive.step], allowed))
+            _place(found, self.locator.locate(self.walker.encode(walk.prompt), walk.tokens[: decisive.step], allowed))
         elif excess.at_a_step and not fails_at_a_first_step:
             found.notes.append("every first step is right, which points to the cached path")
         if not (self.candidate.decoder or self.weights or self.candidate.storage):
@@ -259,7 +252,7 @@ class CauseFinder:
         if not (self.locator and is_coarse):
             return False
         walk = self.walks[0]
-        encoded = self.encode(walk.prompt)
+        encoded = self.walker.encode(walk.prompt)
         location = self.locator.first_module(encoded, walk.tokens[:-1])
         if location is None:
             return False

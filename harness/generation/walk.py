@@ -54,8 +54,8 @@ class Walk:
     """The first step at which the sides choose differently."""
     quantization_splits: bool = False
     """Whether the quantized weights alone choose otherwise than the original there."""
-    unexplained: Split | None = None
-    """The first step at which, under the reference's settings, the logits do not explain the candidate's choice."""
+    unexplained: bool = False
+    """Whether the candidate made a choice that its logits, under the reference's settings, do not explain."""
     differing: int = 0
     reference_tokens: list[int] = field(default_factory=list)
     ends_differently: bool = False
@@ -99,6 +99,9 @@ class TeacherForcing:
         self.suspects = lineup(reference.rules, candidate.rules if candidate.decoder else None)
         if candidate.rules and not candidate.decoder:  # what it was told to use comes first, but may not be all
             self.suspects = [*lineup(reference.rules, candidate.rules), *self.suspects]
+
+    def encode(self, prompt: Prompt) -> Encoded:
+        return self.reference.encode(prompt, self.max_new_tokens)
 
     def _row(self, step: TokenStep, prefix: Sequence[int], original: Array, exact: Array, honest: Array) -> _Row:
         if step.logits is not None and len(step.logits) != len(exact):
@@ -192,8 +195,7 @@ class TeacherForcing:
                 walk.quantization_splits = wanted_when_quantized != wanted
         is_explained = choice.fits(choice.scores) or (step.implied and int(choice.scores.argmax()) in ends)
         has_a_choice = not np.isnan(choice.scores).any()
-        if walk.unexplained is None and has_a_choice and not is_explained:
-            walk.unexplained = self._split(number, row, scores)
+        walk.unexplained |= has_a_choice and not is_explained
         walk.slack_used.append(0.0 if step.implied and is_explained else choice.slack_used)
 
     def walk(
