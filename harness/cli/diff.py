@@ -72,7 +72,7 @@ def main(arguments: Namespace) -> int:
     regressed = any(kind.is_regression for kind in groups)
     if regressed:
         status = FOUND
-    elif all(result.verdict.is_inconclusive for result in new.checks):
+    elif new.judged_nothing:
         status = NOT_JUDGED
     else:
         status = FINE

@@ -96,6 +96,14 @@ class Run:
         return [*stopped, *self.missing, *self.left_unjudged]
 
     @property
+    def judged_nothing(self) -> bool:
+        return all(result.verdict.is_inconclusive for result in self.checks)
+
+    @property
+    def judged_in_full(self) -> bool:
+        return not (self.judged_nothing or self.incomplete or self.left_unjudged or never_judged(self.checks))
+
+    @property
     def exit_status(self) -> int:
         if self.interrupted:
             return INTERRUPTED
@@ -105,8 +113,7 @@ class Run:
             return FOUND
         if self.shard and not self.shard.checks:  # there were fewer graphs than shards
             return FINE
-        in_part = self.incomplete or self.left_unjudged or never_judged(self.checks)
-        return NOT_JUDGED if in_part or all(result.verdict.is_inconclusive for result in self.checks) else FINE
+        return FINE if self.judged_in_full else NOT_JUDGED
 
     @property
     def passed(self) -> bool:

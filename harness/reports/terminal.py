@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from ..core.exit_status import FINE, FOUND, INTERRUPTED, NOT_JUDGED, OWN_FAULT
+from ..core.exit_status import FINE, FOUND, INTERRUPTED, OWN_FAULT
 from ..core.result import Result, never_judged
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Verdict
@@ -97,13 +97,7 @@ def summary(run: Run) -> str:
     if known := len(run.checks) - counts.total():
         tallies.append(counted(known, "known issue"))
     parts = ", ".join(tallies)
-    status = run.exit_status
-    if status != NOT_JUDGED:
-        state = _STATES[status]
-    elif all(result.verdict.is_inconclusive for result in run.checks):
-        state = "NOTHING JUDGED"
-    else:
-        state = "NOT JUDGED IN FULL"
+    state = _STATES.get(run.exit_status, "NOTHING JUDGED" if run.judged_nothing else "NOT JUDGED IN FULL")
     against = f" against {run.checks[0].against}" if run.checks and run.checks[0].against else ""
     breakdown = f": {parts}" if parts else ""
     return printable(f"{state}: {counted(len(run.checks), 'check')}{against}{breakdown}")

@@ -50,14 +50,12 @@ class Report:
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.checks if result.fails]
+        return self._run.failures
 
     @property
     def judged(self) -> bool:
         """Whether it was judged in full. A backend may be missing or lack the op, and an allowance may be too wide."""
-        if all(result.verdict.is_inconclusive for result in self.checks):
-            return False
-        return not never_judged(self.checks) and not self._run.left_unjudged
+        return self._run.judged_in_full
 
     @property
     def passed(self) -> bool:
