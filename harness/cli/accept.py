@@ -5,7 +5,6 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
 from itertools import pairwise
 from pathlib import Path
 
@@ -63,8 +62,7 @@ def main(arguments: Namespace) -> int:
     arguments.known_issues = [file for file in arguments.known_issues if file != path or file.exists()]
     settings, judge = common.judge_for_saved(arguments, [saved])
     run = _judged_again(saved, judge)
-    origin = accepting.Provenance(date.today().isoformat(), saved.cpu_features)
-    entries = accepting.entries_for(run.checks, origin, [issue.name for issue in settings.known_issues])
+    entries = accepting.entries_for(run.checks, saved.cpu_features, [issue.name for issue in settings.known_issues])
     out = terminal.console()
     if entries:
         text, issues = _with_entries(path, entries)

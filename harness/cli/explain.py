@@ -54,7 +54,7 @@ def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge
     reproduction, log = runner.reproduction(trial.check)
     if Pattern.LAYOUT in (result.patterns or ()):
         reproduction = replace(reproduction, code="", why_not="a script's inputs are contiguous")
-    diagnosis = explanation.lines_of(found, (), suggest_repro=False)
+    diagnosis = explanation.lines_of(found, None)
     expected = [exact.value for exact in judge.sample(trial).expected]
     options, outputs = trial.check.target.options, trial.outcome.outputs
     bundle = repro.Bundle(
@@ -95,7 +95,7 @@ def main(arguments: Namespace) -> int:
     with Runner(common.limits_from(arguments), settings.plan.against) as runner:
         explainer = Explainer(runner, judge, fault_hint=not arguments.no_fault_hint)
         found = explainer.explain(check, _others(settings, check), 0 if arguments.no_shrink else arguments.shrink_time)
-        lines = explanation.lines_of(found, settings.rerun_options(), suggest_repro=not arguments.repro)
+        lines = explanation.lines_of(found, None if arguments.repro else settings.rerun_options())
         if arguments.repro and found.result.verdict.wrong:
             lines.append(printable(_write_repro(arguments, found, runner, judge)))
         elif arguments.repro:

@@ -92,7 +92,7 @@ def main(arguments: Namespace) -> int:
         with common.reporting_if_stopped(arguments):
             examination = ModelExamination(request, settings, session, Path(scratch))
         _check_destinations(arguments, examination.files)
-        with common.reporting_if_stopped(arguments, lambda: report.as_interrupted_run(examination.so_far)):
+        with common.reporting_if_stopped(arguments, lambda: report.as_run(examination.so_far)):
             examined = examination.run(common.progress)
         run = report.as_run(examined.found)
         lines, extra = report.lines_of(examined.found, run), []

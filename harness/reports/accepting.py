@@ -6,7 +6,7 @@ import itertools
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from datetime import date
 
 from ..config.bounds import NO_PATTERN
 from ..config.editing import Fields
@@ -24,14 +24,6 @@ from ..worker.backend import GPU
 HEADROOM = 1.25
 """A kernel that adds up in another order each time errs a little differently each time."""
 _MEASURED = {Symptom.STORED, Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF}
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """When and where a run was made."""
-
-    date: str
-    cpu_features: Collection[str]
 
 
 def _literal(text: str) -> str:
@@ -80,10 +72,10 @@ def _scopes(results: Sequence[Result]) -> Iterator[Fields]:
         yield {"checks": _literal(start) + classes + _literal(end), **_bounds(alike[0])}
 
 
-def _hardware(result: Result, origin: Provenance) -> Fields:
+def _hardware(result: Result, cpu_features: Collection[str]) -> Fields:
     if GPU in result.versions:
         return {"gpu": _literal(result.versions[GPU])}
-    of_worker = features_of_worker(result.versions, origin.cpu_features)
+    of_worker = features_of_worker(result.versions, cpu_features)
     has = [feature for feature in CPU_FEATURES if feature in of_worker]
     lacks = [feature for feature in architecture_features(has) if feature not in has]
     return {key: features for key, features in (("cpu_has", has), ("cpu_lacks", lacks)) if features}
@@ -98,7 +90,7 @@ def _new_name(finding: Finding, taken: Collection[str]) -> str:
     return next(name for name in itertools.chain([stem], numbered) if name not in taken)
 
 
-def _entry(name: str, finding: Finding, results: Sequence[Result], origin: Provenance) -> Fields:
+def _entry(name: str, finding: Finding, results: Sequence[Result], cpu_features: Collection[str]) -> Fields:
     first = results[0]
     versions = {package: f"=={version}" for package, version in package_versions(first.versions).items()}
     # An error's own text may hold the user's paths.
@@ -106,10 +98,10 @@ def _entry(name: str, finding: Finding, results: Sequence[Result], origin: Prove
     return {
         "name": name,
         "cause": printable(f"{listed(finding.ops, 4)}: {cause}"),
-        "accepted": origin.date,
+        "accepted": date.today().isoformat(),
         "verdict": str(first.verdict),
         "versions": versions or UNKNOWN_VERSIONS,
-        **_hardware(first, origin),
+        **_hardware(first, cpu_features),
         **({"against": first.against} if first.against else {}),
         "checks": list(_scopes(results)),
     }
@@ -122,7 +114,7 @@ def _unexplained(results: Sequence[Result]) -> Iterator[Result]:
             yield from against.wrong_sides(result.sides) if result.sides else [result]
 
 
-def entries_for(results: Sequence[Result], origin: Provenance, taken_names: Collection[str]) -> list[Fields]:
+def entries_for(results: Sequence[Result], cpu_features: Collection[str], taken_names: Collection[str]) -> list[Fields]:
     entries: list[Fields] = []
     taken = set(taken_names)
     for finding in findings_in(_unexplained(results)):
@@ -130,5 +122,5 @@ def entries_for(results: Sequence[Result], origin: Provenance, taken_names: Coll
         for alike in by_setting.values():
             name = _new_name(finding, taken)
             taken.add(name)
-            entries.append(_entry(name, finding, alike, origin))
+            entries.append(_entry(name, finding, alike, cpu_features))
     return entries

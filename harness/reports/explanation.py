@@ -57,7 +57,8 @@ def _small_case(tensors: Mapping[str, Array], outputs: Sequence[Array], expected
     return lines
 
 
-def lines_of(found: Explanation, rerun: Sequence[str], suggest_repro: bool = True) -> list[str]:
+def lines_of(found: Explanation, rerun: Sequence[str] | None) -> list[str]:
+    """With `rerun` None, no command to write a reproduction is suggested."""
     result = found.result
     facts: list[failures.Fact] = []
     if result.verdict is Verdict.PASS:
@@ -72,6 +73,6 @@ def lines_of(found: Explanation, rerun: Sequence[str], suggest_repro: bool = Tru
         trial = found.shrunk[0]
         exact = [] if trial.outcome.failure else [one.value for one in trial.sample.expected]
         facts += failures.under_label("shrunk to", _small_case(tensors_of(trial), trial.outcome.outputs, exact))
-    if result.verdict.wrong and suggest_repro:
+    if result.verdict.wrong and rerun is not None:
         facts.append(("next", f"{failures.next_command(result, rerun)} --repro repro"))
     return failures.details(result, None, facts)

@@ -46,8 +46,8 @@ def _message_lines(message: str) -> list[str]:
     return [f"| {line}" for line in lines] if len(lines) > 1 else lines
 
 
-def _aligned(facts: Iterable[Fact]) -> list[str]:
-    return [f"{label:<10} {text}" for label, text in facts]
+def aligned(facts: Iterable[Fact]) -> list[str]:
+    return [f"{label:<10} {text}" for label, text in facts if text]
 
 
 def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[Fact] = ()) -> list[str]:
@@ -66,8 +66,7 @@ def details(result: Result, rerun: Sequence[str] | None = (), facts: Iterable[Fa
         ("next", "" if rerun is None else next_command(result, rerun)),
     ]
     causes = under_label("cause", result.causes[:_MOST_CAUSES])
-    shown = [(label, text) for label, text in labelled if text]
-    return [printable(line) for line in (*_aligned(causes), *lines, *_aligned(shown))]
+    return [printable(line) for line in (*aligned(causes), *lines, *aligned(labelled))]
 
 
 def describe(result: Result, rerun: Sequence[str] | None = ()) -> str:

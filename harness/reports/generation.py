@@ -16,6 +16,7 @@ from ..core.result import Result
 from ..core.text import listed, printable, quoted
 from ..core.verdicts import Cause, Symptom, Verdict
 from ..judge.fallbacks import fallback_lines
+from .failures import Fact, aligned
 from .run import Run
 
 _BEFORE, _AFTER = 40, 60
@@ -48,7 +49,7 @@ def as_run(found: Generation, outcome: Outcome, model: str) -> Run:
     return Run(checks, rerun=None, cause=found.cause, generation=found, incomplete=incomplete)
 
 
-def _texts(prompt: PromptDetails) -> list[tuple[str, str]]:
+def _texts(prompt: PromptDetails) -> list[Fact]:
     if prompt.reference_text == prompt.candidate_text:
         return [("both", quoted(prompt.reference_text[: _BEFORE + _AFTER]))]
     shared = len(os.path.commonprefix([prompt.shared_text, prompt.reference_text, prompt.candidate_text]))  # noqa: RUF071
@@ -61,7 +62,7 @@ def _top(tokens: Sequence[Token]) -> str:
     return ", ".join(f"{quoted(token.text)} ({token.id}) {token.score:.6g}" for token in tokens)
 
 
-def _split(prompt: PromptDetails) -> list[tuple[str, str]]:
+def _split(prompt: PromptDetails) -> list[Fact]:
     if not (split := prompt.split):
         return []
     gap = "its settings rule out the candidate's token" if split.margin is None else f"{split.margin:.3g}"
@@ -119,10 +120,5 @@ def lines_of(found: Generation, run: Run) -> list[str]:
         *(("note", note) for note in found.notes[:5]),
     ]
     head = "NOT JUDGED" if run.exit_status == NOT_JUDGED else found.cause.upper()
-    return [
-        printable(line)
-        for line in (
-            f"{head}  {found.why_not_judged or found.reason}",
-            *(f"  {key:<10} {text}" for key, text in facts if text),
-        )
-    ]
+    lines = [f"{head}  {found.why_not_judged or found.reason}", *(f"  {line}" for line in aligned(facts))]
+    return [printable(line) for line in lines]

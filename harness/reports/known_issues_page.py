@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..config import patterns
 from ..config.known_issues import KnownIssue
+from ..diagnosis.findings import grouped_by
 from .markdown import escaped, table
 
 _INTRODUCTION = """\
@@ -28,11 +29,12 @@ def _row(issue: KnownIssue) -> list[str]:
     return [escaped(text) for text in (issue.name, ", ".join(ops), issue.cause + cpu, *example, report)]
 
 
+def _versions(issue: KnownIssue) -> str:
+    return ", ".join(f"{package}{wanted}" for package, wanted in issue.versions.items())
+
+
 def page(issues: Sequence[KnownIssue]) -> str:
-    groups: dict[str, list[KnownIssue]] = {}
-    for issue in issues:
-        versions = ", ".join(f"{package}{wanted}" for package, wanted in issue.versions.items())
-        groups.setdefault(versions, []).append(issue)
+    groups = grouped_by(issues, _versions)
     header = ["Name", "Ops", "Cause", "Input", "Got", "Right", "Report"]
     sections = [f"## {escaped(versions)}\n\n{table(header, map(_row, group))}\n" for versions, group in groups.items()]
     return "\n".join([_INTRODUCTION, *sections])

@@ -10,6 +10,7 @@ from rich.text import Text
 from ..core.result import Result
 from ..core.text import printable
 from ..core.verdicts import Verdict
+from ..diagnosis.findings import grouped_by
 from .tables import table
 
 _SHORT = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
@@ -40,9 +41,7 @@ def _header(title: str, backends: Sequence[str]) -> list[list[str | Text]]:
 
 
 def _matrix(out: Console, results: Sequence[Result]) -> None:
-    cells: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        cells.setdefault((result.op, result.backend), []).append(result)
+    cells = grouped_by(results, lambda result: (result.op, result.backend))
     ops = list(dict.fromkeys(op for op, _ in cells))
     backends = list(dict.fromkeys(backend for _, backend in cells))
     rows = _header("", backends)
@@ -52,11 +51,9 @@ def _matrix(out: Console, results: Sequence[Result]) -> None:
 
 def _legend(out: Console, results: Sequence[Result]) -> None:
     """Explains the precisions that the cells show in brackets."""
-    ran_in: dict[str, set[str]] = {}
-    for result in results:
-        if result.other_precision:
-            ran_in.setdefault(result.other_precision, set()).add(result.dtype)
-    for precision, asked in ran_in.items():
+    ran_in = grouped_by((result for result in results if result.other_precision), lambda result: result.other_precision)
+    for precision, alike in ran_in.items():
+        asked = {result.dtype for result in alike}
         short = _SHORT.get(precision, precision)
         line = f"({short}): {' or '.join(sorted(asked))} checks that really ran in {precision}"
         out.print(printable(line), style="cyan")

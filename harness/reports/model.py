@@ -57,13 +57,11 @@ def _shareable(origin: Origin | None) -> Origin | None:
     return replace(origin, file=str(file) if origin.file else "")
 
 
-def as_run(found: Examination) -> Run:
+def as_run(found: Examination | None) -> Run:
+    if found is None:  # it was interrupted before its first result
+        return Run(rerun=None)
     culprits = [_placed(finding, found) for finding in found.findings if finding.result.fails]
     return Run(found.results, rerun=None, culprits=culprits, model=found.details, incomplete=bool(found.shortfall))
-
-
-def as_interrupted_run(found: Examination | None) -> Run:
-    return as_run(found) if found else Run(rerun=None)
 
 
 def _blame_on_a_node(culprit: Culprit, backend: str) -> str:

@@ -21,7 +21,6 @@ from ..core.tensor import Array, Tensor
 from ..judge.outputs import Comparison, ToleranceFor
 from ..worker.backend import Reproduction
 from .files import adding_to
-from .json_file import dumps
 from .markdown import escaped, fenced
 from .run import environment
 
@@ -150,7 +149,7 @@ def write(bundle: Bundle, folder: Path) -> None:
         "output_dtypes": [array.dtype.name for array in bundle.outputs] or [bundle.result.dtype] * len(expected),
     }
     texts = {
-        "about.json": json.dumps(json.loads(dumps(about)), indent=2) + "\n",
+        "about.json": json.dumps(about, indent=2) + "\n",
         "build.log": scrubbed(bundle.log),
         "ISSUE.md": scrubbed(_issue(bundle, about)),
     }

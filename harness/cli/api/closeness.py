@@ -24,7 +24,7 @@ from ...diagnosis import patterns, reading
 from ...judge import unknown_op
 from ...judge.assessment import assess
 from ...judge.outputs import Comparison, Context, Defect
-from ...worker.torch_tensors import from_torch, to_torch
+from ...worker.torch_tensors import dtype_name, from_torch, to_torch
 
 
 @lru_cache(maxsize=8)
@@ -54,7 +54,7 @@ def _array(tensor: Any) -> Array:
 
 
 def _dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.") if _is_torch(tensor) else _array(tensor).dtype.name
+    return dtype_name(tensor) if _is_torch(tensor) else _array(tensor).dtype.name
 
 
 def _is_infinite(values: Any) -> Any:
