@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from ..config.editing import Fields
 from ..config.known_issues import KnownIssue
 from ..core.errors import UsageError
 from ..core.text import counted, printable, shortened
-from ..ops.rejudge import rejudge
 from ..ops.verdict import Judge
 from ..reports import accepting, json_file, terminal
 from ..reports.files import replacing
@@ -23,10 +21,6 @@ from ..reports.run import Run
 from . import common
 
 _MOST_LISTED = 20
-
-
-def _judged_again(run: Run, judge: Judge) -> Run:
-    return replace(run, checks=[rejudge(result, judge) for result in run.checks])
 
 
 def _with_entries(path: Path, entries: Sequence[Fields]) -> tuple[str, list[KnownIssue]]:
@@ -61,14 +55,14 @@ def main(arguments: Namespace) -> int:
     path = project.own_file("known-issues", arguments.known_issues)
     arguments.known_issues = [file for file in arguments.known_issues if file != path or file.exists()]
     settings, judge = common.judge_for_saved(arguments, [saved])
-    run = _judged_again(saved, judge)
+    run = common.judged_again(saved, judge)
     entries = accepting.entries_for(run.checks, saved.cpu_features, [issue.name for issue in settings.known_issues])
     out = terminal.console()
     if entries:
         text, issues = _with_entries(path, entries)
         with replacing(path) as file:
             file.write(text)
-        run = _judged_again(
+        run = common.judged_again(
             saved, Judge(settings.tolerances, [*settings.known_issues, *issues], cpu=saved.cpu_features)
         )
         for entry in entries[:_MOST_LISTED]:

@@ -83,22 +83,15 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) <= 1000:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 1000, not {text!r}")
+def _whole_number(text: str, least: int, most: float, in_words: str) -> int:
+    if not text.isdecimal() or not least <= int(text) <= most:
+        raise argparse.ArgumentTypeError(f"expected a whole number {in_words}, not {text!r}")
     return int(text)
 
 
-def _whole(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
-    return int(text)
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number that is not negative, not {text!r}")
-    return int(text)
+_count = partial(_whole_number, least=1, most=1000, in_words="from 1 to 1000")
+_whole = partial(_whole_number, least=1, most=math.inf, in_words="above 0")
+_seed = partial(_whole_number, least=0, most=math.inf, in_words="that is not negative")
 
 
 def _headroom(text: str) -> float:

@@ -21,6 +21,7 @@ from ..core.text import printable
 from ..inputs.files.loading import RawLayout, files_in, split_name
 from ..ops.borrowed import ModelSuite
 from ..ops.plan import Check
+from ..ops.rejudge import rejudge
 from ..ops.settings import Settings
 from ..ops.verdict import Judge
 from ..reports import html_page, json_file, junit, terminal
@@ -30,6 +31,12 @@ from ..worker.process import Limits
 
 _WRITERS = {"json": json_file.write, "junit": junit.write, "html": html_page.write}
 _TENSOR_FILES = ("actual", "expected", "input", "inputs")
+
+
+def refuse_unused(arguments: Namespace, options: Sequence[str], reason: str) -> None:
+    for option in options:
+        if option in arguments.given:
+            raise UsageError(f"{option} has no effect: {reason}")
 
 
 def _model_ops(arguments: Namespace) -> ModelSuite | None:
@@ -89,6 +96,10 @@ def judge_for_saved(
     names = {result.op for result in results} | {label.partition(":")[0] for label in labels}
     catalog.elsewhere = names - catalog.cases.keys() - catalog.backends.keys()
     return settings, Judge(settings.tolerances, settings.known_issues, cpu=runs[0].cpu_features)
+
+
+def judged_again(run: Run, judge: Judge) -> Run:
+    return replace(run, checks=[rejudge(result, judge) for result in run.checks])
 
 
 def layout_from(arguments: Namespace) -> RawLayout:

@@ -82,13 +82,16 @@ class _Job:
         )
 
 
-def _check_that_it_runs(given: Weights | None, model: ServedModel) -> None:
+def _served_weights(job: _Job, model: ServedModel) -> Weights | None:
+    """The weights of --weights, which must have the size that the server states for its own."""
+    given = job.weights(job.arguments.weights)
     if not (given and given.storage and model.stated_storage):
-        return
+        return given
     served, in_the_file = model.stated_storage.bits_per_weight, given.storage.bits_per_weight
     if abs(served / in_the_file - 1) > _SAME_SIZE:
         sizes = f"{served:.3g} bits a weight, and {given.name} has {in_the_file:.3g}"
         raise UsageError(f"--weights is not the file that the server runs: that has {sizes}")
+    return given
 
 
 def _with_a_server(job: _Job, address: Address) -> TextComparison:
@@ -97,8 +100,7 @@ def _with_a_server(job: _Job, address: Address) -> TextComparison:
         raise UsageError("OpenAI's API has no request for a vision encoder-decoder; give a --recording")
     client = Client(address, arguments.timeout)
     model = asking.served_model(client, arguments.server_model, arguments.reference)
-    given = job.weights(arguments.weights)
-    _check_that_it_runs(given, model)
+    given = _served_weights(job, model)
     log = ReplyLog(Heading(model, job.max_new_tokens, len(job.prompts), arguments.batch))
     job.cleanup.enter_context(keeping(log, arguments.record))
     asker = asking.Asker(
@@ -124,8 +126,7 @@ def _with_saved_replies(job: _Job, path: Path) -> TextComparison:
     answered = job.prompts[: log.answered(len(job.prompts), str(path))]
     if job.arguments.batch and not (log.heading and log.heading.has_a_batch):
         raise UsageError(f"{path} has no replies in a batch; record the server with --batch")
-    given = job.weights(job.arguments.weights)
-    _check_that_it_runs(given, model)
+    given = _served_weights(job, model)
     candidate = ServerCandidate(log, model, job.reference, job.dtype(given))
     candidate.why_not_judged = log.what_is_missing(str(path)) or candidate.why_not_judged
     own_limit = log.heading.max_new_tokens if log.heading else candidate.longest()

@@ -27,20 +27,14 @@ from ..worker.session import Session, stopping
 from . import common
 
 
-def _refuse_unused(arguments: Namespace, options: Sequence[str], reason: str) -> None:
-    for option in options:
-        if option in arguments.given:
-            raise UsageError(f"{option} has no effect: {reason}")
-
-
 def _given_sets(arguments: Namespace, ports: Sequence[Port], outputs: Sequence[str]) -> list[InputSet]:
     if arguments.inputs and not any(Path(arguments.inputs).glob("test_data_set_*")):
         return given_inputs.from_file(ports, arguments.inputs, common.layout_from(arguments))
-    _refuse_unused(arguments, ("--dtype", "--shape"), "it describes a raw or text file given as --inputs")
+    common.refuse_unused(arguments, ("--dtype", "--shape"), "it describes a raw or text file given as --inputs")
     folder = Path(arguments.inputs or arguments.model)
     sets = given_inputs.from_test_data(ports, outputs, folder) if folder.is_dir() else []
     if sets:
-        _refuse_unused(arguments, ("--dim", "--seed"), f"{folder} has inputs of its own; name its .onnx file")
+        common.refuse_unused(arguments, ("--dim", "--seed"), f"{folder} has inputs of its own; name its .onnx file")
     return sets
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from ..config import patterns, project, tolerances, yaml_file
 from ..config.tolerances import Entry
 from ..core.errors import UsageError
 from ..core.exit_status import FINE, FOUND, NOT_JUDGED
-from ..core.result import Result
 from ..core.text import printable
 from ..ops.runner import Runner
 from ..ops.settings import Settings
@@ -26,20 +25,15 @@ from ..reports.files import replacing
 from . import common
 
 
-def _fresh(arguments: Namespace, settings: Settings, judge: Judge) -> Iterator[Result]:
-    checks = settings.select(arguments.ops)
-    with Runner(common.limits_from(arguments)) as runner, common.progress(len(checks)) as advance:
-        for trial in runner.trials(checks):
-            yield judge(trial)
-            advance(trial.check.case.name)
-
-
 def _measure(arguments: Namespace) -> tuple[Settings, Measurements]:
     if not arguments.saved:
         settings = common.settings_from(arguments, seeds=range(arguments.seeds))
         measurements = Measurements(Judge(settings.tolerances, settings.known_issues, keep_evidence=True))
-        for result in _fresh(arguments, settings, measurements.judge):
-            measurements.add(result)
+        checks = settings.select(arguments.ops)
+        with Runner(common.limits_from(arguments)) as runner, common.progress(len(checks)) as advance:
+            for trial in runner.trials(checks):
+                measurements.add(measurements.judge(trial))
+                advance(trial.check.case.name)
         return settings, measurements
     runs = [json_file.read(path) for path in arguments.saved]
     settings, judge = common.judge_for_saved(arguments, runs, runs_project_code=True)
