@@ -106,18 +106,29 @@ class Engines:
         config.hook.pytest_deselected(items=list(others))
         items[:] = [item for item in items if item not in others]
 
+    def _for_the_summary(self, item: CheckItem) -> dict[str, object]:
+        """The attributes of a test's report that `RunSummary` reads. They are plain data, which xdist can send."""
+        sides = item.result.by_backend if item.result else ()
+        facts: dict[str, object] = {
+            "opdiff_named": self.named,
+            "opdiff_notes": [*item.engine.notes, *simulators(sides)],
+            "opdiff_verdicts": {side.backend: _verdict_for_the_summary(side) for side in sides},
+        }
+        if not self.shard:
+            judged = [side for side in sides if side.was_judged]
+            facts["opdiff_asked"] = {one.shortfall: any(map(one.fits, judged)) for one in self.asked}
+            facts["opdiff_covered"] = item.engine.judge.known_issues.still_failing(item.result) if item.result else {}
+        return facts
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CheckItem) and report.when == "call":
-            notes = [*item.engine.notes, *item.simulators]
-            vars(report).update(opdiff_notes=notes, opdiff_covered={} if self.shard else item.covered)
-            vars(report).update(opdiff_named=self.named, opdiff_verdicts=item.verdicts)
-            vars(report).update(opdiff_asked=item.has_judged(self.asked) if not self.shard else {})
-            if item.result:
+            vars(report).update(self._for_the_summary(item))
+            if item.result and item.config.option.opdiff_json:
                 saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options(), self.asked])
                 vars(report).update(opdiff_saved=saved)
-                item.result = None
+            item.result = None  # pytest keeps every item until the end
         return report
 
 
@@ -192,28 +203,13 @@ class CheckItem(pytest.Item):
         super().__init__(**kwargs)
         self.check = check
         self.engine = engine
-        self.covered: dict[str, bool] = {}
-        self.verdicts: dict[str, str] = {}
-        """By backend: a check against another backend has two."""
         self.result: Result | None = None
-        self.simulators: list[str] = []
-        self._judged_sides: list[Result] = []
-
-    def has_judged(self, asked: Sequence[Asked]) -> dict[str, bool]:
-        """Whether this check has judged each thing that was asked for, by the words that say it was not."""
-        sides, self._judged_sides = self._judged_sides, []
-        return {one.shortfall: any(map(one.fits, sides)) for one in asked}
 
     def runtest(self) -> None:
         engine = self.engine
         for reason in engine.runner.missing(engine.settings.required):
             pytest.fail(printable(reason), pytrace=False)
-        result = diagnosed(engine.runner.trial(self.check), engine.judge)
-        self.result = result if self.config.option.opdiff_json else None
-        self.verdicts = {side.backend: _verdict_for_the_summary(side) for side in result.by_backend}
-        self._judged_sides = [side for side in result.by_backend if side.was_judged]
-        self.simulators = simulators([result])
-        self.covered = engine.judge.known_issues.still_failing(result)
+        self.result = result = diagnosed(engine.runner.trial(self.check), engine.judge)
         self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
         self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]
         if result.fails:
