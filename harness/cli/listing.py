@@ -49,7 +49,7 @@ def _described(variant: Variant) -> str:
 
 
 def _variants(out: Console, cases: Sequence[Case]) -> None:
-    """Those of one op. A borrowed op has a case for each sample and dtype."""
+    """Prints the variants of one op. A borrowed op has a case for each sample and dtype."""
     out.print(printable(f"{cases[0].name}: {cases[0].summary}"), style="bold")
     pairs = [(case, variant) for case in cases for variant in case.variants]
     for alike in grouped_by(pairs, lambda pair: pair[1].name).values():

@@ -16,7 +16,7 @@ _MOST_LISTED = 20
 
 
 def _gaps(runs: Mapping[Path, Run]) -> list[str]:
-    """What keeps the shards from being the whole plan. Those that cannot belong together are refused."""
+    """What keeps the shards from being the whole plan. Shards of different plans, or repeats, are refused."""
     first_path, first = next(iter(runs.items()))
     seen: dict[int, Path] = {}
     gaps = []

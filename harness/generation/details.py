@@ -27,7 +27,7 @@ def _cause_of(walk: Walk, decisive: StepUse) -> Cause:
 
 
 def _share(use: StepUse, slack_used: float) -> float:
-    """A step is shaded by its scores, unless it has none or its choice is what is wrong."""
+    """How much of its budget a step uses: by its scores, or by its choice if that is wrong or it has no scores."""
     if use.used is None:
         return slack_used
     return max(use.used, slack_used) if slack_used > 1 else use.used

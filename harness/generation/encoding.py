@@ -61,7 +61,7 @@ def inputs_of(checkpoint: Checkpoint, prompt: Prompt, kind: ModelKind) -> dict[s
 
 
 def encode(checkpoint: Checkpoint, prompt: Prompt, rules: Rules, limit: int) -> Encoded:
-    """It needs no weights. So Whisper's start lacks its language and what follows that; the `Reference` adds them."""
+    """Encodes a prompt without loading weights. Whisper needs them to detect a language; `Reference.encode` does."""
     inputs = inputs_of(checkpoint, prompt, checkpoint.kind)
     ids = inputs["input_ids"][0].tolist() if "input_ids" in inputs else []
     if "input_ids" in inputs and not ids:

@@ -106,7 +106,7 @@ def _round_inputs(rounding: Rounding, module: torch.nn.Module, inputs: tuple[Any
 
 class HonestRun(TorchDecoder):
     def __init__(self, model: PreTrainedModel, dtype: str, activations: Mapping[str, Rounding]) -> None:
-        """It takes the model over. `activations` says, by module, how a quantized product rounds its input."""
+        """Hooks the model for good. `activations` says, by module, how a quantized product rounds its input."""
         super().__init__(model)
         self.dtype = dtype
         self.overflows = False

@@ -193,14 +193,14 @@ class ModuleLocator:
         return Location(part=WEIGHTS, detail=changes[0]) if changes else None
 
     def _part(self, encoded: Encoded) -> str:
-        """Starts every side on the prompt. The part is empty for a model without an encoder."""
+        """Starts each run on the prompt. Returns the half that is off, or "" for a model without an encoder."""
         got, exact, honest = (side.begin(encoded) for side in (self.candidate, self.exact, self.honest))
         if got is None or exact is None or honest is None:
             return ""
         return "encoder" if got.shape != exact.shape or self._is_off(got, exact, honest) else "decoder"
 
     def locate(self, encoded: Encoded, tokens: Sequence[int], allowed: Distance) -> Location:
-        """`tokens` lead up to a step whose logits are further off than `allowed`."""
+        """Where the error starts that makes the logits after `tokens` further off than `allowed`."""
         part = self._part(encoded)
         got, exact = (side.advance([*encoded.start, *tokens])[0] for side in (self.candidate, self.exact))
         is_right_in_one_pass = bool(tokens) and budget.distance(got, exact).over(allowed) <= 1

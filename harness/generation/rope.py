@@ -16,7 +16,7 @@ from .torch_decoder import TorchDecoder
 
 USUAL_BASES = (1e3, 1e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
 FEWEST_STEPS = 16
-"""With fewer, noise alone can favour another base."""
+"""With fewer scored steps than this, noise alone can favour another base."""
 _MOST_STEPS = 64
 _LEAST_ERROR = float(np.finfo(np.float32).eps)
 

@@ -1,4 +1,4 @@
-"""What the two sides of a comparison have in common."""
+"""What every candidate gives for a prompt: its tokens, and whatever is known of their scores."""
 
 from __future__ import annotations
 

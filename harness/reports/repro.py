@@ -104,7 +104,7 @@ def check_empty(folder: Path) -> None:
 
 
 def _right_answers(bundle: Bundle) -> tuple[list[Array], list[Array]]:
-    """Where the format allows several answers, the one nearest to what came out."""
+    """The expected outputs and their allowances. Of several right answers, each is the nearest to what came out."""
     expected, allowed = list(bundle.expected), [np.zeros(()) for _ in bundle.expected]
     if len(bundle.outputs) != len(expected):
         return expected, allowed

@@ -39,7 +39,7 @@ class Run:
     environment: Mapping[str, Any] = field(default_factory=environment)
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-    """Why each required backend that cannot run cannot, and which planned checks have no result."""
+    """A line for each required backend that cannot run, and for planned checks that have no result."""
     interrupted: bool = False
     rerun: Sequence[str] | None = ()
     """The options that a command needs to repeat one of these checks; None if no command can."""
@@ -69,7 +69,7 @@ class Run:
 
     @property
     def idle_backends(self) -> list[str]:
-        """Why each backend that was asked for, and that judged nothing, did not."""
+        """A line, with the reason, for each backend that was asked for and judged nothing."""
         by_backend: dict[str, list[Result]] = {label: [] for label in self.named_backends}
         for result in self.checks:
             for side in result.by_backend:

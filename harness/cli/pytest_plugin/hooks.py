@@ -98,9 +98,9 @@ class RunSummary:
         self.verdicts: set[object] = set()
         self.notes: dict[str, None] = {}
         self.covered: dict[str, bool] = {}
-        """By the note that calls a known issue stale: whether any of its checks still fails."""
+        """Whether any check of each known issue still fails. Its key is the line to print if none does."""
         self.asked: dict[str, bool] = {}
-        """By the words that say that something was not judged: whether it was."""
+        """Whether each named op or dtype was judged. Its key is the line to print if it was not."""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.verdicts |= {value for name, value in report.user_properties if name == VERDICT}

@@ -78,7 +78,7 @@ def _asked_of(engine: CheckRunner, items: Sequence[CheckItem], config: pytest.Co
 
 
 class Engines:
-    """One for each project that has a `cases` folder in this run."""
+    """Holds a `CheckRunner` for each `cases` folder in this run, and picks the shard's checks."""
 
     def __init__(self) -> None:
         self.by_folder: dict[Path, CheckRunner] = {}
