@@ -28,7 +28,7 @@ from .honest_run import with_weights
 from .onnx_decoder import OnnxDecoder, PortRole, files_in
 from .prompts import Prompt
 from .reference import Reference
-from .rules import Encoded
+from .rules import Encoded, Rules
 from .steps import Candidate, Storage, Transcript
 from .torch_decoder import TorchDecoder, decode_batch
 from .weights import Weights
@@ -69,6 +69,7 @@ def _check_that_they_match(candidate: Checkpoint, reference: Checkpoint) -> None
 class FromCheckpoint(Candidate):
     """A candidate with its own settings and preprocessing where its folder has them, and otherwise the reference's."""
 
+    rules: Rules
     chain: Chain | None = None
 
     def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
@@ -103,7 +104,7 @@ class FromCheckpoint(Candidate):
         return encoding.inputs_of(self.checkpoint, self.prompts[index], self.kind) if self.preprocesses else {}
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
-        assert self.decoder and self.rules
+        assert self.decoder
         return Transcript(self.decoder.decode(encoded, self.rules, limit), self.own_inputs(index))
 
 
@@ -136,7 +137,6 @@ class InTorch(FromCheckpoint):
                 self.notes = [*self.notes, "TF32 has the digits of float16, and the budget is only that of float32"]
 
     def batch_transcripts(self, batch: Mapping[int, Encoded], limit: int) -> list[Transcript]:
-        assert self.rules
         steps = decode_batch(self.decoder, list(batch.values()), self.rules, limit, self.pad)
         return [Transcript(iter(of_a_prompt)) for of_a_prompt in steps]
 

@@ -61,7 +61,6 @@ class InTensorRtLlm(FromCheckpoint):
         ):
             raise UsageError("-b tensorrt-llm takes only text; give trtllm-serve as --server, or a --recording")
         super().__init__(request, reference, prompts)
-        assert self.rules
         self.rules = _expressible(self.rules)
         self.vocabulary = original.vocabulary
         self.dtype = _dtype_of(self.checkpoint, request.dtype)
@@ -76,7 +75,6 @@ class InTensorRtLlm(FromCheckpoint):
 
     def _note_ignored_settings(self) -> None:
         """A text that differs for this reason is a real finding, since the user's deployment ignores them too."""
-        assert self.rules
         version = self.outcome().versions.get("tensorrt-llm", "")
         ignored = [name for name in _IGNORED_BY_PYTORCH if name in self.rules.settings]
         if ignored and _VERSIONS_THAT_IGNORE_THEM.match(version) and not self.checkpoint.has("rank0.engine"):
@@ -90,8 +88,8 @@ class InTensorRtLlm(FromCheckpoint):
             self._note_ignored_settings()
         return np.asarray(self.chain.run("text", [np.frombuffer(json.dumps(request).encode(), np.uint8)], {}, 0)[0])
 
-    def _steps(self, encoded: Encoded, rules: Rules, limit: int) -> Iterator[TokenStep]:
-        settings, ends = rules.settings, rules.end_tokens
+    def _steps(self, encoded: Encoded, limit: int) -> Iterator[TokenStep]:
+        settings, ends = self.rules.settings, self.rules.end_tokens
         penalties = {parameter: settings[name] for name, parameter in _PARAMETERS.items() if name in settings}
         if words := settings.get("bad_words_ids"):
             penalties["bad_token_ids"] = [*penalties.get("bad_token_ids", ()), *(word[0] for word in words)]
@@ -107,5 +105,4 @@ class InTensorRtLlm(FromCheckpoint):
             yield TokenStep(ends[0], implied=True)
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
-        assert self.rules
-        return Transcript(self._steps(encoded, self.rules, limit), self.own_inputs(index))
+        return Transcript(self._steps(encoded, limit), self.own_inputs(index))
