@@ -196,7 +196,7 @@ def _issue(item: Item) -> KnownIssue:
 def issues_in(document: Item) -> dict[str, KnownIssue]:
     sections = sections_of(document, ("issues",))
     issues: dict[str, KnownIssue] = {}
-    for item in sections["issues"].sequence() if "issues" in sections else []:
+    for item in sections["issues"].sequence():
         issue = _issue(item)
         if issue.name in issues:
             raise item.refuse(f"the name {issue.name!r} is taken by {issues[issue.name].where}")

@@ -61,7 +61,6 @@ def load(paths: Iterable[Path]) -> dict[str, NamedBackend]:
     named = {}
     for path in paths:
         sections = sections_of(read(path), ("backends",))
-        entries = sections["backends"].mapping() if "backends" in sections else {}
-        for name, item in entries.items():
+        for name, item in sections["backends"].mapping().items():
             named[name] = _entry(name, item, path.absolute().parent)
     return named

@@ -76,10 +76,6 @@ class Entry:
         return False
 
 
-def _no_format(label: str) -> str | None:
-    return None
-
-
 @dataclass
 class Tolerances:
     """Later entries win, term by term, and every entry of a later file comes after those of an earlier one."""
@@ -87,7 +83,7 @@ class Tolerances:
     entries: Sequence[Entry]
     limits: SubjectLimits
     arithmetics: Arithmetics
-    format_of: Callable[[str], str | None] = _no_format
+    format_of: Callable[[str], str | None] = lambda label: None
     """The format that the backend of a label takes, if that backend is known."""
     _found: dict[tuple[str | None, Labels, str, str | None], Tolerance] = field(default_factory=dict, init=False)
 
@@ -165,13 +161,12 @@ def _override(item: Item) -> Entry:
 def entries_in(document: Item) -> list[Entry]:
     sections = sections_of(document, _SECTIONS)
     rows: dict[str, Entry] = {}
-    for name, item in (sections["dtypes"].mapping() if "dtypes" in sections else {}).items():
+    for name, item in sections["dtypes"].mapping().items():
         dtype = _tolerant_dtype(name, item)
         if dtype in rows:
             raise item.refuse(f"{name} is {dtype}, which already has a row at {rows[dtype].where}")
         rows[dtype] = _entry(item.mapping([*TERMS, "steps"]), item, (dtype,))
-    overrides = sections["overrides"].sequence() if "overrides" in sections else []
-    return [*rows.values(), *map(_override, overrides)]
+    return [*rows.values(), *map(_override, sections["overrides"].sequence())]
 
 
 def _section(documents: Sequence[Item], name: str, kind: type[Limits]) -> Limits:
@@ -179,10 +174,7 @@ def _section(documents: Sequence[Item], name: str, kind: type[Limits]) -> Limits
     keys = [one.name for one in dataclasses.fields(kind)]
     numbers: dict[str, float] = {}
     for document in documents:
-        section = sections_of(document, _SECTIONS).get(name)
-        if section is None:
-            continue
-        for key, item in section.mapping(keys).items():
+        for key, item in sections_of(document, _SECTIONS)[name].mapping(keys).items():
             numbers[key] = item.amount(key)
             if numbers[key] > _LARGEST.get(key, math.inf):
                 raise item.refuse(f"{key} may be {_LARGEST[key]} at most")
@@ -202,5 +194,5 @@ def load(paths: Iterable[Path]) -> Tolerances:
         generation=_section(documents, "generation", GenerationLimits),
         unknown_op=_section(documents, "unknown_op", UnknownOpLimits),
     )
-    declared = [section for document in documents if (section := sections_of(document, _SECTIONS).get("arithmetic"))]
+    declared = [sections_of(document, _SECTIONS)["arithmetic"] for document in documents]
     return Tolerances(entries, limits, Arithmetics(declared, _section(documents, "devices", DeviceLimits)))

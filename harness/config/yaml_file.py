@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -157,9 +157,9 @@ def parse(data: bytes, name: str, is_bundled: bool = False) -> Item:
 
 
 def sections_of(document: Item, keys: Collection[str]) -> dict[str, Item]:
-    """A configuration file's sections. Each may say `format: 1`."""
+    """A configuration file's sections; one that is left out is empty. The file may say `format: 1`."""
     sections = document.mapping([*keys, "format"])
     version = sections.pop("format", None)
     if version is not None and version.value != 1:
         raise version.refuse(f"this opdiff reads format 1, not {version.value!r}; upgrade opdiff")
-    return sections
+    return dict.fromkeys(keys, replace(document, value=None)) | sections
