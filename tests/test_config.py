@@ -101,6 +101,12 @@ def test_shipped_entries_give_their_reasons_and_all_apply(project):
     assert all({"input", "got", "right"} <= issue.example.keys() for issue in settings.known_issues)
 
 
+def test_a_shipped_issue_is_named_without_the_folder_of_the_installation(project):
+    files = {issue.where.partition(":")[0] for issue in Settings().known_issues}
+    assert "bundled known-issues/torch.yaml" in files
+    assert all(file.startswith("bundled ") for file in files)
+
+
 def known(project, **changes):
     fields = {"name": "off", "cause": "c", "checks": "double/*/float32/onnxruntime", "verdict": "mismatch"}
     fields |= {"symptoms": "value", "versions": "{onnxruntime: '>=1'}", **changes}

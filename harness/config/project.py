@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..core.casefiles import is_case_file
 from ..core.errors import UsageError
-from .yaml_file import BUNDLED
+from .yaml_file import BUNDLED, ISSUES_OF_THE_SUITES
 
 STEMS = ("tolerances", "known-issues", "backends")
 SUFFIXES = (".yaml", ".yml")
@@ -27,14 +27,14 @@ def _folders(start: Path | None) -> list[Path]:
     return [start]
 
 
-def nearest(name: str, start: Path | None = None) -> Path | None:
+def _nearest(name: str, start: Path | None) -> Path | None:
     """`name` in the folder or the nearest one above it."""
     return next((folder / name for folder in _folders(start) if (folder / name).exists()), None)
 
 
 def _nearest_files(stem: str, start: Path | None = None) -> list[Path]:
     """The project's file of this stem, for each suffix that it has one with."""
-    return [path for suffix in SUFFIXES if (path := nearest(stem + suffix, start))]
+    return [path for suffix in SUFFIXES if (path := _nearest(stem + suffix, start))]
 
 
 def own_file(stem: str, named: Sequence[Path] = ()) -> Path:
@@ -56,12 +56,12 @@ def layers(stem: str, named: Iterable[Path] = (), start: Path | None = None) -> 
 
 def known_issues_of_the_suites() -> list[Path]:
     """One bundled file for each runtime."""
-    return sorted((BUNDLED / "ops" / "suites" / "known-issues").glob("*.yaml"))
+    return sorted(ISSUES_OF_THE_SUITES.glob("*.yaml"))
 
 
 def own_code(start: Path | None = None) -> list[Path]:
     """The files of the project's own cases and backends."""
-    folders = [found for name in ("cases", "backends") if (found := nearest(name, start)) and found.is_dir()]
+    folders = [found for name in ("cases", "backends") if (found := _nearest(name, start)) and found.is_dir()]
     return code_in(folders)
 
 

@@ -23,6 +23,7 @@ from ..core.lookalikes import refuse_lfs_pointer, refuse_lookalike
 MAX_BYTES = 1 << 20
 _MOST_VALUES = 1_000_000
 BUNDLED = Path(__file__).parent.parent
+ISSUES_OF_THE_SUITES = BUNDLED / "ops" / "suites" / "known-issues"
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _kind(value: Any) -> str:
 def shown(path: Path) -> str:
     """A short name for the file that holds no home folder where that can be helped."""
     real = path.resolve()
-    if real.is_relative_to((BUNDLED / "suites").resolve()):
+    if real.is_relative_to(ISSUES_OF_THE_SUITES.resolve()):
         return f"bundled {real.parent.name}/{real.name}"
     if real == (BUNDLED / path.name).resolve() and not real.is_relative_to(Path.cwd().resolve() / path.name):
         return f"bundled {path.name}"
