@@ -178,6 +178,7 @@ kernels:
   gradient_atol: 1.0e-8        # plus this share of the outputs' size, for float64's own rounding.
   kink_margin: 10              # At a kink it may be off by this many times the difference of the two sides' slopes. A gradient by differences gets this many rtols.
   fewest_values: 256           # Bias and the root mean square are read from an output of at least this many values.
+  fewest_rows: 16              # Bias also needs this many rows, since the values of one may share an error.
   near_miss: 0.05              # A mismatch is a near miss if at most this share of its values fails.
   most_weight_error: 0.01      # The most that attention's weights are taken to be off when a backward pass computes them again.
 
@@ -220,6 +221,16 @@ unknown_op:
   larger_noise: 1.5            # The noise in a sum's larger values may be this many times that in its smallest,
   smallest_share: 0.1          # which are this share of all.
   shortest_run: 8              # A run or a channel of lost values counts from this length on.
+  fewest_elements: 16          # A sum's noise, and a row's own size of terms, are read from at least this many values.
+  spread_per_quartile: 3       # A row's terms are this many times the lower quartile of its magnitudes, as for normal values,
+  largest_in_spreads: 3        # or a typical row's, as far as its largest value is this many times that.
+  least_gap: 4                 # Values are cut off from their row only below a gap of this factor,
+  least_fall: 8                # and from their tensor where values get this many times rarer.
+  cancelling_share: 0.125      # A zero may be a sum that cancels if its row has other values below this share of their terms.
+  term_margin: 4               # The terms of a run or a channel are at most this many times its largest value.
+  shortest_channel: 8          # A channel bounds its terms from this length on.
+  tipping_from: 0.015625       # A half type's tipped roundings measure the noise in the values from this share of their terms
+  tipping_up_to: 0.5           # up to this one. Larger values may have saturated, as those of a tanh do.
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob, and format a name or a list.
 overrides:

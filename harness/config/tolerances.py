@@ -30,7 +30,7 @@ Labels = str | tuple[str, ...] | None
 Limits = TypeVar("Limits", ModelLimits, KernelLimits, GenerationLimits, UnknownOpLimits, DeviceLimits)
 _SECTIONS = ("dtypes", "overrides", "arithmetic", "devices", "models", "kernels", "generation", "unknown_op")
 _LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1, "chance": 1}
-_SMALLEST = {"runs": 1, "most_runs": 1, "gain": 1, "spreads": 1, "repeats": 1, "race_repeats": 1}
+_AT_LEAST_ONE = ("runs", "most_runs", "gain", "spreads", "repeats", "race_repeats", "largest_in_spreads", "least_gap")
 _SELECTORS = ("op", "backend", "format", "dtype")
 
 
@@ -178,8 +178,8 @@ def _section(documents: Sequence[Item], name: str, kind: type[Limits]) -> Limits
             numbers[key] = item.amount(key)
             if numbers[key] > _LARGEST.get(key, math.inf):
                 raise item.refuse(f"{key} may be {_LARGEST[key]} at most")
-            if numbers[key] < _SMALLEST.get(key, 0):
-                raise item.refuse(f"{key} must be {_SMALLEST[key]} at least")
+            if key in _AT_LEAST_ONE and numbers[key] < 1:
+                raise item.refuse(f"{key} must be 1 at least")
     return kind(**numbers)
 
 

@@ -99,6 +99,7 @@ class KernelLimits:
     gradient_atol: float
     kink_margin: float
     fewest_values: float
+    fewest_rows: float
     near_miss: float
     most_weight_error: float
 
@@ -147,6 +148,16 @@ class UnknownOpLimits:
     larger_noise: float
     smallest_share: float
     shortest_run: float
+    fewest_elements: float
+    spread_per_quartile: float
+    largest_in_spreads: float
+    least_gap: float
+    least_fall: float
+    cancelling_share: float
+    term_margin: float
+    shortest_channel: float
+    tipping_from: float
+    tipping_up_to: float
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,11 @@ from ..core.tensor import Array
 from ..core.tolerance import KernelLimits, Tolerance
 from .elements import Errors
 
-_FEWEST_ROWS = 16
 
-
-def _standard_error(residuals: Array, total_weight: float) -> float:
-    """That of a weighted mean. A row or a column may share one error, so each counts as one observation."""
+def _standard_error(residuals: Array, total_weight: float, fewest_rows: float) -> float:
+    """The standard error of a weighted mean. A row or a column may share one error, so each is one observation."""
     rows = residuals.reshape(-1, residuals.shape[-1] if residuals.ndim > 1 else 1)
-    by_line = (rows.sum(axis) for axis in (0, 1) if rows.shape[1 - axis] >= _FEWEST_ROWS)
+    by_line = (rows.sum(axis) for axis in (0, 1) if rows.shape[1 - axis] >= fewest_rows)
     return max(float(np.sqrt(np.square(sums).sum())) for sums in (rows, *by_line)) / total_weight
 
 
@@ -25,12 +23,12 @@ def _first_of_their_value(values: Array) -> Array:
     return is_first
 
 
-def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_error: float = 0.0) -> str | None:
+def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_error: float) -> str | None:
     """A sentence if a half-precision output lies, on average, to one side of the correctly rounded one.
 
     `shared_error` is the standard deviation of an error that honest rounding can give all the values, as their share.
     """
-    has_few_rows = len(errors.shape) > 1 and errors.got.size < _FEWEST_ROWS * errors.shape[-1]
+    has_few_rows = len(errors.shape) > 1 and errors.got.size < limits.fewest_rows * errors.shape[-1]
     if (
         errors.dtype not in dtypes.HALVES
         or errors.got.size < limits.fewest_values
@@ -52,7 +50,8 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
         return None
     outward, total = np.where(is_telling, outward, 0.0), float(weights.sum())
     mean = float((weights * outward).sum()) / total
-    doubt = max(_standard_error(weights * (outward - mean), total), 2 * shared_error / dtypes.limits(errors.dtype).eps)
+    standard_error = _standard_error(weights * (outward - mean), total, limits.fewest_rows)
+    doubt = max(standard_error, 2 * shared_error / dtypes.limits(errors.dtype).eps)
     approximation = float((weights * tolerance.stol * errors.scale / ulp).sum()) / total
     if abs(mean) <= limits.bias_ulps + approximation + limits.bias_errors * doubt:
         return None

@@ -19,7 +19,6 @@ _CLUSTER = 4
 """Most values of one size lie within this many binades."""
 _VALLEYS = np.array([[4], [8], [16], [32]])
 """The widths, in binades, of the stretches above a cluster in which its end may show."""
-_FALL = 8
 
 
 def binades_of(values: Any) -> Array:
@@ -52,7 +51,7 @@ def groups_in(counts: Array, limits: UnknownOpLimits) -> list[slice]:
     below = up_to[taken] - up_to[np.maximum(taken - _CLUSTER, 0)]
     above = up_to[np.minimum(taken + _VALLEYS, BINADES - 2)] - up_to[taken]
     share = _CLUSTER / (_CLUSTER + _VALLEYS)
-    is_steep = _FALL * above / _VALLEYS < below / _CLUSTER
+    is_steep = limits.least_fall * above / _VALLEYS < below / _CLUSTER
     falls = (is_steep & (log_chance(below, above, share, 1 - share) < np.log(limits.chance))).any(axis=0)
     is_before_a_gap = np.diff(taken) > _CLUSTER
     is_a_cliff = 0.5 ** counts[taken[1:]] < limits.chance  # a tail would have about half as many in the binade below

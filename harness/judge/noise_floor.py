@@ -20,10 +20,6 @@ from . import histogram, term_sizes
 from .elements import Errors
 from .outputs import Defect
 
-_FEWEST_ELEMENTS = 16
-_TELLING = (1 / 64, 1 / 2)
-"""The values between these shares of their terms show hidden noise. Larger ones may have saturated, as a tanh's do."""
-
 
 def _follows_the_values(got: Array, exact: Array, sizes_of_errors: Array, limits: UnknownOpLimits) -> bool:
     """Whether values that are alike have errors that are alike, as under a wrong formula. Noise has no such order."""
@@ -59,13 +55,13 @@ def _floor(errors: Errors, sizes: Array, among: Array, limits: UnknownOpLimits) 
     return float(np.quantile(telling, 1 - limits.noisier_share))
 
 
-def _hidden_floor(errors: Errors, sizes: Array, among: Array) -> float:
+def _hidden_floor(errors: Errors, sizes: Array, among: Array, limits: UnknownOpLimits) -> float:
     """The most noise that a half type can hide in these elements, as a share of the size of their terms.
 
     Noise of a tenth of an ulp tips one rounding in ten, so the number of tipped roundings measures it.
     """
     own_sizes = np.abs(errors.exact)
-    is_telling = among & (own_sizes > _TELLING[0] * sizes) & (own_sizes < _TELLING[1] * sizes)
+    is_telling = among & (own_sizes > limits.tipping_from * sizes) & (own_sizes < limits.tipping_up_to * sizes)
     exact, error, sizes = errors.exact[is_telling], errors.error[is_telling], sizes[is_telling]
     if not exact.size:
         return np.inf
@@ -77,9 +73,9 @@ def _hidden_floor(errors: Errors, sizes: Array, among: Array) -> float:
 
 def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Array | float:
     """What each element may be off by besides its own rounding. `elements` counts those of the whole tensor."""
-    if errors.got.size < _FEWEST_ELEMENTS or errors.dtype not in dtypes.ALL_FLOATS:
+    if errors.got.size < limits.fewest_elements or errors.dtype not in dtypes.ALL_FLOATS:
         return 0.0
-    terms = term_sizes.of_rows(errors.exact, limits.chance / elements)
+    terms = term_sizes.of_rows(errors.exact, limits.chance / elements, limits)
     is_lowest = terms.is_in_the_lowest_part
     parts = (is_lowest, ~is_lowest)  # a mask has no noise
     floor = max(_floor(errors, terms.sizes, among, limits) for among in parts)
@@ -87,15 +83,15 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
     with np.errstate(over="ignore"):
         # A filter on a flat stretch gives small values of large terms. They get a typical row's, within a small share.
         sizes = np.maximum(terms.sizes, np.minimum(terms.typical, terms.sizes * (limits.small_share / most_share)))
-        bounded = np.minimum(sizes, term_sizes.most_by_channel(errors.exact))
+        bounded = np.minimum(sizes, term_sizes.most_by_channel(errors.exact, limits))
         slack = np.minimum(limits.floors * floor * sizes, most_share * bounded)
     if most_hidden := _hidden_share(errors.dtype, limits):
-        hidden = min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest), most_hidden) * bounded
+        hidden = min(limits.floors * _hidden_floor(errors, terms.sizes, is_lowest, limits), most_hidden) * bounded
         ordinary = terms.sizes[terms.sizes < limits.largest_ordinary]
         unseen = limits.unseen_noise * min(float(np.quantile(ordinary, limits.quantile)), 1.0) if ordinary.size else 0.0
         slack += np.maximum(hidden, np.minimum(limits.small_share * bounded, unseen))
     # A run of values can be small where a smooth sum crosses zero, so only gross errors are ruled out there.
-    return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact)))
+    return np.asarray(np.minimum(slack, limits.run_share * term_sizes.most_by_run(errors.exact, limits)))
 
 
 def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
@@ -139,7 +135,7 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
     floor = float(np.median(np.abs(signed[smallest]))) if smallest.size else 0.0
     ulp = dtypes.ulp(exact[larger], errors.dtype)
     in_ulps = signed[larger] / ulp
-    if exact.size < _FEWEST_ELEMENTS and np.ptp(np.abs(in_ulps)) > limits.typical_ulps:
+    if exact.size < limits.fewest_elements and np.ptp(np.abs(in_ulps)) > limits.typical_ulps:
         return None  # so few errors of such different sizes are noise
     above_the_floor = np.maximum(np.abs(in_ulps) - limits.larger_noise * floor / ulp, 0.0)
     # Values that all have about one size have no small ones to show a floor; only an error to one side tells there.
