@@ -11,10 +11,10 @@ import numpy as np
 from ..core import dtypes
 from ..core.coverage import Coverage
 from ..core.result import Extent, Result
+from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom
-from .elements import Errors
-from .extent import extent_of
+from .elements import Errors, integer_distance
 from .outputs import Comparison, Measured, ToleranceFor
 
 _HARD_PHRASES = {
@@ -90,7 +90,7 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
     assessment.elements += total
     assessment.mismatched += tally.wrong + sum(count for count, _ in tally.hard.values())
     if comparison.errors is not None and (tally.wrong or tally.hard):
-        assessment.extent = extent_of(comparison.errors, tolerance).worst_of(assessment.extent)
+        assessment.extent = _extent_of(comparison.errors, tolerance).worst_of(assessment.extent)
 
     def element(flat: int, one: Errors) -> str:
         place = ", ".join(str(int(index)) for index in np.unravel_index(flat, errors.shape))
@@ -116,6 +116,35 @@ def _add(assessment: Assessment, comparison: Comparison, errors: Measured, toler
             f"{element(tally.worst, one)}: off by {one.error.item():.3g}, allowed {one.allowance(tolerance).item():.3g}"
         )
         assessment.note(Symptom.SELECTION if comparison.what else Symptom.VALUE, line, firm=False)
+
+
+def _extent_of(errors: Errors, tolerance: Tolerance) -> Extent:
+    """How much of an output is wrong, and how badly."""
+    wrong = errors.used(tolerance) > 1
+    got, exact = errors.got.astype("float64"), errors.exact.astype("float64")
+    is_float = dtypes.is_float(errors.dtype)
+    integer_errors = np.zeros(0) if is_float else integer_distance(errors.got[wrong], errors.exact[wrong])
+    with np.errstate(all="ignore"):
+        distance = np.abs(got - exact)
+        largest_error = distance[wrong & np.isfinite(distance)].max(initial=0.0)
+        largest_value = np.abs(exact[np.isfinite(exact)]).max(initial=0.0)
+        return Extent(
+            share=float(wrong.mean()),
+            gross_share=_gross_share(got, exact, wrong, errors.allowance(tolerance), errors.dtype),
+            integer_error=float(integer_errors.max(initial=0.0)),
+            out_of_range=bool(largest_error > 2 * largest_value),
+        )
+
+
+def _gross_share(got: Array, exact: Array, wrong: Array, allowance: Array, dtype: str) -> float:
+    """Among the elements that are large enough to tell, the share that is off by half its value or more."""
+    is_telling = (np.abs(exact) > allowance) | (wrong & ~np.isfinite(got) & np.isfinite(exact))
+    if dtypes.is_float(dtype):  # the largest finite number is close to an infinity
+        top = dtypes.limits(dtype).max
+        got, exact = np.clip(got, -top, top), np.clip(exact, -top, top)
+    close = np.abs(got - exact) < np.abs(exact) / 2
+    gross = wrong & is_telling & ~close
+    return float(gross.sum() / max(is_telling.sum(), 1))
 
 
 def number(value: float, dtype: str) -> str:

@@ -34,9 +34,9 @@ def _shared_out(shape: Sequence[int], work: Callable[[Sequence[Piece]], T]) -> l
         return [work(every[:each]), *(other.result() for other in others)]
 
 
-def _flat(piece: Array, dtype: str) -> Array:
-    """Read-only always, so that one compiled signature serves."""
-    flat = np.ascontiguousarray(piece.view(f"u{piece.itemsize}")).reshape(-1).view(dtype)
+def _bytes_of(piece: Array) -> Array:
+    """The piece as one run of bytes. It is always read-only, so that one compiled signature serves."""
+    flat = np.ascontiguousarray(piece.view(f"u{piece.itemsize}")).reshape(-1).view("u1")
     flat.flags.writeable = False
     return flat
 
@@ -73,7 +73,7 @@ class Streamed:
         def work(some: Sequence[Piece]) -> Array:
             counts, room = np.zeros((_compiled.LANES, histogram.BINADES), np.int64), np.empty(_compiled.BLOCK)
             for _, index in some:
-                _compiled.count_binades(_flat(self.wanted[index], "u1"), self._kinds[1], room, counts)
+                _compiled.count_binades(_bytes_of(self.wanted[index]), self._kinds[1], room, counts)
             return counts
 
         return np.asarray(np.sum(_shared_out(self.wanted.shape, work), (0, 1)))
@@ -104,7 +104,7 @@ class Streamed:
         def work(some: Sequence[Piece]) -> None:
             room = self._room()
             for _, index in some:
-                got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
+                got, wanted = _bytes_of(self.got[index]), _bytes_of(self.wanted[index])
                 if has_failed.is_set() or not _compiled.all_pass(got, wanted, self._kinds, rule, room):
                     has_failed.set()
                     break
@@ -128,7 +128,7 @@ class Streamed:
             room = self._room()
             for start, index in some:
                 own = self._scale_of(index, least_scales, scale)
-                got, wanted = _flat(self.got[index], "u1"), _flat(self.wanted[index], "u1")
+                got, wanted = _bytes_of(self.got[index]), _bytes_of(self.wanted[index])
                 _compiled.tally(got, wanted, self._kinds, own, start, rule, room, counts, records)
             return _as_tally(counts, records)
 

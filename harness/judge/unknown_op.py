@@ -19,6 +19,7 @@ from ..core.pieces import coordinates
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom
+from ..worker.torch_tensors import dtype_name
 from . import histogram, noise_floor
 from .assessment import Assessment
 from .elements import Errors, Tally, measure
@@ -108,15 +109,11 @@ def may_be_several_ops(found: Assessment, context: Context) -> bool:
     return found.symptoms == [Symptom.VALUE] and found.max_error > 0 and is_small and not context.has_typed_tolerance
 
 
-def _dtype_of(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
 def is_large(got: Any, wanted: Any) -> bool:
     """Whether these are large floats of one shape, the expected ones of the same type or a wider one."""
     if math.prod(got.shape) < LARGE or got.shape != wanted.shape:
         return False
-    floats = {_dtype_of(got), _dtype_of(wanted)} <= {*dtypes.ALL_FLOATS}
+    floats = {dtype_name(got), dtype_name(wanted)} <= {*dtypes.ALL_FLOATS}
     return floats and (got.dtype == wanted.dtype or wanted.itemsize > got.itemsize)
 
 
@@ -129,7 +126,7 @@ def plainly_passes(got: Array, wanted: Array, context: Context, limits: UnknownO
     """Whether each value passes with itself as its scale. One read shows that, and `Large` must count them first."""
     from .streaming import Streamed
 
-    pair, dtype = Streamed(got, wanted), _dtype_of(got)
+    pair, dtype = Streamed(got, wanted), dtype_name(got)
     some_got, some_wanted = pair.take(_sampled(got.shape))
     if np.count_nonzero(some_wanted) < _FEWEST_NONZERO:  # the sample could not show an error throughout
         return False
@@ -144,7 +141,7 @@ class Large:
 
     def __init__(self, got: Any, wanted: Any, limits: UnknownOpLimits, scale: Any = None) -> None:
         self.limits = limits
-        self.dtype, self.shape, self.scale = _dtype_of(got), tuple(got.shape), scale
+        self.dtype, self.shape, self.scale = dtype_name(got), tuple(got.shape), scale
         self.pair: Streamed | DeviceTensors
         if isinstance(got, np.ndarray):
             from . import streaming
