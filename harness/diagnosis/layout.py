@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.tensor import Array
 from ..core.verdicts import Pattern
-from .clue import Clue
+from .patterns import Clue
 
 Matches = Callable[[Array, tuple[slice, ...]], bool]
 """Whether values are the exact ones in that window, within the tolerance."""

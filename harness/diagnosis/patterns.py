@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from ..core import dtypes
+from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Pattern
 from ..judge.assessment import number
 from ..judge.elements import Errors, distance
-from .clue import Clue
 
 _ENOUGH = 4
 """Fewer elements fit a pattern by chance."""
@@ -25,6 +25,14 @@ _NARROWER = {
     "int64": ("int32", "float32", "float64"),
     "int32": ("int16", "float32"),
 }
+
+
+@dataclass(frozen=True)
+class Clue:
+    """A sentence that was tested on the tensors. It has a `pattern` if it accounts for the wrong values."""
+
+    text: str
+    pattern: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Mismatch:
         if not dtypes.is_float(self.errors.dtype):
             return bool((self.errors.got == other).all())
         rtol = max(self.tolerance.rtol, 2 * dtypes.limits(self.errors.dtype).eps)  # an op that only selects has none
-        own_rounding = rtol * np.where(np.isfinite(other), np.abs(other), 0.0)
+        own_rounding = rtol * magnitudes(other)
         residual = distance(self.errors.got, other, self.errors.dtype)
         is_close = (residual <= self.allowed + own_rounding + slack).all()
         # An output that is barely outside the tolerance is also close to much that has nothing to do with it.

@@ -15,8 +15,7 @@ from ..core.verdicts import Pattern, Symptom
 from ..judge.elements import allowance_of, distance
 from ..judge.outputs import Comparison, ToleranceFor
 from . import layout, patterns
-from .clue import Clue
-from .patterns import Mismatch
+from .patterns import Clue, Mismatch
 from .picture import picture_of
 
 

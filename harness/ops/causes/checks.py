@@ -10,7 +10,7 @@ from ...core.interrupts import load_whole
 from ...core.result import Result
 from ...core.verdicts import Pattern, Symptom
 from ...diagnosis import reading
-from ...diagnosis.clue import Clue
+from ...diagnosis.patterns import Clue
 from ...diagnosis.reading import Reading
 from ..borrowed import BorrowedCase
 from ..runner import Trial

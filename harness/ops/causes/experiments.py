@@ -9,11 +9,12 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.arithmetic import Arithmetic
-from ...core.errors import ANY_ERROR
+from ...core.errors import ANY_ERROR, UsageError
 from ...core.exact import Exact
 from ...core.tensor import Array
 from ...core.verdicts import Pattern, Verdict
-from ...diagnosis.clue import Clue
+from ...diagnosis.patterns import Clue
+from ...graphs.values import is_array, widened
 from ...inputs import ABSENT, Operand, given
 from ...judge.assessment import assess
 from ...judge.outputs import compare
@@ -121,11 +122,20 @@ def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
 
 def wrong_export(trial: Trial, judge: Judge) -> Iterator[Clue]:
     """Whether the exported graph is wrong even in float64. If it is right there, the fault lies in its run."""
-    from ..suites import exports  # it imports onnx
+    import onnx
 
-    exact, context = exports.exact_outputs(trial.outcome.exported, trial.sample.inputs), judge.context(trial)
-    if exact is None:
+    from ...graphs.onnx.file import OnnxFile
+    from ...oracle.interpreter import Interpreter
+
+    try:
+        graph = OnnxFile(onnx.load_from_string(trial.outcome.exported), "the export", None).graph
+    except UsageError:
         return
+    outputs = Interpreter(graph).run({name: widened(array) for name, array in trial.sample.inputs.items()})
+    exact = [outputs.get(name) for name in graph.outputs]
+    if not all(map(is_array, exact)):  # some node has no reference
+        return
+    context = judge.context(trial)
     as_given = [dtypes.cast(value, got.dtype.name) for value, got in zip(exact, trial.outcome.outputs)]
     if assess(compare(as_given, judge.sample(trial).expected, context), context.tolerance_for).symptoms:
         yield Clue("the exporter's fault: its graph is wrong in float64 too, whatever runs it", Pattern.EXPORT)

@@ -5,15 +5,15 @@ The reference runs again with every sum rounded at each step, in each order that
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ...core import dtypes
+from ...core.numerics import magnitudes
 from ...core.tensor import Array
 from ...core.verdicts import Pattern
-from ...diagnosis.clue import Clue
-from ...diagnosis.patterns import Mismatch
+from ...diagnosis.patterns import Clue, Mismatch
 from ...judge.elements import Errors, distance
 from ..runner import SharedInputs
 from .experiments import exact_output
@@ -34,7 +34,7 @@ def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
         return False
     rounded = dtypes.widen(dtypes.cast(imitated, errors.dtype))
     residual = distance(errors.got, rounded, errors.dtype)
-    own_rounding = mismatch.tolerance.rtol * np.where(np.isfinite(rounded), np.abs(rounded), 0.0)
+    own_rounding = mismatch.tolerance.rtol * magnitudes(rounded)
     matches = residual <= mismatch.allowed + own_rounding
     # Few elements, or errors that are barely outside the tolerance, would match one of so many orders by chance.
     explained = matches & (residual <= errors.error / 4)
@@ -45,12 +45,15 @@ def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
 
 
 def clues(sample: SharedInputs, output: int, mismatch: Mismatch) -> Iterator[Clue]:
+    def imitate(mode: HalfSums) -> Array | None:
+        with mode:
+            return exact_output(sample, sample.inputs, output)
+
     own_dtype = mismatch.errors.dtype
     for dtype in (own_dtype,) if own_dtype in dtypes.HALVES else dtypes.HALVES:
-        if not _some_order_reproduces(sample, output, mismatch, dtype):
+        if not _some_order_reproduces(imitate, mismatch, dtype):
             continue
-        with HalfSums(dtype, Order(only_the_total=True)):
-            rounded_once = exact_output(sample, sample.inputs, output)
+        rounded_once = imitate(HalfSums(dtype, Order(only_the_total=True)))
         if _reproduces(mismatch, rounded_once):
             yield Clue(f"a sum is stored in {dtype}: rounding it once gives these values", Pattern.NARROWED)
         else:
@@ -69,11 +72,7 @@ def _excess(errors: Errors, imitated: Array) -> float:
         return float(np.nan_to_num(errors.error[finite].mean() / imitations_error[finite].mean()))
 
 
-def _some_order_reproduces(sample: SharedInputs, output: int, mismatch: Mismatch, dtype: str) -> bool:
-    def imitate(mode: HalfSums) -> Array | None:
-        with mode:
-            return exact_output(sample, sample.inputs, output)
-
+def _some_order_reproduces(imitate: Callable[[HalfSums], Array | None], mismatch: Mismatch, dtype: str) -> bool:
     one_by_one = HalfSums(dtype, Order())
     imitated = imitate(one_by_one)
     if imitated is None or imitated.shape != mismatch.errors.shape or not one_by_one.longest_sum:

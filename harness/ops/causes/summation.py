@@ -20,6 +20,8 @@ _WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 _MOST_SLOW_STEPS = 512
 """numpy cannot add unrounded terms, so those orders take a loop in Python."""
 _REGISTER_WIDTHS = (1, 4, 8, 16, 32)
+_IMITATED = ("sum", "mean", "cumsum", "matmul", "conv2d", "softmax", "log_softmax")
+"""The torch functions for which `HalfSums` has a method of the same name."""
 
 
 class Rounding(Enum):
@@ -83,10 +85,10 @@ class HalfSums(TorchFunctionMode):
     ) -> Any:
         exact = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "").strip("_")
-        if name not in _REPLACED or exact.dtype != torch.float64 or not args[0].numel():
+        if name not in _IMITATED or exact.dtype != torch.float64 or not args[0].numel():
             return exact
         try:
-            return _REPLACED[name](self, *args, **(kwargs or {})).reshape(exact.shape)
+            return getattr(self, name)(*args, **(kwargs or {})).reshape(exact.shape)
         except (TypeError, _TooLarge):  # a TypeError is a call in a form that is not imitated
             return exact
 
@@ -187,11 +189,6 @@ class HalfSums(TorchFunctionMode):
 
 class _TooLarge(Exception):
     pass
-
-
-_REPLACED: dict[str, Callable[..., Tensor]] = {
-    name: getattr(HalfSums, name) for name in ("sum", "mean", "cumsum", "matmul", "conv2d", "softmax", "log_softmax")
-}
 
 
 def _summed_axes_last(x: Tensor, dim: int | Sequence[int] | None) -> Tensor:

@@ -16,8 +16,7 @@ import numpy as np
 from ...core import dtypes
 from ...core.tensor import Array
 from ...core.verdicts import Pattern
-from ...diagnosis.clue import Clue
-from ...diagnosis.patterns import Mismatch
+from ...diagnosis.patterns import Clue, Mismatch
 from ..runner import SharedInputs
 from .experiments import exact_output
 
