@@ -12,7 +12,7 @@ from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..core.tolerance import KernelLimits
 from ..worker.backend import Converter, Spec
-from .case import Case, Function, Variant
+from .case import Case, Variant
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,6 @@ class BorrowedCase(Case):
     @property
     def is_bundled(self) -> bool:
         return True
-
-    def builder(self, format_name: str, variant: Variant) -> Function | None:
-        return None
 
     def serialized(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> bytes:
         """Raises `Unsupported`."""

@@ -224,14 +224,12 @@ class _Shared:
 
     def _blueprint_at(self, target: Target, opset: int | None) -> Blueprint | Failure:
         key = (target.format, opset, target.backend.calibrates)
-        if key in self.blueprints:
-            return self.blueprints[key]
-        if isinstance(self.case, BorrowedCase):
-            self.blueprints[key] = _borrowed_blueprint(self.problem, self.case, target, opset, self.cache)
-        else:
-            self.blueprints[key] = blueprint_of(
-                self.problem, target.format, opset, target.backend.calibrates, self.cache
-            )
+        if key not in self.blueprints:
+            if isinstance(self.case, BorrowedCase):
+                blueprint = _borrowed_blueprint(self.problem, self.case, target, opset, self.cache)
+            else:
+                blueprint = blueprint_of(self.problem, target.format, opset, target.backend.calibrates, self.cache)
+            self.blueprints[key] = blueprint
         return self.blueprints[key]
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..config import patterns
 from ..core import dtypes
+from ..core.asked import Asked
 from ..core.check_id import MODEL_SUITE, ONNX_SUITE, OPINFO_SUITE, suite_of
 from ..core.errors import UsageError, unknown
 from ..core.text import counted, listed
@@ -17,6 +18,11 @@ from .discovery import Catalog
 from .op_names import ops_called
 from .plan import Check, Plan, classes_of, inputs_name
 from .suites.loading import suite_named
+
+
+def _parts_of(name: str) -> list[str]:
+    """The op, the inputs, the dtype and the backend in a name. Those that it leaves out are empty."""
+    return [*name.strip("/").split("/", 3), "", "", ""][:4]
 
 
 def _ops_for(written: str, ops: Collection[str]) -> list[str]:
@@ -85,7 +91,7 @@ class Selector:
         return cases
 
     def named(self, name: str) -> list[Check]:
-        op, inputs, dtype, backend = [*name.split("/", 3), "", "", ""][:4]
+        op, inputs, dtype, backend = _parts_of(name)
         names_its_inputs = bool(inputs) and not patterns.is_glob(inputs)
         plan = replace(self.plan, full=True) if names_its_inputs else self.plan  # those run in any suite
         plan = replace(plan, thins_samples=patterns.is_glob(op))
@@ -104,6 +110,18 @@ class Selector:
             and patterns.matches((dtype or "*",), check.dtype)
             and patterns.matches((backend or "*",), check.target.label)
         ]
+
+    def asked_by(self, name: str) -> Asked:
+        """What the name requires to be judged. Where a part of it is a glob, any one match is enough."""
+        op, inputs, dtype, backend = _parts_of(name)
+        checks = self.named(name)
+        return Asked(
+            name,
+            ops=tuple(dict.fromkeys(check.case.name for check in checks)) or (op,),
+            inputs="" if patterns.is_glob(inputs) else inputs,
+            dtypes=tuple(dict.fromkeys(check.dtype for check in checks)) if dtype else (),
+            backend=checks[0].target.label if checks and backend and not patterns.is_glob(backend) else "",
+        )
 
     def why_idle(self, name: str) -> str:
         """Why an op or a dtype that the user named has no check."""

@@ -161,24 +161,12 @@ class Settings:
 
     def select(self, names: Sequence[str]) -> list[Check]:
         """The checks of the named ops, globs or (starts of) check ids; of every op if there are none."""
-        checks = [check for name in names or ["*"] for check in self.selector.named(name.strip("/"))]
+        checks = [check for name in names or ["*"] for check in self.selector.named(name)]
         return list({(check.id, check.seed): check for check in checks}.values())
-
-    def _asked_by(self, name: str) -> Asked:
-        """A name stands for itself, and a glob for any one of its checks."""
-        op, inputs, dtype, backend = [*name.strip("/").split("/", 3), "", "", ""][:4]
-        checks = self.selector.named(name.strip("/"))
-        return Asked(
-            name,
-            ops=tuple(dict.fromkeys(check.case.name for check in checks)) or (op,),
-            inputs="" if patterns.is_glob(inputs) else inputs,
-            dtypes=tuple(dict.fromkeys(check.dtype for check in checks)) if dtype else (),
-            backend=checks[0].target.label if checks and backend and not patterns.is_glob(backend) else "",
-        )
 
     def asked(self, names: Sequence[str], checks: Sequence[Check]) -> list[Asked]:
         """Each named op and dtype, and each such op in each such dtype that it has, on each required backend."""
-        ops = [self._asked_by(name) for name in names]
+        ops = [self.selector.asked_by(name) for name in names]
         asked = list(ops)
         planned = {(check.case.name, check.dtype) for check in checks}
         for dtype, kinds in self._named_dtypes.items():
@@ -196,7 +184,7 @@ class Settings:
 
     def unmatched(self, names: Sequence[str], checks: Sequence[Check]) -> list[str]:
         """A note for each op and dtype that the user named and that no check has."""
-        idle = [name for name in names if not self.selector.named(name.strip("/"))]
+        idle = [name for name in names if not self.selector.named(name)]
         ran = {name for check in checks for name in (check.dtype, check.dtype.removeprefix("q"))}
         idle += sorted(self._named_dtypes.keys() - ran)
         notes = [f"nothing ran for {name}: {self.selector.why_idle(name)}" for name in idle]

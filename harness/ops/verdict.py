@@ -102,8 +102,8 @@ class Judge:
     def __call__(self, trial: Trial, diagnose: Diagnose | None = None) -> Result:
         """The diagnosis comes before the known issues, since one of those may ask for a pattern."""
         result = self.verdict(trial)
-        if closer := _for_a_closer_look(trial, result):
-            return self(closer, diagnose)
+        if result.symptoms and isinstance(trial.check.case, BorrowedCase) and trial.effort is Effort.USUAL:
+            return self(replace(trial, effort=Effort.THOROUGH), diagnose)  # rough allowances can only show a pass
         if trial.baseline is None:
             if diagnose and result.symptoms:
                 result = diagnose(replace(trial, sample=self.sample(trial)), self, result)
@@ -227,12 +227,6 @@ class Judge:
 
 def _failed(result: Result, failure: Failure) -> Result:
     return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
-
-
-def _for_a_closer_look(trial: Trial, result: Result) -> Trial | None:
-    """A borrowed case's first allowances are rough, which is enough for a pass."""
-    is_rough = isinstance(trial.check.case, BorrowedCase) and trial.effort is Effort.USUAL
-    return replace(trial, effort=Effort.THOROUGH) if is_rough and result.symptoms else None
 
 
 def _each_side(trial: Trial) -> list[Trial]:
