@@ -12,8 +12,7 @@ from opdiff.judge.assessment import assess
 from opdiff.judge.outputs import Context, compare
 from opdiff.ops.settings import Settings
 from opdiff.ops.suites import onnx_suite
-from opdiff.ops.suites.onnx_case import OnnxCase
-from opdiff.ops.suites.onnx_opsets import fits_the_usual_opset
+from opdiff.ops.suites.onnx_cases import OnnxCase, fits_the_usual_opset
 
 ONNX = ("--suite", "onnx")
 

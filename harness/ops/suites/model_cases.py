@@ -28,8 +28,7 @@ def _onnx_cases(found: ModelNode, wanted: Sequence[str]) -> Iterable[BorrowedCas
         weights=[place for place, name in enumerate(node.inputs) if name in found.weights],
         is_of_a_model=True,
     )
-    if reason := onnx_cases.why_left_out(sample):
-        raise NoCheck(reason)
+    onnx_cases.check_usable(sample)
     return onnx_cases.cases_of(sample, wanted or sample.dtypes[:1])
 
 

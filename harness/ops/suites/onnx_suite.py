@@ -21,7 +21,7 @@ from ...core.tensor import Array
 from ...graphs.onnx import reading
 from ...graphs.onnx.semantics import opsets_of
 from ...graphs.onnx.traits import snake_case
-from ..borrowed import BorrowedCase, LeftOut
+from ..borrowed import BorrowedCase, LeftOut, NoCheck
 from . import onnx_cases
 from .onnx_sample import OnnxSample
 
@@ -40,7 +40,10 @@ def _variant_name(test_name: str, op: str) -> str:
 
 
 def _sample(op: str, test: Any) -> OnnxSample:
+    """Raises `NoCheck`."""
     graph = test.model.graph
+    if not all(port.type.HasField("tensor_type") for port in (*graph.input, *graph.output)):
+        raise NoCheck("it takes or gives a sequence or an optional")
     given, _ = test.data_sets[0]
     by_name = {port.name: _array(value) for port, value in zip(graph.input, given)}
     outputs = [reading.port_of(port) for port in graph.output]
@@ -96,14 +99,13 @@ class OnnxSuite:
         if not tests:
             self.left_out.add(op, "", "ONNX has no test of it")
         for test in tests:
-            ports = (*test.model.graph.input, *test.model.graph.output)
-            if not all(port.type.HasField("tensor_type") for port in ports):
-                self.left_out.add(op, test.name, "it takes or gives a sequence or an optional")
+            try:
+                sample = _sample(op, test)
+                onnx_cases.check_usable(sample)
+            except NoCheck as reason:
+                self.left_out.add(op, test.name, str(reason))
                 continue
-            sample = _sample(op, test)
-            if reason := onnx_cases.why_left_out(sample):
-                self.left_out.add(op, test.name, reason)
-            elif sample.name not in names:
+            if sample.name not in names:
                 names.add(sample.name)
                 yield sample
 
