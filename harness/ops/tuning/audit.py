@@ -52,39 +52,32 @@ def _arithmetics(judge: Judge, dtype: str) -> dict[str, Arithmetic]:
 
 def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Sequence[str]) -> Score:
     """A fault is caught if any check of the op in this dtype fails."""
-    score = Score(case.name, dtype, {name: FaultScore() for name in faults.names(case, dtype)})
     plain = judge.tolerance_for(case.name, dtype, USER_KERNEL)
     by_backend = {label: judge.tolerance_for(case.name, dtype, label) for label in backends}
     overridden = {label: tolerance for label, tolerance in by_backend.items() if tolerance(dtype) != plain(dtype)}
-    open_on = {name: set(overridden) for name in score.faults}
-
     arithmetics = _arithmetics(judge, dtype)
-    open_under = {name: set(arithmetics) for name in score.faults}
+    score = Score(case.name, dtype)
+    for name in faults.names(case, dtype):  # each backend and arithmetic misses it until an attempt shows otherwise
+        score.faults[name] = FaultScore(missed_on=sorted(overridden), missed_under=sorted(arithmetics))
 
     def wanted(name: str) -> bool:
-        is_open = bool(open_on[name] or open_under[name])
-        return name == faults.ZEROS or is_open or len(score.faults[name].caught_by) < len(rules.NAMES)
+        fault = score.faults[name]
+        is_open = bool(fault.missed_on or fault.missed_under)
+        return name == faults.ZEROS or is_open or len(fault.caught_by) < len(rules.NAMES)
 
     for attempt in faults.attempts(case, dtype, full, judge.tolerances.limits.kernels, wanted):
         fault, failed = score.faults[attempt.fault], rules.failing(attempt.comparisons, plain)
         fault.below_rounding = False
         fault.caught_by = [name for name in rules.NAMES if name in failed or name in fault.caught_by]
-        open_on[attempt.fault] = {
-            label for label in open_on[attempt.fault] if all(c.passes(overridden[label]) for c in attempt.comparisons)
-        }
-        open_under[attempt.fault] = {
-            name
-            for name in open_under[attempt.fault]
-            if all(c.passes(plain) for c in attempt.comparisons_under(arithmetics[name]))
-        }
+        fault.missed_on = [label for label in fault.missed_on if attempt.passes(overridden[label])]
+        fault.missed_under = [name for name in fault.missed_under if attempt.under(arithmetics[name]).passes(plain)]
         if attempt.fault == faults.ZEROS:
             score.loose.update(set(rules.NAMES) - failed)
             if rules.OURS not in failed:
                 score.loose_inputs.append(attempt.inputs)
-    for name, fault in score.faults.items():
-        if rules.OURS in fault.caught_by:
-            fault.missed_on = sorted(open_on[name])
-            fault.missed_under = sorted(open_under[name])
+    for fault in score.faults.values():
+        if rules.OURS not in fault.caught_by:
+            fault.missed_on, fault.missed_under = [], []
     return score
 
 

@@ -12,7 +12,7 @@ from ...core.arithmetic import Arithmetic
 from ...core.exact import INDEX, Exact
 from ...core.tensor import Array
 from ...core.tolerance import KernelLimits, Tolerance
-from ...judge.outputs import Comparison, Context, compare
+from ...judge.outputs import Comparison, Context, ToleranceFor, compare
 from ..case import Case, keywords_for
 from ..expected import problem_of, widened
 from ..plan import classes_of, graphs_of, inputs_name
@@ -102,10 +102,13 @@ class Attempt:
     outputs: Sequence[Array]
     context: Context
 
-    def comparisons_under(self, arithmetic: Arithmetic) -> list[Comparison]:
-        """The outputs, compared with what a device with this arithmetic may give."""
+    def passes(self, tolerance_for: ToleranceFor) -> bool:
+        return all(comparison.passes(tolerance_for) for comparison in self.comparisons)
+
+    def under(self, arithmetic: Arithmetic) -> Attempt:
+        """The same outputs, compared with what a device with this arithmetic may give."""
         context = replace(self.context, dtype=arithmetic.working_dtype)
-        return compare(self.outputs, self.sample.under(arithmetic).expected, context)
+        return replace(self, comparisons=compare(self.outputs, self.sample.under(arithmetic).expected, context))
 
 
 def attempts(
