@@ -23,7 +23,7 @@ def _choice(item: Item, what: str, valid: Collection[str]) -> str:
 
 
 def _narrow_type(item: Item, dtype: str, valid: Sequence[str] = dtypes.FLOATS) -> str | None:
-    """None where the type is finer than the tensors' own, since it then costs them nothing."""
+    """The type that the item names, or None if it is finer than `dtype` and so adds no error."""
     name = TF32 if item.text().lower() == TF32 else dtypes.parse(item.text(), item.where)
     if name not in valid:
         raise unknown("type", item.text(), valid, item.where)

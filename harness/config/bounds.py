@@ -30,7 +30,7 @@ class Observed:
 
 @dataclass(frozen=True)
 class Bounds:
-    """The defaults let an entry cover errors that are small or few, and never an output of zeros or of garbage."""
+    """The failures that an entry covers: by default errors that are small or few, and never zeros or garbage."""
 
     verdicts: frozenset[Verdict]
     symptoms: frozenset[Symptom] = frozenset()

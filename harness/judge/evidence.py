@@ -36,7 +36,9 @@ def witnesses_of(errors: Errors, symptom: Symptom, tolerance: Tolerance) -> Witn
 
 
 def _worst_rows(errors: Errors, tolerance: Tolerance) -> list[tuple[float, ...]]:
-    """An element cannot be the worst if another has a larger error, and less magnitude, scale and slack for it.
+    """The error, magnitude, scale and slack of each element that is the worst under some tolerance.
+
+    An element cannot be the worst if another has a larger error, and less magnitude, scale and slack for it.
 
     An output that is wildly wrong can have thousands that no other beats. Past the first hundred, one point stands for
     all that are close to it, so that the time stays linear. The worst under `tolerance` is always kept.

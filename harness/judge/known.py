@@ -69,7 +69,7 @@ class KnownIssues:
         return replace(result, known_issue=None, exceeds=exceeds)
 
     def for_op(self, case: str, result: Result) -> KnownIssue | None:
-        """The issue of this op's own checks within whose bounds a node of a model fails, whatever their inputs."""
+        """The op's known issue that explains the failure of a model's node. The inputs that it names do not matter."""
         # A node gets no experiments, so it may lack a pattern that the same failure of a check would have.
         failure = replace(observed(result), has_all_patterns=False)
         ids = [str(CheckId(case, "node", result.dtype, label)) for label in result.labels]

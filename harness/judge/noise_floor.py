@@ -38,7 +38,7 @@ def _most_share(dtype: str, limits: UnknownOpLimits) -> float:
 
 
 def _hidden_share(dtype: str, limits: UnknownOpLimits) -> float:
-    """A half type's rounding hides the floor of its float32 sums."""
+    """The most noise that a half type's rounding can hide: that of the float32 sums behind it. 0 for other types."""
     return _most_share("float32", limits) if dtype in dtypes.HALVES else 0.0
 
 
@@ -95,7 +95,7 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
 
 
 def most_slack_for_sums(errors: Errors, limits: UnknownOpLimits) -> float:
-    """A bound on `slack_for_sums`, which needs no sorting."""
+    """A quick upper bound on `slack_for_sums`."""
     share = _most_share(errors.dtype, limits) + _hidden_share(errors.dtype, limits)
     return share * float(magnitudes(errors.exact).max())
 

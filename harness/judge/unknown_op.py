@@ -51,7 +51,10 @@ def _check_scale(scale: Any, shape: Sequence[int]) -> None:
 def standard(
     got: Array, wanted: Array, limits: UnknownOpLimits, scale: Array | None = None, any_dtype: bool = False
 ) -> Exact:
-    """The dtypes must be equal, but the expected tensor may be a wider float."""
+    """The expected tensor as an `Exact`, with a guessed scale unless one is given.
+
+    It asks for the expected tensor's dtype, except where that is a wider float or `any_dtype` is set.
+    """
     both_float = dtypes.is_float(got.dtype.name) and dtypes.is_float(wanted.dtype.name)
     is_wider = both_float and wanted.dtype.itemsize > got.dtype.itemsize
     value = dtypes.widen(wanted)
@@ -65,14 +68,14 @@ def standard(
 
 
 def _has_its_own_row(context: Context, dtype: str) -> bool:
-    """False if the user chose a wider tolerance, or a narrower dtype's. They then get just those numbers."""
+    """Whether the tolerance is the dtype's usual one. If the user chose a wider one, no statistic may fail a tensor."""
     tolerance = context.tolerance_for(dtype)
     is_of_a_narrower_dtype = dtypes.is_float(dtype) and tolerance.rtol > 2 * dtypes.limits(dtype).eps
     return not (context.has_typed_tolerance or tolerance.loosened or is_of_a_narrower_dtype)
 
 
 def _other_float8(errors: Errors) -> Defect | None:
-    """Where the expected value is a float8 number already, a step away from it is no rounding."""
+    """A defect if an expected value is a float8 number already and the output has another: that is no rounding."""
     if not errors.dtype.startswith("float8"):
         return None
     is_rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype)) == errors.exact
@@ -123,7 +126,7 @@ def _sampled(shape: Sequence[int]) -> Array:
 
 
 def plainly_passes(got: Array, wanted: Array, context: Context, limits: UnknownOpLimits) -> bool:
-    """Whether each value passes with itself as its scale. One read shows that, and `Large` must count them first."""
+    """Whether each value passes with its own size as its scale. This takes one read, where `Large` takes several."""
     from .streaming import Streamed
 
     pair, dtype = Streamed(got, wanted), dtype_name(got)
@@ -186,7 +189,7 @@ class Large:
         return comparison
 
     def _lost_region(self, tolerance: Tolerance, is_a_sum: bool) -> Defect | None:
-        """Only a value that is not much larger than its allowance can pass though it is lost."""
+        """Looks for a lost region among the small values alone, since a large one that is lost has failed already."""
         largest_error = self.tally(tolerance).max_error
         if not is_a_sum:
             largest_error = min(largest_error, 2 * tolerance.stol * float(self.least_scales.max()))
@@ -230,7 +233,7 @@ class Large:
 def rows(
     tolerances: Tolerances, given: Mapping[str, float | None], source: str, as_dtype: str | None = None
 ) -> ToleranceFor:
-    """Each dtype's row. Any of the given terms replaces the whole of it."""
+    """The tolerance of each dtype: its row in tolerances.yaml, or else the given terms, with 0 for those left out."""
     for name, value in given.items():
         if value is not None and not (math.isfinite(value) and value >= 0):
             raise UsageError(f"{name} must be finite and not negative, but is {value}")

@@ -47,7 +47,7 @@ def case_failure(case: Case, what: str, error: BaseException) -> Failure:
 
 
 def _is_bundled(case: Case, function: Callable[..., Any] | None) -> bool:
-    """What a user's own code depends on is not known, so nothing that it makes is cached."""
+    """Whether the case and the function are opdiff's own. Only their results are cached: a user's may use anything."""
     bundled = ("opdiff.cases.", "opdiff.references.")
     return case.source.startswith(bundled) and getattr(function, "__module__", "").startswith(bundled)
 
@@ -79,7 +79,7 @@ class SharedInputs:
         return self._under_other_standards[arithmetic]
 
     def deriving(self, limits: KernelLimits, effort: Effort = Effort.USUAL) -> SharedInputs:
-        """The same inputs, with derived allowances. A reference of the catalogue's that gives no scale means none."""
+        """The same inputs, with derived allowances. A case of the catalogue gets none, since it writes its scales."""
         case = self.problem.case
         if self.limits or (case.is_bundled and not isinstance(case, BorrowedCase)):
             return self
@@ -334,7 +334,7 @@ class Runner:
         return thread.submit(session.reproduction, check.target, shared.blueprint(check.target), inputs).result()
 
     def trials(self, checks: Iterable[Check]) -> Iterator[Trial]:
-        """A trial counts as pending until the caller asks for the next one."""
+        """Runs the checks and yields them in order. A trial is pending until the caller asks for the next one."""
         pending = self._pending
         held = 0
         for check in checks:

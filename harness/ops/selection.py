@@ -61,7 +61,7 @@ class Selector:
         return self._suites[name]
 
     def _suite_of(self, op: str, inputs: str) -> str | None:
-        """An id names its own suite, unless a case of the user's has such a variant."""
+        """The borrowed suite to look in, or None for the catalogue. A user's own variant called `onnx-...` wins."""
         own = self.catalog.cases.get(op)
         if own and not self.chosen and any(suite_of(variant.name) for variant in own.variants):
             return None

@@ -27,7 +27,7 @@ def _are_kernels(backends: Collection[str]) -> bool:
 
 
 def _is_borrowed(op: str, entry: Entry, catalog: Catalog) -> bool:
-    """The bundled file's names are tested, so no library is loaded for them."""
+    """Whether an entry names an op of a borrowed suite. A bundled entry is trusted, which saves loading the suites."""
     is_plain = op not in catalog.cases and not patterns.is_glob(op) and not catalog.may_be_elsewhere(op)
     return is_plain and (entry.is_bundled or may_be_borrowed(op))
 

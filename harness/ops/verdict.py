@@ -60,7 +60,7 @@ class Judge:
     def tolerance_for(
         self, op: str, under_test: str, backend: Labels, *others: Labels, narrowed_to: str | None = None
     ) -> ToleranceFor:
-        """For one backend, or for a comparison between several."""
+        """The tolerance of each output dtype on a backend. Those of the `others` that it is compared with are added."""
         find = self.tolerances.find
 
         def tolerance(output_dtype: str) -> Tolerance:
@@ -115,7 +115,7 @@ class Judge:
         return against.combined(sides)
 
     def _wrong_in_another_layout(self, trial: Trial) -> Result | None:
-        """A known failure in one layout does not hide another's."""
+        """The result of a layout in which the outputs are wrong, preferring one that no known issue explains."""
         wrong = []
         for layout, outputs in trial.outcome.in_other_layouts.items():
             result = self(replace(trial, outcome=replace(trial.outcome, outputs=outputs, in_other_layouts={})))
@@ -125,7 +125,7 @@ class Judge:
         return max(wrong, key=lambda result: result.fails, default=None)
 
     def _failure(self, trial: Trial) -> Failure | None:
-        """A backend may refuse the inputs that a borrowed reference refuses too."""
+        """Why there is nothing to compare. An error on inputs that a borrowed reference refuses too is not blamed."""
         failure = trial.outcome.failure or _baseline_failure(trial)
         if failure is None:
             return self.sample(trial).reference_failure
@@ -242,7 +242,7 @@ def _each_side(trial: Trial) -> list[Trial]:
 
 @lru_cache(maxsize=256)
 def _kinds_of(nodes: tuple[PlacedNode, ...]) -> tuple[PlacedNode, ...]:
-    """The first of each that differ in more than their names. Results share the tuple."""
+    """The nodes, without those that differ from an earlier one only by name. It is cached so that results share it."""
     return tuple({replace(node, name=""): node for node in reversed(nodes)}.values())[::-1]
 
 

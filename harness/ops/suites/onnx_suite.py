@@ -57,7 +57,7 @@ def _has_only(graph: onnx.GraphProto, op_type: str) -> bool:
 
 
 def _without_its_data(sample: OnnxSample) -> tuple[object, ...]:
-    """It is equal for two samples that give the same checks once they are refilled."""
+    """A key that two samples share if they give the same checks once they are refilled."""
     operands = [
         (place, value.shape, None if place in sample.refilled else (value.dtype.name, value.tobytes()))
         for place, value in sample.examples.items()

@@ -97,7 +97,7 @@ def is_elementwise(info: OpInfo) -> bool:
 
 
 def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]:
-    """Elsewhere than in the operands of an elementwise op, an integer may be an index or a length."""
+    """The operands that get the input classes. Outside elementwise ops, an integer may be an index or a length."""
     names = [name for name, example in examples.items() if example.dtype.name == dtype and example.size]
     if is_elementwise(info):
         has_a_domain = bool(getattr(info, "rhs_make_tensor_kwargs", None))
@@ -108,7 +108,7 @@ def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]
 
 
 def _domain(info: OpInfo) -> Domain | None:
-    """OpInfo names the poles of some ops, and the least first operand of others."""
+    """A function that moves values away from the op's poles and above its lower bound, if OpInfo names either."""
     poles = getattr(info, "reference_numerics_filter", None)
     first_operand = getattr(info, "lhs_make_tensor_kwargs", None) or {}
     low = first_operand.get("low")
