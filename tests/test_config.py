@@ -1,8 +1,10 @@
 """tolerances.yaml and known-issues.yaml, as users write them."""
 
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+import opdiff
 from opdiff.config import yaml_file
 from opdiff.core.errors import UsageError
 from opdiff.ops.settings import Settings
@@ -52,6 +54,8 @@ def test_spellings_read_as_meant(project, text):
         ("overrides:\n- {op: gelu}", r":2: the entry sets none"),
         ("overrides:\n- op: *norm\n  atol: 1", r":2: not valid YAML.*quote a glob"),
         ("overrides:\n  op: gelu", r":1: expected a list"),
+        ("unknown_op: {noisier_share: 10}", r":1: noisier_share may be 1 at most"),
+        ("unknown_op: {largest_in_spreads: 0}", r":1: largest_in_spreads must be 1 at least"),
         ("format: 2", r":1: this opdiff reads format 1"),
         ("#" * 2**20 + "\n", " is larger than the limit"),
     ],
@@ -92,6 +96,14 @@ def test_an_edit_changes_the_verdict_and_the_failure_names_the_entry(cli, projec
     assert "tolerances.yaml:3: this override matches no check" in ran.out
     project("tolerances.yaml", "overrides:\n- {op: double, rtol: 2e-3}")
     assert cli(*RUN).status == 0
+
+
+def test_a_project_can_take_away_the_slack_of_sums(project):
+    terms = np.random.default_rng(0).standard_normal((32, 32, 4096), np.float32)
+    one_by_one, exact = terms.cumsum(-1)[..., -1], terms.sum(-1, dtype=np.float64)
+    opdiff.assert_close(one_by_one, exact)
+    with pytest.raises(AssertionError, match="outside the tolerance"):
+        opdiff.assert_close(one_by_one, exact, tolerances=project("strict.yaml", "unknown_op: {sum_ulps: 0}"))
 
 
 def test_shipped_entries_give_their_reasons_and_all_apply(project):

@@ -29,7 +29,7 @@ Labels = str | tuple[str, ...] | None
 """A backend's label. A named backend also has that of the backend which it stands for."""
 Limits = TypeVar("Limits", ModelLimits, KernelLimits, GenerationLimits, UnknownOpLimits, DeviceLimits)
 _SECTIONS = ("dtypes", "overrides", "arithmetic", "devices", "models", "kernels", "generation", "unknown_op")
-_LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1, "chance": 1}
+_LARGEST = {"runs": 1000, "most_runs": 1000, "quantile": 1, "chance": 1, "noisier_share": 1}
 _AT_LEAST_ONE = ("runs", "most_runs", "gain", "spreads", "repeats", "race_repeats", "largest_in_spreads", "least_gap")
 _SELECTORS = ("op", "backend", "format", "dtype")
 

@@ -82,7 +82,8 @@ def slack_for_sums(errors: Errors, limits: UnknownOpLimits, elements: int) -> Ar
     most_share = _most_share(errors.dtype, limits)
     with np.errstate(over="ignore"):
         # A filter on a flat stretch gives small values of large terms. They get a typical row's, within a small share.
-        sizes = np.maximum(terms.sizes, np.minimum(terms.typical, terms.sizes * (limits.small_share / most_share)))
+        most_growth = limits.small_share / most_share if most_share else 1.0
+        sizes = np.maximum(terms.sizes, np.minimum(terms.typical, terms.sizes * most_growth))
         bounded = np.minimum(sizes, term_sizes.most_by_channel(errors.exact, limits))
         slack = np.minimum(limits.floors * floor * sizes, most_share * bounded)
     if most_hidden := _hidden_share(errors.dtype, limits):
