@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import io
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import executorch.kernels.quantized  # noqa: F401  (registers the ops that quantize outside a delegate)
+import numpy as np
 import torch
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torch._export import utils as export_utils
@@ -19,10 +21,9 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from ..core.tensor import Tensor
 from ..worker import torch_models
 from ..worker.backend import ATEN, QUANTIZED, Model
-from ..worker.torch_tensors import to_torch, zeros_for
-from ._executorch_lowered import PTE, Lowered
-from ._executorch_placement import placed_nodes
-from ._executorch_steps import tosa_steps
+from ..worker.torch_tensors import dtype_name, from_torch, to_torch, zeros_for
+from ._executorch_lowered import PTE, Lowered, LoweredStep
+from ._executorch_placement import DELEGATE_CALL, placed_nodes
 
 _TOSA_PROFILES = {"float32": "FP", "float16": "FP", "bfloat16": "FP+bf16", "qint8": "INT"}
 
@@ -81,7 +82,7 @@ def lower(model: Model, delegate: str) -> Lowered:
     )
     nodes = placed_nodes(edge.exported_program().graph_module, delegate, model.dtype in QUANTIZED)
     if delegate == "tosa":
-        steps, files = tosa_steps(edge.exported_program())
+        steps, files = _tosa_steps(edge.exported_program())
         return Lowered(files, nodes, steps)
     return Lowered({PTE: edge.to_executorch().buffer}, nodes)
 
@@ -129,3 +130,47 @@ def _quantized(exported: ExportedProgram, model: Model, delegate: str) -> Any:
     for frame in model.calibration:
         observed(*(to_torch(tensor) for tensor in frame))
     return convert_pt2e(observed)
+
+
+def _tosa_steps(program: Any) -> tuple[list[LoweredStep], dict[str, bytes]]:
+    """A partitioned edge program as plain steps, which run where the program itself cannot, and their files."""
+    user_inputs = list(program.graph_signature.user_inputs)
+    stored = {**program.state_dict, **program.constants}
+    stored_as = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
+    steps: list[LoweredStep] = []
+    files: dict[str, bytes] = {}
+    for node in program.graph.nodes:
+        if node.op == "placeholder" and node.name in user_inputs:
+            steps.append(LoweredStep(node.name, "input", [user_inputs.index(node.name)]))
+        elif node.op == "placeholder":
+            constant = from_torch(stored[stored_as[node.name]])
+            saved = io.BytesIO()
+            np.save(saved, constant.array)
+            files[f"{node.name}.npy"] = saved.getvalue()
+            steps.append(LoweredStep(node.name, "constant", [f"{node.name}.npy", constant.dtype]))
+        elif node.op == "output":
+            steps.append(LoweredStep(node.name, "output", _encoded(node.args[0])))
+        elif node.op == "call_function" and node.target.__name__ == DELEGATE_CALL:
+            delegate, *operands = node.args
+            files[f"{node.name}.tosa"] = getattr(program.graph_module, delegate.target).processed_bytes
+            results = [[dtype_name(value), list(value.shape)] for value in node.meta["val"]]
+            steps.append(LoweredStep(node.name, "tosa", [f"{node.name}.tosa", _encoded(operands), results]))
+        elif node.op == "call_function":
+            keywords = {key: _encoded(value) for key, value in node.kwargs.items()}
+            steps.append(LoweredStep(node.name, _name_in_torch_ops(node.target), _encoded(node.args), keywords))
+    return steps, files
+
+
+def _name_in_torch_ops(op: Any) -> str:
+    """An edge op's name has its namespace, and a plain ATen op's lacks it."""
+    return str(op) if isinstance(op, torch._ops.OpOverload) else str(op.__name__)
+
+
+def _encoded(argument: Any) -> Any:
+    if isinstance(argument, (list, tuple)):
+        return [_encoded(item) for item in argument]
+    if isinstance(argument, torch.fx.Node):
+        return {"step": argument.name}
+    if isinstance(argument, (torch.dtype, torch.layout, torch.memory_format)):
+        return {"torch": str(argument).removeprefix("torch.")}
+    return str(argument) if isinstance(argument, torch.device) else argument

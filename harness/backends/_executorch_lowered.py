@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import io
-import json
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ..core.tensor import Tensor
+from ..worker import wire
 from ..worker.backend import Node
 
 PTE = "model.pte"
-_INDEX = "index.json"
 
 
 @dataclass(frozen=True)
@@ -37,16 +36,13 @@ class Lowered:
     steps: Sequence[LoweredStep] = ()
 
     def to_bytes(self) -> bytes:
-        index = {"nodes": [asdict(node) for node in self.nodes], "steps": [asdict(step) for step in self.steps]}
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:
-            for name, content in {**self.files, _INDEX: json.dumps(index).encode()}.items():
-                archive.writestr(zipfile.ZipInfo(name), content)
-        return packed.getvalue()
+        header = {"files": list(self.files), "nodes": [*map(asdict, self.nodes)], "steps": [*map(asdict, self.steps)]}
+        message = io.BytesIO()
+        wire.send(message.write, header, [Tensor.of_bytes(content) for content in self.files.values()])
+        return message.getvalue()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Lowered:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            files = {name: archive.read(name) for name in archive.namelist()}
-        index = json.loads(files.pop(_INDEX))
-        return cls(files, [Node(**node) for node in index["nodes"]], [LoweredStep(**step) for step in index["steps"]])
+        header, contents = wire.receive(io.BytesIO(data).readinto)
+        files = {name: content.array.tobytes() for name, content in zip(header["files"], contents)}
+        return cls(files, [Node(**node) for node in header["nodes"]], [LoweredStep(**step) for step in header["steps"]])

@@ -5,21 +5,21 @@ from __future__ import annotations
 import io
 import os
 import re
-import sys
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import IO, Any
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
 from ..core.tensor import Array, Tensor
-from ..worker.backend import Node, Program, scratch
+from ..worker.backend import Node, Program
+from ..worker.native_log import native_log
 from ..worker.torch_tensors import from_torch, to_torch
+from . import _scripts
 from ._executorch_lowered import Lowered, LoweredStep
 
-_LOG_BYTES = 4096  # it repeats its complaint for each element
+_OWN_FUNCTIONS = {"input": "input", "constant": "constant", "tosa": "tosa", "getitem": "operator.getitem"}
 _REASON = re.compile(r"\(\) fails AT .*\n(.+)")
 
 
@@ -81,39 +81,34 @@ def _run_reference_model(graph: bytes, arrays: list[Array]) -> list[Array]:
     """It prints why a graph is invalid, or undefined on these inputs. This puts that into the exception."""
     import tosa_reference_model
 
-    with tempfile.TemporaryFile(dir=scratch()) as log:
-        try:
-            with _stderr_into(log), _with_empty_path():
-                outputs, status = tosa_reference_model.run(graph, arrays)
-            if status == tosa_reference_model.GraphStatus.TOSA_VALID:
-                return list(outputs)
-            failure = status.name
-        except ValueError as error:
-            failure = str(error)
-        log.seek(0)
-        printed = log.read(_LOG_BYTES).decode(errors="replace")
-    sys.stderr.write(printed)
-    reason = _REASON.search(printed)
+    try:
+        # On an invalid graph the model attaches gdb to its process if it finds one, which takes seconds.
+        with native_log() as log, patch.dict(os.environ, PATH=os.devnull):
+            outputs, status = tosa_reference_model.run(graph, arrays)
+        if status == tosa_reference_model.GraphStatus.TOSA_VALID:
+            return list(outputs)
+        failure = status.name
+    except ValueError as error:
+        failure = str(error)
+    reason = _REASON.search(log.text)
     raise RuntimeError(f"{failure}: {reason[1]}" if reason else failure)
 
 
-@contextmanager
-def _stderr_into(file: IO[bytes]) -> Iterator[None]:
-    saved = os.dup(2)
-    os.dup2(file.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+def script(steps: Sequence[LoweredStep]) -> str:
+    """The same steps as the source of a reproduction."""
+    *calls, output = steps
+    return _scripts.TOSA.format(calls="\n".join(f"    {_line(step)}" for step in calls), outputs=_source(output.args))
 
 
-@contextmanager
-def _with_empty_path() -> Iterator[None]:
-    """On an invalid graph the model attaches gdb to its process if it finds one, which takes seconds."""
-    path = os.environ.get("PATH", os.defpath)
-    os.environ["PATH"] = os.devnull
-    try:
-        yield
-    finally:
-        os.environ["PATH"] = path
+def _line(step: LoweredStep) -> str:
+    function = _OWN_FUNCTIONS.get(step.op, f"torch.ops.{step.op}")
+    keywords = [f"{key}={_source(value)}" for key, value in step.kwargs.items()]
+    return f"{step.name} = {function}({', '.join([*map(_source, step.args), *keywords])})"
+
+
+def _source(argument: Any) -> str:
+    if isinstance(argument, list):
+        return f"[{', '.join(map(_source, argument))}]"
+    if isinstance(argument, dict):
+        return str(argument["step"]) if "step" in argument else f"torch.{argument['torch']}"
+    return repr(argument)

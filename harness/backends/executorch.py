@@ -28,9 +28,8 @@ from ..worker.backend import (
     Unsupported,
 )
 from ..worker.torch_tensors import from_torch, scalar_type, to_torch
-from . import _executorch_scripts
+from . import _executorch_tosa, _scripts
 from ._executorch_lowered import PTE, Lowered
-from ._executorch_tosa import TosaProgram
 
 # tosa-tools asks for an older numpy than it needs, and the reference model uses none of its other requirements.
 _INSTALL_TOSA = "pip install --no-deps tosa-tools==2026.5.0"
@@ -153,11 +152,11 @@ class ExecuTorch(Backend):
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         lowered = Lowered.from_bytes(model.data)
         if options["delegate"] == "tosa":
-            return TosaProgram(lowered)
+            return _executorch_tosa.TosaProgram(lowered)
         return PteProgram(self.runtime, lowered, model.dtype)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         lowered = Lowered.from_bytes(model.data)
         if options["delegate"] == "tosa":
-            return Reproduction(lowered.files, _executorch_scripts.tosa(lowered.steps))
-        return Reproduction(lowered.files, _executorch_scripts.PTE_SCRIPT)
+            return Reproduction(lowered.files, _executorch_tosa.script(lowered.steps))
+        return Reproduction(lowered.files, _scripts.EXECUTORCH)

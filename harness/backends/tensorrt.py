@@ -23,7 +23,7 @@ from ..worker.backend import (
     Unavailable,
     Unsupported,
 )
-from . import _cuda, _engine_scripts, _tensorrt_build, _tensorrt_layers
+from . import _cuda, _scripts, _tensorrt_build, _tensorrt_layers
 from ._tensorrt_build import Definition
 from ._tensorrt_profile import Profile
 from ._tensorrt_run import LoadedEngine, RebuildingProgram
@@ -119,7 +119,7 @@ class TensorRt(Backend):
         except RuntimeError:
             return Reproduction(files, why_not="the engine does not build; see build.log")
         files |= {"model.engine": bytes(built.serialized), "outputs.json": json.dumps(definition.outputs).encode()}
-        return Reproduction(files, _engine_scripts.TENSORRT)
+        return Reproduction(files, _scripts.TENSORRT)
 
 
 class TensorRtDla(TensorRt):

@@ -26,7 +26,7 @@ from ..worker.backend import (
     Unavailable,
     scratch,
 )
-from . import _engine_scripts, onnxruntime
+from . import _scripts, onnxruntime
 from .placement import tidl_artifacts
 from .placement.engine import Layer
 
@@ -201,4 +201,4 @@ class Tidl(Backend):
         return Offloaded(self.ort, model)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
-        return Reproduction({"compiled.zip": model.data}, _engine_scripts.TIDL)
+        return Reproduction({"compiled.zip": model.data}, _scripts.TIDL)
