@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,8 +19,7 @@ from ..worker.backend import (
     narrowest_float,
     unsupported_if,
 )
-from ..worker.torch_tensors import dtype_name, from_torch, scalar_type, to_torch, zeros_for
-from . import _torch_script
+from ..worker.torch_tensors import dtype_name, from_torch, scalar_type, to_torch
 
 if TYPE_CHECKING:
     from ..worker.torch_models import Loaded
@@ -123,31 +121,6 @@ class Torch(Backend):
         return self.eager(model)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
-        compiler = options["compiler"] if self.compiles else None
-        if model.format != ATEN:
-            return self._builder_reproduction(model, compiler)
-        from . import _torch_model_scripts
+        from . import _torch_scripts
 
-        return _torch_model_scripts.reproduction(model, self.device, compiler)
-
-    def _builder_reproduction(self, model: Model, compiler: str | None) -> Reproduction:
-        """The builder as the ATen calls that it makes, with its weights as further arguments."""
-        from torch.fx.experimental.proxy_tensor import make_fx
-
-        weights = [operand for operand in model.operands if isinstance(operand, Tensor)]
-        count = len(model.inputs)
-
-        def flat(*tensors: Any) -> tuple[Any, ...]:
-            given = iter(tensors[count:])
-            return model.bind(self.torch, lambda _: next(given))(*tensors[:count])
-
-        zeros = [zeros_for(spec, self.device) for spec in model.inputs]
-        samples = [*zeros, *(to_torch(weight, self.device) for weight in weights)]
-        graph = make_fx(flat, tracing_mode="fake")(*samples).graph
-        if any(node.op == "get_attr" for node in graph.nodes):
-            return Reproduction(why_not="the builder makes tensors from Python data")
-        graph.set_codegen(self.torch.fx.graph.CodeGen())
-        method = re.sub(r";  .* = None", "", graph.python_code("self").src)  # fx frees tensors after their last use
-        source = method.strip().replace("forward(self, ", "model(")
-        call = f"torch.compile(model, backend={compiler!r}, fullgraph=True, dynamic=False)" if compiler else "model"
-        return _torch_script.reproduction(source, call, weights, self.device)
+        return _torch_scripts.reproduction(model, self.device, options["compiler"] if self.compiles else None)
