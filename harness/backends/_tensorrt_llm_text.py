@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.tensor import Tensor
-from ..worker.backend import Model, Node, Program, Unsupported
+from ..worker.backend import Node, Program, Unsupported
 
 
 def _engine_class(api: Any) -> Any:
@@ -77,7 +77,3 @@ class Generator(Program):
 
     def close(self) -> None:
         self.llm.shutdown()
-
-
-def build(api: Any, model: Model) -> Program:
-    return Generator(api, json.loads(model.data))

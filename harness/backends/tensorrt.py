@@ -5,18 +5,20 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ..core.tensor import Tensor, storage
 from ..worker.backend import (
     ONNX_OPTIONS,
     SWITCH,
     Backend,
     Evidence,
     Model,
+    Node,
     Option,
     Program,
     Reproduction,
@@ -24,10 +26,10 @@ from ..worker.backend import (
     Unsupported,
 )
 from . import _cuda, _scripts, _tensorrt_build, _tensorrt_layers
-from ._tensorrt_build import Definition
+from ._tensorrt_build import TYPES, Definition
 from ._tensorrt_profile import Profile
-from ._tensorrt_run import LoadedEngine, RebuildingProgram
 
+_DTYPES = {name: dtype for dtype, name in TYPES.items()}
 _SHARED = {
     **ONNX_OPTIONS,
     "route": Option("onnx", ("onnx", "native"), "the ONNX parser, or the case's builder for the layer API"),
@@ -41,6 +43,66 @@ class Built:
     on_dla: bool = False
     fell_back: bool = False
     """The engine did not build for the DLA alone."""
+
+
+class LoadedEngine:
+    """Tensors go in and come out as raw bytes, since Polygraphy can hold bfloat16 only in torch tensors."""
+
+    def __init__(self, runner: Any, profile: Profile, layers: list[Node]) -> None:
+        self.runner = runner
+        self.profile = profile
+        self.layers = layers
+        runner.activate()
+
+    def _dtype_of(self, name: str) -> str:
+        own_name: str = self.runner.engine.get_tensor_dtype(name).name
+        return _DTYPES.get(own_name, own_name)
+
+    def run(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        for name, tensor in inputs.items():
+            if tensor.dtype != self._dtype_of(name):
+                raise RuntimeError(f"the engine takes {name} as {self._dtype_of(name)}, not as {tensor.dtype}")
+        feed = {name: tensor.array for name, tensor in inputs.items()}
+        results = self.runner.infer(feed, check_inputs=False, return_raw_buffers=True)
+        return [self._tensor(results[name], self._dtype_of(name)) for name in outputs]
+
+    @staticmethod
+    def _tensor(raw: Any, dtype: str) -> Tensor:
+        own_bytes = raw.array.copy()  # the runner reuses its buffers
+        return Tensor(dtype, own_bytes.view(storage(dtype)).reshape(tuple(raw.shape)))
+
+    def close(self) -> None:
+        self.runner.deactivate()
+
+
+class RebuildingProgram(Program):
+    """One network, and an engine that is built anew whenever the inputs lie outside its profile."""
+
+    def __init__(self, definition: Definition, names: Sequence[str], build: Callable[[Profile], LoadedEngine]) -> None:
+        self.definition = definition
+        self.names = names
+        self.build = build
+        self.engine: LoadedEngine | None = None
+
+    def engine_for(self, needed: Profile) -> LoadedEngine:
+        if self.engine is None or not self.engine.profile.admits(needed):
+            profile = self.engine.profile.widened_to(needed) if self.engine else needed
+            self.close()  # the GPU may have room for only one
+            self.engine = self.build(profile)
+        return self.engine
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        given = {name: tensor for name, tensor in zip(self.names, inputs) if name in self.definition.inputs}
+        return self.engine_for(self.definition.profile_of(given)).run(given, self.definition.outputs)
+
+    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
+        assert self.engine
+        return self.engine.layers
+
+    def close(self) -> None:
+        if self.engine:
+            self.engine.close()
+            self.engine = None
 
 
 class TensorRt(Backend):

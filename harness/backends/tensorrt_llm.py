@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -118,7 +119,7 @@ class TensorRtLlm(TorchCuda):
         if model.dtype not in ("float32", "float16", "bfloat16"):
             raise Unsupported("TensorRT-LLM computes in float32, float16 and bfloat16")
         if model.builder is None:  # a whole model, from opdiff generate
-            return _tensorrt_llm_text.build(self.llm, model)
+            return _tensorrt_llm_text.Generator(self.llm, json.loads(model.data))
         if options["route"] == "torch":
             import_module("tensorrt_llm._torch.custom_ops")  # registers torch.ops.trtllm
             eager = self.eager(model)
