@@ -123,6 +123,7 @@ class LiteRtGpu(Backend):
     by_default = ()
     arithmetic = ("wgsl", "litert-gpu")
     converter = Float32Converter
+    lacks = ("bfloat16", "float64")
     evidence = Evidence.SIMULATED
     memory_gb = 2.0
     rank = 100
@@ -133,10 +134,6 @@ class LiteRtGpu(Backend):
         self.cpu = litert.LiteRt()
         self.adapter = _vulkan.choose_adapter()
         self.shared = import_module("ai_edge_litert.environment").Environment.create()
-
-    @classmethod
-    def takes(cls, dtype: str, options: Mapping[str, str]) -> bool:
-        return super().takes(dtype, options) and dtype not in ("bfloat16", "float64")
 
     @classmethod
     def arithmetic_for(cls, options: Mapping[str, str], cpu_features: Collection[str]) -> tuple[str, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -61,13 +60,10 @@ class OnnxRuntimeQnn(OnnxRuntime):
     arithmetic = ("qnn-htp",)
     quantized = ("qint8", "qint16")
     is_built_for_integers = True
+    lacks = ("bfloat16", "float64")
     evidence = Evidence.SIMULATED
     memory_gb = 3.0
     rank = 80
-
-    @classmethod
-    def takes(cls, dtype: str, options: Mapping[str, str]) -> bool:
-        return super().takes(dtype, options) and dtype not in ("bfloat16", "float64")
 
     @classmethod
     def check_options(cls, options: Mapping[str, str]) -> None:
@@ -106,11 +102,8 @@ class OnnxRuntimeQnn(OnnxRuntime):
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         ((provider, settings),) = self.providers(model, options)
-        folder = Path(tempfile.mkdtemp(dir=scratch()))
-        try:
-            dumping = {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": str(folder)}
+        with tempfile.TemporaryDirectory(dir=scratch()) as folder:
+            dumping = {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": folder}
             session = self.session(model, options, [(provider, settings | dumping)])
-            dumps = [path for path in folder.glob("*.json") if not path.stem.endswith("_tensor_log")]
+            dumps = [path for path in Path(folder).glob("*.json") if not path.stem.endswith("_tensor_log")]
             return WithQnnOps(session, {path.stem: _ops_in(json.loads(path.read_bytes())["graph"]) for path in dumps})
-        finally:
-            shutil.rmtree(folder)

@@ -15,13 +15,10 @@ class OnnxRuntimeWebGpu(OnnxRuntime):
     by_default = ()
     arithmetic = ("wgsl", "onnxruntime-webgpu")
     quantized = ("qint8",)
+    lacks = ("bfloat16", "float64")  # WGSL has neither
     evidence = Evidence.SIMULATED
     memory_gb = 2.0
     rank = 90
-
-    @classmethod
-    def takes(cls, dtype: str, options: Mapping[str, str]) -> bool:
-        return super().takes(dtype, options) and dtype not in ("bfloat16", "float64")  # WGSL has neither
 
     def plugin_source(self, options: Mapping[str, str]) -> str:
         return "onnxruntime_ep_webgpu"

@@ -114,12 +114,10 @@ class TorchCuda(Torch):
     def versions(self) -> dict[str, str]:
         return {**super().versions(), **self.gpu.versions}
 
-    def program(self, eager: Eager, options: Mapping[str, str]) -> Eager:
-        return eager
-
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         self.gpu.require(model.dtype)
-        return WithNumerics(self.program(self.eager(model), options), options, may_use_the_host=model.format == ATEN)
+        program = Compiled(self.eager(model), options) if self.compiles else self.eager(model)
+        return WithNumerics(program, options, may_use_the_host=model.format == ATEN)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         with numerics(options):  # tracing chooses the attention kernel
@@ -136,6 +134,3 @@ class InductorCuda(TorchCuda):
     slow = True
     compiles = True
     rank = 120
-
-    def program(self, eager: Eager, options: Mapping[str, str]) -> Eager:
-        return Compiled(eager, options)

@@ -226,6 +226,8 @@ class Backend(Runtime):
     """The names in tolerances.yaml that say how its device departs from IEEE arithmetic."""
     quantized: ClassVar[tuple[str, ...]] = ()
     """The quantized dtypes that it takes."""
+    lacks: ClassVar[tuple[str, ...]] = ()
+    """The other dtypes that its device does not have. No checks are planned in them."""
     is_built_for_integers: ClassVar[bool] = False
     """Its device runs an op and the Q/DQ nodes around it as one kernel. Its quick suite has the quantized dtypes."""
     calibrates: ClassVar[bool] = False
@@ -247,7 +249,7 @@ class Backend(Runtime):
     @classmethod
     def takes(cls, dtype: str, options: Mapping[str, str]) -> bool:
         """Whether to plan checks in this dtype at all. What the runtime itself refuses is `Unsupported`."""
-        return dtype not in QUANTIZED or dtype in cls.quantized
+        return dtype in cls.quantized if dtype in QUANTIZED else dtype not in cls.lacks
 
     @classmethod
     def check_options(cls, options: Mapping[str, str]) -> None:
