@@ -24,15 +24,13 @@ from ..core.exact import Exact, Leeway
 from ..core.numerics import spread_over
 from ..core.tensor import Array, Tensor
 from . import wire
-from .wire import Header
+from .wire import Header, Message
 
 MAX_BYTES = 512 << 20
 _LARGEST_ENTRY = 16 << 20
 _BLOCK = 4096
 _SUFFIX = ".entry"
 _CHECKSUM_BYTES = 4
-
-Entry = tuple[Header, Sequence[Tensor]]
 
 
 def _checksum(key: str, message: bytes) -> bytes:
@@ -68,7 +66,7 @@ class Cache:
             digest.update(b"" if array is None else wire.bytes_of(array))
         return digest.hexdigest()
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> Message | None:
         path = os.path.join(self.folder, key + _SUFFIX)
         with contextlib.suppress(OSError), open(path, "rb") as file:
             checksum, message = file.read(_CHECKSUM_BYTES), file.read()
@@ -124,7 +122,7 @@ def _without_broadcasts(part: Array) -> Array:
     return part[tuple(slice(None) if stride else slice(1) for stride in part.strides)]
 
 
-def _packed(exacts: Sequence[Exact]) -> Entry:
+def _packed(exacts: Sequence[Exact]) -> Message:
     parts: list[Any] = []
     forms = []
     for exact in exacts:
@@ -136,7 +134,7 @@ def _packed(exacts: Sequence[Exact]) -> Entry:
     return {"exacts": forms}, [Tensor.of(_without_broadcasts(np.asarray(part))) for part in parts]
 
 
-def _unpacked(entry: Entry) -> list[Exact]:
+def _unpacked(entry: Message) -> list[Exact]:
     header, tensors = entry
     parts = iter(tensors)
 

@@ -24,9 +24,7 @@ class Chain:
 
     def build(self, label: str, blueprint: Blueprint) -> None:
         worker = self._slot.worker or self._slot.ready()
-        worker.begin_build(blueprint.tensor_bytes)
-        request = {**blueprint.request("build", self.target.options), "label": label, "keep": self._labels}
-        worker.ask(request, blueprint.tensors)
+        blueprint.send(worker, "build", self.target.options, label=label, keep=self._labels)
         self._labels.append(label)
 
     def run(

@@ -24,7 +24,7 @@ from ..core.text import ending_of
 from ..core.verdicts import Verdict
 from . import bootstrap, modules, wire
 from .backend import Runtime
-from .wire import Header
+from .wire import Header, Message
 
 GB = 1 << 30
 COMPILE_SECONDS = 1800.0
@@ -114,28 +114,25 @@ class Worker:
 
     def start(self, options: Mapping[str, str]) -> None:
         request = {"do": "start", "source": modules.source_of(self.runtime), "class": self.runtime.__name__}
-        reply, _ = self._ask({**request, "options": dict(options)}, (), _START_SECONDS, greet=True)
+        reply, _ = self.ask({**request, "options": dict(options)})
         self.versions = reply["versions"] | (reply["cpu"] if self._is_elsewhere else {})
         self._fresh_size = self._resident()
 
-    def begin_build(self, tensor_bytes: int) -> None:
+    def ask_about_a_model(self, request: Header, tensors: Sequence[Tensor], tensor_bytes: int) -> Message:
+        """A new model starts a new log, and a new allowance of memory that its runs share."""
         self._log.clear()
         self._baseline, self._tensor_bytes = self._resident(), tensor_bytes
         gigabytes = self.limits.memory_gb
         self._allowed = int(gigabytes * GB if gigabytes else self.runtime.memory_gb * GB + 32 * tensor_bytes)
+        return self.ask({**request, "memory": self._allowed}, tensors)
 
-    def ask(self, request: Header, tensors: Sequence[Tensor] = ()) -> tuple[Header, list[Tensor]]:
-        limit = {} if request["do"] in ("run", "chain") else {"memory": self._allowed}
-        return self._ask({**request, **limit}, tensors, self.limits.seconds)
-
-    def _ask(
-        self, request: Header, tensors: Sequence[Tensor], seconds: float, greet: bool = False
-    ) -> tuple[Header, list[Tensor]]:
+    def ask(self, request: Header, tensors: Sequence[Tensor] = ()) -> Message:
         step = request["do"].replace("chain", "run")
+        seconds = _START_SECONDS if step == "start" else self.limits.seconds
         self._deadline = time.monotonic() + seconds
         self._children_seen_at = time.monotonic() + _POLL_MS / 1000
         try:
-            if greet:
+            if step == "start":
                 self._skip_to_greeting()
             wire.send(self._write, request, tensors)
             reply, outputs = wire.receive(self._read_into)

@@ -24,9 +24,7 @@ from ..core import hardware
 from ..core.tensor import Tensor
 from . import modules, wire
 from .backend import ATEN, ChangedInput, Model, Program, Spec, Unavailable, Unsupported
-from .wire import Header
-
-Reply = tuple[Header, Sequence[Tensor]]
+from .wire import Header, Message
 
 
 class Server:
@@ -38,7 +36,7 @@ class Server:
         self.described: set[str] = set()
         self.held: dict[str, Tensor] = {}
 
-    def start(self, request: Header, tensors: list[Tensor]) -> Reply:
+    def start(self, request: Header, tensors: list[Tensor]) -> Message:
         runtime_class = getattr(modules.load(request["source"]), request["class"])
         try:
             self.runtime = runtime_class()
@@ -49,10 +47,10 @@ class Server:
             raise Unavailable(f"the runtime does not load: {error}") from error
         return {"versions": self.runtime.versions() | device, "cpu": hardware.cpu_description()}, ()
 
-    def convert(self, request: Header, tensors: list[Tensor]) -> Reply:
+    def convert(self, request: Header, tensors: list[Tensor]) -> Message:
         return {}, [Tensor.of_bytes(self.runtime.convert(_model(request, tensors), request["options"]))]
 
-    def build(self, request: Header, tensors: list[Tensor]) -> Reply:
+    def build(self, request: Header, tensors: list[Tensor]) -> Message:
         """Each program has a label. Those that the request does not `keep` are closed first."""
         for label in self.programs.keys() - set(request["keep"]):
             self.programs.pop(label).close()
@@ -65,12 +63,12 @@ class Server:
             os.chdir(here)
         return {}, ()
 
-    def reproduce(self, request: Header, tensors: list[Tensor]) -> Reply:
+    def reproduce(self, request: Header, tensors: list[Tensor]) -> Message:
         made = self.runtime.reproduction(_model(request, tensors), request["options"])
         contents = [Tensor.of_bytes(content) for content in made.files.values()]
         return {"files": list(made.files), "code": made.code, "why_not": made.why_not}, contents
 
-    def _outputs(self, label: str, inputs: list[Tensor]) -> Reply:
+    def _outputs(self, label: str, inputs: list[Tensor]) -> Message:
         program = self.programs[label]
         outputs = program.run(inputs)
         if not all(isinstance(output, Tensor) for output in outputs):
@@ -81,7 +79,7 @@ class Server:
         self.described.add(label)
         return {"nodes": nodes}, outputs
 
-    def run(self, request: Header, tensors: list[Tensor]) -> Reply:
+    def run(self, request: Header, tensors: list[Tensor]) -> Message:
         """The outputs in each of the reply's `layouts` follow the usual ones, if they are not the same."""
         before = _checksums(tensors)
         reply, outputs = self._outputs(request["label"], tensors)
@@ -95,7 +93,7 @@ class Server:
         others = {name: some for name, some in by_layout.items() if _checksums(some) != usual}
         return {**reply, "layouts": list(others)}, [*outputs, *itertools.chain(*others.values())]
 
-    def chain(self, request: Header, tensors: list[Tensor]) -> Reply:
+    def chain(self, request: Header, tensors: list[Tensor]) -> Message:
         """A run that takes inputs from earlier runs and holds outputs for later ones."""
         sent = iter(tensors)
         inputs = [self.held[name] if name else next(sent) for name in request["held"]]

@@ -21,7 +21,7 @@ from .backend import Converter, Reproduction, Runtime, Spec
 from .cache import Cache
 from .process import Limits, Worker
 from .target import Target
-from .wire import Header
+from .wire import Header, Message
 
 _RESTARTS = 3
 _EXPORTER = ("exporter",)
@@ -55,6 +55,10 @@ class Blueprint:
     def request(self, step: str, options: Mapping[str, str]) -> Header:
         inputs = [[spec.name, spec.dtype, spec.shape] for spec in self.inputs]
         return {"do": step, "dtype": self.dtype, "inputs": inputs, "options": dict(options), **self.fields}
+
+    def send(self, worker: Worker, step: str, options: Mapping[str, str], **fields: object) -> Message:
+        """Asks the worker to convert, build or reproduce the model, and returns its reply."""
+        return worker.ask_about_a_model({**self.request(step, options), **fields}, self.tensors, self.tensor_bytes)
 
 
 class WorkerSlot:
@@ -260,9 +264,8 @@ class Session:
         if isinstance(blueprint, Failure):
             return Reproduction(why_not=blueprint.message), log
         try:
-            loadable, worker = self._convert(target, blueprint), self._main(target).ready()
-            worker.begin_build(loadable.tensor_bytes)
-            reply, contents = worker.ask(loadable.request("reproduce", target.options), loadable.tensors)
+            loadable = self._convert(target, blueprint)
+            reply, contents = loadable.send(self._main(target).ready(), "reproduce", target.options)
         except Failure as failure:
             return Reproduction(why_not=shortened(failure.message, 300)), log
         files = {name: content.array.tobytes() for name, content in zip(reply["files"], contents)}
@@ -276,9 +279,7 @@ class Session:
         try:
             loadable = self._convert(target, blueprint)
             worker = self._main(target).ready()
-            worker.begin_build(loadable.tensor_bytes)
-            request = {**loadable.request("build", target.options), "label": target.label, "keep": []}
-            worker.ask(request, loadable.tensors)
+            loadable.send(worker, "build", target.options, label=target.label, keep=[])
         except Failure as failure:
             build.failure = failure.copy()
             raise
@@ -317,15 +318,14 @@ class Session:
     def _converted(
         slot: WorkerSlot, blueprint: Blueprint, options: Mapping[str, str], conversion_key: Hashable
     ) -> Sequence[Tensor]:
-        worker, request = slot.ready(), blueprint.request("convert", options)
+        worker = slot.ready()
         is_bundled = slot.runtime.__module__.startswith("opdiff.backends.")
         cache = blueprint.cache if is_bundled and not slot.command else None
         description = (conversion_key, worker.versions, blueprint.request("convert", {}))
         key = cache.key(description, [tensor.array for tensor in blueprint.tensors]) if cache else ""
         if cache and (entry := cache.get(key)):
             return entry[1]
-        worker.begin_build(blueprint.tensor_bytes)
-        _, data = worker.ask(request, blueprint.tensors)
+        _, data = blueprint.send(worker, "convert", options)
         if cache:
             cache.put(key, {}, data)
         return data

@@ -13,6 +13,7 @@ from ..core.tensor import Array, storage
 from ..core.tensor import Tensor as Tensor
 
 Header: TypeAlias = dict[str, Any]
+Message: TypeAlias = tuple[Header, Sequence[Tensor]]
 
 GREETING = b"\n\x00opdiff worker 1\x00\n"
 """Starts the worker's stream. Whatever comes before it, such as a login banner, is not ours."""
