@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -12,9 +11,6 @@ import onnx
 from ...core import dtypes
 from ..graph import InputsRejected, NoReference, Value
 from ..values import is_array, is_float, widened
-
-if TYPE_CHECKING:
-    from onnx.reference import ReferenceEvaluator
 
 _RECURRENT = ("activation_alpha", "activation_beta", "activations", "clip")
 UNREAD: Mapping[str, Sequence[str]] = {
@@ -45,17 +41,16 @@ class Evaluator:
     """Runs one node, on operands that are given by their places."""
 
     def __init__(self, node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
-        self.node = node
-        self.opsets = opsets
-        self._loaded: ReferenceEvaluator | None = None
-
-    def _load(self) -> ReferenceEvaluator:
         from onnx.reference import ReferenceEvaluator
 
-        inputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.node.input) if name]
-        outputs = [onnx.ValueInfoProto(name=name) for name in self.node.output if name]
-        graph = onnx.helper.make_graph([self.node], "node", inputs, outputs)
-        return ReferenceEvaluator(graph, opsets=dict(self.opsets))
+        self.node = node
+        inputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(node.input) if name]
+        outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        graph = onnx.helper.make_graph([node], "node", inputs, outputs)
+        try:
+            self._loaded = ReferenceEvaluator(graph, opsets=dict(opsets))
+        except Exception as error:  # it has no common class for an op that it lacks
+            raise NoReference(f"no reference for {' '.join(filter(None, (node.domain, node.op_type)))}") from error
 
     def _forms(self, operands: Sequence[Value], types: Sequence[str]) -> Iterator[list[Value]]:
         """The operands with their floats in float64, and then as they are stored, for an op that refuses that."""
@@ -68,14 +63,10 @@ class Evaluator:
 
     def __call__(self, operands: Sequence[Value], types: Sequence[str]) -> list[Value]:
         node = self.node
-        try:
-            evaluator = self._loaded = self._loaded or self._load()
-        except Exception as error:  # it has no common class for an op that it lacks
-            raise NoReference(f"no reference for {' '.join(filter(None, (node.domain, node.op_type)))}") from error
         for form in self._forms(operands, types):
             try:
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                    results = iter(evaluator.run(None, {name: x for name, x in zip(node.input, form) if name}))
+                    results = iter(self._loaded.run(None, {name: x for name, x in zip(node.input, form) if name}))
             except Exception as error:  # its ops raise whatever numpy does
                 failure = error
             else:

@@ -51,7 +51,6 @@ def _dtypes_in(values: Iterable[onnx.ValueInfoProto]) -> dict[str, str]:
 
 class _Reader:
     def __init__(self, model: onnx.ModelProto, name: str, folder: Path | None) -> None:
-        self.model = model
         self.name = name
         self.folder = folder
         self.opsets = opsets_of(model)

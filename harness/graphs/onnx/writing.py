@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import onnx
 from google.protobuf.message import Message
@@ -51,52 +51,44 @@ def part_of(model: onnx.ModelProto, graph: Graph, stored: Mapping[str, TensorPro
     return helper.make_model(body, opset_imports=model.opset_import, ir_version=ir_version)
 
 
-class _Widening:
-    """Rewrites nodes to compute in float32, one by one and in order."""
+def _with_casts(graph: Graph, kept: Collection[Node]) -> Iterator[onnx.NodeProto]:
+    """The graph's nodes in order. The kept ones compute in float32, with a cast wherever they meet the others."""
 
-    def __init__(self, graph: Graph, kept: Collection[Node]) -> None:
-        self.graph = graph
-        self.kept = kept
-        self.widened: set[str] = set()
+    def halves(names: Collection[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if graph.dtypes.get(name) in dtypes.HALVES]
 
-    def _halves(self, names: Collection[str]) -> list[str]:
-        return [name for name in dict.fromkeys(names) if self.graph.dtypes.get(name) in dtypes.HALVES]
-
-    def _is_needed_in_half(self, name: str) -> bool:
-        return name in self.graph.outputs or any(user not in self.kept for user in self.graph.consumers.get(name, ()))
-
-    def nodes_for(self, node: Node) -> list[onnx.NodeProto]:
+    widened: set[str] = set()
+    for node in graph.nodes:
         proto = _copy_of(node)
-        if node not in self.kept:
-            return [proto]
-        inputs, outputs = self._halves(node.inputs), self._halves(node.outputs)
+        if node not in kept:
+            yield proto
+            continue
+        inputs, outputs = halves(node.inputs), halves(node.outputs)
         wide = {name: f"{name}/float32" for name in (*inputs, *outputs)}
-        before = [
-            helper.make_node("Cast", [name], [wide[name]], to=TensorProto.FLOAT)
-            for name in inputs
-            if name not in self.widened
-        ]
-        after = [
-            helper.make_node("Cast", [wide[name]], [name], to=element_type(self.graph.dtypes[name]))
-            for name in outputs
-            if self._is_needed_in_half(name)
-        ]
-        self.widened.update(wide)
+        for name in inputs:
+            if name not in widened:
+                yield helper.make_node("Cast", [name], [wide[name]], to=TensorProto.FLOAT)
+        widened.update(wide)
+
         proto.input[:] = [wide.get(name, name) for name in node.inputs]
         proto.output[:] = [wide.get(name, name) for name in node.outputs]
         for attribute in proto.attribute:
             if node.op == "Cast" and attribute.name == "to" and outputs:
                 attribute.i = TensorProto.FLOAT
-        return [*before, proto, *after]
+        yield proto
+
+        for name in outputs:
+            is_needed_in_half = name in graph.outputs or any(user not in kept for user in graph.consumers.get(name, ()))
+            if is_needed_in_half:
+                yield helper.make_node("Cast", [wide[name]], [name], to=element_type(graph.dtypes[name]))
 
 
 def in_float32(model: onnx.ModelProto, graph: Graph, kept: Collection[Node]) -> onnx.ModelProto:
-    widening = _Widening(graph, set(kept))
     mixed = onnx.ModelProto()
     mixed.CopyFrom(model)
     del mixed.graph.node[:], mixed.graph.value_info[:]
     mixed.graph.node.extend(node for node in model.graph.node if is_stored_tensor(node))
-    mixed.graph.node.extend(proto for node in graph.nodes for proto in widening.nodes_for(node))
+    mixed.graph.node.extend(_with_casts(graph, set(kept)))
     return mixed
 
 
