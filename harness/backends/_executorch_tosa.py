@@ -5,21 +5,23 @@ from __future__ import annotations
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
-from typing import Any
-from unittest.mock import patch
+from typing import IO, Any
 
 import numpy as np
 
 from ..core.tensor import Array, Tensor
-from ..worker.backend import Node, Program
-from ..worker.native_log import native_log
+from ..worker.backend import Node, Program, scratch
 from ..worker.torch_tensors import from_torch, to_torch
 from . import _scripts
 from ._executorch_lowered import Lowered, LoweredStep
 
 _OWN_FUNCTIONS = {"input": "input", "constant": "constant", "tosa": "tosa", "getitem": "operator.getitem"}
+_LOG_BYTES = 4096  # it repeats its complaint for each element
 _REASON = re.compile(r"\(\) fails AT .*\n(.+)")
 
 
@@ -81,17 +83,42 @@ def _run_reference_model(graph: bytes, arrays: list[Array]) -> list[Array]:
     """It prints why a graph is invalid, or undefined on these inputs. This puts that into the exception."""
     import tosa_reference_model
 
-    try:
-        # On an invalid graph the model attaches gdb to its process if it finds one, which takes seconds.
-        with native_log() as log, patch.dict(os.environ, PATH=os.devnull):
-            outputs, status = tosa_reference_model.run(graph, arrays)
-        if status == tosa_reference_model.GraphStatus.TOSA_VALID:
-            return list(outputs)
-        failure = status.name
-    except ValueError as error:
-        failure = str(error)
-    reason = _REASON.search(log.text)
+    with tempfile.TemporaryFile(dir=scratch()) as log:
+        try:
+            with _stderr_into(log), _with_empty_path():
+                outputs, status = tosa_reference_model.run(graph, arrays)
+            if status == tosa_reference_model.GraphStatus.TOSA_VALID:
+                return list(outputs)
+            failure = status.name
+        except ValueError as error:
+            failure = str(error)
+        log.seek(0)
+        printed = log.read(_LOG_BYTES).decode(errors="replace")
+    sys.stderr.write(printed)
+    reason = _REASON.search(printed)
     raise RuntimeError(f"{failure}: {reason[1]}" if reason else failure)
+
+
+@contextmanager
+def _stderr_into(file: IO[bytes]) -> Iterator[None]:
+    saved = os.dup(2)
+    os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+@contextmanager
+def _with_empty_path() -> Iterator[None]:
+    """On an invalid graph the model attaches gdb to its process if it finds one, which takes seconds."""
+    path = os.environ.get("PATH", os.defpath)
+    os.environ["PATH"] = os.devnull
+    try:
+        yield
+    finally:
+        os.environ["PATH"] = path
 
 
 def script(steps: Sequence[LoweredStep]) -> str:
