@@ -22,7 +22,7 @@ _MOST_LOGGERS = 16
 
 
 @dataclass(frozen=True)
-class Message:
+class LogMessage:
     text: str
     is_error: bool
 
@@ -54,7 +54,7 @@ def _logger_prefixes(lines: list[str]) -> re.Pattern[str]:
     return re.compile("|".join([*sorted(templates, key=len, reverse=True), ""]))
 
 
-def messages(log: str) -> Iterator[Message]:
+def messages(log: str) -> Iterator[LogMessage]:
     """TensorRT's prefix starts a message even in the middle of a line, as in a log pasted without its breaks."""
     lines = _COLOUR.sub("", log).replace("\xa0", " ").splitlines()  # a web page has non-breaking spaces
     logger_prefix = _logger_prefixes(lines)
@@ -65,4 +65,4 @@ def messages(log: str) -> Iterator[Message]:
         prefixed = [(found[0], first), *zip(rest[::2], rest[1::2])]
         for prefix, text in prefixed:
             if text.strip():
-                yield Message(text.strip(), is_error=bool(_ERROR_LEVEL.search(prefix)))
+                yield LogMessage(text.strip(), is_error=bool(_ERROR_LEVEL.search(prefix)))

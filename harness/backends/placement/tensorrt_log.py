@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .engine import Build, Engine
-from .log_lines import Message, messages
+from .log_lines import LogMessage, messages
 
 _NAME = r"(?P<name>.{1,2000}?)"
 _FALLBACKS = [
@@ -73,7 +73,7 @@ class _Reader:
         """The first error since a build last got further. TensorRT also logs errors from which it recovers."""
         self.in_trtexec = False
 
-    def follow_the_build(self, message: Message) -> None:
+    def follow_the_build(self, message: LogMessage) -> None:
         if _FAILED.search(message.text):
             self.failure = self.failure or self.open_error or message.text
         elif _END.match(message.text) or _BUILT.match(message.text):
