@@ -517,8 +517,9 @@ def test_a_model_that_hooks_itself_on_its_first_call_is_left_as_it_was():
         lambda q, k, v: ATTEND(q, k, v, is_causal=True),
         lambda q, k, v: torch.nn.functional.interpolate(q + k + v, scale_factor=(1.0, 2.0), mode="bilinear"),
         lambda q, k, v: torch.nn.functional.max_pool2d(q + k + v, 2, return_indices=True),
+        lambda q, k, v: torch.nn.functional.grid_sample(q + k, v[..., :2], align_corners=False),
     ],
-    ids=["causal attention", "a resize of one axis", "the indices of a pool"],
+    ids=["causal attention", "a resize of one axis", "the indices of a pool", "a sampled grid"],
 )
 def test_an_honest_export_passes_where_a_special_value_has_no_one_result(model):
     report = opdiff.model(traced(model, HEADS), HEADS, reference=model)
@@ -529,3 +530,53 @@ def test_a_program_that_replaces_nan_after_a_softmax_is_not_attention():
     guarded = Calling(lambda q, k, v: scores(q, k).softmax(-1).nan_to_num() @ v)
     torch.export.save(torch.export.export(guarded, HEADS), "net.pt2")
     assert opdiff.model("net.pt2", HEADS, reference=Calling(ATTEND)).culprits
+
+
+@pytest.mark.parametrize(
+    ("model", "exported"),
+    [
+        (torch.nn.functional.logsigmoid, lambda x: x.sigmoid().log()),
+        (torch.nn.functional.softplus, lambda x: (1 + x.exp()).log()),
+        (lambda x: x.softmax(-1), lambda x: x.exp() / x.exp().sum(-1, keepdim=True)),
+    ],
+    ids=["log sigmoid", "softplus", "softmax"],
+)
+def test_a_formula_whose_exponential_overflows_is_a_change(model, exported):
+    report = opdiff.model(traced(exported, (X,)), X, reference=model)
+    assert [culprit.kind for culprit in report.culprits] == ["graph"], report
+    assert "the model's inputs do not show it" in str(report)
+
+
+def test_a_guard_that_hides_an_inputs_nan_from_attention_without_a_mask_is_a_change():
+    def guarded(q, k, v):
+        return without_nan(scores(q, k).softmax(-1)) @ v
+
+    assert not opdiff.model(traced(guarded, HEADS), HEADS, reference=ATTEND).passed
+    x, mix = HEADS[0], torch.linspace(-1, 1, 64).view(8, 8)
+    report = opdiff.model(traced(lambda x: guarded(x, x, x @ mix), (x,)), x, reference=lambda x: ATTEND(x, x, x @ mix))
+    assert report.passed, report
+
+
+def test_a_finite_mask_in_the_place_of_an_infinite_one_differs_on_an_empty_row():
+    def hidden_by(number):
+        return lambda x, mask: x.masked_fill(mask, number).softmax(-1)
+
+    inputs, model = (X, ~KEPT.repeat(3, 1)), hidden_by(-torch.inf)
+    assert opdiff.model(traced(model, inputs), inputs, reference=model).passed
+    report = opdiff.model(traced(hidden_by(-LARGEST), inputs), inputs, reference=model)
+    assert not report.passed
+    assert "with an empty row" in str(report)
+
+
+def test_a_last_layer_may_have_a_bias_of_zeros():
+    layer, x = torch.nn.Linear(8, 3), X[None].repeat(2, 1, 1).sin()
+    torch.nn.init.zeros_(layer.bias)
+    report = opdiff.model(traced(layer, (x,)), x, reference=layer)
+    assert report.passed, report
+
+
+def test_a_runtime_that_takes_another_of_onnxs_answers_than_the_original_is_said_to():
+    pool, image = torch.nn.AvgPool2d(3, 2, 1, ceil_mode=True), HEADS[0][:, :, :8]
+    report = opdiff.model(traced(pool, (image,), opset_version=19), image, reference=pool, backend="openvino")
+    assert not report.passed
+    assert "is left to the runtime" in str(report)

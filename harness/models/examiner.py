@@ -15,7 +15,7 @@ from ..core.result import Result
 from ..core.tensor import Array
 from ..core.text import listed
 from ..core.verdicts import Verdict
-from ..graphs.graph import Graph
+from ..graphs.graph import Graph, Trait
 from ..graphs.values import is_float
 from ..inputs.for_graphs import input_shapes
 from ..inputs.for_graphs.generated_inputs import InputGenerator
@@ -289,9 +289,10 @@ class Examiner:
         for input_set in input_sets:
             trace, original_trace = self._own_trace(input_set.inputs), self._original_trace(input_set.inputs)
             comparison = original.comparison(trace, original_trace, probes=False)
-            self.add(
-                original.findings(comparison) or original.beyond_its_rounding(input_set.name, trace, original_trace)
-            )
+            findings = original.findings(comparison)
+            if not findings and not comparison.has_nan_inputs:
+                findings = original.beyond_its_rounding(input_set.name, trace, original_trace)
+            self.add(findings)
             self.found.input_sets.append(input_set.name)
             if self.found.fails:
                 return
@@ -309,15 +310,24 @@ class Examiner:
 
     def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
         """If the backend's NaN are not the original's, the set is examined like any other."""
-        exact = original.outputs(self._original_trace(input_set.inputs))
         outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
-        differences = open_answers.nan_differences(dict(zip(self.graph.outputs, outcome.outputs)), exact)
-        run = self._examine(input_set) if outcome.failure or differences else None
-        if run is None or self.found.fails:
+        differences = original.nan_differences(outcome, self._original_trace(input_set.inputs))
+        if not differences and not outcome.failure:
             return
-        for output, difference in differences.items():
-            message = f"with {input_set.name}, {difference}"
-            if why := open_answers.why_it_may_differ(original, run, output):
+        # No format says what such a node makes of a NaN, so only the graphs can be held to an answer.
+        spreading = next((node for node in self.graph.nodes if node.has(Trait.MAY_SKIP_ZEROS)), None)
+        if spreading and not outcome.failure:
+            self._compare_the_graphs_on([input_set])
+            reasons: Mapping[str, str | None] = dict.fromkeys(differences, open_answers.is_open_in(spreading))
+        elif run := self._examine(input_set):
+            reasons = {output: open_answers.why_it_may_differ(original, run, output) for output in differences}
+        else:
+            return
+        if self.found.fails:
+            return
+        for output, why in reasons.items():
+            message = f"with {input_set.name}, {differences[output]}"
+            if why:
                 self.found.notes.append(f"{message}: {why}")
             else:
                 self.add([original.finding(None, output, message, HUGE)])

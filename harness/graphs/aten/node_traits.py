@@ -23,7 +23,7 @@ _OPS_BY_TRAIT = {
     Trait.SCALES: "_native_batch_norm_legit_no_training div mul native_batch_norm",
     Trait.NORMALIZES_BY_CONSTANTS: "_native_batch_norm_legit_no_training native_batch_norm",
     Trait.ACCUMULATES: "index_add scatter_add scatter_reduce",
-    Trait.ZEROES_EMPTY_ROWS: f"_safe_softmax scaled_dot_product_attention {CPU_ATTENTION}",
+    Trait.ZEROES_EMPTY_ROWS: "_safe_softmax",
 }
 _FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor")
 _CASES = {
@@ -51,7 +51,9 @@ def traits_of(step: Step) -> Trait:
     is_attention = "attention" in name
     if traits.factors_of(step.op) or is_attention:
         found |= Trait.MULTIPLIES
-    if traits.interpolates(step.op) or is_attention:
+    if is_attention and step.arguments.get("attn_mask") is not None:
+        found |= Trait.ZEROES_EMPTY_ROWS
+    if traits.interpolates(step.op) or is_attention or name.startswith("_fft_"):
         found |= Trait.MAY_SKIP_ZEROS
     return found
 

@@ -31,7 +31,8 @@ _OPS_BY_TRAIT = {
     Trait.READS_SHAPE: "Shape Size",
     Trait.ACCUMULATES: "Col2Im Scatter ScatterElements ScatterND",
     Trait.BRANCHES: "If",
-    Trait.MAY_SKIP_ZEROS: "Attention GridSample GroupQueryAttention MultiHeadAttention Resize RoiAlign Upsample",
+    Trait.MAY_SKIP_ZEROS: """Attention DFT GridSample GroupQueryAttention MultiHeadAttention Resize RoiAlign STFT
+        Upsample""",
 }
 _SIZES: Mapping[str, Sequence[int]] = {
     **dict.fromkeys(("ConstantOfShape", "BlackmanWindow", "HammingWindow", "HannWindow", "Loop"), (0,)),

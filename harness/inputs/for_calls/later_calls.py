@@ -76,7 +76,7 @@ def _growth(arguments: Arguments, examples: Arguments) -> float:
 
 
 class LaterCalls:
-    """Makes calls that the model's own code takes. They give NaN only if the examples do."""
+    """Makes calls that the model's own code takes. Apart from other masks, they give NaN only if the examples do."""
 
     def __init__(self, model: TorchModel, examples: Arguments, first: Program, seed: int) -> None:
         self.model = model
@@ -84,7 +84,7 @@ class LaterCalls:
         self.first = first
         self.refiller = Refiller(_detached(examples), (), seed)
 
-    def _tried(self, arguments: Arguments) -> Program | None:
+    def _tried(self, arguments: Arguments, may_give_nan: bool = False) -> Program | None:
         if len(self.model.lost_calls) == _MOST_LOST_CALLS:
             return None
         try:
@@ -94,7 +94,7 @@ class LaterCalls:
             return None
         except UsageError:
             return None
-        return program if _has_nan(self.first) or not _has_nan(program) else None
+        return program if may_give_nan or _has_nan(self.first) or not _has_nan(program) else None
 
     def _takes(self, arguments: Arguments) -> bool:
         return self._tried(arguments) is not None
@@ -170,7 +170,7 @@ class LaterCalls:
         tensors = self.examples.tensors
         for name, masks in masks_beside({name: as_array(x) for name, x in tensors.items()}):
             changes = {name: as_torch(mask) for name, mask in masks.items()}
-            if self._takes(self.examples.changed(changes)):
+            if self._tried(self.examples.changed(changes), may_give_nan=True):
                 yield NamedCall(name, self.examples.changed(changes))
 
     def with_other_numbers(self, names: Collection[str]) -> Iterator[NamedCall]:

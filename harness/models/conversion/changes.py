@@ -99,7 +99,7 @@ class GraphComparison:
         self.origins: dict[Node, Origin] = {}
         """For each converted node, the origin of the original's tensor which it helps to compute."""
         self._has_fixed_grids = any(node.has_a_fixed_grid for node in converted.graph.nodes)
-        self._has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in original.inputs.values())
+        self.has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in original.inputs.values())
         self._probed_patterns: set[str] = set()
         self._unpaired: set[str] = set()
         """The tensors that differed from their counterparts, as did those after them."""
@@ -158,7 +158,7 @@ class GraphComparison:
 
     def _own_values(self, region: Region) -> Probe:
         values = self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs})
-        return Probe(None, values, carries_nan=self._has_nan_inputs)
+        return Probe(None, values, carries_nan=self.has_nan_inputs)
 
     def _takes_quantized_values(self, region: Region) -> bool:
         """Such a region is meant for the calibrated range alone, and a probe would leave that."""

@@ -5,14 +5,14 @@ No comparison of the two graphs can show that, since the oracle gives one of the
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...core.numerics import HUGE, magnitudes
 from ...core.tensor import Array
 from ...graphs import cutting
-from ...graphs.graph import Trait, Value
+from ...graphs.graph import Node, Trait
 from ...graphs.values import is_array, is_finite, is_float, widened_array
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...judge.elements import distance
@@ -37,7 +37,8 @@ def _own_rounding(subject: Subject, value: Array, dtype: str) -> Array | float:
 
 def other_answers(original: Original, run: SetRun, original_trace: Trace) -> list[NodeFinding]:
     """A finding for each output on which the original has one answer, and the backend has taken another."""
-    if not run.replay.undefined and all(map(is_finite, run.input_set.inputs.values())):
+    chose = run.replay.undefined | {node for node in run.trace.graph.nodes if run.replay.pinned.keys() & node.writes}
+    if not chose and all(map(is_finite, run.input_set.inputs.values())):
         return []
     graph, exact = original.subject.graph, original.outputs(original_trace)
     open_in_the_graph, open_in_the_original = left_to_a_choice(run.trace), left_to_a_choice(original_trace)
@@ -52,7 +53,7 @@ def other_answers(original: Original, run: SetRun, original_trace: Trace) -> lis
         if not run.judge.allows(name, distances - _own_rounding(original.subject, value, got.dtype.name)):
             place = np.unravel_index(distances.argmax(), got.shape)
             example = f"{name}[{', '.join(map(str, place))}] is {float(got[place]):g}, and {value[place]:g}"
-            node = next((one for one in cutting.ancestors(graph, [name]) if one in run.replay.undefined), None)
+            node = next((one for one in cutting.ancestors(graph, [name]) if one in chose), None)
             cause = _LEFT_TO_THE_RUNTIME if node else "its NaN and infinities are not the reference's"
             findings.append(original.finding(node, name, f"{cause}\n{example} in the reference", HUGE))
     return findings
@@ -70,23 +71,14 @@ def sets_with_a_nan(original: Original, usual: InputSet) -> Iterator[InputSet]:
         yield InputSet(f"one NaN in {name}", inputs, is_generated=True, is_stress=True)
 
 
-def nan_differences(outputs: Mapping[str, Value], exact: Mapping[str, Value]) -> dict[str, str]:
-    """Describes each output that has NaN in other places than the original's."""
-    found = {}
-    for name, got in outputs.items():
-        value = exact.get(name)
-        if is_float(got) and is_float(value) and not np.array_equal(np.isnan(got), np.isnan(value)):
-            count, wanted = np.isnan(got).sum(), np.isnan(value).sum()
-            elsewhere = f"{name} has NaN in other places than the reference"
-            found[name] = elsewhere if count == wanted else f"{name} has {count} NaN, and {wanted} in the reference"
-    return found
+def is_open_in(node: Node) -> str:
+    return f"how far a NaN reaches in {node.op} is not defined"
 
 
 def why_it_may_differ(original: Original, run: SetRun, output: str) -> str | None:
     """What lets an output have other NaN than the original's, after a run in which nothing has failed."""
     graph = original.subject.graph
-    nodes = cutting.ancestors(graph, [output])
-    for node in nodes:
+    for node in cutting.ancestors(graph, [output]):
         result = run.replay.results.get(node)
         if node in run.skipped:
             return f"{node.name} ({node.op}) was not judged on those inputs"
@@ -94,7 +86,7 @@ def why_it_may_differ(original: Original, run: SetRun, output: str) -> str | Non
             return f"{node.name} ({node.op}) has the known issue {result.known_issue}"
         if node in run.replay.undefined and not run.replay.pinned.keys().isdisjoint(node.writes):
             return f"the format leaves the result of {node.name} ({node.op}) for NaN to the runtime"
-    for node in (*nodes, *cutting.ancestors(original.graph, [original.output_names[output]])):
+    for node in cutting.ancestors(original.graph, [original.output_names[output]]):
         if node.has(Trait.MAY_SKIP_ZEROS | Trait.ZEROES_EMPTY_ROWS):
-            return f"how far a NaN reaches in {node.op} is not defined"
+            return is_open_in(node)
     return None

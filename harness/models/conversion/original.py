@@ -18,7 +18,7 @@ from ...core.tensor import Array
 from ...core.verdicts import Symptom
 from ...graphs import cutting, pairing
 from ...graphs.graph import Graph, Node, NoReference, Trait, Value
-from ...graphs.values import is_array, widened
+from ...graphs.values import is_array, is_float, widened
 from ...inputs.for_graphs.generated_inputs import Purpose, purposes
 from ...judge.elements import distance
 from ...oracle.allowances import Budget
@@ -186,6 +186,17 @@ class Original:
         outputs = {self.output_names[name]: got for name, got in zip(self.subject.graph.outputs, outcome.outputs)}
         return largest_relative_error(outputs, original.outputs)
 
+    def nan_differences(self, outcome: Outcome, original: Trace) -> dict[str, str]:
+        """Describes each output that has NaN in other places than the original's."""
+        exact, found = self.outputs(original), {}
+        for name, got in zip(self.subject.graph.outputs, outcome.outputs):
+            value = exact.get(name)
+            if is_float(got) and is_float(value) and not np.array_equal(np.isnan(got), np.isnan(value)):
+                count, wanted = np.isnan(got).sum(), np.isnan(value).sum()
+                elsewhere = f"{name} has NaN in other places than the reference"
+                found[name] = elsewhere if count == wanted else f"{name} has {count} NaN, and {wanted} in the reference"
+        return found
+
     def _with_the_originals_choices(self, outcome: Outcome, converted: Trace, original: Trace) -> Outcome:
         """The converted graph's exact outputs, with the original's wherever its format allows several answers."""
         is_open, exact, outputs = left_to_a_choice(converted), self.outputs(original), []
@@ -206,7 +217,8 @@ class Original:
         if len(arrays) < len(graph.outputs):
             return []
         outcome = Outcome([dtypes.cast(array, graph.dtypes[name]) for name, array in zip(graph.outputs, arrays)])
-        if self.distance_of_the_outputs(outcome, original) <= self.subject.limits.slight_error:
+        is_near = self.distance_of_the_outputs(outcome, original) <= self.subject.limits.slight_error
+        if is_near and not self.nan_differences(outcome, original):
             return []
         cause = f"with {inputs}, its outputs are not the reference's, in float64 too"
         wrong = self.wrong_outputs(outcome, original)

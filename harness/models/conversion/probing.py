@@ -54,7 +54,7 @@ class Probe:
     values: Values
     """The values, by the names of the original's tensors."""
     is_mild: bool = True
-    """Whether the values are so moderate that no sound formula overflows on them."""
+    """Whether the values are so moderate that an infinite result is no overflow."""
     carries_nan: bool = False
     """Whether NaN were put in. Any other NaN only says that the values have left an op's domain."""
 
@@ -66,8 +66,8 @@ class Probe:
         """The places at which a NaN or an infinity on either side must be on both."""
         if self.carries_nan:
             return np.ones(exact.shape, bool)
-        if self.name not in _OF_INFINITIES:  # a sound formula may overflow on harsh numbers
-            return np.asarray(~np.isnan(exact) & self.is_mild)
+        if self.name not in _OF_INFINITIES:  # in float64 only an exponential overflows, as in log(1 + exp(x))
+            return np.asarray(~np.isnan(exact) if self.is_mild else np.abs(exact) < _LARGEST)
         may_be_nan = np.isinf(exact) | may_lose_infinities  # a weight may have been rounded to zero
         return np.asarray(~np.isnan(exact) & ~(np.isnan(got) & may_be_nan))
 
@@ -131,7 +131,9 @@ class Prober:
         """The original's nodes for what its piece takes as an input, and the converted piece computes anew."""
         borders = set(region.pairs.values())
         others = [name for name in region.original.inputs if name not in borders]
-        return set(cutting.descendants(cutting.ancestors(self.graph, others, borders.__contains__), borders))
+        nodes = set(cutting.descendants(cutting.ancestors(self.graph, others, borders.__contains__), borders))
+        # The converted piece may start from the original's own result, as one that adds a bias of zeros does.
+        return nodes.union(region.original.nodes) if region.original.target in borders else nodes
 
     def _shares_a_source(self, node: Node, involved: Collection[str], producers: set[Node]) -> bool:
         sources = [name for name in node.reads if name in self.side.varying and self.graph.is_float(name)]

@@ -98,6 +98,8 @@ class SpreadingNan(Unsaturated):
             if is_float(x) and x.ndim == result.ndim:
                 mixed = [axis for axis in range(x.ndim) if axis >= x.ndim - 2 or x.shape[axis] != result.shape[axis]]
                 result = np.where(np.isnan(x).any(tuple(mixed), keepdims=True), np.nan, result)
+            elif is_float(x) and np.isnan(x).any():
+                result = np.full(result.shape, np.nan)
         return replace(evaluation, outputs=[replace(first, value=result), *others])
 
 
