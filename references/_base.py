@@ -61,4 +61,4 @@ def smallest_normal(dtype: str) -> float:
 
 def rounded(x: Tensor, dtype: str) -> Tensor:
     """The nearest value of the dtype, as float64 or int64."""
-    return torch.from_numpy(dtypes.widen(dtypes.cast(x.numpy(), dtype)))
+    return torch.from_numpy(dtypes.rounded(x.numpy(), dtype))

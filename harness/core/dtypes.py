@@ -98,6 +98,11 @@ def overflow(name: str) -> float:
     return high
 
 
+def rounded(values: Any, name: str) -> Array:
+    """The values as the dtype holds them, in float64 or int64."""
+    return widen(cast(values, name))
+
+
 def cast(values: Any, name: str) -> Array:
     """Round to the dtype; a float that is too large becomes infinite and an integer wraps."""
     with np.errstate(all="ignore"):

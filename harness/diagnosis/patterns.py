@@ -121,7 +121,7 @@ def _saturated(m: Mismatch) -> Clue | None:
 
 
 def _rounded_to(values: Array, narrow: str) -> Array:
-    return dtypes.cast(dtypes.widen(dtypes.cast(values, narrow)), values.dtype.name)
+    return dtypes.cast(dtypes.rounded(values, narrow), values.dtype.name)
 
 
 def _fills(values: Array, narrow: str) -> bool:

@@ -35,15 +35,13 @@ class Part:
 
 
 class ModelFile(Protocol):
-    @property
-    def graph(self) -> Graph: ...
+    graph: Graph
+    files: Sequence[Path]
+    """The user's files that it was read from. They are never written."""
 
     @property
-    def files(self) -> Sequence[Path]:
-        """The user's files that it was read from. They are never written."""
-
-    @property
-    def output_ports(self) -> Sequence[Port]: ...
+    def output_ports(self) -> Sequence[Port]:
+        return [Port(name, self.graph.dtypes[name]) for name in self.graph.outputs]
 
     def as_given(self) -> Executable:
         """The user's own bytes."""
@@ -52,9 +50,11 @@ class ModelFile(Protocol):
 
     def shareable(self, part: Part) -> Executable:
         """The part with its weights inside it, and without the exporter's notes."""
+        return self.executable(part)
 
     def with_float32(self, nodes: Collection[Node]) -> ConvertedFile | None:
         """The model with these nodes in float32, and casts around each run of them; None if it cannot be written."""
+        return None
 
 
 class ConvertedFile(ModelFile, Protocol):

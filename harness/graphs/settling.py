@@ -43,7 +43,7 @@ def as_numpy(exact: Exact, dtype_under_test: str) -> Exact:
         if value.size and (where := np.asarray(one.where)).any()
     ]
     if dtype in dtypes.INTEGERS:
-        wrapped = dtypes.widen(dtypes.cast(value, dtype))
+        wrapped = dtypes.rounded(value, dtype)
         if (overflows := wrapped != value).any():
             leeway.append(Leeway(overflows, under=("onnx",)))  # ONNX does not define integer overflow
         value = wrapped

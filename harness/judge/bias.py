@@ -37,7 +37,7 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
     ):
         return None
     with np.errstate(all="ignore"):
-        rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype))
+        rounded = dtypes.rounded(errors.exact, errors.dtype)
         if np.count_nonzero(errors.got != rounded) < limits.bias_ulps * limits.fewest_values:  # it saves the sorting
             return None
         ulp = dtypes.ulp(errors.exact, errors.dtype)

@@ -78,7 +78,7 @@ def _other_float8(errors: Errors) -> Defect | None:
     """A defect if an expected value is a float8 number already and the output has another: that is no rounding."""
     if not errors.dtype.startswith("float8"):
         return None
-    is_rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype)) == errors.exact
+    is_rounded = dtypes.rounded(errors.exact, errors.dtype) == errors.exact
     steps = np.count_nonzero(is_rounded & (errors.error > 0))
     return Defect(Symptom.VALUE, f"{steps} of {errors.got.size} float8 values are a step off") if steps else None
 

@@ -138,7 +138,7 @@ def _case(failure: Shrunk) -> dict[str, Any]:
         errors = comparison.errors
         if errors is None or comparison.what or judged.tolerance_for is None:
             continue
-        rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype))
+        rounded = dtypes.rounded(errors.exact, errors.dtype)
         exact = torch.from_numpy(np.array(np.where(np.isinf(rounded), rounded, errors.exact)))
         allowed = errors.allowance(judged.tolerance_for(errors.dtype)) if dtypes.is_float(errors.dtype) else 0.0
         expected[label] = (exact, torch.from_numpy(np.array(allowed)))

@@ -27,7 +27,7 @@ _NUDGE = 2.0**-20
 
 def narrowed(x: Array, arithmetic: Arithmetic) -> Array:
     """The values as the device holds them."""
-    return dtypes.widen(dtypes.cast(x, arithmetic.narrows_to)) if arithmetic.narrows_to else x
+    return dtypes.rounded(x, arithmetic.narrows_to) if arithmetic.narrows_to else x
 
 
 def _narrowed_with_ties_away(x: Array, held: Array, arithmetic: Arithmetic) -> Array:

@@ -31,5 +31,5 @@ class Rounded(Hooks):
         value: Value = exact.value
         if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS:
             return value
-        rounded = dtypes.widen(dtypes.cast(value, self.held_in(exact.dtype)))
+        rounded = dtypes.rounded(value, self.held_in(exact.dtype))
         return rounded if self.may_overflow(name) else np.where(np.isinf(rounded), value, rounded)

@@ -111,7 +111,7 @@ def _right_answers(bundle: Bundle) -> tuple[list[Array], list[Array]]:
     for index, comparison in enumerate(bundle.comparisons):
         errors = comparison.errors
         if errors is not None and not comparison.what:
-            rounded = dtypes.widen(dtypes.cast(errors.exact, errors.dtype))
+            rounded = dtypes.rounded(errors.exact, errors.dtype)
             expected[index] = np.where(np.isinf(rounded), rounded, errors.exact)
             allowed[index] = errors.allowance(bundle.tolerance_for(errors.dtype))
         elif comparison.passes(bundle.tolerance_for):

@@ -7,7 +7,7 @@ import json
 import pickle
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,8 +41,7 @@ from ...worker.torch_calls import (
 from ...worker.torch_devices import CPU, Move
 from ...worker.torch_models import Exported, SavedWeight
 from ...worker.torch_tensors import dtype_name
-from ..graph import Node, Port
-from ..model_file import Executable, Part
+from ..model_file import Executable, ModelFile, Part
 from .arrays import as_array
 from .graphing import graph_of
 from .origins import Locator
@@ -245,7 +244,7 @@ def _bytes_of(described: Mapping[str, Any]) -> Array:
     return np.frombuffer(json.dumps(described).encode(), np.uint8)
 
 
-class TorchFile:
+class TorchFile(ModelFile):
     def __init__(self, model: TorchModel, call: ModelCall, earlier: Sequence[ModelCall] = ()) -> None:
         """A backend makes the `earlier` calls first."""
         self.model = model
@@ -264,10 +263,6 @@ class TorchFile:
     @property
     def inputs(self) -> dict[str, Array]:
         return {name: np.array(as_array(tensor), order="C") for name, tensor in self.call.tensors.items()}
-
-    @property
-    def output_ports(self) -> list[Port]:
-        return [Port(name, self.graph.dtypes[name]) for name in self.graph.outputs]
 
     def after(self, earlier: Sequence[ModelCall]) -> TorchFile:
         other = copy.copy(self)
@@ -288,10 +283,3 @@ class TorchFile:
         }
         self.model.folder.mkdir(exist_ok=True)
         return Executable(_bytes_of(described), self.model.folder, ATEN)
-
-    def shareable(self, part: Part) -> Executable:
-        """A reproduction takes its weights from the folder, and the source has no name of the user's."""
-        return self.executable(part)
-
-    def with_float32(self, nodes: Collection[Node]) -> None:
-        return None

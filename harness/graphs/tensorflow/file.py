@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from ...worker import modules
 from ...worker.backend import GRAPH_DEF
 from .. import cutting
 from ..graph import Constant, Graph, Node, Port, in_order
-from ..model_file import Executable, Part
+from ..model_file import Executable, ModelFile, Part
 from .semantics import TensorFlowSemantics, attributes_of, calls_a_function, traits_of
 
 
@@ -60,15 +60,11 @@ def _graph_of(frozen: Any, name: str, input_names: Sequence[str], output_names: 
     return replace(whole, nodes=cutting.ancestors(whole, whole.outputs))
 
 
-class TensorFlowFile:
+class TensorFlowFile(ModelFile):
     def __init__(self, frozen: Any, graph: Graph, files: Sequence[Path]) -> None:
         self._frozen = frozen
         self.graph = graph
         self.files = files
-
-    @property
-    def output_ports(self) -> list[Port]:
-        return [Port(name, self.graph.dtypes[name]) for name in self.graph.outputs]
 
     def as_tflite(self) -> bytes:
         """What LiteRT's converter makes of it, with its defaults."""
@@ -108,12 +104,6 @@ class TensorFlowFile:
         if any(calls_a_function(node.native) for node in part.nodes):
             definition.library.CopyFrom(self._frozen.graph.as_graph_def().library)
         return Executable(np.frombuffer(definition.SerializeToString(), np.uint8), format=GRAPH_DEF)
-
-    def shareable(self, part: Part) -> Executable:
-        return self.executable(part)
-
-    def with_float32(self, nodes: Collection[Node]) -> None:
-        return None
 
 
 def _named_examples(function: Any, inputs: Any) -> dict[str, Any]:

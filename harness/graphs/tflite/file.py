@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ...core.errors import UsageError
 from ...core.lookalikes import refuse_lfs_pointer
 from ...worker.backend import TFLITE
-from ..graph import Node, Port
-from ..model_file import Executable, Part
+from ..model_file import Executable, ModelFile, Part
 from . import reading, writing
 
 
@@ -33,7 +32,7 @@ def parsed(data: bytes) -> Any:
     return model
 
 
-class TfliteFile:
+class TfliteFile(ModelFile):
     def __init__(self, data: bytes, name: str, files: Sequence[Path] = ()) -> None:
         self._data = data
         self.files = files
@@ -45,10 +44,6 @@ class TfliteFile:
             raise
         except (struct.error, IndexError, TypeError, ValueError):  # how a flatbuffer's reader runs off its end
             raise UsageError(f"{name} is truncated, or not a .tflite model") from None
-
-    @property
-    def output_ports(self) -> list[Port]:
-        return [Port(name, self.graph.dtypes[name]) for name in self.graph.outputs]
 
     @cached_property
     def by_signature(self) -> dict[str, TfliteFile]:
@@ -82,13 +77,6 @@ class TfliteFile:
 
     def executable(self, part: Part) -> Executable:
         return _executable(writing.packed(writing.part_of(self._model, self._names, part)))
-
-    def shareable(self, part: Part) -> Executable:
-        """A part has no name and no metadata of the model's. One that calls a subgraph has all of them."""
-        return self.executable(part)
-
-    def with_float32(self, nodes: Collection[Node]) -> None:
-        return None
 
 
 def load(path: Path) -> TfliteFile:

@@ -32,13 +32,13 @@ def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:
     errors = mismatch.errors
     if imitated is None or imitated.shape != errors.shape:
         return False
-    rounded = dtypes.widen(dtypes.cast(imitated, errors.dtype))
+    rounded = dtypes.rounded(imitated, errors.dtype)
     residual = distance(errors.got, rounded, errors.dtype)
     own_rounding = mismatch.tolerance.rtol * magnitudes(rounded)
     matches = residual <= mismatch.allowed + own_rounding
     # Few elements, or errors that are barely outside the tolerance, would match one of so many orders by chance.
     explained = matches & (residual <= errors.error / 4)
-    same_misses = (residual == 0) & (errors.got != dtypes.widen(dtypes.cast(errors.exact, errors.dtype)))
+    same_misses = (residual == 0) & (errors.got != dtypes.rounded(errors.exact, errors.dtype))
     has_enough_misses = (same_misses | mismatch.bad).sum() >= _ENOUGH_ELEMENTS
     telling = has_enough_misses or errors.used(mismatch.tolerance).max() >= _CLEARLY_WRONG
     return bool(telling and matches.mean() >= _MATCHING_SHARE and explained[mismatch.bad].mean() >= _MATCHING_SHARE)

@@ -101,15 +101,15 @@ def _implied_variances(norm: _Norm, mismatch: Mismatch) -> Array | None:
 def _is_difference_of_squares(variances: Array, x: Array, dtype: str, precision: float) -> bool:
     """Whether each variance is a rounded E[x^2], or a rounded sum over n, minus the square of a rounded mean."""
     length = x.shape[1]
-    mean = dtypes.widen(dtypes.cast(x.mean(1, keepdims=True), dtype))
+    mean = dtypes.rounded(x.mean(1, keepdims=True), dtype)
     means = mean + np.arange(-_MEAN_ULPS, _MEAN_ULPS + 1) * dtypes.ulp(mean, dtype)
     mean_square = np.square(x).mean(1, keepdims=True)
     steps = (dtypes.ulp(mean_square, dtype), dtypes.ulp(mean_square * length, dtype) / length)
     # A fused multiply-add does not round the square. With a sum in its place, n times the square is rounded.
     squares = (
-        dtypes.widen(dtypes.cast(means**2, dtype)),
+        dtypes.rounded(means**2, dtype),
         means**2,
-        dtypes.widen(dtypes.cast(means**2 * length, dtype)) / length,
+        dtypes.rounded(means**2 * length, dtype) / length,
     )
     forms = list(itertools.product(steps, squares))
     if np.isfinite(variances).sum() == _FEWEST_ROWS:  # two rows would fit one of the other forms by chance

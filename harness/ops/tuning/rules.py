@@ -31,7 +31,7 @@ def failing(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor) -> s
             return set(NAMES)
         if errors is not None and errors.error.any():
             differs = errors.error > 0
-            rounded = dtypes.widen(dtypes.cast(errors.exact[differs], errors.dtype))
+            rounded = dtypes.rounded(errors.exact[differs], errors.dtype)
             with np.errstate(all="ignore"):
                 gap = np.abs(errors.got[differs] - rounded)
             failed |= {name for name, allowed in PEERS.items() if (gap > allowed(np.abs(rounded), errors.dtype)).any()}
