@@ -84,6 +84,7 @@ BUILDER_BUGS = {
 }
 
 
+@pytest.mark.slow
 def test_a_builders_bug_is_an_error_and_never_unsupported(cli, double_case):
     for name, builders in BUILDER_BUGS.items():
         double_case(builders, name)

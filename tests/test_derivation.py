@@ -53,6 +53,7 @@ REFERENCES = {
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.slow
 def test_the_exact_result_passes_and_one_that_is_slightly_off_fails(name, dtype):
     reference, factor = REFERENCES[name], 1 + max(1e-4, 16 * torch.finfo(getattr(torch, dtype)).eps)
     report = check(reference, in_float64(reference), dtype)

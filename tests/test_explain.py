@@ -39,6 +39,7 @@ def elements(folder):
         ("resize/linear-antialias.normal/float32/openvino", "would pass for antialias=False"),
     ],
 )
+@pytest.mark.slow
 def test_real_bugs_are_named_shrunk_and_reproduced(cli, alone, check, cause):
     ran = cli("explain", check, "--repro", "out", "--no-fault-hint")
     assert ran.status == 1, ran.out

@@ -274,6 +274,7 @@ def test_an_onnx_export_passes(generate, exports, kind):
     ("file", "part", "path"),
     [("encoder_model", "encoder", "both"), ("decoder_with_past_model", "decoder", "cached")],
 )
+@pytest.mark.slow
 def test_a_fault_in_an_export_is_placed(generate, exports, file, part, path):
     spoil(f"{exports('text')}/{file}.onnx", "Softmax")
     ran = generate("text", "--candidate", "export", "-b", "onnxruntime:optimizer=off")

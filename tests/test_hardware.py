@@ -14,7 +14,7 @@ import pytest
 import opdiff
 from opdiff.config import named_backends
 
-pytestmark = pytest.mark.hardware
+pytestmark = [pytest.mark.hardware, pytest.mark.slow]
 FLOAT = ("softmax/rows.normal", "matmul/batched.normal", "layer_norm/hidden.normal", "-d", "float32,float16")
 NAMED_FILES = [Path(name).absolute() for name in [os.environ.get("OPDIFF_HARDWARE")] if name]
 NAMED = named_backends.load(NAMED_FILES)

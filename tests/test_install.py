@@ -39,6 +39,7 @@ def installed(requirement, folder, without=()):
     return lambda *words: subprocess.run([folder / "bin/opdiff", *words], cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_wheel_has_one_top_level_name_and_works_without_extras(source, tmp_path):
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, source], check=True)
     (wheel,) = tmp_path.glob("*.whl")

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent.parent
 ORT = ("--opdiff-backend", "onnxruntime", "--opdiff-dtype", "fp32")
 
 
+@pytest.mark.slow
 def test_the_bundled_cases_collect_one_test_for_each_check(cli):
     ids = cli("list", "--checks", "gelu", "-b", "xla", "-d", "float16").out.split()
     selection = ("--collect-only", "-p", "no:cacheprovider", "--backend", "xla", "--dtype", "half")

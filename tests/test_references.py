@@ -26,6 +26,7 @@ def runner():
 
 
 @pytest.mark.parametrize("op", ["gelu", "softmax", "layer_norm", "rms_norm", "matmul", "attention"])
+@pytest.mark.slow
 def test_tensorflows_kernels_agree(op, runner):
     case = SETTINGS.catalog.cases[op]
     dtype = "float32" if op == "gelu" else "float64"  # TensorFlow's gelu has float32 constants in every dtype

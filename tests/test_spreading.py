@@ -106,6 +106,7 @@ def test_pytests_shards_merge_too(cli, run_pytest):
 
 
 @pytest.mark.parametrize("backends", ["first,second", "first"])
+@pytest.mark.slow
 def test_each_process_gets_one_runtime_and_one_gpu_and_no_graph_is_built_twice(run_pytest, backends):
     ran = run_pytest("-n", 2, "--opdiff-backend", backends, CUDA_VISIBLE_DEVICES="5,7")
     assert ran.returncode == 0, ran.stdout
@@ -120,6 +121,7 @@ def nodes(ssh):
     return ["--dist", "load", "--tx", spec, "--tx", spec]
 
 
+@pytest.mark.slow
 def test_two_nodes_over_ssh_give_the_verdicts_of_a_serial_run(cli, run_pytest, ssh):
     ran = run_pytest(*nodes(ssh), *BACKENDS, "--opdiff-no-known-issues")
     serial = cli("run", "relu", "exp", "-b", "onnxruntime,openvino", "--no-known-issues")

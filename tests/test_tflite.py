@@ -113,6 +113,7 @@ def test_a_wrong_kernel_is_named(cli, project, dtype):
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "xla", "litert"])
+@pytest.mark.slow
 def test_a_function_runs_on_each_of_its_backends(backend):
     report = opdiff.model(network, IMAGE, backend=backend)
     assert report.passed, report
@@ -142,6 +143,7 @@ def test_a_file_runs_on_the_gpus_shaders(cli, backend):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.slow
 def test_each_op_of_a_file_runs_alone_on_hard_inputs(cli, dtype):
     ran = cli("run", "conv", "--from", converted(network, [IMAGE], dtype))
     assert ran.verdicts == {"pass"}, ran.out
