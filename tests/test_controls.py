@@ -210,3 +210,10 @@ def test_a_steep_result_is_sensitive_and_a_jump_is_not():
     assert sensitivity(lambda x: 1e9 * (x - 1)) == pytest.approx(1e9, rel=1e-3)
     assert sensitivity(lambda x: x % 1) < 2
     assert sensitivity(lambda x: (x - 1).sign()) == 0
+
+
+def test_a_quotient_may_be_a_product_with_a_rounded_reciprocal(cli, faulty):
+    faulty("(x.astype('f4') * np.float16(2**-0.5).astype('f4')).astype('f2')")
+    save("g (float16[64, 64] x) => (float16[64, 64] y) { y = Div(x, k) }", k=np.float16(2**0.5))
+    ran = cli("model", "model.onnx", "-b", "faulty")
+    assert ran.status == 0, ran.out

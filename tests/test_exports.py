@@ -430,6 +430,7 @@ def resized(x):
         (lambda x: 2 * x, lambda x: (2 * x).clamp(-LARGEST, LARGEST), LONG_ROWS),
         (lambda x: (2 * x).clamp(-LARGEST, LARGEST), lambda x: 2 * x, LONG_ROWS),
         (torch.relu, lambda x: x * (x > 0), LONG_ROWS),
+        (lambda x: x.logsumexp(-1), lambda x: (x - x.amax(-1, True)).exp().sum(-1).log() + x.amax(-1), LONG_ROWS),
     ],
     ids=[
         "a maximum of all rows",
@@ -441,6 +442,7 @@ def resized(x):
         "an added clip",
         "a lost clip",
         "zero times infinity",
+        "an empty row less its maximum",
     ],
 )
 def test_an_export_that_treats_one_special_value_otherwise_fails(model, exported, inputs):

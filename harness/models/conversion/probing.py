@@ -27,10 +27,19 @@ _MOST_RELATIVES = 96
 _LARGEST = 1e30
 """No probe comes near the numbers that stand in for infinity in a mask."""
 _LARGE = 1 << 22
+
+
+def _with_an_empty_row(draw: Draw) -> Array:
+    values = np.asarray(draw.normal())
+    values[(-1,) * (values.ndim - 1)] = -np.inf
+    return values
+
+
 NAN = InputClass("nan", lambda draw: np.where(draw.rng.random(draw.shape) < 1 / 3, np.nan, draw.normal()))
 """It has so many that an op which reads only some places, as a resize does, cannot miss them all."""
-_OF_INFINITIES = (inputs.inf.name, inputs.minus_inf.name)
 _MILD = (inputs.normal, inputs.ties, inputs.positive, NAN)
+_EMPTY_ROW = InputClass("empty-row", _with_an_empty_row)
+_OF_INFINITIES = (inputs.inf.name, inputs.minus_inf.name, _EMPTY_ROW.name)
 _HARSH = (
     inputs.wide,
     inputs.tiny,
@@ -40,6 +49,7 @@ _HARSH = (
     inputs.huge,
     inputs.inf,
     inputs.minus_inf,
+    _EMPTY_ROW,
 )
 _CLASSES_FOR_LARGE_TENSORS = 6
 MOST_TENSORS_WITH_A_NAN = 4
@@ -62,13 +72,15 @@ class Probe:
     def has_specials(self) -> bool:
         return not all(map(is_finite, self.values.values()))
 
-    def binding_specials(self, got: Array, exact: Array, may_lose_infinities: bool) -> Array:
-        """The places at which a NaN or an infinity on either side must be on both."""
+    def binding_specials(self, got: Array, exact: Array, may_be_nan: Array) -> Array:
+        """The places at which a NaN or an infinity on either side must be on both.
+
+        `may_be_nan` says where a probe's infinity may rightly become NaN.
+        """
         if self.carries_nan:
             return np.ones(exact.shape, bool)
         if self.name not in _OF_INFINITIES:  # in float64 only an exponential overflows, as in log(1 + exp(x))
             return np.asarray(~np.isnan(exact) if self.is_mild else np.abs(exact) < _LARGEST)
-        may_be_nan = np.isinf(exact) | may_lose_infinities  # a weight may have been rounded to zero
         return np.asarray(~np.isnan(exact) & ~(np.isnan(got) & may_be_nan))
 
 

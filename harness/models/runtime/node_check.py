@@ -93,7 +93,11 @@ class NodeCheck:
 
     def _expected(self, name: str, got: Array) -> Exact:
         exact = self.exact[name]
-        return replace(exact, value=np.asarray(exact.value), dtype=exact.dtype or got.dtype.name)
+        exact = replace(exact, value=np.asarray(exact.value), dtype=exact.dtype or got.dtype.name)
+        if self.node.has(Trait.SCALES) and any(is_float(x) and x.size == 1 for x in self.operands.values()):
+            # A runtime may round the factor again, as its reciprocal, and that moves all the values one way.
+            return replace(exact, shared_error=self.subject.limits.rounding * self.subject.eps_of(self.context.dtype))
+        return exact
 
     def result(self, outputs: Mapping[str, Array], looks_closer: bool = True) -> Result:
         """`outputs` are some or all of the node's, as the backend gave them."""
