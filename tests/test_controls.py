@@ -217,3 +217,11 @@ def test_a_quotient_may_be_a_product_with_a_rounded_reciprocal(cli, faulty):
     save("g (float16[64, 64] x) => (float16[64, 64] y) { y = Div(x, k) }", k=np.float16(2**0.5))
     ran = cli("model", "model.onnx", "-b", "faulty")
     assert ran.status == 0, ran.out
+
+
+def test_a_product_with_a_single_number_may_not_be_truncated(cli, faulty):
+    faulty("((x.astype('f4') * np.float32(np.float16(0.7))).view('u4') & 0xFFFFE000).view('f4').astype('f2')")
+    save("g (float16[64, 64] x) => (float16[64, 64] y) { y = Mul(x, k) }", k=np.float16(0.7))
+    ran = cli("model", "model.onnx", "-b", "faulty")
+    assert ran.status == 1, ran.out
+    assert "as truncation leaves them" in ran.out

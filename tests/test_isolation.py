@@ -114,7 +114,7 @@ def test_a_model_that_crashes_on_other_values_loses_that_call():
 
     report = opdiff.model(model, X)
     assert report.passed, report
-    assert "a call with x=[8, 64] was left out: model crashes by itself" in str(report)
+    assert "a call with generated inputs (x=[8, 64]) was left out: model crashes by itself" in str(report)
 
 
 @needs_a_fork
@@ -129,3 +129,9 @@ def test_a_model_may_wait_for_a_thread_that_a_fork_lacks(monkeypatch):
         return 2 * x
 
     assert opdiff.model(model, X).passed
+
+
+def test_a_model_leaves_an_example_in_shared_memory_alone():
+    x = torch.full((4, 8), 255.0).share_memory_()
+    assert opdiff.model(lambda x: x.div_(255).exp(), x).passed
+    assert (x == 255).all()

@@ -321,3 +321,15 @@ def test_a_test_for_nan_that_nothing_reads_any_more_is_lost(cli):
     ran = cli("model", "copy.onnx", "--reference", "original.onnx")
     assert ran.status == 1, ran.out
     assert "node g (Where) is missing" in ran.out
+
+
+def test_a_resize_does_not_excuse_a_nan_that_the_backend_loses_elsewhere(cli, faulty):
+    faulty("np.nan_to_num(y)")
+    ports = "g (float[1, 1, 4, 4] x, float[1, 1, 4, 4] z) => (float[1, 1, 4, 4] y, float[1, 1, 8, 8] w)"
+    resize, scales = 'w = Resize<mode="linear">(z, "", scales)', np.float32([1, 1, 2, 2])
+    save(f"{ports} {{ t = Tanh(x) y = Add(t, t) {resize} }}", "original.onnx", scales=scales)
+    save(f"{ports} {{ t = Tanh(x) y = Mul(t, two) {resize} }}", "copy.onnx", scales=scales, two=np.float32(2))
+    assert cli("model", "copy.onnx", "--reference", "original.onnx").status == 0
+    ran = cli("model", "copy.onnx", "--reference", "original.onnx", "-b", "faulty")
+    assert ran.status == 1, ran.out
+    assert "should be NaN" in ran.out

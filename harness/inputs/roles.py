@@ -23,7 +23,12 @@ def is_named_as_a_mask(name: str) -> bool:
 
 
 def is_named_as_positions(name: str) -> bool:
-    return re.search(r"position|(^|_)pos(_|$)", name.lower()) is not None
+    return "position" in name.lower()
+
+
+def may_hold_positions(name: str) -> bool:
+    """This guess is wider, so it may only add inputs: `pos_item` is no position."""
+    return is_named_as_positions(name) or not {"pos", "offset"}.isdisjoint(name.split("_"))
 
 
 def is_named_as_lengths(name: str) -> bool:

@@ -15,7 +15,7 @@ from ..core.result import Result
 from ..core.tensor import Array
 from ..core.text import listed
 from ..core.verdicts import Verdict
-from ..graphs.graph import Graph, Trait
+from ..graphs.graph import Graph
 from ..graphs.values import is_float
 from ..inputs.for_graphs import input_shapes
 from ..inputs.for_graphs.generated_inputs import InputGenerator
@@ -256,7 +256,7 @@ class Examiner:
         if not is_stress:
             findings += original.harmful_clamps(comparison, run.trace, run.judge)
         if not findings and not comparison.skipped and original.has_other_outputs(run, original_trace):
-            comparison.compare_as_a_whole()
+            comparison.compare_as_a_whole(run.input_set.name)
             findings = original.findings(comparison)
         if not findings and not is_stress and not run.has_a_wrong_output and not self.approach.quantized:
             findings = open_answers.other_answers(original, run, original_trace)
@@ -290,9 +290,7 @@ class Examiner:
             trace, original_trace = self._own_trace(input_set.inputs), self._original_trace(input_set.inputs)
             comparison = original.comparison(trace, original_trace, probes=False)
             findings = original.findings(comparison)
-            if not findings and not comparison.has_nan_inputs:
-                findings = original.beyond_its_rounding(input_set.name, trace, original_trace)
-            self.add(findings)
+            self.add(findings or original.beyond_its_rounding(input_set.name, trace, original_trace))
             self.found.input_sets.append(input_set.name)
             if self.found.fails:
                 return
@@ -312,22 +310,12 @@ class Examiner:
         """If the backend's NaN are not the original's, the set is examined like any other."""
         outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
         differences = original.nan_differences(outcome, self._original_trace(input_set.inputs))
-        if not differences and not outcome.failure:
+        run = self._examine(input_set) if outcome.failure or differences else None
+        if run is None or self.found.fails:
             return
-        # No format says what such a node makes of a NaN, so only the graphs can be held to an answer.
-        spreading = next((node for node in self.graph.nodes if node.has(Trait.MAY_SKIP_ZEROS)), None)
-        if spreading and not outcome.failure:
-            self._compare_the_graphs_on([input_set])
-            reasons: Mapping[str, str | None] = dict.fromkeys(differences, open_answers.is_open_in(spreading))
-        elif run := self._examine(input_set):
-            reasons = {output: open_answers.why_it_may_differ(original, run, output) for output in differences}
-        else:
-            return
-        if self.found.fails:
-            return
-        for output, why in reasons.items():
-            message = f"with {input_set.name}, {differences[output]}"
-            if why:
+        for output, difference in differences.items():
+            message = f"with {input_set.name}, {difference}"
+            if why := open_answers.why_it_may_differ(original, run, output):
                 self.found.notes.append(f"{message}: {why}")
             else:
                 self.add([original.finding(None, output, message, HUGE)])

@@ -212,13 +212,10 @@ class TorchModel:
         """A recording holds torch's own objects, so it is made in this process. A fork shows first that it is safe."""
         if not (self.seconds and self._ends_in_a_fork and fork.can_run_torch()):
             return
-        seconds = min(self.seconds, _REHEARSAL_SECONDS)
         try:
-            fork.survived(lambda: model_outputs(self.function, self.function, call), seconds)
-        except TimeIsUp:
-            if seconds == self.seconds:
-                raise
-            self._ends_in_a_fork = False  # it may be waiting for a thread, and a fork has none of this process's
+            fork.survived(lambda: self._run_once(call), min(self.seconds, _REHEARSAL_SECONDS))
+        except TimeIsUp:  # it may be waiting for a thread, and a fork has none of this process's
+            self._ends_in_a_fork = False
 
     def recorded(self, call: ModelCall) -> Recording:
         try:

@@ -13,7 +13,7 @@ from ...core import dtypes
 from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Program
 from ...worker.torch_tensors import dtype_name
-from ..roles import ONES_HIDE, conventions_of, is_named_as_positions
+from ..roles import ONES_HIDE, ONES_KEEP, conventions_of, may_hold_positions
 from .axes import counts_up
 from .refilling import is_plain_data
 from .sample import Arguments, Sample
@@ -27,7 +27,7 @@ _LATE = 4099
 def _positions(arguments: Arguments) -> dict[str, Any]:
     def is_a_position(name: str, value: Any) -> bool:
         is_whole = type(value) is int or (isinstance(value, Tensor) and is_index(value))
-        return is_whole and (is_named_as_positions(name) or "offset" in name.split("_"))
+        return is_whole and may_hold_positions(name)
 
     return {name: value for name, value in arguments.values.items() if is_a_position(name, value)}
 
@@ -91,7 +91,7 @@ def _masks_of_one_element(arguments: Arguments) -> tuple[dict[str, Tensor], dict
         if values.ndim < 2 or is_plain_data(values) or dtype_name(values) not in dtypes.NAMES:
             continue
         mask, all_but_the_last = as_array(values), np.arange(values.shape[-1]) < values.shape[-1] - 1
-        for convention in conventions_of(name, mask):
+        for convention in (ONES_KEEP, ONES_HIDE) if mask.dtype == bool else conventions_of(name, mask):
             changed = convention.with_last_row(mask, all_but_the_last, in_every_matrix=True)
             (early if convention == ONES_HIDE else late)[name] = as_torch(changed)
     return late, early

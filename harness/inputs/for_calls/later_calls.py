@@ -29,7 +29,6 @@ _A_FEW_MORE = 3
 _MANY_TIMES = 8
 _LONG = 264
 _LIGHT_WORK = 2e9
-_MOST_LOST_CALLS = 3
 
 Lengths = Callable[[int], Sequence[int]]
 """The lengths to try in the place of one, best first."""
@@ -85,12 +84,10 @@ class LaterCalls:
         self.refiller = Refiller(_detached(examples), (), seed)
 
     def _tried(self, arguments: Arguments, may_give_nan: bool = False) -> Program | None:
-        if len(self.model.lost_calls) == _MOST_LOST_CALLS:
-            return None
         try:
             program = self.model.recorded(call_with(arguments)).program
         except CallLost as error:
-            self.model.lost_calls.append(f"a call with {arguments} was left out: {error}")
+            self.model.lost_calls.append(f"a call with generated inputs ({arguments}) was left out: {error}")
             return None
         except UsageError:
             return None

@@ -99,7 +99,7 @@ class GraphComparison:
         self.origins: dict[Node, Origin] = {}
         """For each converted node, the origin of the original's tensor which it helps to compute."""
         self._has_fixed_grids = any(node.has_a_fixed_grid for node in converted.graph.nodes)
-        self.has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in original.inputs.values())
+        self._has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in original.inputs.values())
         self._probed_patterns: set[str] = set()
         self._unpaired: set[str] = set()
         """The tensors that differed from their counterparts, as did those after them."""
@@ -112,7 +112,7 @@ class GraphComparison:
         inputs, outputs = pairing.input_pairs(graph, original), pairing.output_pairs(graph, original)
         self._compare(Borders(self.pair, graph.nodes, original.nodes, inputs, outputs))
 
-    def compare_as_a_whole(self) -> None:
+    def compare_as_a_whole(self, input_set: str) -> None:
         """Runs each output's whole piece, for outputs that differ though no region does."""
         graph, original = self.pair.converted.graph, self.pair.original.graph
         inputs = pairing.input_pairs(graph, original)
@@ -123,8 +123,8 @@ class GraphComparison:
             except NoReference:
                 continue
             if difference:
-                explanation = ChangeCause(None, "it differs from the reference's, though no one part of the graph does")
-                self.changes.append(GraphChange(explanation, runner.region, difference))
+                cause = f"with {input_set}, it differs from the reference's, though no one part of the graph does"
+                self.changes.append(GraphChange(ChangeCause(None, cause), runner.region, difference))
 
     @property
     def is_identical(self) -> bool:
@@ -158,7 +158,7 @@ class GraphComparison:
 
     def _own_values(self, region: Region) -> Probe:
         values = self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs})
-        return Probe(None, values, carries_nan=self.has_nan_inputs)
+        return Probe(None, values, carries_nan=self._has_nan_inputs)
 
     def _takes_quantized_values(self, region: Region) -> bool:
         """Such a region is meant for the calibrated range alone, and a probe would leave that."""

@@ -57,6 +57,8 @@ class Difference:
     """What is plainly wrong with the converted piece's value, if anything is."""
     cause: str = ""
     """The change, if the way in which it was found already tells."""
+    loses_a_number: bool = False
+    """Whether it gives NaN or infinity where the original is finite."""
 
     def rules_out(self, got: Array, exact: Array) -> bool:
         """Whether two other values of the tensor are so far apart that no budget need be drawn for them."""
@@ -335,7 +337,10 @@ class RegionRunner:
             return Difference(probe, relative / self.limits.quantization_loss, relative, Exact(exact, floor), message)
         allowance = self._allowance(self._budget(probe.values, got, exact), error, floor)
         used = _largest_share(error, allowance)
-        return Difference(probe, used, relative, Exact(exact, allowance)) if used > 1 else None
+        if used <= 1:
+            return None
+        loses_a_number = bool((is_compared & np.isfinite(exact) & ~np.isfinite(got)).any())
+        return Difference(probe, used, relative, Exact(exact, allowance), loses_a_number=loses_a_number)
 
     def _has_decisions(self) -> bool:
         sides = self.pair.sides_of(self.region)

@@ -12,7 +12,7 @@ import numpy as np
 from ...core.numerics import HUGE, magnitudes
 from ...core.tensor import Array
 from ...graphs import cutting
-from ...graphs.graph import Node, Trait
+from ...graphs.graph import Trait
 from ...graphs.values import is_array, is_finite, is_float, widened_array
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...judge.elements import distance
@@ -71,10 +71,6 @@ def sets_with_a_nan(original: Original, usual: InputSet) -> Iterator[InputSet]:
         yield InputSet(f"one NaN in {name}", inputs, is_generated=True, is_stress=True)
 
 
-def is_open_in(node: Node) -> str:
-    return f"how far a NaN reaches in {node.op} is not defined"
-
-
 def why_it_may_differ(original: Original, run: SetRun, output: str) -> str | None:
     """What lets an output have other NaN than the original's, after a run in which nothing has failed."""
     graph = original.subject.graph
@@ -88,5 +84,5 @@ def why_it_may_differ(original: Original, run: SetRun, output: str) -> str | Non
             return f"the format leaves the result of {node.name} ({node.op}) for NaN to the runtime"
     for node in cutting.ancestors(original.graph, [original.output_names[output]]):
         if node.has(Trait.MAY_SKIP_ZEROS | Trait.ZEROES_EMPTY_ROWS):
-            return is_open_in(node)
+            return f"how far a NaN reaches in {node.op} is not defined"
     return None

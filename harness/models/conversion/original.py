@@ -56,7 +56,8 @@ def _message_for(change: GraphChange) -> str:
     elif difference.message:
         lines.append(difference.message)
     elif change.shows_on_a_probe_only:
-        lines.append(f"the model's inputs do not show it; values of the class {difference.probe.name} do")
+        how = ": it gives NaN or infinity, and the reference a number" if difference.loses_a_number else ""
+        lines.append(f"the model's inputs do not show it; values of the class {difference.probe.name} do{how}")
     return "\n".join(lines)
 
 

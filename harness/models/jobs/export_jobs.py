@@ -121,8 +121,8 @@ class ExportJobs:
 
     def _later_calls(self, arguments: Arguments) -> Iterator[NamedCall]:
         calls = LaterCalls(self.program.model, arguments, self.first.program, self.request.seed)
+        yield from calls.with_other_masks()  # other values shift a mask too, and would hide that it is the cause
         yield from calls.with_other_values()
-        yield from calls.with_other_masks()
         yield from calls.with_other_numbers(self.binding.keys() - arguments.tensors.keys())
         yield from calls.with_other_sizes(dynamic_sizes(self.binding, arguments), far_too=True)
 

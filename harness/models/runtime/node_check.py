@@ -94,8 +94,8 @@ class NodeCheck:
     def _expected(self, name: str, got: Array) -> Exact:
         exact = self.exact[name]
         exact = replace(exact, value=np.asarray(exact.value), dtype=exact.dtype or got.dtype.name)
-        if self.node.has(Trait.SCALES) and any(is_float(x) and x.size == 1 for x in self.operands.values()):
-            # A runtime may round the factor again, as its reciprocal, and that moves all the values one way.
+        divisor = self.operands.get(self.node.inputs[-1]) if self.node.case == "div" else None
+        if is_float(divisor) and divisor.size == 1:  # its rounded reciprocal would move all the values one way
             return replace(exact, shared_error=self.subject.limits.rounding * self.subject.eps_of(self.context.dtype))
         return exact
 

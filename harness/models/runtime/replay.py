@@ -105,9 +105,19 @@ class Replay:
             if self.subject.can_send(name) and is_array(value := self._alive.get(name))
         }
 
+    def _spreads_a_generated_nan(self, node: Node) -> bool:
+        """No format says how far a NaN reaches in such a node, so one that the user did not give can blame nobody."""
+        if not (self.excuses.is_stress and node.has(Trait.MAY_SKIP_ZEROS)):
+            return False
+        return any(is_float(x) and np.isnan(x).any() for x in map(self._alive.get, node.reads))
+
     def _judge_in_the_graph(self, node: Node) -> None:
         self.subject.progress("each node")
         shown = self._shown(node)
+        if shown and self._spreads_a_generated_nan(node):
+            self.undefined.add(node)
+            self.pinned |= shown
+            return
         try:
             if shown and (kernel := self.subject.integer_kernels.get(node)):
                 self._judge_as_a_whole(IntegerCheck(self.subject, kernel, self._alive), shown)
