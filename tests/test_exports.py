@@ -582,3 +582,12 @@ def test_a_runtime_that_takes_another_of_onnxs_answers_than_the_original_is_said
     report = opdiff.model(traced(pool, (image,), opset_version=19), image, reference=pool, backend="openvino")
     assert not report.passed
     assert "is left to the runtime" in str(report)
+
+
+@pytest.mark.slow
+def test_an_honest_export_of_a_spectrogram_passes():
+    def model(x):
+        return torch.stft(x, 32, 16, window=torch.hann_window(32, dtype=x.dtype), return_complex=True).abs()
+
+    report = opdiff.model(Calling(model), LONG_ROWS, backend="onnxruntime")
+    assert report.passed, report

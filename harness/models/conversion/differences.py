@@ -314,9 +314,10 @@ class RegionRunner:
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         are_finite = np.isfinite(exact) & np.isfinite(got)
         may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
-        # An infinity becomes NaN if it meets a weight that is zero or was rounded to it, or if a grid is fitted to it.
-        in_a_product = np.isinf(exact) & self.region.converted.has(Trait.MULTIPLIES)
-        specials = probe.binding_specials(got, exact, in_a_product | may_skip_zeros | self._is_quantized) & ~are_finite
+        # An infinity becomes NaN if it meets a NaN or a weight of zero, or if a grid is fitted to it.
+        meets_one = probe.has_nan or self.region.converted.has(Trait.MULTIPLIES)
+        may_be_nan = (np.isinf(exact) & meets_one) | may_skip_zeros | self._is_quantized
+        specials = probe.binding_specials(got, exact, may_be_nan) & ~are_finite
         if may_skip_zeros and probe.has_specials and (specials & where_they_differ(got, exact)).any():
             specials &= ~self._left_to_zero_weights(probe, got)
         return np.asarray(are_finite | specials)

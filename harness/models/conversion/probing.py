@@ -72,6 +72,10 @@ class Probe:
     def has_specials(self) -> bool:
         return not all(map(is_finite, self.values.values()))
 
+    @property
+    def has_nan(self) -> bool:
+        return any(is_float(x) and np.isnan(x).any() for x in self.values.values())
+
     def binding_specials(self, got: Array, exact: Array, may_be_nan: Array) -> Array:
         """The places at which a NaN or an infinity on either side must be on both.
 
