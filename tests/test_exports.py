@@ -419,6 +419,7 @@ def resized(x):
     [
         (lambda x: x.softmax(-1), lambda x: (x - x.max()).softmax(-1), LONG_ROWS),
         (ATTEND, lambda q, k, v: (scores(q, k) - scores(q, k).max()).softmax(-1) @ v, HEADS),
+        (ATTEND, lambda q, k, v: (scores(q, k) - scores(q, k).amax((2, 3), True)).softmax(-1) @ v, HEADS),
         (resized, lambda x: resized(x) + 0 * x.sum(), HEADS[:1]),
         (ATTEND, lambda q, k, v: ATTEND(without_nan(q), k, v), HEADS),
         (ATTEND, lambda q, k, v: without_nan(ATTEND(q, k, v)), HEADS),
@@ -435,6 +436,7 @@ def resized(x):
     ids=[
         "a maximum of all rows",
         "a maximum of all heads",
+        "a maximum of one head",
         "a leak into other planes",
         "a guard before attention",
         "a guard after attention",
@@ -591,3 +593,14 @@ def test_an_honest_export_of_a_spectrogram_passes():
 
     report = opdiff.model(Calling(model), LONG_ROWS, backend="onnxruntime")
     assert report.passed, report
+
+
+def test_an_output_that_is_masked_by_infinity_may_not_become_finite():
+    def hidden_by(number):
+        return lambda x: x.masked_fill(~KEPT, number)
+
+    model = hidden_by(-torch.inf)
+    assert opdiff.model(traced(model, (X,)), X, reference=model).passed
+    report = opdiff.model(traced(hidden_by(-LARGEST), (X,)), X, reference=model)
+    assert not report.passed
+    assert "and -inf in the reference" in str(report)

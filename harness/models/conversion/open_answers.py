@@ -38,9 +38,10 @@ def _own_rounding(subject: Subject, value: Array, dtype: str) -> Array | float:
 def other_answers(original: Original, run: SetRun, original_trace: Trace) -> list[NodeFinding]:
     """A finding for each output on which the original has one answer, and the backend has taken another."""
     chose = run.replay.undefined | {node for node in run.trace.graph.nodes if run.replay.pinned.keys() & node.writes}
-    if not chose and all(map(is_finite, run.input_set.inputs.values())):
-        return []
     graph, exact = original.subject.graph, original.outputs(original_trace)
+    gives_infinities = any(is_float(value) and np.isinf(value).any() for value in exact.values())
+    if not chose and not gives_infinities and all(map(is_finite, run.input_set.inputs.values())):
+        return []
     open_in_the_graph, open_in_the_original = left_to_a_choice(run.trace), left_to_a_choice(original_trace)
     findings = []
     for name, got in zip(graph.outputs, run.outcome.outputs):

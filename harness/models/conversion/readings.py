@@ -94,7 +94,7 @@ class SpreadingNan(Unsaturated):
             return evaluation
         first, *others = evaluation.outputs
         result = first.value
-        for x in operands:
+        for x in operands[1:] if node.case == "attention" else operands:  # no weight multiplies a query
             if is_float(x) and x.ndim == result.ndim:
                 mixed = [axis for axis in range(x.ndim) if axis >= x.ndim - 2 or x.shape[axis] != result.shape[axis]]
                 result = np.where(np.isnan(x).any(tuple(mixed), keepdims=True), np.nan, result)
