@@ -454,15 +454,6 @@ def test_an_export_that_treats_one_special_value_otherwise_fails(model, exported
     assert "the model's inputs do not show it" in str(report)
 
 
-def test_the_guard_that_the_exporter_writes_for_empty_rows_is_no_change():
-    def model(q, k, v):
-        return ATTEND(q, k, v, torch.ones(20, 20).tril().bool())
-
-    report = opdiff.model(traced(model, HEADS), HEADS, reference=model)
-    assert report.passed, report
-    assert "has 0 NaN, and 8 in the reference" in str(report)
-
-
 def test_where_onnx_ranks_a_nan_is_left_to_the_runtime():
     traced(lambda x: x.topk(3), (X,))
     report = opdiff.model("net.onnx", with_a_nan(X), backend="openvino")
@@ -551,14 +542,25 @@ def test_a_formula_whose_exponential_overflows_is_a_change(model, exported):
     assert "the model's inputs do not show it" in str(report)
 
 
-def test_a_guard_that_hides_an_inputs_nan_from_attention_without_a_mask_is_a_change():
-    def guarded(q, k, v):
-        return without_nan(scores(q, k).softmax(-1)) @ v
+def test_the_exporters_guard_in_attention_is_a_change_only_if_it_hides_an_inputs_nan():
+    def attention(q, k, v):
+        return ATTEND(q, k, v, torch.ones(20, 20).tril().bool())
 
-    assert not opdiff.model(traced(guarded, HEADS), HEADS, reference=ATTEND).passed
-    x, mix = HEADS[0], torch.linspace(-1, 1, 64).view(8, 8)
-    report = opdiff.model(traced(lambda x: guarded(x, x, x @ mix), (x,)), x, reference=lambda x: ATTEND(x, x, x @ mix))
+    def self_attention(x):
+        return attention(x, x, x @ torch.linspace(-1, 1, 64).view(8, 8))
+
+    report = opdiff.model(traced(attention, HEADS), HEADS, reference=attention)
+    assert [culprit.op for culprit in report.culprits] == ["Where"], report
+    report = opdiff.model(traced(self_attention, HEADS[:1]), HEADS[:1], reference=self_attention)
     assert report.passed, report
+
+
+def test_a_guard_that_is_added_before_an_arg_max_is_a_change():
+    def model(x):
+        return x.argmax(-1)
+
+    assert opdiff.model(traced(model, (X,)), X, reference=model).passed
+    assert opdiff.model(traced(lambda x: model(without_nan(x)), (X,)), X, reference=model).culprits
 
 
 def test_a_finite_mask_in_the_place_of_an_infinite_one_differs_on_an_empty_row():

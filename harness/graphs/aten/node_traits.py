@@ -51,7 +51,7 @@ def traits_of(step: Step) -> Trait:
     is_attention = "attention" in name
     if traits.factors_of(step.op) or is_attention:
         found |= Trait.MULTIPLIES
-    if is_attention and step.arguments.get("attn_mask") is not None:
+    if is_attention:
         found |= Trait.ZEROES_EMPTY_ROWS
     if traits.interpolates(step.op) or is_attention or name.startswith("_fft_"):
         found |= Trait.MAY_SKIP_ZEROS

@@ -174,10 +174,8 @@ class RegionRunner:
         return self._converted_with(values, statics, noise or Unsaturated())
 
     def _converted_on(self, probe: Probe) -> Array:
-        original = self.region.original
-        # transformers gives attention a mask only while it is exported. That guard counts if it hides an input's NaN.
-        may_get_a_mask = probe.name is not None and any(node.case == "attention" for node in original.nodes)
-        if (original.has(Trait.ZEROES_EMPTY_ROWS) or may_get_a_mask) and probe.has_specials:
+        """The exporter's guard in attention is judged on the inputs' NaN only: a probe can spoil a query alone."""
+        if probe.name and probe.has_specials and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
             return self._converted_with(probe.values, self._statics, GuardingOnlyEmptyRows())
         return self.converted(probe.values)
 

@@ -116,8 +116,17 @@ def _lost_guard(pair: GraphPair, region: Region) -> Iterator[ChangeCause]:
         yield ChangeCause(nodes[-1], message)
 
 
+def _added_guard(pair: GraphPair, region: Region) -> Iterator[ChangeCause]:
+    """No probe takes a NaN to an integer, since formats leave that open."""
+    if pair.converted.graph.is_float(region.converted.target) or region.original.has(Trait.ZEROES_EMPTY_ROWS):
+        return
+    guard = next(filter(_finds_specials, region.converted.nodes), None)
+    if guard and not any(map(_finds_specials, region.original.nodes)) and not _other_comparisons(region.original):
+        yield ChangeCause(guard, "it tests for NaN or infinity, and the reference does not")
+
+
 def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[ChangeCause]:
-    found = [*_changed_tables(pair, region, limits), *_lost_guard(pair, region)]
+    found = [*_changed_tables(pair, region, limits), *_lost_guard(pair, region), *_added_guard(pair, region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
     if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):
