@@ -64,7 +64,7 @@ def derive(reference: Callable[..., torch.Tensor], tensors: Sequence[torch.Tenso
     Derivation(program, LIMITS, Arithmetic("bfloat16")).expected()
 
 
-LIMITS = Settings().tolerances.limits.kernels
+LIMITS = Settings().tolerances.limits
 
 
 def derivations() -> None:

@@ -19,7 +19,8 @@ else:
         def __getattr__(self, name: str) -> Any:
             if name.startswith("__"):
                 raise AttributeError(name)
-            return getattr(import_module("torch"), name)
+            found = vars(self)[name] = getattr(import_module("torch"), name)
+            return found
 
     torch, Tensor = _Torch(), Any
 

@@ -34,7 +34,7 @@ def test_a_torch_models_wide_product_is_judged_in_blocks_of_columns(monkeypatch)
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_later_run_takes_the_safe_share_of_a_rough_allowance_away(project, seed):
-    limits, rng = Settings().tolerances.limits.models, np.random.default_rng(seed)
+    limits, rng = Settings().tolerances.limits, np.random.default_rng(seed)
     exact = rng.standard_normal((4, 67))
     loudness = iter([1.0, 0.0, rng.random()])
 
@@ -44,5 +44,5 @@ def test_no_later_run_takes_the_safe_share_of_a_rough_allowance_away(project, se
     budget = Budget({"y": exact}, Noise(limits, None), run, is_rough=True)
     rough = budget.allowance("y")
     budget.refine()
-    assert budget.deviations["y"].runs == limits.runs
+    assert budget.deviations["y"].runs == limits.models.runs
     assert (budget.allowance("y") >= budget.safe_share * rough * (1 - 1e-12)).all()

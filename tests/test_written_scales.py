@@ -35,9 +35,7 @@ def test_a_written_allowance_is_near_the_derived_one(case, variant):
     in_torch = partial(builder, torch, **keywords_for(builder, variant, "float32"))
     unscaled = [Exact(exact.value, dtype=exact.dtype) for exact in written]
     arithmetic = TOLERANCES.arithmetics.find((), "float32")
-    derived = with_derived_allowances(
-        unscaled, in_torch, problem.operands(given), TOLERANCES.limits.kernels, arithmetic
-    )
+    derived = with_derived_allowances(unscaled, in_torch, problem.operands(given), TOLERANCES.limits, arithmetic)
     tolerance = TOLERANCES.find(case.name, "torch", "float32")
     for one, other in zip(written, derived):
         if one.dtype == "float32":

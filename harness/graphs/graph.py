@@ -8,16 +8,20 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property, reduce
 from operator import or_
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias, Union
 
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.exact import Effort, Exact
 from ..core.model_details import Origin
 from ..core.tensor import Array
+from .computation import Computation
 
-Value: TypeAlias = Array | list[Array] | None
-"""A tensor, a sequence of tensors, or an operand that is left out."""
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Value: TypeAlias = Union[Array, "Tensor", list[Array], None]
+"""A tensor, a sequence of tensors, or an operand that is left out. torch's own tensors stay on their device."""
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -86,6 +90,8 @@ class Node:
     indices: Mapping[int, int | None] = field(default_factory=dict)
     """The places of the inputs that index a table, each with the table's length if that is known."""
     origin: Origin | None = None
+    computation: Computation | None = None
+    """It has one if the noise takes its error from that, and not from a written scale."""
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
@@ -103,7 +109,7 @@ class Node:
 
     def has(self, traits: Trait) -> bool:
         """Whether it has any of these traits."""
-        return bool(self.traits & traits)
+        return bool(self.traits._value_ & traits._value_)  # a flag's own `&` takes ten times as long
 
 
 @dataclass(frozen=True)

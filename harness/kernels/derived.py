@@ -292,7 +292,7 @@ class DerivedStandard:
         except ANY_ERROR as error:  # the user's reference can raise anything
             raise Untraceable(f"it raises {type(error).__name__}: {error}") from error
         arithmetic = tolerances.arithmetics.find(contract.arithmetic, sample.dtype)
-        derivation = Derivation(program, tolerances.limits.kernels, arithmetic)
+        derivation = Derivation(program, tolerances.limits, arithmetic)
         specials = _special_values_in(derivation.values.values())
         if sample.input_class == EXAMPLES and sample.role is not Role.VARIED:
             self._usual_specials = specials

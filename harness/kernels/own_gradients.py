@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ..core.coverage import Coverage
 from ..core.verdicts import Symptom
-from ..graphs.aten.replay import OtherPath, Refused
 from ..inputs.for_calls.sample import Role
 from ..oracle.aten.gradients import disagreements
+from ..oracle.aten.rerun import NOT_RERUN
 from .derived import DerivedStandard
 from .examination import KernelExamination
 
@@ -31,7 +31,7 @@ def check(examination: KernelExamination, standard: DerivedStandard, dtype: str)
     groups = {name: [name] for name in gradients.inputs}
     try:
         found = list(disagreements(forward, backward, groups, gradients.seed, limits))
-    except (OtherPath, Refused) as error:
+    except NOT_RERUN as error:
         examination.add(replace(unjudged, message=f"finite differences cannot be taken: {error}"))
         return
     coverage = Coverage(outputs=len(groups), elements_judged=len(groups), rejects_zeros=True)

@@ -110,7 +110,7 @@ class Subject:
         return self.tolerances.find(node.case, self.runner.target.labels, dtype, narrowed_from)
 
     def noise(self) -> Noise:
-        return DeviceNoise(self.limits, self.tolerance_of, self.arithmetic_of)
+        return DeviceNoise(self.tolerances.limits, self.tolerance_of, self.arithmetic_of)
 
     def unjudged(self, part: str, op: str, dtype: str | None = None) -> Result:
         """The result with which the check of a node or an output starts."""

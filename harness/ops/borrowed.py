@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol
 from ..core.arithmetic import Arithmetic
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
-from ..core.tolerance import KernelLimits
+from ..core.tolerance import SubjectLimits
 from ..worker.backend import Converter, Spec
 from .case import Case, Variant
 
@@ -19,7 +19,7 @@ from .case import Case, Variant
 class Derivable:
     """What a reference needs to derive its allowances."""
 
-    limits: KernelLimits
+    limits: SubjectLimits
     arithmetic: Arithmetic
     effort: Effort
 

@@ -13,7 +13,7 @@ from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
-from ..core.tolerance import KernelLimits
+from ..core.tolerance import SubjectLimits
 from ..graphs.settling import as_numpy
 from ..graphs.values import is_float
 from ..inputs import CALIBRATED
@@ -35,7 +35,7 @@ def expected(
     problem: Problem,
     inputs: Tensors,
     arithmetic: Arithmetic | None = None,
-    limits: KernelLimits | None = None,
+    limits: SubjectLimits | None = None,
     effort: Effort = Effort.USUAL,
 ) -> list[Exact]:
     """What a device with this arithmetic may give; by default, one with IEEE's.
@@ -91,7 +91,7 @@ def _with_allowances(
     problem: Problem,
     operands: Sequence[Array | None],
     arithmetic: Arithmetic | None,
-    limits: KernelLimits | None,
+    limits: SubjectLimits | None,
     effort: Effort,
 ) -> list[Exact]:
     if isinstance(problem.case, BorrowedCase):

@@ -15,7 +15,7 @@ from ..core.exact import Effort, Exact
 from ..core.interrupts import load_whole
 from ..core.outcome import Failure, Outcome
 from ..core.tensor import Array, Tensor
-from ..core.tolerance import KernelLimits
+from ..core.tolerance import SubjectLimits
 from ..core.verdicts import Verdict
 from ..graphs.graph import NoReference
 from ..oracle import devices
@@ -61,10 +61,10 @@ class SharedInputs:
     cache: Cache | None = None
     arithmetic: Arithmetic | None = None
     """The device's arithmetic; None for IEEE's."""
-    limits: KernelLimits | None = None
+    limits: SubjectLimits | None = None
     """The limits by which an allowance is derived where the reference gives no scale. None derives none."""
     effort: Effort = Effort.USUAL
-    _under_other_standards: dict[Arithmetic | tuple[KernelLimits, Effort], SharedInputs] = field(
+    _under_other_standards: dict[Arithmetic | tuple[SubjectLimits, Effort], SharedInputs] = field(
         default_factory=dict, init=False
     )
 
@@ -78,7 +78,7 @@ class SharedInputs:
             self._under_other_standards[arithmetic] = replace(self, cache=None, arithmetic=arithmetic)
         return self._under_other_standards[arithmetic]
 
-    def deriving(self, limits: KernelLimits, effort: Effort = Effort.USUAL) -> SharedInputs:
+    def deriving(self, limits: SubjectLimits, effort: Effort = Effort.USUAL) -> SharedInputs:
         """The same inputs, with derived allowances. A case of the catalogue gets none, since it writes its scales."""
         case = self.problem.case
         if self.limits or (case.is_bundled and not isinstance(case, BorrowedCase)):

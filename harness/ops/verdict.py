@@ -79,7 +79,7 @@ class Judge:
 
     def sample(self, trial: Trial) -> SharedInputs:
         """The trial's inputs, with what its own device may give for them."""
-        return trial.sample.deriving(self.tolerances.limits.kernels, trial.effort).under(self.arithmetic(trial))
+        return trial.sample.deriving(self.tolerances.limits, trial.effort).under(self.arithmetic(trial))
 
     def _narrowed_to(self, trial: Trial) -> str | None:
         return next(filter(None, (self.arithmetic(side).narrows_to for side in _each_side(trial))), None)

@@ -10,19 +10,15 @@ import numpy as np
 from ..core.arithmetic import Arithmetic
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
-from ..core.tolerance import ModelLimits
+from ..core.tolerance import SubjectLimits
 from ..graphs.graph import Evaluation, Graph, Node, Trait, Value
 from ..graphs.values import is_float
 from . import devices
 from .interpreter import Evaluate, WithScales
-from .noise import Noise, ToleranceOf
+from .noise import Noise, ToleranceOf, float_dtype_of
 
 ArithmeticOf = Callable[[str], Arithmetic]
 """What the device does with tensors of the given dtype."""
-
-
-def _float_dtype(graph: Graph, node: Node) -> str:
-    return next((graph.dtypes[name] for name in (*node.inputs, *node.outputs) if graph.is_float(name)), "")
 
 
 class _NodeReference:
@@ -58,7 +54,7 @@ class OnDevice(WithScales):
         self._arithmetic_of = arithmetic_of
 
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
-        arithmetic = self._arithmetic_of(_float_dtype(graph, node))
+        arithmetic = self._arithmetic_of(float_dtype_of(graph, node))
         reference = _NodeReference(node, operands, evaluate)
         if graph.is_a_body or not devices.widens_allowance(arithmetic, reference.data):
             return evaluate(operands)
@@ -76,17 +72,20 @@ def _held(x: Array, arithmetic: Arithmetic) -> Array:
 class DeviceNoise(Noise):
     """Honest rounding on a device that may have an arithmetic of its own."""
 
-    def __init__(self, limits: ModelLimits, tolerance_of: ToleranceOf, arithmetic_of: ArithmeticOf) -> None:
+    def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf, arithmetic_of: ArithmeticOf) -> None:
         super().__init__(limits, tolerance_of)
         self._arithmetic_of = arithmetic_of
 
     def computes_in(self, dtype: str) -> str:
         return self._arithmetic_of(dtype).working_dtype
 
+    def arithmetic_for(self, graph: Graph, node: Node) -> Arithmetic:
+        return self._arithmetic_of(float_dtype_of(graph, node))
+
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
-        arithmetic = self._arithmetic_of(_float_dtype(graph, node))
-        if not arithmetic.changes_references or node.bodies:
-            return evaluate(operands)
+        arithmetic = self.arithmetic_for(graph, node)
+        if not arithmetic.changes_references or node.bodies or node.computation:
+            return super().evaluation(graph, node, operands, evaluate)
         reference = _NodeReference(node, operands, evaluate)
         data = [_held(x, arithmetic) for x in reference.data]
         if self.effort(node) is Effort.NONE:

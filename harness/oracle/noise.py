@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..core import dtypes
+from ..core.arithmetic import Arithmetic, Sums, assuming, eps_of
 from ..core.exact import Effort, Exact
 from ..core.numerics import DROWNS_A_SCORE, magnitudes, spread_over
 from ..core.pieces import pieces
 from ..core.tensor import Array
-from ..core.tolerance import ModelLimits, Tolerance
-from ..graphs.graph import Graph, Node, Trait, Value
+from ..core.tolerance import SubjectLimits, Tolerance
+from ..graphs.computation import HiddenTerms
+from ..graphs.graph import Evaluation, Graph, Node, Trait, Value
 from ..graphs.pairing import is_a_round_trip, makes_the_result
-from ..graphs.values import is_array, is_float
-from .interpreter import Hooks
+from ..graphs.values import in_the_form_of, in_torch, is_array, is_float
+from ..references._base import Tensor, finite, torch
+from ..references._device import function_error
+from .draws import LONGEST_DRAW, Deviation, moved_in_place, normal_array, normal_like
+from .interpreter import Evaluate, Hooks
 
 ToleranceOf = Callable[[Node, str], Tolerance]
 """The tolerance for a node's output of the given dtype."""
 
-_BLOCK = 1 << 16
 _MOST_REMEMBERED = 16 << 20
 _ROUND_NUMBER_BITS = 5
 _JUST_OVER_HALF = 0.55
+_FIRST_FEW = 16
 
 
-@cache
-def _normal_pool() -> Array:
-    return np.asarray(np.random.default_rng(0).standard_normal(16 * _BLOCK, np.float32))
+def float_dtype_of(graph: Graph, node: Node) -> str:
+    return next((graph.dtypes[name] for name in (*node.inputs, *node.outputs) if graph.is_float(name)), "")
+
+
+def holds_for_all(values: Tensor, test: Callable[[Tensor], Tensor]) -> bool:
+    """The first few values settle it for nearly any tensor."""
+    first_few = values[(0,) * (values.ndim - 1)].reshape(-1)[:_FIRST_FEW] if values.numel() else values
+    return bool(test(first_few).all()) and bool(test(values).all())
 
 
 def _is_whole(value: Value) -> bool:
@@ -54,32 +65,46 @@ def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Arra
 
 
 class Noise(Hooks):
-    """Moves each computed value by what its rounding might. Every run through it draws anew."""
+    """Moves each computed value by what its rounding might. Every run through it draws anew.
+
+    A node's error follows its written scale. One that has none gets its operands moved too, and shows what that does.
+    """
 
     purpose = "the noise budget"
 
-    def __init__(self, limits: ModelLimits, tolerance_of: ToleranceOf) -> None:
-        self.limits = limits
+    def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf | None) -> None:
+        """A graph without written scales needs no tolerances."""
+        self.limits = limits.models
+        self.of_calls = limits.kernels
         self.tolerance_of = tolerance_of
         self.rng = np.random.default_rng(0)
         self.gain = 1.0
         """A factor on the noise, by which a few runs find every decision that rounding can tip."""
         self._product_spreads: dict[Node, Array] = {}
         self._room = _MOST_REMEMBERED
+        self._operand_errors: dict[tuple[Node, int], Deviation] = {}
+        self._result_errors: dict[tuple[Node, int], Deviation] = {}
+        """Both are worked out in the first run, since all the runs of one noise are on the same inputs."""
         self._adds_integers = False
         """Whether the sum that is being evaluated has only whole terms. `operands` sees them, and `output` needs it."""
 
     def computes_in(self, dtype: str) -> str:
         return dtype
 
+    def arithmetic_for(self, graph: Graph, node: Node) -> Arithmetic:
+        return Arithmetic(self.computes_in(float_dtype_of(graph, node)))
+
     def quantizer_steps(self, graph: Graph, node: Node) -> float:
         follows_a_float_kernel = node.has(Trait.CALIBRATES) or node.inputs[0] not in graph.producers
         return self.limits.float_quantizer_steps if follows_a_float_kernel else self.limits.quantizer_steps
 
     def effort(self, node: Node) -> Effort:
-        return Effort.NONE if node in self._product_spreads or node.has(Trait.MOVES) else Effort.USUAL
+        needs_no_scale = node.computation or node in self._product_spreads or node.has(Trait.MOVES)
+        return Effort.NONE if needs_no_scale else Effort.USUAL
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        if node.computation:
+            return [self._operand(graph, node, place, operand) for place, operand in enumerate(operands)]
         if node.has(Trait.SUMS):
             with np.errstate(invalid="ignore"):
                 self._adds_integers = all(map(_is_whole, operands))
@@ -104,38 +129,34 @@ class Noise(Hooks):
 
     def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
         value: Value = exact.value
-        if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS or node.has(Trait.MOVES):
+        if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS or node.has(Trait.MOVES) or node.computation:
             return value
         if makes_the_result(graph, node):  # no runtime may leave that rounding out
             return value
         dtype = self.computes_in(exact.dtype)
         if is_a_round_trip(graph, node):  # its value is rounded already, and a runtime may keep the digits
-            return self._moved(value, self.limits.rounding * dtypes.limits(dtype).eps * magnitudes(value))
+            return self._spread_out(value, self.limits.rounding * dtypes.limits(dtype).eps * magnitudes(value))
         is_run_once = node.has(Trait.MULTIPLIES) and not graph.is_a_body
         if is_run_once and node not in self._product_spreads and value.size <= self._room:
             self._product_spreads[node] = self._spread(node, exact, dtype)
             self._room -= value.size
         if node in self._product_spreads and self._product_spreads[node].shape == value.shape:
-            return self._moved(value, self._product_spreads[node])
-        if value.size <= _BLOCK:
-            return self._moved(value, self._spread(node, exact, dtype))
+            return self._spread_out(value, self._product_spreads[node])
+        if value.size <= LONGEST_DRAW:
+            return self._spread_out(value, self._spread(node, exact, dtype))
         noisy = np.empty(value.shape)
         scale, stored, slack = (spread_over(part, value.shape) for part in (exact.scale, exact.stored, exact.slack))
-        for _, where in pieces(value.shape, _BLOCK):  # a block stays in the cache for all its steps
+        for _, where in pieces(value.shape, LONGEST_DRAW):  # a block stays in the cache for all its steps
             block = Exact(value[where], scale[where], stored[where], slack=slack[where])
-            noisy[where] = self._moved(block.value, self._spread(node, block, dtype))
+            noisy[where] = self._spread_out(block.value, self._spread(node, block, dtype))
         return noisy
 
-    def _moved(self, value: Array, spread: Array) -> Array:
-        if value.size > _BLOCK:
-            normal = self.rng.standard_normal(value.shape, np.float32)
-        else:  # drawing takes longer than all the rest, so the draws come from a pool
-            start = self.rng.integers(len(_normal_pool()) - value.size)
-            normal = _normal_pool()[start : start + value.size].reshape(value.shape)
-        return np.asarray(value + spread * (self.gain * normal))
+    def _spread_out(self, value: Array, spread: Array) -> Array:
+        return np.asarray(value + spread * (self.gain * normal_array(value.shape, self.rng)))
 
     def _spread(self, node: Node, exact: Exact, dtype: str) -> Array:
         """The standard deviation of each element's error."""
+        assert self.tolerance_of
         value, info = exact.value, dtypes.limits(dtype)
         spread = magnitudes(value)
         np.maximum(spread, info.smallest_normal, out=spread, where=spread > 0)
@@ -148,3 +169,127 @@ class Noise(Hooks):
             is_held = dtypes.cast(value, "float32" if dtype == "float64" else dtype) == value
             spread[is_held | (value < DROWNS_A_SCORE)] = 0.0  # a mask's equal numbers stay equal
         return spread
+
+    def moved(self, values: Tensor, error: Deviation) -> Tensor:
+        return moved_in_place(values.clone(memory_format=torch.contiguous_format), error, self.gain, self.rng)
+
+    def added(self, values: Tensor, spread: Tensor | float) -> Tensor:
+        return values + normal_like(values, self.rng) * (self.gain * spread)
+
+    def rounding_to(self, dtype: str, arithmetic: Arithmetic) -> Deviation:
+        info, rounding = dtypes.limits(dtype), self.of_calls.rounding
+        keeps_subnormals = dtype == "float16" and not arithmetic.flushes_subnormals
+        lost = rounding * info.smallest_subnormal if keeps_subnormals else info.smallest_normal
+        return Deviation(rounding * info.eps, lost)
+
+    def computing(self, arithmetic: Arithmetic, terms: int = 1, sums: Sums = Sums.REDUCTIONS) -> Deviation:
+        """The error of a kernel's own steps, which are in float32 or wider unless it has a narrow accumulator."""
+        eps, limits = _eps_of_steps(arithmetic), self.of_calls
+        if terms == 1:
+            return Deviation(eps * limits.computing)
+        # Such an accumulator is declared in ulps of a scale, of which float32's costs `stol`.
+        eps = max(eps, arithmetic.sum_error(sums) / (2 * limits.spreads))
+        return Deviation(eps * (limits.computing + limits.summing * math.sqrt(terms)))
+
+    def operand_error(self, graph: Graph, node: Node, place: int, operand: Tensor) -> Deviation:
+        assert node.computation
+        computation, arithmetic, error = node.computation, self.arithmetic_for(graph, node), Deviation()
+        is_a_factor = place in computation.factors
+        if is_a_factor:
+            error += Deviation(self.of_calls.computing * arithmetic.factor_error)
+        if narrowed_to := arithmetic.narrows_to if is_a_factor else arithmetic.computes_in:
+            error += self.rounding_to(narrowed_to, arithmetic)
+        if node.has(Trait.SUMS) and not arithmetic.sums_in and holds_for_all(operand, lambda some: some % 1 == 0):
+            return error
+        if computation.adds_its_operands:
+            error += self.computing(arithmetic, computation.terms, computation.sums)
+        if computation.stores_its_steps and graph.is_float(node.inputs[place]):
+            error += self.rounding_to(self.computes_in(graph.dtypes[node.inputs[place]]), arithmetic)
+        return error
+
+    def _operand(self, graph: Graph, node: Node, place: int, operand: Value) -> Value:
+        assert node.computation
+        if not node.computation.terms or not dtypes.is_float(graph.dtypes[node.inputs[place]]):
+            return operand
+        values = in_torch(operand)
+        if (node, place) not in self._operand_errors:
+            self._operand_errors[node, place] = self.operand_error(graph, node, place, values)
+        error = self._operand_errors[node, place]
+        if error.relative:
+            values = self.moved(values, error)
+        if values.numel() and (hidden := node.computation.hidden_in_operand(place, values)):
+            values = self._with_hidden_terms(values, hidden, self.arithmetic_for(graph, node))
+        return in_the_form_of(operand, values)
+
+    def _with_hidden_terms(self, values: Tensor, hidden: HiddenTerms, arithmetic: Arithmetic) -> Tensor:
+        error = self.computing(arithmetic, hidden.count).relative
+        in_its_steps = self.of_calls.computing * eps_of(arithmetic.computes_in or "float64")
+        return self.added(values, max(error, in_its_steps) * hidden.size)
+
+    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
+        evaluation = super().evaluation(graph, node, operands, evaluate)
+        if not node.computation or node.computation.gives_whole_numbers:
+            return evaluation
+        outputs, tensors = list(evaluation.outputs), [in_torch(operand) for operand in operands]
+        for place, (name, exact) in enumerate(zip(node.outputs, outputs)):
+            if graph.is_float(name) and (values := in_torch(exact.value)).numel():
+                noisy = self.result(graph, node, place, values.contiguous(), tensors)
+                outputs[place] = Exact(in_the_form_of(exact.value, noisy), dtype=exact.dtype)
+        return Evaluation(outputs, evaluation.guessed)
+
+    def _result_error(self, graph: Graph, node: Node, place: int, value: Tensor) -> Deviation:
+        assert node.computation
+        computation, arithmetic = node.computation, self.arithmetic_for(graph, node)
+        dtype = self.computes_in(graph.dtypes[node.outputs[place]])
+        if (node.has(Trait.ROUNDS_ONCE | Trait.SUMS) or not computation.terms) and _is_held(value, dtype):
+            return Deviation()
+        error = self.rounding_to(dtype, arithmetic)
+        if computation.terms:
+            error += self.computing(arithmetic, computation.terms, computation.sums)
+        if computation.is_approximated:
+            error += Deviation(_eps_of_steps(arithmetic) * self.of_calls.approximating)
+        may_underflow = _least_size(value) * error.relative < error.underflow
+        return error if may_underflow else Deviation(error.relative)
+
+    def result(self, graph: Graph, node: Node, place: int, value: Tensor, operands: Sequence[Tensor]) -> Tensor:
+        """One output of a node that has no written scale, with its error. It may change `value` in place."""
+        assert node.computation
+        if (node, place) not in self._result_errors:
+            self._result_errors[node, place] = self._result_error(graph, node, place, value)
+        error, arithmetic = self._result_errors[node, place], self.arithmetic_for(graph, node)
+        if not error.relative:
+            return value
+        if node.has(Trait.ROUNDS_ONCE) and not float(value.min()) >= DROWNS_A_SCORE:  # a mask's numbers stay equal
+            return torch.where(value < DROWNS_A_SCORE, value, self.moved(value, error))
+        value = moved_in_place(value, error, self.gain, self.rng)
+        if hidden := node.computation.hidden_in_result(place, value, operands):
+            value = self._with_hidden_terms(value, hidden, arithmetic)
+        return self._with_errors_of_the_device(node, arithmetic, value, operands)
+
+    def _with_errors_of_the_device(
+        self, node: Node, arithmetic: Arithmetic, value: Tensor, operands: Sequence[Tensor]
+    ) -> Tensor:
+        assert node.computation
+        share = self.of_calls.computing
+        if node.computation.factors and arithmetic.factor_error:  # a cut that truncates moves all sums one way
+            value = value * (1 + self.rng.choice([-1, 1]) * self.gain * share * arithmetic.factor_error)
+        if arithmetic.accuracies and operands:
+            with assuming(arithmetic):
+                value = self.added(value, share * function_error(node.computation.function, operands[0], value))
+        return value
+
+
+def _eps_of_steps(arithmetic: Arithmetic) -> float:
+    return eps_of("float64" if arithmetic.dtype == "float64" else "float32")
+
+
+def _is_held(values: Tensor, dtype: str) -> bool:
+    """Rounding leaves alone what the type holds exactly."""
+    narrow = getattr(torch, "float32" if dtype == "float64" else dtype)
+    return holds_for_all(values, lambda some: some.to(narrow) == some)
+
+
+def _least_size(values: Tensor) -> float:
+    """Zeros apart."""
+    sizes = finite(values)
+    return float(sizes.masked_fill_(sizes == 0, math.inf).min())

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from ..core import dtypes
 from ..core.exact import Exact
-from ..graphs.graph import Graph, Node, Value
-from ..graphs.values import is_float
+from ..graphs.graph import Graph, Node, Trait, Value
+from ..graphs.values import in_the_form_of, in_torch, is_float
+from ..references._base import torch
 from .interpreter import Hooks
 
 
@@ -29,7 +28,11 @@ class Rounded(Hooks):
 
     def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
         value: Value = exact.value
-        if not is_float(value) or exact.dtype not in dtypes.ALL_FLOATS:
+        if exact.dtype not in dtypes.ALL_FLOATS or not (is_float(value) or torch.is_tensor(value)):
             return value
-        rounded = dtypes.rounded(value, self.held_in(exact.dtype))
-        return rounded if self.may_overflow(name) else np.where(np.isinf(rounded), value, rounded)
+        held_in = self.held_in(exact.dtype)
+        if node.has(Trait.MOVES) and not node.computation and held_in == exact.dtype:
+            return value
+        values = in_torch(value)
+        rounded = values.to(getattr(torch, held_in)).double()
+        return in_the_form_of(value, rounded if self.may_overflow(name) else values.where(rounded.isinf(), rounded))

@@ -15,7 +15,7 @@ from ..core.errors import ANY_ERROR
 from ..core.exact import Exact
 from ..core.numerics import spread_over
 from ..core.tensor import Array
-from ..core.tolerance import KernelLimits
+from ..core.tolerance import SubjectLimits
 from ..graphs.aten.arrays import as_torch
 from ..graphs.aten.program import RecordingFault
 from ..graphs.aten.recording import Tensors, record
@@ -24,7 +24,7 @@ from .aten.derivation import Derivation
 
 
 def _derived(
-    reference: Callable[..., Any], operands: Sequence[Array | None], limits: KernelLimits, arithmetic: Arithmetic
+    reference: Callable[..., Any], operands: Sequence[Array | None], limits: SubjectLimits, arithmetic: Arithmetic
 ) -> dict[str, Exact]:
     def run(tensors: Tensors) -> Tensors:
         returned = reference(*(tensors.get(str(index)) for index in range(len(operands))))
@@ -54,7 +54,7 @@ def with_derived_allowances(
     outputs: Sequence[Exact],
     reference: Callable[..., Any],
     operands: Sequence[Array | None],
-    limits: KernelLimits,
+    limits: SubjectLimits,
     arithmetic: Arithmetic,
 ) -> list[Exact]:
     """The reference is traced in the dtype under test or, if it takes only that, in float64."""

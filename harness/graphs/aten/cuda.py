@@ -74,6 +74,8 @@ def calls_as_on_a_cpu(opens_attention: bool) -> Iterator[None]:
 def try_on_the_cpu(op: Op, arguments: Mapping[str, Any]) -> None:
     """Raises what the CPU raises for an index or a value out of range. On a GPU that would end the context."""
     checks_floats = traits.name_of(op) in _CHECKING_OPS
+    if not checks_floats and arguments.keys().isdisjoint(_CHECKED_ARGUMENTS):
+        return
     places = tensors_in([arguments[name] for name in _CHECKED_ARGUMENTS if name in arguments])
     if op.namespace != "aten" or not (checks_floats or any(not one.is_floating_point() for one in places)):
         return

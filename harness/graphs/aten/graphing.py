@@ -9,21 +9,20 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..graph import Constant, Graph, Node, Port
-from . import node_traits, traits
+from ..graph import Constant, Graph, Node, Port, Trait
+from . import node_traits, scales, traits
 from .arrays import as_array
+from .computation import computation_of, may_round
 from .program import Call, Program, Slot, Untraceable, real_dtype, real_shape
-from .semantics import AtenSemantics, through
+from .semantics import AtenSemantics, WholeRunSemantics, step_of, through
 from .steps import Step, StepOperand, View, mapped
 from .traits import Kind, Op
 
 _aten = torch.ops.aten
-_SAME_VALUES = (_aten.alias.default, _aten.detach.default, _aten.lift_fresh.default)
 _RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten._reshape_alias.default)
 
 
@@ -46,7 +45,18 @@ def _view_op(call: Call) -> Op | None:
     raise Untraceable(f"it changes a tensor's memory with {call.op}")
 
 
+def _without_resizing(call: Call) -> Call:
+    """`resize_` gives a view of a tensor, or new memory to an empty one, such as an `out` argument."""
+    if traits.name_of(call.op) not in ("resize", "resize_as") or call.results[0] is None:
+        return call
+    source, result = call.arguments["self"], call.results[0]
+    op = _aten.new_empty_strided.default if 0 in source.shape else _aten.as_strided.default
+    return _move(op, {"self": source, "size": result.shape, "stride": result.strides}, result)
+
+
 class _Builder:
+    same_values: Collection[Op] = (_aten.alias.default, _aten.detach.default, _aten.lift_fresh.default)
+
     def __init__(self, program: Program, arguments: Collection[str]) -> None:
         self.nodes: list[Node] = []
         self.weights: dict[str, Tensor] = {}
@@ -81,6 +91,10 @@ class _Builder:
             self._add_view(self._alias(slot))
         return self._names[self._key(slot)]
 
+    def _is_folded(self, name: str) -> bool:
+        """Whether a view of this tensor is a constant of its own."""
+        return name in self.weights
+
     def _add_view(self, alias: _Alias) -> None:
         *earlier, view = alias.views
         source = earlier[-1].slot if earlier else alias.base
@@ -90,7 +104,7 @@ class _Builder:
         elif op in _RESHAPES:  # a graph's tensors have no strides, so a view may have to be a copy
             op, arguments = _aten.reshape.default, {"shape": arguments["size"]}
         name = self.name_of(source)
-        if name in self.weights and operand.views is None:
+        if self._is_folded(name) and operand.views is None:
             weight = self.weights[name]
             self.weights[self._named(view.slot, self._unique(name))] = through(weight, [view], widens=False)
             return
@@ -110,10 +124,10 @@ class _Builder:
         if self._is_on_a_gpu:
             op = node_traits.NAMES_ON_A_GPU.get(op, op)
         tables = {
-            operand.place: step.operands[0].shape[0] if op == "embedding" else None
+            place: step.operands[0].shape[0] if op == "embedding" else None
             for name in traits.INDEX_ARGUMENTS
-            for operand in _operands_in(step.arguments.get(name))
-            if not step.operands[operand.place].dtype.is_floating_point
+            for place in step.places_of(name)
+            if not step.operands[place].dtype.is_floating_point
         }
         self.nodes.append(
             Node(
@@ -121,7 +135,7 @@ class _Builder:
                 op=op,
                 inputs=tuple(inputs),
                 outputs=tuple(self._named(slot) if slot else "" for slot in step.outputs),
-                attributes={key: value for key, value in step.arguments.items() if not _operands_in(value)},
+                attributes={key: value for key, value in step.arguments.items() if not step.places_of(key)},
                 definition=str(step.op),
                 case=node_traits.case_of(step),
                 native=step,
@@ -138,7 +152,7 @@ class _Builder:
         for index, slot in enumerate(call.results):
             if slot is not None:
                 view = View(op, dict(others), index if has_several else None, slot, call)
-                self._aliases[slot] = alias if op in _SAME_VALUES else _Alias(alias.base, (*alias.views, view))
+                self._aliases[slot] = alias if op in self.same_values else _Alias(alias.base, (*alias.views, view))
 
     def add(self, call: Call) -> None:
         if op := _view_op(call):
@@ -173,15 +187,35 @@ class _Builder:
                 self._aliases[result], results[index] = self._alias(call.arguments[name]), None
         return results
 
-    def add_copy(self, slot: Slot) -> str:
-        copy = replace(slot)
-        call = Call(_aten.clone.default, {"self": slot}, [copy], Kind.MOVES, 1, frozenset(), frozenset())
-        self.add(call)
-        return self.name_of(copy)
+    def copy_of(self, slot: Slot) -> Slot:
+        copy = replace(slot, strides=torch.empty(slot.shape, device="meta").stride())
+        self.add(_move(_aten.clone.default, {"self": slot}, copy))
+        return copy
 
 
-def _operands_in(value: Any) -> list[StepOperand]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, StepOperand)]
+def _move(op: Op, arguments: Mapping[str, object], result: Slot | None) -> Call:
+    return Call(op, arguments, [result], Kind.MOVES, 1, frozenset(), frozenset())
+
+
+class _WholeRunBuilder(_Builder):
+    """A call that computes into a view works on a copy of it, which then goes back. So only the view is rounded."""
+
+    same_values = (_aten.alias.default, _aten.lift_fresh.default)  # finite differences must see what is detached
+
+    def _is_folded(self, name: str) -> bool:
+        return False
+
+    def add(self, call: Call) -> None:
+        views = [slot for name in call.written for slot in call.slots_of(name) if self._alias(slot).views]
+        if not views or not may_round(call):
+            super().add(call)
+            return
+        copies = {view: self.copy_of(view) for view in views}
+        changed = {name: mapped(call.arguments[name], Slot, lambda one: copies.get(one, one)) for name in call.written}
+        super().add(replace(call, arguments={**call.arguments, **changed}))
+        for view, copy in copies.items():
+            super().add(_move(_aten.copy_.default, {"self": view, "src": copy}, None))
+        self._new_results(call)
 
 
 @dataclass(frozen=True)
@@ -196,15 +230,15 @@ def graph_of(program: Program, name: str, arguments: Collection[str], labels: Ma
     """The program's inputs other than the `arguments` are weights. `labels` has a name for each output to keep."""
     builder = _Builder(program, arguments)
     for call in program.calls:
-        builder.add(call)
+        builder.add(_without_resizing(call))
     renamed: dict[str, str] = {}
     for label, output_name in labels.items():
         tensor = builder.name_of(program.outputs[label])
         if tensor in renamed or tensor in builder.weights or tensor in arguments:
-            tensor = builder.add_copy(program.outputs[label])
+            tensor = builder.name_of(builder.copy_of(program.outputs[label]))
         renamed[tensor] = output_name
     slots = {renamed.get(tensor, tensor): slot for tensor, slot in builder.slots.items()}
-    nodes = _needed(builder.nodes, renamed)
+    nodes = [scales.with_its_computation(node, step_of(node)) for node in _needed(builder.nodes, renamed)]
     read = {tensor for node in nodes for tensor in node.inputs}
     weights = {tensor: weight for tensor, weight in builder.weights.items() if tensor in read}
     graph = Graph(
@@ -223,11 +257,32 @@ def graph_of(program: Program, name: str, arguments: Collection[str], labels: Ma
     return AtenGraph(graph, weights, slots)
 
 
-def _needed(nodes: list[Node], outputs: Mapping[str, str]) -> list[Node]:
-    """The nodes that the outputs depend on, with the outputs renamed, and without the results that nothing reads."""
+def whole_graph_of(program: Program) -> AtenGraph:
+    """The graph of a kernel's reference. Its inputs are among its weights, and its outputs in the program's order.
+
+    It has no written scales, and no casts: to a kernel a cast is one more rounding, which it may leave out.
+    """
+    builder = _WholeRunBuilder(program, ())
+    for call in program.calls:
+        builder.add(_without_resizing(call))
+    outputs = [builder.name_of(slot) for slot in program.outputs.values()]
+    checks = {node for node in builder.nodes if node.inputs and not node.writes}
+    nodes = [
+        replace(node, traits=node.traits & ~Trait.CASTS, computation=computation_of(step_of(node), False))
+        for node in _needed(builder.nodes, dict(zip(outputs, outputs)), checks)
+    ]
+    dtypes = {tensor: real_dtype(slot) for tensor, slot in builder.slots.items()}
+    return AtenGraph(Graph("", (), outputs, nodes, {}, dtypes, WholeRunSemantics()), builder.weights, builder.slots)
+
+
+def _needed(nodes: list[Node], outputs: Mapping[str, str], checks: Collection[Node] = ()) -> list[Node]:
+    """The nodes that the outputs depend on, with the outputs renamed, and without the results that nothing reads.
+
+    The `checks` give no tensor, and are kept: they raise, or decide a branch.
+    """
     needed, kept = set(outputs), []
     for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs):
+        if node in checks or not needed.isdisjoint(node.outputs):
             results = tuple(outputs.get(name, name) if name in needed else "" for name in node.outputs)
             kept.append(replace(node, inputs=tuple(outputs.get(name, name) for name in node.inputs), outputs=results))
             needed.update(node.inputs)

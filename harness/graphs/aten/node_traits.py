@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from ..graph import Trait, traits_in
 from . import traits
 from .steps import Step
@@ -39,9 +41,14 @@ _CASES = {
 }
 
 
+@cache
+def _listed_traits(name: str) -> Trait:
+    return traits_in(_OPS_BY_TRAIT, name)
+
+
 def traits_of(step: Step) -> Trait:
     name = traits.name_of(step.op)
-    found = traits_in(_OPS_BY_TRAIT, name)
+    found = _listed_traits(name)
     keeps_its_dtype = len({slot.dtype for slot in (*step.operands, *step.outputs) if slot}) == 1
     is_a_plain_copy = name in ("_to_copy", "copy") and keeps_its_dtype
     if step.call.kind in (Kind.MOVES, Kind.RANKS) or name in _FILLS or is_a_plain_copy:

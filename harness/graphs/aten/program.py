@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ...core.errors import UsageError
 from ...core.model_details import Origin
 from . import traits
 from .traits import Kind, Op
+
+Leaf = TypeVar("Leaf")
 
 _ELEMENTS_PER_CALL = 10_000
 """A call's overhead takes about as long as computing so many elements."""
@@ -32,6 +33,12 @@ class Untraceable(UsageError):
 
 class RecordingFault(Exception):
     """A fault of opdiff's while it recorded a function. It must not be taken for an exception of the function's."""
+
+
+def leaves_of_kind(argument: Any, kind: type[Leaf]) -> list[Leaf]:
+    return [
+        item for item in (argument if isinstance(argument, (list, tuple)) else [argument]) if isinstance(item, kind)
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +73,10 @@ class Call:
 
     @cached_property
     def operands(self) -> list[Slot]:
-        return [leaf for leaf in tree_leaves(dict(self.arguments)) if isinstance(leaf, Slot)]
+        return [slot for name in self.arguments for slot in self.slots_of(name)]
+
+    def slots_of(self, name: str) -> list[Slot]:
+        return leaves_of_kind(self.arguments.get(name), Slot)
 
     @cached_property
     def written(self) -> list[str]:
@@ -102,15 +112,6 @@ class Program:
     changed_inputs: frozenset[str]
 
     @cached_property
-    def last_uses(self) -> Mapping[Call, list[Slot]]:
-        """For each call, the tensors that nothing needs after it."""
-        last = {slot: call for call in self.calls for slot in (*call.operands, *call.results) if slot}
-        by_call: dict[Call, list[Slot]] = {call: [] for call in self.calls}
-        for slot in last.keys() - self.outputs.values():
-            by_call[last[slot]].append(slot)
-        return by_call
-
-    @cached_property
     def whole_numbers(self) -> frozenset[str]:
         """The outputs that are whole by their definition, as a floor is."""
         last_writers = {slot: call for call in self.calls for slot in call.results}
@@ -124,7 +125,8 @@ class Program:
     def picks(self) -> bool:
         """Whether it uses the index of a value that rounding can put in another rank."""
         picking = (call for call in self.calls if traits.picks_by_value(call.op) and call.decides)
-        return any(call.results[-1] not in self.last_uses[call] for call in picking)
+        used = {*self.outputs.values(), *(slot for call in self.calls for slot in call.operands)}
+        return any(call.results[-1] in used for call in picking)
 
     @cached_property
     def has_steps(self) -> bool:
@@ -152,8 +154,7 @@ class Program:
         for call in reversed(self.calls):
             if call.kind in (Kind.MOVES, Kind.STORES) and indices.intersection(call.results):
                 indices.update(call.operands)
-            given = tree_leaves([call.arguments.get(name) for name in traits.INDEX_ARGUMENTS])
-            indices.update(leaf for leaf in given if isinstance(leaf, Slot))
+            indices.update(slot for name in traits.INDEX_ARGUMENTS for slot in call.slots_of(name))
         return frozenset(name for name, slot in self.inputs.items() if slot in indices)
 
     @property

@@ -15,11 +15,12 @@ from ...core.exact import Exact, Leeway
 from ..graph import Node, Trait
 from ..sensitivity import guessed_scale, sensitivities
 from . import traits
+from .computation import computation_of
 from .node_traits import ATTENTION, CPU_ATTENTION
 from .program import real_dtype
-from .replay import writes_a_place_twice
 from .steps import Step
 from .traits import Kind
+from .wide_calls import writes_a_place_twice
 
 Run = Callable[[Sequence[Tensor]], list[Tensor | None]]
 """Computes a step's outputs from its operands."""
@@ -74,6 +75,19 @@ def is_written(node: Node, step: Step) -> bool:
     return node.has(_NEEDS_NO_SCALE) or is_whole or _has_a_reference(node, step)
 
 
+def _is_one_formula(step: Step) -> bool:
+    is_scaled_sum = step.arguments.get("alpha", 1) != 1
+    return torch.Tag.pointwise in step.op.tags and len(step.operands) <= 2 and not is_scaled_sum
+
+
+def with_its_computation(node: Node, step: Step) -> Node:
+    """A model's node gets one unless its scale is written, as that of a formula which hides a cancellation is."""
+    is_one_formula = _is_one_formula(step)
+    if is_written(node, step) or (is_one_formula and traits.hides_a_cancellation(step.op)):
+        return node
+    return replace(node, computation=computation_of(step, stores_its_steps=not is_one_formula))
+
+
 def _tied(given: Given, picked: Tensor) -> Tensor:
     """Where the value that was picked comes more than once along the axis."""
     ranked, axis = given["self"], given.get("dim", -1)
@@ -122,8 +136,7 @@ def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor],
         return _moved(step, given, values)
     if traits.gives_whole_numbers(step.op, given):
         return _whole_numbers(step, tensors, values, run)
-    is_scaled_sum = given.get("alpha", 1) != 1
-    is_one_formula = torch.Tag.pointwise in step.op.tags and len(tensors) <= 2 and not is_scaled_sum
+    is_one_formula = _is_one_formula(step)
     if is_one_formula and not traits.hides_a_cancellation(step.op):
         return [None if one is None else Exact(one, one if one.is_floating_point() else 0.0) for one in values]
     if is_one_formula and not step.written:  # such as gelu, whose 1 + erf is multiplied by its operand

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from opdiff.references._effort import scales_with
 
 from ...core import tensor
+from ...core.errors import OutsideDomain
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
 from ...worker.backend import ATEN
@@ -23,12 +24,20 @@ from ...worker.torch_devices import CPU
 from .. import wide_products
 from ..graph import Evaluation, Graph, InputsRejected, Node, NoReference, RunBody, Semantics, Shape, Trait, Value
 from ..settling import as_numpy
-from ..values import is_array, widened_array
+from ..values import in_torch, is_array, widened_array
 from . import scales
-from .program import Slot, is_float8, real_dtype, real_shape
-from .replay import Refused, evaluate, float64_by_default, wide, without_a_workspace
+from .program import Slot, Untraceable, is_float8, real_dtype, real_shape
 from .steps import Step, StepOperand, View, mapped
-from .traits import Kind, factors_of
+from .traits import Kind, factors_of, overwrites_by_index
+from .wide_calls import (
+    OtherPath,
+    Refused,
+    evaluate,
+    float64_by_default,
+    wide,
+    without_a_workspace,
+    writes_a_place_twice,
+)
 
 
 def step_of(node: Node) -> Step:
@@ -43,9 +52,14 @@ def as_tensor(array: Array, slot: Slot, dtype: torch.dtype) -> Tensor:
             values = torch.from_numpy(wire.array.copy()).view(getattr(torch, wire.dtype))
         else:
             values = torch.from_numpy(array)
+    return as_operand(values, slot, dtype)
+
+
+def as_operand(values: Tensor, slot: Slot, dtype: torch.dtype) -> Tensor:
+    """A graph's tensor as an op takes it: with complex numbers for its pairs, and with integers of their own width."""
     if slot.dtype.is_complex:
         return torch.view_as_complex(values.to(dtype.to_real()).contiguous())
-    return values.to(dtype)
+    return values if values.dtype is dtype else values.to(dtype)
 
 
 def through(base: Tensor, views: Sequence[View], widens: bool = True) -> Tensor:
@@ -62,30 +76,47 @@ def through(base: Tensor, views: Sequence[View], widens: bool = True) -> Tensor:
 class Bound:
     """A step with float64 tensors for its operands."""
 
-    def __init__(self, step: Step, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, step: Step, tensors: Sequence[Tensor], is_in_a_whole_run: bool = False) -> None:
+        """In a whole run it stays on the recorded devices, and writes through a view as the recorded call did."""
         self.step = step
         self._tensors = tensors
+        self._is_in_a_whole_run = is_in_a_whole_run
         self._bases: dict[int, Tensor] = {}
-        widened = {name: mapped(value, torch.device, lambda _: CPU) for name, value in step.arguments.items()}
-        if step.call.kind is not Kind.READS_BITS:
-            widened = {name: mapped(value, torch.dtype, wide) for name, value in widened.items()}
-        self.arguments: dict[str, Any] = {
-            name: mapped(value, StepOperand, self._tensor) for name, value in widened.items()
-        }
+        self.arguments = {name: self._argument(value) for name, value in step.arguments.items()}
+
+    def _argument(self, recorded: Any) -> Any:
+        if isinstance(recorded, StepOperand):
+            return self._tensor(recorded)
+        if isinstance(recorded, (list, tuple)):
+            return [self._argument(item) for item in recorded]
+        if isinstance(recorded, torch.dtype) and self.step.call.kind is not Kind.READS_BITS:
+            return wide(recorded)
+        return CPU if isinstance(recorded, torch.device) and not self._is_in_a_whole_run else recorded
 
     def _tensor(self, operand: StepOperand) -> Tensor:
-        values, slot = self._tensors[operand.place], self.step.operands[operand.place]
         if operand.views is None:
             # A kernel that misreads strides does so in float64 too. A product's weights are too large to copy.
-            return values if factors_of(self.step.op) else values.contiguous()
-        if values.shape != slot.shape:
-            raise Refused(f"{self.step.op} was recorded on the shape {list(slot.shape)}")
+            values = self._tensors[operand.place]
+            is_a_view = self.step.op.is_view and self.step.call.kind is Kind.MOVES
+            return values if is_a_view or factors_of(self.step.op) else values.contiguous()
         if operand.place not in self._bases:
-            self._bases[operand.place] = values.new_empty_strided(slot.shape, slot.strides).copy_(values)
+            self._bases[operand.place] = self._base(operand)
         return through(self._bases[operand.place], operand.views)
 
+    def _base(self, operand: StepOperand) -> Tensor:
+        """The tensor with its recorded strides, on which the recorded views rely."""
+        values, slot = self._tensors[operand.place], self.step.operands[operand.place]
+        if values.shape != slot.shape and not operand.views and operand.place in self.step.written:
+            return values.clone()
+        if values.shape != slot.shape:
+            raise Refused(f"{self.step.op} was recorded on the shape {list(slot.shape)}")
+        if self._is_in_a_whole_run and operand.views and values.stride() == slot.strides:
+            return values  # or a loop that fills its result row by row would copy all of it each time
+        return values.new_empty_strided(slot.shape, slot.strides).copy_(values)
+
     def outputs(self) -> list[Any]:
-        returned = tree_leaves(evaluate(self.step.op, dict(self.arguments)))
+        returned = evaluate(self.step.op, dict(self.arguments))
+        returned = [returned] if isinstance(returned, Tensor) else tree_leaves(returned)
         results = [
             without_a_workspace(self.step.op, value, slot) if slot else value
             for value, slot in zip(returned, self.step.results)
@@ -93,15 +124,29 @@ class Bound:
         return [*results, *(self._bases[place] for place in self.step.written)]
 
 
-def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
-    """An output in float64 or int64. A cast to fewer bits than float32's is part of the function."""
-    is_a_narrow_cast = node.has(Trait.CASTS) and slot.dtype.is_floating_point and slot.dtype.itemsize <= 2
-    if is_a_narrow_cast or is_float8(slot.dtype):
-        values = values.to(slot.dtype)
+def as_stored(values: Tensor) -> Tensor:
+    """A tensor as a graph holds it: in float64 or int64, and with pairs for its complex numbers."""
     values = real_view(values).resolve_neg()
     if values.is_floating_point():
         return values.double()
-    return values if values.dtype is torch.bool else values.long()
+    return values if values.dtype in (torch.bool, torch.uint64) else values.long()
+
+
+def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
+    """A cast to fewer bits than float32's is part of the function."""
+    is_a_narrow_cast = node.has(Trait.CASTS) and slot.dtype.is_floating_point and slot.dtype.itemsize <= 2
+    if is_a_narrow_cast or is_float8(slot.dtype) or step_of(node).call.is_a_meant_cast:
+        values = values.to(slot.dtype)
+    return as_stored(values)
+
+
+def _operand_dtype(step: Step, slot: Slot) -> torch.dtype:
+    return slot.dtype if step.call.kind is Kind.READS_BITS else wide(slot.dtype)
+
+
+def _no_reference(error: Refused) -> NoReference:
+    kind = NoReference if isinstance(error.__cause__, NotImplementedError) else InputsRejected
+    return kind(str(error)[:200])
 
 
 def _first_of_the_top(arguments: Mapping[str, Any]) -> list[Tensor]:
@@ -125,9 +170,8 @@ class AtenSemantics(Semantics):
 
     def _exact(self, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact | None]:
         step = step_of(node)
-        reads_bits = step.call.kind is Kind.READS_BITS
         tensors = [
-            as_tensor(np.asarray(array), slot, slot.dtype if reads_bits else wide(slot.dtype))
+            as_tensor(np.asarray(array), slot, _operand_dtype(step, slot))
             for array, slot in zip(operands, step.operands)
         ]
 
@@ -160,8 +204,7 @@ class AtenSemantics(Semantics):
             with torch.no_grad(), float64_by_default(), scales_with(effort):
                 exacts = (self._in_blocks if is_wide else self._exact)(node, operands, effort)
         except Refused as error:
-            kind = NoReference if isinstance(error.__cause__, NotImplementedError) else InputsRejected
-            raise kind(str(error)[:200]) from error
+            raise _no_reference(error) from error
         outputs = [
             as_numpy(replace(exact, dtype=real_dtype(slot)), "float32") if exact and slot else Exact(np.zeros(()))
             for exact, slot in zip(exacts, step.outputs)
@@ -170,6 +213,32 @@ class AtenSemantics(Semantics):
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         return [real_shape(slot) for slot, name in zip(step_of(node).outputs, node.outputs) if slot and name]
+
+
+class WholeRunSemantics(AtenSemantics):
+    """For a graph that is only run from start to end: on torch's own tensors, wherever they are, and without scales."""
+
+    def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
+        """Also raises `OtherPath`, `OutsideDomain` and `Untraceable`, which hold for the whole program."""
+        step = step_of(node)
+        tensors = [
+            as_operand(in_torch(x), slot, _operand_dtype(step, slot)) for x, slot in zip(operands, step.operands)
+        ]
+        try:
+            bound = Bound(step, tensors, is_in_a_whole_run=True)
+            if overwrites_by_index(step.op, bound.arguments) and writes_a_place_twice(step.op, bound.arguments):
+                raise OutsideDomain("the reference writes to one index twice")
+            returned = bound.outputs()
+        except Refused as error:
+            raise _no_reference(error) from error
+        if isinstance(step.call.number, int) and returned != [step.call.number]:
+            raise OtherPath("the branch that it takes depends on rounding")
+        outputs = []
+        for values, slot, name in zip(returned, step.outputs, node.outputs):
+            if slot and name and values.dtype != _operand_dtype(step, slot):
+                raise Untraceable(f"{step.op} gives {values.dtype} for float64 operands")
+            outputs.append(Exact(_stored(values, slot, node), dtype=real_dtype(slot)) if slot and name else Exact(None))
+        return Evaluation(outputs)
 
 
 def _are_within(indices: Array, length: int) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
 from typing import Any
 
-from .program import Call, Slot
+from .program import Call, Slot, leaves_of_kind
 from .traits import Op
 
 
@@ -48,6 +50,13 @@ class Step:
     def outputs(self) -> list[Slot | None]:
         return [*self.results, *(self.operands[place] for place in self.written)]
 
+    def places_of(self, name: str) -> list[int]:
+        """The places, among the operands, of the tensors in this argument."""
+        return [operand.place for operand in leaves_of_kind(self.arguments.get(name), StepOperand)]
+
+    def argument_at(self, place: int) -> str:
+        return next(name for name in self.arguments if place in self.places_of(name))
+
 
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """The argument with each leaf of this kind changed."""
@@ -56,11 +65,12 @@ def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return change(value) if isinstance(value, kind) else value
 
 
+@cache
+def _positional_names(op: Op) -> list[str]:
+    return [declared.name for declared in op._schema.arguments if not declared.kwarg_only]
+
+
 def split(op: Op, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """The positional arguments and the keywords. One that follows a default which is left out must be a keyword."""
-    positional = []
-    for declared in op._schema.arguments:
-        if declared.kwarg_only or declared.name not in arguments:
-            break
-        positional.append(declared.name)
-    return [arguments[name] for name in positional], {k: v for k, v in arguments.items() if k not in positional}
+    keywords = dict(arguments)
+    return [keywords.pop(name) for name in takewhile(arguments.__contains__, _positional_names(op))], keywords

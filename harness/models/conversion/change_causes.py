@@ -133,7 +133,7 @@ class ChangeExplainer:
         return counterpart.origin if counterpart else None
 
     def _agrees(self, region: Region, replaced: Mapping[str, Array] | None = None) -> bool:
-        runner = RegionRunner(self.pair, region, self.runner.limits, self.runner.tolerance_of, replaced)
+        runner = RegionRunner(self.pair, region, self.runner.limits, self.runner.new_noise, replaced)
         return runner.resolves(self.difference, has_its_original=region.original is self.region.original)
 
     def _weights(self) -> Iterator[tuple[Node, str]]:

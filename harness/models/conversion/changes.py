@@ -20,7 +20,6 @@ from ...core.tolerance import ModelLimits
 from ...graphs import pairing
 from ...graphs.graph import Node, NoReference, Trait
 from ...graphs.values import is_float
-from ...oracle.noise import ToleranceOf
 from ...oracle.trace import Trace
 from . import bodies, unreached
 from .bodies import BodyPair
@@ -29,6 +28,7 @@ from .change_causes import ChangeCause, ChangeExplainer
 from .constants import ConstantPair
 from .differences import Difference, RegionRunner
 from .probing import Probe, Prober
+from .readings import NewNoise
 from .regions import GraphPair, Region, Side
 
 _MOST_LEVELS = 8
@@ -80,13 +80,13 @@ class GraphComparison:
         converted: Trace,
         original: Trace,
         limits: ModelLimits,
-        tolerance_of: ToleranceOf,
+        new_noise: NewNoise,
         not_probed: Collection[str] | None,
     ) -> None:
         """`original` was run without casts. No probe changes the inputs in `not_probed`; None turns probes off."""
         self.pair = GraphPair(Side(converted), Side(original), limits.smallest_clamp)
         self.limits = limits
-        self.tolerance_of = tolerance_of
+        self.new_noise = new_noise
         self.not_probed = not_probed
         self.misread: Mapping[Node, NoReference] = {}
         """The nodes that the oracle fails on, though the backend runs them. No region with one is compared."""
@@ -154,7 +154,7 @@ class GraphComparison:
             self._judge(region)
 
     def _runner(self, region: Region) -> RegionRunner:
-        return RegionRunner(self.pair, region, self.limits, self.tolerance_of)
+        return RegionRunner(self.pair, region, self.limits, self.new_noise)
 
     def _own_values(self, region: Region) -> Probe:
         values = self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs})
@@ -315,7 +315,7 @@ class GraphComparison:
     def _body_comparison(self, pair: BodyPair) -> GraphComparison:
         if pair not in self._compared_bodies:
             converted, original = bodies.traces(self.pair, pair)
-            inner = GraphComparison(converted, original, self.limits, self.tolerance_of, self.not_probed)
+            inner = GraphComparison(converted, original, self.limits, self.new_noise, self.not_probed)
             inputs = self._visible_in(inner) | bodies.argument_pairs(pair)
             inner._compare(Borders(inner.pair, pair.body.nodes, pair.original_body.nodes, inputs, dict(pair.outputs)))
             self._depths |= {

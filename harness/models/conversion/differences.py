@@ -22,13 +22,13 @@ from ...judge.elements import distance
 from ...oracle.allowances import Budget
 from ...oracle.choices import where_they_differ
 from ...oracle.interpreter import Hooks, Interpreter, Values
-from ...oracle.noise import ToleranceOf
 from ..quantization import LOST_BIAS
 from .constants import ConstantPair
 from .probing import Probe
 from .readings import (
     ConversionNoise,
     GuardingOnlyEmptyRows,
+    NewNoise,
     NotingBranches,
     OnlyDefinedIntegers,
     SpreadingNan,
@@ -106,13 +106,13 @@ class RegionRunner:
         pair: GraphPair,
         region: Region,
         limits: ModelLimits,
-        tolerance_of: ToleranceOf,
+        new_noise: NewNoise,
         replaced: Mapping[str, Array] | None = None,
     ) -> None:
         self.pair = pair
         self.region = region
         self.limits = limits
-        self.tolerance_of = tolerance_of
+        self.new_noise = new_noise
         self.replaced = replaced or {}
 
     @cached_property
@@ -230,7 +230,7 @@ class RegionRunner:
 
     def _budget(self, values: Values, got: Array, exact: Array) -> Budget:
         """The noise of both pieces, laid on the original's value."""
-        noise = ConversionNoise(self.limits, self.tolerance_of)
+        noise = self.new_noise()
         target = self.region.original.target
 
         def run() -> Values:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from ..runtime.outputs import OutputJudge
 from ..runtime.set_run import SetRun
 from ..subject import Demonstration, NodeFinding, Subject, mismatch
 from .changes import GraphChange, GraphComparison
+from .readings import ConversionNoise
 from .regions import WithoutCasts
 
 
@@ -91,7 +92,8 @@ class Original:
 
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
         not_probed = self.not_probed if probes else None
-        comparison = GraphComparison(converted, original, self.subject.limits, self.subject.tolerance_of, not_probed)
+        new_noise = partial(ConversionNoise, self.subject.tolerances.limits, self.subject.tolerance_of)
+        comparison = GraphComparison(converted, original, self.subject.limits, new_noise, not_probed)
         comparison.misread = self.misread
         comparison.run()
         if probes:

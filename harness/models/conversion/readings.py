@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -83,6 +84,9 @@ class ConversionNoise(Noise, Unsaturated):
         # For a large float32 weight, the noise of its product covers this.
         is_worth_it = dtype in dtypes.HALVES or value.size <= _LARGEST_JITTERED
         return before_rounding(value, dtype, self.rng) if is_float(value) and is_worth_it else value
+
+
+NewNoise = Callable[[], ConversionNoise]
 
 
 class SpreadingNan(Unsaturated):

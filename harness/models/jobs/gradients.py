@@ -9,9 +9,9 @@ from ...core.numerics import HUGE
 from ...core.tolerance import KernelLimits
 from ...core.verdicts import Symptom
 from ...graphs.aten.file import TorchFile
-from ...graphs.aten.replay import OtherPath, Refused
 from ...graphs.graph import Node, Trait
 from ...oracle.aten.gradients import disagreements, has_a_wrong_gradient
+from ...oracle.aten.rerun import NOT_RERUN
 from ...oracle.trace import Trace
 from ..subject import NodeFinding, Subject, mismatch
 from .job import Observations
@@ -43,7 +43,7 @@ def cross_checked(file: TorchFile, subject: Subject) -> Observations:
         groups["the parameters"] = parameters
     try:
         lines = list(disagreements(forward.program, file.program, groups, 0, limits))
-    except (OtherPath, Refused) as error:
+    except NOT_RERUN as error:
         return Observations(notes=[f"the gradients were not held against finite differences: {error}"])
     if not lines:
         return Observations()

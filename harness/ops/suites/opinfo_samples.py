@@ -21,8 +21,8 @@ from ...core.tensor import Array
 from ...graphs.aten import traits
 from ...graphs.aten.arrays import as_array
 from ...graphs.aten.program import Program, Untraceable
-from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
 from ...graphs.aten.traits import Kind
+from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
 from ...worker.torch_tensors import dtype_name
 from ..borrowed import NoCheck
@@ -74,10 +74,10 @@ def _program(info: OpInfo, call: TorchCall, tensors: list[Tensor]) -> Program:
     try:
         copies = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
         program = torch_cases.recorded(call, copies)
-        replay(program, widened(program), ReplayHooks())
+        Rerun(program).outputs()
     except Untraceable as error:
         raise NoCheck("its result is random" if error.is_random else "it cannot be run again in float64") from None
-    except (OutsideDomain, OtherPath, Refused):
+    except (OutsideDomain, *NOT_RERUN):
         raise NoCheck("it cannot be run again in float64") from None
     if not program.outputs:
         raise NoCheck("it gives no tensor")

@@ -20,9 +20,9 @@ from ...graphs.aten import traits
 from ...graphs.aten.arrays import as_array
 from ...graphs.aten.program import Program, Untraceable, real_dtype
 from ...graphs.aten.recording import Tensors, record
-from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
 from ...graphs.aten.traits import Kind
 from ...oracle.aten.derivation import Derivation
+from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.backend import Spec
 from ...worker.borrowed_calls import GradientCall, TorchCall, pickled
 from ...worker.torch_tensors import to_torch
@@ -86,7 +86,7 @@ def _turns_integers_into_floats(program: Program) -> bool:
 
 
 def _values_only(program: Program) -> list[Exact]:
-    outputs = replay(program, widened(program), ReplayHooks())
+    outputs = Rerun(program).outputs()
     values = {label: dtypes.widen(as_array(output)) for label, output in outputs.items()}
     return [Exact(values[label], values[label], dtype=real_dtype(slot)) for label, slot in program.outputs.items()]
 
@@ -163,8 +163,8 @@ class TorchCase(BorrowedCase):
                 program = recorded(sample.call, [x.float() if x.dtype is torch.int64 else x for x in tensors])
             with warnings.catch_warnings(action="ignore"):
                 outputs = _derived(sample.op, program, derivable) if derivable else _values_only(program)
-        except (Untraceable, OtherPath, Refused) as error:
+        except (Untraceable, *NOT_RERUN) as error:
             raise OutsideDomain(str(error)) from None
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes and derivable:
-            outputs = gradients.corrected(sample.call, tensors, outputs, derivable.limits)
+            outputs = gradients.corrected(sample.call, tensors, outputs, derivable.limits.kernels)
         return torch_leeway.with_what_is_open(outputs, program, arrays[0], sample.kind, self.has_gradients)

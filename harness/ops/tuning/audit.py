@@ -65,7 +65,7 @@ def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Seq
         is_open = bool(fault.missed_on or fault.missed_under)
         return name == faults.ZEROS or is_open or len(fault.caught_by) < len(rules.NAMES)
 
-    for attempt in faults.attempts(case, dtype, full, judge.tolerances.limits.kernels, wanted):
+    for attempt in faults.attempts(case, dtype, full, judge.tolerances.limits, wanted):
         fault, failed = score.faults[attempt.fault], rules.failing(attempt.comparisons, plain)
         fault.below_rounding = False
         fault.caught_by = [name for name in rules.NAMES if name in failed or name in fault.caught_by]

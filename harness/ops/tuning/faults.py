@@ -11,7 +11,7 @@ from ...core import dtypes
 from ...core.arithmetic import Arithmetic
 from ...core.exact import INDEX, Exact
 from ...core.tensor import Array
-from ...core.tolerance import KernelLimits, Tolerance
+from ...core.tolerance import SubjectLimits, Tolerance
 from ...judge.outputs import Comparison, Context, ToleranceFor, compare
 from ..case import Case, keywords_for
 from ..expected import problem_of, widened
@@ -112,7 +112,7 @@ class Attempt:
 
 
 def attempts(
-    case: Case, dtype: str, full: bool, limits: KernelLimits, wanted: Callable[[str], bool] = lambda name: True
+    case: Case, dtype: str, full: bool, limits: SubjectLimits, wanted: Callable[[str], bool] = lambda name: True
 ) -> Iterator[Attempt]:
     """On the inputs of seed 0, which are those that users run. `wanted` is asked again before each attempt."""
     for variant, _ in graphs_of(case, full, [dtype]):

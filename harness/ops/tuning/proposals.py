@@ -156,7 +156,7 @@ def _propose(
     if case is None:
         return refusal(f"it needs {needs}, and without its case no seeded fault can be tried; pass --cases")
     looser = replace(current, **values)  # type: ignore[arg-type]
-    by_dtype = (faults.attempts(case, dtype, True, tolerances.limits.kernels) for dtype in group.under_test)
+    by_dtype = (faults.attempts(case, dtype, True, tolerances.limits) for dtype in group.under_test)
     through = [name for attempts in by_dtype for name in _faults_let_through(attempts, group.dtype, current, looser)]
     if through:
         return refusal(f"it needs {needs}, which would let these faults through: {', '.join(dict.fromkeys(through))}")

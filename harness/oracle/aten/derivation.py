@@ -1,31 +1,34 @@
-"""The exact outputs of a torch function, with allowances from replays that round at random."""
+"""The exact outputs of a torch function, with allowances from runs that round at random."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...core import dtypes
-from ...core.arithmetic import Arithmetic
+from ...core.arithmetic import Arithmetic, eps_of
 from ...core.errors import OutsideDomain
 from ...core.exact import INDEX, Exact, Leeway
 from ...core.numerics import magnitudes
 from ...core.tensor import Array
-from ...core.tolerance import KernelLimits
+from ...core.tolerance import SubjectLimits
 from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
-from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
+from ...graphs.aten.wide_calls import OtherPath
+from ...graphs.graph import NoReference
 from ...worker.torch_calls import real_view
 from ..deviations import Deviations
+from ..interpreter import Hooks
+from ..rounded import Rounded
+from .fusing import FusingNoise
 from .meant_casts import with_meant_casts
-from .noise import CallNoise
+from .overflows import Overflows
 from .picks import pick_of
-from .survey import Overflowing, RoundedCalls, Survey
+from .rerun import NOT_RERUN, Rerun
 
 
 def _shift(deviations: Deviations, other: Tensor) -> float:
@@ -48,7 +51,7 @@ class Derivation:
     def __init__(
         self,
         program: Program,
-        limits: KernelLimits,
+        limits: SubjectLimits,
         arithmetic: Arithmetic,
         refuses_overflows: bool = True,
         through_one: Collection[str] = (),
@@ -57,38 +60,39 @@ class Derivation:
 
         `through_one` names the ops that may err by ulps of 1 where their results are near 0.
         """
+        if any(isinstance(call.number, (float, complex)) and call.rounded for call in program.calls):
+            raise Untraceable("it takes a computed number out of a tensor, as item() does; keep it a tensor")
         self.program = program = with_meant_casts(program)
-        self.limits = limits
+        self.limits = limits.kernels
         self._arithmetic = arithmetic
         self.runs = 0
         self.has_other_paths = False
         """Whether rounding can send the function down a path that was not recorded."""
         self._tries = 0
-        self._given = widened(program)
         integers = {label: slot for label, slot in program.outputs.items() if not is_inexact(slot.dtype)}
         self._picks = {label: pick for label, slot in integers.items() if (pick := pick_of(program, slot))}
         ranked = {_ranked_label(label): pick.ranked for label, pick in self._picks.items()}
-        self._watched = replace(program, outputs={**program.outputs, **ranked})
-        survey = Survey(arithmetic)
-        exact = self._replayed(survey)
-        overflowed = self._replayed(Overflowing(arithmetic)) if survey.overflows else exact
+        self._rerun = Rerun(replace(program, outputs={**program.outputs, **ranked}))
+        overflows = Overflows(arithmetic)
+        exact = self._outputs(overflows)
+        overflowed = self._outputs(Overflows(arithmetic, are_real=True)) if overflows.has_seen_one else exact
         self._by_overflows = {} if overflowed is exact else self._left_by_overflows(exact, overflowed)
         if refuses_overflows:
             self._check_range(exact, overflowed)
-        self._noise_of_run = partial(CallNoise, limits, arithmetic, survey, through_one)
-        self._deviations = {label: Deviations(exact[label], limits) for label in self._watched.outputs}
+        self._noise = FusingNoise(self._rerun.graph, limits, arithmetic, through_one)
+        self._deviations = {label: Deviations(value, self.limits) for label, value in exact.items()}
         halves = [label for label, slot in program.outputs.items() if real_dtype(slot) in dtypes.HALVES]
         self._shifts: dict[str, list[float]] = {label: [] for label in halves}
         self._control_shifts: dict[str, float] = {}
         self.values = {label: _numpy(exact[label]) for label in program.outputs}
         self._expected_so_far: dict[str, Exact] | None = None
 
-    def _replayed(self, hooks: ReplayHooks) -> dict[str, Tensor]:
+    def _outputs(self, hooks: Hooks) -> dict[str, Tensor]:
         try:
-            return {name: real_view(value) for name, value in replay(self._watched, self._given, hooks).items()}
+            return self._rerun.outputs(hooks)
         except OtherPath as error:
             raise OutsideDomain(str(error)) from None
-        except Refused as error:
+        except NoReference as error:
             raise Untraceable(str(error)) from None
 
     def _left_by_overflows(
@@ -126,25 +130,25 @@ class Derivation:
         for _ in range(runs):
             self._tries += 1
             try:
-                outputs = replay(self._watched, self._given, self._noise_of_run(self._tries))
+                outputs = self._rerun.outputs(self._noise, may_change_shapes=True)
             except OtherPath:
                 self.has_other_paths = True
                 continue
-            except Refused:  # the noise has left the domain of an op that checks it
+            except NoReference:  # the noise has left the domain of an op that checks it
                 continue
             self.runs += 1
             for name, deviations in self._deviations.items():
-                deviations.add(real_view(outputs[name]), self.limits.gain)
+                deviations.add(outputs[name], self.limits.gain)
             for name, shifts in self._shifts.items():
-                shifts.append(_shift(self._deviations[name], real_view(outputs[name])))
+                shifts.append(_shift(self._deviations[name], outputs[name]))
 
     def _add_control(self) -> None:
-        with suppress(OtherPath, Refused):  # the noisy runs meet those too, and say so
-            outputs = replay(self._watched, self._given, RoundedCalls(self._arithmetic))
+        with suppress(*NOT_RERUN):  # the noisy runs meet those too, and say so
+            outputs = self._rerun.outputs(Rounded(self._noise.computes_in))
             for name, deviations in self._deviations.items():
-                deviations.add_control(real_view(outputs[name]))
+                deviations.add_control(outputs[name])
             for name in self._shifts:
-                self._control_shifts[name] = abs(_shift(self._deviations[name], real_view(outputs[name])))
+                self._control_shifts[name] = abs(_shift(self._deviations[name], outputs[name]))
 
     def look_closer(self) -> bool:
         """Doubles the number of runs, and returns False if there are enough already. At first it adds the control."""
@@ -197,7 +201,9 @@ class Derivation:
         spread = deviations.by_noise
         is_computed, is_whole = label in self.program.computed, label in self.program.whole_numbers
         if is_computed and not is_whole:  # the last rounding is known, and need not be left to chance
-            last_rounding = self._noise_of_run(0).storing(self.program.outputs[label].dtype).relative
+            last_rounding = self.limits.rounding * eps_of(
+                self._noise.computes_in(dtype if dtype in dtypes.ALL_FLOATS else "float32")
+            )
             spread = torch.maximum(spread, last_rounding * deviations.exact.abs().nan_to_num_(0.0, 0.0))
         scale = magnitudes(value) if is_computed else 0.0
         slack = magnitudes(_numpy(deviations.allowance(spread)))

@@ -3,61 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...core.tolerance import KernelLimits
-from ...graphs.aten.program import Call, Program, Slot, is_inexact
-from ...graphs.aten.replay import Refused, ReplayHooks, replay, wide, widened
+from ...graphs.aten.program import Program, is_inexact
 from ...graphs.aten.semantics import Bound, as_tensor, step_of
-from ...graphs.graph import Node, Value
+from ...graphs.aten.wide_calls import Refused, wide
+from ...graphs.graph import Graph, Node, Value
+from ...graphs.values import in_torch
 from ...worker.torch_calls import changed_label, gradient_label, real_view, upstream_for
+from ..interpreter import Hooks
 from ..slopes import Slopes, Tensors, normal_like
+from .rerun import Rerun
 
 _JITTER = 1e-4
 """It moves the inputs off the ties that a half type is full of, where a function has no one slope."""
 
 
-class _DetachedAsConstants(ReplayHooks):
-    """What the function detaches keeps the values that it had in the first replay, as it does for autograd."""
+class _DetachedAsConstants(Hooks):
+    """What the function detaches keeps the values that it had in the first run, as it does for autograd."""
 
     def __init__(self) -> None:
-        self._held: dict[Call, Tensor] = {}
+        self._held: dict[Node, Tensor] = {}
 
-    def arguments(self, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
-        if call.op is not torch.ops.aten.detach.default:
-            return arguments
-        return {"self": self._held.setdefault(call, arguments["self"].clone()).clone()}
+    def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        if step_of(node).op is not torch.ops.aten.detach.default:
+            return operands
+        return [self._held.setdefault(node, in_torch(operands[0]).clone()).clone()]
 
 
 def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:
     return values * (1 + _JITTER * normal_like(values, rng))
 
 
-def _replayed(program: Program, given: Mapping[Slot, Tensor], point: Tensors, hooks: ReplayHooks) -> dict[str, Tensor]:
-    return replay(program, {**given, **{program.inputs[name]: x for name, x in point.items()}}, hooks)
-
-
 def disagreements(
     forward: Program, backward: Program, groups: Mapping[str, Sequence[str]], seed: int, limits: KernelLimits
 ) -> Iterator[str]:
-    """Each group of inputs is moved together. Raises `OtherPath` and `Refused`."""
+    """Each group of inputs is moved together. Raises one of `NOT_RERUN`."""
     rng, held = np.random.default_rng(seed), _DetachedAsConstants()
     varied = [name for names in groups.values() for name in names]
-    given = widened(forward)
-    point = {name: _jittered(given[forward.inputs[name]], rng) for name in varied}
+    rerun = Rerun(forward)
+    point = {name: _jittered(rerun.given[name], rng) for name in varied}
     changed = set(map(changed_label, forward.inputs))
     ends = {label: x for label, x in forward.as_written.items() if is_inexact(x.dtype) and label not in changed}
 
     def function(moved: Tensors) -> list[Tensor]:
-        outputs = _replayed(forward, given, moved, held)
-        return [real_view(outputs[label]) for label in ends]
+        outputs = rerun.outputs(held, moved)
+        return [outputs[label] for label in ends]
 
     slopes = Slopes(function, point, [upstream_for(label, real_view(x), seed) for label, x in ends.items()])
-    claimed = _replayed(backward, widened(backward), point, ReplayHooks())
+    claimed = Rerun(backward).outputs(inputs=point)
     for group, names in groups.items():
         if found := slopes.disagreement({name: claimed[gradient_label(name)] for name in names}, limits, rng):
             yield f"{gradient_label(group)} is wrong: {found}"

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Program, Slot, Untraceable
-from ...graphs.aten.replay import OtherPath, Refused, ReplayHooks, replay, widened
+from ...graphs.aten.semantics import step_of
 from ...graphs.aten.traits import Kind
-from ...worker.torch_devices import tensors_in
+from ...graphs.graph import Evaluation, Graph, Node, Value
+from ...graphs.values import in_torch
+from ..interpreter import Evaluate, Hooks
+from .rerun import NOT_RERUN, Rerun
 
 _NOTHING = 1e-12
 """What float64's own rounding leaves of a difference of equal terms, as a share of them."""
@@ -31,15 +33,19 @@ def _largest(values: Tensor) -> float:
     return float(values.abs().nan_to_num_(0.0, 0.0).max()) if values.numel() else 0.0
 
 
-class _Cancellations(ReplayHooks):
+class _Cancellations(Hooks):
     """Notes the differences of which nothing is left."""
 
     def __init__(self) -> None:
-        self.calls: list[Call] = []
+        self.results: list[Slot | None] = []
 
-    def result(self, call: Call, arguments: Mapping[str, Any], slot: Slot, value: Tensor) -> None:
-        if _subtracts(call) and _largest(value) < _NOTHING * min(map(_largest, tensors_in(dict(arguments)))):
-            self.calls.append(call)
+    def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
+        evaluation, call = evaluate(operands), step_of(node).call
+        if _subtracts(call) and node.computation:
+            smaller_term = min(_largest(in_torch(operand)) for operand in operands)
+            if _largest(evaluation.outputs[-1].value) < _NOTHING * smaller_term:
+                self.results += call.results
+        return evaluation
 
 
 def _subtracts(call: Call) -> bool:
@@ -57,9 +63,9 @@ def _nearest_casts(program: Program, difference: Call) -> Iterator[Call]:
 
 def _cancelling(program: Program) -> list[Call]:
     cancellations = _Cancellations()
-    with suppress(OtherPath, Refused, Untraceable):  # the exact run meets those again
-        replay(program, widened(program), cancellations)
-    return cancellations.calls
+    with suppress(*NOT_RERUN, Untraceable):  # the exact run meets those again
+        Rerun(program).outputs(cancellations)
+    return [call for call in program.calls if _subtracts(call) and call.results[0] in cancellations.results]
 
 
 def with_meant_casts(program: Program) -> Program:

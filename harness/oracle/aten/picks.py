@@ -11,8 +11,8 @@ from ...core.pieces import coordinates
 from ...core.tensor import Array
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Program, Slot, is_inexact
-from ...graphs.aten.replay import ReplayHooks, replay
 from ...graphs.aten.traits import Kind
+from .rerun import Rerun
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,7 @@ def pick_of(program: Program, output: Slot) -> Pick | None:
     if not is_inexact(ranked.dtype) or not ranked.shape or _is_overwritten(program, call):
         return None
     numbered = torch.arange(torch.Size(indices.shape).numel()).view(indices.shape)
-    numbered = numbered.new_empty_strided(indices.shape, indices.strides).copy_(numbered)
-    only_moves = replace(program, calls=moves, outputs={"places": output})
-    places = replay(only_moves, {indices: numbered}, ReplayHooks())["places"].long().numpy(force=True)
+    only_moves = replace(program, calls=moves, given={indices: numbered}, inputs={}, outputs={"places": output})
+    places = Rerun(only_moves).outputs()["places"].numpy(force=True)
     axis = call.arguments.get("dim", None if traits.name_of(call.op).startswith("arg") else -1)
     return Pick(ranked, axis, places, indices.shape)
