@@ -1,6 +1,6 @@
 """Runs a torch function as it is written, and records its ATen calls.
 
-Views and calls in place are kept as they are. A replay starts from fresh copies, so they alias there as they did here.
+Views and calls in place are kept as they are. `graphing` works out which tensors they change.
 """
 
 from __future__ import annotations

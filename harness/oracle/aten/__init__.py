@@ -1,1 +1,1 @@
-"""The allowances of a torch function, from replays of its ATen calls."""
+"""The allowances of a torch function, from runs of its ATen calls in float64."""
