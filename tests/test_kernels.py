@@ -305,7 +305,7 @@ def test_sizes_are_rounded_up_to_those_that_the_kernel_takes():
         double, kernel, inputs=normal((4, 32)), takes=lambda x: x.shape[1] % 32 == 0 and len(x) < 200, isolate=False
     )
     assert report.passed
-    assert {64, 160, 2080} <= seen
+    assert {64, 160, 2208} <= seen
     assert not any(length % 32 for length in seen)
     assert "refused by takes" in str(report)
 

@@ -14,8 +14,11 @@ Measure = Callable[[Arguments], float | None]
 """The work of one run of the reference, or None if the reference or the kernel does not take the arguments."""
 
 _NEAR = (1, 33, 80, 128, 129, 256, 257)
-_FAR = (1024, 2053, 4224, 73856)
-"""Some are multiples of 128, so that a kernel that takes only those is tried there too."""
+_FAR = (1024, 2179, 4224, 73856)
+"""Some are multiples of 128, so that a kernel that takes only those is tried there too.
+
+The longer ones lie at least a tile past a power of two, so that a fault which starts there reaches many rows.
+"""
 _PAST_A_TILE = (131, 197, 163)
 _MULTIPLES = (1, 2, 8, 32, 128)
 _SHORTEST_SEQUENCE = 16
