@@ -190,3 +190,33 @@ def test_a_case_that_cannot_be_traced_says_why_it_is_strict(project):
     project("cases/product.py", CASE.format(reference="lambda a, b: torch.from_numpy(a.numpy() @ b.numpy())"))
     assert opdiff.check("product", in_float64(torch.matmul))
     assert "it takes values out of torch" in str(opdiff.check("product", lambda a, b: 1.0001 * (a @ b)))
+
+
+def row_by_row(x):
+    y, state = torch.empty_like(x), torch.zeros_like(x[0])
+    for index, row in enumerate(x):
+        state.mul_(0.5).add_(row)
+        y[index] = state
+    return y
+
+
+def copy_before_a_write(x):
+    y = x * 2
+    earlier, view = y.clone(), y[:5]
+    y[:10] += 1
+    return torch.cat([earlier, view, y])
+
+
+def into_an_empty_result(x):
+    return torch.mul(x, 3, out=x.new_empty(0))
+
+
+def in_unsigned_integers(x):
+    return x * (x > 0).to(torch.uint64).to(x.dtype)
+
+
+@pytest.mark.parametrize("reference", [row_by_row, copy_before_a_write, into_an_empty_result, in_unsigned_integers])
+def test_a_reference_means_what_it_does_in_eager_mode(reference):
+    report = check(reference, in_float64(reference), "float16")
+    assert report.passed, report
+    assert_mismatches(check(reference, lambda x: reference(x) * 1.02, "float16"))

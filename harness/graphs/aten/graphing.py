@@ -6,7 +6,7 @@ A call in place gives a new version of the tensor that owns the memory. A view t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -45,13 +45,30 @@ def _view_op(call: Call) -> Op | None:
     raise Untraceable(f"it changes a tensor's memory with {call.op}")
 
 
-def _without_resizing(call: Call) -> Call:
-    """`resize_` gives a view of a tensor, or new memory to an empty one, such as an `out` argument."""
-    if traits.name_of(call.op) not in ("resize", "resize_as") or call.results[0] is None:
-        return call
-    source, result = call.arguments["self"], call.results[0]
+def _changed_results(call: Call) -> dict[str, Slot | None]:
+    """An op in place returns the tensors that it changed. These are its first results, by their arguments' names."""
+    returns_them = any(one.alias_info for one in call.op._schema.returns)
+    return dict(zip(call.written, call.results)) if returns_them else {}
+
+
+def _resized(source: Slot, result: Slot) -> Call:
+    """Resizing gives a view of a tensor, or new memory to an empty one."""
     op = _aten.new_empty_strided.default if 0 in source.shape else _aten.as_strided.default
     return _move(op, {"self": source, "size": result.shape, "stride": result.strides}, result)
+
+
+def _without_resizing(calls: Sequence[Call]) -> Iterator[Call]:
+    """Replaces `resize_`, and the resizing that an op does to its `out` arguments."""
+    for call in calls:
+        if traits.name_of(call.op) in ("resize", "resize_as") and call.results[0] is not None:
+            yield _resized(call.arguments["self"], call.results[0])
+            continue
+        arguments = dict(call.arguments)
+        for name, result in _changed_results(call).items():
+            if result and result.shape != arguments[name].shape and not _view_op(call):
+                arguments[name] = replace(result)
+                yield _resized(call.arguments[name], arguments[name])
+        yield replace(call, arguments=arguments)
 
 
 class _Builder:
@@ -179,11 +196,10 @@ class _Builder:
         self._add_node(Step(call.op, arguments, operands, self._new_results(call), written, call), inputs)
 
     def _new_results(self, call: Call) -> list[Slot | None]:
-        """An op in place returns the tensors that it changed, which are no new ones."""
+        """The call's results, with None for each tensor that it only changed."""
         results = list(call.results)
-        returns_them = any(one.alias_info for one in call.op._schema.returns)
-        for index, name in enumerate(call.written if returns_them else ()):
-            if (result := results[index]) is not None:
+        for index, (name, result) in enumerate(_changed_results(call).items()):
+            if result is not None:
                 self._aliases[result], results[index] = self._alias(call.arguments[name]), None
         return results
 
@@ -229,8 +245,8 @@ class AtenGraph:
 def graph_of(program: Program, name: str, arguments: Collection[str], labels: Mapping[str, str]) -> AtenGraph:
     """The program's inputs other than the `arguments` are weights. `labels` has a name for each output to keep."""
     builder = _Builder(program, arguments)
-    for call in program.calls:
-        builder.add(_without_resizing(call))
+    for call in _without_resizing(program.calls):
+        builder.add(call)
     renamed: dict[str, str] = {}
     for label, output_name in labels.items():
         tensor = builder.name_of(program.outputs[label])
@@ -263,8 +279,8 @@ def whole_graph_of(program: Program) -> AtenGraph:
     It has no written scales, and no casts: to a kernel a cast is one more rounding, which it may leave out.
     """
     builder = _WholeRunBuilder(program, ())
-    for call in program.calls:
-        builder.add(_without_resizing(call))
+    for call in _without_resizing(program.calls):
+        builder.add(call)
     outputs = [builder.name_of(slot) for slot in program.outputs.values()]
     checks = {node for node in builder.nodes if node.inputs and not node.writes}
     nodes = [
