@@ -52,7 +52,9 @@ class Choice:
     @property
     def slack_used(self) -> float:
         shortfall = float(self.scores.max()) - float(self.scores[self.step.token])
-        return min(shortfall / (self.slack or np.finfo(float).tiny), HUGE) if shortfall > 0 else 0.0
+        if not shortfall > 0:
+            return 0.0
+        return min(shortfall / self.slack, HUGE) if self.slack else HUGE
 
 
 class Suspect:
