@@ -159,6 +159,7 @@ models:
   table_steps: 1.5             # A quantized table's row may be this many steps from a straight line through its original.
 
 # opdiff.check against a torch reference, and a case whose reference gives no scale. docs/kernels.md has the method.
+# The first four are also the noise of a torch model's nodes that have no written scale.
 kernels:
   rounding: 0.3                # The standard deviation of keeping a value in a dtype, in its ulps. A uniform error has 0.29.
   computing: 0.5               # That of a call's operands and result, in ulps of float32,

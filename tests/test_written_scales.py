@@ -27,7 +27,7 @@ def first_graphs():
                 break
 
 
-@pytest.mark.parametrize(("case", "variant"), first_graphs())
+@pytest.mark.parametrize(("case", "variant"), list(first_graphs()))
 def test_a_written_allowance_is_near_the_derived_one(case, variant):
     problem, builder = problem_of(case, variant, "float32"), case.builder("torch", variant)
     given = problem.inputs(inputs.normal, 0)
