@@ -225,3 +225,30 @@ def test_a_product_with_a_single_number_may_not_be_truncated(cli, faulty):
     ran = cli("model", "model.onnx", "-b", "faulty")
     assert ran.status == 1, ran.out
     assert "as truncation leaves them" in ran.out
+
+
+class Applying(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("stored", [lambda x: torch.full_like(x, 0.1), lambda x: x.masked_fill(x > 0, 0.1)])
+def test_a_number_is_rounded_when_it_is_stored_in_a_tensor(stored):
+    report = opdiff.model(Applying(lambda x: x - stored(x)), ((X * 1e-3 + 0.1).half(),), backend="torch")
+    assert report.passed, report
+
+
+@pytest.mark.parametrize(
+    ("mode", "factor", "passes"), [("linear", 1.7, True), ("linear", 2, False), ("nearest-exact", 3, False)]
+)
+def test_only_a_coordinate_that_rounds_widens_the_allowance_of_a_resize(mode, factor, passes):
+    def resized(x):
+        return functional.interpolate(x, scale_factor=factor, mode=mode)
+
+    signal = torch.from_numpy(normal(1, 1, 4000))
+    report = opdiff.check(resized, lambda x: resized(x) + 1e-4, inputs=(signal,), **SMALL)
+    assert next(result.verdict.agrees for result in report.checks if "examples" in result.id) == passes

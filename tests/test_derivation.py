@@ -215,8 +215,55 @@ def in_unsigned_integers(x):
     return x * (x > 0).to(torch.uint64).to(x.dtype)
 
 
-@pytest.mark.parametrize("reference", [row_by_row, copy_before_a_write, into_an_empty_result, in_unsigned_integers])
+def filled_with_a_number(x):
+    return x * torch.empty_like(x).copy_(0.3)
+
+
+def complex_from_columns(x):
+    return torch.view_as_complex((x.reshape(-1, 2).T * 2).T.to(torch.promote_types(x.dtype, torch.float32))).real.to(x)
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        row_by_row,
+        copy_before_a_write,
+        into_an_empty_result,
+        in_unsigned_integers,
+        filled_with_a_number,
+        complex_from_columns,
+    ],
+)
 def test_a_reference_means_what_it_does_in_eager_mode(reference):
     report = check(reference, in_float64(reference), "float16")
     assert report.passed, report
     assert_mismatches(check(reference, lambda x: reference(x) * 1.02, "float16"))
+
+
+def test_a_write_to_a_tensors_bits_is_followed():
+    def without_its_sign(x):
+        y = x.clone()
+        y.view(torch.int16).bitwise_and_(0x7FFF)
+        return y
+
+    report = check(without_its_sign, torch.abs, "float16")
+    assert report.passed, report
+    assert_mismatches(check(without_its_sign, torch.clone, "float16"))
+
+
+def test_indices_that_only_rounding_makes_equal_end_no_check():
+    def binned(x):
+        return torch.zeros(16).to(x).index_put(((x * 3).floor().long(),), x)
+
+    assert not check(binned, lambda x: 2 * binned(x), inputs=(torch.tensor([1 / 3 + 1e-8, 0.1, 2.5]),)).passed
+
+
+def test_floats_that_are_whole_for_being_large_are_not_added_exactly():
+    large = (torch.rand((8, 2048), generator=torch.Generator().manual_seed(0)) + 1) * 1e9
+    cancelling = torch.cat([large, -1.0001 * large.flip(1)], 1)
+
+    def share_used(x):
+        report = check(lambda x: x.sum(-1), in_float64(lambda x: 1.001 * x.sum(-1)), inputs=(x,))
+        return next(result.used for result in report.checks if "examples" in result.id)
+
+    assert share_used(cancelling) == pytest.approx(share_used(cancelling / 2**30), rel=0.1)

@@ -91,7 +91,7 @@ class Node:
     """The places of the inputs that index a table, each with the table's length if that is known."""
     origin: Origin | None = None
     computation: Computation | None = None
-    """It has one if the noise takes its error from that, and not from a written scale."""
+    """What the noise needs to know of a node that rounds and has no written scale."""
 
     @cached_property
     def reads(self) -> tuple[str, ...]:

@@ -42,14 +42,14 @@ def holds_for_all(values: Tensor, test: Callable[[Tensor], Tensor]) -> bool:
     return bool(test(first_few).all()) and bool(test(values).all())
 
 
-def _is_whole(value: Value) -> bool:
-    return not is_float(value) or bool((value.flat[:8] % 1 == 0).all() and (value % 1 == 0).all())
+def _adds_up_exactly(values: Tensor) -> bool:
+    """Whether they are whole numbers of which float32 holds every sum. All large floats are whole."""
+    return holds_for_all(values, lambda some: some % 1 == 0) and float(values.abs().sum()) * eps_of("float32") <= 2
 
 
 def _are_round_numbers(values: Array) -> bool:
     """Whether all the values need only a few bits each, as an exponent of 2 or a factor of 0.5 does."""
-    parts = (values.flat[:64], values)  # the first few settle it for nearly any weight
-    return all(_is_whole(np.asarray(np.frexp(part)[0] * 2**_ROUND_NUMBER_BITS)) for part in parts)
+    return holds_for_all(in_torch(values), lambda some: some.frexp().mantissa * 2**_ROUND_NUMBER_BITS % 1 == 0)
 
 
 def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Array:
@@ -66,7 +66,8 @@ def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Arra
 class Noise(Hooks):
     """Moves each computed value by what its rounding might. Every run through it draws anew.
 
-    A node's error follows its written scale. One that has none gets its operands moved too, and shows what that does.
+    A node's error follows its written scale. Where there is none, its operands are moved before it runs, and then
+    its result.
     """
 
     purpose = "the noise budget"
@@ -74,7 +75,7 @@ class Noise(Hooks):
     def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf | None) -> None:
         """A graph without written scales needs no tolerances."""
         self.limits = limits.models
-        self.of_calls = limits.kernels
+        self.kernel_limits = limits.kernels
         self.tolerance_of = tolerance_of
         self.rng = np.random.default_rng(0)
         self.gain = 1.0
@@ -105,8 +106,7 @@ class Noise(Hooks):
         if node.computation:
             return [self._operand(graph, node, place, operand) for place, operand in enumerate(operands)]
         if node.has(Trait.SUMS):
-            with np.errstate(invalid="ignore"):
-                self._adds_integers = all(map(_is_whole, operands))
+            self._adds_integers = all(_adds_up_exactly(in_torch(x)) for x in operands if is_float(x))
         x = operands[0] if operands else None
         if node.has(Trait.QUANTIZES) and is_array(x) and (grid := graph.semantics.grid(graph, node, operands)):
             steps = self.quantizer_steps(graph, node)
@@ -176,14 +176,14 @@ class Noise(Hooks):
         return values + normal_like(values, self.rng) * (self.gain * spread)
 
     def rounding_to(self, dtype: str, arithmetic: Arithmetic) -> Deviation:
-        info, rounding = dtypes.limits(dtype), self.of_calls.rounding
+        info, rounding = dtypes.limits(dtype), self.kernel_limits.rounding
         keeps_subnormals = dtype == "float16" and not arithmetic.flushes_subnormals
         lost = rounding * info.smallest_subnormal if keeps_subnormals else info.smallest_normal
         return Deviation(rounding * info.eps, lost)
 
     def computing(self, arithmetic: Arithmetic, terms: int = 1, sums: Sums = Sums.REDUCTIONS) -> Deviation:
         """The error of a kernel's own steps, which are in float32 or wider unless it has a narrow accumulator."""
-        eps, limits = _eps_of_steps(arithmetic), self.of_calls
+        eps, limits = _eps_of_steps(arithmetic), self.kernel_limits
         if terms == 1:
             return Deviation(eps * limits.computing)
         # Such an accumulator is declared in ulps of a scale, of which float32's costs `stol`.
@@ -195,10 +195,10 @@ class Noise(Hooks):
         computation, arithmetic, error = node.computation, self.arithmetic_for(graph, node), Deviation()
         is_a_factor = place in computation.factors
         if is_a_factor:
-            error += Deviation(self.of_calls.computing * arithmetic.factor_error)
+            error += Deviation(self.kernel_limits.computing * arithmetic.factor_error)
         if narrowed_to := arithmetic.narrows_to if is_a_factor else arithmetic.computes_in:
             error += self.rounding_to(narrowed_to, arithmetic)
-        if node.has(Trait.SUMS) and not arithmetic.sums_in and holds_for_all(operand, lambda some: some % 1 == 0):
+        if node.has(Trait.SUMS) and not arithmetic.sums_in and _adds_up_exactly(operand):
             return error
         if computation.adds_its_operands:
             error += self.computing(arithmetic, computation.terms, computation.sums)
@@ -222,7 +222,7 @@ class Noise(Hooks):
 
     def _with_hidden_terms(self, values: Tensor, hidden: HiddenTerms, arithmetic: Arithmetic) -> Tensor:
         error = self.computing(arithmetic, hidden.count).relative
-        in_its_steps = self.of_calls.computing * eps_of(arithmetic.computes_in or "float64")
+        in_its_steps = self.kernel_limits.computing * eps_of(arithmetic.computes_in or "float64")
         return self.added(values, max(error, in_its_steps) * hidden.size)
 
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
@@ -246,7 +246,7 @@ class Noise(Hooks):
         if computation.terms:
             error += self.computing(arithmetic, computation.terms, computation.sums)
         if computation.is_approximated:
-            error += Deviation(_eps_of_steps(arithmetic) * self.of_calls.approximating)
+            error += Deviation(_eps_of_steps(arithmetic) * self.kernel_limits.approximating)
         may_underflow = _least_size(value) * error.relative < error.underflow
         return error if may_underflow else Deviation(error.relative)
 
@@ -269,7 +269,7 @@ class Noise(Hooks):
         self, node: Node, arithmetic: Arithmetic, value: Tensor, operands: Sequence[Tensor]
     ) -> Tensor:
         assert node.computation
-        share = self.of_calls.computing
+        share = self.kernel_limits.computing
         if node.computation.factors and arithmetic.factor_error:  # a cut that truncates moves all sums one way
             value = value * (1 + self.rng.choice([-1, 1]) * self.gain * share * arithmetic.factor_error)
         if arithmetic.accuracies and operands:
@@ -289,6 +289,6 @@ def _is_held(values: Tensor, dtype: str) -> bool:
 
 
 def _least_size(values: Tensor) -> float:
-    """Zeros apart."""
+    """The smallest magnitude that is not zero."""
     sizes = finite(values)
     return float(sizes.masked_fill_(sizes == 0, math.inf).min())

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ..core import dtypes
 from ..core.exact import Exact
-from ..graphs.graph import Graph, Node, Trait, Value
+from ..graphs.graph import Graph, Node, Value
 from ..graphs.values import in_the_form_of, in_torch, is_float
 from ..references._base import torch
 from .interpreter import Hooks
@@ -30,9 +30,6 @@ class Rounded(Hooks):
         value: Value = exact.value
         if exact.dtype not in dtypes.ALL_FLOATS or not (is_float(value) or torch.is_tensor(value)):
             return value
-        held_in = self.held_in(exact.dtype)
-        if node.has(Trait.MOVES) and not node.computation and held_in == exact.dtype:
-            return value
         values = in_torch(value)
-        rounded = values.to(getattr(torch, held_in)).double()
+        rounded = values.to(getattr(torch, self.held_in(exact.dtype))).double()
         return in_the_form_of(value, rounded if self.may_overflow(name) else values.where(rounded.isinf(), rounded))

@@ -22,7 +22,7 @@ def _finite(values: Tensor) -> Tensor:
     return values.nan_to_num(0.0, 0.0, 0.0)
 
 
-def normal_like(values: Tensor, rng: np.random.Generator) -> Tensor:
+def random_direction(values: Tensor, rng: np.random.Generator) -> Tensor:
     return torch.from_numpy(np.asarray(rng.standard_normal(values.shape))).to(values.device)
 
 
@@ -56,7 +56,7 @@ class Slopes:
 
     def disagreement(self, gradients: Tensors, limits: KernelLimits, rng: np.random.Generator) -> Disagreement | None:
         """Moves the inputs of these gradients together. At a kink, where the two sides' slopes differ, any is right."""
-        direction = {name: normal_like(self._point[name], rng) for name in gradients}
+        direction = {name: random_direction(self._point[name], rng) for name in gradients}
         terms = [_finite(gradients[name] * x) for name, x in direction.items()]
         by_autograd = sum(float(term.sum()) for term in terms)
         allowed = limits.gradient_rtol * math.hypot(*(float(term.norm()) for term in terms))

@@ -45,15 +45,22 @@ def _view_op(call: Call) -> Op | None:
     raise Untraceable(f"it changes a tensor's memory with {call.op}")
 
 
+def _view_for(call: Call, op: Op, arguments: Mapping[str, object], index: int, result: Slot) -> View:
+    """The way to one of a call's results."""
+    if op is _aten.unbind.int:  # or a loop over a tensor's rows would make all of them for each
+        return View(_aten.select.int, {"dim": arguments.get("dim", 0), "index": index}, None, result, call)
+    return View(op, arguments, index if traits.returns_several(op) else None, result, call)
+
+
 def _changed_results(call: Call) -> dict[str, Slot | None]:
     """An op in place returns the tensors that it changed. These are its first results, by their arguments' names."""
     returns_them = any(one.alias_info for one in call.op._schema.returns)
     return dict(zip(call.written, call.results)) if returns_them else {}
 
 
-def _resized(source: Slot, result: Slot) -> Call:
-    """Resizing gives a view of a tensor, or new memory to an empty one."""
-    op = _aten.new_empty_strided.default if 0 in source.shape else _aten.as_strided.default
+def _resized(source: Slot, result: Slot, keeps_values: bool) -> Call:
+    """Resizing gives a view of a tensor, or new memory where there are no values to keep."""
+    op = _aten.as_strided.default if keeps_values and all(source.shape) else _aten.new_empty_strided.default
     return _move(op, {"self": source, "size": result.shape, "stride": result.strides}, result)
 
 
@@ -61,13 +68,13 @@ def _without_resizing(calls: Sequence[Call]) -> Iterator[Call]:
     """Replaces `resize_`, and the resizing that an op does to its `out` arguments."""
     for call in calls:
         if traits.name_of(call.op) in ("resize", "resize_as") and call.results[0] is not None:
-            yield _resized(call.arguments["self"], call.results[0])
+            yield _resized(call.arguments["self"], call.results[0], keeps_values=True)
             continue
         arguments = dict(call.arguments)
         for name, result in _changed_results(call).items():
             if result and result.shape != arguments[name].shape and not _view_op(call):
                 arguments[name] = replace(result)
-                yield _resized(call.arguments[name], arguments[name])
+                yield _resized(call.arguments[name], arguments[name], keeps_values=False)
         yield replace(call, arguments=arguments)
 
 
@@ -165,16 +172,17 @@ class _Builder:
     def _note_views(self, call: Call, op: Op) -> None:
         (_, source), *others = call.arguments.items()
         alias = self._alias(source)
-        has_several = traits.returns_several(op)
         for index, slot in enumerate(call.results):
             if slot is not None:
-                view = View(op, dict(others), index if has_several else None, slot, call)
+                view = _view_for(call, op, dict(others), index, slot)
                 self._aliases[slot] = alias if op in self.same_values else _Alias(alias.base, (*alias.views, view))
 
     def add(self, call: Call) -> None:
         if op := _view_op(call):
             self._note_views(call, op)
             return
+        if any(view.call.kind is Kind.READS_BITS for slot in call.changed for view in self._alias(slot).views):
+            call = replace(call, kind=Kind.READS_BITS)  # it changes the bits of a tensor of another dtype
         operands: list[Slot] = []
         written: list[int] = []
 
@@ -222,7 +230,7 @@ class _WholeRunBuilder(_Builder):
         return False
 
     def add(self, call: Call) -> None:
-        views = [slot for name in call.written for slot in call.slots_of(name) if self._alias(slot).views]
+        views = [slot for slot in call.changed if self._alias(slot).views]
         if not views or not may_round(call):
             super().add(call)
             return

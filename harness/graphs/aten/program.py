@@ -84,6 +84,11 @@ class Call:
         return traits.written_by(self.op, self.arguments)
 
     @property
+    def changed(self) -> list[Slot]:
+        """The tensors in those arguments."""
+        return [slot for name in self.written for slot in self.slots_of(name)]
+
+    @property
     def is_a_meant_cast(self) -> bool:
         return self.kind is Kind.QUANTIZES and traits.name_of(self.op) == "_to_copy"
 

@@ -81,7 +81,7 @@ def _is_one_formula(step: Step) -> bool:
 
 
 def with_its_computation(node: Node, step: Step) -> Node:
-    """A model's node gets one unless its scale is written, as that of a formula which hides a cancellation is."""
+    """Adds a `Computation` to a model's node that has no written scale. The likes of gelu have one."""
     is_one_formula = _is_one_formula(step)
     if is_written(node, step) or (is_one_formula and traits.hides_a_cancellation(step.op)):
         return node

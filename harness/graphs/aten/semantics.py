@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_leaves
 from opdiff.references._effort import scales_with
 
 from ...core import tensor
-from ...core.errors import OutsideDomain
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
 from ...worker.backend import ATEN
@@ -73,6 +72,11 @@ def through(base: Tensor, views: Sequence[View], widens: bool = True) -> Tensor:
     return base
 
 
+def _takes_any_strides(step: Step) -> bool:
+    """A view does, unless it reads the memory as another dtype."""
+    return step.op.is_view and all(slot.dtype is step.operands[0].dtype for slot in step.results if slot)
+
+
 class Bound:
     """A step with float64 tensors for its operands."""
 
@@ -97,11 +101,10 @@ class Bound:
         if operand.views is None:
             # A kernel that misreads strides does so in float64 too. A product's weights are too large to copy.
             values = self._tensors[operand.place]
-            is_a_view = self.step.op.is_view and self.step.call.kind is Kind.MOVES
-            return values if is_a_view or factors_of(self.step.op) else values.contiguous()
+            return values if _takes_any_strides(self.step) or factors_of(self.step.op) else values.contiguous()
         if operand.place not in self._bases:
             self._bases[operand.place] = self._base(operand)
-        return through(self._bases[operand.place], operand.views)
+        return through(self._bases[operand.place], operand.views, self.step.call.kind is not Kind.READS_BITS)
 
     def _base(self, operand: StepOperand) -> Tensor:
         """The tensor with its recorded strides, on which the recorded views rely."""
@@ -133,7 +136,7 @@ def as_stored(values: Tensor) -> Tensor:
 
 
 def _stored(values: Tensor, slot: Slot, node: Node) -> Tensor:
-    """A cast to fewer bits than float32's is part of the function."""
+    """A result as the graph holds it. A cast to fewer bits than float32's is part of the function, so it rounds."""
     is_a_narrow_cast = node.has(Trait.CASTS) and slot.dtype.is_floating_point and slot.dtype.itemsize <= 2
     if is_a_narrow_cast or is_float8(slot.dtype) or step_of(node).call.is_a_meant_cast:
         values = values.to(slot.dtype)
@@ -219,7 +222,7 @@ class WholeRunSemantics(AtenSemantics):
     """For a graph that is only run from start to end: on torch's own tensors, wherever they are, and without scales."""
 
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
-        """Also raises `OtherPath`, `OutsideDomain` and `Untraceable`, which hold for the whole program."""
+        """Also raises `OtherPath` and `Untraceable`, which hold for the whole program."""
         step = step_of(node)
         tensors = [
             as_operand(in_torch(x), slot, _operand_dtype(step, slot)) for x, slot in zip(operands, step.operands)
@@ -227,7 +230,7 @@ class WholeRunSemantics(AtenSemantics):
         try:
             bound = Bound(step, tensors, is_in_a_whole_run=True)
             if overwrites_by_index(step.op, bound.arguments) and writes_a_place_twice(step.op, bound.arguments):
-                raise OutsideDomain("the reference writes to one index twice")
+                raise OtherPath("the reference writes to one index twice")
             returned = bound.outputs()
         except Refused as error:
             raise _no_reference(error) from error

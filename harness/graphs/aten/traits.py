@@ -45,6 +45,7 @@ _KINDS = {
         "reflection_pad2d relu repeat repeat_interleave replication_pad1d replication_pad2d roll rot90 scatter "
         "select_backward select_scatter sign slice_backward slice_scatter split_with_sizes_copy stack take threshold "
         "threshold_backward tril triu unsafe_split upsample_nearest1d upsample_nearest2d where zero zeros zeros_like "
+        "upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d "
         "_unique _unique2 unique_consecutive unique_dim unique_dim_consecutive"
     ),
     Kind.STORES: _names("_to_copy arange copy fill full full_like new_full scalar_tensor"),

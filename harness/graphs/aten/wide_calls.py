@@ -16,7 +16,7 @@ from .traits import Op
 
 
 class OtherPath(Exception):
-    """A run takes another branch than the recorded one did, or gives a tensor another shape."""
+    """The recorded calls give no one answer: a run branches otherwise, changes a shape or writes a place twice."""
 
 
 class Refused(Exception):

@@ -39,7 +39,10 @@ class FusingNoise(Noise):
         self._arithmetic = arithmetic
         self._through_one = through_one
         self._differentiates_a_softmax = any(traits.differentiates_a_softmax(step_of(one).op) for one in graph.nodes)
-        self._last_product_error = self.computing(arithmetic)
+        self._start_a_run()
+
+    def _start_a_run(self) -> None:
+        self._last_product_error = self.computing(self._arithmetic)
         self._last_weights_error = Deviation()
 
     def computes_in(self, dtype: str) -> str:
@@ -49,13 +52,15 @@ class FusingNoise(Noise):
         return self._arithmetic
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
+        if node is graph.nodes[0]:
+            self._start_a_run()
         ranked = operands[0] if step_of(node).call.kind is Kind.RANKS else None
         if isinstance(ranked, Tensor) and ranked.is_floating_point():
             return [self._with_ties_broken(ranked), *operands[1:]]
         return super().operands(graph, node, operands)
 
     def _with_ties_broken(self, values: Tensor) -> Tensor:
-        moved = self.moved(values, Deviation(eps_of("float64") * self.of_calls.spreads))
+        moved = self.moved(values, Deviation(eps_of("float64") * self.kernel_limits.spreads))
         return moved + _TIE_BREAKER * normal_like(values, self.rng)
 
     def operand_error(self, graph: Graph, node: Node, place: int, operand: Tensor) -> Deviation:
@@ -83,7 +88,7 @@ class FusingNoise(Noise):
         elif traits.is_a_softmax(step.op) and self._differentiates_a_softmax:
             largest_score = float(finite(operands[0].masked_fill(operands[0] <= MASKED_BELOW, 0.0)).max())
             score_error = self._last_product_error.relative * largest_score
-            self._last_weights_error = Deviation(min(score_error, self.of_calls.most_weight_error))
+            self._last_weights_error = Deviation(min(score_error, self.kernel_limits.most_weight_error))
             return self.moved(value, self._last_weights_error)
         elif traits.differentiates_a_softmax(step.op):
             upstream, weights = operands

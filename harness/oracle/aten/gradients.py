@@ -16,7 +16,7 @@ from ...graphs.graph import Graph, Node, Value
 from ...graphs.values import in_torch
 from ...worker.torch_calls import changed_label, gradient_label, real_view, upstream_for
 from ..interpreter import Hooks
-from ..slopes import Slopes, Tensors, normal_like
+from ..slopes import Slopes, Tensors, random_direction
 from .rerun import Rerun
 
 _JITTER = 1e-4
@@ -36,7 +36,7 @@ class _DetachedAsConstants(Hooks):
 
 
 def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:
-    return values * (1 + _JITTER * normal_like(values, rng))
+    return values * (1 + _JITTER * random_direction(values, rng))
 
 
 def disagreements(
@@ -74,7 +74,7 @@ def has_a_wrong_gradient(node: Node, operands: Sequence[Value], limits: KernelLi
         with torch.enable_grad():
             leaves = {name: x.clone().requires_grad_() for name, x in point.items()}
             outputs = function(leaves)
-            upstream = [normal_like(output, rng) * output.requires_grad for output in outputs]
+            upstream = [random_direction(output, rng) * output.requires_grad for output in outputs]
             loss = torch.stack([(output * weight).sum() for output, weight in zip(outputs, upstream)]).sum()
             gradients = dict(zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)))
         return Slopes(function, point, upstream).disagreement(gradients, limits, rng) is not None
