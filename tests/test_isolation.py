@@ -135,3 +135,13 @@ def test_a_model_leaves_an_example_in_shared_memory_alone():
     x = torch.full((4, 8), 255.0).share_memory_()
     assert opdiff.model(lambda x: x.div_(255).exp(), x).passed
     assert (x == 255).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint16])
+def test_a_tensor_of_any_dtype_reaches_the_kernel(dtype):
+    def scaled(x, packed):
+        return x * packed.float()
+
+    inputs = (torch.linspace(-1, 1, 16), torch.arange(16.0).to(dtype))
+    report = opdiff.check(scaled, scaled, inputs=inputs, without=["sizes"])
+    assert report.passed, report

@@ -5,6 +5,7 @@ A fork has the caller's closures, modules and settings as they are, and none of 
 
 from __future__ import annotations
 
+import copyreg
 import ctypes
 import faulthandler
 import io
@@ -21,6 +22,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Generic, NoReturn, TypeVar
 
+import torch
+
 from ..core.errors import ANY_ERROR
 from ..core.interrupts import TimeIsUp
 from ..core.outcome import Failure
@@ -36,8 +39,6 @@ _OMP_PAUSE_SOFT = 1
 
 def can_run_torch() -> bool:
     """Beside an accelerator, a fork can use neither that nor autograd."""
-    import torch
-
     return not (torch.accelerator.is_available() or torch.cuda.is_available())
 
 
@@ -50,6 +51,17 @@ def _end_openmp_threads() -> None:
 def _flush() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
+
+
+def _loaded(data: bytes) -> object:
+    return torch.load(io.BytesIO(data), weights_only=True)
+
+
+def _saved(tensor: torch.Tensor) -> tuple[Callable[[bytes], object], tuple[bytes]]:
+    """A tensor's own pickle cannot be loaded if it holds float8 or unsigned integers."""
+    data = io.BytesIO()
+    torch.save(tensor, data)
+    return _loaded, (data.getvalue(),)
 
 
 class Fork(Generic[Request, Reply]):
@@ -96,6 +108,7 @@ class Fork(Generic[Request, Reply]):
         data = io.BytesIO()
         pickler = pickle.Pickler(data, pickle.HIGHEST_PROTOCOL)
         pickler.persistent_id = known_as  # type: ignore[method-assign]
+        pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: _saved}
         pickler.dump(request)
         return data.getbuffer()
 
