@@ -8,6 +8,8 @@ from torch.nn import functional
 
 import opdiff
 from opdiff.graphs.aten.program import RecordingFault
+from opdiff.graphs.aten.recording import record
+from opdiff.oracle.aten.rerun import Rerun
 
 X = normal((20, 24))
 FLOATS = ["float32", "float16", "bfloat16"]
@@ -267,3 +269,48 @@ def test_floats_that_are_whole_for_being_large_are_not_added_exactly():
         return next(result.used for result in report.checks if "examples" in result.id)
 
     assert share_used(cancelling) == pytest.approx(share_used(cancelling / 2**30), rel=0.1)
+
+
+def adding_to_overlapping_views(x):
+    y = x.clone()
+    torch._foreach_add_([y[:3], y[2:]], 1.0)
+    return y
+
+
+def filling_an_expanded_view(x):
+    row = x[0].clone()
+    row.expand(3, -1).fill_(0.3)
+    return x * row
+
+
+def squeezing_two_axes(x):
+    return (2 * x)[:, None, :, None].squeeze_((1, 3))
+
+
+def with_lengths_in_a_tuple(x):
+    scores = x.reshape(10, 2, 24).float().log_softmax(-1)
+    return functional.ctc_loss(scores, torch.tensor([[1, 2, 3], [4, 5, 6]]), (10, 10), (3, 2))
+
+
+@pytest.mark.parametrize(
+    "reference", [adding_to_overlapping_views, filling_an_expanded_view, squeezing_two_axes, with_lengths_in_a_tuple]
+)
+def test_the_float64_run_gives_what_the_reference_gives(reference):
+    program = record(lambda given: {"y": reference(given["x"])}, {"x": X[0]})
+    torch.testing.assert_close(Rerun(program).outputs()["y"].float(), reference(*X))
+
+
+def in_a_fresh_buffer(x):
+    y = torch.zeros(x.shape, dtype=x.dtype)
+    y[1] = x[0].sin()
+    return y.index_add_(0, torch.tensor([0, 2]), x[:2].cos())
+
+
+def partly_detached(x):
+    return x * x.sin().detach().mul_(2)
+
+
+@pytest.mark.parametrize("reference", [in_a_fresh_buffer, partly_detached])
+def test_finite_differences_hold_constant_only_what_was_detached(reference):
+    report = opdiff.check(reference, reference, inputs=X, grad=True, without=["sizes", "layouts", "state"])
+    assert report.passed, report

@@ -10,7 +10,7 @@ from opdiff.core.exact import Exact
 from opdiff.ops.suites import covering, gradients
 from opdiff.worker.borrowed_calls import GradientCall, Place, TorchCall
 
-LIMITS = tolerances.load([BUNDLED / "tolerances.yaml"]).limits
+LIMITS = tolerances.load([BUNDLED / "tolerances.yaml"]).limits.kernels
 
 pytestmark = pytest.mark.slow  # OpInfo takes seconds to import, in the parent and in each worker
 OPINFO = ("--suite", "opinfo")

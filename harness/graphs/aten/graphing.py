@@ -23,6 +23,7 @@ from .steps import Step, StepOperand, View, mapped
 from .traits import Kind, Op
 
 _aten = torch.ops.aten
+_SAME_VALUES = (_aten.alias.default, _aten.detach.default, _aten.lift_fresh.default)
 _RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten._reshape_alias.default)
 
 
@@ -30,6 +31,10 @@ _RESHAPES = (_aten.view.default, _aten._unsafe_view.default, _aten._reshape_alia
 class _Alias:
     base: Slot
     views: tuple[View, ...] = ()
+
+
+def _signature(op: Op) -> list[tuple[str, str]]:
+    return [(one.name, str(one.type)) for one in op._schema.arguments]
 
 
 def _view_op(call: Call) -> Op | None:
@@ -40,7 +45,7 @@ def _view_op(call: Call) -> Op | None:
     packet = getattr(_aten, traits.name_of(call.op), None)
     overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
     for op in overloads:
-        if op.is_view and {one.name for one in op._schema.arguments} >= call.arguments.keys():
+        if op.is_view and _signature(op) == _signature(call.op):
             return op
     raise Untraceable(f"it changes a tensor's memory with {call.op}")
 
@@ -79,8 +84,6 @@ def _without_resizing(calls: Sequence[Call]) -> Iterator[Call]:
 
 
 class _Builder:
-    same_values: Collection[Op] = (_aten.alias.default, _aten.detach.default, _aten.lift_fresh.default)
-
     def __init__(self, program: Program, arguments: Collection[str]) -> None:
         self.nodes: list[Node] = []
         self.weights: dict[str, Tensor] = {}
@@ -175,7 +178,7 @@ class _Builder:
         for index, slot in enumerate(call.results):
             if slot is not None:
                 view = _view_for(call, op, dict(others), index, slot)
-                self._aliases[slot] = alias if op in self.same_values else _Alias(alias.base, (*alias.views, view))
+                self._aliases[slot] = alias if op in _SAME_VALUES else _Alias(alias.base, (*alias.views, view))
 
     def add(self, call: Call) -> None:
         if op := _view_op(call):
@@ -224,14 +227,17 @@ def _move(op: Op, arguments: Mapping[str, object], result: Slot | None) -> Call:
 class _WholeRunBuilder(_Builder):
     """A call that computes into a view works on a copy of it, which then goes back. So only the view is rounded."""
 
-    same_values = (_aten.alias.default, _aten.lift_fresh.default)  # finite differences must see what is detached
-
     def _is_folded(self, name: str) -> bool:
         return False
 
+    def _may_overlap(self, slots: Sequence[Slot]) -> bool:
+        """Whether two of their elements may lie in one place, which their copies would not."""
+        is_expanded = any(0 in slot.strides for slot in slots)
+        return is_expanded or len({self._alias(slot).base for slot in slots}) < len(slots)
+
     def add(self, call: Call) -> None:
         views = [slot for slot in call.changed if self._alias(slot).views]
-        if not views or not may_round(call):
+        if not views or not may_round(call) or self._may_overlap(call.changed):
             super().add(call)
             return
         copies = {view: self.copy_of(view) for view in views}

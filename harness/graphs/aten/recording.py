@@ -71,6 +71,8 @@ class _Recorder(TorchDispatchMode):
         """The storages that depend on an input."""
         self.written: set[int] = set()
         """The storages that a call has changed in place."""
+        self._unused_vectors: dict[int, tuple[Call, Tensor]] = {}
+        """The empty vectors that no call has used yet, zeroed, each with the call that made it, by storage."""
         self.is_calling = False
         self._slots: dict[Hashable, Slot] = {}
         self._alive: list[Tensor] = []
@@ -129,6 +131,8 @@ class _Recorder(TorchDispatchMode):
             raise Untraceable(reason, is_random=True)
         self.is_calling = True
         try:
+            if self._unused_vectors:
+                self._note_unseen_fills(arguments)
             slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
             if torch.Tag.inplace_view not in op.tags:
                 for tensor in tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)]):
@@ -140,6 +144,15 @@ class _Recorder(TorchDispatchMode):
         finally:
             self.is_calling = False
         return returned
+
+    def _note_unseen_fills(self, arguments: Mapping[str, Any]) -> None:
+        """torch turns a list, such as ctc_loss's lengths, into a constant by filling an empty vector without a call."""
+        for tensor in tensors_in(list(arguments.values())):
+            if unused := self._unused_vectors.pop(storage_of(tensor), None):
+                call, vector = unused
+                if vector.view(torch.uint8).any():
+                    self.calls.remove(call)
+                    self.given[self.slot_of(vector)] = vector.clone()
 
     def _add_call(self, op: Op, arguments: Mapping[str, Any], slots: Mapping[str, Any], returned: Any) -> None:
         storages = {name: set(map(storage_of, tensors_in(value))) for name, value in arguments.items()}
@@ -160,6 +173,8 @@ class _Recorder(TorchDispatchMode):
             origin=self.locate() if self.locate else None,
         )
         self.calls.append(call)
+        if op is torch.ops.aten.empty.memory_format and returned.ndim == 1 and returned.is_cpu:
+            self._unused_vectors[storage_of(returned)] = call, returned.zero_()
         if holding(self.from_inputs):
             self.from_inputs.update(map(storage_of, results))
         if torch.Tag.inplace_view not in op.tags:

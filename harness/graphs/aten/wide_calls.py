@@ -47,7 +47,7 @@ def evaluate(op: Op, arguments: dict[str, Any]) -> Any:
     try:
         cuda.try_on_the_cpu(op, arguments)
         returned = op(*positional, **keywords)
-    except (RuntimeError, IndexError) as error:  # torch's two ways to refuse
+    except (RuntimeError, IndexError, AssertionError) as error:  # an op that is written in Python asserts
         raise Refused(f"{op} fails in float64: {error}") from error
     if traits.name_of(op) == "_efficientzerotensor":  # it has no memory
         return torch.zeros(returned.shape, dtype=returned.dtype, device=returned.device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from ...core.tolerance import KernelLimits
 from ...graphs.aten.program import Program, is_inexact
 from ...graphs.aten.semantics import Bound, as_tensor, step_of
+from ...graphs.aten.traits import name_of
 from ...graphs.aten.wide_calls import Refused, wide
 from ...graphs.graph import Graph, Node, Value
 from ...graphs.values import in_torch
@@ -19,8 +21,15 @@ from ..interpreter import Hooks
 from ..slopes import Slopes, Tensors, random_direction
 from .rerun import Rerun
 
+_DETACHED_COPY = torch.ops.aten.detach_copy.default
 _JITTER = 1e-4
 """It moves the inputs off the ties that a half type is full of, where a function has no one slope."""
+
+
+def _with_detached_copies(program: Program) -> Program:
+    """A detached tensor gets memory of its own, so that what is written to it later is not held constant with it."""
+    calls = [replace(call, op=_DETACHED_COPY) if name_of(call.op) == "detach" else call for call in program.calls]
+    return replace(program, calls=calls)
 
 
 class _DetachedAsConstants(Hooks):
@@ -30,9 +39,9 @@ class _DetachedAsConstants(Hooks):
         self._held: dict[Node, Tensor] = {}
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
-        if step_of(node).op is not torch.ops.aten.detach.default:
+        if step_of(node).op is not _DETACHED_COPY:
             return operands
-        return [self._held.setdefault(node, in_torch(operands[0]).clone()).clone()]
+        return [self._held.setdefault(node, in_torch(operands[0]).clone())]
 
 
 def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:
@@ -45,7 +54,7 @@ def disagreements(
     """Each group of inputs is moved together. Raises one of `NOT_RERUN`."""
     rng, held = np.random.default_rng(seed), _DetachedAsConstants()
     varied = [name for names in groups.values() for name in names]
-    rerun = Rerun(forward)
+    rerun = Rerun(_with_detached_copies(forward))
     point = {name: _jittered(rerun.given[name], rng) for name in varied}
     changed = set(map(changed_label, forward.inputs))
     ends = {label: x for label, x in forward.as_written.items() if is_inexact(x.dtype) and label not in changed}
