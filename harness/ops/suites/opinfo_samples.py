@@ -77,7 +77,7 @@ def _program(info: OpInfo, call: TorchCall, tensors: list[Tensor]) -> Program:
         Rerun(program).outputs()
     except Untraceable as error:
         raise NoCheck("its result is random" if error.is_random else "it cannot be run again in float64") from None
-    except NOT_RERUN:
+    except (OutsideDomain, *NOT_RERUN):
         raise NoCheck("it cannot be run again in float64") from None
     if not program.outputs:
         raise NoCheck("it gives no tensor")
