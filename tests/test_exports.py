@@ -8,7 +8,7 @@ from onnx_text import change_weight
 
 import opdiff
 
-pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("project")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("project")]
 X = torch.linspace(0.1, 2, 24).view(3, 8)
 
 
@@ -588,7 +588,6 @@ def test_a_runtime_that_takes_another_of_onnxs_answers_than_the_original_is_said
     assert "is left to the runtime" in str(report)
 
 
-@pytest.mark.slow
 def test_an_honest_export_of_a_spectrogram_passes():
     def model(x):
         return torch.stft(x, 32, 16, window=torch.hann_window(32, dtype=x.dtype), return_complex=True).abs()

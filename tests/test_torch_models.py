@@ -69,7 +69,7 @@ FAULTY = """
             eager.function = wrong
             return eager
 """
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
 needs_a_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 
 
@@ -251,7 +251,6 @@ def test_a_file_that_the_model_reads_is_found_from_the_working_folder(cli, proje
     assert cli("model", "net.py:build").status == 0
 
 
-@pytest.mark.slow
 @needs_a_compiler
 def test_a_compiled_model_passes_on_other_values_numbers_and_sizes():
     def function(x, weight, gain):
