@@ -17,7 +17,7 @@ from ..graph import Constant, Graph, Node, Port, Trait
 from . import node_traits, scales, traits
 from .arrays import as_array
 from .computation import computation_of, may_round
-from .program import Call, Program, Slot, Untraceable, real_dtype, real_shape
+from .program import Call, Program, Slot, Untraceable, moving_call, real_dtype, real_shape
 from .semantics import AtenSemantics, WholeRunSemantics, step_of, through
 from .steps import Step, StepOperand, View, mapped
 from .traits import Kind, Op
@@ -66,7 +66,7 @@ def _changed_results(call: Call) -> dict[str, Slot | None]:
 def _resized(source: Slot, result: Slot, keeps_values: bool) -> Call:
     """Resizing gives a view of a tensor, or new memory where there are no values to keep."""
     op = _aten.as_strided.default if keeps_values and all(source.shape) else _aten.new_empty_strided.default
-    return _move(op, {"self": source, "size": result.shape, "stride": result.strides}, result)
+    return moving_call(op, {"self": source, "size": result.shape, "stride": result.strides}, result)
 
 
 def _without_resizing(calls: Sequence[Call]) -> Iterator[Call]:
@@ -75,12 +75,12 @@ def _without_resizing(calls: Sequence[Call]) -> Iterator[Call]:
         if traits.name_of(call.op) in ("resize", "resize_as") and call.results[0] is not None:
             yield _resized(call.arguments["self"], call.results[0], keeps_values=True)
             continue
-        arguments = dict(call.arguments)
+        resized: dict[str, Slot] = {}
         for name, result in _changed_results(call).items():
-            if result and result.shape != arguments[name].shape and not _view_op(call):
-                arguments[name] = replace(result)
-                yield _resized(call.arguments[name], arguments[name], keeps_values=False)
-        yield replace(call, arguments=arguments)
+            if result and result.shape != call.arguments[name].shape and not _view_op(call):
+                resized[name] = replace(result)
+                yield _resized(call.arguments[name], resized[name], keeps_values=False)
+        yield replace(call, arguments={**call.arguments, **resized}) if resized else call
 
 
 class _Builder:
@@ -99,6 +99,8 @@ class _Builder:
             name = self._named(slot, given_names.get(slot))
             if name not in arguments:
                 self.weights[name] = tensor
+        for call in _without_resizing(program.calls):
+            self.add(call)
 
     def _alias(self, slot: Slot) -> _Alias:
         return self._aliases.get(slot, _Alias(slot))
@@ -216,12 +218,8 @@ class _Builder:
 
     def copy_of(self, slot: Slot) -> Slot:
         copy = replace(slot, strides=torch.empty(slot.shape, device="meta").stride())
-        self.add(_move(_aten.clone.default, {"self": slot}, copy))
+        self.add(moving_call(_aten.clone.default, {"self": slot}, copy))
         return copy
-
-
-def _move(op: Op, arguments: Mapping[str, object], result: Slot | None) -> Call:
-    return Call(op, arguments, [result], Kind.MOVES, 1, frozenset(), frozenset())
 
 
 class _WholeRunBuilder(_Builder):
@@ -244,7 +242,7 @@ class _WholeRunBuilder(_Builder):
         changed = {name: mapped(call.arguments[name], Slot, lambda one: copies.get(one, one)) for name in call.written}
         super().add(replace(call, arguments={**call.arguments, **changed}))
         for view, copy in copies.items():
-            super().add(_move(_aten.copy_.default, {"self": view, "src": copy}, None))
+            super().add(moving_call(_aten.copy_.default, {"self": view, "src": copy}, None))
         self._new_results(call)
 
 
@@ -259,8 +257,6 @@ class AtenGraph:
 def graph_of(program: Program, name: str, arguments: Collection[str], labels: Mapping[str, str]) -> AtenGraph:
     """The program's inputs other than the `arguments` are weights. `labels` has a name for each output to keep."""
     builder = _Builder(program, arguments)
-    for call in _without_resizing(program.calls):
-        builder.add(call)
     renamed: dict[str, str] = {}
     for label, output_name in labels.items():
         tensor = builder.name_of(program.outputs[label])
@@ -293,8 +289,6 @@ def whole_graph_of(program: Program) -> AtenGraph:
     It has no written scales, and no casts: to a kernel a cast is one more rounding, which it may leave out.
     """
     builder = _WholeRunBuilder(program, ())
-    for call in _without_resizing(program.calls):
-        builder.add(call)
     outputs = [builder.name_of(slot) for slot in program.outputs.values()]
     checks = {node for node in builder.nodes if node.inputs and not node.writes}
     nodes = [

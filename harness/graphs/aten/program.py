@@ -103,6 +103,11 @@ class Call:
         return self.kind is Kind.RANKS or (bool(self.rounded) and (gives_integers or self.quantizes))
 
 
+def moving_call(op: Op, arguments: Mapping[str, object], result: Slot | None) -> Call:
+    """A call that opdiff adds itself, and that only moves values."""
+    return Call(op, arguments, [result], Kind.MOVES, 1, frozenset(), frozenset())
+
+
 @dataclass(frozen=True)
 class Program:
     calls: Sequence[Call]

@@ -86,13 +86,11 @@ class Bound:
         self._tensors = tensors
         self._is_in_a_whole_run = is_in_a_whole_run
         self._bases: dict[int, Tensor] = {}
-        self.arguments = {name: self._argument(value) for name, value in step.arguments.items()}
+        self.arguments = {name: mapped(value, object, self._argument) for name, value in step.arguments.items()}
 
     def _argument(self, recorded: Any) -> Any:
         if isinstance(recorded, StepOperand):
             return self._tensor(recorded)
-        if isinstance(recorded, (list, tuple)):
-            return [self._argument(item) for item in recorded]
         if isinstance(recorded, torch.dtype) and self.step.call.kind is not Kind.READS_BITS:
             return wide(recorded)
         return CPU if isinstance(recorded, torch.device) and not self._is_in_a_whole_run else recorded

@@ -41,7 +41,9 @@ class _DetachedAsConstants(Hooks):
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
         if step_of(node).op is not _DETACHED_COPY:
             return operands
-        return [self._held.setdefault(node, in_torch(operands[0]).clone())]
+        if node not in self._held:
+            self._held[node] = in_torch(operands[0]).clone()
+        return [self._held[node]]
 
 
 def _jittered(values: Tensor, rng: np.random.Generator) -> Tensor:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
 from ...graphs.aten.graphing import whole_graph_of
 from ...graphs.aten.program import Program, real_shape
+from ...graphs.aten.recording import Tensors
 from ...graphs.aten.semantics import as_stored
 from ...graphs.aten.wide_calls import OtherPath, float64_by_default
 from ...graphs.graph import NoReference
 from ..interpreter import Hooks, Interpreter
-
-Tensors = Mapping[str, Tensor]
 
 
 class Rerun:
