@@ -1,5 +1,7 @@
 """Allowances that are derived from a torch function."""
 
+import ctypes
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from kernel_corpus import normal
 from torch.nn import functional
 
 import opdiff
-from opdiff.graphs.aten.program import RecordingFault
+from opdiff.graphs.aten.program import RecordingFault, Untraceable
 from opdiff.graphs.aten.recording import record
 from opdiff.oracle.aten.rerun import Rerun
 
@@ -314,3 +316,48 @@ def partly_detached(x):
 def test_finite_differences_hold_constant_only_what_was_detached(reference):
     report = opdiff.check(reference, reference, inputs=X, grad=True, without=["sizes", "layouts", "state"])
     assert report.passed, report
+
+
+@pytest.mark.parametrize("made", [torch.zeros, torch.ones])
+@pytest.mark.parametrize("is_used_first", [False, True])
+def test_a_write_that_torch_does_not_see_is_part_of_the_reference(made, is_used_first):
+    def with_a_first_row_of(value, x):
+        table = made(x.shape)
+        array = table.numpy()
+        if is_used_first:
+            x = x + table.mul_(2)
+        array[0] = value
+        return x + table
+
+    def reference(x):
+        return with_a_first_row_of(3.0, x)
+
+    def without_the_write(x):
+        return with_a_first_row_of(float(made(())) * (1 + is_used_first), x)
+
+    report = check(reference, reference)
+    assert report.passed, report
+    assert_mismatches(check(reference, without_the_write))
+
+
+def test_a_buffer_that_an_extension_fills_is_returned_as_it_was_filled():
+    def filled(given):
+        buffer = torch.empty(2, 3)
+        ctypes.memset(buffer.untyped_storage().data_ptr(), 0x40, 24)
+        return {"y": buffer}
+
+    program = record(filled, {"x": X[0]})
+    assert torch.equal(Rerun(program).outputs()["y"].float(), program.as_written["y"])
+
+
+@pytest.mark.parametrize("before", [lambda y: y, lambda y: y.sum(), lambda y: y[:2].mul_(2)])
+@pytest.mark.parametrize("after", [lambda y: y, lambda y: y.mul_(2)])
+def test_a_reference_whose_result_an_extension_changes_is_refused(before, after):
+    def reference(x):
+        y = x.clone()
+        before(y)
+        ctypes.memset(y.untyped_storage().data_ptr(), 0, y.nbytes)
+        return after(y)
+
+    with pytest.raises(Untraceable, match="code outside torch changes"):
+        check(reference, torch.clone)

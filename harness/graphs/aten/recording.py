@@ -14,15 +14,16 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.model_details import Origin
 from ...worker.torch_calls import changed_label, storage_of
 from ...worker.torch_devices import tensors_in
 from . import cuda, traits
-from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact
+from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact, moving_call
 from .traits import Kind, Op
+from .watching import WatchedTensors
 
 Tensors = Mapping[str, Tensor]
 Locate = Callable[[], Origin]
@@ -54,7 +55,7 @@ def _own_faults_apart() -> Iterator[None]:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, inputs: Tensors, opens_ops: bool, locate: Locate | None) -> None:
+    def __init__(self, inputs: Tensors, opens_ops: bool, locate: Locate | None, is_guarded: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.opens_ops = opens_ops
         self.locate = locate
@@ -71,13 +72,26 @@ class _Recorder(TorchDispatchMode):
         """The storages that depend on an input."""
         self.written: set[int] = set()
         """The storages that a call has changed in place."""
-        self._unused_vectors: dict[int, tuple[Call, Tensor]] = {}
-        """The empty vectors that no call has used yet, zeroed, each with the call that made it, by storage."""
+        self.watched = WatchedTensors()
+        self._is_guarded = is_guarded
+        self._guarded = WatchedTensors()
+        """What depends on an input, as the last call left it. No constant could stand for a change to it."""
         self.is_calling = False
         self._slots: dict[Hashable, Slot] = {}
         self._alive: list[Tensor] = []
         """No storage is freed, since another tensor could then be mistaken for it."""
         self.inputs = {name: self._add_given(tensor) for name, tensor in inputs.items()}
+        self._guard(inputs.values())
+
+    def _guard(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            if self._is_guarded and storage_of(tensor) in self.from_inputs and not tensor._is_zerotensor():
+                self._guarded.add(tensor.detach(), is_shared=False)  # `tensor.data = ...` leaves this one alone
+
+    def refuse_unseen_changes(self, tensors: Iterable[Tensor] | None = None) -> None:
+        """By default it looks at every tensor of the run."""
+        if self._guarded and self._guarded.changed_among(self._alive if tensors is None else tensors):
+            raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
 
     def _add(self, tensor: Tensor) -> Slot:
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -131,28 +145,39 @@ class _Recorder(TorchDispatchMode):
             raise Untraceable(reason, is_random=True)
         self.is_calling = True
         try:
-            if self._unused_vectors:
-                self._note_unseen_fills(arguments)
+            used = tensors_in(arguments) if self.watched and not op.is_view else []
+            self.note_unseen_writes(used)
             slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
+            written = tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)])
+            self.refuse_unseen_changes(written)
             if torch.Tag.inplace_view not in op.tags:
-                for tensor in tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)]):
+                for tensor in written:
                     self._save_before_writing(tensor)
             cuda.try_on_the_cpu(op, arguments)
             returned = op(*args, **kwargs)
             with _own_faults_apart():
                 self._add_call(op, arguments, slots, returned)
+                self.watched.after_a_call_on(used)
+                if traits.makes_a_buffer(op):
+                    self.watched.add(returned.zero_(), is_shared=False)
+                self._guarded.after_a_call_on(written)
+                if self._is_guarded and not op.is_view:
+                    self._guard(written or tensors_in(returned))
         finally:
             self.is_calling = False
         return returned
 
-    def _note_unseen_fills(self, arguments: Mapping[str, Any]) -> None:
-        """torch turns a list, such as ctc_loss's lengths, into a constant by filling an empty vector without a call."""
-        for tensor in tensors_in(list(arguments.values())):
-            if unused := self._unused_vectors.pop(storage_of(tensor), None):
-                call, vector = unused
-                if vector.view(torch.uint8).any():
-                    self.calls.remove(call)
-                    self.given[self.slot_of(vector)] = vector.clone()
+    def note_shared(self, tensor: Tensor) -> None:
+        """Other code gets the tensor's memory. A given tensor needs no watching, since it is read after the run."""
+        if storage_of(tensor) not in self._not_yet_written:
+            with _disable_current_modes():
+                self.watched.add(tensor, is_shared=True)
+
+    def note_unseen_writes(self, tensors: Iterable[Tensor]) -> None:
+        """What was written to these tensors without a call is recorded as the copy of a constant."""
+        for changed in self.watched.changed_among(tensors):
+            arguments = {"self": self.slot_of(changed), "src": self._add_given(changed.clone())}
+            self.calls.append(moving_call(torch.ops.aten.copy_.default, arguments, None))
 
     def _add_call(self, op: Op, arguments: Mapping[str, Any], slots: Mapping[str, Any], returned: Any) -> None:
         storages = {name: set(map(storage_of, tensors_in(value))) for name, value in arguments.items()}
@@ -173,8 +198,6 @@ class _Recorder(TorchDispatchMode):
             origin=self.locate() if self.locate else None,
         )
         self.calls.append(call)
-        if op is torch.ops.aten.empty.memory_format and returned.ndim == 1 and returned.is_cpu:
-            self._unused_vectors[storage_of(returned)] = call, returned.zero_()
         if holding(self.from_inputs):
             self.from_inputs.update(map(storage_of, results))
         if torch.Tag.inplace_view not in op.tags:
@@ -204,6 +227,8 @@ class _StaysInTorch(TorchFunctionMode):
         leaves_torch = name in _LEAVE_TORCH and not self.recorder.is_calling
         if leaves_torch and is_inexact(args[0].dtype) and storage_of(args[0]) in self.recorder.from_inputs:
             raise Untraceable(f"it takes values out of torch, with {name}(); write it with torch's own ops")
+        if leaves_torch and name != "tolist":  # that gives a copy
+            self.recorder.note_shared(args[0])
         return func(*args, **(kwargs or {}))
 
 
@@ -214,6 +239,8 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
     try:
         with as_on_a_cpu, _StaysInTorch(recorder), recorder:
             outputs = dict(function())
+        recorder.refuse_unseen_changes()
+        recorder.note_unseen_writes(outputs.values())
         changed = [name for name, tensor in inputs.items() if storage_of(tensor) in recorder.written]
         outputs |= {changed_label(name): inputs[name] for name in changed if changed_label(name) not in outputs}
         return Program(
@@ -229,11 +256,16 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
         recorder.undo_writes()
 
 
-def record(function: Callable[[Tensors], Tensors], inputs: Tensors) -> Program:
-    """Records with composite ops opened. The function gets copies of the inputs, and its exceptions pass through."""
+def record(function: Callable[[Tensors], Tensors], inputs: Tensors, is_guarded: bool = False) -> Program:
+    """Records with composite ops opened. The function gets copies of the inputs, and its exceptions pass through.
+
+    `is_guarded` refuses a function whose tensors an extension changes, at the cost of a copy of each.
+    """
     copies = {name: tensor.detach().clone() for name, tensor in inputs.items()}
     with sdpa_kernel(SDPBackend.MATH):
-        return _recorded(lambda: function(copies), copies, _Recorder(copies, opens_ops=True, locate=None))
+        return _recorded(
+            lambda: function(copies), copies, _Recorder(copies, opens_ops=True, locate=None, is_guarded=is_guarded)
+        )
 
 
 def record_as_run(function: Callable[[], Tensors], inputs: Tensors, locate: Locate) -> Program:

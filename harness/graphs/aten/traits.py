@@ -108,6 +108,11 @@ def written_by(op: Op, arguments: Mapping[str, Any]) -> list[str]:
     return [one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write]
 
 
+def makes_a_buffer(op: Op) -> bool:
+    """Whether it gives a new tensor that is empty or all zeros."""
+    return op.namespace == "aten" and not {"empty", "zeros"}.isdisjoint(name_of(op).split("_"))
+
+
 def returns_several(op: Op) -> bool:
     """Whether it returns a tuple or a list, even one of a single tensor."""
     returns = op._schema.returns
