@@ -350,13 +350,13 @@ def test_a_buffer_that_an_extension_fills_is_returned_as_it_was_filled():
     assert torch.equal(Rerun(program).outputs()["y"].float(), program.as_written["y"])
 
 
-@pytest.mark.parametrize("before", [lambda y: y, lambda y: y.sum(), lambda y: y[:2].mul_(2)])
-@pytest.mark.parametrize("after", [lambda y: y, lambda y: y.mul_(2)])
+@pytest.mark.parametrize("before", [lambda y: y, lambda y: y.sum(), lambda y: y[2:].mul_(2)])
+@pytest.mark.parametrize("after", [lambda y: y, lambda y: y.mul_(2), lambda y: y[2:].mul_(2)])
 def test_a_reference_whose_result_an_extension_changes_is_refused(before, after):
     def reference(x):
         y = x.clone()
         before(y)
-        ctypes.memset(y.untyped_storage().data_ptr(), 0, y.nbytes)
+        ctypes.memset(y.untyped_storage().data_ptr(), 0, y[0].nbytes)
         return after(y)
 
     with pytest.raises(Untraceable, match="code outside torch changes"):

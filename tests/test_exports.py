@@ -1,5 +1,6 @@
 """An ONNX export against the torch model that it came from."""
 
+import ctypes
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from onnx_text import change_weight
 
 import opdiff
+from opdiff.core.errors import UsageError
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("project")]
 X = torch.linspace(0.1, 2, 24).view(3, 8)
@@ -605,3 +607,22 @@ def test_an_output_that_is_masked_by_infinity_may_not_become_finite():
     report = opdiff.model(traced(hidden_by(-LARGEST), (X,)), X, reference=model)
     assert not report.passed
     assert "and -inf in the reference" in str(report)
+
+
+def zeroed_by_an_extension(tensor):
+    ctypes.memset(tensor.untyped_storage().data_ptr(), 0, 8)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: zeroed_by_an_extension(x * 2) + 1,
+        lambda x: zeroed_by_an_extension(x) * 2 + 1,
+        lambda x: x * 2 + zeroed_by_an_extension(torch.ones(8)),
+    ],
+    ids=["a result", "an input", "a constant"],
+)
+def test_an_export_that_lacks_what_an_extension_writes_is_no_pass(model):
+    with pytest.raises(UsageError, match="code outside torch changes"):
+        opdiff.model(traced(lambda x: x * 2 + 1, (X,)), X, reference=Calling(model))

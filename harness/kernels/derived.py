@@ -44,11 +44,7 @@ class ReferenceFunction:
     device: torch.device
 
     def recorded(
-        self,
-        arguments: Arguments,
-        gradients: Gradients | None = None,
-        layout: Layout | None = None,
-        is_guarded: bool = False,
+        self, arguments: Arguments, gradients: Gradients | None = None, layout: Layout | None = None
     ) -> Program:
         """The function's own exceptions pass through."""
 
@@ -62,7 +58,7 @@ class ReferenceFunction:
         given = {name: values_under(layout, name, values) for name, values in arguments.tensors.items()}
         for name in arguments.orders:
             given[name], _ = arguments.placed(name, given[name])
-        return record(run, arguments.changed(given).to(self.device).tensors, is_guarded)
+        return record(run, arguments.changed(given).to(self.device).tensors)
 
     def on_device(self, arguments: Arguments) -> dict[str, torch.Tensor]:
         return arguments.in_layout().to(self.device).tensors
@@ -280,17 +276,17 @@ class DerivedStandard:
         is_the_first = sample.dtype not in self._begun
         self._begun.add(sample.dtype)
         try:
-            return self._derived(sample, contract, is_the_first)
+            return self._derived(sample, contract)
         except Untraceable as error:
             if is_the_first:
                 raise
             raise OutsideDomain("the reference raises, or cannot be traced") from error
 
-    def _derived(self, sample: Sample, contract: Contract, is_the_first: bool) -> _Derived:
+    def _derived(self, sample: Sample, contract: Contract) -> _Derived:
         tolerances = self.judge.tolerances
         try:
             gradients = self.gradients_for(sample.arguments, contract)
-            program = self.reference.recorded(sample.arguments, gradients, sample.layout, is_guarded=is_the_first)
+            program = self.reference.recorded(sample.arguments, gradients, sample.layout)
         except (Untraceable, RecordingFault):
             raise
         except ANY_ERROR as error:  # the user's reference can raise anything

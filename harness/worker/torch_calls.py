@@ -16,6 +16,7 @@ from torch.nn import Module
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from ..core.tensor import Array
 from .returned import leaves_of
 from .torch_devices import copied_to, tensors_in
 
@@ -86,6 +87,12 @@ def same_bits(first: Tensor, second: Tensor) -> bool:
 def storage_of(tensor: Tensor) -> int:
     """What its views share. It is no address, since a gradient that is known to be zero has none."""
     return int(tensor.untyped_storage()._cdata)
+
+
+def bytes_behind(tensor: Tensor) -> Array:
+    """All of its storage, on the host."""
+    as_bytes = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    return np.from_dlpack(as_bytes.cpu())  # after numpy(), torch could no longer resize the storage
 
 
 def sharing_memory(outputs: Mapping[str, Tensor], arguments: Mapping[str, Tensor]) -> frozenset[tuple[str, str]]:

@@ -31,6 +31,7 @@ from ...worker.torch_calls import (
     Function,
     ModelCall,
     attributes_restored,
+    bytes_behind,
     changed_label,
     model_outputs,
     module_of,
@@ -133,8 +134,7 @@ class TorchModel:
         weight = real_view(weight.detach())
         memory = weight.untyped_storage()
         if memory.data_ptr() not in self._saved:
-            as_bytes = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(memory)
-            as_bytes.numpy(force=True).tofile(self._new_file(memory.data_ptr(), memory))
+            bytes_behind(weight).tofile(self._new_file(memory.data_ptr(), memory))
         file, _ = self._saved[memory.data_ptr()]
         return SavedWeight(
             file, dtype_name(weight), list(weight.shape), list(weight.stride()), int(weight.storage_offset())

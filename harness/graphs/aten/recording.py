@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.model_details import Origin
@@ -23,7 +23,7 @@ from ...worker.torch_devices import tensors_in
 from . import cuda, traits
 from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact, moving_call
 from .traits import Kind, Op
-from .watching import WatchedTensors
+from .watching import Access, Watched, WatchedMemory
 
 Tensors = Mapping[str, Tensor]
 Locate = Callable[[], Origin]
@@ -55,7 +55,7 @@ def _own_faults_apart() -> Iterator[None]:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, inputs: Tensors, opens_ops: bool, locate: Locate | None, is_guarded: bool = False) -> None:
+    def __init__(self, inputs: Tensors, opens_ops: bool, locate: Locate | None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.opens_ops = opens_ops
         self.locate = locate
@@ -72,26 +72,13 @@ class _Recorder(TorchDispatchMode):
         """The storages that depend on an input."""
         self.written: set[int] = set()
         """The storages that a call has changed in place."""
-        self.watched = WatchedTensors()
-        self._is_guarded = is_guarded
-        self._guarded = WatchedTensors()
-        """What depends on an input, as the last call left it. No constant could stand for a change to it."""
+        self.memory = WatchedMemory()
         self.is_calling = False
         self._slots: dict[Hashable, Slot] = {}
         self._alive: list[Tensor] = []
         """No storage is freed, since another tensor could then be mistaken for it."""
         self.inputs = {name: self._add_given(tensor) for name, tensor in inputs.items()}
-        self._guard(inputs.values())
-
-    def _guard(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors:
-            if self._is_guarded and storage_of(tensor) in self.from_inputs and not tensor._is_zerotensor():
-                self._guarded.add(tensor.detach(), is_shared=False)  # `tensor.data = ...` leaves this one alone
-
-    def refuse_unseen_changes(self, tensors: Iterable[Tensor] | None = None) -> None:
-        """By default it looks at every tensor of the run."""
-        if self._guarded and self._guarded.changed_among(self._alive if tensors is None else tensors):
-            raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
+        self.memory.add(inputs.values())
 
     def _add(self, tensor: Tensor) -> Slot:
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -145,11 +132,10 @@ class _Recorder(TorchDispatchMode):
             raise Untraceable(reason, is_random=True)
         self.is_calling = True
         try:
-            used = tensors_in(arguments) if self.watched and not op.is_view else []
-            self.note_unseen_writes(used)
-            slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
+            read = [] if op.is_view else tensors_in(arguments)
             written = tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)])
-            self.refuse_unseen_changes(written)
+            self.note_unseen_writes(self.memory.changed_before_a_call(read, written))
+            slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
             if torch.Tag.inplace_view not in op.tags:
                 for tensor in written:
                     self._save_before_writing(tensor)
@@ -157,26 +143,27 @@ class _Recorder(TorchDispatchMode):
             returned = op(*args, **kwargs)
             with _own_faults_apart():
                 self._add_call(op, arguments, slots, returned)
-                self.watched.after_a_call_on(used)
+                self.memory.note_call(read, written)
                 if traits.makes_a_buffer(op):
-                    self.watched.add(returned.zero_(), is_shared=False)
-                self._guarded.after_a_call_on(written)
-                if self._is_guarded and not op.is_view:
-                    self._guard(written or tensors_in(returned))
+                    self.memory.add([returned.zero_()])
+                    self.memory.allow(returned, Access.ANYONE_UNTIL_USED)
+                elif not op.is_view:
+                    self.memory.add([*read, *tensors_in(returned)])
         finally:
             self.is_calling = False
         return returned
 
     def note_shared(self, tensor: Tensor) -> None:
-        """Other code gets the tensor's memory. A given tensor needs no watching, since it is read after the run."""
+        """Other code gets the tensor's memory. A given tensor must stay as it is, since it is read after the run."""
         if storage_of(tensor) not in self._not_yet_written:
-            with _disable_current_modes():
-                self.watched.add(tensor, is_shared=True)
+            self.memory.allow(tensor, Access.ANYONE)
 
-    def note_unseen_writes(self, tensors: Iterable[Tensor]) -> None:
-        """What was written to these tensors without a call is recorded as the copy of a constant."""
-        for changed in self.watched.changed_among(tensors):
-            arguments = {"self": self.slot_of(changed), "src": self._add_given(changed.clone())}
+    def note_unseen_writes(self, changed: Iterable[Watched]) -> None:
+        """Where other code may write, what it wrote is recorded as the copy of a constant."""
+        for watched in changed:
+            if watched.access is Access.TORCH:
+                raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
+            arguments = {"self": self.slot_of(watched.tensor), "src": self._add_given(watched.tensor.clone())}
             self.calls.append(moving_call(torch.ops.aten.copy_.default, arguments, None))
 
     def _add_call(self, op: Op, arguments: Mapping[str, Any], slots: Mapping[str, Any], returned: Any) -> None:
@@ -239,8 +226,7 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
     try:
         with as_on_a_cpu, _StaysInTorch(recorder), recorder:
             outputs = dict(function())
-        recorder.refuse_unseen_changes()
-        recorder.note_unseen_writes(outputs.values())
+        recorder.note_unseen_writes(recorder.memory.changed_at_the_end())
         changed = [name for name, tensor in inputs.items() if storage_of(tensor) in recorder.written]
         outputs |= {changed_label(name): inputs[name] for name in changed if changed_label(name) not in outputs}
         return Program(
@@ -256,16 +242,11 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
         recorder.undo_writes()
 
 
-def record(function: Callable[[Tensors], Tensors], inputs: Tensors, is_guarded: bool = False) -> Program:
-    """Records with composite ops opened. The function gets copies of the inputs, and its exceptions pass through.
-
-    `is_guarded` refuses a function whose tensors an extension changes, at the cost of a copy of each.
-    """
+def record(function: Callable[[Tensors], Tensors], inputs: Tensors) -> Program:
+    """Records with composite ops opened. The function gets copies of the inputs, and its exceptions pass through."""
     copies = {name: tensor.detach().clone() for name, tensor in inputs.items()}
     with sdpa_kernel(SDPBackend.MATH):
-        return _recorded(
-            lambda: function(copies), copies, _Recorder(copies, opens_ops=True, locate=None, is_guarded=is_guarded)
-        )
+        return _recorded(lambda: function(copies), copies, _Recorder(copies, opens_ops=True, locate=None))
 
 
 def record_as_run(function: Callable[[], Tensors], inputs: Tensors, locate: Locate) -> Program:

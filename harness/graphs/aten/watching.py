@@ -5,45 +5,85 @@ numpy and extensions make them, and so does torch when it turns a list, such as 
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import torch
 from torch import Tensor
 
-from ...worker.torch_calls import same_bits, storage_of
+from ...worker.torch_calls import bytes_behind, storage_of
 
 
-@dataclass(frozen=True)
-class _Watched:
+class Access(Enum):
+    """Who may write to a storage."""
+
+    TORCH = auto()
+    ANYONE_UNTIL_USED = auto()
+    """It is a new buffer, which other code may fill."""
+    ANYONE = auto()
+    """It was handed to other code, as by `numpy()`."""
+
+
+@dataclass
+class Watched:
     tensor: Tensor
-    last_seen: Tensor
-    is_shared: bool
+    """The first tensor that was seen in the storage."""
+    checksum: int
+    access: Access = Access.TORCH
 
 
-class WatchedTensors:
+def _has_memory(tensor: Tensor) -> bool:
+    is_plain = tensor.layout is torch.strided and not tensor._python_dispatch  # type: ignore[attr-defined]
+    return is_plain and not tensor.is_meta and not tensor._is_zerotensor()
+
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(bytes_behind(tensor).data)
+
+
+class WatchedMemory:
+    """Keeps a checksum of each storage, as torch's last call left it."""
+
     def __init__(self) -> None:
-        self._by_storage: dict[int, list[_Watched]] = {}
+        self._by_storage: dict[int, Watched] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._by_storage)
+    def add(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in filter(_has_memory, tensors):
+            if storage_of(tensor) not in self._by_storage:
+                # After `tensor.data = ...` the detached twin still has this storage.
+                self._by_storage[storage_of(tensor)] = Watched(tensor.detach(), _checksum(tensor))
 
-    def add(self, tensor: Tensor, is_shared: bool) -> None:
-        """A new buffer is watched until a call uses it, and memory that other code shares for as long as it lives."""
-        watched = _Watched(tensor, tensor.detach().clone(), is_shared)
-        self._by_storage.setdefault(storage_of(tensor), []).append(watched)
+    def _behind(self, tensors: Iterable[Tensor]) -> list[Watched]:
+        storages = dict.fromkeys(map(storage_of, filter(_has_memory, tensors)))
+        return [self._by_storage[storage] for storage in storages if storage in self._by_storage]
 
-    def _storages_of(self, tensors: Iterable[Tensor]) -> list[int]:
-        storages = (storage_of(tensor) for tensor in tensors if tensor.layout is torch.strided)
-        return [storage for storage in dict.fromkeys(storages) if storage in self._by_storage]
+    def allow(self, tensor: Tensor, access: Access) -> None:
+        for watched in self._behind([tensor]):
+            watched.access = access
 
-    def changed_among(self, tensors: Iterable[Tensor]) -> list[Tensor]:
-        """The watched tensors that share memory with these, and have changed since the last call on them."""
-        watched = (one for storage in self._storages_of(tensors) for one in self._by_storage[storage])
-        return [one.tensor for one in watched if not same_bits(one.tensor, one.last_seen)]
+    def _changed(self, candidates: Iterable[Watched]) -> list[Watched]:
+        """A change is reported once."""
+        changed = []
+        for watched in candidates:
+            checksum = _checksum(watched.tensor)
+            if checksum != watched.checksum:
+                watched.checksum = checksum
+                changed.append(watched)
+        return changed
 
-    def after_a_call_on(self, tensors: Iterable[Tensor]) -> None:
-        for storage in self._storages_of(tensors):
-            for one in self._by_storage.pop(storage):
-                if one.is_shared:
-                    self.add(one.tensor, is_shared=True)
+    def changed_before_a_call(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> list[Watched]:
+        """What only torch may write, and the call only reads, is left to the end of the run."""
+        open_to_others = [watched for watched in self._behind(read) if watched.access is not Access.TORCH]
+        return self._changed([*open_to_others, *self._behind(written)])
+
+    def changed_at_the_end(self) -> list[Watched]:
+        return self._changed(self._by_storage.values())
+
+    def note_call(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> None:
+        for watched in self._behind(read):
+            if watched.access is Access.ANYONE_UNTIL_USED:
+                watched.access = Access.TORCH
+        for watched in self._behind(written):
+            watched.checksum = _checksum(watched.tensor)
