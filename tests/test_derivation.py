@@ -9,6 +9,7 @@ from kernel_corpus import normal
 from torch.nn import functional
 
 import opdiff
+from opdiff.graphs.aten import watching
 from opdiff.graphs.aten.program import RecordingFault, Untraceable
 from opdiff.graphs.aten.recording import record
 from opdiff.oracle.aten.rerun import Rerun
@@ -294,8 +295,21 @@ def with_lengths_in_a_tuple(x):
     return functional.ctc_loss(scores, torch.tensor([[1, 2, 3], [4, 5, 6]]), (10, 10), (3, 2))
 
 
+def over_its_lengths(x):
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x[:, :2], torch.tensor([3, 2]))
+    padded, lengths = torch.nn.utils.rnn.pad_packed_sequence(packed)
+    return padded / lengths
+
+
 @pytest.mark.parametrize(
-    "reference", [adding_to_overlapping_views, filling_an_expanded_view, squeezing_two_axes, with_lengths_in_a_tuple]
+    "reference",
+    [
+        adding_to_overlapping_views,
+        filling_an_expanded_view,
+        squeezing_two_axes,
+        with_lengths_in_a_tuple,
+        over_its_lengths,
+    ],
 )
 def test_the_float64_run_gives_what_the_reference_gives(reference):
     program = record(lambda given: {"y": reference(given["x"])}, {"x": X[0]})
@@ -318,36 +332,82 @@ def test_finite_differences_hold_constant_only_what_was_detached(reference):
     assert report.passed, report
 
 
-@pytest.mark.parametrize("made", [torch.zeros, torch.ones])
+def resized_by_a_call(shape):
+    return torch.ones(shape, out=torch.empty(0))
+
+
+@pytest.mark.parametrize("made", [torch.empty, torch.zeros, torch.ones, resized_by_a_call])
 @pytest.mark.parametrize("is_used_first", [False, True])
-def test_a_write_that_torch_does_not_see_is_part_of_the_reference(made, is_used_first):
-    def with_a_first_row_of(value, x):
+def test_a_reference_whose_tensor_numpy_changes_is_refused(made, is_used_first):
+    def reference(x):
         table = made(x.shape)
-        array = table.numpy()
         if is_used_first:
-            x = x + table.mul_(2)
-        array[0] = value
+            x = x + table.fill_(2)
+        table.numpy()[1] = 1.5 if table.numpy()[1, 0] != 1.5 else 2.5
         return x + table
 
-    def reference(x):
-        return with_a_first_row_of(3.0, x)
+    with pytest.raises(Untraceable, match="code outside torch changes"):
+        check(reference, torch.clone)
 
-    def without_the_write(x):
-        return with_a_first_row_of(float(made(())) * (1 + is_used_first), x)
+
+def test_a_write_through_another_tensor_on_the_same_array_is_refused():
+    def reference(x):
+        array = np.zeros(x.shape, np.float32)
+        table = torch.from_numpy(array)
+        torch.from_numpy(array).add_(x)
+        return x + table
+
+    with pytest.raises(Untraceable, match="code outside torch changes"):
+        check(reference, torch.clone)
+
+
+def test_a_loop_that_fills_its_result_row_by_row_goes_through_it_only_a_few_times(monkeypatch):
+    def filled(given):
+        result = torch.empty_like(given["x"])
+        for row, values in enumerate(given["x"]):
+            result[row] = values * 2
+        return {"y": result}
+
+    x, sizes = torch.ones(100, 64), []
+    monkeypatch.setattr(watching, "_checksum", lambda storage: sizes.append(storage.nbytes()) or 0)
+    record(filled, {"x": x})
+    assert x.nbytes < sum(sizes) <= 10 * x.nbytes
+
+
+def test_a_write_that_is_read_and_then_undone_is_refused():
+    table = torch.zeros(X[0].shape)
+
+    def reference(x):
+        table.numpy()[0] = 5
+        y = x + table
+        table.numpy()[0] = 0
+        return y
+
+    with pytest.raises(Untraceable, match="code outside torch changes"):
+        check(reference, torch.clone)
+
+
+def test_an_array_may_change_after_its_last_use():
+    def reference(x):
+        array = np.ones(x.shape, np.float32)
+        y = x + torch.from_numpy(array)
+        array[0] = 5
+        return y * torch.tensor(array)
 
     report = check(reference, reference)
     assert report.passed, report
-    assert_mismatches(check(reference, without_the_write))
 
 
-def test_a_buffer_that_an_extension_fills_is_returned_as_it_was_filled():
-    def filled(given):
-        buffer = torch.empty(2, 3)
-        ctypes.memset(buffer.untyped_storage().data_ptr(), 0x40, 24)
-        return {"y": buffer}
+def test_inference_mode_records_the_same_calls():
+    model = torch.nn.Sequential(torch.nn.Linear(X[0].shape[1], 4), torch.nn.BatchNorm1d(4), torch.nn.RReLU().eval())
 
-    program = record(filled, {"x": X[0]})
-    assert torch.equal(Rerun(program).outputs()["y"].float(), program.as_written["y"])
+    def ops_under(mode):
+        with mode():
+            program = record(lambda given: {"y": model(given["x"])}, {"x": X[0]})
+        return [call.op for call in program.calls if not call.op.is_view]
+
+    assert ops_under(torch.inference_mode) == ops_under(torch.no_grad)
+    assert not model[1].running_mean.any()
 
 
 @pytest.mark.parametrize("before", [lambda y: y, lambda y: y.sum(), lambda y: y[2:].mul_(2)])

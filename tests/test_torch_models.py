@@ -406,3 +406,10 @@ def test_a_model_that_loses_an_output_when_it_is_pickled_is_not_blamed_on_the_ba
     model.count = 2
     with pytest.raises(UsageError, match="once it is pickled"):
         opdiff.model(model, torch.ones(4))
+
+
+def test_an_observer_keeps_the_empty_buffers_that_it_had():
+    observer = torch.ao.quantization.PerChannelMinMaxObserver()
+    report = opdiff.model(torch.nn.Sequential(observer, torch.nn.Tanh()), torch.randn(4, 8))
+    assert report.passed, report
+    assert observer.min_val.shape == (0,)

@@ -16,7 +16,6 @@ from torch.nn import Module
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from ..core.tensor import Array
 from .returned import leaves_of
 from .torch_devices import copied_to, tensors_in
 
@@ -89,10 +88,8 @@ def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def bytes_behind(tensor: Tensor) -> Array:
-    """All of its storage, on the host."""
-    as_bytes = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-    return np.from_dlpack(as_bytes.cpu())  # after numpy(), torch could no longer resize the storage
+def bytes_of(storage: torch.UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def sharing_memory(outputs: Mapping[str, Tensor], arguments: Mapping[str, Tensor]) -> frozenset[tuple[str, str]]:

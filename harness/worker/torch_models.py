@@ -181,7 +181,10 @@ class WholeModel:
         finally:
             with _disable_current_modes():
                 for name in before.keys() - set(call.names):
-                    tensors[name].detach().copy_(before[name])
+                    if tensors[name].shape == before[name].shape:
+                        tensors[name].detach().copy_(before[name])
+                    else:
+                        tensors[name].data = before[name]
 
     def plain(self) -> Flat:
         return lambda *_: self._outputs(self.history.model, self.last)

@@ -31,7 +31,7 @@ from ...worker.torch_calls import (
     Function,
     ModelCall,
     attributes_restored,
-    bytes_behind,
+    bytes_of,
     changed_label,
     model_outputs,
     module_of,
@@ -134,7 +134,7 @@ class TorchModel:
         weight = real_view(weight.detach())
         memory = weight.untyped_storage()
         if memory.data_ptr() not in self._saved:
-            bytes_behind(weight).tofile(self._new_file(memory.data_ptr(), memory))
+            np.from_dlpack(bytes_of(memory).cpu()).tofile(self._new_file(memory.data_ptr(), memory))
         file, _ = self._saved[memory.data_ptr()]
         return SavedWeight(
             file, dtype_name(weight), list(weight.shape), list(weight.stride()), int(weight.storage_offset())
@@ -237,7 +237,7 @@ class TorchModel:
             raise CallRejected(f"{self.name} raises {modules.describe(error)}") from error
 
 
-def _bytes_of(described: Mapping[str, Any]) -> Array:
+def _encoded(described: Mapping[str, Any]) -> Array:
     return np.frombuffer(json.dumps(described).encode(), np.uint8)
 
 
@@ -269,7 +269,7 @@ class TorchFile(ModelFile):
     def as_given(self) -> Executable:
         calls = [self.model.saved_call(call) for call in (*self.earlier, self.call)]
         described = {"model": self.model.described, "calls": calls, "has_loose_tensors": self.model.has_loose_tensors}
-        return Executable(_bytes_of(described), self.model.folder, ATEN)
+        return Executable(_encoded(described), self.model.folder, ATEN)
 
     def executable(self, part: Part) -> Executable:
         weights = self._source.weights
@@ -279,4 +279,4 @@ class TorchFile(ModelFile):
             "weights": [self.model.saved_weight(weights[name]) for name in read],
         }
         self.model.folder.mkdir(exist_ok=True)
-        return Executable(_bytes_of(described), self.model.folder, ATEN)
+        return Executable(_encoded(described), self.model.folder, ATEN)

@@ -11,19 +11,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.model_details import Origin
-from ...worker.torch_calls import changed_label, storage_of
+from ...worker.torch_calls import bytes_of, changed_label, storage_of
 from ...worker.torch_devices import tensors_in
 from . import cuda, traits
 from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact, moving_call
 from .traits import Kind, Op
-from .watching import Access, Watched, WatchedMemory
+from .watching import WatchedMemory
 
 Tensors = Mapping[str, Tensor]
 Locate = Callable[[], Origin]
@@ -39,9 +40,12 @@ def _identity(tensor: Tensor) -> Hashable:
 
 
 def _is_random(op: Op, arguments: Mapping[str, Any]) -> bool:
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    arguments = {**{one.name: one.default_value for one in op._schema.arguments}, **arguments}
     is_switched_off = arguments.get("train") is False or arguments.get("training") is False
     drops_nothing = "attention" in traits.name_of(op) and not arguments.get("dropout_p")
-    return torch.Tag.nondeterministic_seeded in op.tags and not is_switched_off and not drops_nothing
+    return not is_switched_off and not drops_nothing
 
 
 @contextmanager
@@ -59,7 +63,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.opens_ops = opens_ops
         self.locate = locate
-        self._not_yet_written: dict[int, list[Slot]] = {}
+        self._not_yet_written: dict[int, dict[Slot, Tensor]] = {}
         """The given tensors, by storage. One is copied only when a call is about to change it."""
         self._overwritten: dict[Slot, Tensor] = {}
         self.calls: list[Call] = []
@@ -73,12 +77,13 @@ class _Recorder(TorchDispatchMode):
         self.written: set[int] = set()
         """The storages that a call has changed in place."""
         self.memory = WatchedMemory()
+        self.new_buffers: dict[int, Tensor] = {}
+        """By storage, the results of `empty` that the present torch function has made, and no call has used."""
         self.is_calling = False
         self._slots: dict[Hashable, Slot] = {}
         self._alive: list[Tensor] = []
         """No storage is freed, since another tensor could then be mistaken for it."""
         self.inputs = {name: self._add_given(tensor) for name, tensor in inputs.items()}
-        self.memory.add(inputs.values())
 
     def _add(self, tensor: Tensor) -> Slot:
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
@@ -90,15 +95,16 @@ class _Recorder(TorchDispatchMode):
     def _add_given(self, tensor: Tensor) -> Slot:
         slot = self._add(tensor)
         self.given[slot] = tensor.detach()
-        self._not_yet_written.setdefault(storage_of(tensor), []).append(slot)
+        self.memory.watch([tensor])
+        self._not_yet_written.setdefault(storage_of(tensor), {})[slot] = self.given[slot]
         return slot
 
     def _save_before_writing(self, tensor: Tensor) -> None:
-        slots = self._not_yet_written.pop(storage_of(tensor), [])
-        if len(slots) > 1:
+        sharing = self._not_yet_written.pop(storage_of(tensor), {})
+        if len(sharing) > 1:
             raise Untraceable("it changes a tensor that shares its memory with another; pass one, and slice it inside")
-        for slot in slots:
-            self._overwritten[slot], self.given[slot] = self.given[slot], self.given[slot].clone()
+        for slot, given in sharing.items():
+            self._overwritten[slot], self.given[slot] = given, given.clone()
 
     def undo_writes(self) -> None:
         for slot, tensor in reversed(self._overwritten.items()):
@@ -123,48 +129,46 @@ class _Recorder(TorchDispatchMode):
         if self.opens_ops and traits.hides_a_cancellation(op) and op in decomposition_table:
             with self:
                 return decomposition_table[op](*args, **kwargs)
-        if op.overloadpacket is torch.ops.aten.to:  # inside an opened op it comes whole, and would pass for a view
+        if traits.is_made_of_other_ops(op):  # it comes whole in inference mode, and inside an opened op
             with self:
-                return op.decompose(*args, **kwargs)
+                return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         arguments = {**{one.name: value for one, value in zip(op._schema.arguments, args)}, **kwargs}
         if _is_random(op, arguments):
             reason = f"it draws random numbers, in {op}; pass them as an input, or call eval() on a module"
             raise Untraceable(reason, is_random=True)
         self.is_calling = True
         try:
-            read = [] if op.is_view else tensors_in(arguments)
-            written = tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)])
-            self.note_unseen_writes(self.memory.changed_before_a_call(read, written))
+            if self.new_buffers and not op.is_view:
+                self.note_filled(tensors_in(arguments))
             slots = tree_map_only(Tensor, self.slot_of, traits.with_defaults_of_its_dtype(op, arguments))
+            written = tensors_in([arguments.get(name) for name in traits.written_by(op, arguments)])
+            if not op.is_view:
+                self.memory.refuse_changes(tensors_in(arguments))
             if torch.Tag.inplace_view not in op.tags:
                 for tensor in written:
                     self._save_before_writing(tensor)
+            if op is torch.ops.aten.lift_fresh.default:  # it may be an array, which the function changes later
+                self.given[slots["self"]] = args[0].clone()
             cuda.try_on_the_cpu(op, arguments)
             returned = op(*args, **kwargs)
             with _own_faults_apart():
                 self._add_call(op, arguments, slots, returned)
-                self.memory.note_call(read, written)
-                if traits.makes_a_buffer(op):
-                    self.memory.add([returned.zero_()])
-                    self.memory.allow(returned, Access.ANYONE_UNTIL_USED)
-                elif not op.is_view:
-                    self.memory.add([*read, *tensors_in(returned)])
+                self.memory.note_written(written)
+                if op is torch.ops.aten.empty.memory_format and not returned.is_meta:
+                    self.new_buffers[storage_of(returned)] = returned.zero_()
+                self.memory.watch(tensors_in(returned))
         finally:
             self.is_calling = False
         return returned
 
-    def note_shared(self, tensor: Tensor) -> None:
-        """Other code gets the tensor's memory. A given tensor must stay as it is, since it is read after the run."""
-        if storage_of(tensor) not in self._not_yet_written:
-            self.memory.allow(tensor, Access.ANYONE)
-
-    def note_unseen_writes(self, changed: Iterable[Watched]) -> None:
-        """Where other code may write, what it wrote is recorded as the copy of a constant."""
-        for watched in changed:
-            if watched.access is Access.TORCH:
-                raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
-            arguments = {"self": self.slot_of(watched.tensor), "src": self._add_given(watched.tensor.clone())}
-            self.calls.append(moving_call(torch.ops.aten.copy_.default, arguments, None))
+    def note_filled(self, tensors: Iterable[Tensor]) -> None:
+        """torch copies a list, such as ctc_loss's lengths, into a new buffer without a call. That is a constant."""
+        for tensor in tensors:
+            buffer = self.new_buffers.pop(storage_of(tensor), None) if tensor.layout is torch.strided else None
+            if buffer is not None and bytes_of(buffer.untyped_storage()).any():
+                arguments = {"self": self.slot_of(buffer), "src": self._add_given(buffer.clone())}
+                self.calls.append(moving_call(torch.ops.aten.copy_.default, arguments, None))
+                self.memory.note_written([buffer])
 
     def _add_call(self, op: Op, arguments: Mapping[str, Any], slots: Mapping[str, Any], returned: Any) -> None:
         storages = {name: set(map(storage_of, tensors_in(value))) for name, value in arguments.items()}
@@ -210,23 +214,28 @@ class _StaysInTorch(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if self.recorder.is_calling:
+            return func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
-        leaves_torch = name in _LEAVE_TORCH and not self.recorder.is_calling
-        if leaves_torch and is_inexact(args[0].dtype) and storage_of(args[0]) in self.recorder.from_inputs:
+        if name in _LEAVE_TORCH and is_inexact(args[0].dtype) and storage_of(args[0]) in self.recorder.from_inputs:
             raise Untraceable(f"it takes values out of torch, with {name}(); write it with torch's own ops")
-        if leaves_torch and name != "tolist":  # that gives a copy
-            self.recorder.note_shared(args[0])
-        return func(*args, **(kwargs or {}))
+        self.recorder.new_buffers.clear()  # an extension has made those
+        returned = func(*args, **(kwargs or {}))
+        if self.recorder.new_buffers:
+            with _disable_current_modes():
+                self.recorder.note_filled(list(self.recorder.new_buffers.values()))
+        return returned
 
 
 def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recorder) -> Program:
     """Every tensor that existed before the call has its earlier values afterwards."""
     is_on_a_gpu = any(tensor.is_cuda for tensor in inputs.values())
     as_on_a_cpu = cuda.calls_as_on_a_cpu(opens_attention=recorder.opens_ops) if is_on_a_gpu else nullcontext()
+    as_given = {tensor: tensor.data for tensor in inputs.values()}
     try:
         with as_on_a_cpu, _StaysInTorch(recorder), recorder:
             outputs = dict(function())
-        recorder.note_unseen_writes(recorder.memory.changed_at_the_end())
+        recorder.memory.refuse_changes([*outputs.values(), *recorder.given.values(), *inputs.values()])
         changed = [name for name, tensor in inputs.items() if storage_of(tensor) in recorder.written]
         outputs |= {changed_label(name): inputs[name] for name in changed if changed_label(name) not in outputs}
         return Program(
@@ -240,6 +249,9 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
         )
     finally:
         recorder.undo_writes()
+        for tensor, data in as_given.items():
+            if tensor.shape != data.shape:  # an observer resizes its buffers
+                tensor.data = data
 
 
 def record(function: Callable[[Tensors], Tensors], inputs: Tensors) -> Program:

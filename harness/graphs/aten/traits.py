@@ -108,9 +108,13 @@ def written_by(op: Op, arguments: Mapping[str, Any]) -> list[str]:
     return [one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write]
 
 
-def makes_a_buffer(op: Op) -> bool:
-    """Whether it gives a new tensor that is empty or all zeros."""
-    return op.namespace == "aten" and not {"empty", "zeros"}.isdisjoint(name_of(op).split("_"))
+@cache
+def is_made_of_other_ops(op: Op) -> bool:
+    """Whether it has no kernel of its own, on any device."""
+    if not torch._C._dispatch_has_kernel(op.name()):
+        return False
+    keys = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CPU", "CUDA")
+    return [key for key in keys if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)] == [keys[0]]
 
 
 def returns_several(op: Op) -> bool:

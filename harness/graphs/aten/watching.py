@@ -1,89 +1,75 @@
-"""Notices writes that torch's dispatcher does not see.
-
-numpy and extensions make them, and so does torch when it turns a list, such as ctc_loss's lengths, into a tensor.
-"""
+"""Notices writes that torch's dispatcher does not see, such as those of numpy and of extensions."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
-from enum import Enum, auto
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-from ...worker.torch_calls import bytes_behind, storage_of
+from ...worker.torch_calls import bytes_of, same_bits, storage_of
+from .program import Untraceable
 
-
-class Access(Enum):
-    """Who may write to a storage."""
-
-    TORCH = auto()
-    ANYONE_UNTIL_USED = auto()
-    """It is a new buffer, which other code may fill."""
-    ANYONE = auto()
-    """It was handed to other code, as by `numpy()`."""
+_ROW = 509
+"""A storage is added up as a matrix with rows of so many words. It is prime, so that no axis falls into a column."""
+_SMALL_SHARE = 1 / 8
 
 
-@dataclass
-class Watched:
-    tensor: Tensor
-    """The first tensor that was seen in the storage."""
-    checksum: int
-    access: Access = Access.TORCH
+def _with_memory(tensors: Iterable[Tensor]) -> list[Tensor]:
+    plain = (x for x in tensors if x.layout is torch.strided and not x._python_dispatch)  # type: ignore[attr-defined]
+    return [tensor for tensor in plain if not tensor.is_meta and not tensor._is_zerotensor()]
 
 
-def _has_memory(tensor: Tensor) -> bool:
-    is_plain = tensor.layout is torch.strided and not tensor._python_dispatch  # type: ignore[attr-defined]
-    return is_plain and not tensor.is_meta and not tensor._is_zerotensor()
+def _checksum(storage: UntypedStorage) -> int:
+    """Only the sums of its rows and of its columns leave the device."""
+    data = bytes_of(storage)
+    if whole := len(data) - len(data) % (_ROW * torch.int64.itemsize):
+        rows = data[:whole].view(torch.int64).view(-1, _ROW)
+        data = torch.cat([rows.sum(0).view(torch.uint8), rows.sum(1).view(torch.uint8), data[whole:]])
+    return zlib.crc32(data.to("cpu", copy=True).numpy().data)
 
 
-def _checksum(tensor: Tensor) -> int:
-    return zlib.crc32(bytes_behind(tensor).data)
+def _in_the_place_of(tensor: Tensor, storage: UntypedStorage) -> Tensor:
+    """The elements of the storage that lie where the tensor's lie in its own, each only once."""
+    shape = [length if stride else min(length, 1) for length, stride in zip(tensor.shape, tensor.stride())]
+    view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return view.set_(storage, int(tensor.storage_offset()), shape, tensor.stride())
 
 
 class WatchedMemory:
-    """Keeps a checksum of each storage, as torch's last call left it."""
+    """Remembers how torch's calls have left each storage.
+
+    Most have only a checksum. One of which a call takes a small part gets a copy, so that a loop over its rows need
+    not go through all of it each time.
+    """
 
     def __init__(self) -> None:
-        self._by_storage: dict[int, Watched] = {}
+        self._checksums: dict[int, int] = {}
+        self._copies: dict[int, UntypedStorage] = {}
 
-    def add(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in filter(_has_memory, tensors):
-            if storage_of(tensor) not in self._by_storage:
-                # After `tensor.data = ...` the detached twin still has this storage.
-                self._by_storage[storage_of(tensor)] = Watched(tensor.detach(), _checksum(tensor))
+    def watch(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in _with_memory(tensors):
+            if storage_of(tensor) not in self._checksums:
+                self._checksums[storage_of(tensor)] = _checksum(tensor.untyped_storage())
 
-    def _behind(self, tensors: Iterable[Tensor]) -> list[Watched]:
-        storages = dict.fromkeys(map(storage_of, filter(_has_memory, tensors)))
-        return [self._by_storage[storage] for storage in storages if storage in self._by_storage]
+    def _is_unchanged(self, tensor: Tensor) -> bool:
+        key, storage = storage_of(tensor), tensor.untyped_storage()
+        if key in self._copies:
+            return same_bits(_in_the_place_of(tensor, storage), _in_the_place_of(tensor, self._copies[key]))
+        if tensor.nbytes < _SMALL_SHARE * storage.nbytes():
+            self._copies[key] = storage.clone()
+        return key not in self._checksums or _checksum(storage) == self._checksums[key]
 
-    def allow(self, tensor: Tensor, access: Access) -> None:
-        for watched in self._behind([tensor]):
-            watched.access = access
+    def refuse_changes(self, tensors: Iterable[Tensor]) -> None:
+        if not all(map(self._is_unchanged, _with_memory(tensors))):
+            raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
 
-    def _changed(self, candidates: Iterable[Watched]) -> list[Watched]:
-        """A change is reported once."""
-        changed = []
-        for watched in candidates:
-            checksum = _checksum(watched.tensor)
-            if checksum != watched.checksum:
-                watched.checksum = checksum
-                changed.append(watched)
-        return changed
-
-    def changed_before_a_call(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> list[Watched]:
-        """What only torch may write, and the call only reads, is left to the end of the run."""
-        open_to_others = [watched for watched in self._behind(read) if watched.access is not Access.TORCH]
-        return self._changed([*open_to_others, *self._behind(written)])
-
-    def changed_at_the_end(self) -> list[Watched]:
-        return self._changed(self._by_storage.values())
-
-    def note_call(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> None:
-        for watched in self._behind(read):
-            if watched.access is Access.ANYONE_UNTIL_USED:
-                watched.access = Access.TORCH
-        for watched in self._behind(written):
-            watched.checksum = _checksum(watched.tensor)
+    def note_written(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in _with_memory(tensors):
+            key, storage = storage_of(tensor), tensor.untyped_storage()
+            if key in self._copies and self._copies[key].nbytes() == storage.nbytes():
+                _in_the_place_of(tensor, self._copies[key]).copy_(_in_the_place_of(tensor, storage))
+            else:
+                self._copies.pop(key, None)
+                self._checksums[key] = _checksum(storage)
