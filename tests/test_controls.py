@@ -9,7 +9,6 @@ from onnx_text import normal, save
 from torch.nn import functional
 
 import opdiff
-from opdiff.graphs.sensitivity import sensitivities
 
 X = torch.from_numpy(normal(32, 64))
 SMALL = {"without": ["sizes", "layouts"]}
@@ -199,17 +198,6 @@ def test_an_overflow_on_the_way_to_a_subnormal_result_is_the_references_own():
 
     x = torch.linspace(-13, 2, 64).half()
     assert not opdiff.check(sigmoid, sigmoid, inputs=(x,), keeps="x", without=["sizes", "layouts"]).failures
-
-
-def test_a_steep_result_is_sensitive_and_a_jump_is_not():
-    x = torch.tensor([1.0], dtype=torch.float64)
-
-    def sensitivity(function):
-        return float(sensitivities(lambda moved: [function(*moved)], [x], [function(x)])[0])
-
-    assert sensitivity(lambda x: 1e9 * (x - 1)) == pytest.approx(1e9, rel=1e-3)
-    assert sensitivity(lambda x: x % 1) < 2
-    assert sensitivity(lambda x: (x - 1).sign()) == 0
 
 
 def test_a_quotient_may_be_a_product_with_a_rounded_reciprocal(cli, faulty):

@@ -9,7 +9,8 @@ from opdiff.core import dtypes
 from opdiff.core.exact import Exact
 from opdiff.core.tolerance import Tolerance
 from opdiff.diagnosis import reading, shrinking
-from opdiff.judge.outputs import Context, compare
+from opdiff.judge.judgement import compare
+from opdiff.judge.outputs import Context
 
 X = np.random.default_rng(0).standard_normal((6, 35)).astype("float32")
 Y = 3 * np.tanh(X.astype("float64")) + X
@@ -20,8 +21,9 @@ def causes(got, exact=Y, x=X, dtype="float32"):
         return Tolerance(0, 1.2e-7, 1.9e-6, "test")
 
     outputs, expected = [dtypes.cast(got, dtype)], [Exact(exact, np.abs(np.nan_to_num(exact)), dtype=dtype)]
-    comparisons = compare(outputs, expected, Context(dtype, tolerance_for))
-    return " | ".join(reading.read(outputs, expected, comparisons, tolerance_for, x, -1).causes)
+    context = Context(dtype, tolerance_for, attributes={"axis": -1})
+    (comparison,) = compare(outputs, expected, context)
+    return " | ".join(reading.of_an_output(*outputs, *expected, comparison, context, x).causes)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_no_later_run_takes_the_safe_share_of_a_rough_allowance_away(project, se
     def run():
         return {"y": exact + next(loudness) * 1e-6 * rng.standard_normal(exact.shape)}
 
-    budget = Budget({"y": exact}, Noise(limits, None), run, is_rough=True)
+    budget = Budget(None, {"y": exact}, Noise(limits, None), run, is_rough=True)
     rough = budget.allowance("y")
     budget.refine()
     assert budget.deviations["y"].runs == limits.models.runs

@@ -9,7 +9,8 @@ from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
 from opdiff.graphs.settling import as_numpy
 from opdiff.judge.assessment import assess
-from opdiff.judge.outputs import Context, compare
+from opdiff.judge.judgement import compare
+from opdiff.judge.outputs import Context
 from opdiff.ops.settings import Settings
 from opdiff.ops.suites import onnx_suite
 from opdiff.ops.suites.onnx_cases import OnnxCase, fits_the_usual_opset

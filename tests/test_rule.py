@@ -13,7 +13,8 @@ from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
 from opdiff.graphs.settling import as_numpy
 from opdiff.judge.assessment import assess
-from opdiff.judge.outputs import Context, compare
+from opdiff.judge.judgement import compare
+from opdiff.judge.outputs import Context
 
 NAN, INF = math.nan, math.inf
 LOOSE = Tolerance(1e300, 1e300, 1e300, "test")

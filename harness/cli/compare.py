@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from ..inputs.files.pairing import Dump, Pair
 from ..inputs.files.text import Printed
 from ..judge import histogram, unknown_op
 from ..judge.assessment import assess
+from ..judge.judgement import judged
 from ..judge.outputs import Context, ToleranceFor
 from ..reports import failures, terminal
 from ..reports.explanation import worst_elements
@@ -42,14 +44,12 @@ def _judged(
         found = assess([unknown_op.Large(got, wanted, limits).compared(context)], tolerance_for)
         if not found.symptoms:
             return found.applied_to(unjudged), []
-    exact = unknown_op.standard(got, wanted, limits)
-    comparison = unknown_op.compared(got, exact, context, limits)
-    found = assess([comparison], tolerance_for, "expected")
-    result = found.applied_to(unjudged)
-    if not found.symptoms:
+    context = replace(context, compare=partial(unknown_op.compared, limits=limits))
+    judgement = judged(unjudged, {"": got}, {"": unknown_op.standard(got, wanted, limits)}, context)
+    result, read = judgement.result, reading.read(judgement, x)
+    if not result.symptoms:
         return result, []
-    read = reading.read([got], [exact], [comparison], tolerance_for, x, axis=-1)
-    if unknown_op.may_be_several_ops(found, context):
+    if unknown_op.may_be_several_ops(judgement.found, context):
         result = replace(result, message=f"{result.message}\n{unknown_op.OTHER_TOOLS}")
     return reading.annotated(result, read), worst_elements(read.mismatch) if read.mismatch else []
 
@@ -101,7 +101,7 @@ def _unpaired(unjudged: Result, lacking: Dump, other: Dump) -> Result:
     others = [repr(name) for name in lacking.tensors if name not in other.tensors]
     renamed = f"; it has {listed(others, 5)} instead" if others else ""
     message = f"{lacking.source} has no such output{renamed}"
-    return replace(unjudged, verdict=Verdict.MISMATCH, symptoms=(Symptom.OUTPUTS,), message=message)
+    return unjudged.refuted(Symptom.OUTPUTS, message)
 
 
 def _op_input(arguments: Namespace, layout: RawLayout, others: list[Saved]) -> Array | None:
@@ -137,7 +137,10 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"--precision takes a float dtype, not {precision}")
     terms = {term: getattr(arguments, term) for term in TERMS}
     tolerance_for = unknown_op.rows(table, terms, "the command line", precision)
-    context = Context("", tolerance_for, has_typed_tolerance=any(value is not None for value in terms.values()))
+    is_typed = any(value is not None for value in terms.values())
+    context = Context(
+        "", tolerance_for, attributes={"axis": -1}, has_typed_tolerance=is_typed, counts_nan=True, exact_word="expected"
+    )
 
     dumps = (Dump(name, loading.open_saved(name)) for name in (arguments.actual, arguments.expected))
     actual, expected = pairing.with_one_name(*dumps)

@@ -7,7 +7,6 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..core.errors import ANY_ERROR, UsageError
-from ..core.exact import Effort
 from ..core.exit_status import FOUND
 from ..core.text import printable
 from ..core.verdicts import Pattern
@@ -48,27 +47,13 @@ def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge
     has_no_inputs = trial.outcome.failure and not trial.sample.inputs
     if has_no_inputs or trial.sample.reference_failure:
         return "there is nothing to reproduce: the case's own code failed"
-    trial = replace(trial, effort=Effort.THOROUGH)  # as its verdict was reached
-    context = judge.context(trial)
-    compared = [] if trial.outcome.failure else judge.comparisons(replace(trial, baseline=None), context)
     reproduction, log = runner.reproduction(trial.check)
     if Pattern.LAYOUT in (result.patterns or ()):
         reproduction = replace(reproduction, code="", why_not="a script's inputs are contiguous")
     diagnosis = explanation.lines_of(found, None)
     expected = [exact.value for exact in judge.sample(trial).expected]
-    options, outputs = trial.check.target.options, trial.outcome.outputs
-    bundle = repro.Bundle(
-        result,
-        options,
-        trial.sample.inputs,
-        outputs,
-        expected,
-        compared,
-        context.tolerance_for,
-        reproduction,
-        diagnosis,
-        log,
-    )
+    options, judgement = trial.check.target.options, judge.judgement(replace(trial, baseline=None))
+    bundle = repro.Bundle(result, options, trial.sample.inputs, expected, judgement, reproduction, diagnosis, log)
     repro.write(bundle, arguments.repro)
     if not reproduction.code:
         return f"wrote {arguments.repro}, without a script: {reproduction.why_not}"

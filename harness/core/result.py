@@ -9,6 +9,7 @@ from . import dtypes
 from .check_id import LIBRARY_SUITES, CheckId, suite_of
 from .coverage import Coverage, verdict_of
 from .evidence import Evidence
+from .outcome import Failure
 from .placement import PlacedNode
 from .tolerance import Tolerance
 from .verdicts import Symptom, Verdict
@@ -138,6 +139,13 @@ class Result:
         if verdict is Verdict.NOT_JUDGED:
             message = message or coverage.shortfall or ""
         return replace(self, verdict=verdict, coverage=coverage, message=message)
+
+    def failed(self, failure: Failure) -> Result:
+        return replace(self, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
+
+    def refuted(self, symptom: Symptom, message: str, used: float = 0.0) -> Result:
+        """This result with a fault that was found without comparing its outputs."""
+        return replace(self, verdict=Verdict.MISMATCH, symptoms=(symptom,), message=message, used=used)
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +12,8 @@ from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Pattern, Symptom
 from ..judge.elements import allowance_of, distance
-from ..judge.outputs import Comparison, ToleranceFor
+from ..judge.judgement import Judgement
+from ..judge.outputs import Comparison, Context, ToleranceFor
 from . import layout, patterns
 from .patterns import Clue, Mismatch
 from .picture import picture_of
@@ -64,37 +64,34 @@ def _other_tie(got: Array, exact: Array, x: Array | None, axis: object) -> Clue 
     return None
 
 
-def read(
-    outputs: Sequence[Array],
-    expected: Sequence[Exact],
-    comparisons: Sequence[Comparison],
-    tolerance_for: ToleranceFor,
-    first_input: Array | None = None,
-    axis: object = None,
-) -> Reading:
-    reading = Reading()
-    x = None if first_input is None else dtypes.widen(first_input)
-    if len(outputs) != len(expected):
-        return reading
-    for index, (got, exact, comparison) in enumerate(zip(outputs, expected, comparisons)):
-        symptom = comparison.defect.symptom if comparison.defect else None
-        values_are_right = symptom in (Symptom.DTYPE, Symptom.PADDED) and comparison.errors is None
-        if comparison.passes(tolerance_for) or values_are_right or not got.size:
-            continue
-        if comparison.errors is not None and replace(comparison, defect=None).passes(tolerance_for):
-            continue  # only its errors together are wrong, so every pattern would fit
-        found = _other_tie(dtypes.widen(got), exact.value, x, axis)
-        found = found or (_misplaced(got, exact, tolerance_for) if exact.review is None else None)
-        clues = [found] if found else []
-        if comparison.errors is not None and not comparison.what:
-            aligned = x if x is not None and x.shape == got.shape else None
-            mismatch = Mismatch(comparison.errors, tolerance_for(comparison.errors.dtype), aligned)
-            if reading.mismatch is None:
-                reading.mismatch, reading.output = mismatch, index
-            clues = clues or list(patterns.clues(mismatch))
-        elif constant := patterns.constant_output(dtypes.widen(got), exact.value, got.dtype.name):
-            clues = [constant]
-        reading.clues += [replace(clue, text=comparison.label + clue.text) for clue in clues]
+def of_an_output(got: Array, exact: Exact, comparison: Comparison, context: Context, x: Array | None = None) -> Reading:
+    """`x` is the op's first input."""
+    tolerance_for, errors = context.tolerance_for, comparison.errors
+    symptom = comparison.defect.symptom if comparison.defect else None
+    values_are_right = symptom in (Symptom.DTYPE, Symptom.PADDED) and errors is None
+    if comparison.passes(tolerance_for) or values_are_right or not got.size:
+        return Reading()
+    if errors is not None and replace(comparison, defect=None).passes(tolerance_for):
+        return Reading()  # only its errors together are wrong, so every pattern would fit
+    x = None if x is None else dtypes.widen(x)
+    found = _other_tie(dtypes.widen(got), exact.value, x, context.attributes.get("axis"))
+    found = found or (_misplaced(got, exact, tolerance_for) if exact.review is None else None)
+    clues, mismatch = [found] if found else [], None
+    if errors is not None and not comparison.what:
+        mismatch = Mismatch(errors, tolerance_for(errors.dtype), x if x is not None and x.shape == got.shape else None)
+        clues = clues or list(patterns.clues(mismatch))
+    elif constant := patterns.constant_output(dtypes.widen(got), exact.value, got.dtype.name):
+        clues = [constant]
+    return Reading([replace(clue, text=comparison.label + clue.text) for clue in clues], mismatch)
+
+
+def read(judgement: Judgement, first_input: Array | None = None) -> Reading:
+    reading, outputs, expected = Reading(), judgement.outputs, judgement.expected
+    for index, name in enumerate(expected if outputs.keys() == expected.keys() else ()):
+        own = of_an_output(outputs[name], expected[name], judgement.comparisons[name], judgement.context, first_input)
+        reading.clues += own.clues
+        if reading.mismatch is None and own.mismatch:
+            reading.mismatch, reading.output = own.mismatch, index
     return reading
 
 
@@ -105,3 +102,10 @@ def annotated(result: Result, reading: Reading) -> Result:
         patterns=tuple(dict.fromkeys(str(clue.pattern) for clue in reading.clues if clue.pattern)),
         picture=picture_of(reading.mismatch) if reading.mismatch else None,
     )
+
+
+def diagnosed(judgement: Judgement, first_input: Array | None = None) -> Judgement:
+    """The judgement with the causes that its outputs alone show."""
+    if not judgement.result.symptoms:
+        return judgement
+    return replace(judgement, result=annotated(judgement.result, read(judgement, first_input)))

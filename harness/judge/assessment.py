@@ -66,7 +66,6 @@ class Assessment:
 def assess(
     comparisons: Sequence[Comparison], tolerance_for: ToleranceFor, exact_word: str = "exact", counts_nan: bool = True
 ) -> Assessment:
-    """`counts_nan` is for checks whose inputs were chosen to give NaN. Elsewhere, meeting a NaN earns nothing."""
     assessment = Assessment()
     for comparison in comparisons:
         if comparison.defect:

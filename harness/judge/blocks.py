@@ -16,7 +16,7 @@ from ..core.pieces import pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from .elements import Errors, Tally, measure
-from .outputs import Comparison, Context, compare_one, leaning
+from .outputs import Comparison, Context, compare_one, defect_of_all
 
 _BLOCK = 1 << 17
 _LARGEST_DIAGNOSED_WHOLE = 32 * _BLOCK
@@ -73,14 +73,14 @@ class InBlocks:
         return self._errors(tuple(slice(index, index + 1) for index in np.unravel_index(flat, self.shape)))
 
 
-def compare_in_blocks(got: Array, exact: Exact, context: Context) -> Comparison:
+def compare_in_blocks(got: Array, exact: Exact, context: Context, label: str = "") -> Comparison:
     is_plain = got.shape == exact.value.shape and got.dtype.name == exact.dtype and exact.review is None
     if got.size <= _BLOCK or not is_plain:
-        return compare_one(got, exact, context)
+        return compare_one(got, exact, context, label)
     large = InBlocks(got, exact, context.formats)
     can_lean = context.unbiased is not None and large.dtype in dtypes.HALVES
-    defect = leaning(Comparison("", errors=large.first_block()), exact, context) if can_lean else None
-    return Comparison("", defect, large=large, is_outside_domain=exact.is_outside_domain)
+    defect = defect_of_all(Comparison("", errors=large.first_block()), exact, context) if can_lean else None
+    return Comparison(label, defect, large=large, is_outside_domain=exact.is_outside_domain)
 
 
 def worst_block(got: Array, exact: Exact, context: Context) -> tuple[Array, Exact]:

@@ -15,8 +15,8 @@ from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import KernelLimits, Tolerance
 from ..core.verdicts import Symptom
-from .bias import bias
 from .elements import Errors, Tally, integer_distance, measure
+from .statistics import bias, excess_noise
 
 ToleranceFor = Callable[[str], Tolerance]
 """The tolerance for an output of the given dtype."""
@@ -77,26 +77,18 @@ class Context:
     """The user gave the tolerance's numbers, so they apply to integers too. Otherwise integers compare exactly."""
     unbiased: KernelLimits | None = None
     """How far the errors may lean to one side. None where the arithmetic or the inputs let honest ones do so."""
+    spreads: KernelLimits | None = None
+    """How noisy the errors may be together, where their allowances were derived from each element's own spread."""
+    counts_nan: bool = False
+    """Whether the inputs were chosen to give NaN. Elsewhere, meeting a NaN earns nothing."""
+    compare: Compare | None = None
+    """What takes the place of `compare_one`, as for an output that is too large for an array of errors."""
+    exact_word: str = "exact"
+    """What a message calls the right values."""
 
 
-def compare(outputs: Sequence[Array], expected: Sequence[Exact], context: Context) -> list[Comparison]:
-    if len(outputs) != len(expected):
-        kind = "missing" if len(outputs) < len(expected) else "extra"
-        message = f"{len(outputs)} outputs, expected {len(expected)}: {abs(len(outputs) - len(expected))} {kind}"
-        return [Comparison("", Defect(Symptom.OUTPUTS, message))]
-    return [
-        compare_one(got, exact, context, f"output {index}: " if len(expected) > 1 else "")
-        for index, (got, exact) in enumerate(zip(outputs, expected))
-    ]
-
-
-def compare_bits(outputs: Sequence[Array], others: Sequence[Array], context: Context) -> list[Comparison]:
-    """Under a tolerance of zero, and with no leeway, not even for the sign of a zero."""
-    comparisons = compare(outputs, [Exact(dtypes.widen(other), dtype=other.dtype.name) for other in others], context)
-    same_values = all(comparison.passes(context.tolerance_for) for comparison in comparisons)
-    if same_values and any(got.tobytes() != other.tobytes() for got, other in zip(outputs, others)):
-        return [Comparison("", Defect(Symptom.VALUE, "the values are equal, but a zero's sign or a NaN's bits differ"))]
-    return comparisons
+Compare = Callable[[Array, Exact, Context, str], Comparison]
+"""It also takes the label with which the output's messages start."""
 
 
 def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> Comparison:
@@ -108,18 +100,22 @@ def compare_one(got: Array, exact: Exact, context: Context, label: str = "") -> 
     if exact.is_outside_domain:
         compared = replace(compared, is_outside_domain=True)
     if got.shape == exact.value.shape or compared.passes(context.tolerance_for):
-        return replace(compared, defect=compared.defect or leaning(compared, exact, context))
+        return replace(compared, defect=compared.defect or defect_of_all(compared, exact, context))
     padding = _padding(got, exact, context)
     return Comparison(label, padding) if padding else compared
 
 
-def leaning(compared: Comparison, exact: Exact, context: Context) -> Defect | None:
-    """The defect of an output whose values pass one by one, and lean to one side."""
+def defect_of_all(compared: Comparison, exact: Exact, context: Context) -> Defect | None:
+    """The defect of an output whose values pass one by one, and lean to one side or are too noisy together."""
     errors = compared.errors
-    if context.unbiased is None or errors is None or compared.what:
+    if errors is None or compared.what or not dtypes.is_float(errors.dtype):
         return None
-    message = bias(errors, context.tolerance_for(errors.dtype), context.unbiased, exact.shared_error)
-    return Defect(Symptom.BIAS, message) if message and compared.passes(context.tolerance_for) else None
+    tolerance, defect = context.tolerance_for(errors.dtype), None
+    if context.unbiased and (message := bias(errors, tolerance, context.unbiased, exact.shared_error)):
+        defect = Defect(Symptom.BIAS, message)
+    elif context.spreads and (message := excess_noise(errors, tolerance, context.spreads)):
+        defect = Defect(Symptom.VALUE, message)
+    return defect if defect and compared.passes(context.tolerance_for) else None
 
 
 def _errors_in_another_dtype(got: Array, exact: Exact, context: Context) -> Errors | None:

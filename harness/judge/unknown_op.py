@@ -84,7 +84,7 @@ def _other_float8(errors: Errors) -> Defect | None:
 
 
 def compared(
-    got: Array, exact: Exact, context: Context, limits: UnknownOpLimits, label: str = "", guesses: bool = True
+    got: Array, exact: Exact, context: Context, label: str, limits: UnknownOpLimits, guesses: bool = True
 ) -> Comparison:
     """With `guesses`, the tensor's own errors also say whether it is a sum, and whether it is off throughout."""
     comparison = compare_one(got, exact, context, label)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from ..core.errors import OutsideDomain
 from ..inputs.for_calls.sample import NORMAL, Role, Sample
+from ..judge.judgement import Judgement
 from .calling import Answer, KernelCall
 from .contract import Contract
 from .isolation import Kernel
 from .poisoning import Memory, poisoned_memory
-from .standard import Expectation, Judged, Standard
+from .standard import Expectation, Standard
 
 
 def _call(sample: Sample, expectation: Expectation) -> KernelCall:
@@ -48,7 +49,7 @@ class Bench:
         """The kernel gets the tensors of its last call, with new contents. That finds a cache by any key."""
         return self.kernel.answer(replace(_call(sample, expectation), in_the_same_tensors=True))
 
-    def judged(self, sample: Sample, expectation: Expectation, answer: Answer, diagnose: bool = False) -> Judged:
+    def judged(self, sample: Sample, expectation: Expectation, answer: Answer, diagnose: bool = False) -> Judgement:
         judged = expectation.judged(sample, answer, diagnose)
         for defect in answer.defects:
             judged = judged.with_defect(defect)

@@ -12,10 +12,11 @@ from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Symptom
 from ..inputs.for_calls.sample import Sample
+from ..judge.judgement import Judgement
 from .bench import Bench
 from .calling import Answer
 from .poisoning import ZeroedMemory, poisoned_memory
-from .standard import Expectation, Judged
+from .standard import Expectation
 
 _ARITHMETICS = ("tf32", "reduced-sums", "half-steps", "half-sums")
 """Those that a kernel's author may have chosen, narrowest first."""
@@ -30,12 +31,12 @@ def _nans(answer: Answer) -> list[int]:
     return [int(np.count_nonzero(output != output)) for output in answer.outputs.values()]
 
 
-def _is_wrong_all_over(judged: Judged) -> bool:
+def _is_wrong_all_over(judged: Judgement) -> bool:
     """Whether many of an output's rows have a wrong value. An arithmetic spares none, as a bug in one tile does."""
     for comparison in judged.comparisons.values():
         errors = comparison.errors
-        if errors is not None and errors.got.size and judged.tolerance_for:
-            is_wrong = np.atleast_2d(errors.used(judged.tolerance_for(errors.dtype)) > 1)
+        if errors is not None and errors.got.size:
+            is_wrong = np.atleast_2d(errors.used(judged.context.tolerance_for(errors.dtype)) > 1)
             if is_wrong.any(-1).mean() >= _MANY_ROWS:
                 return True
     return False
@@ -73,7 +74,7 @@ class Causes:
                 written = [*own, name] if own else name
                 self._excuses[f"{_ARITHMETIC}{written!r}"] = replace(contract, arithmetic=(*own, name))
 
-    def added_to(self, judged: Judged, sample: Sample, expectation: Expectation, answer: Answer) -> Judged:
+    def added_to(self, judged: Judgement, sample: Sample, expectation: Expectation, answer: Answer) -> Judgement:
         symptoms = set(judged.result.symptoms)
         if symptoms & {Symptom.VALUE, Symptom.NAN, Symptom.INF} and self._reads_new_memory(sample, expectation):
             text = "part of the result is never written: it holds whatever torch.empty left there"

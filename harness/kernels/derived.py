@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR, OutsideDomain
-from ..core.evidence import Evidence
 from ..core.exact import Exact
+from ..core.outcome import Failure
 from ..core.placement import PlacedNode
-from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom, Verdict
 from ..diagnosis import reading
@@ -23,11 +22,9 @@ from ..graphs.aten.program import Program, RecordingFault, Untraceable
 from ..graphs.aten.recording import Tensors, record
 from ..inputs.for_calls.refilling import EXAMPLES, SPECIAL_CLASSES
 from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample
-from ..judge import statistics
-from ..judge.assessment import Assessment, assess
-from ..judge.evidence import witnesses_in
-from ..judge.fallbacks import fallback_lines
-from ..judge.outputs import Comparison, Context, Defect, compare_one
+from ..judge.assessment import Assessment
+from ..judge.judgement import Exacts, Judgement, fallback_lines, judged
+from ..judge.outputs import Context
 from ..ops.verdict import Judge
 from ..oracle.aten.derivation import Derivation
 from ..worker.layouts import Layout, values_under
@@ -35,7 +32,7 @@ from ..worker.torch_calls import Function, changed_label, gradient_label
 from .calling import Answer
 from .contract import GRADIENT, Contract
 from .evaluation import Gradients, differentiable_inputs, output_names_of, outputs_of, with_gradients
-from .standard import Judged, Names
+from .standard import Names
 
 
 @dataclass(frozen=True)
@@ -89,15 +86,6 @@ def _special_values_in(outputs: Collection[Array]) -> set[str]:
 
 
 @dataclass(frozen=True)
-class _Compared:
-    expected: Mapping[str, Exact]
-    comparisons: Mapping[str, Comparison]
-    found: Assessment
-    defect: Defect | None
-    """What the errors show together, where no single one is too large."""
-
-
-@dataclass(frozen=True)
 class _Derived:
     standard: DerivedStandard
     derivation: Derivation
@@ -118,83 +106,42 @@ class _Derived:
         expected = self.derivation.expected_of(answer.outputs)
         return {label: exact for label, exact in expected.items() if label not in left_out}
 
-    def _excess_noise(self, comparisons: Mapping[str, Comparison], context: Context) -> Defect | None:
-        if self.derivation.program.has_steps:  # a step that tips is no multiple of a spread
-            return None
-        for comparison in comparisons.values():
-            errors = comparison.errors
-            if errors is None or not dtypes.is_float(errors.dtype):
-                continue
-            if defect := statistics.excess_noise(errors, context.tolerance_for(errors.dtype), self.derivation.limits):
-                return replace(defect, message=comparison.label + defect.message)
-        return None
-
-    def _is_a_near_miss(self, found: Assessment) -> bool:
-        return found.mismatched <= max(self.derivation.limits.near_miss * found.elements, 1)
-
-    def _may_be_rounding(self, found: Assessment) -> bool:
-        """Whether more noisy runs could excuse what was found."""
-        if not set(found.symptoms) <= {Symptom.VALUE, Symptom.BIAS}:
-            return False
-        decides = any(call.decides for call in self.derivation.program.calls)
-        is_rough = self.derivation.runs < 2 * self.derivation.limits.runs
-        return decides or is_rough or self._is_a_near_miss(found)
-
-    def _settled(self, answer: Answer, context: Context) -> _Compared:
-        """Compares, and adds noisy runs for as long as those might excuse what it finds."""
-        while True:
-            expected = self._expected(answer)
-            comparisons = _compared(answer.outputs, expected, context)
-            found = assess(list(comparisons.values()), context.tolerance_for, counts_nan=False)
-            defect = None if found.symptoms else self._excess_noise(comparisons, context)
-            is_in_doubt = bool(found.symptoms or defect) and self._may_be_rounding(found)
-            if not is_in_doubt or not self.derivation.look_closer():
-                return _Compared(expected, comparisons, found, defect)
-
-    def _may_be_another_path(self, found: Assessment) -> bool:
-        """Whether the kernel may have rightly taken a path of the reference that no noisy run could follow."""
-        if found.symptoms != [Symptom.VALUE]:
-            return False
-        return self.derivation.has_other_paths and (not self.derivation.runs or self._is_a_near_miss(found))
-
     def _unlike_the_references(self, outputs: Sequence[PlacedNode]) -> list[PlacedNode]:
         """An output that the reference leaves on the host may be there."""
         on_the_host = {label for label, one in self.derivation.program.as_written.items() if one.is_cpu}
         return [replace(one, fallback=False) if one.name in on_the_host else one for one in outputs]
 
-    def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judged:
+    def _closer(self, answer: Answer, found: Assessment) -> Exacts | None:
+        """Adds noisy runs for as long as those might excuse what was found."""
+        derivation, limits = self.derivation, self.derivation.limits
+        is_near_miss = found.mismatched <= max(limits.near_miss * found.elements, 1)
+        decides = any(call.decides for call in derivation.program.calls)
+        is_in_doubt = is_near_miss or decides or derivation.runs < 2 * limits.runs
+        if set(found.symptoms) <= {Symptom.VALUE, Symptom.BIAS} and is_in_doubt and derivation.look_closer():
+            return self._expected(answer)
+        has_wrong_values = found.symptoms == [Symptom.VALUE] and found.mismatched
+        if has_wrong_values and derivation.has_other_paths and (is_near_miss or not derivation.runs):
+            raise Failure(Verdict.NOT_JUDGED, "rounding decides which path the reference takes on these values")
+        return None
+
+    def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judgement:
         names, judge = self.standard.names, self.standard.judge
         unjudged = replace(names.unjudged(sample.part, sample.dtype), arithmetic=self.arithmetic_names)
-        if answer.failure:
-            return Judged(replace(unjudged, verdict=answer.failure.verdict, message=answer.failure.message))
-        unbiased = judge.tolerances.bias_limits(self.arithmetic) if sample.input_class == NORMAL else None
         context = Context(
-            sample.dtype, judge.tolerance_for(names.subject, sample.dtype, names.kernel), unbiased=unbiased
+            sample.dtype,
+            judge.tolerance_for(names.subject, sample.dtype, names.kernel),
+            unbiased=judge.tolerances.bias_limits(self.arithmetic) if sample.input_class == NORMAL else None,
+            # A step that tips is no multiple of a spread.
+            spreads=None if self.derivation.program.has_steps else self.derivation.limits,
         )
-        compared = self._settled(answer, context)
-        if self._may_be_another_path(compared.found):
-            return Judged(replace(unjudged, message="rounding decides which path the reference takes on these values"))
-        result = compared.found.applied_to(unjudged)
-        if result.symptoms:
-            result = _with_evidence(result, compared, context)
-        if result.symptoms and diagnose and answer.outputs.keys() == compared.expected.keys():
-            result = _with_causes(result, compared, context, sample, answer)
-        if fallbacks := fallback_lines(self._unlike_the_references(answer.nodes)):
-            result = replace(result, verdict=Verdict.FALLBACK, message="\n".join([*fallbacks, *compared.found.lines]))
-        judged = Judged(result, compared.comparisons, context.tolerance_for)
-        return judged.with_defect(compared.defect) if compared.defect else judged
-
-
-def _with_evidence(result: Result, compared: _Compared, context: Context) -> Result:
-    witnesses = witnesses_in(list(compared.comparisons.values()), context.tolerance_for)
-    return replace(result, evidence=Evidence(tuple(compared.found.firm), witnesses))
-
-
-def _with_causes(result: Result, compared: _Compared, context: Context, sample: Sample, answer: Answer) -> Result:
-    outputs = [answer.outputs[label] for label in compared.expected]
-    expected, comparisons = list(compared.expected.values()), list(compared.comparisons.values())
-    clues = reading.read(outputs, expected, comparisons, context.tolerance_for, _first_input(sample))
-    return reading.annotated(result, clues)
+        if answer.failure:
+            return Judgement(unjudged.failed(answer.failure), context)
+        judgement = judged(unjudged, answer.outputs, self._expected(answer), context, partial(self._closer, answer))
+        if judgement.result.symptoms:
+            judgement = judgement.with_evidence()
+        if diagnose:
+            judgement = reading.diagnosed(judgement, _first_input(sample))
+        return judgement.with_fallbacks(fallback_lines(self._unlike_the_references(answer.nodes)))
 
 
 def _first_input(sample: Sample) -> Array | None:
@@ -202,15 +149,6 @@ def _first_input(sample: Sample) -> Array | None:
         if values.is_floating_point():
             return as_array(values_under(sample.layout, name, values))
     return None
-
-
-def _compared(outputs: Mapping[str, Array], expected: Mapping[str, Exact], context: Context) -> dict[str, Comparison]:
-    if outputs.keys() != expected.keys():
-        return {"": Comparison("", Defect(Symptom.OUTPUTS, f"{len(outputs)} outputs, expected {len(expected)}"))}
-    return {
-        label: compare_one(outputs[label], exact, context, f"{label}: " if len(expected) > 1 else "")
-        for label, exact in expected.items()
-    }
 
 
 class DerivedStandard:

@@ -10,10 +10,11 @@ import numpy as np
 from ..core.asked import Asked
 from ..core.errors import OutsideDomain
 from ..core.result import Result
-from ..core.verdicts import Pattern, Verdict
+from ..core.verdicts import Pattern, Symptom, Verdict
 from ..inputs.for_calls.refilling import EXAMPLES
 from ..inputs.for_calls.sample import NORMAL, Role, Sample
 from ..judge import statistics
+from ..judge.judgement import Judgement
 from ..ops.verdict import Judge
 from ..worker.layouts import LayoutKind
 from . import steadiness, variations
@@ -21,7 +22,7 @@ from .bench import Bench
 from .causes import Causes, without_stray_excuses
 from .contract import STATE
 from .shrinking import Calls
-from .standard import Expectation, Judged, Names, Samples
+from .standard import Expectation, Names, Samples
 
 _REPEATED, _BATCHES, _TOGETHER = "repeated", "batches", "together"
 
@@ -112,19 +113,21 @@ class KernelExamination:
             self._check_steadiness(sample, expectation)
         return verdict
 
-    def _note_noises(self, judged: Judged) -> None:
+    def _note_noises(self, judged: Judgement) -> None:
         for label, comparison in judged.comparisons.items():
-            if comparison.errors and judged.tolerance_for:
-                tolerance, limits = judged.tolerance_for(comparison.errors.dtype), self.judge.tolerances.limits.kernels
+            if comparison.errors:
+                tolerance, limits = (
+                    judged.context.tolerance_for(comparison.errors.dtype),
+                    self.judge.tolerances.limits.kernels,
+                )
                 noise = statistics.noise_of_a_small_output(comparison.errors, tolerance, limits)
                 if noise is not None:
                     self._noises[label].append(noise)
 
     def _check_small_outputs(self, dtype: str) -> None:
         for label, noises in self._noises.items():
-            if defect := statistics.excess_noise_over_calls(noises, self.judge.tolerances.limits.kernels):
-                named = replace(defect, message=f"{label}: {defect.message}")
-                self.add(Judged(self.names.unjudged(_TOGETHER, dtype)).with_defect(named).result)
+            if message := statistics.excess_noise_over_calls(noises, self.judge.tolerances.limits.kernels):
+                self.add(self.names.unjudged(_TOGETHER, dtype).refuted(Symptom.VALUE, f"{label}: {message}"))
                 return
 
     def _check_variations(self, base: Sample, expectation: Expectation, causes: Causes) -> None:

@@ -134,16 +134,11 @@ def _case(failure: Shrunk) -> dict[str, Any]:
     sample, earlier, judged, gradients = failure.calls.sample, failure.calls.earlier, failure.judged, failure.gradients
     tensors = sample.arguments.in_layout(sample.layout).tensors
     expected, upstream = {}, {}
-    for label, comparison in judged.comparisons.items():
-        errors = comparison.errors
-        if errors is None or comparison.what or judged.tolerance_for is None:
-            continue
-        rounded = dtypes.rounded(errors.exact, errors.dtype)
-        exact = torch.from_numpy(np.array(np.where(np.isinf(rounded), rounded, errors.exact)))
-        allowed = errors.allowance(judged.tolerance_for(errors.dtype)) if dtypes.is_float(errors.dtype) else 0.0
-        expected[label] = (exact, torch.from_numpy(np.array(allowed)))
-        if gradients and label.startswith("output") and dtypes.is_float(errors.dtype):
-            drawn = upstream_for(label, exact.to(getattr(torch, errors.dtype)), gradients.seed)
+    for label, (exact, allowed) in judged.right_answers().items():
+        expected[label] = torch.from_numpy(np.array(exact)), torch.from_numpy(np.array(allowed))
+        dtype = str(judged.expected[label].dtype)
+        if gradients and label.startswith("output") and dtypes.is_float(dtype):
+            drawn = upstream_for(label, expected[label][0].to(getattr(torch, dtype)), gradients.seed)
             upstream[label], _ = sample.arguments.placed(UPSTREAM, drawn, sample.layout)
     return {
         **_call(sample, tensors),

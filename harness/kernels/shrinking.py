@@ -10,9 +10,9 @@ from ..core.verdicts import Symptom, Verdict
 from ..inputs.for_calls.axes import Size, resized, sizes_in
 from ..inputs.for_calls.sample import Role, Sample
 from ..judge import messages
+from ..judge.judgement import Judgement
 from .bench import Bench
 from .evaluation import Gradients
-from .standard import Judged
 
 _NEED_THE_WHOLE_CHECK = {Symptom.BIAS, Symptom.OVERWRITTEN}
 
@@ -28,7 +28,7 @@ class Calls:
 @dataclass(frozen=True)
 class Shrunk:
     calls: Calls
-    judged: Judged
+    judged: Judgement
     gradients: Gradients | None
     may_change: frozenset[str]
     """The inputs that the kernel may change."""

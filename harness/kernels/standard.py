@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..core.check_id import CheckId
-from ..core.evidence import Evidence
 from ..core.result import Result
 from ..core.tensor import Array
-from ..core.verdicts import Verdict
 from ..inputs.for_calls.sample import Arguments, Sample
-from ..judge.outputs import Comparison, Defect, ToleranceFor
+from ..judge.judgement import Judgement
 from .calling import Answer
 from .contract import Contract
 from .evaluation import Gradients
@@ -31,31 +29,6 @@ class Names:
         return Result(str(check), self.subject, self.kernel, dtype, seed=self.seed)
 
 
-@dataclass(frozen=True)
-class Judged:
-    result: Result
-    comparisons: Mapping[str, Comparison] = field(default_factory=dict)
-    """By the label of each output."""
-    tolerance_for: ToleranceFor | None = None
-
-    def with_defect(self, defect: Defect) -> Judged:
-        result = self.result
-        evidence = result.evidence or Evidence((), ())
-        failed = replace(
-            result,
-            verdict=result.verdict if result.verdict.wrong else Verdict.MISMATCH,
-            symptoms=tuple(dict.fromkeys((*result.symptoms, defect.symptom))),
-            message=f"{result.message}\n{defect.message}" if result.verdict.wrong else defect.message,
-            evidence=replace(evidence, firm=(*evidence.firm, (defect.symptom, defect.message))),
-        )
-        return replace(self, result=failed)
-
-    def with_cause(self, text: str, pattern: str, alone: bool = False) -> Judged:
-        """With `alone`, it replaces the causes that were read from the output."""
-        causes, patterns = ((), ()) if alone else (self.result.causes, self.result.patterns or ())
-        return replace(self, result=replace(self.result, causes=(*causes, text), patterns=(*patterns, str(pattern))))
-
-
 class Expectation(Protocol):
     """The right answers for one sample's values."""
 
@@ -69,7 +42,7 @@ class Expectation(Protocol):
     @property
     def values(self) -> Mapping[str, Array]: ...
 
-    def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judged: ...
+    def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judgement: ...
 
 
 class Standard(Protocol):

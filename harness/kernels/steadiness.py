@@ -27,7 +27,7 @@ def _concluded(unjudged: Result, objection: str | None) -> Result:
 def repeated(bench: Bench, unjudged: Result, sample: Sample, expectation: Expectation) -> Result:
     first, *others = (bench.plain_answer(sample, expectation) for _ in range(_CALLS))
     if failure := next((answer.failure for answer in (first, *others) if answer.failure), None):
-        return replace(unjudged, verdict=failure.verdict, message=failure.message)
+        return unjudged.failed(failure)
     if all(other.has_the_bits_of(first) for other in others):
         return _concluded(unjudged, None)
     return _concluded(unjudged, f"{_CALLS} calls on the same inputs do not give the same bits")
@@ -71,7 +71,7 @@ def in_smaller_batches(bench: Bench, unjudged: Result, sample: Sample, expectati
     for rows in sorted(size for size in {1, 2, batch // 2} if 0 < size < batch):
         answer = _rows_alone(bench, sample, expectation, rows)
         if answer.failure and answer.failure.verdict.wrong:
-            return replace(unjudged, verdict=answer.failure.verdict, message=answer.failure.message)
+            return unjudged.failed(answer.failure)
         for label, alone in answer.outputs.items():
             if label not in together or alone.tobytes() != together[label][:rows].tobytes():
                 return _concluded(

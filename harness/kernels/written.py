@@ -18,6 +18,7 @@ from ..diagnosis import reading
 from ..graphs.aten.arrays import as_array, as_torch
 from ..inputs import ABSENT
 from ..inputs.for_calls.sample import Arguments, Role, Sample, Shapes, check_known
+from ..judge.judgement import Judgement
 from ..ops import runner
 from ..ops.case import Case, Variant, attributes_in, has_parameter
 from ..ops.causes import checks, experiments
@@ -29,7 +30,7 @@ from ..worker.backend import Backend
 from ..worker.target import Target
 from .calling import Answer
 from .contract import CORNERS, Contract
-from .standard import Judged, Names
+from .standard import Names
 
 
 def _reshaped(case: Case, shapes: Shapes) -> Iterator[Variant]:
@@ -191,18 +192,17 @@ class _Written:
     def values(self) -> dict[str, Array]:
         return {f"output {index}": exact.value for index, exact in enumerate(self.trial.sample.expected)}
 
-    def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judged:
+    def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judgement:
         judge, trial = self.judge, replace(self.trial, outcome=answer.outcome)
-        if diagnose and sample.role in (Role.USUAL, Role.BASE):
-            result = checks.diagnosed(trial, judge)
-        else:  # experiments would take long on a large sample, and add nothing on a varied one
-            result = judge.verdict(trial)
-            result = reading.annotated(result, checks.read(trial, judge)) if diagnose and result.symptoms else result
-        result = replace(result, id=self.names.unjudged(sample.part, sample.dtype).id)
-        if not result.symptoms:
-            return Judged(result)
-        context = judge.context(trial)
-        return Judged(result, dict(zip(self.values, judge.comparisons(trial, context))), context.tolerance_for)
+        judgement = judge.judgement(trial)
+        result = judgement.result
+        if diagnose and result.symptoms:
+            # Experiments would take long on a large sample, and add nothing on a varied one.
+            experiments_help = sample.role in (Role.USUAL, Role.BASE)
+            own = replace(trial, sample=judge.sample(trial))
+            read = checks.with_experiments(own, judgement) if experiments_help else checks.read(own, judgement)
+            result = reading.annotated(result, read)
+        return replace(judgement, result=replace(result, id=self.names.unjudged(sample.part, sample.dtype).id))
 
 
 class WrittenStandard:

@@ -21,7 +21,7 @@ from ..inputs.for_graphs import input_shapes
 from ..inputs.for_graphs.generated_inputs import InputGenerator
 from ..inputs.for_graphs.given_inputs import InputSet
 from ..inputs.roles import masks_beside
-from ..judge.fallbacks import fallback_lines
+from ..judge.judgement import fallback_lines
 from ..judge.known import KnownIssues
 from ..oracle.trace import Trace
 from ..worker.backend import ATEN
@@ -175,7 +175,7 @@ class Examiner:
             origin = "generated" if input_set.is_generated else f"from {input_set.name}"
             raise UsageError(f"the inputs ({origin}) do not suit the model: {original_trace.rejection}")
         found.input_sets.append(input_set.name)
-        result = self.subject.judge_by_budget(self.subject.unjudged("the model", "model"), Outcome(failure=failure), [])
+        result = self.subject.unjudged("the model", "model").failed(failure)
         if is_an_error and self.original and trace.rejecting_nodes:
             self.add([self.original.rejection(trace)])
         elif result.verdict in (Verdict.ERROR, Verdict.CRASH):

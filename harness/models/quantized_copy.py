@@ -27,7 +27,7 @@ from .quantized.fidelity import OutputFidelity, OutputPart, rank
 from .quantized.output_sources import Sources, sources_of
 from .quantized.weights import WeightPair, WeightPairing
 from .runtime.half_precision import largest_relative_error
-from .subject import NodeFinding, Subject, mismatch
+from .subject import NodeFinding, Subject
 
 _MAY_NEED_INPUTS = "these inputs were generated; if the model was calibrated on others, give some of those as --inputs"
 _NEEDS_INPUTS = "but the generated inputs lie beyond the range that it was calibrated on, so it needs --inputs"
@@ -118,7 +118,7 @@ class QuantizedCopy:
     def _finding(self, pair: WeightPair, message: str, used: float) -> NodeFinding:
         node, origin = pair.node, pair.counterpart.origin
         culprit = Culprit(node.name, node.op, CulpritKind.GRAPH, used, message, origin=origin, stage=Stage.QUANTIZATION)
-        return NodeFinding(culprit, mismatch(self.subject.unjudged(node.name, node.op), Symptom.GRAPH, message, used))
+        return NodeFinding(culprit, self.subject.unjudged(node.name, node.op).refuted(Symptom.GRAPH, message, used))
 
     @property
     def _clips_its_inputs(self) -> bool:
@@ -136,7 +136,7 @@ class QuantizedCopy:
         if is_generated and self._clips_its_inputs:
             return unjudged.concluded(Coverage(outputs=1, elements_skipped=1), False, f"{message}; {_NEEDS_INPUTS}")
         return replace(
-            mismatch(unjudged, Symptom.GRAPH, message, used), causes=(_MAY_NEED_INPUTS,) if is_generated else ()
+            unjudged.refuted(Symptom.GRAPH, message, used), causes=(_MAY_NEED_INPUTS,) if is_generated else ()
         )
 
     def conclude(self, found: Examination) -> tuple[list[NodeFinding], list[Result]]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from ..config.tolerances import Tolerances
@@ -13,19 +13,20 @@ from ..core.check_id import CheckId
 from ..core.exact import Exact
 from ..core.hardware import cpu_features, features_of_worker
 from ..core.model_details import Culprit
-from ..core.outcome import Outcome
+from ..core.outcome import Failure, Outcome
 from ..core.result import Result
 from ..core.tensor import Array
 from ..core.tolerance import ModelLimits, Tolerance
-from ..core.verdicts import Symptom, Verdict
+from ..core.verdicts import Symptom
 from ..graphs import cutting
-from ..graphs.graph import Graph, Node
+from ..graphs.graph import Graph, Node, Value
 from ..graphs.integer_kernels import IntegerKernel, inner_tensors, integer_kernels
 from ..graphs.model_file import ModelFile, Part
 from ..graphs.values import is_array
-from ..judge.assessment import assess
+from ..judge.assessment import Assessment
 from ..judge.blocks import compare_in_blocks
-from ..judge.outputs import Context, compare
+from ..judge.judgement import Exacts, Outputs, judged
+from ..judge.outputs import Context
 from ..oracle.allowances import BUDGET, Budget
 from ..oracle.device_nodes import DeviceNoise
 from ..oracle.interpreter import Hooks, Interpreter, Progress, Values, no_progress
@@ -74,7 +75,7 @@ class Subject:
 
     @cached_property
     def budget_context(self) -> Context:
-        return Context("float32", lambda _: BUDGET, (self.graph.semantics.format,))
+        return Context("float32", lambda _: BUDGET, (self.graph.semantics.format,), compare=compare_in_blocks)
 
     @cached_property
     def _shape_arithmetic(self) -> set[str]:
@@ -160,30 +161,22 @@ class Subject:
         def run(hooks: Hooks) -> Values:
             return Interpreter(self.graph, hooks, given, self.progress).run(inputs, nodes, exact)
 
-        return Budget(exact, noise, partial(run, noise), is_rough, control=partial(run, Rounded(self.held_in)))
+        return Budget(self.graph, exact, noise, partial(run, noise), partial(run, Rounded(self.held_in)), is_rough)
 
-    def judge_by_budget(self, unjudged: Result, outcome: Outcome, expected: Sequence[Exact]) -> Result:
-        """The result of outputs against exact values whose scales are their whole allowances."""
-        if failure := outcome.failure:
-            return replace(unjudged, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
-        context = self.budget_context
-        if len(outcome.outputs) == len(expected) == 1:
-            comparisons = [compare_in_blocks(outcome.outputs[0], expected[0], context)]
-        else:
-            comparisons = compare(outcome.outputs, expected, context)
-        return assess(comparisons, context.tolerance_for, counts_nan=False).applied_to(unjudged)
-
-    def judge_closely(
-        self, unjudged: Result, outcome: Outcome, budget: Budget, expected: Callable[[], Sequence[Exact]]
+    def judged(
+        self, unjudged: Result, outputs: Outputs | Failure, expected: Exacts, budget: Budget | None = None
     ) -> Result:
-        """Judges by the budget, and again for as long as a closer look at it may excuse a wrong value."""
-        while True:
-            result = self.judge_by_budget(unjudged, outcome, expected())
-            may_be_rounding = result.symptoms == (Symptom.VALUE,)
-            if not may_be_rounding or not budget.after_a_closer_look(result.mismatched or 0, result.elements):
-                return result
+        """The scales of `expected` are its whole allowances. If they come from `budget`, a near miss gets more runs."""
 
+        def closer(found: Assessment) -> Exacts | None:
+            if budget is None or found.symptoms != [Symptom.VALUE]:
+                return None
+            has_grown = budget.look_closer(budget.is_a_near_miss(found.mismatched, found.elements))
+            return {name: budget.expected[name] for name in expected} if has_grown else None
 
-def mismatch(unjudged: Result, symptom: Symptom, message: str, used: float) -> Result:
-    """The result for a fault that the oracle found by itself."""
-    return replace(unjudged, verdict=Verdict.MISMATCH, symptoms=(symptom,), message=message, used=used)
+        return judged(unjudged, outputs, expected, self.budget_context, closer).result
+
+    def is_beyond_the_budget(self, value: Value, exact: Exact) -> bool:
+        """Whether one of the oracle's values would be wrong as an output."""
+        outputs = {"": dtypes.cast(value, str(exact.dtype))} if is_array(value) else {}
+        return self.judged(self.unjudged("", ""), outputs, {"": exact}).verdict.wrong

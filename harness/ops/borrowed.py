@@ -23,6 +23,10 @@ class Derivable:
     arithmetic: Arithmetic
     effort: Effort
 
+    @property
+    def closest_look(self) -> SubjectLimits | None:
+        return self.limits if self.effort is Effort.THOROUGH else None
+
 
 class BorrowedCase(Case):
     """One sample in one dtype. It has no builders: it writes its model as bytes, and has its reference as a method."""

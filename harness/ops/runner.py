@@ -119,8 +119,6 @@ class Trial:
     sample: SharedInputs
     outcome: Outcome
     baseline: tuple[Target, Outcome] | None = None
-    effort: Effort = Effort.USUAL
-    """How much work goes into a borrowed case's allowances."""
 
 
 def _onnx(problem: Problem, opset: int | None, with_qdq: bool, cache: Cache | None) -> Sequence[Tensor]:

@@ -14,7 +14,6 @@ from ..config.tolerances import Labels, Tolerances
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR
-from ..core.evidence import Evidence
 from ..core.exact import INDEX, Effort, Exact, Leeway
 from ..core.hardware import cpu_features, features_of_worker
 from ..core.numerics import magnitudes
@@ -23,20 +22,20 @@ from ..core.placement import PlacedNode
 from ..core.result import Result, Sides
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
-from ..core.verdicts import Pattern, Verdict
+from ..core.verdicts import Pattern, Symptom, Verdict
 from ..judge import against
-from ..judge.assessment import assess
-from ..judge.evidence import witnesses_in
-from ..judge.fallbacks import computed_elsewhere, fallback_lines
+from ..judge.assessment import Assessment
+from ..judge.judgement import Exacts, Judgement, fallback_lines, judged, numbered, outputs_of
 from ..judge.known import KnownIssues
-from ..judge.outputs import Comparison, Context, ToleranceFor, compare, compare_bits, compare_one
+from ..judge.outputs import Context, Defect, ToleranceFor, compare_one
 from ..worker.backend import storage_dtype
 from .borrowed import BorrowedCase
 from .runner import SharedInputs, Trial, case_failure
 
 BIT_EXACT = Tolerance(0.0, 0.0, 0.0, "--bit-exact")
+_OTHER_BITS = "the values are equal, but a zero's sign or a NaN's bits differ"
 
-Diagnose = Callable[[Trial, "Judge", Result], Result]
+Diagnose = Callable[[Trial, Judgement], Result]
 """Adds the causes to a mismatch with the reference."""
 
 
@@ -77,16 +76,12 @@ class Judge:
     def arithmetic(self, trial: Trial) -> Arithmetic:
         return self.tolerances.arithmetics.find(self._arithmetic_names(trial), trial.check.dtype)
 
-    def sample(self, trial: Trial) -> SharedInputs:
+    def sample(self, trial: Trial, effort: Effort = Effort.USUAL) -> SharedInputs:
         """The trial's inputs, with what its own device may give for them."""
-        return trial.sample.deriving(self.tolerances.limits, trial.effort).under(self.arithmetic(trial))
+        return trial.sample.deriving(self.tolerances.limits, effort).under(self.arithmetic(trial))
 
     def _narrowed_to(self, trial: Trial) -> str | None:
         return next(filter(None, (self.arithmetic(side).narrows_to for side in _each_side(trial))), None)
-
-    def context(self, trial: Trial) -> Context:
-        """The context in which the check's own backend is compared with the reference."""
-        return self._context(replace(trial, baseline=None) if trial.baseline else trial)
 
     def _context(self, trial: Trial) -> Context:
         """With a baseline, the two backends' tolerances add up."""
@@ -97,22 +92,23 @@ class Judge:
         is_ordinary = check.input_class.name == inputs.normal.name and trial.baseline is None
         unbiased = self.tolerances.bias_limits(self.arithmetic(trial)) if is_ordinary else None
         dtype = narrowed_to or storage_dtype(check.dtype)
-        return Context(dtype, tolerance_for, formats, check.variant.attributes, unbiased=unbiased)
+        context = Context(dtype, tolerance_for, formats, check.variant.attributes, unbiased=unbiased, counts_nan=True)
+        if trial.baseline and self.bit_exact:
+            context = replace(context, tolerance_for=lambda _: BIT_EXACT)
+        return replace(context, exact_word=trial.baseline[0].label) if trial.baseline else context
 
     def __call__(self, trial: Trial, diagnose: Diagnose | None = None) -> Result:
         """The diagnosis comes before the known issues, since one of those may ask for a pattern."""
-        result = self.verdict(trial)
-        if result.symptoms and isinstance(trial.check.case, BorrowedCase) and trial.effort is Effort.USUAL:
-            return self(replace(trial, effort=Effort.THOROUGH), diagnose)  # rough allowances can only show a pass
-        if trial.baseline is None:
-            if diagnose and result.symptoms:
-                result = diagnose(replace(trial, sample=self.sample(trial)), self, result)
-            if result.verdict is Verdict.PASS:
-                result = self._wrong_in_another_layout(trial) or result
-            return self.known_issues.applied_to(result)
-        own, other = _each_side(trial)
-        sides = Sides(self.known_issues.applied_to(result), self(own, diagnose), self(other, diagnose))
-        return against.combined(sides)
+        judgement = self.judgement(trial)
+        result = judgement.result
+        if trial.baseline:
+            own, other = (self(side, diagnose) for side in _each_side(trial))
+            return against.combined(Sides(self.known_issues.applied_to(result), own, other))
+        if diagnose and result.symptoms:
+            result = diagnose(replace(trial, sample=self.sample(trial)), judgement)
+        if result.verdict is Verdict.PASS:
+            result = self._wrong_in_another_layout(trial) or result
+        return self.known_issues.applied_to(result)
 
     def _wrong_in_another_layout(self, trial: Trial) -> Result | None:
         """The result of a layout in which the outputs are wrong, preferring one that no known issue explains."""
@@ -158,75 +154,75 @@ class Judge:
             used_by=check.case.used_by if isinstance(check.case, BorrowedCase) else (),
         )
 
-    def verdict(self, trial: Trial) -> Result:
-        check, outcome = trial.check, trial.outcome
-        result = self._unjudged(trial)
-        failure = self._failure(trial)
-        if failure:
-            if trial.baseline and not outcome.failure:
-                result = replace(result, required=trial.baseline[0].name in self.required)
-            return _failed(result, failure)
-        expected, context = self.sample(trial).expected, self._context(trial)
-        if result.bit_exact:
-            context = replace(context, tolerance_for=lambda _: BIT_EXACT)
-        try:
-            comparisons = self.comparisons(trial, context)
-        except ANY_ERROR as error:  # a case's `review` can raise anything
-            if not any(exact.review for exact in expected):
-                raise
-            return _failed(result, case_failure(check.case, "reference failed", error))
-        found = assess(comparisons, context.tolerance_for, result.against or "exact")
-        fallbacks = fallback_lines(outcome.nodes)
-        if trial.baseline:
-            fallbacks += fallback_lines(trial.baseline[1].nodes, f"{result.against}: ")
-        result = found.applied_to(result)
-        remarks: list[str] = []
-        if found.symptoms:
-            caveats = dict.fromkeys(exact.caveat for exact in expected if exact.caveat)
-            remarks = [*_broken_invariants(trial), *caveats]
-        keeps_evidence = self.keep_evidence or bool(found.symptoms)  # findings are ranked by it
-        if computed_elsewhere(outcome.nodes):  # then its values say nothing of the device
-            result, keeps_evidence = replace(result, symptoms=(), extent=None, used=0.0, mismatched=0), False
-        evidence = None
-        if keeps_evidence:
-            evidence = Evidence(tuple(found.firm), witnesses_in(comparisons, context.tolerance_for))
-        return replace(
-            result,
-            verdict=Verdict.FALLBACK if fallbacks else result.verdict,
-            message="\n".join([*fallbacks, *found.lines, *remarks]) or result.message,
-            saturated=sum(exact.saturated for exact in expected),
-            tolerance=found.tolerance or context.tolerance_for(check.dtype),
-            evidence=evidence,
-        )
-
-    def comparisons(self, trial: Trial, context: Context) -> list[Comparison]:
-        outputs, expected = trial.outcome.outputs, self.sample(trial).expected
+    def _expected(self, trial: Trial, effort: Effort) -> Exacts:
+        """With a baseline, its outputs take the place of the exact values. Raises `Failure`."""
+        samples = [self.sample(side, effort) for side in _each_side(trial)]
+        if failure := samples[0].reference_failure:
+            raise failure
         if trial.baseline is None:
-            return compare(outputs, expected, context)
-        own, other = _each_side(trial)
-        baseline_outputs, baseline_expected = other.outcome.outputs, self.sample(other).expected
-        if self.bit_exact:
-            return compare_bits(outputs, baseline_outputs, context)
-        if len(baseline_outputs) != len(expected):
-            expected = baseline_expected = [Exact(np.zeros(()))] * len(baseline_outputs)
-        own_context, baseline_context = self.context(own), self.context(other)
+            return numbered(samples[0].expected)
+        sides = _each_side(trial)
+        outputs, others = (side.outcome.outputs for side in sides)
+        if self.bit_exact or len(others) != len(samples[0].expected):
+            return numbered([Exact(dtypes.widen(other), dtype=other.dtype.name) for other in others])
 
-        def both_select_rightly(index: int, exact: Exact) -> bool:
-            sides = ((outputs, exact, own_context), (baseline_outputs, baseline_expected[index], baseline_context))
-            return exact.review is not None and all(
-                index < len(side) and compare_one(side[index], its_exact, its).passes(its.tolerance_for)
-                for side, its_exact, its in sides
-            )
+        def selects_rightly(side: Trial, exact: Exact, index: int) -> bool:
+            got, context = side.outcome.outputs, self._context(side)
+            return index < len(got) and compare_one(got[index], exact, context).passes(context.tolerance_for)
 
         standards = []
-        for index, (exact, baseline_exact) in enumerate(zip(expected, baseline_expected)):
-            standard = outputs[index] if both_select_rightly(index, exact) else baseline_outputs[index]
-            standards.append(_as_standard(standard, exact, baseline_exact))
-        return compare(outputs, standards, context)
+        for index, exacts in enumerate(zip(*(sample.expected for sample in samples))):
+            are_both_right = exacts[0].review and all(map(selects_rightly, sides, exacts, (index, index)))
+            standards.append(_as_standard(outputs[index] if are_both_right else others[index], *exacts))
+        return numbered(standards)
 
+    def judgement(self, trial: Trial) -> Judgement:
+        """The trial's result before any diagnosis or known issue."""
+        unjudged, context, outcome = self._unjudged(trial), self._context(trial), trial.outcome
+        if failure := self._failure(trial):
+            if trial.baseline and not outcome.failure:
+                unjudged = replace(unjudged, required=trial.baseline[0].name in self.required)
+            return Judgement(unjudged.failed(failure), context)
+        expected = self._expected(trial, Effort.USUAL)
+        efforts = [Effort.THOROUGH] if isinstance(trial.check.case, BorrowedCase) else []
 
-def _failed(result: Result, failure: Failure) -> Result:
-    return replace(result, verdict=failure.verdict, message=failure.message, own_fault=failure.own_fault)
+        def closer(found: Assessment) -> Exacts | None:
+            return self._expected(trial, efforts.pop()) if efforts else None
+
+        try:
+            judgement = judged(unjudged, outputs_of(outcome), expected, context, closer)
+        except ANY_ERROR as error:  # a case's `review` can raise anything
+            if not any(exact.review for exact in expected.values()):
+                raise
+            return Judgement(unjudged.failed(case_failure(trial.check.case, "reference failed", error)), context)
+        return self._completed(judgement, trial) if judgement.comparisons else judgement
+
+    def _completed(self, judgement: Judgement, trial: Trial) -> Judgement:
+        """Adds what only a trial knows: where its nodes ran, its op's invariants, and the other backend's bits."""
+        result, nodes, exacts = judgement.result, trial.outcome.nodes, judgement.expected.values()
+        lines = [result.message]
+        if result.symptoms:
+            lines += [*_broken_invariants(trial), *dict.fromkeys(exact.caveat for exact in exacts if exact.caveat)]
+        result = replace(
+            result,
+            message="\n".join(lines),
+            saturated=sum(exact.saturated for exact in exacts),
+            tolerance=result.tolerance or judgement.context.tolerance_for(trial.check.dtype),
+        )
+        judgement, fallbacks = replace(judgement, result=result), fallback_lines(nodes)
+        if fallbacks and all(
+            node.fallback or node.only_moves for node in nodes
+        ):  # its values say nothing of the device
+            judgement = replace(judgement, result=replace(result, symptoms=(), extent=None, used=0.0, mismatched=0))
+        elif self.keep_evidence or result.symptoms:  # findings are ranked by it
+            judgement = judgement.with_evidence()
+        if trial.baseline:
+            target, baseline = trial.baseline
+            fallbacks += fallback_lines(baseline.nodes, f"{target.label}: ")
+            pairs = zip(trial.outcome.outputs, baseline.outputs)
+            if self.bit_exact and not judgement.found.symptoms and any(a.tobytes() != b.tobytes() for a, b in pairs):
+                judgement = judgement.with_defect(Defect(Symptom.VALUE, _OTHER_BITS))
+        return judgement.with_fallbacks(fallbacks)
 
 
 def _each_side(trial: Trial) -> list[Trial]:
@@ -234,10 +230,7 @@ def _each_side(trial: Trial) -> list[Trial]:
     if trial.baseline is None:
         return [trial]
     other, outcome = trial.baseline
-    return [
-        replace(trial, baseline=None),
-        Trial(replace(trial.check, target=other), trial.sample, outcome, effort=trial.effort),
-    ]
+    return [replace(trial, baseline=None), Trial(replace(trial.check, target=other), trial.sample, outcome)]
 
 
 @lru_cache(maxsize=256)

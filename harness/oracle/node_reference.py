@@ -1,87 +1,80 @@
-"""One node of a graph as the reference of a case."""
+"""One node of a graph as a reference: of that node in a model's run, or of a case."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
-import torch
-from torch import Tensor
 
 from ..core import dtypes
 from ..core.errors import OutsideDomain
-from ..core.exact import Effort, Exact, Leeway
-from ..graphs.graph import Evaluation, Graph, InputsRejected, Node, NoReference
-from ..graphs.sensitivity import sensitivities
-from ..graphs.values import is_float, widened_array
-from .interpreter import Interpreter, Values, WithScales
-
-_NUDGE = 2.0**-20
-"""It is well above float32's rounding, which some of ONNX's evaluators have even for float64."""
-_DRAWS = 4
-_TIPPING_ULPS = 2
+from ..core.exact import Effort, Exact
+from ..core.tolerance import SubjectLimits
+from ..graphs.graph import Graph, InputsRejected, Node, Trait
+from ..graphs.values import is_float
+from .allowances import Budget
+from .interpreter import Hooks, Interpreter, Values, WithScales
+from .noise import Noise, before_rounding
 
 
-def evaluation(graph: Graph, node: Node, values: Values, effort: Effort) -> Evaluation:
-    """Raises `NoReference`."""
-    return Interpreter(graph, WithScales(effort)).evaluate(node, values)
+class NodeReference:
+    """A node's exact outputs on some values. Their allowances start small and cheap, and grow on a closer look."""
+
+    def __init__(self, graph: Graph, node: Node, values: Values, hooks: Callable[[Effort], Hooks] = WithScales) -> None:
+        """Raises `NoReference`."""
+        self.graph, self.node, self._hooks = graph, node, hooks
+        interpreter = Interpreter(graph, hooks(Effort.USUAL))
+        self.operands = interpreter.read(node, values)
+        self.evaluation = interpreter.evaluate(node, self.operands)
+        self._at_first = {name: exact for name, exact in zip(node.outputs, self.evaluation.outputs) if name}
+        self.exact = self._at_first
+        self._budget: Budget | None = None
+
+    def _budget_by(self, noise: Noise) -> Budget:
+        """What rounding the operands, and any nodes inside, does to the outputs that have no written scale."""
+        graph, node = self.graph, self.node
+        sizes = [node.inputs[place] for place in node.shape_operands]
+        floats = {
+            name: x for name, x in self.operands.items() if is_float(x) and graph.is_float(name) and name not in sizes
+        }
+
+        def run() -> Values:
+            moved = {name: before_rounding(x, graph.dtypes[name], noise.rng) for name, x in floats.items()}
+            return Interpreter(graph, noise).run({**self.operands, **moved}, [node], node.writes)
+
+        guessed = filter(None, (node.outputs[place] for place in self.evaluation.guessed))
+        return Budget(graph, {name: self._at_first[name].value for name in guessed}, noise, run)
+
+    def look_closer(self, new_noise: Callable[[], Noise]) -> bool:
+        """Derives allowances from ever more noisy runs, or follows a product's partial sums. False if it is done."""
+        if not self.evaluation.guessed:
+            if self.exact is not self._at_first or not self.node.has(Trait.MULTIPLIES):
+                return False
+            thorough = Interpreter(self.graph, self._hooks(Effort.THOROUGH)).evaluate(self.node, self.operands)
+            self.exact = self._at_first | dict(zip(self.node.writes, thorough.outputs))
+            return True
+        if self._budget is None:
+            self._budget = self._budget_by(new_noise())
+        elif not self._budget.look_closer():
+            return False
+        self.exact = dict(self._at_first)
+        for name, derived in self._budget.expected.items():
+            exact = self._at_first[name]
+            slack = self._budget.allowance(name) if is_float(exact.value) else 0.0
+            self.exact[name] = replace(exact, slack=exact.slack + slack, leeway=(*exact.leeway, *derived.leeway))
+        return True
 
 
-def _outputs_for(graph: Graph, node: Node, values: Values) -> Sequence[Exact]:
+def exact_outputs(graph: Graph, node: Node, values: Values, limits: SubjectLimits | None) -> list[Exact]:
+    """With `limits` it looks as closely as it can. Raises `OutsideDomain`, and `NoReference` if an evaluator fails."""
     try:
-        return evaluation(graph, node, values, Effort.NONE).outputs
-    except NoReference:  # a float that gives a size may no longer be one
-        return []
-
-
-def _with_sensitivities(graph: Graph, node: Node, values: Values, outputs: Mapping[int, Exact]) -> dict[int, Exact]:
-    """Adds to each guessed scale how far the last digits of the operands move its results."""
-    floats = {name: torch.tensor(widened_array(x)) for name, x in values.items() if is_float(x)}
-
-    def run(moved: Sequence[Tensor]) -> list[Tensor]:
-        others = _outputs_for(graph, node, {**values, **{name: x.numpy() for name, x in zip(floats, moved)}})
-        return [torch.tensor(others[place].value.copy()) for place in outputs if others]
-
-    exacts = [torch.tensor(exact.value.copy()) for exact in outputs.values()]
-    widened = {}
-    for (place, exact), move in zip(
-        outputs.items(), sensitivities(run, list(floats.values()), exacts, _NUDGE, is_final=True)
-    ):
-        scale = exact.scale + move.numpy()
-        if exact.dtype == "float64":  # some of ONNX's evaluators have steps in float32
-            scale = scale * (dtypes.limits("float32").eps / dtypes.limits("float64").eps)
-        widened[place] = replace(exact, scale=scale, stored=move.numpy() / 2)
-    return widened
-
-
-def _with_tipped_integers(graph: Graph, node: Node, values: Values, outputs: Mapping[int, Exact]) -> dict[int, Exact]:
-    rng, tipped = np.random.default_rng(0), dict(outputs)
-    floats = {name: widened_array(x) for name, x in values.items() if is_float(x)}
-    ulps = {name: _TIPPING_ULPS * dtypes.limits(graph.dtypes[name]).eps for name in floats}
-    for _ in range(_DRAWS if floats else 0):
-        moved = {name: np.asarray(x * (1 + ulps[name] * rng.standard_normal(x.shape))) for name, x in floats.items()}
-        for place, other in enumerate(_outputs_for(graph, node, {**values, **moved})):
-            if place in tipped and other.value.shape == tipped[place].value.shape:
-                tipped[place] = replace(tipped[place], leeway=(*tipped[place].leeway, Leeway(True, other.value)))
-    return tipped
-
-
-def _with_derived_allowances(graph: Graph, node: Node, values: Values, usual: Evaluation) -> list[Exact]:
-    outputs = dict(enumerate(usual.outputs))
-    guessed = {place: outputs[place] for place in usual.guessed if node.outputs[place]}
-    if floats := {place: exact for place, exact in guessed.items() if is_float(exact.value)}:
-        outputs |= _with_sensitivities(graph, node, values, floats)
-    if integers := {place: exact for place, exact in guessed.items() if place not in floats}:
-        outputs |= _with_tipped_integers(graph, node, values, integers)
-    return list(outputs.values())
-
-
-def exact_outputs(graph: Graph, node: Node, values: Values, effort: Effort) -> list[Exact]:
-    """The outputs that the node names. Raises `OutsideDomain`, and `NoReference` if an evaluator fails."""
-    try:
-        usual = evaluation(graph, node, values, effort)
-        outputs = _with_derived_allowances(graph, node, values, usual)
+        reference = NodeReference(graph, node, values)
+        while limits and reference.look_closer(lambda: Noise(limits, tolerance_of=None)):
+            pass
     except InputsRejected as error:
         raise OutsideDomain(str(error)) from None
-    return [exact for exact, name in zip(outputs, node.outputs) if name]
+    outputs = dict(reference.exact)
+    for name in (node.outputs[place] for place in reference.evaluation.guessed):
+        if name and outputs[name].dtype == "float64":  # some of ONNX's evaluators have steps in float32
+            coarser = dtypes.limits("float32").eps / dtypes.limits("float64").eps
+            outputs[name] = replace(outputs[name], scale=coarser * outputs[name].scale)
+    return list(outputs.values())

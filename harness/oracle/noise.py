@@ -73,7 +73,7 @@ class Noise(Hooks):
     purpose = "the noise budget"
 
     def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf | None) -> None:
-        """A graph without written scales needs no tolerances."""
+        """Without tolerances, a written scale adds nothing to a node's rounding."""
         self.limits = limits.models
         self.kernel_limits = limits.kernels
         self.tolerance_of = tolerance_of
@@ -155,13 +155,13 @@ class Noise(Hooks):
 
     def _spread(self, node: Node, exact: Exact, dtype: str) -> Array:
         """The standard deviation of each element's error."""
-        assert self.tolerance_of
         value, info = exact.value, dtypes.limits(dtype)
         spread = magnitudes(value)
         np.maximum(spread, info.smallest_normal, out=spread, where=spread > 0)
         spread += exact.stored
         spread *= self.limits.rounding * info.eps
-        spread += self.limits.summing * self.tolerance_of(node, dtype).stol * exact.scale
+        if self.tolerance_of:
+            spread += self.limits.summing * self.tolerance_of(node, dtype).stol * exact.scale
         spread += exact.slack / self.limits.spreads  # a device's documented error is a bound, as an allowance is
         if node.has(Trait.ROUNDS_ONCE) or (node.has(Trait.SUMS) and self._adds_integers):
             # Rounding leaves alone what the type holds exactly. Noise on a mask's zeros would be multiplied by 1e38.

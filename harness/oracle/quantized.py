@@ -53,28 +53,37 @@ def weight_dtype(dtype: str) -> str:
     return "qint8" if dtype == "qint16" else dtype
 
 
-def _perturbed(
-    operands: Mapping[str, Array], spacings: Mapping[str, Array], rng: np.random.Generator
-) -> dict[str, Array]:
-    """The operands, with each quantized one moved at random by about a step."""
-    moved = {name: operands[name] + rng.standard_normal(step.shape) * step for name, step in spacings.items()}
-    return {**operands, **moved}
+Reference = Callable[[Mapping[str, Array]], list[Exact]]
+
+
+def carried_by_steps(
+    reference: Reference, operands: Mapping[str, Array], steps: Mapping[str, Array | float], outputs: Sequence[Exact]
+) -> list[Array]:
+    """How far each output moves when each of these operands is moved at random by about its step."""
+    rng, squares = np.random.default_rng(0), [np.zeros(()) for _ in outputs]
+    for _ in range(_PERTURBATIONS):
+        moved = {
+            name: operands[name] + rng.standard_normal(operands[name].shape) * step for name, step in steps.items()
+        }
+        others = reference({**operands, **moved})
+        squares = [
+            total + np.square(other.value - exact.value) for total, other, exact in zip(squares, others, outputs)
+        ]
+    return [np.sqrt(total / _PERTURBATIONS) for total in squares]
 
 
 def in_steps(
-    reference: Callable[[Mapping[str, Array]], list[Exact]],
+    reference: Reference,
     operands: Mapping[str, Array],
     spacings: Mapping[str, Array],
     calibration: Calibration,
     dtype: str,
 ) -> list[Exact]:
     """The outputs, each with its step as its scale."""
-    rng = np.random.default_rng(0)
-    outputs = reference(operands)
-    moved = [reference(_perturbed(operands, spacings, rng)) for _ in range(_PERTURBATIONS)]
-    stepped = []
-    for index, (exact, limits) in enumerate(zip(outputs, calibration.outputs)):
-        carried = np.sqrt(np.mean([np.square(other[index].value - exact.value) for other in moved], axis=0))
+    outputs, stepped = reference(operands), []
+    for exact, limits, carried in zip(
+        outputs, calibration.outputs, carried_by_steps(reference, operands, spacings, outputs)
+    ):
         # Beyond the calibrated range a backend saturates, at that range's end or at its own grid's.
         beyond = np.abs(exact.value - np.clip(exact.value, limits.low, limits.high))
         step = limits.spacing(exact.value, dtype) + carried + beyond

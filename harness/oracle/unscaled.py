@@ -34,9 +34,7 @@ def _derived(
 
     given = {str(index): as_torch(array) for index, array in enumerate(operands) if array is not None}
     derivation = Derivation(record(run, given), limits, arithmetic)
-    derivation.expected()
-    while derivation.look_closer():  # no output is known yet that could say how many runs are enough
-        pass
+    derivation.look_closest()  # no output is known yet that could say how many runs are enough
     return derivation.expected()
 
 

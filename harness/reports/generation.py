@@ -15,7 +15,7 @@ from ..core.outcome import Outcome
 from ..core.result import Result
 from ..core.text import listed, printable, quoted
 from ..core.verdicts import Cause, Symptom, Verdict
-from ..judge.fallbacks import fallback_lines
+from ..judge.judgement import fallback_lines
 from .failures import Fact, aligned
 from .run import Run
 

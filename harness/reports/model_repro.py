@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.text import counted
-from ..judge.outputs import compare
+from ..judge.judgement import judged, numbered, outputs_of
 from ..models.examination import Examination
 from ..models.subject import Demonstration, Subject
 from . import repro
@@ -29,21 +29,12 @@ def write(folder: Path, subject: Subject, found: Examination, lines: list[str]) 
     demonstration, runner = finding.demonstration, subject.runner
     part, expected = demonstration.part, demonstration.expected
     model = subject.file.as_given() if demonstration.is_as_given else subject.file.shareable(part)
-    context = replace(subject.budget_context, has_typed_tolerance=True)  # an integer kernel may be off by some steps
-    outputs = runner.run(model, part.inputs).outputs
+    # An integer kernel may be off by some steps.
+    context = replace(subject.budget_context, has_typed_tolerance=True, compare=None)
+    judgement = judged(finding.result, outputs_of(runner.run(model, part.inputs)), numbered(expected), context)
     made, log = runner.reproduction(model, part.inputs)
-    bundle = repro.Bundle(
-        result=finding.result,
-        options=runner.target.options,
-        inputs=part.inputs,
-        outputs=outputs,
-        expected=[exact.value for exact in expected],
-        comparisons=compare(outputs, expected, context) if outputs and expected else [],
-        tolerance_for=context.tolerance_for,
-        reproduction=made,
-        diagnosis=lines,
-        log=log,
-    )
+    values = [exact.value for exact in expected]
+    bundle = repro.Bundle(finding.result, runner.target.options, part.inputs, values, judgement, made, lines, log)
     repro.write(bundle, folder)
     if made.code:
         argument = "".join(f" {file}" for file in subject.file.files) if demonstration.is_as_given else ""

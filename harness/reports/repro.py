@@ -13,12 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.hardware import CPU_NAME, features_of_worker
 from ..core.result import Result
 from ..core.tensor import Array, Tensor
-from ..judge.outputs import Comparison, ToleranceFor
+from ..judge.judgement import Judgement, numbered
 from ..worker.backend import Reproduction
 from .files import adding_to
 from .markdown import escaped, fenced
@@ -72,10 +71,9 @@ class Bundle:
     result: Result
     options: Mapping[str, str]
     inputs: Mapping[str, Array]
-    outputs: Sequence[Array]
     expected: Sequence[Array]
-    comparisons: Sequence[Comparison]
-    tolerance_for: ToleranceFor
+    judgement: Judgement
+    """That of the run on these inputs."""
     reproduction: Reproduction
     diagnosis: Sequence[str]
     log: str
@@ -104,19 +102,10 @@ def check_empty(folder: Path) -> None:
 
 
 def _right_answers(bundle: Bundle) -> tuple[list[Array], list[Array]]:
-    """The expected outputs and their allowances. Of several right answers, each is the nearest to what came out."""
-    expected, allowed = list(bundle.expected), [np.zeros(()) for _ in bundle.expected]
-    if len(bundle.outputs) != len(expected):
-        return expected, allowed
-    for index, comparison in enumerate(bundle.comparisons):
-        errors = comparison.errors
-        if errors is not None and not comparison.what:
-            rounded = dtypes.rounded(errors.exact, errors.dtype)
-            expected[index] = np.where(np.isinf(rounded), rounded, errors.exact)
-            allowed[index] = errors.allowance(bundle.tolerance_for(errors.dtype))
-        elif comparison.passes(bundle.tolerance_for):
-            expected[index] = dtypes.widen(bundle.outputs[index])
-    return expected, allowed
+    """The expected outputs and their allowances."""
+    answers = bundle.judgement.right_answers()
+    pairs = [answers.get(name, (exact, np.zeros(()))) for name, exact in numbered(bundle.expected).items()]
+    return [exact for exact, _ in pairs], [allowed for _, allowed in pairs]
 
 
 def _issue(bundle: Bundle, about: Mapping[str, object]) -> str:
@@ -135,7 +124,7 @@ def _issue(bundle: Bundle, about: Mapping[str, object]) -> str:
 
 def write(bundle: Bundle, folder: Path) -> None:
     expected, allowed = _right_answers(bundle)
-    here = environment()
+    outputs, here = list(bundle.judgement.outputs.values()), environment()
     about = {
         "check": scrubbed(bundle.result.id),
         "seed": bundle.result.seed,
@@ -146,7 +135,7 @@ def write(bundle: Bundle, folder: Path) -> None:
         "cpu_features": list(features_of_worker(bundle.result.versions, here["cpu_features"])),
         "input_names": list(bundle.inputs),
         "input_dtypes": [array.dtype.name for array in bundle.inputs.values()],
-        "output_dtypes": [array.dtype.name for array in bundle.outputs] or [bundle.result.dtype] * len(expected),
+        "output_dtypes": [array.dtype.name for array in outputs] or [bundle.result.dtype] * len(expected),
     }
     texts = {
         "about.json": json.dumps(about, indent=2) + "\n",
@@ -159,7 +148,7 @@ def write(bundle: Bundle, folder: Path) -> None:
         "inputs": list(bundle.inputs.values()),
         "expected": expected,
         "allowed": allowed,
-        "actual": bundle.outputs,
+        "actual": outputs,
     }
     files = dict(bundle.reproduction.files)
     files |= {f"{name}.npz": _npz(listed) for name, listed in arrays.items()}

@@ -203,8 +203,8 @@ class _Closeness:
         exact = unknown_op.standard(got, wanted, self.limits, scale, any_dtype=is_untyped)
         if moduli is not None:  # each part may be off by as much as the whole number may
             exact = replace(exact, stored=np.nan_to_num(moduli - np.abs(exact.value), posinf=0.0, neginf=0.0))
-        comparison = unknown_op.compared(got, exact, self.context, self.limits, label, guesses=scale is None)
-        self.causes += reading.read([got], [exact], [comparison], self.context.tolerance_for).causes
+        comparison = unknown_op.compared(got, exact, self.context, label, self.limits, guesses=scale is None)
+        self.causes += reading.of_an_output(got, exact, comparison, self.context).causes
         return self._with_specials_judged(comparison, got, wanted)
 
 

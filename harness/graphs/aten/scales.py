@@ -13,7 +13,6 @@ from opdiff.references import attention, linear, norms, softmaxes, windows
 
 from ...core.exact import Exact, Leeway
 from ..graph import Node, Trait
-from ..sensitivity import guessed_scale, sensitivities
 from . import traits
 from .computation import computation_of
 from .node_traits import ATTENTION, CPU_ATTENTION
@@ -136,12 +135,8 @@ def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor],
         return _moved(step, given, values)
     if traits.gives_whole_numbers(step.op, given):
         return _whole_numbers(step, tensors, values, run)
-    is_one_formula = _is_one_formula(step)
-    if is_one_formula and not traits.hides_a_cancellation(step.op):
-        return [None if one is None else Exact(one, one if one.is_floating_point() else 0.0) for one in values]
-    if is_one_formula and not step.written:  # such as gelu, whose 1 + erf is multiplied by its operand
+    if _is_one_formula(step) and traits.hides_a_cancellation(step.op):  # gelu's 1 + erf is multiplied by its operand
         return [None if one is None else Exact(one, one.abs() + tensors[0].abs()) for one in values]
     if traits.is_right_up_to_a_sign(step.op):
         return [None if one is None else Exact(one, leeway=(Leeway(True),)) for one in values]
-    moves = sensitivities(run, tensors, values)
-    return [None if one is None else guessed_scale(one, move, step.call.terms) for one, move in zip(values, moves)]
+    return [None if one is None else Exact(one, one if one.is_floating_point() else 0.0) for one in values]

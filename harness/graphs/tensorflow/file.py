@@ -21,7 +21,7 @@ from ...worker.backend import GRAPH_DEF
 from .. import cutting
 from ..graph import Constant, Graph, Node, Port, in_order
 from ..model_file import Executable, ModelFile, Part
-from .semantics import TensorFlowSemantics, attributes_of, calls_a_function, traits_of
+from .semantics import TensorFlowSemantics, attributes_of, calls_a_function, computation_of, traits_of
 
 
 def _node_of(operation: Any, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Node:
@@ -37,6 +37,7 @@ def _node_of(operation: Any, inputs: tuple[str, ...], outputs: tuple[str, ...]) 
         native=operation,
         traits=traits_of(op),
         indices={1: operation.inputs[0].shape[0]} if op == "GatherV2" else {},
+        computation=computation_of(operation),
     )
 
 

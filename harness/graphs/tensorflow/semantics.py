@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import torch
 from tensorflow.python.eager.context import context
 from tensorflow.python.eager.execute import execute
 
+from ...core.arithmetic import Sums
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
 from ...worker.backend import GRAPH_DEF
+from ..computation import Computation
 from ..graph import (
     Evaluation,
     Graph,
@@ -28,7 +29,6 @@ from ..graph import (
     Value,
     traits_in,
 )
-from ..sensitivity import guessed_scale, sensitivities
 from ..settling import as_numpy
 from ..values import widened_array
 
@@ -66,6 +66,20 @@ _NO_SUCH_KERNEL = (
 
 def traits_of(op: str) -> Trait:
     return traits_in(_OPS_BY_TRAIT, op)
+
+
+def computation_of(operation: Any) -> Computation | None:
+    """None for an op that rounds once at most. The traced shapes say how many terms its sums have."""
+    traits = traits_of(operation.type)
+    if traits & (_EXACT | Trait.ROUNDS_ONCE) or not operation.inputs or not operation.outputs:
+        return None
+    result, *operands = (one.shape.num_elements() or 1 for one in (operation.outputs[0], *operation.inputs))
+    terms, multiplies = max(max(operands) // result, 1), bool(traits & Trait.MULTIPLIES)
+    if multiplies and len(operands) > 1 and operation.inputs[1].shape.rank:
+        terms = max(terms, operands[1] // (operation.inputs[1].shape[-1] or 1))
+    sums = Sums.PRODUCTS if multiplies else Sums.REDUCTIONS
+    factors = (0, 1) if multiplies else ()
+    return Computation(terms, sums, factors, adds_its_operands=terms > 1, stores_its_steps=not multiplies)
 
 
 def attributes_of(operation: Any) -> dict[str, Any]:
@@ -111,19 +125,6 @@ def _outputs(operation: Any, operands: Sequence[Array]) -> list[Array]:
 class TensorFlowSemantics(Semantics):
     format = GRAPH_DEF
 
-    def _with_scales(self, node: Node, operands: Sequence[Array], values: Sequence[Array]) -> list[Exact]:
-        if node.has(Trait.ROUNDS_ONCE):
-            return [Exact(value, value if value.dtype.kind == "f" else 0.0) for value in values]
-
-        def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-            return [torch.from_numpy(np.array(one)) for one in _outputs(node.native, [x.numpy() for x in tensors])]
-
-        given, exact = ([torch.from_numpy(np.array(widened_array(x))) for x in arrays] for arrays in (operands, values))
-        terms = max(operand.size for operand in operands) // max(values[0].size, 1) if operands else 1
-        if node.has(Trait.MULTIPLIES):
-            terms = max(terms, operands[1].size // max(operands[1].shape[-1], 1))
-        return [guessed_scale(value, move, terms) for value, move in zip(exact, sensitivities(run, given, exact))]
-
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         operation: Any = node.native
         if calls_a_function(operation) or operation.op_def.is_stateful:
@@ -133,7 +134,7 @@ class TensorFlowSemantics(Semantics):
             raise NoReference(f"TensorFlow does not say how {node.op} ranks a NaN")
         values = _outputs(operation, arrays)
         is_scaled = effort is not Effort.NONE and not node.has(_EXACT)
-        exacts = self._with_scales(node, arrays, values) if is_scaled else [Exact(value) for value in values]
+        exacts = [Exact(value, value if is_scaled and value.dtype.kind == "f" else 0.0) for value in values]
         outputs = [
             as_numpy(replace(exact, dtype=one.dtype.name), "float32") for exact, one in zip(exacts, operation.outputs)
         ]

@@ -246,7 +246,7 @@ class RegionRunner:
             rounding_closes_the_gap = (noisy == exact) | (noisy_original == got)
             return {target: np.where(rounding_closes_the_gap, got, exact)}
 
-        return Budget({target: exact}, noise, run, is_rough=True)
+        return Budget(self.pair.original.graph, {target: exact}, noise, run, is_rough=True)
 
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
@@ -283,7 +283,7 @@ class RegionRunner:
 
     def _between_integers(self, probe: Probe, got: Array, exact: Array) -> Difference | None:
         budget = self._budget(probe.values, got, exact)
-        budget.look_closer()
+        budget.look_closest()
         is_wrong = got != exact
         for other in budget.other_integers(self.region.original.target):
             is_wrong &= got != other
@@ -355,5 +355,6 @@ class RegionRunner:
         if rough <= budget.safe_share or (rough > _BEYOND_MORE_RUNS and not self._has_decisions()):
             return so_far()
         budget.refine()
-        budget.after_a_closer_look(int(np.count_nonzero(error > so_far())), error.size)
+        while budget.look_closer(budget.is_a_near_miss(int(np.count_nonzero(error > so_far())), error.size)):
+            pass
         return so_far()

@@ -30,7 +30,7 @@ from .. import quantization
 from ..runtime.half_precision import largest_relative_error
 from ..runtime.outputs import OutputJudge
 from ..runtime.set_run import SetRun
-from ..subject import Demonstration, NodeFinding, Subject, mismatch
+from ..subject import Demonstration, NodeFinding, Subject
 from .changes import GraphChange, GraphComparison
 from .readings import ConversionNoise
 from .regions import WithoutCasts
@@ -103,7 +103,7 @@ class Original:
 
     def finding(self, node: Node | None, output: str, message: str, used: float, inside: str = "") -> NodeFinding:
         name, op = (node.name, node.op) if node else (output, "output")
-        result = mismatch(self.subject.unjudged(name, op), Symptom.GRAPH, message, used)
+        result = self.subject.unjudged(name, op).refuted(Symptom.GRAPH, message, used)
         return NodeFinding(Culprit(name, op, CulpritKind.GRAPH, used, message, inside=inside), result)
 
     def _demonstration(self, change: GraphChange) -> Demonstration | None:
@@ -140,11 +140,9 @@ class Original:
         clamped_outputs = trace.outputs
         for name, exact in judge.expected.items():
             unclamped, clamped = unclamped_outputs.get(name), clamped_outputs.get(name)
-            if is_array(unclamped) and is_array(clamped) and unclamped.shape == exact.value.shape:
-                got = Outcome([dtypes.cast(clamped, str(exact.dtype))])
-                unjudged = self.subject.unjudged(name, "")
-                if self.subject.judge_by_budget(unjudged, got, [replace(exact, value=unclamped)]).verdict.wrong:
-                    return True
+            is_known = is_array(unclamped) and is_array(clamped) and unclamped.shape == exact.value.shape
+            if is_known and self.subject.is_beyond_the_budget(clamped, replace(exact, value=unclamped)):
+                return True
         return False
 
     def harmful_clamps(self, comparison: GraphComparison, trace: Trace, judge: OutputJudge) -> list[NodeFinding]:
@@ -261,17 +259,13 @@ class Original:
         if original.random_nodes or not self._rounds_alike:
             return []
         noise = self.subject.noise()
-        budget = Budget(original.outputs, noise, lambda: Interpreter(self.graph, noise).run(original.inputs))
+        budget = Budget(
+            self.graph, original.outputs, noise, lambda: Interpreter(self.graph, noise).run(original.inputs)
+        )
         names = [self.output_names[name] for name in converted.outputs]
         if not all(map(budget.covers, names)):
             return []
-
-        def expected() -> list[Exact]:
-            return [
-                replace(budget.expected(self.graph, name), dtype=got.dtype.name)
-                for name, got in zip(names, outcome.outputs)
-            ]
-
-        result = self.subject.judge_closely(self.subject.unjudged("the outputs", "outputs"), outcome, budget, expected)
+        outputs = {name: dtypes.cast(got, self.graph.dtypes[name]) for name, got in zip(names, outcome.outputs)}
+        result = self.subject.judged(self.subject.unjudged("the outputs", "outputs"), outputs, budget.expected, budget)
         message = f"against {self.graph.name}: {result.message}"
         return [replace(result, symptoms=(Symptom.GRAPH,), message=message)] if result.verdict.wrong else []

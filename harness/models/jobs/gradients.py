@@ -13,7 +13,7 @@ from ...graphs.graph import Node, Trait
 from ...oracle.aten.gradients import disagreements, has_a_wrong_gradient
 from ...oracle.aten.rerun import NOT_RERUN
 from ...oracle.trace import Trace
-from ..subject import NodeFinding, Subject, mismatch
+from ..subject import NodeFinding, Subject
 from .job import Observations
 
 _OWN_BACKWARD = "no op of torch's has a wrong gradient; look at the model's own backward functions"
@@ -50,7 +50,7 @@ def cross_checked(file: TorchFile, subject: Subject) -> Observations:
     node = _first_wrong_node(forward, limits)
     name, op = (node.name, node.op) if node else ("the backward pass", "autograd")
     message = f"the {lines[0]}"
-    result = mismatch(subject.unjudged(name, op), Symptom.REFERENCE, message, HUGE)
+    result = subject.unjudged(name, op).refuted(Symptom.REFERENCE, message, HUGE)
     if node is None:
         result = replace(result, causes=(_OWN_BACKWARD,))
     culprit = Culprit(name, op, CulpritKind.GRADIENT, HUGE, message, origin=node.origin if node else None)

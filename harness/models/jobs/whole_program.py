@@ -71,8 +71,7 @@ class CompiledProgram:
             exact, value = run.judge.expected.get(name), stale.get(name)
             if exact is None or not is_array(value) or value.shape != exact.value.shape:
                 return False
-            result = run.subject.judge_by_budget(run.outputs[name], Outcome([got]), [replace(exact, value=value)])
-            if result.verdict.wrong:
+            if run.subject.is_beyond_the_budget(got, replace(exact, value=value)):
                 return False
         return True
 

@@ -12,7 +12,6 @@ from ...core import dtypes
 from ...core.exact import Exact
 from ...core.model_details import Culprit, CulpritKind
 from ...core.numerics import magnitudes, relative_error
-from ...core.outcome import Outcome
 from ...core.tensor import Array
 from ...core.verdicts import Symptom
 from ...graphs import cutting
@@ -22,7 +21,7 @@ from ...graphs.values import is_array, is_float
 from ...oracle.interpreter import Interpreter, Values, constant_of
 from ...oracle.rounded import Rounded
 from ...oracle.trace import Trace, sample_of
-from ..subject import NodeFinding, Subject, mismatch
+from ..subject import NodeFinding, Subject
 
 _NOTABLE_ULPS = 8
 _MOST_LOSSES = 3
@@ -101,13 +100,7 @@ class HalfPrecision:
         return self._in_true_half(self.graph)
 
     def _beyond_their_budgets(self, emulated: Values) -> list[str]:
-        names = []
-        for name, exact in self.expected.items():
-            value = emulated.get(name)
-            outcome = Outcome([dtypes.cast(value, str(exact.dtype))] if is_array(value) else [])
-            if self.subject.judge_by_budget(self.subject.unjudged(name, ""), outcome, [exact]).verdict.wrong:
-                names.append(name)
-        return names
+        return [name for name, x in self.expected.items() if self.subject.is_beyond_the_budget(emulated.get(name), x)]
 
     @cached_property
     def overflowed_outputs(self) -> list[str]:
@@ -156,7 +149,7 @@ class HalfPrecision:
             f"{what} reaches {largest:.3g}, and {dtype} holds {limit:.5g}; "
             f"a device that computes in {dtype} spoils the outputs"
         )
-        result = mismatch(self.subject.unjudged(node.name, node.op), Symptom.INF, message, largest / limit)
+        result = self.subject.unjudged(node.name, node.op).refuted(Symptom.INF, message, largest / limit)
         return NodeFinding(Culprit(node.name, node.op, CulpritKind.OVERFLOW, result.used, message), result)
 
     def _touching(self, names: set[str]) -> set[Node]:

@@ -2,94 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ...core.exact import Effort, Exact, Leeway
+from ...core.exact import Exact, Leeway
 from ...core.numerics import magnitudes, rms
 from ...core.result import Result
 from ...core.tensor import Array
-from ...core.tolerance import Tolerance
+from ...core.verdicts import Symptom
 from ...diagnosis import reading
 from ...graphs.graph import Node, Trait
+from ...graphs.integer_kernels import IntegerKernel
 from ...graphs.values import is_array, is_float, widened_array
-from ...judge.assessment import assess
+from ...judge.assessment import Assessment
 from ...judge.blocks import compare_in_blocks, worst_block
 from ...judge.elements import allowance_of
-from ...judge.outputs import Context, compare_one
-from ...oracle.allowances import Budget
+from ...judge.judgement import Exacts, Outputs, judged
+from ...judge.outputs import Context
 from ...oracle.device_nodes import OnDevice
+from ...oracle.integer_steps import IntegerReference
 from ...oracle.interpreter import Interpreter, Values, WithScales
-from ...oracle.noise import before_rounding
+from ...oracle.node_reference import NodeReference
 from ..subject import Subject
 
 _TIPPING_DRAWS = 4
 
 
-class NodeCheck:
+class NodeCheck(NodeReference):
     """A node's exact outputs on some inputs, against which any run of it on those inputs is judged."""
 
     def __init__(self, subject: Subject, node: Node, values: Values) -> None:
         """Raises `NoReference`."""
+        graph = subject.graph
+        super().__init__(graph, node, values, partial(OnDevice, subject.arithmetic_of))
         self.subject = subject
-        self.node = node
-        interpreter = Interpreter(subject.graph, OnDevice(subject.arithmetic_of))
-        self.operands = interpreter.read(node, values)
-        self.evaluation = interpreter.evaluate(node, self.operands)
-        self.exact = {name: exact for name, exact in zip(node.outputs, self.evaluation.outputs) if name}
-        self._is_final = False
-        graph, target = subject.graph, subject.runner.target
         float_type = next((graph.dtypes[name] for name in node.inputs if graph.is_float(name)), "float32")
         arithmetic = subject.arithmetic_of(float_type)
         self._is_ieee = arithmetic.is_ieee
         self.context = Context(
             arithmetic.working_dtype,
             lambda dtype: subject.tolerance_of(node, dtype),
-            (target.format,),
-            node.attributes,
+            (subject.runner.target.format,),
+            {"axis": -1, **node.attributes},
             unbiased=None if node.has(Trait.MOVES) else subject.tolerances.bias_limits(arithmetic),
+            compare=compare_in_blocks,
         )
-
-    def _tolerance(self, exact: Exact) -> Tolerance:
-        return self.context.tolerance_for(exact.narrowed_to or str(exact.dtype))
-
-    def _look_closer(self) -> None:
-        """Works out the scales with more care, which is worth it only for a node that would fail."""
-        self._is_final = True
-        if self.evaluation.guessed:
-            self._derive_allowances()
-        elif self.node.has(Trait.MULTIPLIES):
-            hooks = OnDevice(self.subject.arithmetic_of, Effort.THOROUGH)
-            thorough = Interpreter(self.subject.graph, hooks).evaluate(self.node, self.operands)
-            self.exact |= dict(zip(self.node.writes, thorough.outputs))
-
-    def _derive_allowances(self) -> None:
-        """Widens a guessed scale by what rounding the operands, and any nodes inside, does to the outputs."""
-        graph, node = self.subject.graph, self.node
-        noise = self.subject.noise()
-
-        def run() -> Values:
-            moved = {
-                name: before_rounding(value, graph.dtypes[name], noise.rng)
-                for name, value in self.operands.items()
-                if is_float(value)
-                and graph.is_float(name)
-                and name not in (node.inputs[place] for place in node.shape_operands)
-            }
-            return Interpreter(graph, noise).run({**self.operands, **moved}, [node], node.writes)
-
-        budget = Budget({name: exact.value for name, exact in self.exact.items()}, noise, run)
-        budget.look_closer()
-        for name in budget.deviations:
-            exact, derived = self.exact[name], budget.expected(graph, name)
-            if is_float(exact.value) and (stol := self._tolerance(exact).stol):
-                beyond_its_scale = np.maximum(derived.scale - stol * exact.scale, 0.0)
-                self.exact[name] = replace(exact, slack=exact.slack + beyond_its_scale)
-            else:
-                self.exact[name] = replace(exact, leeway=(*exact.leeway, *derived.leeway))
 
     def _expected(self, name: str, got: Array) -> Exact:
         exact = self.exact[name]
@@ -99,31 +58,34 @@ class NodeCheck:
             return replace(exact, shared_error=self.subject.limits.rounding * self.subject.eps_of(self.context.dtype))
         return exact
 
-    def result(self, outputs: Mapping[str, Array], looks_closer: bool = True) -> Result:
+    def result(self, outputs: Outputs, looks_closer: bool = True) -> Result:
         """`outputs` are some or all of the node's, as the backend gave them."""
-        comparisons = [compare_in_blocks(got, self._expected(name, got), self.context) for name, got in outputs.items()]
-        found = assess(comparisons, self.context.tolerance_for, counts_nan=False)
-        if found.symptoms and looks_closer and not self._is_final:
-            self._look_closer()
-            return self.result(outputs)
-        return found.applied_to(self.subject.unjudged(self.node.name, self.node.op))
 
-    def diagnosed(self, result: Result, outputs: Mapping[str, Array]) -> Result:
-        blocks = [worst_block(got, self._expected(name, got), self.context) for name, got in outputs.items()]
-        got, expected = [block for block, _ in blocks], [exact for _, exact in blocks]
-        comparisons = [compare_one(*pair, self.context) for pair in blocks]
-        is_whole = all(block is output for block, output in zip(got, outputs.values()))
+        def expected() -> Exacts:
+            return {name: self._expected(name, got) for name, got in outputs.items()}
+
+        def closer(found: Assessment) -> Exacts | None:
+            return expected() if looks_closer and self.look_closer(self.subject.noise) else None
+
+        unjudged = self.subject.unjudged(self.node.name, self.node.op)
+        return judged(unjudged, outputs, expected(), self.context, closer).result
+
+    def diagnosed(self, result: Result, outputs: Outputs) -> Result:
+        blocks, expected = {}, {}
+        for name, got in outputs.items():
+            blocks[name], expected[name] = worst_block(got, self._expected(name, got), self.context)
+        is_whole = all(blocks[name] is got for name, got in outputs.items())
         first = next((x for x in self.operands.values() if is_array(x) and is_whole), None)
-        tolerance_for = self.context.tolerance_for
-        found = reading.read(got, expected, comparisons, tolerance_for, first, self.node.attributes.get("axis", -1))
-        return reading.annotated(replace(result, extent=assess(comparisons, tolerance_for).extent), found)
+        judgement = judged(result, blocks, expected, replace(self.context, compare=None))
+        return reading.annotated(replace(result, extent=judgement.result.extent), reading.read(judgement, first))
 
     def with_allowance_as_scale(self, name: str, got: Array) -> Exact:
         """An output's exact value, with its whole allowance as its scale."""
         exact = self._expected(name, got)
         if not is_float(exact.value):
             return exact
-        allowance = allowance_of(exact, exact.narrowed_to or str(exact.dtype), self._tolerance(exact))
+        dtype = exact.narrowed_to or str(exact.dtype)
+        allowance = allowance_of(exact, dtype, self.context.tolerance_for(dtype))
         return replace(exact, scale=allowance, slack=0.0)
 
     def rounding_can_tip(self, name: str, got: Array) -> bool:
@@ -169,3 +131,30 @@ class NodeCheck:
             return False
         is_its_own = compare_in_blocks(got, replace(exact, leeway=()), self.context).passes(self.context.tolerance_for)
         return not is_its_own and bool(self._left_by_the_format[name])
+
+
+class IntegerCheck(IntegerReference):
+    """Judges an integer kernel as a whole, in steps of its output."""
+
+    def __init__(self, subject: Subject, kernel: IntegerKernel, values: Values) -> None:
+        super().__init__(subject.graph, kernel, values)
+        dtype = kernel.dtype_in(subject.graph)
+        self._tolerance = subject.tolerance_of(kernel.op, dtype)
+        self._unjudged = subject.unjudged(kernel.op.name, kernel.op.op, dtype)
+
+    def result(self, integers: Array) -> Result:
+        """The values in its message are dequantized ones."""
+
+        def closer(found: Assessment) -> Exacts | None:
+            return {"": self.exact} if found.symptoms == [Symptom.VALUE] and self.look_closer() else None
+
+        context = Context("float64", lambda _: self._tolerance)
+        judgement = judged(self._unjudged, {"": self.dequantized(integers)}, {"": self.exact}, context, closer)
+        return reading.diagnosed(judgement).result
+
+    def right_integers(self) -> Exact:
+        """The nearest integer for each element, with the steps by which it may be off as its scale."""
+        places = (self.exact.value - self.grid.low) / self.grid.step + self.lowest
+        allowed = self._tolerance.stol * self.exact.scale / self.grid.step
+        nearest = np.rint(places).astype(np.int64)
+        return Exact(nearest, allowed + np.abs(nearest - places), dtype=self.integer_dtype)

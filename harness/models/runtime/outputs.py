@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,9 +17,10 @@ from ...core.verdicts import Symptom
 from ...graphs.graph import Value
 from ...graphs.values import is_array, is_float
 from ...judge.elements import FLOAT64_NOISE
+from ...judge.judgement import Exacts, outputs_of
 from ...oracle.interpreter import Hooks, Interpreter
 from ...oracle.trace import Trace
-from ..subject import Subject, mismatch
+from ..subject import Subject
 from . import stored_outputs
 from .replay import Replay
 
@@ -75,17 +75,14 @@ class OutputJudge:
         is_large = any(is_array(value) and value.size >= _MANY_ELEMENTS for value in known.values())
         is_rough = is_large and not self.stored and subject.held_in(graph.working_dtype) not in dtypes.HALVES
         self._budget = subject.budget(trace.inputs, graph.nodes, known, replay.pinned, is_rough)
-        self._known = list(known)
-        self.expected = self._allowances()
 
-    def _allowances(self) -> dict[str, Exact]:
-        return {name: self._budget.expected(self.graph, name) for name in self._known if self._budget.covers(name)}
+    @property
+    def expected(self) -> Exacts:
+        return self._budget.expected
 
     def refine(self) -> None:
         """Gives the budgets all their noisy runs."""
-        if self._budget.is_rough:
-            self._budget.refine()
-            self.expected = self._allowances()
+        self._budget.refine()
 
     def allows(self, name: str, distances: Array) -> bool:
         """Whether an output may be this far from its exact value."""
@@ -102,9 +99,9 @@ class OutputJudge:
     def results(self, outcome: Outcome, looks_closer: bool) -> dict[str, Result]:
         """The result of each output. With `looks_closer`, a near miss gets more noisy runs before it counts."""
         if outcome.failure or len(outcome.outputs) != len(self.graph.outputs):
-            placeholders = [Exact(np.zeros(()))] * len(self.graph.outputs)
+            placeholders = dict.fromkeys(self.graph.outputs, Exact(np.zeros(())))
             unjudged = self.subject.unjudged("the outputs", "outputs")
-            return {"": self.subject.judge_by_budget(unjudged, outcome, placeholders)}
+            return {"": self.subject.judged(unjudged, outputs_of(outcome), placeholders)}
         outputs = list(zip(self.graph.outputs, outcome.outputs))
         if self._budget.is_rough:
             rough = {name: self._by_budget(name, got, looks_closer=False) for name, got in outputs}
@@ -128,15 +125,8 @@ class OutputJudge:
             return unjudged.concluded(Coverage(outputs=1, elements_skipped=max(got.size, 1)), False, why)
         if name in self._undefined and got.size:
             return unjudged.concluded(Coverage(outputs=1, elements_open=got.size), False)
-
-        def expected() -> list[Exact]:
-            exact = self.expected[name] = self._budget.expected(self.graph, name)
-            return [replace(exact, dtype=exact.dtype or got.dtype.name)]
-
-        if looks_closer:
-            result = self.subject.judge_closely(unjudged, Outcome([got]), self._budget, expected)
-        else:
-            result = self.subject.judge_by_budget(unjudged, Outcome([got]), expected())
+        expected = {name: self.expected[name]}
+        result = self.subject.judged(unjudged, {name: got}, expected, self._budget if looks_closer else None)
         coverage = result.coverage
         is_mostly_open = coverage is not None and coverage.elements_open > coverage.elements_judged
         if result.verdict.agrees and is_mostly_open and is_float(got):
@@ -158,7 +148,7 @@ class OutputJudge:
             return result.concluded(all_open, False, "rounding can explain any output on these inputs, even zeros")
         if error > allowed:
             message = f"its root mean square error is {error:.2g} of its size, and rounding explains {allowed:.2g}"
-            return mismatch(result, Symptom.VALUE, message, error / allowed)
+            return result.refuted(Symptom.VALUE, message, error / allowed)
         return result.concluded(Coverage(outputs=1, elements_judged=got.size, rejects_zeros=True), False)
 
     def is_zero(self, name: str) -> bool:

@@ -15,6 +15,7 @@ from ...core.verdicts import Verdict
 from ...graphs import cutting
 from ...graphs.graph import Node, Trait
 from ...graphs.model_file import Part
+from ...judge.judgement import numbered, outputs_of
 from ...oracle.interpreter import Interpreter, Values
 from ...oracle.trace import Trace
 from ...worker.backend import ATEN
@@ -79,15 +80,11 @@ class Reducer:
         budget = subject.budget(values, part.nodes, exact, self.given)
         if not all(map(budget.covers, part.outputs)):
             return result, []
-
-        def expected() -> list[Exact]:
-            return [budget.expected(self.graph, name) for name in part.outputs]
-
         for outcome in chain([first], later):
-            result = subject.judge_closely(result, outcome, budget, expected)
+            result = subject.judged(result, outputs_of(outcome, part.outputs), budget.expected, budget)
             if result.verdict.wrong:
                 break
-        return result, expected()
+        return result, [budget.expected[name] for name in part.outputs]
 
     def _named_among(self, nodes: Sequence[Node]) -> Node:
         """The node to name, which is the last. torch's own reshapes follow most of its ops, and are passed over."""
@@ -106,7 +103,7 @@ class Reducer:
         result = subject.unjudged(last.name, last.op)
         expected: list[Exact] = []
         if outcome.failure:
-            result = subject.judge_by_budget(result, outcome, [])
+            result = result.failed(outcome.failure)
         elif judges_values:
             later = Repeats(runs, outcome, nodes, subject.limits) if self.repeats else ()
             result, expected = self._by_its_values(part, outcome, later)
@@ -160,4 +157,4 @@ class Reducer:
         plain = subject.runner.run(subject.file.executable(part), part.inputs, target.with_options(optimizer="off"))
         if plain.failure or finding.result.verdict is not Verdict.MISMATCH:
             return plain.failure is None
-        return subject.judge_by_budget(finding.result, plain, expected).verdict.agrees
+        return subject.judged(finding.result, outputs_of(plain), numbered(expected)).verdict.agrees

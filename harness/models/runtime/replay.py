@@ -27,8 +27,7 @@ from ...graphs.values import is_array, is_float
 from ...oracle.trace import Trace, checksum_of, sample_of
 from ..subject import Demonstration, NodeFinding, Subject
 from .excuses import Excuses
-from .integer_check import IntegerCheck
-from .node_check import NodeCheck
+from .node_check import IntegerCheck, NodeCheck
 
 _WINDOW = 1 << 24
 """The elements that one run of the backend gives back."""
@@ -134,7 +133,8 @@ class Replay:
         if not shown:  # the node that reads its outputs is judged with it
             return
         is_alone = len(self.graph.nodes) == 1
-        result = self.results[node] = check.result(shown, looks_closer=is_alone or not node.has(Trait.MULTIPLIES))
+        is_a_written_product = node.has(Trait.MULTIPLIES) and not check.evaluation.guessed
+        result = self.results[node] = check.result(shown, looks_closer=is_alone or not is_a_written_product)
         if check.is_undefined_somewhere:
             self.undefined.add(node)
         self._note_errors(check, shown, result)

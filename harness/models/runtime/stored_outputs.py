@@ -8,7 +8,6 @@ import numpy as np
 
 from ...core.exact import Exact, Leeway
 from ...core.numerics import magnitudes
-from ...core.outcome import Outcome
 from ...core.result import Result
 from ...core.tensor import Array
 from ...core.tolerance import Tolerance
@@ -37,7 +36,7 @@ def judged(
     if is_float(value):
         budget = comparable.scale if comparable else 0.0
         expected = replace(expected, scale=limits.stored_atol + limits.stored_rtol * magnitudes(value) + budget)
-    by_stored = subject.judge_by_budget(by_oracle, Outcome([got]), [expected])
+    by_stored = subject.judged(by_oracle, {name: got}, {name: expected})
 
     if by_stored.verdict.wrong and oracle:  # the stored answer may be only one of several
         has_other_answers = _moved_by_a_choice(trace, name, oracle.value)
@@ -45,7 +44,7 @@ def judged(
             return by_oracle
         if comparable and has_other_answers.shape in ((), value.shape):
             leeway = (Leeway(has_other_answers, comparable.value), *comparable.leeway)
-            by_stored = subject.judge_by_budget(by_oracle, Outcome([got]), [replace(expected, leeway=leeway)])
+            by_stored = subject.judged(by_oracle, {name: got}, {name: replace(expected, leeway=leeway)})
 
     if not by_stored.verdict.wrong:
         return by_oracle if oracle else by_stored

@@ -16,14 +16,12 @@ from ...core.verdicts import Pattern, Verdict
 from ...diagnosis.patterns import Clue
 from ...graphs.values import is_array, widened
 from ...inputs import ABSENT, Operand, given
-from ...judge.assessment import assess
-from ...judge.outputs import compare
+from ...judge.judgement import Judgement, judged, numbered
 from ..expected import expected
 from ..plan import Check
 from ..problem import Problem
 from ..runner import SharedInputs, Trial
 from ..tuning.faults import faulty_outputs
-from ..verdict import Judge
 
 Rerun = Callable[[Check], Verdict]
 _INT32 = np.iinfo(np.int32)
@@ -66,18 +64,13 @@ def exact_output(sample: SharedInputs, inputs: Mapping[str, Array], output: int)
         return None
 
 
-def _equals(trial: Trial, judge: Judge, others: Sequence[Exact] | None) -> bool:
-    """Whether the trial's outputs closely match these others. Open results and nothing but NaN are no match."""
-    context = replace(judge.context(trial), formats=())
+def _equals(judgement: Judgement, others: Sequence[Exact] | None) -> bool:
+    """Whether the outputs closely match these others. Open results and nothing but NaN are no match."""
     if others is None or not any(np.isfinite(other.value).any() for other in others):
         return False
-    plain = [replace(other, leeway=(), review=None) for other in others]
-    left = assess(compare(trial.outcome.outputs, plain, context), context.tolerance_for)
-    if left.symptoms:
-        return False
+    left = judgement.against(numbered([replace(other, leeway=(), review=None) for other in others]))
     # An output that is barely outside the tolerance is also close to much that has nothing to do with it.
-    original = assess(judge.comparisons(trial, judge.context(trial)), context.tolerance_for)
-    return bool(original.firm) or left.used <= original.used / 2
+    return not left.symptoms and (bool(judgement.found.firm) or left.used <= judgement.found.used / 2)
 
 
 def _other_values(check: Check, key: str) -> list[object]:
@@ -91,20 +84,20 @@ def _other_values(check: Check, key: str) -> list[object]:
     return values
 
 
-def other_attributes(trial: Trial, judge: Judge) -> Iterator[Clue]:
+def other_attributes(trial: Trial, judgement: Judgement) -> Iterator[Clue]:
     if all(output.size > 1 and (output == output.flat[0]).all() for output in trial.outcome.outputs):
         return  # a constant is the right answer to too many questions
     check = with_tensors(trial.check, tensors_of(trial))
     for key, own in check.variant.attributes.items():
         for value in _other_values(check, key):
             changed = check.variant.changed(attributes={**check.variant.attributes, key: value})
-            if _equals(trial, judge, reference_of(replace(check, variant=changed), trial.sample.arithmetic)):
+            if _equals(judgement, reference_of(replace(check, variant=changed), trial.sample.arithmetic)):
                 text = f"the output would pass for {key}={value!r}, but the graph has {key}={own!r}"
                 yield Clue(text, f"{Pattern.ATTRIBUTE}:{key}")
                 break
 
 
-def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
+def seeded_faults(trial: Trial, judgement: Judgement) -> Iterator[Clue]:
     for name in trial.check.case.faults:
         try:
             outputs = faulty_outputs(trial.sample, name) or []
@@ -116,11 +109,11 @@ def seeded_faults(trial: Trial, judge: Judge) -> Iterator[Clue]:
             else Exact(dtypes.widen(output), dtype=exact.dtype)
             for output, exact in zip(outputs, trial.sample.expected)
         ]
-        if others and _equals(trial, judge, others):
+        if others and _equals(judgement, others):
             yield Clue(f"it matches the seeded fault {name.replace('_', ' ')!r}", f"{Pattern.FAULT}:{name}")
 
 
-def wrong_export(trial: Trial, judge: Judge) -> Iterator[Clue]:
+def wrong_export(trial: Trial, judgement: Judgement) -> Iterator[Clue]:
     """Whether the exported graph is wrong even in float64. If it is right there, the fault lies in its run."""
     import onnx
 
@@ -135,9 +128,8 @@ def wrong_export(trial: Trial, judge: Judge) -> Iterator[Clue]:
     exact = [outputs.get(name) for name in graph.outputs]
     if not all(map(is_array, exact)):  # some node has no reference
         return
-    context = judge.context(trial)
     as_given = [dtypes.cast(value, got.dtype.name) for value, got in zip(exact, trial.outcome.outputs)]
-    if assess(compare(as_given, judge.sample(trial).expected, context), context.tolerance_for).symptoms:
+    if judged(judgement.result, numbered(as_given), judgement.expected, judgement.context).result.symptoms:
         yield Clue("the exporter's fault: its graph is wrong in float64 too, whatever runs it", Pattern.EXPORT)
 
 
@@ -174,7 +166,7 @@ def narrowed_integers(trial: Trial) -> Iterator[Clue]:
             return
 
 
-def flushed_inputs(trial: Trial, judge: Judge) -> Iterator[Clue]:
+def flushed_inputs(trial: Trial, judgement: Judgement) -> Iterator[Clue]:
     def flushed(array: Array) -> Array:
         if not dtypes.is_float(array.dtype.name):
             return array
@@ -184,7 +176,7 @@ def flushed_inputs(trial: Trial, judge: Judge) -> Iterator[Clue]:
     given_tensors = tensors_of(trial)
     tensors = {name: flushed(array) for name, array in given_tensors.items()}
     any_flushed = any(np.count_nonzero(tensors[name]) < np.count_nonzero(x) for name, x in given_tensors.items())
-    if any_flushed and _equals(trial, judge, reference_of(with_tensors(trial.check, tensors))):
+    if any_flushed and _equals(judgement, reference_of(with_tensors(trial.check, tensors))):
         text = "subnormal inputs are flushed: the output is the right one for zeros in their place"
         yield Clue(text, Pattern.SUBNORMALS)
 

@@ -62,7 +62,7 @@ class Explainer:
         result = checks.diagnosed(trial, self.judge, self.fault_hint)
         found = Explanation(trial, result, Reading(), [self.judge(other) for other in other_trials])
         if result.verdict in (Verdict.MISMATCH, Verdict.FALLBACK):
-            found.reading = checks.read(trial, self.judge)
+            found.reading = checks.read(trial, self.judge.judgement(replace(trial, baseline=None)))
         if not result.verdict.wrong:
             return found
         found.result = replace(result, causes=(*self._optimizer(found, others), *self.causes(trial, result)))

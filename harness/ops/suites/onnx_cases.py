@@ -19,6 +19,7 @@ from ...graphs.onnx.building import OPSET, element_type
 from ...graphs.onnx.semantics import attributes_of
 from ...inputs import InputClass, Operand
 from ...oracle import node_reference
+from ...oracle.interpreter import Interpreter, WithScales
 from ...worker.backend import ONNX, Spec, Unsupported
 from ..borrowed import BorrowedCase, Derivable, NoCheck
 from ..case import Variant
@@ -143,8 +144,9 @@ class OnnxCase(BorrowedCase):
     def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
         if not self.graph.nodes:  # a Constant is read as a stored tensor
             return [Exact(dtypes.widen(one.read()), dtype=one.dtype) for one in self.graph.constants.values()]
-        effort = derivable.effort if derivable else Effort.USUAL
-        return node_reference.exact_outputs(self.graph, self.graph.nodes[0], operands, effort)
+        return node_reference.exact_outputs(
+            self.graph, self.graph.nodes[0], operands, derivable.closest_look if derivable else None
+        )
 
     def evaluation(self, shapes: Shapes) -> Evaluation:
         """On the examples, repeated to fill these shapes. Raises `NoReference` and `Unsupported`."""
@@ -152,7 +154,7 @@ class OnnxCase(BorrowedCase):
         values = {spec.name: self.sample.example_as(place, self.dtype, spec.shape) for place, spec in places}
         if not self.graph.nodes:
             return Evaluation(self.exact(values, None))
-        return node_reference.evaluation(self.graph, self.graph.nodes[0], values, Effort.NONE)
+        return Interpreter(self.graph, WithScales(Effort.NONE)).evaluate(self.graph.nodes[0], values)
 
     def is_valid_for(self, shapes: Shapes) -> bool:
         """Whether ONNX's inference and the reference both take these shapes, and agree on those of the outputs."""

@@ -17,7 +17,7 @@ from ...graphs.integer_kernels import IntegerKernel
 from ...graphs.model_file import Part
 from ...inputs import Draw, InputClass, Operand
 from ...oracle import node_reference
-from ...oracle.integer_steps import before_the_quantizer, carried_by_a_step
+from ...oracle.integer_steps import IntegerReference
 from ...oracle.interpreter import Interpreter
 from ...worker.backend import Spec
 from ..borrowed import BorrowedCase, Derivable
@@ -77,17 +77,17 @@ class PartCase(BorrowedCase):
         computed = Interpreter(graph).run(given, kernel.nodes, [name for node in kernel.nodes for name in node.writes])
         values = {**given, **computed}
         try:
-            real, grid = before_the_quantizer(graph, kernel, values)
+            reference = IntegerReference(graph, kernel, values)
         except NoReference as error:
             raise OutsideDomain(str(error)) from None
-        carried = carried_by_a_step(graph, kernel, values) if effort is Effort.THOROUGH else 0.0
-        lowest = dtypes.integer_range(graph.dtypes[output])[0]
-        exact, step = np.clip(real, grid.low, grid.high), np.broadcast_to(grid.step + carried, real.shape)
+        if effort is Effort.THOROUGH:
+            reference.look_closer()
+        exact = reference.exact
 
         def review(integers: Array, format_name: str) -> str | Implied:
-            if integers.shape != exact.shape:
-                return f"shape {integers.shape}, expected {exact.shape}"
-            return Implied("dequantized values", grid.low + (integers - lowest) * grid.step, exact, step)
+            if integers.shape != exact.value.shape:
+                return f"shape {integers.shape}, expected {exact.value.shape}"
+            return Implied("dequantized values", reference.dequantized(integers), exact.value, exact.scale)
 
         return Exact(values[output], dtype=graph.dtypes[output], review=review)
 
@@ -98,4 +98,6 @@ class PartCase(BorrowedCase):
             raise OutsideDomain("the node is written for the model's shapes")
         if found.kernel:
             return [self._in_steps(found.kernel, values, effort)]
-        return node_reference.exact_outputs(found.graph, found.node, values, effort)
+        return node_reference.exact_outputs(
+            found.graph, found.node, values, derivable.closest_look if derivable else None
+        )

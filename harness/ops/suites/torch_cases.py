@@ -108,9 +108,8 @@ def _derived(op: str, program: Program, derivable: Derivable) -> list[Exact]:
     derivation = Derivation(
         program, derivable.limits, derivable.arithmetic, refuses_overflows=False, through_one=through_one
     )
-    derivation.expected()
-    while derivable.effort is Effort.THOROUGH and derivation.look_closer():
-        pass
+    if derivable.effort is Effort.THOROUGH:
+        derivation.look_closest()
     if derivation.has_other_paths and derivable.effort is Effort.THOROUGH:
         raise OutsideDomain("rounding decides which path the op takes on these values")
     expected = dict(derivation.expected())

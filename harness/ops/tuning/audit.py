@@ -86,8 +86,8 @@ def score_trial(score: Score, trial: Trial, judge: Judge) -> None:
     check, outcome = trial.check, trial.outcome
     if outcome.failure or judge.known_issues.covering(check.id, check.target.labels, outcome.versions):
         return
-    context = judge.context(trial)
-    failed = rules.failing(judge.comparisons(trial, context), context.tolerance_for)
+    judgement = judge.judgement(trial)
+    failed = rules.failing(list(judgement.comparisons.values()), judgement.context.tolerance_for)
     score.correct_runs += 1
     score.false_alarms.update(failed)
     if rules.OURS in failed:

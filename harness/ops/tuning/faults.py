@@ -12,7 +12,8 @@ from ...core.arithmetic import Arithmetic
 from ...core.exact import INDEX, Exact
 from ...core.tensor import Array
 from ...core.tolerance import SubjectLimits, Tolerance
-from ...judge.outputs import Comparison, Context, ToleranceFor, compare
+from ...judge.judgement import compare
+from ...judge.outputs import Comparison, Context, ToleranceFor
 from ..case import Case, keywords_for
 from ..expected import problem_of, widened
 from ..plan import classes_of, graphs_of, inputs_name

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,7 @@ from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
 from ...graphs.aten.wide_calls import OtherPath
 from ...graphs.graph import NoReference
 from ...worker.torch_calls import real_view
-from ..deviations import Deviations
+from ..allowances import Deviations, NoisyRuns
 from ..interpreter import Hooks
 from ..rounded import Rounded
 from .fusing import FusingNoise
@@ -45,8 +44,8 @@ def _ranked_label(label: str) -> str:
     return f"values behind {label}"
 
 
-class Derivation:
-    """A program's exact outputs and their allowances. It starts with few noisy runs, so some may come out too small."""
+class Derivation(NoisyRuns):
+    """A program's exact outputs and their allowances. Each element keeps its own spread."""
 
     def __init__(
         self,
@@ -64,11 +63,9 @@ class Derivation:
             raise Untraceable("it takes a computed number out of a tensor, as item() does; keep it a tensor")
         self.program = program = with_meant_casts(program)
         self.limits = limits.kernels
-        self._arithmetic = arithmetic
         self.runs = 0
         self.has_other_paths = False
         """Whether rounding can send the function down a path that was not recorded."""
-        self._tries = 0
         integers = {label: slot for label, slot in program.outputs.items() if not is_inexact(slot.dtype)}
         self._picks = {label: pick for label, slot in integers.items() if (pick := pick_of(program, slot))}
         ranked = {_ranked_label(label): pick.ranked for label, pick in self._picks.items()}
@@ -79,13 +76,12 @@ class Derivation:
         self._by_overflows = {} if overflowed is exact else self._left_by_overflows(exact, overflowed)
         if refuses_overflows:
             self._check_range(exact, overflowed)
-        self._noise = FusingNoise(self._rerun.graph, limits, arithmetic, through_one)
-        self._deviations = {label: Deviations(value, self.limits) for label, value in exact.items()}
+        noise = FusingNoise(self._rerun.graph, limits, arithmetic, through_one)
+        super().__init__(exact, noise, self._noisy_outputs, self._rounded_outputs, self.limits)
         halves = [label for label, slot in program.outputs.items() if real_dtype(slot) in dtypes.HALVES]
         self._shifts: dict[str, list[float]] = {label: [] for label in halves}
         self._control_shifts: dict[str, float] = {}
         self.values = {label: _numpy(exact[label]) for label in program.outputs}
-        self._expected_so_far: dict[str, Exact] | None = None
 
     def _outputs(self, hooks: Hooks) -> dict[str, Tensor]:
         try:
@@ -125,50 +121,32 @@ class Derivation:
             if is_spoilt:
                 raise OutsideDomain("the reference, as it is written, overflows")
 
-    def _draw(self, runs: int) -> None:
-        self._expected_so_far = None
-        for _ in range(runs):
-            self._tries += 1
-            try:
-                outputs = self._rerun.outputs(self._noise, may_change_shapes=True)
-            except OtherPath:
-                self.has_other_paths = True
-                continue
-            except NoReference:  # the noise has left the domain of an op that checks it
-                continue
-            self.runs += 1
-            for name, deviations in self._deviations.items():
-                deviations.add(outputs[name], self.limits.gain)
-            for name, shifts in self._shifts.items():
-                shifts.append(_shift(self._deviations[name], outputs[name]))
+    def _noisy_outputs(self) -> dict[str, Tensor]:
+        try:
+            outputs = self._rerun.outputs(self._noise, may_change_shapes=True)
+        except NOT_RERUN as error:  # or the noise has left the domain of an op that checks it
+            self.has_other_paths |= isinstance(error, OtherPath)
+            return {}
+        self.runs += 1
+        for name, shifts in self._shifts.items():
+            shifts.append(_shift(self.deviations[name], outputs[name]))
+        return outputs
 
-    def _add_control(self) -> None:
-        with suppress(*NOT_RERUN):  # the noisy runs meet those too, and say so
+    def _rounded_outputs(self) -> dict[str, Tensor]:
+        try:
             outputs = self._rerun.outputs(Rounded(self._noise.computes_in))
-            for name, deviations in self._deviations.items():
-                deviations.add_control(outputs[name])
-            for name in self._shifts:
-                self._control_shifts[name] = abs(_shift(self._deviations[name], outputs[name]))
-
-    def look_closer(self) -> bool:
-        """Doubles the number of runs, and returns False if there are enough already. At first it adds the control."""
-        if self._tries == self.limits.runs:
-            self._add_control()
-        more = min(self._tries, int(self.limits.most_runs) - self._tries)
-        if more > 0:
-            self._draw(more)
-        return more > 0
+        except NOT_RERUN:  # the noisy runs meet those too, and say so
+            return {}
+        self._control_shifts = {name: abs(_shift(self.deviations[name], outputs[name])) for name in self._shifts}
+        return outputs
 
     def expected(self) -> dict[str, Exact]:
         """Each allowance is a slack. The scale is the value itself, for an output that is computed."""
-        if not self._tries:
-            self._draw(int(self.limits.runs))
-        if self._expected_so_far is None:
-            self._expected_so_far = {label: self._expected(label) for label in self.program.outputs}
-            for label, leeway in self._by_overflows.items():
-                exact = self._expected_so_far[label]
-                self._expected_so_far[label] = replace(exact, leeway=(*exact.leeway, *leeway))
-        return self._expected_so_far
+        self.draw_up_to(self.limits.runs)
+        for label in () if self._expected else self.program.outputs:
+            exact = self._exact_of(label)
+            self._expected[label] = replace(exact, leeway=(*exact.leeway, *self._by_overflows.get(label, ())))
+        return self._expected
 
     @property
     def picked_outputs(self) -> list[str]:
@@ -181,7 +159,7 @@ class Derivation:
         for label, pick in self._picks.items():
             got, exact = outputs.get(label), expected[label]
             if got is not None and got.shape == exact.value.shape and got.dtype.kind in "iu":
-                ranked, got = self._deviations[_ranked_label(label)], dtypes.widen(got)
+                ranked, got = self.deviations[_ranked_label(label)], dtypes.widen(got)
                 allowances = _numpy(ranked.allowance(ranked.by_noise))
                 is_as_good = pick.is_as_good(got, exact.value, _numpy(ranked.exact), allowances)
                 expected[label] = replace(exact, leeway=(Leeway(is_as_good, got),))
@@ -192,8 +170,8 @@ class Derivation:
         by_noise = float(np.sqrt(np.mean(np.square(self._shifts.get(name) or [0.0])))) / self.limits.gain
         return max(by_noise, self._control_shifts.get(name, 0.0) / self.limits.control_spreads)
 
-    def _expected(self, label: str) -> Exact:
-        value, deviations = self.values[label], self._deviations[label]
+    def _exact_of(self, label: str) -> Exact:
+        value, deviations = self.values[label], self.deviations[label]
         dtype = real_dtype(self.program.outputs[label])
         if value.dtype.kind != "f":
             leeway = self._other_integers(value, deviations, dtype)
