@@ -77,7 +77,7 @@ def test_shrinking_keeps_two_distant_elements_and_equal_lengths():
     a = np.arange(4 * 67).reshape(4, 67)
 
     def fails(tensors):
-        return {70, 130} <= set(tensors["a"].ravel())
+        return tensors["a"].shape[1] == len(tensors["b"]) and {70, 130} <= set(tensors["a"].ravel())
 
-    small = shrinking.shrink({"a": a, "b": np.zeros(67)}, lambda t: t["a"].shape[1] == len(t["b"]), fails, 600)
+    small = shrinking.shrink({"a": a, "b": np.zeros(67)}, fails, 600)
     assert (small["a"].tolist(), small["b"].shape) == ([[70, 130]], (2,))

@@ -91,6 +91,27 @@ class InputClass:
         return replace(self, rest=normal.fill)
 
 
+def drawn(
+    operands: Mapping[str, Operand],
+    input_class: InputClass,
+    dtype: str,
+    rng_for: Callable[[str], np.random.Generator],
+    attributes: Mapping[str, Any] | None = None,
+) -> dict[str, Array]:
+    """Values for the operands, each from the generator for its name. `dtype` is the one under test."""
+    values: dict[str, Array] = {}
+    usual = input_class.fill
+    for name, operand in operands.items():
+        fill = input_class.by_operand.get(name) or operand.fill or usual
+        if operand.fill is None:
+            usual = input_class.rest or input_class.fill
+        draw = Draw(rng_for(name), operand.shape, operand.dtype or dtype, values, attributes or {})
+        values[name] = np.array(dtypes.cast(fill(draw), draw.dtype), order="C")
+        if values[name].shape != operand.shape:
+            raise ValueError(f"the fill of {name} gave the shape {values[name].shape}, not {operand.shape}")
+    return values
+
+
 def uniform(low: float, high: float) -> Fill:
     return lambda draw: draw.rng.uniform(low, high, draw.shape)
 
@@ -100,7 +121,7 @@ def integers(low: int, high: int) -> Fill:
     return lambda draw: draw.rng.integers(low, high, draw.shape)
 
 
-def gaussian(spread: float, mean: float = 0.0) -> Fill:
+def gaussian(spread: float, mean: float | Array = 0.0) -> Fill:
     return lambda draw: mean + spread * draw.normal()
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from ..core.result import Result
 from ..core.verdicts import Symptom, Verdict
+from ..diagnosis.shrinking import fails_alike, least
 from ..inputs.for_calls.axes import Size, resized, sizes_in
 from ..inputs.for_calls.sample import Role, Sample
-from ..judge import messages
 from ..judge.judgement import Judgement
 from .bench import Bench
 from .evaluation import Gradients
@@ -42,26 +42,23 @@ def _tried(bench: Bench, sample: Sample) -> Result | None:
     return bench.judged(sample, expectation, bench.answer(sample, expectation)).result if expectation else None
 
 
-def _fails_like(result: Result, original: Result) -> bool:
-    if result.verdict is Verdict.ERROR and original.verdict is Verdict.ERROR:
-        return messages.signature(result) == messages.signature(original)
-    return result.verdict is original.verdict and set(result.symptoms) <= set(original.symptoms)
-
-
 def _shortest_failing(bench: Bench, sample: Sample, size: Size, original: Result) -> tuple[Sample, int]:
-    """Also gives the greatest length that passed, or 0. Short lengths come first, since they cost least."""
-    best, low, high, passed = sample, 0, size.length_in(sample.arguments), 0
-    while high - low > 1:
-        length = min(2 * low or 1, (low + high) // 2)
+    """Also gives the greatest length that passed, or 0."""
+    shortest, passed = sample, 0
+
+    def fails_at(length: int) -> bool:
+        nonlocal shortest, passed
         arguments = resized(sample.arguments, size, length)
         result = _tried(bench, replace(sample, arguments=arguments)) if arguments else None
-        if arguments and result and _fails_like(result, original):
-            best, high = replace(sample, arguments=arguments), length
-        else:
-            low = length
-            if result and result.verdict is Verdict.PASS:
-                passed = length
-    return best, passed
+        if arguments and result and fails_alike(result, original):
+            shortest = replace(sample, arguments=arguments)
+            return True
+        if result and result.verdict is Verdict.PASS:
+            passed = length
+        return False
+
+    least(size.length_in(sample.arguments), fails_at)
+    return shortest, passed
 
 
 def _smallest(bench: Bench, sample: Sample, original: Result) -> tuple[Sample, list[str]]:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ..core import dtypes
 from ..core.tensor import Array
-from ..inputs import ABSENT, Draw, Fill, InputClass, Operand
+from ..inputs import ABSENT, InputClass, drawn, normal
 from ..oracle.quantized import Calibration, weight_dtype
 from ..worker.backend import Spec, Unsupported, storage_dtype
 from .case import Case, Variant, keywords_for
@@ -42,36 +41,23 @@ class Problem:
 
     @cached_property
     def constants(self) -> Tensors:
-        drawn: dict[str, Array] = {}
-        for name, operand in self.variant.operands.items():
-            if operand.constant and operand.fill:
-                drawn[name] = self._draw(name, operand, operand.fill, "constant", drawn)
-        return drawn
+        return self._drawn([name for name, one in self.variant.operands.items() if one.constant], normal, "constant")
 
     def inputs(self, input_class: InputClass, seed: int) -> Tensors:
-        drawn: dict[str, Array] = {}
-        usual = input_class.fill
-        for spec in self.specs:
-            operand = self.variant.operands[spec.name]
-            fill = input_class.by_operand.get(spec.name) or operand.fill or usual
-            if operand.fill is None:
-                usual = input_class.rest or input_class.fill
-            drawn[spec.name] = self._draw(spec.name, operand, fill, f"{input_class.name}/{seed}", drawn)
-            if self.calibration and (limits := self.calibration.operands.get(spec.name)):
-                drawn[spec.name] = drawn[spec.name].clip(limits.low, limits.high)
-        return drawn
+        values = self._drawn([spec.name for spec in self.specs], input_class, f"{input_class.name}/{seed}")
+        ranges = self.calibration.operands if self.calibration else {}
+        return {
+            name: x.clip(ranges[name].low, ranges[name].high) if name in ranges else x for name, x in values.items()
+        }
 
-    def _draw(self, name: str, operand: Operand, fill: Fill, key: str, earlier: Tensors) -> Array:
-        # Seeded by name alone, so that no order of checks, worker count or hash seed can change an input.
-        digest = hashlib.sha256(f"{self.case.name}/{self.variant.name}/{self.storage}/{name}/{key}".encode()).digest()
-        dtype = operand.dtype or self.storage
-        draw = Draw(
-            np.random.default_rng(int.from_bytes(digest)), operand.shape, dtype, earlier, self.variant.attributes
-        )
-        values = np.array(dtypes.cast(fill(draw), dtype), order="C")
-        if values.shape != operand.shape:
-            raise ValueError(f"the fill of {name} gave the shape {values.shape}, not {operand.shape}")
-        return values
+    def _drawn(self, names: Sequence[str], input_class: InputClass, key: str) -> Tensors:
+        def rng_for(name: str) -> np.random.Generator:
+            # Seeded by name alone, so that no order of checks, worker count or hash seed can change an input.
+            seed = f"{self.case.name}/{self.variant.name}/{self.storage}/{name}/{key}"
+            return np.random.default_rng(int.from_bytes(hashlib.sha256(seed.encode()).digest()))
+
+        operands = {name: self.variant.operands[name] for name in names}
+        return drawn(operands, input_class, self.storage, rng_for, self.variant.attributes)
 
     def operands(self, inputs: Tensors) -> list[Array | None]:
         """Every positional argument of a builder or a reference."""

@@ -13,7 +13,7 @@ from ... import inputs
 from ...core import dtypes, tensor
 from ...graphs.aten.arrays import as_torch
 from ...worker.torch_tensors import dtype_name
-from .. import Draw, Fill, InputClass
+from .. import Draw, InputClass, Operand
 from ..roles import hides_scores
 from .axes import counts_up
 from .sample import Arguments, as_id
@@ -98,21 +98,19 @@ class Refiller:
         if self.refilled:
             first = self.refilled[0]
             signs[first] = (signs[first] or 1) if first_has_one_sign else 0
-        drawn = {name: self._drawn(arguments, name, input_class) for name in self.refilled}
+
+        def rng_for(name: str) -> np.random.Generator:
+            key = f"{name}/{input_class.name}/{list(arguments.values[name].shape)}"
+            return np.random.default_rng([self.seed, zlib.crc32(key.encode())])
+
+        operands = {name: self._operand(name, arguments.values[name]) for name in self.refilled}
+        drawn = {name: as_torch(x) for name, x in inputs.drawn(operands, input_class, "", rng_for).items()}
         return arguments.changed({name: signs[name] * x.abs() if signs[name] else x for name, x in drawn.items()})
 
-    def _fill(self, example: Tensor, name: str, input_class: InputClass) -> Fill:
+    def _operand(self, name: str, example: Tensor) -> Operand:
+        operand = Operand(tuple(example.shape), dtype=dtype_name(example))
         if name in self.weights:  # a module's weights keep their size, or a deep one would overflow
-            return lambda draw: example.double().numpy() + _root_mean_square(example) / 2 * draw.normal()
-        if name != self.refilled[0] and self.signs[name] and name not in input_class.by_operand:  # scales, decays
-            return lambda draw: _root_mean_square(example) * draw.normal()
-        usual = input_class.fill if name == self.refilled[0] else input_class.rest or input_class.fill
-        return input_class.by_operand.get(name, usual)
-
-    def _drawn(self, arguments: Arguments, name: str, input_class: InputClass) -> Tensor:
-        example = arguments.values[name]
-        key = f"{name}/{input_class.name}/{list(example.shape)}"
-        rng = np.random.default_rng([self.seed, zlib.crc32(key.encode())])
-        draw = Draw(rng, tuple(example.shape), dtype_name(example))
-        values = dtypes.cast(self._fill(example, name, input_class)(draw), draw.dtype)
-        return as_torch(values)
+            return replace(operand, fill=inputs.gaussian(_root_mean_square(example) / 2, example.double().numpy()))
+        if name != self.refilled[0] and self.signs[name]:  # scales and decays
+            return replace(operand, fill=inputs.gaussian(_root_mean_square(example)))
+        return operand

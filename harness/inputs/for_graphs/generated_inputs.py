@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ...graphs import cutting
 from ...graphs.graph import Graph, Node, Port, Shape
 from ...graphs.pairing import input_pairs
 from ...oracle.trace import Trace
-from .. import Draw, InputClass
+from .. import Draw, Fill, InputClass, Operand
 from ..roles import is_named_as_a_mask, is_named_as_lengths, is_named_as_positions
 from . import input_shapes
 from .given_inputs import InputSet
@@ -53,6 +54,12 @@ def _whole_range(draw: Draw) -> Array:
     lowest, highest = dtypes.integer_range(draw.dtype)
     values = draw.log_uniform(1, min(highest, 2**31 - 1)).round()
     return np.abs(values) if lowest == 0 else values
+
+
+def _indices(table_length: int, draw: Draw) -> Array:
+    count = min(table_length, dtypes.integer_range(draw.dtype)[1] + 1)
+    both_ends = [count - 1, 0] if draw.size > 2 else []
+    return draw.plant(np.asarray(draw.rng.integers(0, count, draw.shape)), both_ends)
 
 
 def _medium(draw: Draw) -> Array:
@@ -185,26 +192,18 @@ class InputGenerator:
         """A mask of tokens is boolean, int32 or int64, and fused attention is defined only for its zeros and ones."""
         return self.purposes[port.name] is Purpose.MASK and port.dtype not in ("bool", "int32", "int64")
 
-    def _values(self, port: Port, shapes: Mapping[str, Shape], recipe: _Recipe) -> Array:
-        shape, purpose = shapes[port.name], self.purposes[port.name]
-        draw = Draw(self.rng, shape, port.dtype)
-        if recipe.doubts_masks and self._may_be_no_mask(port):
-            purpose = Purpose.VALUES
+    def _fill(self, port: Port, shapes: Mapping[str, Shape], recipe: _Recipe) -> Fill | None:
+        """None for floats that take the recipe's class."""
+        purpose = Purpose.VALUES if recipe.doubts_masks and self._may_be_no_mask(port) else self.purposes[port.name]
         if purpose in (Purpose.MASK, Purpose.POSITIONS, Purpose.LENGTHS):
-            return self._by_its_purpose(port, shapes, is_ordinary=recipe is _ORDINARY)
+            return lambda draw: self._by_its_purpose(port, shapes, is_ordinary=recipe is _ORDINARY)
         if purpose is Purpose.INDICES:
-            count = min(self.table_lengths[port.name] or 2, dtypes.integer_range(port.dtype)[1] + 1)
-            both_ends = [count - 1, 0] if draw.size > 2 else []
-            return draw.plant(np.asarray(self.rng.integers(0, count, shape)), both_ends)
+            return partial(_indices, self.table_lengths[port.name] or 2)
         if port.dtype == "bool":
-            return np.asarray(self.rng.random(shape) < recipe.share_of_true)
-        if dtypes.is_float(port.dtype):
-            # A value that decides a shape could ask for any amount of memory.
-            is_too_wide = purpose is Purpose.SIZES and recipe.floats is inputs.wide
-            return np.asarray((inputs.normal if is_too_wide else recipe.floats).fill(draw))
-        if purpose is Purpose.SIZES:
-            return np.asarray(self.rng.integers(1, _SMALL_SIZE + 1, shape))
-        return np.asarray(recipe.integers.fill(draw))
+            return lambda draw: draw.rng.random(draw.shape) < recipe.share_of_true
+        if dtypes.is_float(port.dtype):  # a value that decides a shape could ask for any amount of memory
+            return inputs.normal.fill if purpose is Purpose.SIZES and recipe.floats is inputs.wide else None
+        return inputs.integers(1, _SMALL_SIZE + 1) if purpose is Purpose.SIZES else recipe.integers.fill
 
     def _attempt(self, values: Mapping[str, Array], domains: Mapping[str, str]) -> _Attempt:
         trace = self.trace_of(values)
@@ -246,10 +245,11 @@ class InputGenerator:
         return " and ".join(classes) or f"draw {_RECIPES.index(recipe) + 1}"
 
     def _set(self, shapes: Mapping[str, Shape], recipe: _Recipe) -> InputSet:
-        drawn = {
-            port.name: np.array(dtypes.cast(self._values(port, shapes, recipe), port.dtype), order="C")
-            for port in self.graph.inputs
+        ports = self.graph.inputs
+        operands = {
+            port.name: Operand(shapes[port.name], self._fill(port, shapes, recipe), port.dtype) for port in ports
         }
+        drawn = inputs.drawn(operands, recipe.floats, "", lambda name: self.rng)
         best = self._attempt(drawn, {})
         while (moved := self._best_move(best, drawn)) is not best:
             best = moved

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TypeVar
 
 from ...core.exact import Exact
 from ...core.model_details import Culprit, CulpritKind
 from ...core.outcome import Outcome
 from ...core.result import Result
 from ...core.verdicts import Verdict
+from ...diagnosis.shrinking import fewest
 from ...graphs import cutting
 from ...graphs.graph import Node, Trait
 from ...graphs.model_file import Part
@@ -22,45 +22,15 @@ from ...worker.backend import ATEN
 from ..subject import Demonstration, NodeFinding, Subject
 from .repeating import VARIES, Repeats
 
-T = TypeVar("T")
-_ONE_BY_ONE = 40
 _KIND_OF_ERROR = 40
 """So many characters at the start of an error's message tell its kind."""
 
 
-def _fails_alike(first: Result, second: Result) -> bool:
+def _has_the_same_verdict(first: Result, second: Result) -> bool:
     """A runtime's error has no code, but starts with its kind. The rest names nodes and shapes, which differ."""
     if first.verdict is not second.verdict:
         return False
     return first.verdict is not Verdict.ERROR or first.message[:_KIND_OF_ERROR] == second.message[:_KIND_OF_ERROR]
-
-
-def _least(count: int, is_enough: Callable[[int], bool]) -> int:
-    """The least number from 1 to `count` that is enough, given that `count` is."""
-    low, high = 0, count
-    while high - low > 1:
-        middle = (low + high) // 2
-        if is_enough(middle):
-            high = middle
-        else:
-            low = middle
-    return high
-
-
-def smallest(items: Sequence[T], fails: Callable[[Sequence[T]], bool]) -> list[T]:
-    """The shortest start that fails, the shortest end of that, and then without each item that is not needed."""
-    start_length = _least(len(items), lambda count: fails(items[:count]))
-    start = items[:start_length]
-    end_length = _least(len(start), lambda count: fails(start[-count:]))
-    kept = list(start[-end_length:])
-    step = max(len(kept) // _ONE_BY_ONE, 1)
-    while step:
-        for first in reversed(range(0, len(kept), step)):
-            rest = kept[:first] + kept[first + step :]
-            if rest and fails(rest):
-                kept = rest
-        step = step // 2 if len(kept) <= _ONE_BY_ONE * step else 0
-    return kept
 
 
 class Reducer:
@@ -124,14 +94,14 @@ class Reducer:
         def fails(nodes: Sequence[Node]) -> bool:
             nonlocal last_failing
             finding = self.attempt(nodes, judges_values=failure.verdict is Verdict.MISMATCH or self.repeats)
-            if finding is None or not _fails_alike(finding.result, failure):
+            if finding is None or not _has_the_same_verdict(finding.result, failure):
                 return False
             last_failing = finding
             return True
 
         if not among:
             return None
-        nodes = smallest(among, fails)
+        nodes = fewest(among, fails)
         if last_failing is None:  # no smaller part fails, and the whole has not been tried
             fails(nodes)
         if last_failing is None:

@@ -9,7 +9,6 @@ from ...core.result import Result
 from ...core.verdicts import Pattern, Symptom, Verdict
 from ...diagnosis import shrinking
 from ...diagnosis.reading import Reading
-from ...judge import messages
 from ...worker.target import Target
 from ..plan import Check, classes_of
 from ..runner import Runner, Trial
@@ -34,11 +33,7 @@ _NEED_MANY_ELEMENTS |= {Pattern.NARROWED, Pattern.ZEROS, Pattern.MISPLACED, Patt
 
 
 def _is_the_same_failure(smaller: Result, original: Result) -> bool:
-    if smaller.verdict is not original.verdict:
-        return False
-    if original.verdict is not Verdict.MISMATCH:
-        return messages.signature(smaller) == messages.signature(original)
-    if original.symptoms[0] not in smaller.symptoms or not set(smaller.symptoms) <= set(original.symptoms):
+    if not shrinking.fails_alike(smaller, original) or not set(original.symptoms[:1]) <= set(smaller.symptoms):
         return False
     lasting = {pattern for pattern in original.patterns or () if Pattern.of(pattern) not in _NEED_MANY_ELEMENTS}
     if lasting:
@@ -116,6 +111,8 @@ class Explainer:
 
         def fails(tensors: shrinking.Tensors) -> bool:
             nonlocal smallest
+            if not is_valid(tensors):
+                return False
             smaller = experiments.with_tensors(check, tensors)
             trial = self.runner.trial(smaller)
             result = checks.diagnosed(trial, self.judge, self.fault_hint)
@@ -124,5 +121,5 @@ class Explainer:
             smallest = trial, result
             return True
 
-        shrinking.shrink(experiments.tensors_of(found.trial), is_valid, fails, seconds)
+        shrinking.shrink(experiments.tensors_of(found.trial), fails, seconds)
         return smallest
