@@ -23,7 +23,7 @@ from opdiff.core import dtypes
 from opdiff.core.errors import OutsideDomain
 from opdiff.core.verdicts import Verdict
 from opdiff.graphs.aten.program import Untraceable
-from opdiff.graphs.aten.wide_calls import float64_by_default, wide
+from opdiff.graphs.aten.steps import float64_by_default, wide
 from opdiff.inputs.for_calls.refilling import EXAMPLES
 from opdiff.inputs.for_calls.sample import Arguments, Sample
 from opdiff.kernels.calling import Answer, Caller, KernelCall

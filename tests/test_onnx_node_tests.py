@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
-from opdiff.graphs.settling import as_numpy
+from opdiff.graphs.values import as_numpy
 from opdiff.judge.assessment import assess
 from opdiff.judge.outputs import Context, compare_one
 from opdiff.ops.expected import widened

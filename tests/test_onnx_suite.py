@@ -7,7 +7,7 @@ from processes import pytest_in
 
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
-from opdiff.graphs.settling import as_numpy
+from opdiff.graphs.values import as_numpy
 from opdiff.judge.assessment import assess
 from opdiff.judge.judgement import compare
 from opdiff.judge.outputs import Context

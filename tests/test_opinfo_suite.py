@@ -7,7 +7,7 @@ import torch
 from opdiff.config import tolerances
 from opdiff.config.yaml_file import BUNDLED
 from opdiff.core.exact import Exact
-from opdiff.ops.suites import covering, gradients
+from opdiff.ops.suites import gradients, opinfo_samples
 from opdiff.worker.borrowed_calls import GradientCall, Place, TorchCall
 
 LIMITS = tolerances.load([BUNDLED / "tolerances.yaml"]).limits.kernels
@@ -83,11 +83,11 @@ def test_the_chosen_samples_have_every_kind_of_value():
     x = torch.ones(3, 4)
     settings = [(None, False), (None, False), (2, False), (None, True), (3, True)]
     features = {
-        number: covering.features_of({0: x, "divisor": divisor, "ceil": ceil}, [x])
+        number: opinfo_samples.features_of({0: x, "divisor": divisor, "ceil": ceil}, [x])
         for number, (divisor, ceil) in enumerate(settings)
     }
     covered, chosen = set(), []
-    for number in covering.most_telling_first(features, covered):
+    for number in opinfo_samples.most_telling_first(features, covered):
         covered.update(features[number])
         chosen.append(number)
     assert chosen == [0, 4]

@@ -12,8 +12,7 @@ from onnx_text import FLOATS, change_weight, normal, save
 
 from opdiff.config import tolerances
 from opdiff.config.yaml_file import BUNDLED
-from opdiff.models.quantized.fidelity import OutputFidelity
-from opdiff.models.quantized.output_sources import Sources
+from opdiff.models.quantized.fidelity import OutputFidelity, Sources
 
 onnxruntime = pytest.importorskip("onnxruntime")
 quantization = pytest.importorskip("onnxruntime.quantization")

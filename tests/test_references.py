@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from opdiff.core.tolerance import Tolerance
-from opdiff.graphs.settling import as_numpy
+from opdiff.graphs.values import as_numpy
 from opdiff.judge.elements import measure
 from opdiff.ops.case import keywords_for
 from opdiff.ops.plan import Check, classes_of

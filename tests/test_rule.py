@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from opdiff import Exact, Leeway
 from opdiff.core import dtypes
 from opdiff.core.tolerance import Tolerance
-from opdiff.graphs.settling import as_numpy
+from opdiff.graphs.values import as_numpy
 from opdiff.judge.assessment import assess
 from opdiff.judge.judgement import compare
 from opdiff.judge.outputs import Context

@@ -14,8 +14,7 @@ from opdiff.core.tolerance import Tolerance
 from opdiff.core.verdicts import Symptom
 from opdiff.judge.elements import Errors
 from opdiff.judge.evidence import witnesses_of
-from opdiff.ops.tuning.editing import with_overrides
-from opdiff.ops.tuning.proposals import Proposal
+from opdiff.ops.tuning.proposals import Proposal, with_overrides
 
 CHECKS = ("third", "-b", "torch", "-d", "float32")
 

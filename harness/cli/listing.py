@@ -18,7 +18,7 @@ from ..inputs import ABSENT
 from ..ops.borrowed import BorrowedCase
 from ..ops.case import Case, Variant
 from ..ops.discovery import Catalog
-from ..ops.op_names import ops_called
+from ..ops.selection import ops_called
 from ..ops.settings import Settings
 from ..ops.suites.loading import suite_named
 from ..reports import known_issues_page, terminal

@@ -17,8 +17,7 @@ from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.text import printable
 from ..ops.runner import Runner
 from ..ops.settings import Settings
-from ..ops.tuning.editing import with_overrides
-from ..ops.tuning.proposals import Measurements, propose
+from ..ops.tuning.proposals import Measurements, propose, with_overrides
 from ..ops.verdict import Judge
 from ..reports import json_file, terminal
 from ..reports.files import replacing

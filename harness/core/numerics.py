@@ -1,7 +1,9 @@
-"""Sizes and errors of arrays."""
+"""The sizes, errors and pieces of arrays."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,3 +51,23 @@ def relative_error(got: Array, exact: Array) -> float:
         got, exact = got.astype(np.float64), exact.astype(np.float64)
         loses_a_value = bool((np.isfinite(exact) & ~np.isfinite(got)).any())
         return max(min(rms(got - exact) / (rms(exact) or 1.0), 1e30), float(loses_a_value))
+
+
+Piece = tuple[int, tuple[Any, ...]]
+"""A flat index, and the subscript of the elements that follow from there."""
+
+
+def pieces(shape: Sequence[int], most: int) -> Iterator[Piece]:
+    """Pieces of at most `most` elements, in row-major order. Each is a view, whatever the strides."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    inner = math.prod(shape[axis + 1 :])
+    step = most // inner
+    for count, outer in enumerate(np.ndindex(*shape[:axis])):
+        for start in range(0, shape[axis], step):
+            flat_index = (count * shape[axis] + start) * inner
+            yield flat_index, (*outer, slice(start, start + step))
+
+
+def coordinates(flat: Array, shape: Sequence[int]) -> tuple[Array, ...]:
+    """`np.unravel_index`, which in numpy 2.4 is wrong for a long array of indices whose last axis is 1."""
+    return tuple(index.reshape(flat.shape) for index in np.unravel_index(flat.ravel(), shape))

@@ -11,8 +11,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.coverage import Coverage
 from ..core.exact import Exact
-from ..core.numerics import spread_over
-from ..core.pieces import pieces
+from ..core.numerics import pieces, spread_over
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from .elements import Errors, Tally, measure

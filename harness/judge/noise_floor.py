@@ -1,4 +1,4 @@
-"""Reads from a tensor's own errors whether it is a sum, where no op is known to say so.
+"""Reads from a tensor's own errors whether it is a sum, or is wrong throughout or in a region, where no op is known.
 
 A sum's error follows its terms, so it is as large in the elements that came out small as in the others. That error is
 the noise floor. An error that follows each value, as a wrong factor's does, has none. The expected values alone say
@@ -7,12 +7,14 @@ how much a sum could be off by, and the floor only decides how much of that is g
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..core import dtypes
-from ..core.numerics import magnitudes
+from ..core.numerics import coordinates, magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import UnknownOpLimits
 from ..core.verdicts import Symptom
@@ -147,3 +149,33 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
         return _common_factor(_without_repeated_rows(errors), limits)  # copies of one cancelled sum are no group
     typical = float(np.median(np.abs(in_ulps)))
     return Defect(Symptom.VALUE, f"most values are about {typical:.2g} ulps off, which is no rounding of one op")
+
+
+_LOST = "are small, and hardly any has a right digit"
+
+
+def lost_region(
+    errors: Errors, places: Array, shape: Sequence[int], atol: float, limits: UnknownOpLimits
+) -> Defect | None:
+    """`errors` are those at these flat indices, which are in order, of a tensor of this shape.
+
+    A sum loses only scattered values, and the tail of a function such as GELU only values of one sign.
+    """
+    sizes = np.abs(errors.exact).ravel()
+    is_lost = (errors.error.ravel() > limits.gross_error * sizes + atol) & (sizes > atol)
+    places, values = places[is_lost], errors.exact.ravel()[is_lost]
+    most = 1 - limits.gross_error
+    count, is_positive = max(math.ceil(most * limits.shortest_run), 1), values > 0
+    if places.size < count:
+        return None
+    firsts, lasts = places[: places.size - count + 1], places[count - 1 :]
+    positives = np.convolve(is_positive, np.ones(count, int), "valid")
+    if (runs := firsts[(lasts - firsts < limits.shortest_run) & (positives > 0) & (positives < count)]).size:
+        return Defect(Symptom.VALUE, f"the values from flat index {runs[0]} on {_LOST}")
+    for axis, indices in enumerate(coordinates(places, shape)):
+        size = math.prod(shape) // shape[axis]
+        lost, above_zero = np.bincount(indices), np.bincount(indices, is_positive)
+        channels = np.flatnonzero((lost >= most * size) & (above_zero > 0) & (above_zero < lost))
+        if size >= limits.shortest_run and channels.size:
+            return Defect(Symptom.VALUE, f"the values at index {channels[0]} of axis {axis} {_LOST}")
+    return None

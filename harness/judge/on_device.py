@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..core import dtypes
-from ..core.pieces import coordinates, pieces
+from ..core.numerics import coordinates, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from ..worker.torch_tensors import dtype_name, from_torch

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..core import dtypes
-from ..core.numerics import magnitudes
-from ..core.pieces import Piece, coordinates, pieces
+from ..core.numerics import Piece, coordinates, magnitudes, pieces
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
 from . import _compiled, histogram

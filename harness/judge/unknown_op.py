@@ -14,8 +14,7 @@ from ..core import dtypes
 from ..core.coverage import Coverage
 from ..core.errors import UsageError
 from ..core.exact import Exact
-from ..core.numerics import magnitudes
-from ..core.pieces import coordinates
+from ..core.numerics import coordinates, magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance, UnknownOpLimits
 from ..core.verdicts import Symptom
@@ -23,7 +22,7 @@ from ..worker.torch_tensors import dtype_name
 from . import histogram, noise_floor
 from .assessment import Assessment
 from .elements import Errors, Tally, measure
-from .lost_regions import lost_region
+from .noise_floor import lost_region
 from .outputs import Comparison, Context, Defect, ToleranceFor, compare_one
 
 if TYPE_CHECKING:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import traceback
 import warnings
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ..core.errors import ANY_ERROR
 from ..core.outcome import Failure, Outcome
@@ -23,7 +25,31 @@ from ..inputs.for_calls.sample import Sample
 from ..judge.outputs import Defect
 from ..worker.torch_calls import Function, changed_label, same_bits, storage_of
 from .evaluation import Gradients, outputs_of, with_gradients
-from .poisoning import Memory
+
+Memory = Callable[[], AbstractContextManager[object]]
+"""Inside it, new memory holds known values."""
+
+
+@contextmanager
+def poisoned_memory() -> Iterator[None]:
+    """New memory holds NaN, or the largest integer. torch does that in its deterministic mode, for C++ callers too."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(before or "warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
+class ZeroedMemory(TorchFunctionMode):
+    """New memory holds zeros. A result that differs from the one on poisoned memory has read some of it."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        return result.zero_() if "empty" in getattr(func, "__name__", "") and torch.is_tensor(result) else result
+
 
 _INNERMOST_FRAMES = 2
 _NOT_THE_KERNELS = (Path(__file__).parents[1], Path(torch.__file__).parent)

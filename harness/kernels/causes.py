@@ -13,10 +13,8 @@ from ..core.result import Result
 from ..core.verdicts import Pattern, Symptom
 from ..inputs.for_calls.sample import Sample
 from ..judge.judgement import Judgement
-from .bench import Bench
-from .calling import Answer
-from .poisoning import ZeroedMemory, poisoned_memory
-from .standard import Expectation
+from .calling import Answer, ZeroedMemory, poisoned_memory
+from .standard import Bench, Expectation
 
 _ARITHMETICS = ("tf32", "reduced-sums", "half-steps", "half-sums")
 """Those that a kernel's author may have chosen, narrowest first."""

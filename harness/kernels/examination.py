@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +12,19 @@ from ..core.asked import Asked
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Symptom, Verdict
+from ..inputs.for_calls.edges import second_calls
 from ..inputs.for_calls.refilling import EXAMPLES
 from ..inputs.for_calls.sample import NORMAL, Role, Sample
 from ..judge import statistics
 from ..judge.judgement import Judgement
 from ..ops.verdict import Judge
-from ..worker.layouts import LayoutKind
-from . import steadiness, variations
-from .bench import Bench
+from ..worker.layouts import Layout, LayoutKind, kinds_for
+from . import steadiness
 from .causes import Causes, without_stray_excuses
 from .contract import STATE
+from .evaluation import UPSTREAM
 from .shrinking import Calls
-from .standard import Expectation, Names, Samples
+from .standard import Bench, Expectation, Names, Samples
 
 _REPEATED, _BATCHES, _TOGETHER = "repeated", "batches", "together"
 
@@ -32,6 +34,25 @@ def _has_other_values(one: Expectation, other: Expectation) -> bool:
     return not all(
         np.array_equal(value, other.values.get(label, ()), equal_nan=True) for label, value in one.values.items()
     )
+
+
+def _may_repeat(base: Sample, name: str) -> bool:
+    """A list of integers, such as offsets or slots, need not stay valid if its first one is repeated."""
+    values = base.arguments.tensors.get(name)
+    return values is None or values.is_floating_point() or values.ndim > 1
+
+
+def _in_other_layouts(
+    base: Sample, written: Collection[str], upstream_shape: tuple[int, ...] | None
+) -> Iterator[Sample]:
+    """One tensor at a time, so that a kernel cannot get by with another tensor's strides."""
+    shapes = {name: tuple(values.shape) for name, values in base.arguments.tensors.items()}
+    if upstream_shape is not None:
+        shapes[UPSTREAM] = upstream_shape
+    for name, shape in shapes.items():
+        for kind in kinds_for(shape):
+            if kind is not LayoutKind.BROADCAST or (name not in written and _may_repeat(base, name)):
+                yield base.varied(f"{kind}-{name}", {}, Layout(name, kind))
 
 
 class KernelExamination:
@@ -137,7 +158,7 @@ class KernelExamination:
     def _check_layouts(self, base: Sample, contiguous: Expectation) -> None:
         written = {*contiguous.changes, *self.bench.contract.overwrites}
         upstream_shape = next(iter(contiguous.values.values())).shape if contiguous.gradients else None
-        for sample in variations.in_other_layouts(base, written, upstream_shape):
+        for sample in _in_other_layouts(base, written, upstream_shape):
             assert sample.layout
             if self._is_excluded(sample):
                 continue
@@ -170,7 +191,7 @@ class KernelExamination:
         return self.bench.judged(usual, expectation, answer).result.verdict.agrees
 
     def _check_state(self, base: Sample, first_expectation: Expectation, causes: Causes) -> None:
-        for name, sample in variations.second_calls(base).items():
+        for name, sample in second_calls(base).items():
             if not self.samples.may_change(name, base.arguments):
                 continue
             if STATE in self.bench.contract.without:

@@ -15,10 +15,9 @@ from ..graphs.aten.program import Program
 from ..inputs import InputClass
 from ..inputs.for_calls import edges
 from ..inputs.for_calls.axes import Axis, Size, resized, sizes_in, with_its_integers
-from ..inputs.for_calls.given import in_dtype
 from ..inputs.for_calls.refilling import EXAMPLES, OFFSET, SPECIAL_CLASSES, Refiller
 from ..inputs.for_calls.resizing import Resizer
-from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample, Shapes, check_known
+from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample, Shapes, check_known, in_dtype
 from ..inputs.for_calls.segments import is_index, segments_in
 from .contract import SIZES, Contract
 from .derived import ReferenceFunction
@@ -26,11 +25,6 @@ from .derived import ReferenceFunction
 _GIVEN, _SHAPES = "given", "shapes"
 _LIGHT_WORK = 4e6
 """A far size with less work than this also gets the input classes that a long sum handles worst."""
-
-
-def _gives_nan(program: Program) -> bool:
-    floats = [output for output in program.as_written.values() if output.is_floating_point()]
-    return any(output.double().isnan().any() for output in floats)
 
 
 def _with_shapes(examples: Arguments, shapes: Shapes) -> Arguments:
@@ -132,7 +126,7 @@ class ExampleSamples:
         refilled = self.refiller.refilled_with(arguments, input_class)
         if self.refiller.refilled and input_class.name not in SPECIAL_CLASSES:
             program = self.reference.tried(refilled)
-            if program is None or _gives_nan(program):
+            if program is None or program.gives_nan:
                 refilled = self.refiller.refilled_with(arguments, input_class, first_has_one_sign=True)
         return Sample(variant, input_class.name, dtype, refilled, role)
 

@@ -11,8 +11,8 @@ from ..diagnosis.shrinking import fails_alike, least
 from ..inputs.for_calls.axes import Size, resized, sizes_in
 from ..inputs.for_calls.sample import Role, Sample
 from ..judge.judgement import Judgement
-from .bench import Bench
 from .evaluation import Gradients
+from .standard import Bench
 
 _NEED_THE_WHOLE_CHECK = {Symptom.BIAS, Symptom.OVERWRITTEN}
 

@@ -1,19 +1,21 @@
-"""What the examination needs of a kernel's subject: inputs to try, and a standard by which to judge the answers."""
+"""A kernel's subject: the samples to try, the standard that judges the answers, and the bench that joins them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ..core.check_id import CheckId
+from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.tensor import Array
-from ..inputs.for_calls.sample import Arguments, Sample
+from ..inputs.for_calls.sample import NORMAL, Arguments, Role, Sample
 from ..judge.judgement import Judgement
-from .calling import Answer
+from .calling import Answer, KernelCall, Memory, poisoned_memory
 from .contract import Contract
 from .evaluation import Gradients
+from .isolation import Kernel
 
 
 @dataclass(frozen=True)
@@ -81,3 +83,45 @@ class Samples(Protocol):
 
     def may_change(self, name: str, arguments: Arguments) -> bool:
         """Whether a second call may give this argument another value."""
+
+
+def _call(sample: Sample, expectation: Expectation) -> KernelCall:
+    return KernelCall(sample, expectation.changes, expectation.gradients)
+
+
+@dataclass(frozen=True)
+class Bench:
+    kernel: Kernel
+    standard: Standard
+    contract: Contract
+
+    def expectation(self, sample: Sample) -> Expectation | None:
+        """None if the contract leaves the sample out, or if it has no right answer."""
+        if self.contract.excludes(sample):
+            return None
+        try:
+            return self.standard.expectation(sample, self.contract)
+        except OutsideDomain:
+            return None
+
+    def plain_answer(self, sample: Sample, expectation: Expectation) -> Answer:
+        return self.kernel.answer(_call(sample, expectation))
+
+    def answer_on(self, memory: Memory, sample: Sample, expectation: Expectation) -> Answer:
+        return self.kernel.answer(replace(_call(sample, expectation), memory=memory))
+
+    def answer(self, sample: Sample, expectation: Expectation) -> Answer:
+        """Poisoned memory comes with torch's deterministic kernels, so most input classes go without it."""
+        if sample.input_class != NORMAL and sample.role is not Role.VARIED:
+            return self.plain_answer(sample, expectation)
+        return self.answer_on(poisoned_memory, sample, expectation)
+
+    def second_answer(self, sample: Sample, expectation: Expectation) -> Answer:
+        """The kernel gets the tensors of its last call, with new contents. That finds a cache by any key."""
+        return self.kernel.answer(replace(_call(sample, expectation), in_the_same_tensors=True))
+
+    def judged(self, sample: Sample, expectation: Expectation, answer: Answer, diagnose: bool = False) -> Judgement:
+        judged = expectation.judged(sample, answer, diagnose)
+        for defect in answer.defects:
+            judged = judged.with_defect(defect)
+        return judged

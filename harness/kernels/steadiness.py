@@ -12,9 +12,8 @@ from ..core.result import Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom
 from ..inputs.for_calls.sample import Sample
-from .bench import Bench
 from .calling import Answer
-from .standard import Expectation
+from .standard import Bench, Expectation
 
 _CALLS = 4
 

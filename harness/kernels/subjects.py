@@ -17,16 +17,14 @@ from ..core.result import Result
 from ..core.text import counted
 from ..core.verdicts import Verdict
 from ..diagnosis.findings import findings_in
-from ..inputs.for_calls.given import arguments_from, in_dtype
 from ..inputs.for_calls.refilling import SMOOTH
-from ..inputs.for_calls.sample import Shapes, as_id
+from ..inputs.for_calls.sample import Shapes, arguments_from, as_id, in_dtype
 from ..ops.case import Case
 from ..ops.validation import USER_KERNEL
 from ..ops.verdict import Judge
 from ..worker.torch_calls import Function
 from ..worker.torch_devices import has_lost_its_context
 from . import own_gradients
-from .bench import Bench
 from .calling import Caller
 from .contract import TOP_LEFT, Contract
 from .derived import DerivedStandard, ReferenceFunction
@@ -35,7 +33,7 @@ from .examples import ExampleSamples
 from .isolation import Isolation, Kernel
 from .modules import moved_to, with_shared_weights
 from .shrinking import Shrunk, shrunk
-from .standard import Names, Samples
+from .standard import Bench, Names, Samples
 from .written import CaseSamples, WrittenStandard
 
 

@@ -15,7 +15,6 @@ from ..judge.known import KnownIssues
 from ..ops.settings import Settings
 from ..oracle.interpreter import Progress, no_progress
 from ..worker.session import Session
-from . import touched_ops
 from .examination import Examination
 from .examiner import Approach, Examiner
 from .jobs import opening, routing
@@ -24,6 +23,7 @@ from .quantization import is_quantized
 from .quantized_copy import QuantizedCopy
 from .request import ModelRequest
 from .runner import ModelRunner
+from .runtime.excuses import note_on_touched_ops
 from .subject import Subject
 
 _PASSES_BESIDE_THE_NOISE = 2
@@ -122,7 +122,7 @@ class ModelExamination:
         graphs = [reported.graph]
         if reported.original:
             graphs.append(reported.original.graph)
-        if note := touched_ops.note_on(graphs, self._known_issues, self.target.labels, reported.subject.versions):
+        if note := note_on_touched_ops(graphs, self._known_issues, self.target.labels, reported.subject.versions):
             reported.found.notes.append(note)
         if signature.lacks_its_reference:
             reported.found.left_unjudged.append("the reference has no such function")

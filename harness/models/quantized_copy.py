@@ -21,11 +21,9 @@ from ..oracle.trace import Trace
 from .conversion.regions import Side
 from .examination import Examination
 from .quantization import LOST_BIAS, Ranges
-from .quantized.biases import has_lost_its_bias
 from .quantized.damage import DamageRanking, Measure
-from .quantized.fidelity import OutputFidelity, OutputPart, rank
-from .quantized.output_sources import Sources, sources_of
-from .quantized.weights import WeightPair, WeightPairing
+from .quantized.fidelity import OutputFidelity, OutputPart, Sources, rank, sources_of
+from .quantized.weights import WeightPair, WeightPairing, has_lost_its_bias
 from .runtime.half_precision import largest_relative_error
 from .subject import NodeFinding, Subject
 
@@ -118,7 +116,7 @@ class QuantizedCopy:
     def _finding(self, pair: WeightPair, message: str, used: float) -> NodeFinding:
         node, origin = pair.node, pair.counterpart.origin
         culprit = Culprit(node.name, node.op, CulpritKind.GRAPH, used, message, origin=origin, stage=Stage.QUANTIZATION)
-        return NodeFinding(culprit, self.subject.unjudged(node.name, node.op).refuted(Symptom.GRAPH, message, used))
+        return self.subject.finding(culprit, Symptom.GRAPH)
 
     @property
     def _clips_its_inputs(self) -> bool:

@@ -127,6 +127,11 @@ class Subject:
             arithmetic=self._arithmetic_names,
         )
 
+    def finding(self, culprit: Culprit, symptom: Symptom) -> NodeFinding:
+        """The finding for a fault that the oracle has found by itself."""
+        result = self.unjudged(culprit.node, culprit.op).refuted(symptom, culprit.message, culprit.used)
+        return NodeFinding(culprit, result)
+
     def can_send(self, name: str) -> bool:
         """Whether a tensor can pass between opdiff and the backend. One of unknown type is worth a try."""
         return self.graph.dtypes.get(name, "float32") in dtypes.SENDABLE and name not in self._inside_kernels

@@ -14,8 +14,7 @@ from ..core.arithmetic import Arithmetic
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..core.tolerance import SubjectLimits
-from ..graphs.settling import as_numpy
-from ..graphs.values import is_float
+from ..graphs.values import as_numpy, is_float
 from ..inputs import CALIBRATED
 from ..oracle import devices
 from ..oracle.quantized import Calibration, Range, in_steps, weight_dtype

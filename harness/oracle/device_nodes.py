@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,18 +10,14 @@ import numpy as np
 from ..core.arithmetic import Arithmetic
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
-from ..core.tolerance import SubjectLimits
 from ..graphs.graph import Evaluation, Graph, Node, Trait, Value
 from ..graphs.values import is_float
 from . import devices
 from .interpreter import Evaluate, WithScales
-from .noise import Noise, ToleranceOf, float_dtype_of
-
-ArithmeticOf = Callable[[str], Arithmetic]
-"""What the device does with tensors of the given dtype."""
+from .noise import ArithmeticOf, Noise, float_dtype_of
 
 
-class _NodeReference:
+class _OfItsData:
     """A node as a function of its float data alone. A size or a quantizer's scale stays as it is on any device."""
 
     def __init__(self, node: Node, operands: list[Value], evaluate: Evaluate) -> None:
@@ -55,7 +51,7 @@ class OnDevice(WithScales):
 
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
         arithmetic = self._arithmetic_of(float_dtype_of(graph, node))
-        reference = _NodeReference(node, operands, evaluate)
+        reference = _OfItsData(node, operands, evaluate)
         if graph.is_a_body or not devices.widens_allowance(arithmetic, reference.data):
             return evaluate(operands)
         return reference.evaluation(devices.allowed_outputs(arithmetic, reference, reference.data))
@@ -72,21 +68,11 @@ def _held(x: Array, arithmetic: Arithmetic) -> Array:
 class DeviceNoise(Noise):
     """Honest rounding on a device that may have an arithmetic of its own."""
 
-    def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf, arithmetic_of: ArithmeticOf) -> None:
-        super().__init__(limits, tolerance_of)
-        self._arithmetic_of = arithmetic_of
-
-    def computes_in(self, dtype: str) -> str:
-        return self._arithmetic_of(dtype).working_dtype
-
-    def arithmetic_for(self, graph: Graph, node: Node) -> Arithmetic:
-        return self._arithmetic_of(float_dtype_of(graph, node))
-
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
         arithmetic = self.arithmetic_for(graph, node)
         if not arithmetic.changes_references or node.bodies or node.computation:
             return super().evaluation(graph, node, operands, evaluate)
-        reference = _NodeReference(node, operands, evaluate)
+        reference = _OfItsData(node, operands, evaluate)
         data = [_held(x, arithmetic) for x in reference.data]
         if self.effort(node) is Effort.NONE:
             return reference.evaluation(list(reference(data)))

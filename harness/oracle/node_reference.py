@@ -68,7 +68,7 @@ def exact_outputs(graph: Graph, node: Node, values: Values, limits: SubjectLimit
     """With `limits` it looks as closely as it can. Raises `OutsideDomain`, and `NoReference` if an evaluator fails."""
     try:
         reference = NodeReference(graph, node, values)
-        while limits and reference.look_closer(lambda: Noise(limits, tolerance_of=None)):
+        while limits and reference.look_closer(lambda: Noise(limits)):
             pass
     except InputsRejected as error:
         raise OutsideDomain(str(error)) from None

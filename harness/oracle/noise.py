@@ -10,12 +10,10 @@ import numpy as np
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic, Sums, assuming, eps_of
 from ..core.exact import Effort, Exact
-from ..core.numerics import DROWNS_A_SCORE, magnitudes, spread_over
-from ..core.pieces import pieces
+from ..core.numerics import DROWNS_A_SCORE, magnitudes, pieces, spread_over
 from ..core.tensor import Array
 from ..core.tolerance import SubjectLimits, Tolerance
-from ..graphs.computation import HiddenTerms
-from ..graphs.graph import Evaluation, Graph, Node, Trait, Value
+from ..graphs.graph import Evaluation, Graph, HiddenTerms, Node, Trait, Value
 from ..graphs.pairing import is_a_round_trip, makes_the_result
 from ..graphs.values import in_the_form_of, in_torch, is_array, is_float
 from ..references._base import Tensor, finite, torch
@@ -25,6 +23,9 @@ from .interpreter import Evaluate, Hooks
 
 ToleranceOf = Callable[[Node, str], Tolerance]
 """The tolerance for a node's output of the given dtype."""
+
+ArithmeticOf = Callable[[str], Arithmetic]
+"""What the device does with tensors of the given dtype."""
 
 _MOST_REMEMBERED = 16 << 20
 _ROUND_NUMBER_BITS = 5
@@ -72,11 +73,14 @@ class Noise(Hooks):
 
     purpose = "the noise budget"
 
-    def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf | None) -> None:
+    def __init__(
+        self, limits: SubjectLimits, tolerance_of: ToleranceOf | None = None, arithmetic_of: ArithmeticOf = Arithmetic
+    ) -> None:
         """Without tolerances, a written scale adds nothing to a node's rounding."""
         self.limits = limits.models
         self.kernel_limits = limits.kernels
         self.tolerance_of = tolerance_of
+        self.arithmetic_of = arithmetic_of
         self.rng = np.random.default_rng(0)
         self.gain = 1.0
         """A factor on the noise, by which a few runs find every decision that rounding can tip."""
@@ -89,10 +93,10 @@ class Noise(Hooks):
         """Whether the sum that is being evaluated has only whole terms. `operands` sees them, and `output` needs it."""
 
     def computes_in(self, dtype: str) -> str:
-        return dtype
+        return self.arithmetic_of(dtype).working_dtype
 
     def arithmetic_for(self, graph: Graph, node: Node) -> Arithmetic:
-        return Arithmetic(self.computes_in(float_dtype_of(graph, node)))
+        return self.arithmetic_of(float_dtype_of(graph, node))
 
     def quantizer_steps(self, graph: Graph, node: Node) -> float:
         follows_a_float_kernel = node.has(Trait.CALIBRATES) or node.inputs[0] not in graph.producers

@@ -113,7 +113,7 @@ def check(
     """
     import torch
 
-    from ...inputs.for_calls.given import dtype_of_examples
+    from ...inputs.for_calls.sample import dtype_of_examples
     from ...kernels import subjects
     from ...kernels.contract import Contract
     from ...kernels.isolation import Isolation

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..computation import Computation, HiddenTerms
+from ..graph import Computation, HiddenTerms
 from . import traits
 from .program import Call, Slot, is_inexact
 from .steps import Step

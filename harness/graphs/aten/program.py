@@ -168,6 +168,10 @@ class Program:
         return frozenset(name for name, slot in self.inputs.items() if slot in indices)
 
     @property
+    def gives_nan(self) -> bool:
+        return any(bool((output != output).any()) for output in self.as_written.values())
+
+    @property
     def work(self) -> float:
         """A measure of the time that one run takes, in elements."""
         work = float(sum(tensor.numel() for tensor in self.given.values()))

@@ -17,9 +17,8 @@ from . import traits
 from .computation import computation_of
 from .node_traits import ATTENTION, CPU_ATTENTION
 from .program import real_dtype
-from .steps import Step
+from .steps import Step, writes_a_place_twice
 from .traits import Kind
-from .wide_calls import writes_a_place_twice
 
 Run = Callable[[Sequence[Tensor]], list[Tensor | None]]
 """Computes a step's outputs from its operands."""

@@ -22,21 +22,23 @@ from ...worker.torch_calls import real_view
 from ...worker.torch_devices import CPU
 from .. import wide_products
 from ..graph import Evaluation, Graph, InputsRejected, Node, NoReference, RunBody, Semantics, Shape, Trait, Value
-from ..settling import as_numpy
-from ..values import in_torch, is_array, widened_array
+from ..values import as_numpy, in_torch, is_array, widened_array
 from . import scales
 from .program import Slot, Untraceable, is_float8, real_dtype, real_shape
-from .steps import Step, StepOperand, View, mapped
-from .traits import Kind, factors_of, overwrites_by_index
-from .wide_calls import (
+from .steps import (
     OtherPath,
     Refused,
+    Step,
+    StepOperand,
+    View,
     evaluate,
     float64_by_default,
+    mapped,
     wide,
     without_a_workspace,
     writes_a_place_twice,
 )
+from .traits import Kind, factors_of, overwrites_by_index
 
 
 def step_of(node: Node) -> Step:

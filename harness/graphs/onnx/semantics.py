@@ -33,8 +33,7 @@ from ..graph import (
     Trait,
     Value,
 )
-from ..settling import as_numpy
-from ..values import is_array, is_float, widened, widened_array
+from ..values import as_numpy, is_array, is_float, widened, widened_array
 from . import control_flow, evaluator
 from .building import element_type
 

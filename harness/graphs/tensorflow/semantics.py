@@ -15,8 +15,8 @@ from ...core.arithmetic import Sums
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
 from ...worker.backend import GRAPH_DEF
-from ..computation import Computation
 from ..graph import (
+    Computation,
     Evaluation,
     Graph,
     InputsRejected,
@@ -29,8 +29,7 @@ from ..graph import (
     Value,
     traits_in,
 )
-from ..settling import as_numpy
-from ..values import widened_array
+from ..values import as_numpy, widened_array
 
 _OPS_BY_TRAIT = {
     Trait.MOVES: """Abs BatchToSpaceND BroadcastTo ConcatV2 DepthToSpace ExpandDims Fill GatherNd GatherV2 Identity

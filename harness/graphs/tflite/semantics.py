@@ -31,8 +31,7 @@ from ..graph import (
     Trait,
     Value,
 )
-from ..settling import as_numpy
-from ..values import is_array, widened_array
+from ..values import as_numpy, is_array, widened_array
 from . import ops
 from .moves import OperatorCall
 

@@ -1,4 +1,4 @@
-"""Hard values for the arguments that are not refilled: positions, lengths, indices and masks."""
+"""Other values for the arguments that are not refilled, such as positions, indices and masks, and for a second call."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from .sample import Arguments, Sample
 from .segments import is_index, segments_in
 
 NAMES = ("late-positions", "restarted-positions", "round-integers", "same-rows", "late-mask", "early-mask")
+_AN_EPSILON = 1e-2
+_NAMES_OF_AXES = ("dim", "axis")
 _LATE = 4099
 """The number that is added to each position to make it a late one."""
 
@@ -113,3 +115,36 @@ def at_edges(sample: Sample, program: Program | None, keeps: Collection[str]) ->
     for edge, values in zip(NAMES, changes, strict=True):
         if allowed := {name: value for name, value in values.items() if name not in keeps}:
             yield sample.varied(edge, allowed)
+
+
+def shifted(values: Tensor) -> Tensor:
+    """Each value in the place of the next."""
+    return values.flatten().roll(1).view(values.shape)
+
+
+def _other_value(name: str, value: Any) -> Any:
+    """None for an argument that has no other value which is likely to be valid."""
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, float):
+        return 0.25 if 0 <= value < _AN_EPSILON else value / 2
+    if isinstance(value, int) and value >= 2 and name not in _NAMES_OF_AXES:
+        return value // 2
+    return None
+
+
+def _other_tensor(values: Tensor) -> Tensor | None:
+    if is_plain_data(values) or (is_index(values) and not sort_direction(values)):
+        return shifted(values)
+    if values.dtype is torch.bool and values.ndim > 1:
+        return values.roll(1, 0)
+    return values / 2 if values.numel() == 1 and dtype_name(values) in dtypes.ALL_FLOATS else None
+
+
+def second_calls(base: Sample) -> dict[str, Sample]:
+    """For each argument that can have another value, the sample with that one changed."""
+    others = {
+        name: _other_tensor(value) if isinstance(value, Tensor) else _other_value(name, value)
+        for name, value in base.arguments.values.items()
+    }
+    return {name: base.varied(f"other-{name}", {name: other}) for name, other in others.items() if other is not None}

@@ -18,6 +18,7 @@ from ...graphs.aten.program import Program
 from ...worker.torch_calls import ModelCall
 from ..roles import is_named_as_a_mask, masks_beside
 from .axes import Size, counts_up, resized, sizes_in, with_its_integers
+from .edges import shifted
 from .refilling import LOUD, Refiller
 from .sample import Arguments
 from .segments import is_index, segments_in
@@ -54,10 +55,6 @@ def _path_of(program: Program) -> tuple[object, ...]:
     return tuple(call.op for call in program.calls)
 
 
-def _has_nan(program: Program) -> bool:
-    return any(bool(output.isnan().any()) for output in program.as_written.values())
-
-
 def _is_a_mask(name: str, values: Tensor) -> bool:
     return is_named_as_a_mask(name) and values.ndim > 0 and not values.is_floating_point()
 
@@ -91,7 +88,7 @@ class LaterCalls:
             return None
         except UsageError:
             return None
-        return program if may_give_nan or _has_nan(self.first) or not _has_nan(program) else None
+        return program if may_give_nan or self.first.gives_nan or not program.gives_nan else None
 
     def _takes(self, arguments: Arguments) -> bool:
         return self._tried(arguments) is not None
@@ -106,11 +103,7 @@ class LaterCalls:
         }
 
     def _shuffled_integers(self) -> dict[str, Tensor]:
-        return {
-            name: values.flatten().roll(1).view(values.shape)
-            for name, values in self._free_integers().items()
-            if not counts_up(values)
-        }
+        return {name: shifted(values) for name, values in self._free_integers().items() if not counts_up(values)}
 
     def _refilled(self, input_class: inputs.InputClass, has_one_sign: bool = False) -> Arguments:
         refilled = self.refiller.refilled_with(self.examples, input_class, has_one_sign)

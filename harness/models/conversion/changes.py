@@ -23,13 +23,12 @@ from ...graphs.values import is_float
 from ...oracle.trace import Trace
 from . import bodies, unreached
 from .bodies import BodyPair
-from .borders import Borders
 from .change_causes import ChangeCause, ChangeExplainer
 from .constants import ConstantPair
 from .differences import Difference, RegionRunner
 from .probing import Probe, Prober
 from .readings import NewNoise
-from .regions import GraphPair, Region, Side
+from .regions import Borders, GraphPair, Region, Side
 
 _MOST_LEVELS = 8
 _MOST_UNPAIRED = 48

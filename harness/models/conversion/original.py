@@ -103,8 +103,7 @@ class Original:
 
     def finding(self, node: Node | None, output: str, message: str, used: float, inside: str = "") -> NodeFinding:
         name, op = (node.name, node.op) if node else (output, "output")
-        result = self.subject.unjudged(name, op).refuted(Symptom.GRAPH, message, used)
-        return NodeFinding(Culprit(name, op, CulpritKind.GRAPH, used, message, inside=inside), result)
+        return self.subject.finding(Culprit(name, op, CulpritKind.GRAPH, used, message, inside=inside), Symptom.GRAPH)
 
     def _demonstration(self, change: GraphChange) -> Demonstration | None:
         region, difference = change.region, change.difference

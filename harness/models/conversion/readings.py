@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from ...core import dtypes
+from ...core.arithmetic import Arithmetic
 from ...core.exact import Exact
 from ...core.tensor import Array
+from ...core.tolerance import SubjectLimits
 from ...graphs.graph import Evaluation, Graph, Node, NoReference, Trait, Value
 from ...graphs.values import is_array, is_float, widened_array
 from ...oracle.interpreter import Evaluate
-from ...oracle.noise import Noise, before_rounding
+from ...oracle.noise import Noise, ToleranceOf, before_rounding
 from ..quantization import unsaturated_steps
 from .regions import WithoutCasts
 
@@ -68,8 +70,8 @@ class NotingBranches(Unsaturated):
 class ConversionNoise(Noise, Unsaturated):
     """The rounding that a converter itself does: it folds constants in float32, and it quantizes."""
 
-    def computes_in(self, dtype: str) -> str:
-        return "float32"
+    def __init__(self, limits: SubjectLimits, tolerance_of: ToleranceOf) -> None:
+        super().__init__(limits, tolerance_of, lambda dtype: Arithmetic("float32"))
 
     def quantizer_steps(self, graph: Graph, node: Node) -> float:
         return self.limits.quantizer_steps

@@ -25,7 +25,7 @@ from ...inputs.for_graphs.given_inputs import InputSet
 from ...worker.torch_calls import changed_label
 from ..quantization import is_quantized
 from ..request import ModelRequest
-from ..subject import NodeFinding, Subject
+from ..subject import Subject
 from .bindings import Binding, binding_of, dynamic_sizes, fed, plain_name, with_the_inputs_of
 from .job import EXAMPLES, Job, Observations
 from .opening import Opened, Stored, TorchProgram
@@ -39,9 +39,9 @@ class _OtherOutputs(UsageError):
 def _refusal(call: str, reason: str, subject: Subject) -> Observations:
     """The finding for an export that cannot answer a later call as its model does."""
     message = f"the call with {call} suits the model and the export's declared inputs, but {reason}"
-    result = subject.unjudged("the model", "model").refuted(Symptom.GRAPH, message, HUGE)
-    culprit = Culprit("the model", "model", CulpritKind.GRAPH, HUGE, message)
-    return Observations([NodeFinding(culprit, result)])
+    return Observations(
+        [subject.finding(Culprit("the model", "model", CulpritKind.GRAPH, HUGE, message), Symptom.GRAPH)]
+    )
 
 
 class ExportJobs:

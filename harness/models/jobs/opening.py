@@ -124,7 +124,7 @@ def _of_python(given: InMemory, name: str, folder: Path, definition: tuple[Path,
 
         return Stored(*tensorflow_file.traced(given.function, given.inputs, name, files))
     from ...graphs.aten.file import TorchModel
-    from ...inputs.for_calls.given import arguments_from
+    from ...inputs.for_calls.sample import arguments_from
     from ...worker.torch_calls import state_of
     from ...worker.torch_devices import CPU, copied_to, device_of
 

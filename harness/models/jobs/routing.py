@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...core import dtypes
 from ...core.errors import UsageError
-from ...graphs.graph import Port
+from ...graphs import pairing
+from ...graphs.graph import Graph, Port
 from ...inputs.for_graphs import given_inputs
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...ops import targets
@@ -15,9 +17,46 @@ from ...ops.settings import Settings
 from ...worker.backend import ATEN, GRAPH_DEF, ONNX, TFLITE
 from ...worker.target import Target
 from ..request import ModelRequest
-from . import opening, stored_jobs
-from .job import Job, Signature
+from . import opening
+from .job import EXAMPLES, Job, Signature
 from .opening import Opened, Stored, TorchProgram
+
+
+def _check_counts(graph: Graph, reference: Graph) -> None:
+    for kind, count, original_count in (
+        ("inputs", len(graph.inputs), len(reference.inputs)),
+        ("outputs", len(graph.outputs), len(reference.outputs)),
+    ):
+        if count != original_count:
+            raise UsageError(
+                f"{graph.name} has {count} {kind}, and the reference {reference.name} has {original_count}"
+            )
+
+
+def _examples(model: Stored, reference: Stored | None) -> list[InputSet]:
+    """Those of the Python function that the model is, or that it came from."""
+    graph = model.file.graph
+    if model.examples is not None:
+        return [InputSet(EXAMPLES, model.examples)]
+    if reference is None or reference.examples is None:
+        return []
+    names, inputs = pairing.input_pairs(graph, reference.file.graph), {}
+    for port in graph.inputs:
+        example = reference.examples[names[port.name]]
+        if not port.takes_shape(example.shape):
+            wanted = f"{port.name} of the shape {list(port.dims or ())}"
+            raise UsageError(f"{graph.name} takes {wanted}, and the reference's example has {list(example.shape)}")
+        inputs[port.name] = dtypes.cast(example, port.dtype)
+    return [InputSet(EXAMPLES, inputs)]
+
+
+def _stored_job(model: Stored, reference: Stored | None, request: ModelRequest) -> Job:
+    graph = model.file.graph
+    if reference:
+        _check_counts(graph, reference.file.graph)
+    sets = request.given_sets(graph.inputs, graph.outputs) or _examples(model, reference)
+    return Job(model.file, reference.file.graph if reference else None, sets, request.lengths, request.seed)
+
 
 _KINDS = {ONNX: "ONNX models", TFLITE: ".tflite files", ATEN: "torch models", GRAPH_DEF: "TensorFlow functions"}
 _CONVERSIONS = {ATEN: ONNX, GRAPH_DEF: TFLITE}
@@ -78,7 +117,7 @@ def _jobs_for(
 
         return ExportJobs(model, reference, request)
     if isinstance(model, Stored):
-        return [stored_jobs.job(model, reference, request)]
+        return [_stored_job(model, reference, request)]
     if reference is not None:
         raise UsageError(
             "a torch model's reference is a torch model; give its export as the model, and it as --reference"

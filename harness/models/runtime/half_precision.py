@@ -149,8 +149,9 @@ class HalfPrecision:
             f"{what} reaches {largest:.3g}, and {dtype} holds {limit:.5g}; "
             f"a device that computes in {dtype} spoils the outputs"
         )
-        result = self.subject.unjudged(node.name, node.op).refuted(Symptom.INF, message, largest / limit)
-        return NodeFinding(Culprit(node.name, node.op, CulpritKind.OVERFLOW, result.used, message), result)
+        return self.subject.finding(
+            Culprit(node.name, node.op, CulpritKind.OVERFLOW, largest / limit, message), Symptom.INF
+        )
 
     def _touching(self, names: set[str]) -> set[Node]:
         return {node for node in self.graph.nodes if not names.isdisjoint((*node.reads, *node.writes))}

@@ -22,9 +22,9 @@ from ...judge.elements import allowance_of
 from ...judge.judgement import Exacts, Outputs, judged
 from ...judge.outputs import Context
 from ...oracle.device_nodes import OnDevice
-from ...oracle.integer_steps import IntegerReference
 from ...oracle.interpreter import Interpreter, Values, WithScales
 from ...oracle.node_reference import NodeReference
+from ...oracle.quantized import IntegerReference
 from ..subject import Subject
 
 _TIPPING_DRAWS = 4

@@ -19,8 +19,8 @@ from ...judge.judgement import numbered, outputs_of
 from ...oracle.interpreter import Interpreter, Values
 from ...oracle.trace import Trace
 from ...worker.backend import ATEN
+from ..runner import VARIES, Repeats
 from ..subject import Demonstration, NodeFinding, Subject
-from .repeating import VARIES, Repeats
 
 _KIND_OF_ERROR = 40
 """So many characters at the start of an error's message tell its kind."""

@@ -14,11 +14,11 @@ from ...graphs import cutting
 from ...graphs.graph import Node, Trait
 from ...inputs.for_graphs.given_inputs import InputSet
 from ...oracle.trace import Trace
+from ..runner import VARIES, Repeats
 from ..subject import NodeFinding, Subject
 from .excuses import Excuses
 from .outputs import RANDOM, OutputJudge
 from .reduction import Reducer
-from .repeating import VARIES, Repeats
 from .replay import Replay
 
 _LONGEST_FUSION = 16

@@ -13,14 +13,14 @@ from ...core import dtypes
 from ...core.errors import OutsideDomain
 from ...core.tensor import Array
 from ...graphs.aten import traits
-from ...graphs.aten.arrays import as_array
+from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Untraceable
 from ...graphs.aten.semantics import step_of, through
 from ...graphs.aten.steps import Step, StepOperand, mapped, split
 from ...graphs.graph import Node
 from ...worker.borrowed_calls import Place, SameDevice, TorchCall
 from ..borrowed import NoCheck
-from . import torch_cases, torch_inputs
+from . import torch_cases
 from .hard_inputs import OpKind
 from .model_node import ModelNode
 from .torch_cases import TorchCase, TorchSample
@@ -50,7 +50,7 @@ class _Operands:
         if operand.views:
             slot = step_of(self.found.node).operands[operand.place]
             base = torch.empty_strided(slot.shape, slot.strides, dtype=slot.dtype)
-            base.copy_(torch_cases.torch_copy(values))
+            base.copy_(as_torch(values))
             values = as_array(through(base, operand.views, widens=False))
         elif source in self._places:
             return self._places[source]
@@ -79,13 +79,13 @@ def _case(sample: TorchSample, own: str, dtype: str) -> TorchCase:
     """Each operand that has the model's own dtype gets the one under test."""
     examples = {name: dtypes.cast(x, dtype) if x.dtype.name == own else x for name, x in sample.examples.items()}
     try:
-        program = torch_cases.recorded(sample.call, [torch_cases.torch_copy(x) for x in examples.values()])
+        program = torch_cases.recorded(sample.call, [as_torch(x) for x in examples.values()])
     except (Untraceable, OutsideDomain):
         raise NoCheck(f"it cannot be run by itself in {dtype}") from None
     kind, takes_large_integers = torch_cases.kind_of(sample.op, program), torch_cases.takes_large_integers(program)
     sample = replace(sample, examples=examples, kind=kind, takes_large_integers=takes_large_integers)
-    classes = [torch_inputs.examples_of(sample), *torch_inputs.hard_classes(sample, dtype)]
-    return TorchCase(sample, dtype, [torch_inputs.variant_of(sample, classes)])
+    classes = [torch_cases.examples_of(sample), *torch_cases.hard_classes(sample, dtype)]
+    return TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
 
 
 def cases_of(found: ModelNode, wanted: Sequence[str]) -> list[TorchCase]:

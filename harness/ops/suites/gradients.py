@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...core.exact import Exact
 from ...core.tolerance import KernelLimits
-from ...graphs.aten.wide_calls import float64_by_default
+from ...graphs.aten.steps import float64_by_default
 from ...oracle.slopes import Slopes, Tensors
 from ...worker.borrowed_calls import GradientCall
 

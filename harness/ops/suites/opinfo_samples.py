@@ -1,10 +1,10 @@
-"""From one of OpInfo's samples to a call that can be refilled, pickled and differentiated."""
+"""Chooses among OpInfo's samples, and turns each into a call that can be refilled, pickled and differentiated."""
 
 from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
@@ -19,14 +19,14 @@ from ...core.check_id import OPINFO_SUITE
 from ...core.errors import OutsideDomain
 from ...core.tensor import Array
 from ...graphs.aten import traits
-from ...graphs.aten.arrays import as_array
+from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Program, Untraceable
 from ...graphs.aten.traits import Kind
 from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
 from ...worker.torch_tensors import dtype_name
 from ..borrowed import NoCheck
-from . import torch_cases, torch_inputs
+from . import torch_cases
 from .hard_inputs import PAST_A_VECTOR, OpKind
 from .torch_cases import Domain, TorchSample
 
@@ -103,7 +103,7 @@ def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]
         has_a_domain = bool(getattr(info, "rhs_make_tensor_kwargs", None))
         return [name for name in names if name == "x0" or (name == "x1" and not has_a_domain)]
     if dtypes.is_float(dtype):
-        return [name for name in names if torch_inputs.may_be_refilled(examples[name])]
+        return [name for name in names if torch_cases.may_be_refilled(examples[name])]
     return [name for name in names if name == "x0" and torch.float32 in info.supported_dtypes("cpu")]
 
 
@@ -164,7 +164,7 @@ def with_a_longer_axis(sample: TorchSample) -> TorchSample | None:
             return None
         examples[name] = np.asarray(rng.choice(examples[name].ravel(), shape))
     try:
-        torch_cases.recorded(sample.call, [torch_cases.torch_copy(example) for example in examples.values()])
+        torch_cases.recorded(sample.call, [as_torch(example) for example in examples.values()])
     except (OutsideDomain, Untraceable):
         return None
     return replace(sample, name=f"{sample.name}-longer", examples=examples)
@@ -193,3 +193,57 @@ def with_gradients(info: OpInfo, number: int, given: SampleInput, dtype: str) ->
     return replace(
         sample, name=f"{sample.name}-grad", call=gradient, examples=examples, has_true_slopes=has_true_slopes
     )
+
+
+_WEIGHT_OF_A_SHAPE = 0.3
+"""How much a new kind of shape counts for, beside a new kind of value."""
+_WEIGHT_OF_A_POOR_SAMPLE = _WEIGHT_OF_A_SHAPE**3
+_FEW_ELEMENTS = 4
+
+Feature = tuple[object, ...]
+Features = Mapping[Feature, float]
+"""The features of one sample, each with its weight."""
+
+
+def _kind_of_number(number: float) -> object:
+    is_a_landmark = number in (-1, 0, 1) or not math.isfinite(number)
+    return repr(number) if is_a_landmark else (type(number), number > 0)
+
+
+def _features(path: object, value: Any) -> Iterator[tuple[Feature, float]]:
+    if isinstance(value, Tensor):
+        yield (path, value.dtype), 1.0
+        yield (path, value.ndim, value.numel() > 0), _WEIGHT_OF_A_SHAPE
+    elif isinstance(value, (list, tuple)):
+        yield (path, len(value)), _WEIGHT_OF_A_SHAPE
+        for item in value:
+            yield from _features((path, "item"), item)
+    elif type(value) in (int, float):
+        yield (path, _kind_of_number(value)), 1.0
+    else:
+        yield (path, type(value) if callable(value) else repr(value)), 1.0
+
+
+def _shows_little(first: Tensor) -> bool:
+    return first.numel() < _FEW_ELEMENTS or (first.layout is torch.strided and not first.any())
+
+
+def features_of(arguments: Mapping[object, Any], tensors: Sequence[Tensor]) -> Features:
+    """The features of a sample of a few values, or of zeros, count for less."""
+    features = dict(feature for name, value in arguments.items() for feature in _features(name, value))
+    features[("broadcasts", len({tensor.shape for tensor in tensors}) > 1)] = _WEIGHT_OF_A_SHAPE
+    features[("arguments", len(arguments))] = _WEIGHT_OF_A_SHAPE
+    worth = _WEIGHT_OF_A_POOR_SAMPLE if not tensors or _shows_little(tensors[0]) else 1.0
+    return {feature: weight * worth for feature, weight in features.items()}
+
+
+def most_telling_first(samples: Mapping[int, Features], covered: set[Feature]) -> Iterator[int]:
+    """The numbers of samples, for as long as one has a feature that is not covered. The caller adds to `covered`."""
+    left = dict(samples)
+
+    def gain(number: int) -> float:
+        return sum(weight for feature, weight in left[number].items() if feature not in covered)
+
+    while left and gain(best := max(left, key=gain)):
+        del left[best]
+        yield best

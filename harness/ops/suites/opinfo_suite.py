@@ -14,7 +14,7 @@ from ...core import dtypes
 from ...core.errors import UsageError
 from ...inputs import InputClass
 from ..borrowed import BorrowedCase, LeftOut, NoCheck
-from . import covering, torch_inputs
+from . import torch_cases
 from .torch_cases import TorchCase, TorchSample
 
 try:
@@ -37,13 +37,13 @@ _MOST_ELEMENTS = 1 << 16
 
 
 def _case(sample: TorchSample, dtype: str, classes: Sequence[InputClass], is_essential: bool) -> TorchCase:
-    case = TorchCase(sample, dtype, [torch_inputs.variant_of(sample, classes)])
+    case = TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
     case.is_essential = is_essential
     return case
 
 
 def _cases_of(info: OpInfo, sample: TorchSample, dtype: str, rank: int, is_essential: bool) -> list[TorchCase]:
-    examples, hard = torch_inputs.examples_of(sample), torch_inputs.hard_classes(sample, dtype)
+    examples, hard = torch_cases.examples_of(sample), torch_cases.hard_classes(sample, dtype)
     if rank >= _WITH_EVERY_CLASS:
         return [_case(sample, dtype, [examples, *hard[:1]], is_essential)]
     if not hard or not opinfo_samples.is_elementwise(info):
@@ -61,7 +61,7 @@ def _longer_cases(info: OpInfo, samples: Sequence[TorchSample], dtype: str) -> I
         return
     for sample in samples:
         if longer := opinfo_samples.with_a_longer_axis(sample):
-            yield _case(longer, dtype, torch_inputs.hard_classes(longer, dtype)[:1], is_essential=False)
+            yield _case(longer, dtype, torch_cases.hard_classes(longer, dtype)[:1], is_essential=False)
 
 
 @contextmanager
@@ -83,9 +83,9 @@ def _given_samples(info: OpInfo, dtype: str, requires_grad: bool = False) -> dic
     return {number: given for number, (given, size) in enumerate(zip(samples, sizes)) if size <= _MOST_ELEMENTS}
 
 
-def _features(info: OpInfo, given: SampleInput) -> covering.Features:
+def _features(info: OpInfo, given: SampleInput) -> opinfo_samples.Features:
     arguments = {**dict(enumerate((given.input, *given.args))), **given.kwargs}
-    return covering.features_of(arguments, opinfo_samples.call_of(info, given)[1])
+    return opinfo_samples.features_of(arguments, opinfo_samples.call_of(info, given)[1])
 
 
 class OpInfoSuite:
@@ -101,10 +101,10 @@ class OpInfoSuite:
         """The most telling ones first."""
         given = _given_samples(info, dtype)
         features = {number: _features(info, one) for number, one in given.items()}
-        covered, tried = set[covering.Feature](), set[int]()
+        covered, tried = set[opinfo_samples.Feature](), set[int]()
 
         def numbers() -> Iterator[int]:
-            yield from covering.most_telling_first(features, covered)
+            yield from opinfo_samples.most_telling_first(features, covered)
             yield from (number for number in given if every_sample and number not in tried)
 
         for number in numbers():
@@ -128,8 +128,8 @@ class OpInfoSuite:
                 self.left_out.add(info.full_name, f"{number}-grad", str(reason))
                 continue
             if sample:
-                ordinary = torch_inputs.hard_classes(sample, dtype)[:1]
-                yield _case(sample, dtype, [torch_inputs.examples_of(sample), *ordinary], is_essential=rank == 0)
+                ordinary = torch_cases.hard_classes(sample, dtype)[:1]
+                yield _case(sample, dtype, [torch_cases.examples_of(sample), *ordinary], is_essential=rank == 0)
 
     def _cases_in(self, info: OpInfo, dtype: str, is_named: bool, every_sample: bool) -> Iterator[TorchCase]:
         """A dtype that the user names gets as many samples as float32."""

@@ -17,8 +17,8 @@ from ...graphs.integer_kernels import IntegerKernel
 from ...graphs.model_file import Part
 from ...inputs import Draw, InputClass, Operand
 from ...oracle import node_reference
-from ...oracle.integer_steps import IntegerReference
 from ...oracle.interpreter import Interpreter
+from ...oracle.quantized import IntegerReference
 from ...worker.backend import Spec
 from ..borrowed import BorrowedCase, Derivable
 from ..case import Variant

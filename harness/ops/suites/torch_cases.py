@@ -11,24 +11,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ... import inputs
 from ...backends._torch_exporter import TorchExporter
-from ...core import dtypes, tensor
+from ...core import dtypes
 from ...core.errors import OutsideDomain
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
 from ...graphs.aten import traits
-from ...graphs.aten.arrays import as_array
+from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Program, Untraceable, real_dtype
 from ...graphs.aten.recording import Tensors, record
 from ...graphs.aten.traits import Kind
+from ...inputs import Draw, Fill, InputClass, Operand
+from ...inputs.roles import hides_scores
 from ...oracle.aten.derivation import Derivation
 from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.backend import Spec
 from ...worker.borrowed_calls import GradientCall, TorchCall, pickled
-from ...worker.torch_tensors import to_torch
 from ..borrowed import BorrowedCase, Derivable
 from ..case import Variant
-from . import gradients, torch_leeway
+from . import gradients, hard_inputs, torch_leeway
 from .hard_inputs import OpKind
 
 Call = TorchCall | GradientCall
@@ -37,11 +39,6 @@ Domain = Callable[[Array], Array]
 
 _THROUGH_ONE = ("celu", "erf", "sigmoid")
 """The catalogue too lets these err by ulps of 1, as their usual formulas do."""
-
-
-def torch_copy(array: Array) -> Tensor:
-    copy: Tensor = to_torch(tensor.Tensor.of(array))
-    return copy
 
 
 def recorded(call: Call, tensors: Sequence[Tensor]) -> Program:
@@ -154,7 +151,7 @@ class TorchCase(BorrowedCase):
     def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
         sample = self.sample
         arrays = [dtypes.cast(operands[name], example.dtype.name) for name, example in sample.examples.items()]
-        tensors = [torch_copy(array) for array in arrays]
+        tensors = [as_torch(array) for array in arrays]
         try:
             program = recorded(sample.call, tensors)
             if sample.kind is OpKind.ELEMENTWISE and _turns_integers_into_floats(program):
@@ -167,3 +164,58 @@ class TorchCase(BorrowedCase):
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes and derivable:
             outputs = gradients.corrected(sample.call, tensors, outputs, derivable.limits.kernels)
         return torch_leeway.with_what_is_open(outputs, program, arrays[0], sample.kind, self.has_gradients)
+
+
+def _is_sorted(values: Array) -> bool:
+    return values.ndim > 0 and values.shape[-1] > 2 and bool((np.diff(values) >= 0).all())
+
+
+def may_be_refilled(example: Array) -> bool:
+    """False for floats whose values seem to mean something: masks, boundaries, probabilities and signs."""
+    values = dtypes.widen(example)
+    if not values.size or not np.isfinite(values).all() or hides_scores(values) or _is_sorted(values):
+        return False
+    return not (((values >= 0) & (values <= 1)).all() or (np.abs(values) == 1).all())
+
+
+def _positive(fill: Fill, draw: Draw) -> Array:
+    return np.asarray(np.abs(fill(draw)))
+
+
+def _within(domain: Domain, fill: Fill, draw: Draw) -> Array:
+    return domain(dtypes.cast(fill(draw), draw.dtype))
+
+
+def _fitted_to(sample: TorchSample, input_class: InputClass) -> InputClass:
+    """An operand after the first that has no negative example, such as a variance, gets no negative value."""
+    first, *others = [name for name in sample.examples if name in sample.refilled]
+    rest = inputs.normal.fill if sample.has_an_order else input_class.rest or input_class.fill
+    fills: dict[str, Fill] = {
+        name: partial(_positive, rest) if (dtypes.widen(sample.examples[name]) >= 0).all() else rest for name in others
+    }
+    if sample.domain:
+        fills[first] = partial(_within, sample.domain, input_class.fill)
+    return input_class.but(**fills)
+
+
+def hard_classes(sample: TorchSample, dtype: str) -> list[InputClass]:
+    classes = hard_inputs.classes_for(sample.kind, dtype, multiplies=sample.kind is not OpKind.MOVES)
+    if dtype in dtypes.INTEGERS and not sample.takes_large_integers:
+        classes = classes[:1]
+    return [_fitted_to(sample, one) for one in classes] if sample.refilled else []
+
+
+def examples_of(sample: TorchSample) -> InputClass:
+    return hard_inputs.examples({name: sample.examples[name] for name in sample.refilled})
+
+
+def _operand(sample: TorchSample, name: str) -> Operand:
+    example = sample.examples[name]
+    if name in sample.refilled:
+        return Operand(example.shape)
+    return Operand(example.shape, inputs.given(example), example.dtype.name, name in sample.weights)
+
+
+def variant_of(sample: TorchSample, classes: Sequence[InputClass]) -> Variant:
+    operands = {name: _operand(sample, name) for name in sample.examples}
+    return Variant(sample.name).changed(operands=operands, attributes={"call": str(sample.call)}).on(*classes)

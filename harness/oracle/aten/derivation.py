@@ -17,15 +17,14 @@ from ...core.numerics import magnitudes
 from ...core.tensor import Array
 from ...core.tolerance import SubjectLimits
 from ...graphs.aten.program import Program, Untraceable, is_inexact, real_dtype
-from ...graphs.aten.wide_calls import OtherPath
+from ...graphs.aten.steps import OtherPath
 from ...graphs.graph import NoReference
 from ...worker.torch_calls import real_view
 from ..allowances import Deviations, NoisyRuns
 from ..interpreter import Hooks
 from ..rounded import Rounded
-from .fusing import FusingNoise
+from .fusing import FusingNoise, Overflows
 from .meant_casts import with_meant_casts
-from .overflows import Overflows
 from .picks import pick_of
 from .rerun import NOT_RERUN, Rerun
 

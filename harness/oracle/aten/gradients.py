@@ -12,8 +12,8 @@ from torch import Tensor
 from ...core.tolerance import KernelLimits
 from ...graphs.aten.program import Program, is_inexact
 from ...graphs.aten.semantics import Bound, as_tensor, step_of
+from ...graphs.aten.steps import Refused, wide
 from ...graphs.aten.traits import name_of
-from ...graphs.aten.wide_calls import Refused, wide
 from ...graphs.graph import Graph, Node, Value
 from ...graphs.values import in_torch
 from ...worker.torch_calls import changed_label, gradient_label, real_view, upstream_for

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ...core.pieces import coordinates
+from ...core.numerics import coordinates
 from ...core.tensor import Array
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Program, Slot, is_inexact

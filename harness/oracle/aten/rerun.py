@@ -9,7 +9,7 @@ from ...graphs.aten.graphing import whole_graph_of
 from ...graphs.aten.program import Program, real_shape
 from ...graphs.aten.recording import Tensors
 from ...graphs.aten.semantics import as_stored
-from ...graphs.aten.wide_calls import OtherPath, float64_by_default
+from ...graphs.aten.steps import OtherPath, float64_by_default
 from ...graphs.graph import NoReference
 from ..interpreter import Hooks, Interpreter
 
