@@ -12,9 +12,8 @@ from ..core import dtypes
 from ..core.numerics import HUGE
 from ..core.tensor import Array
 from ..core.tolerance import GenerationLimits
-from .steps import TokenStep
+from .steps import TokenStep, likely_tokens, log_softmax
 
-_LIKELY_TOKENS = 20
 _STEPS_IN_A_ROW = 4
 _TINY = 1e-300
 
@@ -72,23 +71,12 @@ def distance(got: Array, exact: Array, centred: bool = True) -> Distance:
     return Distance(rms, float(abs(error).max())) if math.isfinite(rms) else Distance(math.nan, math.nan)
 
 
-def log_softmax(logits: Array) -> Array:
-    shifted = logits.astype(np.float64) - logits.max()
-    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
-
-
 def kl_divergence(original: Array, other: Array) -> float:
     """How far the distribution of the other logits is from that of the original ones, in nats."""
     is_possible = original > -np.inf
     logprobs, other_logprobs = log_softmax(original[is_possible]), log_softmax(other[is_possible])
     divergence = np.sum(np.exp(logprobs) * (logprobs - other_logprobs))
     return float(np.nan_to_num(divergence, nan=HUGE, posinf=HUGE))
-
-
-def likely_tokens(logits: Array) -> Array:
-    count = min(_LIKELY_TOKENS, len(logits))
-    tokens = np.argpartition(logits, -count)[-count:]
-    return np.asarray(tokens[logits[tokens] != -np.inf])
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +86,8 @@ class Measure:
     honest: Distance
     error: Distance | None
     """The candidate's error, or None if it gave no scores."""
+    error_of_new_tokens: Distance | None
+    """The same without the tokens that have occurred. A penalty shifts the log-probabilities of all others alike."""
     margin_noise: float
     """What the honest run's rounding does to the gap between two likely tokens."""
     level_noise: float
@@ -106,7 +96,7 @@ class Measure:
     """The standard deviation of the exact logits."""
 
 
-def measure(step: TokenStep, exact: Array, honest: Array, dtype: str) -> Measure:
+def measure(step: TokenStep, prefix: Sequence[int], exact: Array, honest: Array, dtype: str) -> Measure:
     likely = likely_tokens(exact)
     # An honest run may happen to round nothing; an engine may still round its logits to the dtype.
     one_rounding = float(dtypes.ulp(exact[likely], dtype).max()) / math.sqrt(12)
@@ -117,15 +107,16 @@ def measure(step: TokenStep, exact: Array, honest: Array, dtype: str) -> Measure
         exact_logprobs = log_softmax(exact)[list(step.logprobs)]
         size = max(margin_noise, step.resolution, float(dtypes.ulp(exact_logprobs, dtype).max()))
         error = distance(np.array(list(step.logprobs.values())), exact_logprobs, centred=False)
-        return Measure(Distance(size, 2 * size), error, margin_noise, level_noise, logit_std)
+        new = list(step.logprobs.keys() - prefix)
+        error_of_new = distance(np.array([step.logprobs[token] for token in new]), exact[new]) if new else None
+        return Measure(Distance(size, 2 * size), error, error_of_new, margin_noise, level_noise, logit_std)
     noise = distance(honest, exact)
     noise = Distance(
         rms=max(noise.rms, one_rounding / 4, step.resolution),
         largest=max(noise.largest, one_rounding, step.resolution),
     )
-    return Measure(
-        noise, None if step.logits is None else distance(step.logits, exact), margin_noise, level_noise, logit_std
-    )
+    of_logits = None if step.logits is None else distance(step.logits, exact)
+    return Measure(noise, of_logits, of_logits, margin_noise, level_noise, logit_std)
 
 
 def typical(distances: Sequence[Distance], median: bool = False) -> Distance:

@@ -12,6 +12,7 @@ from ..core.tensor import Array
 from . import budget
 from .honest_run import with_weights
 from .rules import Encoded
+from .steps import log_softmax
 from .torch_decoder import TorchDecoder
 
 USUAL_BASES = (1e3, 1e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
@@ -36,7 +37,7 @@ def _errors(
     decoder.begin(encoded)
     rows = decoder.advance([*encoded.start, *tokens[:-1]], len(tokens))
     distances = [
-        budget.distance(np.array(list(logprobs.values())), budget.log_softmax(logits)[list(logprobs)], centred=False)
+        budget.distance(np.array(list(logprobs.values())), log_softmax(logits)[list(logprobs)], centred=False)
         for logits, logprobs in zip(rows, got)
         if logprobs
     ]

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from ..core.outcome import Outcome
 from ..core.tensor import Array
 from .rules import Encoded, Rules
+
+_LIKELY_TOKENS = 20
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits.astype(np.float64) - logits.max()
+    return np.asarray(shifted - np.log(np.exp(shifted).sum()))
+
+
+def likely_tokens(logits: Array) -> Array:
+    count = min(_LIKELY_TOKENS, len(logits))
+    tokens = np.argpartition(logits, -count)[-count:]
+    return np.asarray(tokens[logits[tokens] != -np.inf])
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,35 @@ class TokenStep:
     ambiguous: Sequence[Ambiguous] = ()
     top_k_floor: float | None = None
     """If the log-probabilities list the likeliest tokens, no other token has more than this."""
+
+    def resolved(self, exact: Array) -> TokenStep:
+        """The step with each ambiguous log-probability given to the token whose exact one is nearest."""
+        if not self.ambiguous:
+            return self
+        exact_logprobs, known = log_softmax(exact), dict(self.logprobs)
+        for one in self.ambiguous:
+            if free := [token for token in one.tokens if token not in known]:
+                known[free[np.argmin(abs(exact_logprobs[free] - one.logprob))]] = one.logprob
+        return replace(self, logprobs=known, ambiguous=())
+
+    def likely_logprobs(self) -> Mapping[int, float]:
+        if self.logits is None:
+            return self.logprobs
+        logprobs = log_softmax(self.logits)
+        return {token: float(logprobs[token]) for token in likely_tokens(self.logits).tolist()}
+
+    def inferred_logits(self, exact: Array) -> Array | None:
+        """The logits as far as the log-probabilities show them, at the level of the exact ones, which fill in the rest.
+
+        It is None unless they show every token that the candidate found likelier than the one it took.
+        """
+        tokens, logprobs, floor = list(self.logprobs), np.array(list(self.logprobs.values())), self.top_k_floor
+        if floor is None or not np.isfinite(logprobs).all() or self.logprobs.get(self.token, -math.inf) < floor:
+            return None
+        level = np.median(exact[tokens] - logprobs)
+        logits = np.minimum(exact.astype(np.float64), floor + level)
+        logits[tokens] = logprobs + level
+        return np.asarray(logits)
 
 
 class Decoder:

@@ -174,7 +174,8 @@ class CauseFinder:
         """Some servers give the log-probabilities from after their penalties."""
         if not self.excess.is_over_budget or self._lacks_alternatives:
             return False
-        of_new_tokens = Excess([walk.measures_of_new_tokens for walk in self.walks], self.factors)
+        measures = [[replace(one, error=one.error_of_new_tokens) for one in walk.measures] for walk in self.walks]
+        of_new_tokens = Excess(measures, self.factors)
         seen_tokens_dominate = self.excess.error.rms > self.factors.on_average * of_new_tokens.error.rms
         if of_new_tokens.is_over_budget or not seen_tokens_dominate:
             return False

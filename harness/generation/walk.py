@@ -14,13 +14,13 @@ from ..core.errors import UsageError
 from ..core.generation_details import Split, Token
 from ..core.tensor import Array
 from ..core.tolerance import GenerationLimits
-from . import budget, input_differences, logprobs
+from . import budget, input_differences
 from .budget import Measure
 from .input_differences import InputDifference
 from .prompts import Prompt
 from .reference import Reference, Runs
 from .rules import Encoded, Scorer
-from .steps import Candidate, TokenStep, Transcript
+from .steps import Candidate, TokenStep, Transcript, log_softmax
 from .suspects import Choice, lineup
 
 _BLOCK = 32
@@ -43,8 +43,6 @@ class Walk:
     inputs_differ: InputDifference | None
     tokens: list[int] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
-    measures_of_new_tokens: list[Measure] = field(default_factory=list)
-    """These leave out the tokens that have occurred, whose log-probabilities a penalty would move."""
     slack_used: list[float] = field(default_factory=list)
     """How far each choice is from the best, as a share of what rounding can overturn."""
     logprobs: list[Mapping[int, float]] = field(default_factory=list)
@@ -73,7 +71,6 @@ class _Row:
     original: Array
     exact: Array
     measure: Measure
-    measure_of_new_tokens: Measure
     margin_noise: float = 0.0
     """The step's margin noise, or the typical one of its block if that is larger."""
 
@@ -107,12 +104,8 @@ class TeacherForcing:
         if step.logits is not None and len(step.logits) != len(exact):
             sizes = f"the candidate has {len(step.logits)} logits for {len(exact)} tokens"
             raise UsageError(f"the vocabularies differ: {sizes}")
-        step = logprobs.resolved(step, exact)
-        measure = budget.measure(step, exact, honest, self.candidate.dtype)
-        if step.logits is not None or not step.logprobs:
-            return _Row(step, original, exact, measure, measure)
-        of_new_tokens = replace(measure, error=logprobs.error_of_new_tokens(step, exact, prefix))
-        return _Row(step, original, exact, measure, of_new_tokens)
+        step = step.resolved(exact)
+        return _Row(step, original, exact, budget.measure(step, prefix, exact, honest, self.candidate.dtype))
 
     def _rows(self, encoded: Encoded, steps: Iterator[TokenStep], before_scores: Scorer) -> Iterator[_Row]:
         runs = self.runs
@@ -154,7 +147,7 @@ class TeacherForcing:
         chosen, wanted = row.step.token, int(scores.argmax())
         margin = float(scores[wanted]) - float(scores[chosen])
         is_among_the_best = chosen in np.argsort(-row.original)[:_SHOWN]
-        shown = budget.log_softmax(row.original) if row.step.logprobs and row.step.logits is None else row.original
+        shown = log_softmax(row.original) if row.step.logprobs and row.step.logits is None else row.original
         return Split(
             step=number,
             reference_token=wanted,
@@ -172,10 +165,10 @@ class TeacherForcing:
         if step.logits is not None:
             slack = own_rounding * abs(float(step.logits[step.token])) + 2 * step.resolution
             return Choice(step, number, prefix, step.logits, scorer(prefix, step.logits), slack)
-        if not logprobs.ranks_its_token(step):
+        logits = step.inferred_logits(row.exact)
+        if logits is None:
             slack = self.limits.margins * row.margin_noise
             return Choice(step, number, prefix, row.exact, scorer(prefix, row.exact), slack)
-        logits = logprobs.as_logits(step, row.exact)
         level_slack = self.limits.margins * max(row.measure.level_noise, row.margin_noise)
         slack = own_rounding * abs(step.logprobs[step.token]) + 2 * step.resolution
         choice = Choice(step, number, prefix, logits, scorer(prefix, logits), slack, level_slack)
@@ -214,8 +207,7 @@ class TeacherForcing:
             self._compare_choices(walk, row, prefix, after_scores)
             walk.tokens.append(row.step.token)
             walk.measures.append(row.measure)
-            walk.measures_of_new_tokens.append(row.measure_of_new_tokens)
-            walk.logprobs.append(logprobs.of_likely_tokens(row.step))
+            walk.logprobs.append(row.step.likely_logprobs())
             if self.runs.exact is not self.runs.original:
                 agrees = bool(row.original.argmax() == row.exact.argmax())
                 walk.costs.append(StepCost(budget.kl_divergence(row.original, row.exact), agrees))

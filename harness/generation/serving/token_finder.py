@@ -12,9 +12,9 @@ import numpy as np
 
 from ...core.errors import UsageError
 from ...core.text import quoted
-from .. import budget
 from ..reference import Reference
 from ..rules import Encoded
+from ..steps import log_softmax
 from ..torch_decoder import TorchDecoder
 from .replies import Reply, Scored
 from .vocabulary import Vocabulary
@@ -73,12 +73,12 @@ class TokenFinder:
         if len(tokens) == 1:
             return tokens[0]
         self._catch_up()
-        return tokens[int(np.argmin(abs(budget.log_softmax(self._logits)[tokens] - logprob)))]
+        return tokens[int(np.argmin(abs(log_softmax(self._logits)[tokens] - logprob)))]
 
     def _misfit(self, spelling: Sequence[int], scored: Scored) -> float:
         """How far the server's log-probabilities are from the reference's, if these tokens came before them."""
         self._catch_up()
-        logprobs = budget.log_softmax(self._decoder.forked().advance(spelling)[0])
+        logprobs = log_softmax(self._decoder.forked().advance(spelling)[0])
         listed = [one for one in (scored, *scored.alternatives) if one.id is not None and math.isfinite(one.logprob)]
         return sum(abs(float(logprobs[one.id]) - one.logprob) for one in listed)
 
