@@ -12,7 +12,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.generation_details import INPUTS, WEIGHTS, Cost, Generation, Split
 from ..core.verdicts import Cause
-from . import details, rope
+from . import rope
 from .budget import Distance, Excess, Factors
 from .honest_run import honest_bits
 from .locating import Location, ModuleLocator
@@ -91,15 +91,18 @@ class CauseFinder:
         return any(len(logprobs) == 1 for walk in self.walks for logprobs in walk.logprobs)
 
     def _cost(self) -> Cost | None:
-        costs = [cost for walk in self.walks for cost in walk.costs]
-        if not (self.weights and costs):
+        divergences = [kl for walk in self.walks for kl in walk.divergences]
+        if not (self.weights and divergences):
             return None
-        kl, agreement = fmean(cost.kl for cost in costs), fmean(cost.agrees for cost in costs)
+        kl, agreement = fmean(divergences), fmean(agrees for walk in self.walks for agrees in walk.agreements)
         return Cost(self.weights.name, kl, self.walker.limits.quantization_kl, agreement, self.weights.furthest)
 
     def find(self) -> Generation:
         excess, candidate = self.excess, self.candidate
-        prompts = [details.of_prompt(self.reference, *one) for one in zip(self.walks, excess.uses, excess.decisive)]
+        prompts = [
+            walk.details(self.reference, uses, decisive)
+            for walk, uses, decisive in zip(self.walks, excess.uses, excess.decisive)
+        ]
         found = Generation(Cause.SAME, candidate.label, candidate.dtype, prompts, notes=self._notes())
         found.error = _number_or_none(excess.error)
         found.noise = _number_or_none(excess.noise)

@@ -11,12 +11,13 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.errors import UsageError
-from ..core.generation_details import Split, Token
+from ..core.generation_details import PromptDetails, Split, TextPiece, Token
 from ..core.tensor import Array
 from ..core.tolerance import GenerationLimits
+from ..core.verdicts import Cause
 from . import budget, input_differences
-from .budget import Measure
-from .input_differences import InputDifference
+from .budget import Measure, StepUse
+from .input_differences import InputDifference, shared_length
 from .prompts import Prompt
 from .reference import Reference, Runs
 from .rules import Encoded, Scorer
@@ -27,12 +28,11 @@ _BLOCK = 32
 _SHOWN = 3
 
 
-@dataclass(frozen=True)
-class StepCost:
-    """What the quantized weights alone do to one step."""
-
-    kl: float
-    agrees: bool
+def _share(use: StepUse, slack_used: float) -> float:
+    """How much of its budget a step uses: by its scores, or by its choice if that is wrong or it has no scores."""
+    if use.used is None:
+        return slack_used
+    return max(use.used, slack_used) if slack_used > 1 else use.used
 
 
 @dataclass
@@ -47,7 +47,10 @@ class Walk:
     """How far each choice is from the best, as a share of what rounding can overturn."""
     logprobs: list[Mapping[int, float]] = field(default_factory=list)
     """The candidate's log-probabilities of a few likely tokens."""
-    costs: list[StepCost] = field(default_factory=list)
+    divergences: list[float] = field(default_factory=list)
+    """The KL divergence that the quantized weights alone cause."""
+    agreements: list[bool] = field(default_factory=list)
+    """Whether they leave the likeliest token as it is."""
     split: Split | None = None
     """The first step at which the sides choose differently."""
     quantization_splits: bool = False
@@ -61,6 +64,41 @@ class Walk:
     @property
     def scored_steps(self) -> int:
         return sum(1 for logprobs_of_a_step in self.logprobs if logprobs_of_a_step)
+
+    def _cause(self, decisive: StepUse) -> Cause:
+        if self.inputs_differ:
+            return self.inputs_differ.cause
+        if decisive.exceeds:
+            return Cause.MODEL
+        if self.unexplained or self.ends_differently:
+            return Cause.DECODING
+        if self.quantization_splits:
+            return Cause.QUANTIZATION
+        return Cause.ROUNDING if self.split else Cause.SAME
+
+    def details(self, reference: Reference, uses: Sequence[StepUse], decisive: StepUse) -> PromptDetails:
+        """What a saved run keeps of the prompt."""
+        shared = shared_length(self.tokens, self.reference_tokens)
+        shares = [round(_share(use, slack_used), 3) for use, slack_used in zip(uses, self.slack_used)]
+        # The reference's own tokens were compared up to the step at which the texts part.
+        reference_shares = dict(enumerate(shares[: shared + 1]))
+        reference_pieces = reference.pieces(self.reference_tokens)
+        return PromptDetails(
+            where=self.prompt.where,
+            cause=self._cause(decisive),
+            shared_text=reference.text(self.tokens[:shared]),
+            reference_text=reference.text(self.reference_tokens),
+            candidate_text=reference.text(self.tokens),
+            steps=len(self.tokens),
+            differing=self.differing,
+            used=decisive.used or 0.0,
+            split=self.split,
+            steps_without_a_budget=sum(math.isnan(honest.rms) for honest in budget.honest_errors(self.measures)),
+            reference_pieces=[
+                TextPiece(text, reference_shares.get(step)) for step, text in enumerate(reference_pieces)
+            ],
+            candidate_pieces=[TextPiece(text, share) for text, share in zip(reference.pieces(self.tokens), shares)],
+        )
 
 
 @dataclass(frozen=True)
@@ -209,8 +247,8 @@ class TeacherForcing:
             walk.measures.append(row.measure)
             walk.logprobs.append(row.step.likely_logprobs())
             if self.runs.exact is not self.runs.original:
-                agrees = bool(row.original.argmax() == row.exact.argmax())
-                walk.costs.append(StepCost(budget.kl_divergence(row.original, row.exact), agrees))
+                walk.divergences.append(budget.kl_divergence(row.original, row.exact))
+                walk.agreements.append(bool(row.original.argmax() == row.exact.argmax()))
             prefix.append(row.step.token)
             report_progress(prompt.where)
         self._finish(walk, encoded)
