@@ -90,7 +90,7 @@ class Generation:
     part: str = ""
     """inputs, weights, encoder or decoder"""
     path: str = ""
-    """cached or both"""
+    """`cached` if the same tokens in one pass give the right logits, and otherwise `both`."""
     module: str = ""
     detail: str = ""
     remedy: str = ""

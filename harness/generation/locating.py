@@ -1,40 +1,35 @@
-"""Where in the model a difference starts: which half, which path, and for a transformers model which module."""
+"""Where in the model a difference starts: which half, path and module, or another base of the rotary embeddings."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 
 from ..core import dtypes
-from ..core.generation_details import WEIGHTS
+from ..core.generation_details import WEIGHTS, Generation
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from . import budget
 from .budget import Distance
-from .honest_run import HonestRun
+from .honest_run import HonestRun, with_weights
 from .rules import Encoded
-from .steps import Decoder
+from .steps import Decoder, log_softmax
 from .torch_decoder import TorchDecoder, to_array
 
 _SAMPLE = 1 << 14
 _OUTLIERS = 0.01
 _BOOKKEEPING = ("_", "transformers_version", "dtype", "torch_dtype", "architectures", "use_cache")
-
-
-@dataclass(frozen=True)
-class Location:
-    part: str = ""
-    """The half of the model: encoder or decoder."""
-    path: str = ""
-    """The path is `cached` if the same tokens in one pass give the right logits, and otherwise `both`."""
-    module: str = ""
-    detail: str = ""
+USUAL_ROPE_BASES = (1e3, 1e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
+FEWEST_ROPE_STEPS = 16
+"""With fewer scored steps than this, noise alone can favour another base."""
+_MOST_ROPE_STEPS = 64
+_LEAST_ERROR = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -151,6 +146,8 @@ def _shrinking_outliers(exact: Array) -> Array:
 
 
 class ModuleLocator:
+    """Its methods note what they find in `found`."""
+
     def __init__(self, candidate: Decoder, exact: TorchDecoder, honest: HonestRun, factor: float) -> None:
         """A tensor may be off by `factor` times as much as the honest run's is."""
         self.candidate = candidate
@@ -167,10 +164,10 @@ class ModuleLocator:
         noise = Distance(max(noise.rms, floor * size.rms), max(noise.largest, floor * size.largest))
         return budget.distance(got, exact, centred=False).over(noise) > self.factor
 
-    def first_module(self, encoded: Encoded, tokens: Sequence[int], cached: bool = False) -> Location | None:
-        """The first module that is off. With `cached`, the tokens go in one at a time."""
+    def finds_a_module(self, found: Generation, encoded: Encoded, tokens: Sequence[int], cached: bool = False) -> bool:
+        """Looks for the first module that is off. With `cached`, the tokens go in one at a time."""
         if not isinstance(self.candidate, TorchDecoder):
-            return None
+            return False
         passes = [encoded.start, *([token] for token in tokens)] if cached else [[*encoded.start, *tokens]]
         candidate, exact, honest = (
             _record(side, encoded, passes) for side in (self.candidate, self.exact, self.honest)
@@ -183,14 +180,18 @@ class ModuleLocator:
                 model, reference = self.candidate.model, self.exact.model
                 changes = _changed_weights(model, reference, seen.made_by)
                 changes = changes or _changed_config(reference.config.to_dict(), model.config.to_dict())
-                return Location(module=seen.made_by or type(model).__name__, detail="; ".join(changes[:2]))
-        return None
+                found.module = seen.made_by or type(model).__name__
+                found.detail = "; ".join(changes[:2])
+                return True
+        return False
 
-    def first_changed_weight(self) -> Location | None:
+    def finds_a_changed_weight(self, found: Generation) -> bool:
         if not isinstance(self.candidate, TorchDecoder):
-            return None
+            return False
         changes = _changed_weights(self.candidate.model, self.exact.model, "", allows_halves=True)
-        return Location(part=WEIGHTS, detail=changes[0]) if changes else None
+        if changes:
+            found.part, found.detail = WEIGHTS, changes[0]
+        return bool(changes)
 
     def _part(self, encoded: Encoded) -> str:
         """Starts each run on the prompt. Returns the half that is off, or "" for a model without an encoder."""
@@ -199,10 +200,59 @@ class ModuleLocator:
             return ""
         return "encoder" if got.shape != exact.shape or self._is_off(got, exact, honest) else "decoder"
 
-    def locate(self, encoded: Encoded, tokens: Sequence[int], allowed: Distance) -> Location:
-        """Where the error starts that makes the logits after `tokens` further off than `allowed`."""
-        part = self._part(encoded)
+    def locate(self, found: Generation, encoded: Encoded, tokens: Sequence[int], allowed: Distance) -> None:
+        """Looks for where the error starts that makes the logits after `tokens` further off than `allowed`."""
+        found.part = self._part(encoded)
         got, exact = (side.advance([*encoded.start, *tokens])[0] for side in (self.candidate, self.exact))
         is_right_in_one_pass = bool(tokens) and budget.distance(got, exact).over(allowed) <= 1
-        found = self.first_module(encoded, tokens, cached=is_right_in_one_pass) or Location()
-        return replace(found, part=part, path="cached" if is_right_in_one_pass else "both")
+        found.path = "cached" if is_right_in_one_pass else "both"
+        self.finds_a_module(found, encoded, tokens, cached=is_right_in_one_pass)
+
+
+@dataclass(frozen=True)
+class RopeFit:
+    base: float
+    error: float
+    """The median step's error under this base."""
+    gain: float
+    """How many times smaller than under the reference's own base the error is, at the median step."""
+
+
+def _logprob_errors(
+    decoder: TorchDecoder, encoded: Encoded, tokens: Sequence[int], got: Sequence[Mapping[int, float]]
+) -> Array:
+    decoder.begin(encoded)
+    rows = decoder.advance([*encoded.start, *tokens[:-1]], len(tokens))
+    distances = [
+        budget.distance(np.array(list(logprobs.values())), log_softmax(logits)[list(logprobs)], centred=False)
+        for logits, logprobs in zip(rows, got)
+        if logprobs
+    ]
+    return np.array([distance.rms + _LEAST_ERROR for distance in distances])
+
+
+def best_rope_fit(
+    exact: TorchDecoder,
+    own_base: float,
+    other_bases: Sequence[float],
+    encoded: Encoded,
+    tokens: Sequence[int],
+    got: Sequence[Mapping[int, float]],
+) -> RopeFit:
+    """The base under which the exact run is nearest to the candidate's log-probabilities for these tokens.
+
+    Converters and flags often lose the base of the rotary embeddings.
+    """
+    trial = TorchDecoder(with_weights(exact.model, {}))
+    frequencies = {name: buffer for name, buffer in trial.model.named_buffers() if name.endswith(".inv_freq")}
+    own_frequencies = {name: buffer.clone() for name, buffer in frequencies.items()}
+    errors = {}
+    for base in dict.fromkeys((own_base, *other_bases)):
+        for name, buffer in frequencies.items():
+            exponents = torch.arange(len(buffer)) / len(buffer)
+            buffer.copy_(own_frequencies[name] * (own_base / base) ** exponents)
+        errors[base] = _logprob_errors(trial, encoded, tokens[:_MOST_ROPE_STEPS], got)
+    fits = [
+        RopeFit(base, float(np.median(own)), float(np.median(errors[own_base] / own))) for base, own in errors.items()
+    ]
+    return max(fits, key=lambda fit: fit.gain)

@@ -12,10 +12,9 @@ import numpy as np
 from ..core import dtypes
 from ..core.generation_details import INPUTS, WEIGHTS, Cost, Generation, Split
 from ..core.verdicts import Cause
-from . import rope
 from .budget import Distance, Excess, Factors
 from .honest_run import honest_bits
-from .locating import Location, ModuleLocator
+from .locating import FEWEST_ROPE_STEPS, USUAL_ROPE_BASES, ModuleLocator, best_rope_fit
 from .rules import END, INVISIBLE_IN_STEPS, NOT_APPLIED
 from .suspects import difference
 from .torch_decoder import TorchDecoder
@@ -35,13 +34,6 @@ def _remedy(split: Split, dtype: str) -> str:
 
 def _number_or_none(distance: Distance) -> float | None:
     return None if math.isnan(distance.rms) else distance.rms
-
-
-def _place(found: Generation, location: Location) -> None:
-    found.part = location.part
-    found.path = location.path
-    found.module = location.module
-    found.detail = location.detail
 
 
 def _final_cause(own: Cause, own_causes: Collection[Cause], found: Generation) -> Cause:
@@ -190,15 +182,15 @@ class CauseFinder:
         """A base that is nearly right stays within the noise of bfloat16 or of quantization, so it is always tried."""
         own_base = self.reference.checkpoint.rope_base
         walk = max(self.walks, key=lambda walk: walk.scored_steps)
-        has_enough_steps = walk.scored_steps >= rope.FEWEST_STEPS
+        has_enough_steps = walk.scored_steps >= FEWEST_ROPE_STEPS
         shows_its_modules = isinstance(self.candidate.decoder, TorchDecoder)
         if not (own_base and has_enough_steps) or shows_its_modules:
             return False
         bases = [own_base / 2, own_base * 2]
         if self.excess.is_over_budget or self._lacks_the_weights:
-            bases += rope.USUAL_BASES
+            bases += USUAL_ROPE_BASES
         exact, encoded = self.walker.runs.exact, self.walker.encode(walk.prompt)
-        fit = rope.best_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
+        fit = best_rope_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
         if not fit.gain > self.walker.limits.rope_gain:
             return False
         near = "of" if fit.error <= self.factors.on_average * self.excess.noise.rms else "nearer"
@@ -243,7 +235,7 @@ class CauseFinder:
         found.blame(Cause.MODEL, reason, shown=index)
         fails_at_a_first_step = any(one.step == 0 and one.exceeds for one in excess.decisive)
         if self.locator:
-            _place(found, self.locator.locate(self.walker.encode(walk.prompt), walk.tokens[: decisive.step], allowed))
+            self.locator.locate(found, self.walker.encode(walk.prompt), walk.tokens[: decisive.step], allowed)
         elif excess.at_a_step and not fails_at_a_first_step:
             found.notes.append("every first step is right, which points to the cached path")
         if not (self.candidate.decoder or self.weights or self.candidate.storage):
@@ -257,24 +249,20 @@ class CauseFinder:
             return False
         walk = self.walks[0]
         encoded = self.walker.encode(walk.prompt)
-        location = self.locator.first_module(encoded, walk.tokens[:-1])
-        if location is None:
+        if not self.locator.finds_a_module(found, encoded, walk.tokens[:-1]):
             return False
         if encoded.source:
-            is_in_the_encoder = "encoder" in location.module.split(".")[:2]
-            location = replace(location, part="encoder" if is_in_the_encoder else "decoder")
-        _place(found, location)
+            found.part = "encoder" if "encoder" in found.module.split(".")[:2] else "decoder"
         found.blame(Cause.MODEL, "a module is off by more than rounding, though the logits' noise hides it")
         return True
 
     def _blames_an_expert(self, found: Generation) -> bool:
         """One wrong expert among many moves too few steps for the median to show it."""
         can_compare = self.factors.judges_the_median and not self.weights
-        location = self.locator.first_changed_weight() if self.locator and can_compare else None
-        if location:
-            _place(found, location)
-            found.blame(Cause.MODEL, "a weight is not the reference's, though the logits' noise hides it")
-        return location is not None
+        if not (self.locator and can_compare and self.locator.finds_a_changed_weight(found)):
+            return False
+        found.blame(Cause.MODEL, "a weight is not the reference's, though the logits' noise hides it")
+        return True
 
     def _blames_choices(self, found: Generation) -> bool:
         unexplained = [index for index, walk in enumerate(self.walks) if walk.unexplained]
