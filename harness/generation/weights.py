@@ -1,4 +1,4 @@
-"""The weights that an engine runs on, dequantized and compared with the original's."""
+"""The weights that an engine runs on, from a GGUF file or a checkpoint, dequantized and compared with the original's."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import gguf
 import torch
+import transformers as hf
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from ..core.errors import UsageError
 from ..core.tolerance import GenerationLimits
-from . import gguf_file
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, ModelKind
 from .honest_run import SIGNIFICANT_BITS, IntegerBlocks, Rounding, to_float8
 from .steps import Storage
 
@@ -31,6 +32,9 @@ _FLOAT8_AS_INTEGER_BITS = 6
 _BFLOAT16_STEP = 2.0 ** -SIGNIFICANT_BITS["bfloat16"]
 _GROUP = 128
 _Tensors = Mapping[str, torch.Tensor]
+_SMALLEST_GGUF_BLOCK = 32
+_GGUF_FLOATS = {"F32": "float16", "F16": "float16", "BF16": "bfloat16"}
+"""The narrowest type that each may have passed through. A file of F32 is often made from one of F16."""
 
 
 @dataclass(frozen=True)
@@ -110,15 +114,70 @@ def _matching(name: str, loaded: PreTrainedModel, original: PreTrainedModel) -> 
     return tensors
 
 
+def _relative_step(stored: gguf.GGMLQuantizationType) -> float:
+    """About how far apart the type's values are, as a share of a tensor's size."""
+    block, block_bytes = gguf.GGML_QUANT_SIZES[stored]
+    bits = SIGNIFICANT_BITS[_GGUF_FLOATS[stored.name]] if stored.name in _GGUF_FLOATS else 8 * block_bytes / block
+    return float(2.0**-bits)
+
+
+class _GgufHeader:
+    def __init__(self, path: Path) -> None:
+        try:
+            reader = gguf.GGUFReader(path)
+            architecture = reader.fields["general.architecture"].contents()
+            layers = reader.fields[f"{architecture}.block_count"].contents()
+        except (OSError, ValueError, IndexError, KeyError) as error:
+            raise UsageError(f"{path} is not a whole GGUF file of a language model: {error}") from None
+        if "split.count" in reader.fields and reader.fields["split.count"].contents() > 1:
+            raise UsageError(f"{path} is one part of a model; join the parts with llama-gguf-split --merge")
+        architectures = {name: number for number, name in gguf.MODEL_ARCH_NAMES.items()}
+        if architecture not in architectures or not reader.tensors:
+            raise UsageError(f"{path} holds no tensors of an architecture that the gguf package knows: {architecture}")
+        self._names = gguf.get_tensor_name_map(architectures[architecture], layers)
+        self._types = {tensor.name: tensor.tensor_type for tensor in reader.tensors}
+        self._coarsest = max(self._types.values(), key=_relative_step)
+        size = sum(tensor.n_bytes for tensor in reader.tensors)
+        count = sum(tensor.n_elements for tensor in reader.tensors)
+        self.storage = Storage(8 * size / count, is_gguf=True)
+        has_bfloat16 = any(stored.name == "BF16" for stored in self._types.values())
+        self.dtype = "bfloat16" if has_bfloat16 else "float16"  # llama.cpp's KV cache is float16 for any file
+
+    def type_of(self, weight: str) -> gguf.GGMLQuantizationType:
+        """The type of the tensor that transformers calls so, or the coarsest if the file arranges it otherwise."""
+        name = self._names.get_name(weight, try_suffixes=(".weight", ".bias"))
+        if name == "output.weight" and name not in self._types:  # the head is tied to the embeddings
+            name = "token_embd.weight"
+        return self._types.get(name or "", self._coarsest)
+
+
+def _gguf_model(path: Path, checkpoint: Checkpoint) -> PreTrainedModel:
+    """The file's weights under the reference's configuration, so that wrong metadata cannot excuse the engine."""
+    if checkpoint.kind not in (ModelKind.DECODER, ModelKind.TEXT_TO_TEXT):
+        raise UsageError(f"transformers reads GGUF files only of models that take text, and {checkpoint.name} is none")
+    folder = Checkpoint(str(path.absolute().parent), trust_remote_code=False)
+    options = {"config": checkpoint.config, "dtype": torch.float32, "output_loading_info": True}
+    if hasattr(hf, "GgufConfig"):  # versions that have it would otherwise download kernels, and keep the blocks
+        options["quantization_config"] = hf.GgufConfig(dequantize=True)
+    with folder.loading(path.name):
+        model, report = getattr(hf, checkpoint.kind).from_pretrained(
+            folder.name, gguf_file=str(path.absolute()), **options
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise UsageError(f"{path} lacks {len(missing)} of the reference's weights, such as {missing[0]}")
+    return model
+
+
 def _from_gguf(path: Path, checkpoint: Checkpoint, original: PreTrainedModel, limits: GenerationLimits) -> Weights:
-    header = gguf_file.Header(path)
-    tensors = _matching(str(path), gguf_file.load(path, checkpoint), original)
+    header = _GgufHeader(path)
+    tensors = _matching(str(path), _gguf_model(path, checkpoint), original)
     originals = original.state_dict()
     types = {name: header.type_of(name) for name in tensors}
-    fault = _fault(tensors, originals, {name: stored.relative_step for name, stored in types.items()}, limits)
-    quantized = {name: tensor for name, tensor in tensors.items() if types[name].is_quantized}
+    fault = _fault(tensors, originals, {name: _relative_step(stored) for name, stored in types.items()}, limits)
+    quantized = {name: tensor for name, tensor in tensors.items() if types[name].name not in _GGUF_FLOATS}
+    # llama.cpp rounds the activations to 8 bits, in blocks of as many as the weights that share a scale.
     activations = {
-        name: IntegerBlocks(_WIDEST_INTEGERS, types[f"{name}.weight"].block)
+        name: IntegerBlocks(_WIDEST_INTEGERS, gguf.GGML_QUANT_SIZES[types[f"{name}.weight"]][0])
         for name in _products(original)
         if f"{name}.weight" in quantized
     }
@@ -159,7 +218,7 @@ def _moves_scales(tensors: _Tensors, errors: Mapping[str, float]) -> bool:
     return sum(errors[name] > _BFLOAT16_STEP for name in norms) > len(norms) / 2
 
 
-def _relative_steps(tensors: _Tensors, errors_of_the_quantized: Sequence[float]) -> dict[str, float]:
+def _typical_steps(tensors: _Tensors, errors_of_the_quantized: Sequence[float]) -> dict[str, float]:
     """A checkpoint does not say how coarse each matrix is, so each is held to what is typical of the others."""
     step = max(median(errors_of_the_quantized or [0.0]), 2.0**-_FLOAT8_AS_INTEGER_BITS)
     return {name: step if tensor.dim() > 1 else _BFLOAT16_STEP for name, tensor in tensors.items()}
@@ -174,7 +233,7 @@ def _from_checkpoint(checkpoint: Checkpoint, original: PreTrainedModel, limits: 
     holds_floats = not checkpoint.quantization and len(quantized) < len(by_module) / 2
     if holds_floats:
         return Weights(label, {}, fault=_fault(tensors, originals, dict.fromkeys(tensors, _BFLOAT16_STEP), limits))
-    steps = _relative_steps(tensors, list(quantized.values()))
+    steps = _typical_steps(tensors, list(quantized.values()))
     moves_scales = bool(checkpoint.quantization) and _moves_scales(tensors, errors)
     fault = "" if moves_scales else _fault(tensors, originals, steps, limits)
     changed = {name: tensor for name, tensor in tensors.items() if errors[name]}
@@ -204,8 +263,8 @@ def guess(storage: Storage, original: PreTrainedModel) -> Weights:
     """The original's weights, rounded to the nearest in as many bits as the engine's have."""
     activations: Rounding
     if storage.is_gguf:
-        rounding = IntegerBlocks(_bits_of_the_layers(storage, original), gguf_file.SMALLEST_BLOCK)
-        activations = IntegerBlocks(_WIDEST_INTEGERS, gguf_file.SMALLEST_BLOCK)
+        rounding = IntegerBlocks(_bits_of_the_layers(storage, original), _SMALLEST_GGUF_BLOCK)
+        activations = IntegerBlocks(_WIDEST_INTEGERS, _SMALLEST_GGUF_BLOCK)
     else:  # eight bits may mean float8, for the activations too
         rounding = IntegerBlocks(min(round(storage.bits_per_weight), _FLOAT8_AS_INTEGER_BITS), _GROUP)
         activations = to_float8
