@@ -1,31 +1,134 @@
-"""A recording from any engine as the candidate: text or token ids, perhaps with log-probabilities or logits."""
+"""A recording from any engine as the candidate: text or token ids, perhaps with log-probabilities or logits.
+
+Engines leave echoed prompts and padding in it, which are taken out.
+"""
 
 from __future__ import annotations
 
+import difflib
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from ..core import dtypes
-from ..core.errors import UsageError
+from ..core.errors import UsageError, unknown
 from ..core.tensor import Array
 from ..inputs.files.loading import load
-from . import records, whisper
+from . import whisper
 from .checkpoint import ModelKind
-from .prompts import Prompt
-from .records import Record
+from .prompts import Prompt, entries
 from .reference import Reference
 from .rules import Encoded, Rules
 from .spelling import Speller
 from .steps import Candidate, TokenStep, Transcript
 
+_LIMITS = {
+    "text": "text shows neither the engine's tokens nor its logits: a fault that changes no word stays unseen",
+    "token_ids": "token ids show no logits: a fault that changes no token stays unseen, and any cause is an inference",
+    "logprobs": "log-probabilities count as raw, before any penalty or temperature, and cannot show the module",
+    "logits": "logits count as raw, before any penalty or temperature, and cannot show the module",
+}
+"""What each kind of record cannot show."""
 _MISCOUNT = 2
 """The guess at a text's tokens may fall short by this many."""
 _PADDED_VOCABULARY = 256
+
+
+class Record(msgspec.Struct):
+    text: str | None = None
+    token_ids: list[int] | None = None
+    logprobs: list[float] | None = None
+    top_logprobs: list[dict[int, float]] | None = None
+    logits: str | list[list[float]] | None = None
+    prompt: str | None = None
+    prompt_token_ids: list[int] | None = None
+    pixel_values: str | None = None
+    finish_reason: str | None = None
+
+    @property
+    def kind(self) -> str:
+        if self.logits or self.logprobs or self.top_logprobs:
+            return "logits" if self.logits else "logprobs"
+        return "text" if self.token_ids is None else "token_ids"
+
+
+def _refuse_misspelt_keys(entry: Mapping[str, object], where: str) -> None:
+    """Other keys are the engine's own business, but a misspelt one would leave its scores unjudged."""
+    keys = Record.__struct_fields__
+    for key in entry.keys() - keys:
+        if any(near not in entry for near in difflib.get_close_matches(key, keys, cutoff=0.8)):
+            raise unknown("key", key, keys, where)
+
+
+def _records(path: Path) -> Iterator[tuple[str, Record]]:
+    """Each record, after its place in the file."""
+    for where, entry in entries(path, ("text", "token_ids")):
+        if isinstance(entry, dict):
+            _refuse_misspelt_keys(entry, where)
+        try:
+            record = Record(entry) if isinstance(entry, str) else msgspec.convert(entry, Record, str_keys=True)
+            (record.text or "").encode()  # JSON can spell half a character
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise UsageError(f"{where}: {error}") from None
+        if record.token_ids is None and record.text is None:
+            raise UsageError(f'{where} needs "token_ids" or "text"')
+        if record.token_ids is None and record.kind != "text":
+            raise UsageError(f'{where} needs "token_ids" for its scores')
+        yield where, record
+
+
+def is_a_stop(finish_reason: str) -> bool:
+    """Whether the engine ended by itself, and not at its limit."""
+    return finish_reason.lower() not in ("length", "max_tokens", "max_length")
+
+
+def resolution_of(values: Array) -> float:
+    """Half a unit of the last decimal, if all the values were cut to a few decimals."""
+    finite = values[np.isfinite(values)].astype(np.float64)
+    for decimals in range(2, 8) if finite.size else ():
+        if np.array_equal(finite.round(decimals), finite):
+            return 0.5 * 10.0**-decimals
+    return 0.0
+
+
+def _unpadded(ids: list[int], expected: list[int], pad: int | None) -> list[int]:
+    """The expected ids, if these are those with padding on one side; otherwise these."""
+    padding = [pad] * (len(ids) - len(expected))
+    return expected if ids in ([*padding, *expected], [*expected, *padding]) else ids
+
+
+def _echoed(tokens: Sequence[int], start: Sequence[int], pads: Collection[int | None]) -> int:
+    """How many of the tokens are the start, with any padding before it."""
+    most_padding = len(list(takewhile(lambda token: token in pads, tokens)))
+    for padding in range(most_padding + 1):
+        end = padding + len(start)
+        if list(tokens[padding:end]) == list(start):
+            return end
+    return 0
+
+
+def _without_leading(text: str, specials: Collection[str]) -> str:
+    either = "|".join(map(re.escape, specials))
+    return re.sub(rf"\A(?:{either})+", "", text) if specials else text
+
+
+def _bare(text: str, starts: Sequence[str], specials: Collection[str]) -> tuple[str, str]:
+    """The text without special tokens at its ends and without an echoed start; and the tokens that ended it."""
+    text = _without_leading(text, specials)
+    for start in (_without_leading(start, specials) for start in starts):
+        if start and text.startswith(start):
+            text = text.removeprefix(start)
+            break
+    end = len(text)
+    while last := next((special for special in specials if text.endswith(special, 0, end)), ""):
+        end -= len(last)
+    return text[:end], text[end:]
 
 
 @dataclass(frozen=True)
@@ -49,7 +152,7 @@ def _logprobs_at(record: Record, number: int, token: int) -> dict[int, float]:
 def _has_stopped(record: Record, generated: _Generated, length: int, limit: int) -> bool:
     """Whether the engine ended by itself, and not at its limit."""
     if record.finish_reason:
-        return records.is_a_stop(record.finish_reason)
+        return is_a_stop(record.finish_reason)
     miscount = 0 if generated.text is None else _MISCOUNT
     return generated.has_end_token or length == 0 or length + miscount < limit
 
@@ -64,24 +167,24 @@ class RecordedSteps(Candidate):
         self.label = path.name
         self.dtype = dtype
         self.rules = rules
-        count = sum(1 for _ in records.read(path))
+        count = sum(1 for _ in _records(path))
         if count != len(prompts):
             raise UsageError(f"{path} has {count} entries, for {len(prompts)} prompts; blank lines do not count")
         self.files = []
         self._longest = 1
         notes = {}
-        for (where, record), prompt in zip(records.read(path), prompts):
+        for (where, record), prompt in zip(_records(path), prompts):
             if record.prompt is not None and record.prompt != (prompt.text or prompt.image or prompt.audio):
                 raise UsageError(f"{where} is for another prompt than {prompt.where}")
             encoded = reference.encode(prompt, 1)
             self._longest = max(self._longest, len(self._generated(where, record, prompt, encoded).tokens))
             self.files += [path.parent / one for one in (record.logits, record.pixel_values) if isinstance(one, str)]
-            notes[record.kind] = records.LIMITS[record.kind]
+            notes[record.kind] = _LIMITS[record.kind]
             if record.text is not None and record.token_ids is not None:
                 notes[record.kind] += "; the text beside the ids is not judged"
         self.notes = list(notes.values())
         self._limit_is_a_guess = False
-        self._unread = records.read(path)
+        self._unread = _records(path)
 
     def longest(self) -> int:
         """The length of the longest entry, which stands in for the engine's limit where the user gives none."""
@@ -100,7 +203,7 @@ class RecordedSteps(Candidate):
         echoes = [] if encoded.source else [prompt.text]
         echoes += [self.reference.text(encoded.start, special) for special in (True, False)]
         specials = {tokenizer.pad_token, tokenizer.bos_token, tokenizer.eos_token} - {None, ""}
-        text, ending = records.bare(recorded, echoes, specials)
+        text, ending = _bare(recorded, echoes, specials)
         tokens = self.reference.tokens(text)
         has_end_token = bool(tokenizer.eos_token) and tokenizer.eos_token in ending
         return _Generated(tokens, len(tokens), text, has_end_token)
@@ -119,7 +222,7 @@ class RecordedSteps(Candidate):
         start = self._whisper_start(record, encoded) or start
         has_a_score_for_each = len(record.logprobs or record.top_logprobs or ()) == len(tokens)
         if len(start) > 1 or not has_a_score_for_each:
-            tokens = tokens[records.echoed(tokens, start, pads) :]
+            tokens = tokens[_echoed(tokens, start, pads) :]
         for index, token in enumerate(tokens):
             if token in ends and pads.issuperset(tokens[index:]):
                 return _Generated(tokens[: index + 1], len(tokens))
@@ -146,7 +249,7 @@ class RecordedSteps(Candidate):
             if rows is not None and len(rows) not in (with_padding, len(tokens)):
                 raise UsageError(f"{where} has {len(rows)} {name} for {with_padding} generated tokens")
         values = [*(record.logprobs or ()), *(value for top in record.top_logprobs or () for value in top.values())]
-        resolution = records.resolution(np.array(values) if logits is None else logits[:1])
+        resolution = resolution_of(np.array(values) if logits is None else logits[:1])
         for number, token in enumerate(tokens):
             row = None if logits is None else dtypes.widen(logits[number])
             yield TokenStep(token, row, _logprobs_at(record, number, token), resolution)
@@ -160,7 +263,7 @@ class RecordedSteps(Candidate):
             if pad is None and tokenizer.eos_token_id != tokenizer.bos_token_id:
                 pad = tokenizer.eos_token_id
             reference_ids = encoded.inputs["input_ids"][0].tolist()
-            inputs["input_ids"] = np.array([records.unpadded(record.prompt_token_ids, reference_ids, pad)])
+            inputs["input_ids"] = np.array([_unpadded(record.prompt_token_ids, reference_ids, pad)])
         return inputs
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:

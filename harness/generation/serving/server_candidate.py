@@ -11,8 +11,8 @@ import numpy as np
 from ...core import dtypes
 from ...core.errors import UsageError
 from ...core.text import quoted
-from .. import records
 from ..checkpoint import ModelKind
+from ..recording import is_a_stop, resolution_of
 from ..reference import Reference
 from ..rules import Encoded
 from ..spelling import Speller
@@ -124,12 +124,12 @@ class ServerCandidate(Candidate):
         if not (self.why_not_judged or is_left_out or is_spelt_by(self.reference, encoded.start, tokens, reply)):
             self.why_not_judged = f"the text of {reply.where} is not what its tokens spell"
         logprobs = np.array([scored.logprob for scored in reply.scores if abs(scored.logprob) <= _MOST])
-        resolution = records.resolution(logprobs) if logprobs.any() else 0.0
+        resolution = resolution_of(logprobs) if logprobs.any() else 0.0
         return [self._step(one, resolution) for one in generated]
 
     def _ends_early(self, reply: Reply, steps: int) -> bool:
         """Whether the server ended the reply before the number of tokens that it was asked for."""
-        if self.reference.kind is ModelKind.WHISPER or (reply.finish_reason and records.is_a_stop(reply.finish_reason)):
+        if self.reference.kind is ModelKind.WHISPER or (reply.finish_reason and is_a_stop(reply.finish_reason)):
             return True
         if self.log.heading is None:  # the user's own requests may have had any limit
             return False
