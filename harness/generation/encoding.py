@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable, Sequence
 
-from ..core.errors import UsageError
+import numpy as np
+import transformers as hf
+
+from ..core.errors import UsageError, unknown
 from ..core.tensor import Array
-from . import media, whisper
+from . import media
 from .checkpoint import Checkpoint, ModelKind
 from .prompts import Prompt
-from .rules import START, Encoded, Rules
+from .rules import LANGUAGE, START, TASK, Encoded, Rules
 
 _MOST_CHARACTERS_A_TOKEN = 256
+_LONGEST_WHISPER_START = 4
 
 
 def _text_ids(checkpoint: Checkpoint, prompt: Prompt, special: bool = True) -> list[int]:
@@ -78,10 +82,33 @@ def encode(checkpoint: Checkpoint, prompt: Prompt, rules: Rules, limit: int) -> 
     positions = checkpoint.positions
     if len(ids) > positions:
         raise UsageError(f"{prompt.where} is too long: {len(ids)} tokens, and {checkpoint.name} takes {positions}")
-    start = whisper.LONGEST_START if checkpoint.kind is ModelKind.WHISPER else len(encoded.start)
+    start = _LONGEST_WHISPER_START if checkpoint.kind is ModelKind.WHISPER else len(encoded.start)
     if start + limit - 1 > positions:
         raise UsageError(
             f"{prompt.where} is too long: {start} tokens and {limit} new ones, and {checkpoint.name} has "
             f"{positions} positions; shorten it, or lower --max-new-tokens"
         )
     return encoded
+
+
+def whisper_start(config: hf.GenerationConfig, rules: Rules, detect: Callable[[Sequence[int]], int]) -> list[int]:
+    """The tokens that start Whisper's decoder: the language, the task, and the wish for no timestamps.
+
+    `detect` chooses among the languages' tokens, if the rules name no language.
+    """
+    settings = rules.settings
+    if not hasattr(config, "no_timestamps_token_id"):
+        raise UsageError("this Whisper has no generation_config.json with its special tokens; copy the original's")
+    if not getattr(config, "is_multilingual", False):
+        return [settings[START], config.no_timestamps_token_id]
+    languages = {token.strip("<|>"): number for token, number in config.lang_to_id.items()}
+    task = settings.get(TASK, "transcribe")
+    if str(task) not in config.task_to_id:
+        raise unknown(TASK, task, config.task_to_id)
+    if LANGUAGE not in settings:
+        language = detect(list(languages.values()))
+    elif settings[LANGUAGE] in languages:
+        language = languages[settings[LANGUAGE]]
+    else:
+        raise unknown(LANGUAGE, settings[LANGUAGE], languages)
+    return [settings[START], language, config.task_to_id[task], config.no_timestamps_token_id]

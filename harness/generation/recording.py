@@ -20,7 +20,6 @@ from ..core import dtypes
 from ..core.errors import UsageError, unknown
 from ..core.tensor import Array
 from ..inputs.files.loading import load
-from . import whisper
 from .checkpoint import ModelKind
 from .prompts import Prompt, entries
 from .reference import Reference
@@ -209,11 +208,12 @@ class RecordedSteps(Candidate):
         return _Generated(tokens, len(tokens), text, has_end_token)
 
     def _whisper_start(self, record: Record, encoded: Encoded) -> list[int] | None:
-        checkpoint = self.reference.checkpoint
-        if checkpoint.kind is not ModelKind.WHISPER:
+        """The start that an engine left before its generated tokens, if it left one."""
+        written, first = record.prompt_token_ids or record.token_ids, encoded.start[0]
+        if self.reference.kind is not ModelKind.WHISPER or not written or written[0] != first:
             return None
-        written = record.prompt_token_ids or record.token_ids or []
-        return whisper.written_start(written, encoded.start[0], checkpoint.generation_config) or None
+        last = self.reference.checkpoint.generation_config.no_timestamps_token_id
+        return list(takewhile(lambda token: first <= token <= last, written)) or None
 
     def _from_ids(self, tokens: list[int], record: Record, encoded: Encoded) -> _Generated:
         ends = self.reference.rules.end_tokens

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
-from . import encoding, whisper
+from . import encoding
 from .checkpoint import Checkpoint, ModelKind
 from .honest_run import HonestRun, rounded_weights, with_weights
 from .prompts import Prompt
@@ -74,7 +74,7 @@ class Reference:
             return tokens[int(np.argmax(logits[tokens]))]
 
         if prompt.where not in self._whisper_starts:
-            start = whisper.start_tokens(self.checkpoint.generation_config, self.rules, likeliest)
+            start = encoding.whisper_start(self.checkpoint.generation_config, self.rules, likeliest)
             self._whisper_starts[prompt.where] = start
         return replace(encoded, start=self._whisper_starts[prompt.where])
 
