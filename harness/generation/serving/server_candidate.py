@@ -19,10 +19,8 @@ from ..spelling import Speller
 from ..steps import Ambiguous, Candidate, TokenStep, Transcript
 from .replies import Reply
 from .reply_log import ReplyLog
-from .reply_text import is_spelt_by
 from .served_model import ServedModel
-from .token_finder import Generated, TokenFinder
-from .vocabulary import Vocabulary
+from .tokens import Generated, TokenFinder, Vocabulary, is_spelt_by
 
 _UNDERFLOW = -80.0
 """Below this, a server's probability is about to underflow in float32, and its logarithm is a placeholder."""
