@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, redirect_stderr
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
 from io import StringIO
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..backends.onnxruntime import OnnxRuntime
 from ..backends.tensorrt import TensorRt, TensorRtDla
 from ..backends.tensorrt_llm import TensorRtLlm
 from ..core.errors import UsageError
+from ..core.outcome import Failure
 from ..core.tolerance import GenerationLimits
 from ..generation import candidates, encoding, rules, weights
 from ..generation.checkpoint import Checkpoint, ModelKind
@@ -31,9 +33,9 @@ from ..generation.steps import Candidate, Storage
 from ..generation.tensorrt_llm import START_SECONDS, InTensorRtLlm
 from ..generation.weights import Weights
 from ..ops import targets
+from ..reports.files import replacing
 from ..worker.target import Target
 from . import common
-from .kept_replies import keeping
 
 _NEW_TOKENS = 64
 _SAME_SIZE = 0.01
@@ -94,6 +96,35 @@ def _served_weights(job: _Job, model: ServedModel) -> Weights | None:
     return given
 
 
+def _save(log: ReplyLog, path: Path | None) -> Path:
+    """Without a path, it makes a new file in the working folder."""
+    if path is None:
+        with tempfile.NamedTemporaryFile(dir=".", prefix="replies-", suffix=".jsonl", delete=False) as new:
+            path = Path(Path(new.name).name)
+    with replacing(path) as file:
+        file.write(log.as_text())
+    return path
+
+
+@contextmanager
+def _keeping(log: ReplyLog, path: Path | None) -> Iterator[None]:
+    """Saves a server's replies: on request, and whenever a run ends early."""
+    try:
+        yield
+    except BaseException as error:
+        if not log.lines:
+            raise
+        where = f"what was received is in {_save(log, path)}, for --recording"
+        if isinstance(error, Failure):
+            raise Failure(error.verdict, f"{error.message}; {where}", error.own_fault) from None
+        if isinstance(error, UsageError):
+            raise UsageError(f"{error}; {where}") from None
+        print(f"opdiff: {where}", file=sys.stderr)
+        raise
+    if path:
+        _save(log, path)
+
+
 def _with_a_server(job: _Job, address: Address) -> TextComparison:
     arguments, kind = job.arguments, job.reference.kind
     if kind is ModelKind.IMAGE_TO_TEXT:
@@ -101,33 +132,25 @@ def _with_a_server(job: _Job, address: Address) -> TextComparison:
     client = Client(address, arguments.timeout)
     model = asking.served_model(client, arguments.server_model, arguments.reference)
     given = _served_weights(job, model)
-    log = ReplyLog(Heading(model, job.max_new_tokens, len(job.prompts), arguments.batch))
-    job.cleanup.enter_context(keeping(log, arguments.record))
-    asker = asking.Asker(
-        client,
-        model,
-        log,
-        job.max_new_tokens,
-        job.candidate_settings,
-        transcribes=kind is ModelKind.WHISPER,
-        avoids_the_cache=arguments.batch,
-    )
+    heading = Heading(model, job.max_new_tokens, len(job.prompts), arguments.batch)
+    asker = asking.Asker(client, heading, job.candidate_settings, transcribes=kind is ModelKind.WHISPER)
+    job.cleanup.enter_context(_keeping(asker.log, arguments.record))
     with common.progress(len(job.prompts)) as report_progress:
         asker.one_by_one(job.prompts, report_progress)
     if arguments.batch:
         asker.all_at_once(job.prompts)
-    return job.comparison(ServerCandidate(log, model, job.reference, job.dtype(given)), given)
+    return job.comparison(ServerCandidate(asker.log, job.reference, job.dtype(given)), given)
 
 
 def _with_saved_replies(job: _Job, path: Path) -> TextComparison:
     if job.candidate_settings:
         raise UsageError("--candidate-set has no effect on saved replies; --set tells the reference what they had")
-    log, model = reply_log.read(path)
+    log = reply_log.read(path)
     answered = job.prompts[: log.answered(len(job.prompts), str(path))]
     if job.arguments.batch and not (log.heading and log.heading.has_a_batch):
         raise UsageError(f"{path} has no replies in a batch; record the server with --batch")
-    given = _served_weights(job, model)
-    candidate = ServerCandidate(log, model, job.reference, job.dtype(given))
+    given = _served_weights(job, log.model)
+    candidate = ServerCandidate(log, job.reference, job.dtype(given))
     candidate.why_not_judged = log.what_is_missing(str(path)) or candidate.why_not_judged
     own_limit = log.heading.max_new_tokens if log.heading else candidate.longest()
     return replace(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -14,7 +13,7 @@ from ...core.text import listed
 from .. import media
 from ..prompts import Prompt
 from .client import CHAT, COMPLETIONS, MODELS, TRANSCRIPTIONS, Client, LogprobsRefused, NoSuchEndpoint, RequestRefused
-from .reply_log import ReplyLog, RequestTag
+from .reply_log import Heading, ReplyLog, RequestTag
 from .served_model import ServedModel
 
 _TOP_COUNTS = (20, 5, 1)
@@ -25,7 +24,7 @@ _AT_ONCE = 32
 def served_model(client: Client, asked: str | None, reference: str) -> ServedModel:
     """The model that the user named, or the server's only one, or the one that is called as the reference."""
     try:
-        models = msgspec.convert(client.get(client.address.base_url + MODELS).get("data"), list[ServedModel])
+        models = msgspec.convert(client.ask(client.address.base_url + MODELS).get("data"), list[ServedModel])
     except (RequestRefused, msgspec.ValidationError):  # the list is optional
         models = []
     by_name = {model.id: model for model in models}
@@ -43,29 +42,25 @@ def _chat(prompt: Prompt) -> list[media.Message]:
     )
 
 
-@dataclass
 class Asker:
-    client: Client
-    model: ServedModel
-    log: ReplyLog
-    """The replies are added to it."""
-    max_new_tokens: int
-    settings: Mapping[str, Any]
-    """They go with each request, and have transformers' names."""
-    transcribes: bool
-    """Whether the prompts are audio files."""
-    avoids_the_cache: bool
-    """Whether each request must compute its prompt anew, so that a batch does not just read what ran alone."""
-    _top_counts: Sequence[int] = _TOP_COUNTS
+    def __init__(self, client: Client, heading: Heading, settings: Mapping[str, Any], transcribes: bool) -> None:
+        """`settings` go with each request, and have transformers' names. With `transcribes`, prompts are audio files."""
+        self.client = client
+        self.heading = heading
+        self.model = heading.model
+        self.settings = settings
+        self.transcribes = transcribes
+        self.log = ReplyLog(heading.model, heading)
+        self._top_counts: Sequence[int] = _TOP_COUNTS
 
     def _fields(self, prompt: Prompt) -> dict[str, Any]:
         dialect = self.model.dialect
-        fields: dict[str, Any] = {"model": self.model.id, "temperature": 0, "max_tokens": self.max_new_tokens}
+        fields: dict[str, Any] = {"model": self.model.id, "temperature": 0, "max_tokens": self.heading.max_new_tokens}
         for name, value in self.settings.items():
             if name not in dialect.settings:
                 raise UsageError(f"--candidate-set {name}: opdiff can send this server {', '.join(dialect.settings)}")
             fields[dialect.settings[name]] = value
-        if self.avoids_the_cache:
+        if self.heading.has_a_batch:  # or the batch would just read what ran alone
             fields |= dialect.without_the_cache()
         if prompt.is_chat:
             return {**fields, **dialect.in_chats, "messages": _chat(prompt)}
@@ -76,23 +71,21 @@ class Asker:
         for count in self._top_counts:
             wish = {"logprobs": True, "top_logprobs": count} if prompt.is_chat else {"logprobs": count}
             try:
-                return self.client.post(url, fields | wish)
+                return self.client.ask(url, json=fields | wish)
             except NoSuchEndpoint as refusal:
                 raise UsageError(
                     f"{refusal}{'' if prompt.is_chat else '; --chat sends the prompts as chats'}"
                 ) from None
             except LogprobsRefused:
                 self._top_counts = [fewer for fewer in _TOP_COUNTS if fewer < count]
-        return self.client.post(url, fields)
+        return self.client.ask(url, json=fields)
 
     def _transcribe(self, prompt: Prompt) -> dict[str, Any]:
         if others := self.settings.keys() - {"language"}:
             raise UsageError(f"--candidate-set {min(others)}: a transcription takes only a language")
         file = (prompt.file.name, prompt.file.read_bytes())
-        fields = {"model": self.model.id, "temperature": "0", "response_format": "json"}
-        return self.client.post_form(
-            self.client.address.base_url + TRANSCRIPTIONS, {**fields, **self.settings, "file": file}
-        )
+        form = {"model": self.model.id, "temperature": "0", "response_format": "json", **self.settings, "file": file}
+        return self.client.ask(self.client.address.base_url + TRANSCRIPTIONS, fields=form)
 
     def _prompt_ids(self, prompt: Prompt) -> list[int] | None:
         """The ids that llama.cpp makes of the prompt. Its replies only count them."""
@@ -102,10 +95,9 @@ class Asker:
         try:
             text = prompt.text
             if prompt.is_chat:
-                text = self.client.post(f"{root}/apply-template", {**named, "messages": _chat(prompt)}).get(
-                    "prompt", ""
-                )
-            tokenized = self.client.post(f"{root}/tokenize", {**named, "content": text, "add_special": True})
+                templated = self.client.ask(f"{root}/apply-template", json={**named, "messages": _chat(prompt)})
+                text = templated.get("prompt", "")
+            tokenized = self.client.ask(f"{root}/tokenize", json={**named, "content": text, "add_special": True})
             return msgspec.convert(tokenized.get("tokens"), list[int])
         except (RequestRefused, msgspec.ValidationError):  # a gateway may pass on only OpenAI's endpoints
             return None

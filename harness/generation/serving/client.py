@@ -176,7 +176,8 @@ class Client:
             return NoSuchEndpoint(said)
         return LogprobsRefused(said) if "logprob" in message.lower() else RequestRefused(said)
 
-    def _document(self, url: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    def ask(self, url: str, **content: Mapping[str, Any]) -> dict[str, Any]:
+        """Posts the content, which is `json` or the `fields` of a form. Without any, it gets the URL."""
         status, body = self._when_free(url, content)
         try:  # it is written again first, since JSON can spell the key in many ways
             document = json.loads(self._without_key(json.dumps(json.loads(body))))
@@ -187,12 +188,3 @@ class Client:
         if status != 200 or not isinstance(document, dict) or document.get("error"):
             raise self._refusal(url, status, document)
         return document
-
-    def get(self, url: str) -> dict[str, Any]:
-        return self._document(url, {})
-
-    def post(self, url: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        return self._document(url, {"json": body})
-
-    def post_form(self, url: str, fields: Mapping[str, str | tuple[str, bytes]]) -> dict[str, Any]:
-        return self._document(url, {"fields": fields})

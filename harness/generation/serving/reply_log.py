@@ -48,6 +48,7 @@ class RequestTag(msgspec.Struct, omit_defaults=True):
 
 @dataclass
 class ReplyLog:
+    model: ServedModel
     heading: Heading | None = None
     """None for replies that the user saved."""
     alone: dict[int, Reply] = field(default_factory=dict)
@@ -127,20 +128,22 @@ def _documents(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _of_opdiff(path: Path) -> ReplyLog:
-    log = ReplyLog()
-    for where, document in _documents(path):
-        try:
-            if log.heading is None:
-                log.heading = msgspec.convert(document.get(_OWN_KEY), Heading)
-            elif not (tag := msgspec.convert(document.get(_OWN_KEY), RequestTag)).is_unusable:
+    documents = _documents(path)
+    where, document = next(documents)
+    try:
+        heading = msgspec.convert(document[_OWN_KEY], Heading)
+        log = ReplyLog(heading.model, heading)
+        for where, document in documents:
+            tag = msgspec.convert(document.get(_OWN_KEY), RequestTag)
+            if not tag.is_unusable:
                 log.add(where, document, tag)
-        except msgspec.ValidationError as error:
-            raise UsageError(f"{where} is not as opdiff wrote it: {error}") from None
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where} is not as opdiff wrote it: {error}") from None
     return log
 
 
-def _of_the_user(path: Path) -> tuple[list[Reply], str]:
-    """The replies in order, and the name of their model. The chunks of a stream follow each other under one id."""
+def _of_the_user(path: Path, owner: str | None) -> ReplyLog:
+    """The replies are in the prompts' order. The chunks of a stream follow each other under one id."""
     requests: list[dict[int, Reply]] = []
     last_id, model = None, ""
     for where, document in _documents(path):
@@ -154,15 +157,10 @@ def _of_the_user(path: Path) -> tuple[list[Reply], str]:
         else:
             requests.append(choices)
         last_id, model = document.get("id"), str(document.get("model", model))
-    return [choices[index] for choices in requests for index in sorted(choices)], model
+    in_order = [choices[index] for choices in requests for index in sorted(choices)]
+    return ReplyLog(ServedModel(model, owner), alone=dict(enumerate(in_order)))
 
 
-def read(path: Path) -> tuple[ReplyLog, ServedModel]:
+def read(path: Path) -> ReplyLog:
     _, first = next(_documents(path), ("", {}))
-    if _OWN_KEY in first:
-        log = _of_opdiff(path)
-        assert log.heading
-        return log, log.heading.model
-    in_order, name = _of_the_user(path)
-    is_from_llama_cpp = "timings" in first
-    return ReplyLog(alone=dict(enumerate(in_order))), ServedModel(name, "llamacpp" if is_from_llama_cpp else None)
+    return _of_opdiff(path) if _OWN_KEY in first else _of_the_user(path, "llamacpp" if "timings" in first else None)

@@ -46,7 +46,8 @@ def _guessed_dtype(model: ServedModel, saved_dtype: str, has_scores: bool) -> st
 
 
 class ServerCandidate(Candidate):
-    def __init__(self, log: ReplyLog, model: ServedModel, reference: Reference, dtype: str | None) -> None:
+    def __init__(self, log: ReplyLog, reference: Reference, dtype: str | None) -> None:
+        model = log.model
         self.log = log
         self.reference = reference
         self.label = model.dialect.name
@@ -134,7 +135,8 @@ class ServerCandidate(Candidate):
         most_tokens = reply.length or (steps + _UNLISTED)
         return not steps or most_tokens < self.log.heading.max_new_tokens
 
-    def _steps(self, reply: Reply, encoded: Encoded, limit: int) -> list[TokenStep]:
+    def _transcript(self, reply: Reply, encoded: Encoded, limit: int) -> Transcript:
+        self._check_ids(reply)
         if reply.token_ids or reply.scores:
             steps = self._steps_of_the_tokens(reply, encoded)
         else:
@@ -143,13 +145,9 @@ class ServerCandidate(Candidate):
         has_its_end = bool(steps) and steps[-1].token in ends
         if ends and not has_its_end and self._ends_early(reply, len(steps)):
             steps.append(TokenStep(ends[0], implied=True))
-        return steps[:limit]
-
-    def _transcript(self, reply: Reply, encoded: Encoded, limit: int) -> Transcript:
-        self._check_ids(reply)
         inputs = {"input_ids": np.array([reply.prompt_token_ids])} if reply.prompt_token_ids else {}
         prompt_length = None if encoded.source else reply.prompt_length
-        return Transcript(iter(self._steps(reply, encoded, limit)), inputs, prompt_length)
+        return Transcript(iter(steps[:limit]), inputs, prompt_length)
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
         return self._transcript(self.log.alone[index], encoded, limit)
