@@ -22,11 +22,10 @@ from opdiff.backends.torch import Eager
 from opdiff.core.errors import UsageError
 from opdiff.core.outcome import Failure, Outcome
 from opdiff.core.tensor import Tensor
-from opdiff.generation.candidates import CandidateRequest, InTorch
+from opdiff.generation.candidates import CandidateRequest, InTensorRtLlm, InTorch
 from opdiff.generation.checkpoint import Checkpoint
 from opdiff.generation.reference import Reference
 from opdiff.generation.rules import Encoded
-from opdiff.generation.tensorrt_llm import InTensorRtLlm
 from opdiff.worker import modules
 from opdiff.worker.backend import Model, Spec, Unsupported
 from opdiff.worker.process import Limits, Worker

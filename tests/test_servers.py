@@ -15,7 +15,7 @@ from doubles.openai_server import OWNERS, Double, serving
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from opdiff.core.errors import UsageError
-from opdiff.generation.serving import tokens as reply_tokens
+from opdiff.generation.serving import tokens
 from opdiff.generation.serving.client import Address
 from opdiff.generation.serving.served_model import ServedModel
 
@@ -445,7 +445,7 @@ def test_a_chats_text_and_reasoning_are_what_its_tokens_spell(ask, double, parts
     ],
 )
 def test_only_the_markers_around_the_reasoning_may_be_left_out(spelt):
-    assert reply_tokens._has_the_parts(spelt, "I see.\n", "So it is.")
-    assert not reply_tokens._has_the_parts(spelt, "I see.", "So itis.")
-    assert not reply_tokens._has_the_parts(spelt, "I see.", "it is.")
-    assert not reply_tokens._has_the_parts(spelt + "<|pad|>" * 200 + "<b>not</b>", "I see.", "So it is.")
+    assert tokens._has_the_parts(spelt, "I see.\n", "So it is.")
+    assert not tokens._has_the_parts(spelt, "I see.", "So itis.")
+    assert not tokens._has_the_parts(spelt, "I see.", "it is.")
+    assert not tokens._has_the_parts(spelt + "<|pad|>" * 200 + "<b>not</b>", "I see.", "So it is.")

@@ -18,7 +18,8 @@ from ..backends.tensorrt_llm import TensorRtLlm
 from ..core.errors import UsageError
 from ..core.outcome import Failure
 from ..core.tolerance import GenerationLimits
-from ..generation import candidates, encoding, rules, weights
+from ..generation import encoding, rules, weights
+from ..generation.candidates import TENSORRT_LLM_START_SECONDS, CandidateRequest, InTensorRtLlm, InTorch, OnnxExport
 from ..generation.checkpoint import Checkpoint, ModelKind
 from ..generation.comparison import TextComparison
 from ..generation.prompts import Prompt
@@ -30,7 +31,6 @@ from ..generation.serving.reply_log import Heading, ReplyLog
 from ..generation.serving.served_model import ServedModel
 from ..generation.serving.server_candidate import ServerCandidate
 from ..generation.steps import Candidate, Storage
-from ..generation.tensorrt_llm import START_SECONDS, InTensorRtLlm
 from ..generation.weights import Weights
 from ..ops import targets
 from ..reports.files import replacing
@@ -194,7 +194,7 @@ def _quantized_candidate(arguments: Namespace) -> str | None:
     return str(name) if is_a_checkpoint and checkpoint.has("config.json") and checkpoint.quantization else None
 
 
-def _driven(job: _Job, request: candidates.CandidateRequest) -> Candidate:
+def _driven(job: _Job, request: CandidateRequest) -> Candidate:
     arguments, target = job.arguments, request.target
     is_in_torch = target.backend.name in ("torch", "torch-cuda") and not target.command
     is_a_chat_model = job.reference.kind is ModelKind.DECODER_WITH_IMAGES
@@ -204,17 +204,17 @@ def _driven(job: _Job, request: candidates.CandidateRequest) -> Candidate:
     if is_in_torch:
         if unused := sorted({"--timeout", "--memory-limit"} & arguments.given):
             raise UsageError(f"{unused[0]} has no effect here, since transformers runs the candidate in this process")
-        return candidates.InTorch(request, job.reference, job.prompts)
+        return InTorch(request, job.reference, job.prompts)
     if arguments.attention:
         raise UsageError("--attention chooses among transformers' implementations, so it needs -b torch or torch-cuda")
     if issubclass(target.backend, TensorRtLlm):
         if "--timeout" not in arguments.given:
-            request = replace(request, limits=replace(request.limits, seconds=START_SECONDS))
+            request = replace(request, limits=replace(request.limits, seconds=TENSORRT_LLM_START_SECONDS))
         return InTensorRtLlm(request, job.reference, job.prompts)
     is_tensorrt = issubclass(target.backend, TensorRt) and not issubclass(target.backend, TensorRtDla)
     runs_onnx_in_tensorrt = is_tensorrt and target.format == "onnx"
     if (issubclass(target.backend, OnnxRuntime) and not target.backend.converter) or runs_onnx_in_tensorrt:
-        return candidates.OnnxExport(request, job.reference, job.prompts)
+        return OnnxExport(request, job.reference, job.prompts)
     raise UsageError(
         f"opdiff generate cannot drive {target.label}: it takes torch or torch-cuda on this machine, the onnxruntime "
         "backends, tensorrt and tensorrt-llm, and a --server or a --recording of any other engine"
@@ -223,7 +223,7 @@ def _driven(job: _Job, request: candidates.CandidateRequest) -> Candidate:
 
 def _with_a_backend(job: _Job) -> TextComparison:
     arguments = job.arguments
-    request = candidates.CandidateRequest(
+    request = CandidateRequest(
         target=target_of(arguments),
         name=arguments.candidate,
         dtype=arguments.dtype,

@@ -1,4 +1,4 @@
-"""The weights that an engine runs on, from a GGUF file or a checkpoint, dequantized and compared with the original's."""
+"""The weights that an engine runs on, from a GGUF file or a checkpoint, compared with the original's."""
 
 from __future__ import annotations
 
