@@ -44,7 +44,7 @@ def _chat(prompt: Prompt) -> list[media.Message]:
 
 class Asker:
     def __init__(self, client: Client, heading: Heading, settings: Mapping[str, Any], transcribes: bool) -> None:
-        """`settings` go with each request, and have transformers' names. With `transcribes`, prompts are audio files."""
+        """`settings` go with each request, under transformers' names. With `transcribes`, prompts are audio files."""
         self.client = client
         self.heading = heading
         self.model = heading.model
