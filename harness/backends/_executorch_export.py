@@ -1,11 +1,14 @@
-"""Takes a torch builder through ExecuTorch's export, quantizer and partitioner. Only the converter imports this."""
+"""Takes a torch builder through ExecuTorch's export, quantizer and partitioner, and reads where its ops went.
+
+Only the converter imports this.
+"""
 
 from __future__ import annotations
 
 import functools
 import io
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,12 +23,32 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from ..core.tensor import Tensor
 from ..worker import torch_models
-from ..worker.backend import ATEN, QUANTIZED, Model
+from ..worker.backend import ATEN, QUANTIZED, Model, Node, narrowest_float
 from ..worker.torch_tensors import dtype_name, from_torch, to_torch, zeros_for
-from ._executorch_lowered import PTE, Lowered, LoweredStep
-from ._executorch_placement import DELEGATE_CALL, placed_nodes
+from ._executorch_lowered import PTE, Lowered
 
 _TOSA_PROFILES = {"float32": "FP", "float16": "FP", "bfloat16": "FP+bf16", "qint8": "INT"}
+_PROGRAM = """
+import operator
+from math import inf, nan
+
+import torch
+
+
+def program(input, constant, tosa):
+"""
+
+_DELEGATE_CALL = "executorch_call_delegate"
+# Ops that only lay data out or make a constant. They may stay outside a delegate that does the arithmetic.
+_LAYOUT = {
+    *("_clone_dim_order", "alias_copy", "clone", "detach_copy", "expand_copy", "permute_copy", "select_copy"),
+    *("slice_copy", "split_with_sizes_copy", "squeeze_copy", "unsqueeze_copy", "view_copy"),
+    *("arange", "full", "full_like", "scalar_tensor"),
+}
+_CASTS = {"_to_copy", "_to_dim_order_copy"}
+_FUSED_ACTIVATIONS = {"clamp", "hardtanh", "relu"}
+_QUANTIZERS = {"quantize_per_tensor", "quantize_per_channel"}
+_DEQUANTIZERS = {"dequantize_per_tensor", "dequantize_per_channel"}
 
 # torch lists all its composite ops again for each namespace and each pass, which is 40% of the time of a small model.
 # No op is registered while a model is lowered, so once for each model is enough.
@@ -80,10 +103,10 @@ def lower(model: Model, delegate: str) -> Lowered:
     edge = to_edge_transform_and_lower(
         exported, partitioner=_partitioners(delegate, model.dtype), compile_config=settings
     )
-    nodes = placed_nodes(edge.exported_program().graph_module, delegate, model.dtype in QUANTIZED)
+    nodes = _placed_nodes(edge.exported_program().graph_module, delegate, model.dtype in QUANTIZED)
     if delegate == "tosa":
-        steps, files = _tosa_steps(edge.exported_program())
-        return Lowered(files, nodes, steps)
+        source, files = _as_source(edge.exported_program())
+        return Lowered(files, nodes, source)
     return Lowered({PTE: edge.to_executorch().buffer}, nodes)
 
 
@@ -132,45 +155,125 @@ def _quantized(exported: ExportedProgram, model: Model, delegate: str) -> Any:
     return convert_pt2e(observed)
 
 
-def _tosa_steps(program: Any) -> tuple[list[LoweredStep], dict[str, bytes]]:
-    """A partitioned edge program as plain steps, which run where the program itself cannot, and their files."""
+def _placed_nodes(module: Any, delegate: str, is_quantized: bool) -> list[Node]:
+    """`module` is the graph module of an edge program after partitioning."""
+    host = "torch" if delegate == "tosa" else "cpu"  # what runs the ops outside a delegate
+    calls = list(_calls(module, host, delegate))
+    is_delegated = any(device == delegate for _, device in calls)
+    nodes = []
+    for call, device in calls:
+        computes = _computes(call, is_quantized)
+        precision = _precision(call, is_quantized) if computes else ""
+        node = Node(call.name, _op_of(call), device, precision, only_moves=not computes)
+        if delegate != "none" and device == host and (computes or not is_delegated):
+            node = replace(node, fallback=True)
+        elif is_quantized and node.precision == "float32":
+            node = replace(node, fallback=True, note="the quantizer left it in float32")
+        nodes.append(node)
+    if delegate != "none" and not nodes:
+        return [Node("the model", "", host, fallback=True)]
+    return nodes
+
+
+def _calls(module: Any, device: str, delegate: str) -> Iterator[tuple[Any, str]]:
+    """Each call of an op with its device. A delegate's call stands for the ops that it took."""
+    for call in module.graph.nodes:
+        if call.op != "call_function":
+            continue
+        if call.target.__name__ == _DELEGATE_CALL:
+            taken = getattr(module, call.args[0].target).original_module
+            yield from _calls(taken.graph_module, delegate, delegate)
+        elif call.target.__name__ != "getitem":
+            yield call, device
+
+
+def _op_of(call: Any) -> str:
+    """`add` for `aten.add.Tensor`."""
+    parts: list[str] = call.target.__name__.split(".")
+    return parts[-2] if len(parts) > 1 else parts[0]
+
+
+def _input_dtypes(call: Any) -> list[str]:
+    values = [source.meta.get("val") for source in call.all_input_nodes]
+    return [dtype_name(value) for value in values if hasattr(value, "dtype")]
+
+
+def _computes(call: Any, is_quantized: bool) -> bool:
+    op = _op_of(call)
+    if op in _CASTS:
+        return _input_dtypes(call) != [dtype_name(call.meta["val"])]
+    if op in _QUANTIZERS | _DEQUANTIZERS:
+        return not is_quantized  # a quantized graph takes and gives float32
+    return op not in _LAYOUT
+
+
+def _precision(call: Any, is_quantized: bool) -> str:
+    if is_quantized and _starts_quantized(call) and _ends_quantized(call):
+        return "int8"
+    return "" if _op_of(call) in _CASTS else narrowest_float(_input_dtypes(call))
+
+
+def _starts_quantized(call: Any) -> bool:
+    """Whether its first operand comes from a dequantizer, perhaps through an op that it is fused with."""
+    sources = call.all_input_nodes
+    if not sources or sources[0].op != "call_function":
+        return False
+    op = _op_of(sources[0])
+    is_fused = op in _LAYOUT or _op_of(call) in _FUSED_ACTIVATIONS
+    return op in _DEQUANTIZERS or (is_fused and _starts_quantized(sources[0]))
+
+
+def _ends_quantized(call: Any) -> bool:
+    """Whether its result goes only to quantizers, perhaps through an op that it is fused with."""
+    for user in call.users:
+        if user.op != "call_function":
+            return False
+        op = _op_of(user)
+        is_fused = op in _LAYOUT or op in _FUSED_ACTIVATIONS or op == "getitem"
+        if op not in _QUANTIZERS and not (is_fused and _ends_quantized(user)):
+            return False
+    return True
+
+
+def _as_source(program: Any) -> tuple[str, dict[str, bytes]]:
+    """A partitioned edge program as Python, which runs where the program itself cannot, and the files that it reads."""
     user_inputs = list(program.graph_signature.user_inputs)
     stored = {**program.state_dict, **program.constants}
     stored_as = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
-    steps: list[LoweredStep] = []
+    lines: list[str] = []
     files: dict[str, bytes] = {}
     for node in program.graph.nodes:
         if node.op == "placeholder" and node.name in user_inputs:
-            steps.append(LoweredStep(node.name, "input", [user_inputs.index(node.name)]))
+            lines.append(f"{node.name} = input({user_inputs.index(node.name)})")
         elif node.op == "placeholder":
             constant = from_torch(stored[stored_as[node.name]])
             saved = io.BytesIO()
             np.save(saved, constant.array)
             files[f"{node.name}.npy"] = saved.getvalue()
-            steps.append(LoweredStep(node.name, "constant", [f"{node.name}.npy", constant.dtype]))
+            lines.append(f"{node.name} = constant('{node.name}.npy', {constant.dtype!r})")
         elif node.op == "output":
-            steps.append(LoweredStep(node.name, "output", _encoded(node.args[0])))
-        elif node.op == "call_function" and node.target.__name__ == DELEGATE_CALL:
+            lines.append(f"return {_literal(node.args[0])}")
+        elif node.op == "call_function" and node.target.__name__ == _DELEGATE_CALL:
             delegate, *operands = node.args
             files[f"{node.name}.tosa"] = getattr(program.graph_module, delegate.target).processed_bytes
             results = [[dtype_name(value), list(value.shape)] for value in node.meta["val"]]
-            steps.append(LoweredStep(node.name, "tosa", [f"{node.name}.tosa", _encoded(operands), results]))
+            lines.append(f"{node.name} = tosa('{node.name}.tosa', {_literal(operands)}, {results})")
         elif node.op == "call_function":
-            keywords = {key: _encoded(value) for key, value in node.kwargs.items()}
-            steps.append(LoweredStep(node.name, _name_in_torch_ops(node.target), _encoded(node.args), keywords))
-    return steps, files
+            keywords = [f"{key}={_literal(value)}" for key, value in node.kwargs.items()]
+            arguments = ", ".join([*map(_literal, node.args), *keywords])
+            lines.append(f"{node.name} = {_function_name(node.target)}({arguments})")
+    return _PROGRAM + "".join(f"    {line}\n" for line in lines), files
 
 
-def _name_in_torch_ops(op: Any) -> str:
+def _function_name(op: Any) -> str:
     """An edge op's name has its namespace, and a plain ATen op's lacks it."""
-    return str(op) if isinstance(op, torch._ops.OpOverload) else str(op.__name__)
+    name = str(op) if isinstance(op, torch._ops.OpOverload) else op.__name__
+    return "operator.getitem" if name == "getitem" else f"torch.ops.{name}"
 
 
-def _encoded(argument: Any) -> Any:
+def _literal(argument: Any) -> str:
     if isinstance(argument, (list, tuple)):
-        return [_encoded(item) for item in argument]
+        return f"[{', '.join(map(_literal, argument))}]"
     if isinstance(argument, torch.fx.Node):
-        return {"step": argument.name}
-    if isinstance(argument, (torch.dtype, torch.layout, torch.memory_format)):
-        return {"torch": str(argument).removeprefix("torch.")}
-    return str(argument) if isinstance(argument, torch.device) else argument
+        return argument.name
+    return repr(str(argument) if isinstance(argument, torch.device) else argument)

@@ -191,11 +191,8 @@ def run(inputs):
 """
 
 TOSA = """
-from math import inf, nan
-import operator
 
 import executorch.exir  # registers the ops of ExecuTorch's own
-import torch
 import tosa_reference_model
 
 
@@ -218,6 +215,6 @@ def run(inputs):
     def input(index):
         return torch.from_numpy(inputs[index]).view(getattr(torch, DTYPES[index]))
 
-{calls}
-    return [(y.float() if y.dtype == torch.bfloat16 else y).numpy() for y in {outputs}]
+    outputs = program(input, constant, tosa)
+    return [(y.float() if y.dtype == torch.bfloat16 else y).numpy() for y in outputs]
 """

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
-import io
 import re
-import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from importlib import import_module, metadata
-from typing import Any
 
-from ..core.tensor import Tensor
 from ..worker import modules
 from ..worker.backend import (
     ATEN,
@@ -20,42 +15,17 @@ from ..worker.backend import (
     Converter,
     Evidence,
     Model,
-    Node,
     Option,
     Program,
     Reproduction,
     Unavailable,
     Unsupported,
 )
-from ..worker.torch_tensors import from_torch, scalar_type, to_torch
-from . import _executorch_tosa, _scripts
-from ._executorch_lowered import PTE, Lowered
+from . import _scripts
+from ._executorch_lowered import Lowered, PteProgram, TosaProgram
 
 # tosa-tools asks for an older numpy than it needs, and the reference model uses none of its other requirements.
 _INSTALL_TOSA = "pip install --no-deps tosa-tools==2026.5.0"
-_LOG_PREFIX = re.compile(r"^\[\S+:\d+\] ", re.MULTILINE)
-
-
-def _refusal(dtype: str) -> str:
-    """How the runtime says that it has no kernel for an op, or none for the dtype under test or for float8."""
-    return rf"Missing operator|Unhandled dtype ({scalar_type(dtype)}|Float8\w+) for"
-
-
-@contextlib.contextmanager
-def _with_reason(dtype: str) -> Iterator[None]:
-    """The runtime raises a bare error code, and logs the reason. This puts the reason into the exception."""
-    log = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(log):
-            yield
-    except RuntimeError as error:
-        lines = _LOG_PREFIX.sub("", log.getvalue()).splitlines()
-        for line in lines:
-            if re.search(_refusal(dtype), line):
-                raise Unsupported(line) from error
-        raise RuntimeError("\n".join([*lines[:3], str(error)])) from error
-    finally:
-        sys.stderr.write(log.getvalue())
 
 
 class ExecuTorchConverter(Converter):
@@ -81,24 +51,6 @@ class ExecuTorchConverter(Converter):
                 raise
             reason = str(error.__cause__).partition("\n")[0]
             raise RuntimeError(f"{failed_pass[1]} failed: {reason}") from error
-
-
-class PteProgram(Program):
-    def __init__(self, runtime: Any, lowered: Lowered, dtype: str) -> None:
-        self.placed = list(lowered.nodes)
-        self.dtype = dtype
-        with _with_reason(dtype):
-            self.program = runtime.load_program(lowered.files[PTE])  # it owns the bytes that the method reads
-            self.method = self.program.load_method("forward")
-
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        tensors = [to_torch(tensor) for tensor in inputs]
-        with _with_reason(self.dtype):
-            outputs = self.method.execute(tensors)
-        return [from_torch(output) for output in outputs]
-
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        return self.placed
 
 
 class ExecuTorch(Backend):
@@ -152,11 +104,11 @@ class ExecuTorch(Backend):
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         lowered = Lowered.from_bytes(model.data)
         if options["delegate"] == "tosa":
-            return _executorch_tosa.TosaProgram(lowered)
+            return TosaProgram(lowered)
         return PteProgram(self.runtime, lowered, model.dtype)
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         lowered = Lowered.from_bytes(model.data)
         if options["delegate"] == "tosa":
-            return Reproduction(lowered.files, _executorch_tosa.script(lowered.steps))
+            return Reproduction(lowered.files, lowered.source + _scripts.TOSA)
         return Reproduction(lowered.files, _scripts.EXECUTORCH)
