@@ -126,7 +126,7 @@ def kernel_event(name, op, provider, dtype, index=0):
 
 
 def test_onnx_runtime_keeps_work_on_shapes_on_the_cpu_by_design():
-    from opdiff.backends._onnxruntime_placement import CPU, nodes
+    from opdiff.backends.onnxruntime import CPU, placed_nodes
 
     log = (
         "[I:onnxruntime:, fallback_cpu_capability.cc:89 operator()] ORT optimization- Force fallback to CPU execution "
@@ -136,7 +136,7 @@ def test_onnx_runtime_keeps_work_on_shapes_on_the_cpu_by_design():
     events += [kernel_event("erf", "Erf", CPU, "float"), kernel_event("add", "Add", "CUDAExecutionProvider", "float")]
 
     def fallen(text):
-        return [node.name for node in nodes(events, text, "CUDAExecutionProvider", False) if node.fallback]
+        return [node.name for node in placed_nodes(events, text, "CUDAExecutionProvider", False) if node.fallback]
 
     assert fallen("") == ["scale", "Not_3", "erf"]
     assert fallen(log.format("scale") + log.format("")) == ["erf"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..worker.backend import GPU, SIMULATOR, Unavailable
@@ -33,17 +32,7 @@ class _Properties(ctypes.Structure):
     ]
 
 
-@dataclass(frozen=True)
-class Adapter:
-    name: str
-    is_software: bool
-
-    @property
-    def versions(self) -> dict[str, str]:
-        return {GPU: self.name, **({SIMULATOR: "a software Vulkan driver"} if self.is_software else {})}
-
-
-def _best_adapter(loader: ctypes.CDLL) -> Adapter | None:
+def _best_adapter(loader: ctypes.CDLL) -> dict[str, str] | None:
     """The adapter that WebGPU takes when it is asked for performance."""
     instance = ctypes.c_void_p()
     if loader.vkCreateInstance(ctypes.byref(_InstanceInfo(_INSTANCE_CREATE_INFO)), None, ctypes.byref(instance)):
@@ -57,7 +46,10 @@ def _best_adapter(loader: ctypes.CDLL) -> Adapter | None:
         loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(device), ctypes.byref(properties))
         names.setdefault(properties.kind, properties.name.decode())
     loader.vkDestroyInstance(instance, None)
-    return next((Adapter(names[kind], kind == _CPU) for kind in _BEST_FIRST if kind in names), None)
+    best = next((kind for kind in _BEST_FIRST if kind in names), None)
+    if best == _CPU:
+        return {GPU: names[_CPU], SIMULATOR: "a software Vulkan driver"}
+    return None if best is None else {GPU: names[best]}
 
 
 def _loader() -> ctypes.CDLL | None:
@@ -70,15 +62,18 @@ def _loader() -> ctypes.CDLL | None:
     return None
 
 
-def choose_adapter() -> Adapter:
-    """Call it before the runtime starts. A driver that the user has named in Vulkan's own variables is kept."""
+def choose_adapter() -> dict[str, str]:
+    """Describes it as a result's versions do. Call it before the runtime starts.
+
+    A driver that the user has named in Vulkan's own variables is kept.
+    """
     if sys.platform != "linux":
-        return Adapter("the system's default adapter", is_software=False)
+        return {GPU: "the system's default adapter"}
     loader = _loader()
     adapter = _best_adapter(loader) if loader else None
     is_users_choice = "VK_DRIVER_FILES" in os.environ or "VK_ICD_FILENAMES" in os.environ
     lavapipe = next(SOFTWARE_VULKAN.glob("share/vulkan/icd.d/lvp_icd*.json"), None)
-    if loader and lavapipe and not is_users_choice and (adapter is None or adapter.is_software):
+    if loader and lavapipe and not is_users_choice and (adapter is None or SIMULATOR in adapter):
         os.environ["VK_DRIVER_FILES"] = str(lavapipe)  # a distribution's own software driver may be too old
         adapter = _best_adapter(loader)
     if adapter is None:

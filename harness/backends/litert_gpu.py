@@ -132,7 +132,7 @@ class LiteRtGpu(Backend):
         self.api = import_module("ai_edge_litert.compiled_model")
         self.settings = import_module("ai_edge_litert.options")
         self.cpu = litert.LiteRt()
-        self.adapter = _vulkan.choose_adapter()
+        self.adapter_versions = _vulkan.choose_adapter()
         self.shared = import_module("ai_edge_litert.environment").Environment.create()
 
     @classmethod
@@ -140,7 +140,7 @@ class LiteRtGpu(Backend):
         return (*cls.arithmetic, "litert-gpu-float16") if options["precision"] == "float16" else cls.arithmetic
 
     def versions(self) -> dict[str, str]:
-        return {**super().versions(), **self.adapter.versions}
+        return {**super().versions(), **self.adapter_versions}
 
     def _compile(self, model: Model, accelerators: Any, in_float16: bool) -> Any:
         on_the_gpu = self.settings.GpuOptions(enforce_f32=not in_float16)
@@ -163,7 +163,7 @@ class LiteRtGpu(Backend):
         except RuntimeError:
             with unsupported_if(litert.NO_KERNEL):
                 compiled = self._compile(model, kinds.GPU | kinds.CPU, in_float16)
-            return Shaders(compiled, has_float16_ends, _with_fallbacks(ops, log.text, in_float16))
+            return Shaders(compiled, has_float16_ends, _with_fallbacks(ops, log.getvalue(), in_float16))
         return Shaders(compiled, has_float16_ends, [_on_the_gpu(op, in_float16) for op in ops])
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:

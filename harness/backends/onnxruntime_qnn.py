@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..core.tensor import Tensor
 from ..worker.backend import OPSET_21_OR_LATER, SIMULATOR, Evidence, Model, Node, Option, Program, scratch
-from ._onnxruntime_placement import CPU
-from ._onnxruntime_plugins import QNN
-from .onnxruntime import OPTIMIZER, InferenceSession, OnnxRuntime, Provider, given_to_the_provider, session_settings
+from .onnxruntime import (
+    CPU,
+    OPTIMIZER,
+    QNN,
+    OnnxRuntime,
+    Provider,
+    given_to_the_provider,
+    session_settings,
+)
 
 _PACKAGE = "onnxruntime_qnn"
 _SIMULATED_SOC = "69"
@@ -32,20 +37,6 @@ def _ops_in(graph: Mapping[str, Any]) -> list[Node]:
         only_moves = op["type"] in _MOVES
         nodes.append(Node(name, op["type"], "htp", "" if only_moves else precision, only_moves=only_moves))
     return nodes
-
-
-class WithQnnOps(Program):
-    """The profile shows each QNN graph as one node. The provider's dump of that graph shows its ops and their types."""
-
-    def __init__(self, session: InferenceSession, graphs: Mapping[str, list[Node]]) -> None:
-        self.session = session
-        self.graphs = graphs
-
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self.session.run(inputs)
-
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        return [op for node in self.session.nodes(inputs) for op in self.graphs.get(node.name, [node])]
 
 
 class OnnxRuntimeQnn(OnnxRuntime):
@@ -101,9 +92,11 @@ class OnnxRuntimeQnn(OnnxRuntime):
         return {**super().versions(), "qnn": import_module(_PACKAGE).build_and_package_info.qnn_version}
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
+        """The profile shows each QNN graph as one node. The provider's dump of it shows its ops and their types."""
         ((provider, settings),) = self.providers(model, options)
         with tempfile.TemporaryDirectory(dir=scratch()) as folder:
             dumping = {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": folder}
             session = self.session(model, options, [(provider, settings | dumping)])
             dumps = [path for path in Path(folder).glob("*.json") if not path.stem.endswith("_tensor_log")]
-            return WithQnnOps(session, {path.stem: _ops_in(json.loads(path.read_bytes())["graph"]) for path in dumps})
+            session.subgraphs = {path.stem: _ops_in(json.loads(path.read_bytes())["graph"]) for path in dumps}
+        return session

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from .backend import scratch
 
 _STDERR = 2
 
 
-@dataclass
-class NativeLog:
-    text: str = ""
-    """It is filled when the block ends, also by an exception."""
-
-
 @contextmanager
-def native_log() -> Iterator[NativeLog]:
-    """Copies the standard error. A process of its own passes that on, so the parent still gets a crash's last words."""
-    log = NativeLog()
+def native_log() -> Iterator[io.StringIO]:
+    """Copies the standard error. A process of its own passes that on, so the parent still gets a crash's last words.
+
+    The copy is filled when the block ends, also by an exception.
+    """
+    log = io.StringIO()
     with tempfile.NamedTemporaryFile(dir=scratch()) as copy:
         original = os.dup(_STDERR)
         tee = subprocess.Popen(["tee", copy.name], stdin=subprocess.PIPE, stdout=original, stderr=original)
@@ -35,4 +32,4 @@ def native_log() -> Iterator[NativeLog]:
             os.dup2(original, _STDERR)
             os.close(original)
             tee.communicate()
-            log.text = copy.read().decode(errors="replace")
+            log.write(copy.read().decode(errors="replace"))
