@@ -16,7 +16,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import opdiff
-from opdiff.backends import _tensorrt_layers, _tensorrt_llm_text, torch_cuda
+from opdiff.backends import _tensorrt_layers, tensorrt_llm, torch_cuda
 from opdiff.backends.tensorrt_llm import TensorRtLlm
 from opdiff.backends.torch import Eager
 from opdiff.core.errors import UsageError
@@ -224,7 +224,7 @@ def test_before_its_pytorch_backend_tensorrt_llms_public_class_runs_the_engine(p
     monkeypatch.setitem(sys.modules, "tensorrt_llm.llmapi", Mock())
     project("model/rank0.engine" if is_built else "model/config.json", "")
     given = {"model": "model", "dtype": "float16", "has_encoder": False, "trust_remote_code": False}
-    _tensorrt_llm_text.Generator(api, given)
+    tensorrt_llm.Generator(api, given)
     assert api.LLM.call_args.kwargs["gather_generation_logits"]
 
 

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 from onnx_text import normal, save, store
 
-from opdiff.backends._tensorrt_build import is_refusal
-from opdiff.backends._tensorrt_profile import Profile
+from opdiff.backends._tensorrt_build import Profile, is_refusal
 from opdiff.core.tensor import Tensor
 from opdiff.worker import modules
 from opdiff.worker.backend import Spec

@@ -26,8 +26,7 @@ from ..worker.backend import (
     Unsupported,
 )
 from . import _cuda, _scripts, _tensorrt_build, _tensorrt_layers
-from ._tensorrt_build import TYPES, Definition
-from ._tensorrt_profile import Profile
+from ._tensorrt_build import TYPES, Definition, Profile
 
 _DTYPES = {name: dtype for dtype, name in TYPES.items()}
 _SHARED = {

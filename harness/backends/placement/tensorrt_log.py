@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .engine import Build, Engine
-from .log_lines import LogMessage, messages
 
 _NAME = r"(?P<name>.{1,2000}?)"
 _FALLBACKS = [
@@ -41,6 +40,64 @@ _ONLY_MOVES_DATA = re.compile(
     r"(?i)reformat|\b(?:to|from) nvm\b| (?:copy|finish)$|^shuffle_between_|^\(Unnamed Layer\* \d+\) \[Constant\]$"
 )
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# What trtexec, the samples, Polygraphy and the Python logger put before a message.
+_OWN_PREFIX = re.compile(
+    r"((?:\[\d[\d/:. -]{7,24}\] ?)?(?:\[(?:[VIWEF]|TRT|TensorRT|TRT-LLM)\] ?)+(?:(?:WARNING|INFO|VERBOSE|ERROR): )?"
+    r"|^(?:WARNING|INFO|VERBOSE|ERROR): (?:\[TRT\]: )?)"
+)
+_KNOWN_START = re.compile(
+    r"-{3,} Layers [Rr]unning on|\[(?:Dla|Gpu)Layer\]|Layer '|Default DLA is enabled|Detected \d+ inputs|&&&& [A-Z]"
+    r"|No implementation (?:of layer|obeys)|Engine generation completed|Validation failed for DLA|DLA LAYER: "
+)
+_ERROR_LEVEL = re.compile(r"\[[EF][\]:]|\b(?:ERROR|FATAL|CRITICAL|error)\b|^[EF]\d{4} ")
+_LONGEST_PREFIX = 200
+_MOST_LOGGERS = 16
+
+
+def _as_template(prefix: str) -> str:
+    """A pattern for this prefix with any time, level, source file or process id in it."""
+    template = ""
+    for part in re.findall(r"\w+|\s+|.", prefix):
+        if re.match(r"\w", part):
+            template += r"\w++"
+        elif part.isspace():
+            template += r"\s*+"
+        else:
+            template += re.escape(part)
+    return template
+
+
+def _logger_prefixes(lines: list[str]) -> re.Pattern[str]:
+    """What a logger, a CI server or a container puts before each line. It shows on the lines that are TensorRT's."""
+    templates: set[str] = set()
+    for line in lines:
+        start = _KNOWN_START.search(line, 0, 2 * _LONGEST_PREFIX)
+        if start is None:
+            continue
+        own = _OWN_PREFIX.search(line, 0, start.start())
+        prefix = line[: (own or start).start()]
+        if prefix.strip() and len(prefix) <= _LONGEST_PREFIX and len(templates) < _MOST_LOGGERS:
+            templates.add(_as_template(prefix))
+    return re.compile("|".join([*sorted(templates, key=len, reverse=True), ""]))
+
+
+def _messages(log: str) -> Iterator[tuple[str, bool]]:
+    """Each message without what was put before it, and whether it is an error.
+
+    TensorRT's prefix starts a message even in the middle of a line, as in a log pasted without its breaks.
+    """
+    lines = _COLOUR.sub("", log).replace("\xa0", " ").splitlines()  # a web page has non-breaking spaces
+    logger_prefix = _logger_prefixes(lines)
+    for line in lines:
+        found = logger_prefix.match(line)
+        assert found  # the last alternative is empty
+        first, *rest = _OWN_PREFIX.split(line[found.end() :])
+        prefixed = [(found[0], first), *zip(rest[::2], rest[1::2])]
+        for prefix, text in prefixed:
+            if text.strip():
+                yield text.strip(), bool(_ERROR_LEVEL.search(prefix))
+
 
 def _names(listing: str) -> Iterator[str]:
     """Split at the commas that are outside brackets: `{conv1,relu1}, PWN(a, b), pool,` has three."""
@@ -73,16 +130,16 @@ class _Reader:
         """The first error since a build last got further. TensorRT also logs errors from which it recovers."""
         self.in_trtexec = False
 
-    def follow_the_build(self, message: LogMessage) -> None:
-        if _FAILED.search(message.text):
-            self.failure = self.failure or self.open_error or message.text
-        elif _END.match(message.text) or _BUILT.match(message.text):
+    def follow_the_build(self, message: str, is_error: bool) -> None:
+        if _FAILED.search(message):
+            self.failure = self.failure or self.open_error or message
+        elif _END.match(message) or _BUILT.match(message):
             self.open_error = None
-        elif message.is_error:
-            self.open_error = self.open_error or message.text
-        if message.text.startswith("&&&& RUNNING"):
+        elif is_error:
+            self.open_error = self.open_error or message
+        if message.startswith("&&&& RUNNING"):
             self.in_trtexec = True
-        elif _BUILT.match(message.text):
+        elif _BUILT.match(message):
             self.in_trtexec = False
             if self.engines[-1].layers:
                 self._next_engine()
@@ -147,9 +204,9 @@ def _mark_silent_fallbacks(engine: Engine) -> None:
 
 def parse(text: str) -> Build:
     reader = _Reader()
-    for message in messages(text):
-        reader.read(message.text)
-        reader.follow_the_build(message)
+    for message, is_error in _messages(text):
+        reader.read(message)
+        reader.follow_the_build(message, is_error)
     is_cut = reader.in_trtexec or bool(reader.engines[-1].layers) or bool(reader.listing)
     for index in reader.nothing_on_dla:
         if not reader.engines[index].layers:
