@@ -1,24 +1,82 @@
-"""An ONNX file, opened for reading."""
+"""An ONNX file, and the new models that are made from its nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import numpy_helper
+from google.protobuf.message import DecodeError, Message
+from onnx import TensorProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
+from ...core import dtypes
 from ...core.errors import UsageError
 from ...core.lookalikes import refuse_lfs_pointer
-from ..graph import Node, Port
+from ..graph import Graph, Node, Port
 from ..model_file import Executable, Part
-from . import reading, weights, writing
+from . import reading, weights
+from .building import element_type
+from .semantics import proto_of
 
 _SPILL_BYTES = 32 << 20
 _MOST_INLINE_BYTES = 1 << 30
+
+_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+
+
+def _copy_of(node: Node) -> onnx.NodeProto:
+    proto = onnx.NodeProto()
+    proto.CopyFrom(proto_of(node))
+    proto.output[:] = node.outputs
+    return proto
+
+
+def _output(name: str, dtype: str | None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type(dtype), None) if dtype else onnx.ValueInfoProto(name=name)
+
+
+def _with_casts(graph: Graph, kept: Collection[Node]) -> Iterator[onnx.NodeProto]:
+    """The graph's nodes in order. The kept ones compute in float32, with a cast wherever they meet the others."""
+
+    def halves(names: Collection[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if graph.dtypes.get(name) in dtypes.HALVES]
+
+    widened: set[str] = set()
+    for node in graph.nodes:
+        proto = _copy_of(node)
+        if node not in kept:
+            yield proto
+            continue
+        inputs, outputs = halves(node.inputs), halves(node.outputs)
+        wide = {name: f"{name}/float32" for name in (*inputs, *outputs)}
+        for name in inputs:
+            if name not in widened:
+                yield helper.make_node("Cast", [name], [wide[name]], to=TensorProto.FLOAT)
+        widened.update(wide)
+
+        proto.input[:] = [wide.get(name, name) for name in node.inputs]
+        proto.output[:] = [wide.get(name, name) for name in node.outputs]
+        for attribute in proto.attribute:
+            if node.op == "Cast" and attribute.name == "to" and outputs:
+                attribute.i = TensorProto.FLOAT
+        yield proto
+
+        for name in outputs:
+            is_needed_in_half = name in graph.outputs or any(user not in kept for user in graph.consumers.get(name, ()))
+            if is_needed_in_half:
+                yield helper.make_node("Cast", [wide[name]], [name], to=element_type(graph.dtypes[name]))
+
+
+def _strip_metadata(message: Message) -> None:
+    """Removes every doc string and metadata entry, at any depth. Exporters put source lines and paths there."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for inner in [value] if isinstance(value, Message) else value:
+                _strip_metadata(inner)
 
 
 def _executable(model: onnx.ModelProto, folder: Path | None) -> Executable:
@@ -49,21 +107,53 @@ class OnnxFile:
     def as_given(self) -> Executable:
         return self._given or _executable(self._model, self._folder)
 
+    def _model_of(self, part: Part) -> onnx.ModelProto:
+        model, graph, stored = self._model, self.graph, self._stored
+        weights = [numpy_helper.from_array(array, name) for name, array in part.as_constants.items()]
+        for name in dict.fromkeys(name for node in part.nodes for name in node.reads if name in stored):
+            weight = TensorProto()
+            weight.CopyFrom(stored[name])
+            weight.name = name
+            weights.append(weight)
+
+        # The model's own inputs and outputs stay as they are declared: runtimes choose kernels and fusions by that.
+        declared_inputs = {value.name: value for value in model.graph.input}
+        declared_outputs = {value.name: value for value in model.graph.output}
+        inputs = [
+            declared_inputs.get(name)
+            or helper.make_tensor_value_info(name, element_type(array.dtype.name), array.shape)
+            for name, array in part.inputs.items()
+        ]
+        originals = {
+            name: original for node in part.nodes for name, original in zip(node.outputs, proto_of(node).output)
+        }
+        outputs = [
+            declared_outputs.get(name) or _output(name, graph.dtypes.get(originals[name])) for name in part.outputs
+        ]
+        body = helper.make_graph([_copy_of(node) for node in part.nodes], "part", inputs, outputs, weights)
+        ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
+        return helper.make_model(body, opset_imports=model.opset_import, ir_version=ir_version)
+
     def executable(self, part: Part) -> Executable:
-        return _executable(writing.part_of(self._model, self.graph, self._stored, part), self._folder)
+        return _executable(self._model_of(part), self._folder)
 
     def _take_weights_inside(self, model: onnx.ModelProto) -> None:
         for tensor in weights.external_tensors(model):
             tensor.CopyFrom(numpy_helper.from_array(weights.read(tensor, self._folder), tensor.name))
 
     def shareable(self, part: Part) -> Executable:
-        model = writing.part_of(self._model, self.graph, self._stored, part)
+        model = self._model_of(part)
         self._take_weights_inside(model)
-        writing.strip_metadata(model)
+        _strip_metadata(model)
         return _executable(model, None)
 
     def with_float32(self, nodes: Collection[Node]) -> OnnxFile:
-        return OnnxFile(writing.in_float32(self._model, self.graph, nodes), self.graph.name, self._folder)
+        mixed = onnx.ModelProto()
+        mixed.CopyFrom(self._model)
+        del mixed.graph.node[:], mixed.graph.value_info[:]
+        mixed.graph.node.extend(node for node in self._model.graph.node if reading.is_stored_tensor(node))
+        mixed.graph.node.extend(_with_casts(self.graph, set(nodes)))
+        return OnnxFile(mixed, self.graph.name, self._folder)
 
     def save(self, path: Path) -> None:
         model = onnx.ModelProto()

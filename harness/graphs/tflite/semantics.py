@@ -33,7 +33,7 @@ from ..graph import (
 )
 from ..values import as_numpy, is_array, widened_array
 from . import ops
-from .moves import OperatorCall
+from .ops import OperatorCall
 
 _INT8_STEPS = 127
 _STEPS_OF_NOISE = 2.5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..graph import Trait, traits_in
-from .moves import MOVES
+from .ops import MOVES
 
 _OPS_BY_TRAIT = {
     Trait.MOVES: " ".join(MOVES) + " ABS MAX_POOL_2D MAXIMUM MINIMUM NEG REDUCE_MAX REDUCE_MIN RELU TOPK_V2",
