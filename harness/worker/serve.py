@@ -15,7 +15,7 @@ import tempfile
 import threading
 import traceback
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -123,25 +123,16 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
         format=request.get("format", ""),
     )
     if "pickled_for" in request:
-        return _with_borrowed_call(model, request, tensors)
+        pickled, *constants = tensors
+        given = {**specs, **dict(zip(request["constants"], constants))}
+        operands = [given[name] for name in request["pickled_for"]]
+        return replace(model, builder=pickle.loads(pickled.array.tobytes()), operands=operands, is_borrowed=True)
     if "builder" in request:
-        return _with_case_builder(model, request, tensors)
+        return _with_case_builder(model, request, {**specs, **dict(zip(request["constants"], tensors))})
     return replace(model, data=tensors[0].array.tobytes())
 
 
-def _operands_by_name(model: Model, request: Header, constants: list[Tensor]) -> dict[str, Spec | Tensor]:
-    specs = {spec.name: spec for spec in model.inputs}
-    return {**specs, **dict(zip(request["constants"], constants))}
-
-
-def _with_borrowed_call(model: Model, request: Header, tensors: list[Tensor]) -> Model:
-    pickled, *constants = tensors
-    call = pickle.loads(pickled.array.tobytes())
-    given = _operands_by_name(model, request, constants)
-    return replace(model, builder=call, operands=[given[name] for name in request["pickled_for"]], is_borrowed=True)
-
-
-def _with_case_builder(model: Model, request: Header, tensors: list[Tensor]) -> Model:
+def _with_case_builder(model: Model, request: Header, given: Mapping[str, Spec | Tensor]) -> Model:
     # Only the formats that are Python functions need opdiff's cases in the worker.
     from ..ops.case import Case, keywords_for
 
@@ -150,7 +141,6 @@ def _with_case_builder(model: Model, request: Header, tensors: list[Tensor]) -> 
     variant = case.variant(variant_name)
     builder = case.builder(format_name, variant)
     assert builder is not None
-    given = _operands_by_name(model, request, tensors)
     operands = [given.get(name) for name in variant.operands]
     return replace(model, builder=builder, operands=operands, attributes=keywords_for(builder, variant, model.dtype))
 
