@@ -91,7 +91,7 @@ class TosaProgram(Program):
 
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
-        names: dict[str, Any] = {}
+        names: dict[str, Any] = {"__name__": __name__}  # so that a mistake in the source counts as opdiff's own
         exec(lowered.source, names)
         self.program = names["program"]
 
