@@ -56,7 +56,7 @@ def torch_model(audit: Audit, name: str) -> None:
 
 def with_a_transposed_kernel(path: Path, seed: int) -> str:
     """Swaps the height and the width of one depthwise kernel, and gives the name of its node."""
-    from opdiff.graphs.tflite import file, reading, writing
+    from opdiff.graphs.tflite import file, reading
 
     model = file.parsed(path.read_bytes())
     subgraph = model.subgraphs[0]
@@ -66,7 +66,7 @@ def with_a_transposed_kernel(path: Path, seed: int) -> str:
     kernel = subgraph.tensors[widened_from.get(operator.inputs[1], operator.inputs[1])]
     values = model.buffers[kernel.buffer].data.view(reading.dtype_of(kernel)).reshape(kernel.shape)
     model.buffers[kernel.buffer].data = values.swapaxes(1, 2).ravel().view(np.uint8)
-    path.write_bytes(writing.packed(model))
+    path.write_bytes(file.packed(model))
     return reading.tensor_names(model)[operator.outputs[0]]
 
 

@@ -129,7 +129,7 @@ def _tflite_quantized() -> None:
     import keras_model
     import tensorflow as tf
 
-    from opdiff.graphs.tflite import file, reading, writing
+    from opdiff.graphs.tflite import file, reading
 
     model, (image,) = keras_model.mobilenet()
     keras_model.convert(model, "int8", Path("int8.tflite"))
@@ -149,7 +149,7 @@ def _tflite_quantized() -> None:
             values = debugging.buffers[kernel.buffer].data.reshape(kernel.shape)
             debugging.buffers[kernel.buffer].data = values.swapaxes(1, 2).ravel()
     debugger = tf.lite.experimental.QuantizationDebugger(
-        quant_debug_model_content=writing.packed(debugging), debug_dataset=lambda: [[image]]
+        quant_debug_model_content=file.packed(debugging), debug_dataset=lambda: [[image]]
     )
     debugger.run()
     worst = max(debugger.layer_statistics, key=lambda name: debugger.layer_statistics[name]["mean_squared_error"])
