@@ -124,7 +124,7 @@ def _model(request: Header, tensors: list[Tensor]) -> Model:
     )
     if "pickled_for" in request:
         pickled, *constants = tensors
-        given = {**specs, **dict(zip(request["constants"], constants))}
+        given: dict[str, Spec | Tensor] = {**specs, **dict(zip(request["constants"], constants))}
         operands = [given[name] for name in request["pickled_for"]]
         return replace(model, builder=pickle.loads(pickled.array.tobytes()), operands=operands, is_borrowed=True)
     if "builder" in request:
