@@ -70,7 +70,7 @@ def test_many_ops_pass_with_their_inputs_and_outputs_in_the_functions_order(back
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_changed_weight_is_named(dtype):
-    from opdiff.graphs.tflite.writing import packed
+    from opdiff.graphs.tflite.file import packed
 
     model = schema.ModelT.InitFromPackedBuf(Path(converted(network, [IMAGE], dtype)).read_bytes(), 0)
     weight = next(one for one in model.subgraphs[0].tensors if list(one.shape) == [32, 3, 3, 32])
@@ -85,8 +85,7 @@ def test_a_changed_weight_is_named(dtype):
 
 FAULTY = """
     from opdiff.backends.litert import LiteRt
-    from opdiff.graphs.tflite.file import parsed
-    from opdiff.graphs.tflite.writing import packed
+    from opdiff.graphs.tflite.file import packed, parsed
     from dataclasses import replace
 
 
