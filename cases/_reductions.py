@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opdiff import Case, Exact, Library, Value, Variant, inputs
-from opdiff.cases._shared import EVERY_CLASS, FLOATS_AND_INTEGERS, quick_first, rounded, running_sum
+from opdiff.cases._shared import EVERY_CLASS, FLOATS_AND_INTEGERS, quick_first, rounded, running_sum, with_changed
 from opdiff.inputs import Draw, InputClass, tensor
 
 VARIANTS = quick_first(
@@ -90,9 +90,7 @@ def index_of_extreme(which: str, reference: Callable[..., Exact]) -> Case:
 
     case.must_hold(INDEX_IN_RANGE, index_in_range)
     case.faults.update(
-        the_other_end_wins_a_tie=lambda torch, x, axis, keepdims, select_last_index: (
-            reference(x, axis, keepdims, not select_last_index).value
-        ),
+        the_other_end_wins_a_tie=with_changed(reference, select_last_index=lambda is_last: not is_last),
         compared_in_bfloat16=lambda torch, x, **attributes: (
             reference(rounded(torch, x, "bfloat16"), **attributes).value
         ),
@@ -118,8 +116,6 @@ def extreme(which: str, reference: Callable[..., Exact]) -> Case:
             torch, x.narrow(axes[-1], 0, x.shape[axes[-1]] - 1), axes, keepdims
         ),
         starts_from_zero=lambda torch, x, **attributes: in_torch(torch, x, **attributes).clamp(**{bound: 0}),
-        nan_dropped=lambda torch, x, **attributes: in_torch(
-            torch, x.nan_to_num(loser, math.inf, -math.inf), **attributes
-        ),
+        nan_dropped=with_changed(in_torch, x=lambda x: x.nan_to_num(loser, math.inf, -math.inf)),
     )
     return case

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
@@ -85,11 +86,21 @@ NEAR_STEPS = inputs.InputClass("near-steps", _near_steps)
 NEAR_ONE = inputs.InputClass("near-one", lambda draw: 1 + draw.log_uniform(1e-6, 0.5))
 
 
-def with_changed(reference: Callable[..., Value], **changes: Value) -> Callable[..., Value]:
-    """A fault: the op, right but for some attributes."""
+def with_changed(op: Callable[..., Value], **changes: Value) -> Callable[..., Value]:
+    """A fault: a reference or a torch builder, right but for some of its operands or attributes.
+
+    A change is the new value, or a function of the right one.
+    """
 
     def fault(torch: Library, *tensors: Value, **attributes: Value) -> Value:
-        outputs = reference(*tensors, **{**attributes, **changes})
+        names = inspect.signature(op).parameters
+        is_a_builder = "torch" in names
+        arguments = dict(zip(names, (torch, *tensors) if is_a_builder else tensors), **attributes)
+        for name, change in changes.items():
+            arguments[name] = change(arguments[name]) if callable(change) else change
+        outputs = op(**arguments)
+        if is_a_builder:
+            return outputs
         return [output.value for output in outputs] if isinstance(outputs, tuple) else outputs.value
 
     return fault

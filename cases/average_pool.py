@@ -1,7 +1,7 @@
 """The mean of each window."""
 
 from opdiff import Case, Library, Value, dtypes, inputs
-from opdiff.cases._shared import channels_last, overflowing, quick_first
+from opdiff.cases._shared import channels_last, overflowing, quick_first, with_changed
 from opdiff.cases._windows import CLASSES, has_tf_name, is_symmetric, onnx_padding, pooling, tf_padding
 from opdiff.references import windows
 
@@ -48,9 +48,7 @@ def in_tensorflow(tf: Library, x: Value, kernel: Value, strides: Value, pads: Va
 average_pool.quantize()
 
 average_pool.faults.update(
-    the_other_divisor=lambda torch, x, count_include_pad, **window: (
-        windows.average_pool(x, count_include_pad=not count_include_pad, **window).value
-    ),
+    the_other_divisor=with_changed(windows.average_pool, count_include_pad=lambda counts: not counts),
     sum_overflows_the_dtype=lambda torch, x, dtype, **window: overflowing(
         torch, windows.average_pool(x, **window).value, 9, dtype
     ),

@@ -1,7 +1,7 @@
 """Convolution: strided, grouped, depthwise and dilated."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import channels_last, quick_first
+from opdiff.cases._shared import channels_last, quick_first, with_changed
 from opdiff.cases._windows import CLASSES, onnx_padding, tf_padding
 from opdiff.inputs import ABSENT, Operand, constant, tensor
 from opdiff.references import windows
@@ -90,8 +90,8 @@ def in_tensorflow(
 conv.quantize("padded", "depthwise")
 
 conv.faults.update(
-    kernel_flipped=lambda torch, x, w, bias, **rest: windows.conv(x, w.flip(-1), bias, **rest).value,
-    bias_dropped=lambda torch, x, w, bias, **rest: windows.conv(x, w, None, **rest).value,
+    kernel_flipped=with_changed(windows.conv, w=lambda w: w.flip(-1)),
+    bias_dropped=with_changed(windows.conv, bias=None),
     last_channel_dropped=lambda torch, x, w, bias, **rest: (
         windows.conv(x.index_fill(1, torch.tensor(-1), 0), w, bias, **rest).value
     ),

@@ -1,7 +1,7 @@
 """Transposed convolution."""
 
 from opdiff import Case, Library, Value, Variant, dtypes
-from opdiff.cases._shared import channels_last, quick_first
+from opdiff.cases._shared import channels_last, quick_first, with_changed
 from opdiff.cases._windows import CLASSES, is_symmetric, onnx_padding
 from opdiff.inputs import constant, tensor
 from opdiff.references import windows
@@ -67,6 +67,6 @@ def in_tensorflow(tf: Library, x: Value, w: Value, bias: Value, strides: list[in
 conv_transpose.quantize()
 
 conv_transpose.faults.update(
-    kernel_flipped=lambda torch, x, w, bias, **rest: windows.conv_transpose(x, w.flip(2, 3), bias, **rest).value,
-    bias_dropped=lambda torch, x, w, bias, **rest: windows.conv_transpose(x, w, None, **rest).value,
+    kernel_flipped=with_changed(windows.conv_transpose, w=lambda w: w.flip(2, 3)),
+    bias_dropped=with_changed(windows.conv_transpose, bias=None),
 )

@@ -1,7 +1,7 @@
 """The cross entropy of logits and labels, without the rows whose label is -100."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import MANY, in_float32
+from opdiff.cases._shared import MANY, in_float32, with_changed
 from opdiff.inputs import Draw, tensor
 from opdiff.references import losses
 
@@ -60,9 +60,7 @@ def mean_counts_the_ignored_rows(torch: Library, logits: Value, labels: Value, r
     return in_torch(torch, logits, labels, reduction)
 
 
-@cross_entropy.fault
-def ignored_rows_get_label_0(torch: Library, logits: Value, labels: Value, reduction: str) -> Value:
-    return in_torch(torch, logits, labels.clamp(min=0), reduction)
+cross_entropy.faults.update(ignored_rows_get_label_0=with_changed(in_torch, labels=lambda labels: labels.clamp(min=0)))
 
 
 @cross_entropy.fault

@@ -2,7 +2,7 @@
 
 from opdiff import Case, Variant, dtypes, inputs
 from opdiff.cases._reductions import SUM_CLASSES
-from opdiff.cases._shared import grow_rows, quick_first
+from opdiff.cases._shared import grow_rows, quick_first, with_changed
 from opdiff.inputs import tensor
 from opdiff.references import reductions
 
@@ -25,6 +25,6 @@ cum_sum.onnx(lambda op, x, axis, **direction: op.CumSum(x, axis, **direction))
 cum_sum.tensorflow(lambda tf, x, **attributes: tf.cumsum(x, **attributes))
 
 cum_sum.faults.update(
-    off_by_one=lambda torch, x, exclusive, **rest: reductions.cum_sum(x, exclusive=not exclusive, **rest).value,
-    direction_ignored=lambda torch, x, reverse, **rest: reductions.cum_sum(x, reverse=False, **rest).value,
+    off_by_one=with_changed(reductions.cum_sum, exclusive=lambda exclusive: not exclusive),
+    direction_ignored=with_changed(reductions.cum_sum, reverse=False),
 )

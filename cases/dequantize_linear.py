@@ -1,7 +1,7 @@
 """(x - zero point) * scale, from the integer dtype under test. TensorFlow has no such op."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import quick_first
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import quantization
 
@@ -43,10 +43,6 @@ def in_torch(torch: Library, x: Value, scale: Value, zero_point: Value, axis: in
 dequantize_linear.onnx(lambda op, *tensors, to, **layout: op.DequantizeLinear(*tensors, **layout))
 
 dequantize_linear.faults.update(
-    zero_point_added=lambda torch, x, scale, zero_point, **rest: (
-        quantization.dequantize_linear(x, scale, -zero_point, **rest).value
-    ),
-    one_scale_for_all=lambda torch, x, scale, zero_point, **rest: (
-        quantization.dequantize_linear(x, scale.flatten()[0].expand_as(scale), zero_point, **rest).value
-    ),
+    zero_point_added=with_changed(quantization.dequantize_linear, zero_point=lambda zero_point: -zero_point),
+    one_scale_for_all=with_changed(quantization.dequantize_linear, scale=lambda s: s.flatten()[0].expand_as(s)),
 )

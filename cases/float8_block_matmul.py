@@ -3,6 +3,7 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff.cases._shared import with_changed
 from opdiff.inputs import Draw, InputClass, constant, tensor
 from opdiff.references import quantization
 
@@ -74,21 +75,13 @@ def in_onnx(op: Library, a: Value, a_scales: Value, b: Value, b_scales: Value, b
     return op.MatMul(wide_a, wide_b)
 
 
-@float8_block_matmul.fault
-def one_scale_for_each_row(
-    torch: Library, a: Value, a_scales: Value, b: Value, b_scales: Value, block_size: int
-) -> Value:
-    return scaled_product(torch, a, a_scales[:, :1].expand_as(a_scales), b, b_scales, block_size)
+def in_the_other_e4m3(matrix: Value) -> Value:
+    """240 is the largest value of the other e4m3, which has no negative zero."""
+    return matrix.clamp(-240, 240)
 
 
-@float8_block_matmul.fault
-def scales_read_by_columns(
-    torch: Library, a: Value, a_scales: Value, b: Value, b_scales: Value, block_size: int
-) -> Value:
-    return scaled_product(torch, a, a_scales, b, b_scales.T.reshape(b_scales.shape), block_size)
-
-
-@float8_block_matmul.fault
-def clipped_at_240(torch: Library, a: Value, a_scales: Value, b: Value, b_scales: Value, block_size: int) -> Value:
-    """That is the largest value of the other e4m3, which has no negative zero."""
-    return scaled_product(torch, a.clamp(-240, 240), a_scales, b.clamp(-240, 240), b_scales, block_size)
+float8_block_matmul.faults.update(
+    one_scale_for_each_row=with_changed(scaled_product, a_scales=lambda scales: scales[:, :1].expand_as(scales)),
+    scales_read_by_columns=with_changed(scaled_product, b_scales=lambda scales: scales.T.reshape(scales.shape)),
+    clipped_at_240=with_changed(scaled_product, a=in_the_other_e4m3, b=in_the_other_e4m3),
+)

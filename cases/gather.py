@@ -1,7 +1,7 @@
 """The slices of x at some indices along an axis."""
 
 from opdiff import Case, Variant, inputs
-from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first
+from opdiff.cases._shared import FLOATS_AND_INTEGERS, quick_first, with_changed
 from opdiff.inputs import Operand, tensor
 from opdiff.references import indexing
 
@@ -30,6 +30,6 @@ gather.onnx(lambda op, x, indices, axis: op.Gather(x, indices, axis=axis))
 gather.tensorflow(lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis))
 
 gather.faults.update(
-    negative_indices_clipped=lambda torch, x, indices, axis: indexing.gather(x, indices.clamp(min=0), axis).value,
-    last_index_unreachable=lambda torch, x, indices, axis: indexing.gather(x, indices.clamp(max=17), axis).value,
+    negative_indices_clipped=with_changed(indexing.gather, indices=lambda indices: indices.clamp(min=0)),
+    last_index_unreachable=with_changed(indexing.gather, indices=lambda indices: indices.clamp(max=17)),
 )

@@ -54,5 +54,5 @@ grid_sample.onnx(lambda op, x, grid, **attributes: op.GridSample(x, grid, **attr
 grid_sample.faults.update(
     corners_always_aligned=with_changed(resampling.grid_sample, align_corners=True),
     always_the_border=with_changed(resampling.grid_sample, padding_mode="border"),
-    x_and_y_swapped=lambda torch, x, grid, **attributes: in_torch(torch, x, grid.flip(-1), **attributes),
+    x_and_y_swapped=with_changed(in_torch, grid=lambda grid: grid.flip(-1)),
 )

@@ -51,7 +51,5 @@ def in_tensorflow(
 
 gru.faults.update(
     reset_always_first=with_changed(recurrent.gru, linear_before_reset=False),
-    initial_state_ignored=lambda torch, *tensors, **attributes: with_changed(recurrent.gru)(
-        torch, *tensors[:-1], 0 * tensors[-1], **attributes
-    ),
+    initial_state_ignored=with_changed(recurrent.gru, h=lambda h: 0 * h),
 )

@@ -1,7 +1,7 @@
 """A product with 4-bit weights, of which each group of rows shares a scale in each column."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import in_float32
+from opdiff.cases._shared import in_float32, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import quantization
 from opdiff.worker.backend import Unsupported
@@ -59,14 +59,10 @@ def in_tensorflow(tf: Library, x: Value, weight: Value, scales: Value, group_siz
     return in_float32(tf, lambda x, s: x @ (tf.cast(weight, x.dtype) * tf.repeat(s, group_size, 0)), x, scales)
 
 
-@int4_matmul.fault
-def nibbles_swapped(torch: Library, x: Value, weight: Value, scales: Value, **attributes: Value) -> Value:
-    return in_torch(torch, x, weight.unflatten(0, (-1, 2)).flip(1).flatten(0, 1), scales, **attributes)
-
-
-@int4_matmul.fault
-def minus_8_read_as_8(torch: Library, x: Value, weight: Value, scales: Value, **attributes: Value) -> Value:
-    return in_torch(torch, x, torch.where(weight == -8, 8, weight), scales, **attributes)
+int4_matmul.faults.update(
+    nibbles_swapped=with_changed(in_torch, weight=lambda weight: weight.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)),
+    minus_8_read_as_8=with_changed(in_torch, weight=lambda weight: weight.masked_fill(weight == -8, 8)),
+)
 
 
 @int4_matmul.fault

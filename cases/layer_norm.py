@@ -1,7 +1,7 @@
 """Layer normalization over the last axis."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import grow_rows, in_float32, rounded
+from opdiff.cases._shared import grow_rows, in_float32, rounded, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
@@ -56,9 +56,7 @@ layer_norm.tensorrt_llm(
 )
 
 
-@layer_norm.fault
-def wrong_epsilon(torch: Library, x: Value, weight: Value, bias: Value, eps: float) -> Value:
-    return in_torch(torch, x, weight, bias, 1e-6 if eps == 1e-5 else 1e-5)
+layer_norm.faults.update(wrong_epsilon=with_changed(in_torch, eps=lambda eps: 1e-6 if eps == 1e-5 else 1e-5))
 
 
 @layer_norm.fault

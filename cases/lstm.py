@@ -2,7 +2,7 @@
 
 from opdiff import Case, Library, Value, dtypes
 from opdiff.cases._recurrent import CLASSES, HIDDEN, by_direction, layer, torch_weights, unrolled
-from opdiff.cases._shared import ONLY_ONNX, in_float32, quick_first
+from opdiff.cases._shared import ONLY_ONNX, in_float32, quick_first, with_changed
 from opdiff.references import recurrent
 
 lstm = Case(
@@ -52,17 +52,15 @@ def in_tensorflow(
     return in_float32(tf, steps, x, w, r, bias, h, c)
 
 
-def _run(*tensors: Value, direction: str) -> Value:
-    x, w, r, bias, lengths, h, c = tensors
-    return [output.value for output in recurrent.lstm(x, w, r, bias, lengths, h, c, direction)]
+IS_OF_THE_INPUT = [True] * 4 * HIDDEN + [False] * 4 * HIDDEN
+
+
+def next_gate(weights: Value) -> Value:
+    return weights.roll(HIDDEN, 1)
 
 
 lstm.faults.update(
-    gates_in_another_order=lambda torch, x, w, r, *rest, direction: _run(
-        x, w.roll(HIDDEN, 1), r.roll(HIDDEN, 1), *rest, direction=direction
-    ),
-    second_bias_dropped=lambda torch, x, w, r, bias, *rest, direction: _run(
-        x, w, r, bias * (torch.arange(8 * HIDDEN) < 4 * HIDDEN), *rest, direction=direction
-    ),
-    initial_cell_ignored=lambda torch, *tensors, direction: _run(*tensors[:-1], 0 * tensors[-1], direction=direction),
+    gates_in_another_order=with_changed(recurrent.lstm, w=next_gate, r=next_gate),
+    second_bias_dropped=with_changed(recurrent.lstm, bias=lambda bias: bias * bias.new_tensor(IS_OF_THE_INPUT)),
+    initial_cell_ignored=with_changed(recurrent.lstm, c=lambda c: 0 * c),
 )

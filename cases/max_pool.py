@@ -3,7 +3,7 @@
 import math
 
 from opdiff import Case, Library, Value, dtypes, inputs
-from opdiff.cases._shared import channels_last, quick_first
+from opdiff.cases._shared import channels_last, quick_first, with_changed
 from opdiff.cases._windows import is_symmetric, onnx_padding, pooling, tf_padding
 from opdiff.inputs import InputClass
 from opdiff.references import windows
@@ -54,6 +54,6 @@ max_pool.quantize()
 
 max_pool.faults.update(
     starts_from_zero=lambda torch, x, **window: windows.max_pool(x, **window).value.clamp(min=0),
-    ceil_mode_ignored=lambda torch, x, ceil_mode, **window: windows.max_pool(x, ceil_mode=False, **window).value,
-    dilation_ignored=lambda torch, x, dilations, **window: windows.max_pool(x, dilations=[1, 1], **window).value,
+    ceil_mode_ignored=with_changed(windows.max_pool, ceil_mode=False),
+    dilation_ignored=with_changed(windows.max_pool, dilations=[1, 1]),
 )

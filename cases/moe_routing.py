@@ -1,7 +1,7 @@
 """Mixture-of-experts routing: each token's best experts by softmax, as their weights and their indices."""
 
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._shared import in_float32, quick_first
+from opdiff.cases._shared import in_float32, quick_first, with_changed
 from opdiff.inputs import InputClass, tensor
 from opdiff.references import selection
 
@@ -37,9 +37,7 @@ def in_tensorflow(tf: Library, logits: Value, experts_per_token: int, renormaliz
 
 moe_routing.must_hold("weights lie in [0, 1]", lambda y, variant: (y >= 0) & (y <= 1))
 moe_routing.faults.update(
-    the_other_normalization=lambda torch, logits, experts_per_token, renormalize: in_torch(
-        torch, logits, experts_per_token, not renormalize
-    ),
+    the_other_normalization=with_changed(in_torch, renormalize=lambda renormalize: not renormalize),
     last_expert_never_chosen=lambda torch, logits, **attributes: (
         in_torch(torch, logits, **attributes)[0],
         in_torch(torch, logits[:, :-1], **attributes)[1],

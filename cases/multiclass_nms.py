@@ -51,12 +51,10 @@ def in_onnx(
     return op.NonMaxSuppression(boxes, scores, [max_per_class], [iou_threshold], [score_threshold], **box_format)
 
 
-multiclass_nms.faults.update(box_format_ignored=with_changed(suppression.multiclass_nms, center_point_box=False))
-
-
-@multiclass_nms.fault
-def first_images_boxes_for_all(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
-    return suppression.multiclass_nms(boxes[:1].expand_as(boxes), scores, **attributes).value
+multiclass_nms.faults.update(
+    box_format_ignored=with_changed(suppression.multiclass_nms, center_point_box=False),
+    first_images_boxes_for_all=with_changed(suppression.multiclass_nms, boxes=lambda boxes: boxes[:1].expand_as(boxes)),
+)
 
 
 @multiclass_nms.fault

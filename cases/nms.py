@@ -2,6 +2,7 @@
 
 from opdiff import Case, Library, Value, Variant, inputs
 from opdiff.cases._boxes import CLASSES
+from opdiff.cases._shared import with_changed
 from opdiff.inputs import tensor
 from opdiff.references import suppression
 
@@ -65,28 +66,14 @@ def in_tensorrt(
 nms.must_hold("an index is one of the boxes", lambda y, variant: (y >= 0) & (y < variant.operands["boxes"].shape[0]))
 
 
-def _selected(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
-    return torch.as_tensor(suppression.nms(boxes, scores, **attributes).value)
-
-
 @nms.fault
 def padded_with_zeros(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
-    kept = _selected(torch, boxes, scores, **attributes)
+    kept = torch.as_tensor(suppression.nms(boxes, scores, **attributes).value)
     return torch.nn.functional.pad(kept, (0, min(attributes["max_output_size"], 1000) - len(kept)))
 
 
-@nms.fault
-def one_added_to_each_side(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
-    return _selected(torch, boxes + torch.tensor([0, 0, 1, 1]), scores, **attributes)
-
-
-@nms.fault
-def suppresses_at_the_threshold(
-    torch: Library, boxes: Value, scores: Value, iou_threshold: float, **rest: Value
-) -> Value:
-    return _selected(torch, boxes, scores, iou_threshold=iou_threshold - 1e-12, **rest)
-
-
-@nms.fault
-def score_threshold_ignored(torch: Library, boxes: Value, scores: Value, **attributes: Value) -> Value:
-    return _selected(torch, boxes, scores, **{**attributes, "score_threshold": -torch.inf})
+nms.faults.update(
+    one_added_to_each_side=with_changed(suppression.nms, boxes=lambda boxes: boxes + boxes.new_tensor([0, 0, 1, 1])),
+    suppresses_at_the_threshold=with_changed(suppression.nms, iou_threshold=lambda threshold: threshold - 1e-12),
+    score_threshold_ignored=with_changed(suppression.nms, score_threshold=float("-inf")),
+)

@@ -40,8 +40,6 @@ pad.tensorflow(lambda tf, x, pads, mode, value: tf.pad(x, list(zip(pads[:4], pad
 
 pad.faults.update(
     value_ignored=with_changed(indexing.pad, value=0),
-    starts_and_ends_swapped=lambda torch, x, pads, **rest: indexing.pad(x, pads[4:] + pads[:4], **rest).value,
-    reflection_repeats_the_edge=lambda torch, x, mode, **rest: (
-        indexing.pad(x, mode=mode.replace("reflect", "symmetric"), **rest).value
-    ),
+    starts_and_ends_swapped=with_changed(indexing.pad, pads=lambda pads: pads[4:] + pads[:4]),
+    reflection_repeats_the_edge=with_changed(indexing.pad, mode=lambda mode: mode.replace("reflect", "symmetric")),
 )

@@ -4,6 +4,7 @@ import numpy as np
 
 from opdiff import Case, Library, Value, Variant, inputs
 from opdiff.cases._attention import LARGE_SCORES, PEAKED, attend_in_tensorflow, attend_in_tensorrt, attend_in_torch
+from opdiff.cases._shared import with_changed
 from opdiff.inputs import Draw, tensor
 from opdiff.references import attention
 
@@ -100,8 +101,4 @@ def last_page_read_whole(
     return in_torch(torch, q, k_pages, v_pages, page_table, (lengths + page_size - 1) // page_size * page_size)
 
 
-@paged_attention.fault
-def newest_key_dropped(
-    torch: Library, q: Value, k_pages: Value, v_pages: Value, page_table: Value, lengths: Value
-) -> Value:
-    return in_torch(torch, q, k_pages, v_pages, page_table, (lengths - 1).clamp(min=1))
+paged_attention.faults.update(newest_key_dropped=with_changed(in_torch, lengths=lambda n: (n - 1).clamp(min=1)))

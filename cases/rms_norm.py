@@ -2,7 +2,7 @@
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._norms import rms_norm_steps, stash_type
-from opdiff.cases._shared import grow_rows, rounded
+from opdiff.cases._shared import grow_rows, rounded, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
@@ -37,21 +37,13 @@ rms_norm.tensorrt_llm_torch(
 )
 
 
-@rms_norm.fault
-def wrong_epsilon(torch: Library, x: Value, weight: Value, eps: float) -> Value:
-    return in_torch(torch, x, weight, 1e-6 if eps == 1e-5 else 1e-5)
-
-
-@rms_norm.fault
-def mean_subtracted(torch: Library, x: Value, weight: Value, eps: float) -> Value:
-    return in_torch(torch, x - x.mean(-1, keepdim=True), weight, eps)
-
-
-@rms_norm.fault
 def squares_in_float16(torch: Library, x: Value, weight: Value, eps: float) -> Value:
     return x * torch.rsqrt(rounded(torch, x * x, "float16").mean(-1, keepdim=True) + eps) * weight
 
 
-@rms_norm.fault
-def one_added_to_the_weight(torch: Library, x: Value, weight: Value, eps: float) -> Value:
-    return in_torch(torch, x, 1 + weight, eps)
+rms_norm.faults.update(
+    wrong_epsilon=with_changed(in_torch, eps=lambda eps: 1e-6 if eps == 1e-5 else 1e-5),
+    mean_subtracted=with_changed(in_torch, x=lambda x: x - x.mean(-1, keepdim=True)),
+    squares_in_float16=squares_in_float16,
+    one_added_to_the_weight=with_changed(in_torch, weight=lambda weight: 1 + weight),
+)

@@ -80,10 +80,6 @@ rotary_embedding.tensorflow(
 
 rotary_embedding.faults.update(
     always_in_halves=with_changed(attention.rotary_embedding, interleaved=False),
-    turned_backwards=lambda torch, x, cos, sin, positions, interleaved: (
-        attention.rotary_embedding(x, cos, -sin, positions, interleaved).value
-    ),
-    positions_in_bfloat16=lambda torch, x, cos, sin, positions, interleaved: (
-        attention.rotary_embedding(x, cos, sin, positions.bfloat16().long() % 512, interleaved).value
-    ),
+    turned_backwards=with_changed(attention.rotary_embedding, sin=lambda sin: -sin),
+    positions_in_bfloat16=with_changed(attention.rotary_embedding, positions=lambda at: at.bfloat16().long() % 512),
 )

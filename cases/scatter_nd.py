@@ -58,7 +58,5 @@ scatter_nd.tensorflow(
 
 scatter_nd.faults.update(
     reduction_ignored=with_changed(indexing.scatter_nd, reduction="none"),
-    starts_from_zeros=lambda torch, x, indices, updates, reduction: (
-        indexing.scatter_nd(torch.zeros_like(x), indices, updates, reduction).value
-    ),
+    starts_from_zeros=with_changed(indexing.scatter_nd, x=lambda x: x.new_zeros(x.shape)),
 )

@@ -48,12 +48,10 @@ def as_an_attribute(op: Library, q: Value, k: Value, v: Value, window: int, **_:
 
 under_a_fixed_mask(sliding_window_attention, window_mask)
 
-sliding_window_attention.faults.update(window_ignored=with_changed(attention.sliding_window_attention, window=10**6))
-
-
-@sliding_window_attention.fault
-def one_key_too_many(torch: Library, q: Value, k: Value, v: Value, window: int, **_: object) -> Value:
-    return attention.sliding_window_attention(q, k, v, window + 1).value
+sliding_window_attention.faults.update(
+    window_ignored=with_changed(attention.sliding_window_attention, window=10**6),
+    one_key_too_many=with_changed(attention.sliding_window_attention, window=lambda window: window + 1),
+)
 
 
 @sliding_window_attention.fault

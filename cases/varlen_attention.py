@@ -6,7 +6,7 @@ import numpy as np
 
 from opdiff import Case, Library, Value, Variant
 from opdiff.cases._attention import FINITE_CLASSES, attend_in_torch, under_a_fixed_mask
-from opdiff.cases._shared import quick_first
+from opdiff.cases._shared import quick_first, with_changed
 from opdiff.inputs import tensor
 from opdiff.references import attention
 
@@ -36,18 +36,10 @@ def packed_mask(queries: int, keys: int, lengths: Sequence[int], is_causal: bool
 
 under_a_fixed_mask(varlen_attention, packed_mask)
 
-
-@varlen_attention.fault
-def sequences_see_each_other(
-    torch: Library, q: Value, k: Value, v: Value, lengths: Sequence[int], is_causal: bool
-) -> Value:
-    return attention.varlen_attention(q, k, v, [sum(lengths)], is_causal).value
-
-
-@varlen_attention.fault
-def border_off_by_one(torch: Library, q: Value, k: Value, v: Value, lengths: Sequence[int], is_causal: bool) -> Value:
-    moved = [lengths[0] + 1, *lengths[1:-1], lengths[-1] - 1]
-    return attention.varlen_attention(q, k, v, moved, is_causal).value
+varlen_attention.faults.update(
+    sequences_see_each_other=with_changed(attention.varlen_attention, lengths=lambda lengths: [sum(lengths)]),
+    border_off_by_one=with_changed(attention.varlen_attention, lengths=lambda n: [n[0] + 1, *n[1:-1], n[-1] - 1]),
+)
 
 
 @varlen_attention.fault
