@@ -8,7 +8,15 @@ from collections.abc import Callable
 import numpy as np
 
 from opdiff import Case, Exact, Library, Value, Variant, inputs
-from opdiff.cases._shared import EVERY_CLASS, FLOATS_AND_INTEGERS, quick_first, rounded, running_sum, with_changed
+from opdiff.cases._shared import (
+    EVERY_CLASS,
+    FLOATS_AND_INTEGERS,
+    grow_rows,
+    quick_first,
+    rounded,
+    running_sum,
+    with_changed,
+)
 from opdiff.inputs import Draw, InputClass, tensor
 
 VARIANTS = quick_first(
@@ -76,6 +84,7 @@ def index_in_range(y: Value, variant: Variant) -> Value:
 def index_of_extreme(which: str, reference: Callable[..., Exact]) -> Case:
     """`which` is max or min."""
     case = Case(f"arg_{which}", reference, _ARG_VARIANTS, _EXTREME_CLASSES, FLOATS_AND_INTEGERS)
+    grow_rows(case, on=[inputs.negative])
 
     @case.torch(select_last_index=False)
     def in_torch(torch: Library, x: Value, axis: int, keepdims: bool, select_last_index: bool) -> Value:
@@ -102,6 +111,7 @@ def extreme(which: str, reference: Callable[..., Exact]) -> Case:
     """`which` is max or min."""
     variants = [variant.without("torch") if variant.name == "no-terms" else variant for variant in VARIANTS]
     case = Case(f"reduce_{which}", reference, variants, _EXTREME_CLASSES, FLOATS_AND_INTEGERS)
+    grow_rows(case, on=[inputs.negative])
     loser, bound = (-math.inf, "min") if which == "max" else (math.inf, "max")
 
     @case.torch

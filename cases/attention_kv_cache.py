@@ -3,7 +3,7 @@
 import numpy as np
 
 from opdiff import Case, Library, Value, Variant
-from opdiff.cases._attention import CLASSES, LARGE_SCORES, attend_in_tensorflow
+from opdiff.cases._attention import CLASSES, LARGE_SCORES, attend_in_tensorflow, attend_in_torch
 from opdiff.cases._shared import quick_first
 from opdiff.inputs import tensor
 from opdiff.references import attention
@@ -40,7 +40,7 @@ attention_kv_cache.grow(
 def in_torch(torch: Library, q: Value, k: Value, v: Value, past_k: Value, past_v: Value, is_causal: bool) -> Value:
     k, v = torch.cat([past_k, k], 2), torch.cat([past_v, v], 2)
     mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril(past_k.shape[2])
-    return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=q.shape[1] != k.shape[1]), k, v
+    return attend_in_torch(torch, q, k, v, mask), k, v
 
 
 attention_kv_cache.onnx(
