@@ -14,12 +14,6 @@ def sum_error(kind: Sums) -> float:
     return assumed().sum_error(kind)
 
 
-def largest_partial_sum(kind: Sums) -> float | None:
-    """The most that a narrow accumulator holds, if the device has one."""
-    accumulator = dict(assumed().sums_in).get(kind)
-    return dtypes.limits(accumulator).max if accumulator else None
-
-
 def cut_factors() -> float:
     """The relative error of a product whose two factors are cut."""
     return 2 * assumed().factor_error
@@ -32,14 +26,6 @@ def underflow() -> float:
 
 def working_eps() -> float:
     return dtypes.limits(assumed().working_dtype).eps
-
-
-def largest_working_value() -> float:
-    return dtypes.limits(assumed().working_dtype).max
-
-
-def casts_to_nearest() -> bool:
-    return assumed().casts_to_nearest
 
 
 def uses_formula(function: str) -> bool:

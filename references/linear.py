@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from opdiff import Exact, Leeway
+from opdiff import Exact, Leeway, dtypes
+from opdiff.core.arithmetic import assumed
 
 from ._base import Tensor, finite, growth, torch
-from ._device import Sums, cut_factors, largest_partial_sum, sum_error, underflow
+from ._device import Sums, cut_factors, sum_error, underflow
 from ._effort import wants_thorough_scales, wants_values_only
 
 _CUTS = 4
@@ -52,10 +53,10 @@ def overflowed_sums(
     apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor
 ) -> tuple[Leeway, ...]:
     """Where the terms of one sign add up to more than a device's accumulator holds, its sum need not be finite."""
-    largest = largest_partial_sum(Sums.PRODUCTS)
-    if largest is None or wants_values_only():
+    accumulator = dict(assumed().sums_in).get(Sums.PRODUCTS)
+    if accumulator is None or wants_values_only():
         return ()
-    may_overflow = (apply(finite(a), finite(b)) + finite(value)) / 2 > largest
+    may_overflow = (apply(finite(a), finite(b)) + finite(value)) / 2 > dtypes.limits(accumulator).max
     return tuple(Leeway(may_overflow, result) for result in (math.inf, -math.inf, math.nan))
 
 

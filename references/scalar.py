@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from opdiff import Exact, Leeway, dtypes
+from opdiff.core.arithmetic import assumed
 
 from ._base import Tensor, exp_underflow, finite, open_nan, rounded, torch
-from ._device import casts_to_nearest, function_error, largest_working_value, undocumented, uses_formula, working_eps
+from ._device import function_error, undocumented, uses_formula, working_eps
 
 
 def _in_numpy(function: np.ufunc, x: Tensor) -> Tensor:
@@ -60,7 +61,8 @@ def _as_log_of_root(name: str, x: Tensor, y: Tensor, shift: float) -> Exact:
     root = radicand.sqrt()
     moved_root = (radicand + working_eps() * (x * x + radicand)).sqrt() - root + function_error("sqrt", radicand, root)
     share = (moved_root + working_eps() * argument) / argument
-    is_lost = ~(share < 1) | (radicand > largest_working_value())  # the sum cancels to nothing, or the square overflows
+    largest = dtypes.limits(assumed().working_dtype).max
+    is_lost = ~(share < 1) | (radicand > largest)  # the sum cancels to nothing, or the square overflows
     return Exact(y, y.abs() - torch.log1p(-share) + function_error("log", argument, y), leeway=(Leeway(is_lost),))
 
 
@@ -92,17 +94,16 @@ def exp(x: Tensor, dtype: str) -> Exact:
     return Exact(y, y * (1 + finite(x) / 16) + exp_underflow(dtype) + function_error("exp", x, y))
 
 
-def _periodic(name: str, y: Tensor, x: Tensor) -> Exact:
-    scale = y.abs() + finite(x).clamp(max=1) / 4  # near a zero, the reduced argument's error remains
-    return Exact(y, scale + function_error(name, x, y), leeway=undocumented(name, x))
+def _periodic(function: np.ufunc, name: str) -> Callable[[Tensor], Exact]:
+    def reference(x: Tensor) -> Exact:
+        y = _in_numpy(function, x)
+        scale = y.abs() + finite(x).clamp(max=1) / 4  # near a zero, the reduced argument's error remains
+        return Exact(y, scale + function_error(name, x, y), leeway=undocumented(name, x))
+
+    return reference
 
 
-def sin(x: Tensor) -> Exact:
-    return _periodic("sin", _in_numpy(np.sin, x), x)
-
-
-def cos(x: Tensor) -> Exact:
-    return _periodic("cos", _in_numpy(np.cos, x), x)
+sin, cos = _periodic(np.sin, "sin"), _periodic(np.cos, "cos")
 
 
 def tan(x: Tensor) -> Exact:
@@ -153,7 +154,7 @@ def cast(x: Tensor, to: str) -> Exact:
         as_in_torch = x.to(getattr(torch, to)).long()  # so that an export's exact run is its original's
         return Exact(as_in_torch, dtype=to, leeway=(Leeway(~inside),))
     nearest = rounded(x, to)
-    if casts_to_nearest() or not dtypes.is_float(to):
+    if assumed().casts_to_nearest or not dtypes.is_float(to):
         return Exact(nearest, dtype=to)
     towards_x = torch.where(x > nearest, np.inf, -np.inf)
     with np.errstate(all="ignore"):
