@@ -167,9 +167,9 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     parser.add_argument("--version", action="version", version=f"opdiff {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="opdiff", help=argparse.SUPPRESS)
 
-    def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, description=summary, epilog=_EXIT_STATUS, allow_abbrev=False)
-        added.set_defaults(module=module or name)
+        added.set_defaults(command=name)
         return added
 
     run = command("run", "run op cases on backends and judge them against a float64 reference")
@@ -313,7 +313,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         _limits(measuring)
         measuring.add_argument("--json", type=Path, metavar="FILE", help="write the figures as JSON")
 
-    listing = command("list", "show the ops and backends, or an op's variants", "listing")
+    listing = command("list", "show the ops and backends, or an op's variants")
     _selection(listing, suites=SUITES)
     _from_a_model(listing)
     listing.add_argument("--checks", action="store_true", help="print the id of each selected check")
@@ -346,7 +346,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if word.startswith("-"):
             raise unknown("option", word.partition("=")[0], parser._option_string_actions)
         parser.error(f"unexpected argument {word!r}")
-    for option, overruled in (_OVERRULES_IN_TUNE if arguments.module == "tune" else _OVERRULES).items():
+    for option, overruled in (_OVERRULES_IN_TUNE if arguments.command == "tune" else _OVERRULES).items():
         for other in overruled:
             if {option, other} <= arguments.given:
                 parser.error(f"{other} has no effect beside {option}; leave one out")

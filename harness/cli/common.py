@@ -17,11 +17,9 @@ from rich.console import Console
 from ..core import dtypes
 from ..core.errors import UsageError
 from ..core.interrupts import uninterrupted
-from ..core.text import printable
 from ..inputs.files.loading import RawLayout, files_in, split_name
 from ..ops.borrowed import ModelSuite
 from ..ops.plan import Check
-from ..ops.rejudge import rejudge
 from ..ops.settings import Settings
 from ..ops.verdict import Judge
 from ..reports import html_page, json_file, junit, terminal
@@ -96,10 +94,6 @@ def judge_for_saved(
     names = {result.op for result in results} | {label.partition(":")[0] for label in labels}
     catalog.elsewhere = names - catalog.cases.keys() - catalog.backends.keys()
     return settings, Judge(settings.tolerances, settings.known_issues, cpu=runs[0].cpu_features)
-
-
-def judged_again(run: Run, judge: Judge) -> Run:
-    return replace(run, checks=[rejudge(result, judge) for result in run.checks])
 
 
 def layout_from(arguments: Namespace) -> RawLayout:
@@ -179,14 +173,6 @@ def finish_with(lines: list[str], run: Run, arguments: Namespace, after: Sequenc
     for line in (*lines[1:], *after):
         out.print(line)
     return run.exit_status
-
-
-def say_idle(named: Iterable[str], ran: Collection[str], out: Console) -> bool:
-    """Names the backends that were asked for and ran no check, and says whether there are any."""
-    idle = [label for label in named if label not in ran]
-    for label in idle:
-        out.print(printable(f"{label} was asked for and judged nothing; see opdiff doctor"), style="bold red")
-    return bool(idle)
 
 
 @contextmanager

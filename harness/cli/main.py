@@ -17,6 +17,12 @@ from ..core.text import printable, shortened
 from .arguments import parse
 from .supervision import supervised
 
+_FUNCTIONS = {
+    **{name: f"saved_runs:{name}" for name in ("report", "judge", "merge", "accept")},
+    **{name: f"tuning:{name}" for name in ("audit", "tune")},
+    "list": "listing:main",
+}
+"""Any other command is the `main` of the module with its name."""
 _FRAMES_SHOWN = 6
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
@@ -32,8 +38,9 @@ def _report_own_fault(error: Exception) -> None:
 
 
 def _command(arguments: Namespace) -> int:
+    module, function = _FUNCTIONS.get(arguments.command, f"{arguments.command}:main").split(":")
     try:
-        return int(import_module(f".{arguments.module}", __package__).main(arguments))
+        return int(getattr(import_module(f".{module}", __package__), function)(arguments))
     except SystemExit as error:
         raise UsageError(f"your code, or a library of it, exited with {error.code} before the verdict") from None
 
