@@ -22,7 +22,7 @@ from ..ops.selection import ops_called
 from ..ops.settings import Settings
 from ..ops.suites.loading import suite_named
 from ..reports import known_issues_page, terminal
-from ..reports.tables import table
+from ..reports.terminal import table
 from . import common
 
 _MOST_NODES = 4

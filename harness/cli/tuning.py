@@ -26,7 +26,7 @@ from ..ops.verdict import Judge
 from ..reports import json_file, terminal
 from ..reports.files import replacing
 from ..reports.run import environment
-from ..reports.tables import table
+from ..reports.terminal import table
 from ..worker.backend import QUANTIZED
 from . import common
 

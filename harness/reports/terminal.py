@@ -15,11 +15,10 @@ from ..core.text import counted, listed, printable
 from ..core.verdicts import Verdict
 from ..diagnosis.findings import Finding, findings_in, grouped_by
 from . import findings as finding_text
-from . import matrix
 from .remarks import remarks, simulators
 from .run import Run, why_idle
-from .tables import table
 
+_SHORT = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 _MOST_OPS_IN_MATRIX = 12
 _IN_DETAIL = 4
 _MORE_WRONG_OUTPUTS = 8
@@ -39,6 +38,84 @@ def console() -> Console:
     """Prints text as it is: no markup, and no line breaks that would spoil a command or a log."""
     width = None if sys.stdout.isatty() else 1000
     return _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=width)
+
+
+def table(out: Console, rows: Sequence[Sequence[str | Text]], header_rows: int = 1) -> None:
+    """Aligned columns. Those that do not fit the terminal continue below, beside the first column again."""
+    cells = [[cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row] for row in rows]
+    widths = [max(row[column].cell_len for row in cells) + 2 for column in range(len(cells[0]))]
+    pages: list[list[int]] = [[0]]
+    for column in range(1, len(widths)):
+        if len(pages[-1]) > 1 and sum(widths[c] for c in pages[-1]) + widths[column] - 2 > out.width:
+            pages.append([0])
+        pages[-1].append(column)
+    for page in pages:
+        for index, row in enumerate(cells):
+            line = Text.assemble(*(row[c] + " " * (widths[c] - row[c].cell_len) for c in page))
+            line.rstrip()
+            if line:
+                out.print(line, style="bold" if index < header_rows else None)
+        out.print()
+
+
+def _cell(results: Sequence[Result]) -> Text:
+    failing = [result for result in results if result.fails]
+    known = sum(result.known_issue is not None for result in results)
+    passed = sum(result.verdict is Verdict.PASS for result in results)
+    if failing:
+        text = Text(f"{len(failing)} FAIL", "bold red")
+    elif known:
+        text = Text(f"{known} known", "yellow")
+    elif passed:
+        text = Text(f"{passed} ok", "green")
+    elif results:
+        text = Text("absent" if results[0].verdict is Verdict.UNAVAILABLE else "n/a", "dim")
+    else:
+        text = Text("-", "dim")
+    others = sorted({result.other_precision for result in results} - {""})
+    return text + Text("".join(f" ({_SHORT.get(name, name)})" for name in others), "cyan")
+
+
+def _header(title: str, backends: Sequence[str]) -> list[list[str | Text]]:
+    """Two rows: the backends' names over their options."""
+    names, _, options = zip(*(label.partition(":") for label in backends))
+    return [[title, *names], ["", *options]]
+
+
+def _matrix(out: Console, results: Sequence[Result]) -> None:
+    cells = grouped_by(results, lambda result: (result.op, result.backend))
+    ops = list(dict.fromkeys(op for op, _ in cells))
+    backends = list(dict.fromkeys(backend for _, backend in cells))
+    rows = _header("", backends)
+    rows += [[op, *(_cell(cells.get((op, backend), [])) for backend in backends)] for op in ops]
+    table(out, rows, header_rows=2)
+
+
+def _legend(out: Console, results: Sequence[Result]) -> None:
+    """Explains the precisions that the cells show in brackets."""
+    ran_in = grouped_by((result for result in results if result.other_precision), lambda result: result.other_precision)
+    for precision, alike in ran_in.items():
+        asked = {result.dtype for result in alike}
+        short = _SHORT.get(precision, precision)
+        line = f"({short}): {' or '.join(sorted(asked))} checks that really ran in {precision}"
+        out.print(printable(line), style="cyan")
+    if ran_in:
+        out.print()
+
+
+def _ulps(out: Console, results: Sequence[Result]) -> None:
+    swept = {
+        (f"{r.op}/{r.id.split('/')[1]}/{r.dtype}", r.backend): r
+        for r in results
+        if "every-value/" in r.id and r.elements
+    }
+    if swept:
+        backends = list(dict.fromkeys(backend for _, backend in swept))
+        rows = _header("worst error in ulps", backends)
+        for name in dict.fromkeys(name for name, _ in swept):
+            found = [swept.get((name, backend)) for backend in backends]
+            rows.append([name.replace(".every-value", ""), *(f"{r.max_ulps:.3g}" if r else "-" for r in found)])
+        table(out, rows, header_rows=2)
 
 
 def _backends(results: Sequence[Result], findings: Sequence[Finding], out: Console) -> None:
@@ -115,7 +192,9 @@ def show(run: Run, out: Console, with_matrix: bool = False) -> None:
     findings = findings_in(run.checks)
     is_small = len({result.op for result in run.checks}) <= _MOST_OPS_IN_MATRIX and len(findings) <= _IN_DETAIL
     if run.checks and (with_matrix or is_small):
-        matrix.show(run.checks, out)
+        _matrix(out, run.checks)
+        _legend(out, run.checks)
+        _ulps(out, run.checks)
     if run.checks:
         _backends(run.checks, findings, out)
     _findings(run, findings, out)
