@@ -51,10 +51,10 @@ def _write_repro(arguments: Namespace, found: Explanation, runner: Runner, judge
     if Pattern.LAYOUT in (result.patterns or ()):
         reproduction = replace(reproduction, code="", why_not="a script's inputs are contiguous")
     diagnosis = explanation.lines_of(found, None)
-    expected = [exact.value for exact in judge.sample(trial).expected]
-    options, judgement = trial.check.target.options, judge.judgement(replace(trial, baseline=None))
-    bundle = repro.Bundle(result, options, trial.sample.inputs, expected, judgement, reproduction, diagnosis, log)
-    repro.write(bundle, arguments.repro)
+    options, expected = trial.check.target.options, judge.sample(trial).expected
+    judgement = judge.judgement(replace(trial, baseline=None))
+    inputs = trial.sample.inputs
+    repro.write(arguments.repro, result, options, inputs, expected, judgement, reproduction, diagnosis, log)
     if not reproduction.code:
         return f"wrote {arguments.repro}, without a script: {reproduction.why_not}"
     return f"wrote {arguments.repro}: python {arguments.repro / 'repro.py'} shows it, and ISSUE.md describes it"

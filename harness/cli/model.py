@@ -19,7 +19,7 @@ from ..models.jobs import opening
 from ..models.pipeline import ModelExamination
 from ..models.request import InAFile, ModelRequest, lengths_in
 from ..reports import model as report
-from ..reports import model_repro, repro
+from ..reports import repro
 from ..reports.files import adding_to, check_writable
 from ..worker.backend import ATEN, ONNX
 from ..worker.process import COMPILE_SECONDS
@@ -92,7 +92,7 @@ def main(arguments: Namespace) -> int:
         lines, extra = report.lines_of(examined.found, run), []
         with common.reporting_if_stopped(arguments, lambda: replace(run, notes=lines)):
             if arguments.repro:
-                extra += model_repro.write(arguments.repro, examined.subject, examined.found, lines)
+                extra += report.write_repro(arguments.repro, examined.subject, examined.found, lines)
             if arguments.save_mixed:
                 extra.append(_save_mixed(arguments.save_mixed, examined.found))
     return common.finish_with(lines, run, arguments, [f"  {printable(line)}" for line in extra])

@@ -1,4 +1,4 @@
-"""A model's examination as a run, and as a few lines that start with the culprit and say whose fault it is."""
+"""A model's examination as a run, as a few lines that name the culprit and whose fault it is, and as a reproduction."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from ..core.placement import PlacedNode
 from ..core.result import Result
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Symptom, Verdict
+from ..judge.judgement import judged, numbered, outputs_of
 from ..models.examination import Examination
-from ..models.subject import NodeFinding
-from . import failures
+from ..models.subject import Demonstration, NodeFinding, Subject
+from . import failures, repro
 from .failures import Fact
 from .run import Run
 
@@ -219,3 +220,34 @@ def lines_of(found: Examination, run: Run) -> list[str]:
         shown = Result("", "", found.backend, "", versions=run.checks[0].versions)
     short = replace(shown, message="\n".join(shown.message.splitlines()[:2]), causes=shown.causes[:_FEW])
     return [printable(_headline(found, run)), *(f"  {line}" for line in failures.details(short, None, facts))]
+
+
+def _what_it_holds(subject: Subject, demonstration: Demonstration, names_the_source: bool) -> str:
+    """The warning of what a folder gives away."""
+    weights = [] if demonstration.is_as_given else subject.graph.weights_of(demonstration.part.nodes)
+    size = sum(weight.nbytes for weight in weights)
+    held = f"{counted(len(weights), 'tensor')} of your model's weights ({size:,} bytes), and " if weights else ""
+    source = "a line of your source, " if names_the_source else ""
+    return f"it holds {source}{held}values computed from the model's inputs; check before you share it"
+
+
+def write_repro(folder: Path, subject: Subject, found: Examination, lines: list[str]) -> list[str]:
+    """Writes the worst finding as a folder for the vendor, and returns what to tell the user."""
+    finding = next((one for one in found.findings if one.demonstration and one.result.fails), None)
+    if finding is None or finding.demonstration is None:
+        return ["nothing was written: no finding shows in a part of the model on these inputs"]
+    demonstration, runner = finding.demonstration, subject.runner
+    part, expected = demonstration.part, demonstration.expected
+    model = subject.file.as_given() if demonstration.is_as_given else subject.file.shareable(part)
+    # An integer kernel may be off by some steps.
+    context = replace(subject.budget_context, has_typed_tolerance=True, compare=None)
+    judgement = judged(finding.result, outputs_of(runner.run(model, part.inputs)), numbered(expected), context)
+    made, log = runner.reproduction(model, part.inputs)
+    repro.write(folder, finding.result, runner.target.options, part.inputs, expected, judgement, made, lines, log)
+    if made.code:
+        argument = "".join(f" {file}" for file in subject.file.files) if demonstration.is_as_given else ""
+        wrote = f"wrote {folder}: python {folder / 'repro.py'}{argument} shows it"
+    else:
+        wrote = f"wrote {folder}, without a script: {made.why_not}"
+    names_the_source = bool(finding.culprit.origin or found.origins or any(node.origin for node in part.nodes))
+    return [wrote, _what_it_holds(subject, demonstration, names_the_source)]

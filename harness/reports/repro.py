@@ -8,12 +8,12 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ..core.errors import UsageError
+from ..core.exact import Exact
 from ..core.hardware import CPU_NAME, features_of_worker
 from ..core.result import Result
 from ..core.tensor import Array, Tensor
@@ -66,19 +66,6 @@ sys.exit(int(wrong))
 '''
 
 
-@dataclass(frozen=True)
-class Bundle:
-    result: Result
-    options: Mapping[str, str]
-    inputs: Mapping[str, Array]
-    expected: Sequence[Array]
-    judgement: Judgement
-    """That of the run on these inputs."""
-    reproduction: Reproduction
-    diagnosis: Sequence[str]
-    log: str
-
-
 def scrubbed(text: str) -> str:
     """The text without the user's folders, and without the value of any of their environment variables."""
     folders = {sys.prefix: "<python>", str(Path.cwd()): ".", str(Path.home()): "~"}
@@ -101,56 +88,61 @@ def check_empty(folder: Path) -> None:
         raise UsageError(f"{folder} exists and is not an empty folder; give --repro a new one")
 
 
-def _right_answers(bundle: Bundle) -> tuple[list[Array], list[Array]]:
+def _right_answers(judgement: Judgement, expected: Sequence[Exact]) -> tuple[list[Array], list[Array]]:
     """The expected outputs and their allowances."""
-    answers = bundle.judgement.right_answers()
-    pairs = [answers.get(name, (exact, np.zeros(()))) for name, exact in numbered(bundle.expected).items()]
+    answers = judgement.right_answers()
+    pairs = [answers.get(name, (exact.value, np.zeros(()))) for name, exact in numbered(expected).items()]
     return [exact for exact, _ in pairs], [allowed for _, allowed in pairs]
 
 
-def _issue(bundle: Bundle, about: Mapping[str, object]) -> str:
-    result = bundle.result
+def _issue(result: Result, diagnosis: Sequence[str], has_a_script: bool, about: Mapping[str, object]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     how = "Run `python repro.py`. It needs only numpy and the runtime, and exits with 1 if the fault shows."
-    how = how if bundle.reproduction.code else "The inputs and both outputs are in the attached folder."
+    how = how if has_a_script else "The inputs and both outputs are in the attached folder."
     return (
         f"# {escaped(f'{result.op} in {result.dtype}: {result.verdict} on {result.backend}')}\n\n"
-        f"{fenced(bundle.diagnosis)}\n\n"
+        f"{fenced(diagnosis)}\n\n"
         "The expected values are the op's definition in float64, on the same inputs.\n\n"
         f"## To reproduce\n\n{how}\n\n"
         f"## Versions\n\n{escaped(versions)}; Python {about['python']} on {escaped(str(about['cpu']))}\n"
     )
 
 
-def write(bundle: Bundle, folder: Path) -> None:
-    expected, allowed = _right_answers(bundle)
-    outputs, here = list(bundle.judgement.outputs.values()), environment()
+def write(
+    folder: Path,
+    result: Result,
+    options: Mapping[str, str],
+    inputs: Mapping[str, Array],
+    exact: Sequence[Exact],
+    judgement: Judgement,
+    reproduction: Reproduction,
+    diagnosis: Sequence[str],
+    log: str,
+) -> None:
+    """The judgement is that of the run on these inputs."""
+    expected, allowed = _right_answers(judgement, exact)
+    outputs, here = list(judgement.outputs.values()), environment()
     about = {
-        "check": scrubbed(bundle.result.id),
-        "seed": bundle.result.seed,
-        "options": {key: scrubbed(value) if "/" in value else value for key, value in bundle.options.items()},
-        "versions": dict(bundle.result.versions),
+        "check": scrubbed(result.id),
+        "seed": result.seed,
+        "options": {key: scrubbed(value) if "/" in value else value for key, value in options.items()},
+        "versions": dict(result.versions),
         **{key: here[key] for key in ("python", "system")},
-        "cpu": bundle.result.versions.get(CPU_NAME, here["cpu"]),
-        "cpu_features": list(features_of_worker(bundle.result.versions, here["cpu_features"])),
-        "input_names": list(bundle.inputs),
-        "input_dtypes": [array.dtype.name for array in bundle.inputs.values()],
-        "output_dtypes": [array.dtype.name for array in outputs] or [bundle.result.dtype] * len(expected),
+        "cpu": result.versions.get(CPU_NAME, here["cpu"]),
+        "cpu_features": list(features_of_worker(result.versions, here["cpu_features"])),
+        "input_names": list(inputs),
+        "input_dtypes": [array.dtype.name for array in inputs.values()],
+        "output_dtypes": [array.dtype.name for array in outputs] or [result.dtype] * len(expected),
     }
     texts = {
         "about.json": json.dumps(about, indent=2) + "\n",
-        "build.log": scrubbed(bundle.log),
-        "ISSUE.md": scrubbed(_issue(bundle, about)),
+        "build.log": scrubbed(log),
+        "ISSUE.md": scrubbed(_issue(result, diagnosis, bool(reproduction.code), about)),
     }
-    if bundle.reproduction.code:
-        texts["repro.py"] = _SCRIPT.format(run=bundle.reproduction.code.strip())
-    arrays = {
-        "inputs": list(bundle.inputs.values()),
-        "expected": expected,
-        "allowed": allowed,
-        "actual": outputs,
-    }
-    files = dict(bundle.reproduction.files)
+    if reproduction.code:
+        texts["repro.py"] = _SCRIPT.format(run=reproduction.code.strip())
+    arrays = {"inputs": list(inputs.values()), "expected": expected, "allowed": allowed, "actual": outputs}
+    files = dict(reproduction.files)
     files |= {f"{name}.npz": _npz(listed) for name, listed in arrays.items()}
     files |= {name: text.encode() for name, text in texts.items()}
     with adding_to(folder) as draft:

@@ -20,7 +20,6 @@ from ...models.pipeline import ModelExamination
 from ...models.request import InAFile, InMemory, ModelRequest, Source
 from ...ops.settings import Settings
 from ...reports import model as report
-from ...reports import model_repro
 from ...reports import repro as repro_folder
 from ...reports.run import Run
 from ...worker.process import COMPILE_SECONDS, Limits
@@ -109,5 +108,5 @@ def model(
         run = report.as_run(examined.found)
         lines = report.lines_of(examined.found, run)
         if repro is not None:
-            lines += [f"  {line}" for line in model_repro.write(Path(repro), examined.subject, examined.found, lines)]
+            lines += [f"  {line}" for line in report.write_repro(Path(repro), examined.subject, examined.found, lines)]
     return ModelReport(replace(run, notes=lines))
