@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..config import patterns
-from ..config.bounds import Observed
-from ..config.known_issues import KnownIssue, Scope
+from ..config.known_issues import KnownIssue, Observed, Scope
 from ..core.check_id import CheckId, suite_of
 from ..core.result import Extent, Result
 

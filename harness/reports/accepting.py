@@ -8,9 +8,8 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from datetime import date
 
-from ..config.bounds import NO_PATTERN
 from ..config.editing import Fields
-from ..config.known_issues import UNKNOWN_VERSIONS, package_versions
+from ..config.known_issues import NO_PATTERN, UNKNOWN_VERSIONS, package_versions
 from ..core.check_id import CheckId
 from ..core.hardware import CPU_FEATURES, architecture_features, features_of_worker
 from ..core.result import Result
