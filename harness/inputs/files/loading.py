@@ -6,7 +6,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,15 +46,8 @@ class RawLayout:
     shape: tuple[int, ...] | None = None
 
 
-@dataclass(frozen=True)
-class Raw:
-    """A dump of bare little-endian values."""
-
-    path: Path
-
-
-Saved = Array | Printed | Raw
-"""A tensor as its file gives it. Only an array knows both its dtype and its shape."""
+Saved = Array | Printed | Path
+"""A tensor as its file gives it; a path is a dump of bare values. Only an array knows both its dtype and its shape."""
 
 
 def split_name(name: str) -> tuple[Path, str]:
@@ -101,7 +94,7 @@ def _text_of(path: Path) -> str:
     return path.read_text("utf-8-sig")
 
 
-def _read(path: Path, runner: str) -> dict[str, Saved]:
+def _read(path: Path, runner: str) -> Mapping[str, Saved]:
     suffix = path.suffix.lower()
     refuse_lookalike(path, any_bytes=suffix not in (".json", *_TEXT_SUFFIXES))
     with path.open("rb") as file:
@@ -111,18 +104,18 @@ def _read(path: Path, runner: str) -> dict[str, Saved]:
         if size > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 30} GiB")
         if suffix in _READERS:
-            return {**_READERS[suffix](file)}
+            return _READERS[suffix](file)
         if suffix == ".npy":
             return {"": formats.npy(file, size, mapped=size >= _SMALLEST_MAPPED)}
         if suffix == ".json" and not text.is_trtexec_output(head):
-            return {**formats.by_iteration(formats.polygraphy(file, runner))}
+            return formats.by_iteration(formats.polygraphy(file, runner))
     if runner:
         raise ValueError(f"it is trtexec's output, which has no runner {runner!r}")
     if suffix == ".json":
-        return {**text.trtexec_output(_text_of(path))}
+        return text.trtexec_output(_text_of(path))
     if suffix in _TEXT_SUFFIXES or _PRINTED_NUMBERS.fullmatch(head):
         return {"": text.table(_text_of(path))}
-    return {"": Raw(path)}
+    return {"": path}
 
 
 def _holds_real_numbers(array: Array) -> bool:
@@ -141,21 +134,21 @@ def _reading(path: Path) -> Iterator[None]:
         raise UsageError(f"cannot read {path}: {str(error) or 'it is truncated'}") from None
 
 
-def _open_file(path: Path, runner: str = "") -> dict[str, Saved]:
+def _open_file(path: Path, runner: str = "") -> Mapping[str, Saved]:
     with _reading(path):
         return _read(path, runner)
 
 
-def _open_iterations(files: Sequence[Path], runner: str) -> dict[str, Saved]:
+def _open_iterations(files: Sequence[Path], runner: str) -> Mapping[str, Saved]:
     """Polygraphy's folder, which has a numbered file for each iteration."""
     iterations = []
     for path in files:
         with _reading(path), path.open("rb") as file:
             iterations += formats.polygraphy(file, runner)
-    return {**formats.by_iteration(iterations)}
+    return formats.by_iteration(iterations)
 
 
-def _open_folder(folder: Path, runner: str) -> dict[str, Saved]:
+def _open_folder(folder: Path, runner: str) -> Mapping[str, Saved]:
     """A file's tensor is named by the file, without its suffix. Those of a file with several follow after a slash."""
     files = files_in(folder)
     if files and all(_ITERATION_FILE.fullmatch(str(path.relative_to(folder))) for path in files):
@@ -178,7 +171,7 @@ def _open_folder(folder: Path, runner: str) -> dict[str, Saved]:
     return tensors
 
 
-def open_saved(name: str) -> dict[str, Saved]:
+def open_saved(name: str) -> Mapping[str, Saved]:
     path, runner = split_name(name)
     tensors = _open_folder(path, runner) if path.is_dir() else _open_file(path, runner)
     for key, saved in tensors.items():
@@ -208,11 +201,11 @@ def as_array(saved: Saved, layout: RawLayout, source: str) -> Array:
     if isinstance(saved, np.ndarray):
         return saved
     try:
-        if isinstance(saved, Raw):
-            source = str(saved.path)
+        if isinstance(saved, Path):
+            source = str(saved)
             if layout.dtype is None:
                 raise ValueError(f"a raw dump needs --dtype and --shape; other files end in {', '.join(SUFFIXES)}")
-            return formats.raw(saved.path.read_bytes(), layout.dtype, layout.shape)
+            return formats.raw(saved.read_bytes(), layout.dtype, layout.shape)
         if saved.as_one_column:
             rows = saved.as_one_column.values.size
             raise ValueError(f"its commas may be decimal marks or divide integers; give --shape {rows} or {rows}x2")
