@@ -53,6 +53,7 @@ def in_tensorflow(
 
 
 IS_OF_THE_INPUT = [True] * 4 * HIDDEN + [False] * 4 * HIDDEN
+"""The bias of the input comes first, and then that of the state."""
 
 
 def next_gate(weights: Value) -> Value:

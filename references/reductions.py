@@ -48,16 +48,11 @@ def reduce_mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Exact:
     return Exact(total.value / terms, total.scale / terms, leeway=(Leeway(terms == 0, under=("onnx",)),))
 
 
-def _leaves_the_range(most: Tensor, least: Tensor, dtype: str) -> tuple[Leeway, ...]:
-    """A product is open if one on the way to it, between `least` and `most`, overflows or underflows."""
-    limits = dtypes.limits(dtype)
+def _leaves_the_range(product: Callable[[Tensor], Tensor], x: Tensor, dtype: str) -> tuple[Leeway, ...]:
+    """A product is open if its factors above 1 overflow together, or those between 0 and 1 underflow."""
+    sizes, limits = torch.where(x == 0, 1.0, x.abs()), dtypes.limits(dtype)
+    most, least = product(sizes.clamp(min=1)), product(sizes.clamp(max=1))
     return (Leeway((most > limits.max) | (least < limits.smallest_normal)),)
-
-
-def _factors(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The magnitudes that make a product grow, and those that make it shrink, with 1 for the others and for 0."""
-    sizes = torch.where(x == 0, 1.0, x.abs())
-    return sizes.clamp(min=1), sizes.clamp(max=1)
 
 
 def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> Exact:
@@ -68,8 +63,7 @@ def reduce_prod(x: Tensor, axes: Sequence[int], keepdims: bool, dtype: str) -> E
     y = product(x)
     if not x.is_floating_point():
         return Exact(y)
-    growing, shrinking = _factors(x)
-    leeway = _leaves_the_range(product(growing), product(shrinking), dtype)
+    leeway = _leaves_the_range(product, x, dtype)
     return Exact(y, y * (1 + _growth(x, axes, keepdims)), leeway=leeway)
 
 
@@ -147,6 +141,5 @@ def cum_prod(x: Tensor, axis: int, exclusive: bool, reverse: bool, dtype: str) -
     y = running(x)
     if not x.is_floating_point():
         return Exact(y)
-    growing, shrinking = _factors(x)
-    leeway = _leaves_the_range(running(growing), running(shrinking), dtype)
+    leeway = _leaves_the_range(running, x, dtype)
     return Exact(y, y * (1 + growth(x.shape[axis])) * _accumulator_factor(), leeway=leeway)
