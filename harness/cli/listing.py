@@ -21,7 +21,7 @@ from ..ops.discovery import Catalog
 from ..ops.selection import ops_called
 from ..ops.settings import Settings
 from ..ops.suites.loading import suite_named
-from ..reports import known_issues_page, terminal
+from ..reports import markdown, terminal
 from ..reports.terminal import table
 from . import common
 
@@ -90,7 +90,7 @@ def main(arguments: Namespace) -> int:
     if arguments.issues and arguments.ops:
         raise UsageError("--issues lists every known issue, and takes no op")
     if arguments.issues:
-        print(known_issues_page.page(settings.known_issues), end="")
+        print(markdown.known_issues_page(settings.known_issues), end="")
     elif arguments.checks:
         print("\n".join(check.id for check in settings.select(arguments.ops)))
     elif arguments.suite in LIBRARY_SUITES and not arguments.ops:

@@ -11,7 +11,7 @@ from typing import Any
 from ..core.result import Result
 from ..core.text import printable, shortened
 from ..diagnosis.findings import findings_in
-from . import failures, findings, terminal
+from . import failures, terminal
 from .files import replacing
 from .json_file import dumps
 from .remarks import remarks, simulators
@@ -47,8 +47,8 @@ def _findings(run: Run) -> list[dict[str, Any]]:
     places = {id(result): index for index, result in enumerate(run.checks)}
     return [
         {
-            "title": findings.title(finding),
-            "subtitle": findings.subtitle(finding),
+            "title": failures.title(finding),
+            "subtitle": failures.subtitle(finding),
             "example": _example(finding.example),
             "checks": [places[id(result)] for result in finding.results],
         }

@@ -14,7 +14,7 @@ import msgspec
 from ..core.errors import UsageError
 from ..core.lookalikes import refuse_lookalike
 from ..diagnosis.findings import findings_in
-from . import findings
+from . import failures
 from .files import replacing
 from .migration import upgraded
 from .run import Run
@@ -41,7 +41,7 @@ def dumps(value: Any) -> str:
 
 def write(run: Run, path: Path) -> None:
     head = {"format": FORMAT, **{key: value for key, value in _plain(run).items() if key != "checks"}}
-    head["findings"] = [findings.as_json(finding) for finding in findings_in(run.checks)]
+    head["findings"] = [failures.as_json(finding) for finding in findings_in(run.checks)]
     with replacing(path) as file:
         file.write(dumps(head)[:-1] + ', "checks": [')  # one check a line, for grep and for diffs
         for index, result in enumerate(run.checks):

@@ -14,7 +14,7 @@ from ..core.result import Result, never_judged
 from ..core.text import counted, listed, printable
 from ..core.verdicts import Verdict
 from ..diagnosis.findings import Finding, findings_in, grouped_by
-from . import findings as finding_text
+from . import failures
 from .remarks import remarks, simulators
 from .run import Run, why_idle
 
@@ -151,8 +151,8 @@ def _not_run(run: Run, out: Console) -> None:
 def _findings(run: Run, findings: Sequence[Finding], out: Console) -> None:
     numbered = list(enumerate(findings, 1))
     for number, finding in numbered[:_IN_DETAIL]:
-        out.print(f"{number}. {finding_text.title(finding)}", style="bold red")
-        for line in (finding_text.subtitle(finding), *finding_text.example_lines(finding, run.checks, run.rerun)):
+        out.print(f"{number}. {failures.title(finding)}", style="bold red")
+        for line in (failures.subtitle(finding), *failures.example_lines(finding, run.checks, run.rerun)):
             out.print(f"   {line}")
         out.print()
     # Errors and fallbacks rank last, so they have places of their own.
@@ -161,7 +161,7 @@ def _findings(run: Run, findings: Sequence[Finding], out: Console) -> None:
     others.sort(key=lambda pair: -len(pair[1].results))
     brief = sorted([*wrong_outputs[:_MORE_WRONG_OUTPUTS], *others[:_MORE_WITHOUT_OUTPUT]], key=lambda pair: pair[0])
     for number, finding in brief:
-        out.print(f"{number}. {finding_text.one_line(finding)}", style="red")
+        out.print(f"{number}. {failures.one_line(finding)}", style="red")
     if left_out := len(numbered[_IN_DETAIL:]) - len(brief):
         out.print(f"... and {counted(left_out, 'more finding')}; --html shows them all, and so does naming an op")
     if brief:

@@ -11,7 +11,7 @@ from ...core.errors import UsageError
 from ...core.result import Result, never_judged
 from ...core.text import counted, printable
 from ...diagnosis.findings import findings_in
-from ...reports import files, findings, html_page, json_file, repro, terminal
+from ...reports import failures, files, html_page, json_file, repro, terminal
 from ...reports.run import Run, environment
 
 _IN_DETAIL = 2
@@ -70,11 +70,11 @@ class Report:
             reasons = [result.message for result in (never_judged(self.checks) or self.checks)[:1]]
             lines += map(printable, self._run.left_unjudged[:_IN_DETAIL] or reasons)
         for finding in found[:_IN_DETAIL]:
-            details = [findings.subtitle(finding), *findings.example_lines(finding, (), None)]
+            details = [failures.subtitle(finding), *failures.example_lines(finding, (), None)]
             if self.worst and finding is found[0]:
                 details += [f"  {printable(line)}" for line in self.worst.lines]
-            lines += [findings.title(finding), *(f"  {line}" for line in details)]
-        lines += map(findings.one_line, found[_IN_DETAIL:][:_IN_BRIEF])
+            lines += [failures.title(finding), *(f"  {line}" for line in details)]
+        lines += map(failures.one_line, found[_IN_DETAIL:][:_IN_BRIEF])
         if more := len(found[_IN_DETAIL + _IN_BRIEF :]):
             lines.append(f"... and {counted(more, 'more finding')}; save(html=...) shows them all")
         return [*lines, *map(printable, self.notes)]
