@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from ...ops.runner import Runner
 from ...ops.settings import Settings
 from ...ops.verdict import Judge
 from ...worker.cache import Cache
-from .report import Report, WorstCase
+from .report import Report
 
 if TYPE_CHECKING:
     from ...kernels.shrinking import Shrunk
@@ -48,16 +49,14 @@ def _shapes(given: Shapes | Sequence[Shapes]) -> list[Shapes]:
     return listed
 
 
-def _worst_case(failure: Shrunk, kernel: Function, device: str) -> WorstCase:
-    from ...kernels import reproduction
-
+def _described(failure: Shrunk) -> list[str]:
     result = failure.judged.result
     lines = [f"smallest   {failure.calls.sample.arguments}"]
     if result.symptoms:
         lines.append(f"           {result.message.splitlines()[0]}")
     if failure.borders:
         lines.append(f"passes at  {'; '.join(failure.borders)}")
-    return WorstCase(lines, lambda diagnosis, folder: reproduction.write(failure, kernel, device, diagnosis, folder))
+    return lines
 
 
 def check(
@@ -114,7 +113,7 @@ def check(
     import torch
 
     from ...inputs.for_calls.sample import dtype_of_examples
-    from ...kernels import subjects
+    from ...kernels import reproduction, subjects
     from ...kernels.contract import Contract
     from ...kernels.isolation import Isolation
     from ...worker.torch_calls import state_of
@@ -153,8 +152,11 @@ def check(
         raise UsageError("where and suite choose among an op's variants, and a reference has none")
     else:
         found = subjects.against_reference(op, inputs, special_values, request, judge)
-    worst = _worst_case(found.worst, kernel, str(device)) if found.worst else None
-    return Report(found.results, [*found.notes, *settings.notes()], worst, found.asked)
+    notes = [*found.notes, *settings.notes()]
+    if found.worst is None:
+        return Report(found.results, notes, found.asked)
+    reproduce = partial(reproduction.write, found.worst, kernel, str(device))
+    return Report(found.results, notes, found.asked, _described(found.worst), reproduce)
 
 
 def run(op: str, backend: str, dtype: Any = None, *, suite: str = "quick", seed: int = 0) -> Report:

@@ -26,23 +26,17 @@ def save_run(run: Run, json: str | Path | None, html: str | Path | None) -> None
             write(run, Path(path))
 
 
-@dataclass(frozen=True)
-class WorstCase:
-    """The example of a kernel's worst finding, cut down."""
-
-    lines: Sequence[str]
-    write: Callable[[Sequence[str], Path], None]
-    """Writes its reproduction, with these lines as the diagnosis, into an empty folder."""
-
-
 @dataclass(frozen=True, repr=False)
 class Report:
     """It is true if it passed, and prints as a diagnosis."""
 
     checks: list[Result]
     notes: Sequence[str] = ()
-    worst: WorstCase | None = None
     asked: Sequence[Asked] = ()
+    smallest: Sequence[str] = ()
+    """Describes the example of a kernel's worst finding, cut down."""
+    reproduce: Callable[[Sequence[str], Path], None] | None = None
+    """Writes that example's reproduction, with these lines as the diagnosis, into an empty folder."""
 
     @property
     def _run(self) -> Run:
@@ -71,8 +65,8 @@ class Report:
             lines += map(printable, self._run.left_unjudged[:_IN_DETAIL] or reasons)
         for finding in found[:_IN_DETAIL]:
             details = [failures.subtitle(finding), *failures.example_lines(finding, (), None)]
-            if self.worst and finding is found[0]:
-                details += [f"  {printable(line)}" for line in self.worst.lines]
+            if finding is found[0]:
+                details += [f"  {printable(line)}" for line in self.smallest]
             lines += [failures.title(finding), *(f"  {line}" for line in details)]
         lines += map(failures.one_line, found[_IN_DETAIL:][:_IN_BRIEF])
         if more := len(found[_IN_DETAIL + _IN_BRIEF :]):
@@ -91,8 +85,8 @@ class Report:
             self._save_reproduction(Path(repro))
 
     def _save_reproduction(self, folder: Path) -> None:
-        if self.worst is None:
+        if self.reproduce is None:
             raise UsageError("there is nothing to reproduce: no call of a kernel failed, or none failed again")
         repro.check_empty(folder)
         with files.adding_to(folder) as draft:
-            self.worst.write([repro.scrubbed(line) for line in self._lines()], draft)
+            self.reproduce([repro.scrubbed(line) for line in self._lines()], draft)
