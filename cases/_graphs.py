@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,15 +13,6 @@ from opdiff.references import propagation
 from opdiff.references.windows import last_axis_first
 
 _ONE_TENSOR = ("Abs", "Erf", "Exp", "Log", "Reciprocal", "Sigmoid", "Sqrt", "Tanh")
-_OPERATORS = {
-    "Add": "add",
-    "Sub": "sub",
-    "Mul": "mul",
-    "Div": "truediv",
-    "Pow": "pow",
-    "Neg": "neg",
-    "MatMul": "matmul",
-}
 
 
 class _Operators:
@@ -33,11 +23,30 @@ class _Operators:
         self.functions = functions
 
     def __getattr__(self, op: str) -> Value:
-        if op in _OPERATORS:
-            return getattr(operator, _OPERATORS[op])
         if op not in _ONE_TENSOR:
             raise AttributeError(op)
         return getattr(self.functions, op.lower())
+
+    def Add(self, a: Value, b: Value) -> Value:
+        return a + b
+
+    def Sub(self, a: Value, b: Value) -> Value:
+        return a - b
+
+    def Mul(self, a: Value, b: Value) -> Value:
+        return a * b
+
+    def Div(self, a: Value, b: Value) -> Value:
+        return a / b
+
+    def Pow(self, a: Value, b: Value) -> Value:
+        return a**b
+
+    def Neg(self, x: Value) -> Value:
+        return -x
+
+    def MatMul(self, a: Value, b: Value) -> Value:
+        return a @ b
 
 
 class InTorch(_Operators):

@@ -89,7 +89,7 @@ def test_exit_zero_passes_findings_and_nothing_else(cli, faulty):
     assert cli(*NEG, "-b", "faulty", "--exit-zero").status == 3
 
 
-@pytest.mark.parametrize("broken", ["opdiff.ops.verdict.assess", "opdiff.ops.runner.expected"])
+@pytest.mark.parametrize("broken", ["opdiff.judge.judgement.assess", "opdiff.ops.runner.expected"])
 def test_a_fault_of_opdiffs_own_has_its_own_status(cli, monkeypatch, broken):
     monkeypatch.setenv("OPDIFF_CACHE", "off")
     monkeypatch.setattr(broken, lambda *arguments: 1 / 0)

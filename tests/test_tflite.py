@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opdiff
+from opdiff.backends._vulkan import SOFTWARE_VULKAN
 
 tf = pytest.importorskip("tensorflow")
 schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
@@ -133,10 +134,11 @@ def test_a_cut_file_is_refused(cli, length):
 
 
 @pytest.mark.simulator
+@pytest.mark.skipif(
+    not SOFTWARE_VULKAN.exists(), reason="software Vulkan is not installed; make simulators installs it"
+)
 @pytest.mark.parametrize("backend", ["litert-gpu", "litert-gpu:precision=float16"])
 def test_a_file_runs_on_the_gpus_shaders(cli, backend):
-    if cli("doctor", "-b", backend).status:
-        pytest.skip("no Vulkan driver")
     ran = cli("model", converted(network, [IMAGE]), "-b", backend)
     assert ran.status == 0, ran.out
 

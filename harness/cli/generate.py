@@ -96,9 +96,7 @@ def main(arguments: Namespace) -> int:
             outcome = comparison.candidate.outcome()
     except Failure as failure:
         backend = "server" if arguments.server else generate_setup.target_of(arguments).label
-        result = Result(
-            "generate", "generate", backend, arguments.dtype or "", failure.verdict, message=failure.message
-        )
+        result = Result("generate", "generate", backend, arguments.dtype or "").failed(failure)
         run = Run([result], rerun=None)
         first, *others = map(printable, failure.message.splitlines() or [""])
         return common.finish_with([f"{failure.verdict.upper()}  {first}", *others], run, arguments)

@@ -20,8 +20,7 @@ from ..ops.runner import Runner
 from ..ops.settings import Settings
 from ..ops.tuning import rules
 from ..ops.tuning.audit import Score, score_faults, score_trial
-from ..ops.tuning.proposals import with_overrides
-from ..ops.tuning.proposals import Measurements, propose
+from ..ops.tuning.proposals import Measurements, propose, with_overrides
 from ..ops.verdict import Judge
 from ..reports import json_file, terminal
 from ..reports.files import replacing

@@ -14,8 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from ...worker.torch_devices import device_of, tensors_in
 from . import traits
-from .steps import split
-from .traits import Op
+from .traits import Op, split
 
 _aten = torch.ops.aten
 _ATTENTION = _aten.scaled_dot_product_attention.default

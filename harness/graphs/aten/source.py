@@ -17,8 +17,8 @@ from . import traits
 from .graphing import AtenGraph
 from .node_traits import ATTENTION, ATTENTION_BACKWARD, CPU_ATTENTION
 from .semantics import step_of
-from .steps import Step, StepOperand, View, mapped, split
-from .traits import Op
+from .steps import Step, StepOperand, View, mapped
+from .traits import Op, split
 
 IMPORTS = "import torch\nfrom torch import ops\n"
 _ATTENDED = ("query", "key", "value")

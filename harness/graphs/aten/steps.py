@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -14,7 +12,7 @@ from torch import Tensor
 
 from . import cuda, traits
 from .program import Call, Slot, leaves_of_kind
-from .traits import Op
+from .traits import Op, split
 
 
 @dataclass(frozen=True)
@@ -68,17 +66,6 @@ def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, (list, tuple)):
         return [mapped(item, kind, change) for item in value]
     return change(value) if isinstance(value, kind) else value
-
-
-@cache
-def _positional_names(op: Op) -> list[str]:
-    return [declared.name for declared in op._schema.arguments if not declared.kwarg_only]
-
-
-def split(op: Op, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The positional arguments and the keywords. One that follows a default which is left out must be a keyword."""
-    keywords = dict(arguments)
-    return [keywords.pop(name) for name in takewhile(arguments.__contains__, _positional_names(op))], keywords
 
 
 class OtherPath(Exception):

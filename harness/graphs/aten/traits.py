@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import cache
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import torch
@@ -234,3 +235,14 @@ def terms_of(op: Op, arguments: Mapping[str, Any], results: Sequence[Tensor]) ->
         return max(largest.numel() // min(sizes), 1)
     axis = arguments["dim"] if isinstance(arguments.get("dim"), int) else -1
     return max(largest.numel() // min(sizes), largest.shape[axis % largest.ndim])
+
+
+@cache
+def _positional_names(op: Op) -> list[str]:
+    return [declared.name for declared in op._schema.arguments if not declared.kwarg_only]
+
+
+def split(op: Op, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The positional arguments and the keywords. One that follows a default which is left out must be a keyword."""
+    keywords = dict(arguments)
+    return [keywords.pop(name) for name in takewhile(arguments.__contains__, _positional_names(op))], keywords

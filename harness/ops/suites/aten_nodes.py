@@ -16,7 +16,8 @@ from ...graphs.aten import traits
 from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Untraceable
 from ...graphs.aten.semantics import step_of, through
-from ...graphs.aten.steps import Step, StepOperand, mapped, split
+from ...graphs.aten.steps import Step, StepOperand, mapped
+from ...graphs.aten.traits import split
 from ...graphs.graph import Node
 from ...worker.borrowed_calls import Place, SameDevice, TorchCall
 from ..borrowed import NoCheck
