@@ -6,6 +6,7 @@ from onnx import helper
 from processes import pytest_in
 
 from opdiff.core import dtypes
+from opdiff.core.arithmetic import Arithmetic
 from opdiff.core.tolerance import Tolerance
 from opdiff.graphs.values import as_numpy
 from opdiff.judge.assessment import assess
@@ -118,7 +119,7 @@ def test_a_test_gets_the_usual_opset_only_if_it_means_the_same_there(op, attribu
 def disagreement(sample, test, tolerances):
     stored = [onnx_suite._array(value) for value in test.data_sets[0][1]]
     operands = {sample.names[place]: example for place, example in sample.examples.items()}
-    exact = OnnxCase(sample, sample.own_dtype, []).exact(operands, None)
+    exact = OnnxCase(sample, sample.own_dtype, []).exact(operands, Arithmetic(sample.own_dtype), None)
 
     def tolerance_for(dtype):
         # Many expected values are typed in with four digits, or computed step by step in a half type.

@@ -7,7 +7,7 @@ import torch
 from opdiff.config import tolerances
 from opdiff.config.yaml_file import BUNDLED
 from opdiff.core.exact import Exact
-from opdiff.ops.suites import gradients, opinfo_samples
+from opdiff.ops.suites import opinfo_samples, torch_leeway
 from opdiff.worker.borrowed_calls import GradientCall, Place, TorchCall
 
 LIMITS = tolerances.load([BUNDLED / "tolerances.yaml"]).limits.kernels
@@ -97,14 +97,14 @@ def test_the_chosen_samples_have_every_kind_of_value():
 def test_a_wrong_formula_of_autograds_is_replaced_by_finite_differences(factor, is_corrected):
     x, upstream = torch.tensor([1.0, -3.0]), torch.ones(2)
     call = GradientCall(TorchCall(torch.square, (Place(0),), {}), (0,), (0,))
-    (exact,) = gradients.corrected(call, [x, upstream], [Exact(factor * x.double().numpy())], LIMITS)
+    (exact,) = torch_leeway.with_true_gradients(call, [x, upstream], [Exact(factor * x.double().numpy())], LIMITS)
     np.testing.assert_allclose(exact.value, [2, -6], rtol=1e-6)
     assert bool(exact.caveat) == is_corrected
 
 
 def test_a_kink_is_not_taken_for_a_wrong_formula():
     call = GradientCall(TorchCall(torch.relu, (Place(0),), {}), (0,), (0,))
-    (exact,) = gradients.corrected(call, [torch.zeros(3), torch.ones(3)], [Exact(np.zeros(3))], LIMITS)
+    (exact,) = torch_leeway.with_true_gradients(call, [torch.zeros(3), torch.ones(3)], [Exact(np.zeros(3))], LIMITS)
     assert not exact.caveat
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core import dtypes
-from ..core.evidence import Witnesses
 from ..core.numerics import spread_over
+from ..core.result import Witnesses
 from ..core.tolerance import Tolerance
 from ..core.verdicts import Symptom
 from .elements import Errors

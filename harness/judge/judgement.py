@@ -9,11 +9,10 @@ from typing import TypeVar
 import numpy as np
 
 from ..core import dtypes
-from ..core.evidence import Evidence
 from ..core.exact import Exact
 from ..core.outcome import Failure, Outcome
 from ..core.placement import PlacedNode
-from ..core.result import Result
+from ..core.result import Evidence, Result
 from ..core.tensor import Array
 from ..core.verdicts import Symptom, Verdict
 from .assessment import Assessment, assess

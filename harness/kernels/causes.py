@@ -83,10 +83,10 @@ class Causes:
         return judged
 
     def _reads_new_memory(self, sample: Sample, expectation: Expectation) -> bool:
-        poisoned = self.bench.answer_on(poisoned_memory, sample, expectation)
+        poisoned = self.bench.answer(sample, expectation, poisoned_memory)
         if not any(_nans(poisoned)):
             return False
-        zeroed = self.bench.answer_on(ZeroedMemory, sample, expectation)
+        zeroed = self.bench.answer(sample, expectation, ZeroedMemory)
         return zeroed.failure is None and _nans(zeroed) != _nans(poisoned)
 
     def _excuse(self, sample: Sample, answer: Answer, is_wrong_all_over: bool) -> str | None:

@@ -197,8 +197,7 @@ class KernelExamination:
             if STATE in self.bench.contract.without:
                 self.left_out[f"without {STATE}"] += 1
             elif (expectation := self._expectation(sample)) and _has_other_values(expectation, first_expectation):
-                first = self.bench.plain_answer(base, first_expectation)
-                second = self.bench.second_answer(sample, expectation)
+                first, second = self.bench.two_answers(base, sample, expectation)
                 judged = causes.added_to(self.bench.judged(sample, expectation, second), sample, expectation, second)
                 if judged.result.symptoms and not judged.result.causes and second.has_the_bits_of(first):
                     text = f"a second call with another {name} gives the first one's result: it is cached, or ignored"

@@ -80,8 +80,7 @@ def shrunk(bench: Bench, calls: Calls, original: Result) -> Shrunk | None:
     if expectation is None:
         return None
     if calls.earlier:
-        bench.plain_answer(calls.earlier, expectation)
-        answer = bench.second_answer(sample, expectation)
+        _, answer = bench.two_answers(calls.earlier, sample, expectation)
     else:
         answer = bench.answer(sample, expectation)
     judged = bench.judged(sample, expectation, answer)

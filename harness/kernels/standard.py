@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..core.check_id import CheckId
@@ -85,10 +86,6 @@ class Samples(Protocol):
         """Whether a second call may give this argument another value."""
 
 
-def _call(sample: Sample, expectation: Expectation) -> KernelCall:
-    return KernelCall(sample, expectation.changes, expectation.gradients)
-
-
 @dataclass(frozen=True)
 class Bench:
     kernel: Kernel
@@ -104,21 +101,18 @@ class Bench:
         except OutsideDomain:
             return None
 
-    def plain_answer(self, sample: Sample, expectation: Expectation) -> Answer:
-        return self.kernel.answer(_call(sample, expectation))
+    def answer(
+        self, sample: Sample, expectation: Expectation, memory: Memory | None = None, in_the_same_tensors: bool = False
+    ) -> Answer:
+        """Poisoned memory comes with torch's deterministic kernels, so by default most input classes go without it."""
+        is_poisoned = sample.input_class == NORMAL or sample.role is Role.VARIED
+        memory = memory or (poisoned_memory if is_poisoned else nullcontext)
+        call = KernelCall(sample, expectation.changes, expectation.gradients, memory, in_the_same_tensors)
+        return self.kernel.answer(call)
 
-    def answer_on(self, memory: Memory, sample: Sample, expectation: Expectation) -> Answer:
-        return self.kernel.answer(replace(_call(sample, expectation), memory=memory))
-
-    def answer(self, sample: Sample, expectation: Expectation) -> Answer:
-        """Poisoned memory comes with torch's deterministic kernels, so most input classes go without it."""
-        if sample.input_class != NORMAL and sample.role is not Role.VARIED:
-            return self.plain_answer(sample, expectation)
-        return self.answer_on(poisoned_memory, sample, expectation)
-
-    def second_answer(self, sample: Sample, expectation: Expectation) -> Answer:
-        """The kernel gets the tensors of its last call, with new contents. That finds a cache by any key."""
-        return self.kernel.answer(replace(_call(sample, expectation), in_the_same_tensors=True))
+    def two_answers(self, first: Sample, sample: Sample, expectation: Expectation) -> tuple[Answer, Answer]:
+        """Both answers. The second call gets the first one's tensors with new contents, to find a cache by any key."""
+        return self.answer(first, expectation, nullcontext), self.answer(sample, expectation, nullcontext, True)
 
     def judged(self, sample: Sample, expectation: Expectation, answer: Answer, diagnose: bool = False) -> Judgement:
         judged = expectation.judged(sample, answer, diagnose)

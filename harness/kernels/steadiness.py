@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ def _concluded(unjudged: Result, objection: str | None) -> Result:
 
 
 def repeated(bench: Bench, unjudged: Result, sample: Sample, expectation: Expectation) -> Result:
-    first, *others = (bench.plain_answer(sample, expectation) for _ in range(_CALLS))
+    first, *others = (bench.answer(sample, expectation, nullcontext) for _ in range(_CALLS))
     if failure := next((answer.failure for answer in (first, *others) if answer.failure), None):
         return unjudged.failed(failure)
     if all(other.has_the_bits_of(first) for other in others):
@@ -57,7 +58,7 @@ def _rows_alone(bench: Bench, sample: Sample, whole: Expectation, rows: int) -> 
         values = own.values if own else {}
         labels = [label for label, value in values.items() if _is_the_start_of(whole.values[label], value, rows)]
         if own and labels:
-            answer = bench.plain_answer(cut, own)
+            answer = bench.answer(cut, own, nullcontext)
             return replace(answer, outputs={label: x for label, x in answer.outputs.items() if label in labels})
     return Answer()
 
@@ -65,7 +66,7 @@ def _rows_alone(bench: Bench, sample: Sample, whole: Expectation, rows: int) -> 
 def in_smaller_batches(bench: Bench, unjudged: Result, sample: Sample, expectation: Expectation) -> Result | None:
     """None if no output has a row for each row of the first input."""
     batch = next((len(values) for values in sample.arguments.tensors.values() if values.ndim), 0)
-    together = bench.plain_answer(sample, expectation).outputs
+    together = bench.answer(sample, expectation, nullcontext).outputs
     result = None
     for rows in sorted(size for size in {1, 2, batch // 2} if 0 < size < batch):
         answer = _rows_alone(bench, sample, expectation, rows)

@@ -20,8 +20,7 @@ class Derivable:
     """What a reference needs to derive its allowances."""
 
     limits: SubjectLimits
-    arithmetic: Arithmetic
-    effort: Effort
+    effort: Effort = Effort.USUAL
 
     @property
     def closest_look(self) -> SubjectLimits | None:
@@ -59,7 +58,7 @@ class BorrowedCase(Case):
         """Raises `Unsupported`."""
         raise NotImplementedError
 
-    def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
+    def exact(self, operands: Mapping[str, Array], arithmetic: Arithmetic, derivable: Derivable | None) -> list[Exact]:
         """Without `derivable`, only the values count. Raises `OutsideDomain`."""
         raise NotImplementedError
 

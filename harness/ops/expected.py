@@ -11,9 +11,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic
-from ..core.exact import Effort, Exact
+from ..core.exact import Exact
 from ..core.tensor import Array
-from ..core.tolerance import SubjectLimits
 from ..graphs.values import as_numpy, is_float
 from ..inputs import CALIBRATED
 from ..oracle import devices
@@ -31,27 +30,22 @@ def widened(operands: Sequence[Array | None]) -> list[Any]:
 
 
 def expected(
-    problem: Problem,
-    inputs: Tensors,
-    arithmetic: Arithmetic | None = None,
-    limits: SubjectLimits | None = None,
-    effort: Effort = Effort.USUAL,
+    problem: Problem, inputs: Tensors, arithmetic: Arithmetic | None = None, derivable: Derivable | None = None
 ) -> list[Exact]:
     """What a device with this arithmetic may give; by default, one with IEEE's.
 
-    With `limits`, an output for which the reference gives no scale gets a derived allowance. A borrowed case derives
-    its own, with this `effort`.
+    With `derivable`, an output for which the reference gives no scale gets a derived allowance.
     """
     if problem.calibration:
         return _quantized(problem, problem.calibration, inputs)
     operands = problem.operands(inputs)
     if arithmetic is None:
-        return _with_allowances(problem, operands, None, limits, effort)
+        return _with_allowances(problem, operands, None, derivable)
 
     def reference(data: devices.Data) -> list[Exact]:
         given = iter(data)
         replaced = [next(given) if is_float(operand) else operand for operand in operands]
-        return _with_allowances(problem, replaced, arithmetic, limits, effort)
+        return _with_allowances(problem, replaced, arithmetic, derivable)
 
     return devices.allowed_outputs(arithmetic, reference, float_operands(problem, inputs))
 
@@ -87,25 +81,21 @@ def _quantized(problem: Problem, calibration: Calibration, inputs: Tensors) -> l
 
 
 def _with_allowances(
-    problem: Problem,
-    operands: Sequence[Array | None],
-    arithmetic: Arithmetic | None,
-    limits: SubjectLimits | None,
-    effort: Effort,
+    problem: Problem, operands: Sequence[Array | None], arithmetic: Arithmetic | None, derivable: Derivable | None
 ) -> list[Exact]:
+    arithmetic = arithmetic or Arithmetic(problem.storage)
     if isinstance(problem.case, BorrowedCase):
-        derivable = Derivable(limits, arithmetic or Arithmetic(problem.storage), effort) if limits else None
         named = {name: array for name, array in zip(problem.variant.operands, operands) if array is not None}
-        return [as_numpy(exact, problem.storage) for exact in problem.case.exact(named, derivable)]
-    computes_in = arithmetic.narrows_to if arithmetic else None
+        return [as_numpy(exact, problem.storage) for exact in problem.case.exact(named, arithmetic, derivable)]
+    computes_in = arithmetic.narrows_to
     outputs = _reference(problem, operands, computes_in)
-    if limits is None:
+    if derivable is None:
         return outputs
     from ..oracle.unscaled import with_derived_allowances  # it imports torch
 
     keywords = keywords_for(problem.case.reference, problem.variant, computes_in or problem.storage)
     reference = partial(problem.case.reference, **keywords)
-    return with_derived_allowances(outputs, reference, operands, limits, arithmetic or Arithmetic(problem.storage))
+    return with_derived_allowances(outputs, reference, operands, derivable.limits, arithmetic)
 
 
 def _reference(problem: Problem, operands: Sequence[Array | None], computes_in: str | None = None) -> list[Exact]:

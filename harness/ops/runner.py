@@ -11,11 +11,10 @@ from typing import Any
 
 from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR, OutsideDomain
-from ..core.exact import Effort, Exact
+from ..core.exact import Exact
 from ..core.interrupts import load_whole
 from ..core.outcome import Failure, Outcome
 from ..core.tensor import Array, Tensor
-from ..core.tolerance import SubjectLimits
 from ..core.verdicts import Verdict
 from ..graphs.graph import NoReference
 from ..oracle import devices
@@ -26,7 +25,7 @@ from ..worker.process import Limits
 from ..worker.session import Blueprint, Session
 from ..worker.target import Target
 from ..worker.wire import Header
-from .borrowed import BorrowedCase
+from .borrowed import BorrowedCase, Derivable
 from .case import Case
 from .expected import expected, float_operands, problem_of
 from .plan import Check, classes_of
@@ -61,35 +60,24 @@ class SharedInputs:
     cache: Cache | None = None
     arithmetic: Arithmetic | None = None
     """The device's arithmetic; None for IEEE's."""
-    limits: SubjectLimits | None = None
-    """The limits by which an allowance is derived where the reference gives no scale. None derives none."""
-    effort: Effort = Effort.USUAL
-    _under_other_standards: dict[Arithmetic | tuple[SubjectLimits, Effort], SharedInputs] = field(
-        default_factory=dict, init=False
-    )
+    derivable: Derivable | None = None
+    _others: dict[tuple[Arithmetic | None, Derivable | None], SharedInputs] = field(default_factory=dict, init=False)
 
-    def under(self, arithmetic: Arithmetic) -> SharedInputs:
-        """The same inputs, with what a device of this arithmetic may give as their expected outputs."""
-        if self.arithmetic or arithmetic.is_ieee:
-            return self
-        if arithmetic not in self._under_other_standards:
-            if not devices.widens_allowance(arithmetic, float_operands(self.problem, self.inputs)):
-                return self
-            self._under_other_standards[arithmetic] = replace(self, cache=None, arithmetic=arithmetic)
-        return self._under_other_standards[arithmetic]
-
-    def deriving(self, limits: SubjectLimits, effort: Effort = Effort.USUAL) -> SharedInputs:
-        """The same inputs, with derived allowances. A case of the catalogue gets none, since it writes its scales."""
+    def under(self, arithmetic: Arithmetic | None, derivable: Derivable | None) -> SharedInputs:
+        """The same inputs, with what a device of this arithmetic may give. A case of the catalogue derives nothing."""
         case = self.problem.case
-        if self.limits or (case.is_bundled and not isinstance(case, BorrowedCase)):
+        if arithmetic and not devices.widens_allowance(arithmetic, float_operands(self.problem, self.inputs)):
+            arithmetic = None
+        if case.is_bundled and not isinstance(case, BorrowedCase):
+            derivable = None
+        if (arithmetic, derivable) == (self.arithmetic, self.derivable):
             return self
-        if (limits, effort) not in self._under_other_standards:
-            self._under_other_standards[limits, effort] = replace(self, cache=None, limits=limits, effort=effort)
-        return self._under_other_standards[limits, effort]
+        other = replace(self, cache=None, arithmetic=arithmetic, derivable=derivable)
+        return self._others.setdefault((arithmetic, derivable), other)
 
     def _computed(self) -> list[Exact]:
         load_whole("torch")
-        return expected(self.problem, self.inputs, self.arithmetic, self.limits, self.effort)
+        return expected(self.problem, self.inputs, self.arithmetic, self.derivable)
 
     @cached_property
     def expected(self) -> list[Exact]:

@@ -29,7 +29,7 @@ from ..judge.judgement import Exacts, Judgement, fallback_lines, judged, numbere
 from ..judge.known import KnownIssues
 from ..judge.outputs import Context, Defect, ToleranceFor, compare_one
 from ..worker.backend import storage_dtype
-from .borrowed import BorrowedCase
+from .borrowed import BorrowedCase, Derivable
 from .runner import SharedInputs, Trial, case_failure
 
 BIT_EXACT = Tolerance(0.0, 0.0, 0.0, "--bit-exact")
@@ -78,7 +78,8 @@ class Judge:
 
     def sample(self, trial: Trial, effort: Effort = Effort.USUAL) -> SharedInputs:
         """The trial's inputs, with what its own device may give for them."""
-        return trial.sample.deriving(self.tolerances.limits, effort).under(self.arithmetic(trial))
+        arithmetic = self.arithmetic(trial)
+        return trial.sample.under(None if arithmetic.is_ieee else arithmetic, Derivable(self.tolerances.limits, effort))
 
     def _narrowed_to(self, trial: Trial) -> str | None:
         return next(filter(None, (self.arithmetic(side).narrows_to for side in _each_side(trial))), None)

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from ... import inputs
 from ...core import dtypes
+from ...core.arithmetic import Arithmetic
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
 from ...graphs.graph import Evaluation, Graph, NoReference, Shape
@@ -141,7 +142,7 @@ class OnnxCase(BorrowedCase):
         """Raises `Unsupported`."""
         return reading.graph_of(self._declared(self._model(self._specs({}), {}, None)), self.name, None)
 
-    def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
+    def exact(self, operands: Mapping[str, Array], arithmetic: Arithmetic, derivable: Derivable | None) -> list[Exact]:
         if not self.graph.nodes:  # a Constant is read as a stored tensor
             return [Exact(dtypes.widen(one.read()), dtype=one.dtype) for one in self.graph.constants.values()]
         return node_reference.exact_outputs(
@@ -153,7 +154,7 @@ class OnnxCase(BorrowedCase):
         places = zip(self.sample.examples, self._specs(shapes))
         values = {spec.name: self.sample.example_as(place, self.dtype, spec.shape) for place, spec in places}
         if not self.graph.nodes:
-            return Evaluation(self.exact(values, None))
+            return Evaluation(self.exact(values, Arithmetic(self.dtype), None))
         return Interpreter(self.graph, WithScales(Effort.NONE)).evaluate(self.graph.nodes[0], values)
 
     def is_valid_for(self, shapes: Shapes) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ... import inputs
 from ...core import dtypes
+from ...core.arithmetic import Arithmetic
 from ...core.errors import OutsideDomain
 from ...core.exact import Effort, Exact, Implied
 from ...core.tensor import Array
@@ -91,7 +92,7 @@ class PartCase(BorrowedCase):
 
         return Exact(values[output], dtype=graph.dtypes[output], review=review)
 
-    def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
+    def exact(self, operands: Mapping[str, Array], arithmetic: Arithmetic, derivable: Derivable | None) -> list[Exact]:
         found, effort = self.found, derivable.effort if derivable else Effort.USUAL
         values = {self._tensors[operand]: dtypes.widen(array) for operand, array in operands.items()}
         if any(array.shape != found.values[name].shape for name, array in values.items()):

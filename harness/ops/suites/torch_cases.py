@@ -14,6 +14,7 @@ from torch import Tensor
 from ... import inputs
 from ...backends._torch_exporter import TorchExporter
 from ...core import dtypes
+from ...core.arithmetic import Arithmetic
 from ...core.errors import OutsideDomain
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
@@ -30,7 +31,7 @@ from ...worker.backend import Spec
 from ...worker.borrowed_calls import GradientCall, TorchCall, pickled
 from ..borrowed import BorrowedCase, Derivable
 from ..case import Variant
-from . import gradients, hard_inputs, torch_leeway
+from . import hard_inputs, torch_leeway
 from .hard_inputs import OpKind
 
 Call = TorchCall | GradientCall
@@ -99,12 +100,10 @@ def _objection(derivation: Derivation, label: str, got: Array, format_name: str)
     return f"{is_wrong.sum()} indices name no value of their rank: {first}"
 
 
-def _derived(op: str, program: Program, derivable: Derivable) -> list[Exact]:
+def _derived(op: str, program: Program, arithmetic: Arithmetic, derivable: Derivable) -> list[Exact]:
     is_an_elu = op.rpartition(".")[2] in ("celu", "elu", "selu")  # those are defined by exp(x) - 1
     through_one = (*_THROUGH_ONE, "expm1") if is_an_elu else _THROUGH_ONE
-    derivation = Derivation(
-        program, derivable.limits, derivable.arithmetic, refuses_overflows=False, through_one=through_one
-    )
+    derivation = Derivation(program, derivable.limits, arithmetic, refuses_overflows=False, through_one=through_one)
     if derivable.effort is Effort.THOROUGH:
         derivation.look_closest()
     if derivation.has_other_paths and derivable.effort is Effort.THOROUGH:
@@ -148,7 +147,7 @@ class TorchCase(BorrowedCase):
     def serialized(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> bytes:
         return pickled(self.sample.call)
 
-    def exact(self, operands: Mapping[str, Array], derivable: Derivable | None) -> list[Exact]:
+    def exact(self, operands: Mapping[str, Array], arithmetic: Arithmetic, derivable: Derivable | None) -> list[Exact]:
         sample = self.sample
         arrays = [dtypes.cast(operands[name], example.dtype.name) for name, example in sample.examples.items()]
         tensors = [as_torch(array) for array in arrays]
@@ -158,11 +157,11 @@ class TorchCase(BorrowedCase):
                 # It is the float kernel that runs, and only a float operand gets an allowance for its last digits.
                 program = recorded(sample.call, [x.float() if x.dtype is torch.int64 else x for x in tensors])
             with warnings.catch_warnings(action="ignore"):
-                outputs = _derived(sample.op, program, derivable) if derivable else _values_only(program)
+                outputs = _derived(sample.op, program, arithmetic, derivable) if derivable else _values_only(program)
         except (Untraceable, *NOT_RERUN) as error:
             raise OutsideDomain(str(error)) from None
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes and derivable:
-            outputs = gradients.corrected(sample.call, tensors, outputs, derivable.limits.kernels)
+            outputs = torch_leeway.with_true_gradients(sample.call, tensors, outputs, derivable.limits.kernels)
         return torch_leeway.with_what_is_open(outputs, program, arrays[0], sample.kind, self.has_gradients)
 
 

@@ -1,20 +1,28 @@
-"""What a torch op leaves open, which its float64 run does not show."""
+"""What a torch op's float64 run does not show: what it leaves open, and where autograd's own gradient is wrong."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...core import dtypes
 from ...core.errors import OutsideDomain
 from ...core.exact import Exact, Leeway
 from ...core.numerics import magnitudes
 from ...core.tensor import Array
+from ...core.tolerance import KernelLimits
 from ...graphs.aten import traits
 from ...graphs.aten.program import Call, Program, is_inexact
+from ...graphs.aten.steps import float64_by_default
 from ...graphs.aten.traits import Kind
+from ...oracle.slopes import Slopes, Tensors
+from ...worker.borrowed_calls import GradientCall
 from .hard_inputs import OpKind
 
 _UPPER_QUARTILE = 0.75
@@ -89,3 +97,33 @@ def with_what_is_open(
         outputs = list(map(_with_hidden_terms, outputs))
     has_defined_specials = kind is not OpKind.COMBINES and not are_gradients
     return [_with_leeway(exact, has_defined_specials) for exact in outputs]
+
+
+_MOST_ELEMENTS = 2000
+_CAVEAT = "the exact gradient is from finite differences: autograd's own is wrong in float64 too"
+
+
+def with_true_gradients(
+    call: GradientCall, tensors: Sequence[Tensor], gradients: Sequence[Exact], limits: KernelLimits
+) -> list[Exact]:
+    """The gradients, with finite differences in the place of any that is not the slope of the outputs."""
+    wide = [tensor.double() if tensor.is_floating_point() else tensor for tensor in tensors]
+    point = {str(place): wide[place] for place in call.of_inputs}
+
+    def function(moved: Tensors) -> Sequence[Tensor]:
+        return call.forward([tensor.clone() for tensor in wide], [moved[name].clone() for name in point])
+
+    checked = list(gradients)
+    with torch.no_grad(), float64_by_default(), warnings.catch_warnings(action="ignore"):
+        has_slopes = all(x.dtype is torch.float64 and x.isfinite().all() for x in function(point))  # a cast has steps
+        if not has_slopes or not all(np.isfinite(exact.value).all() for exact in gradients):
+            return checked
+        slopes = Slopes(function, point, wide[-len(call.of_outputs) :])
+        for number, (name, exact) in enumerate(zip(point, gradients)):
+            claimed, rng = {name: torch.tensor(exact.value)}, np.random.default_rng(0)
+            with suppress(RuntimeError):  # a step has left the op's domain
+                if exact.value.size <= _MOST_ELEMENTS and slopes.disagreement(claimed, limits, rng):
+                    value = slopes.gradient(name).numpy()
+                    slack = exact.slack + limits.kink_margin * limits.gradient_rtol * np.abs(value).max()
+                    checked[number] = replace(exact, value=value, slack=slack, caveat=_CAVEAT)
+    return checked

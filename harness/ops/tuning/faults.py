@@ -14,6 +14,7 @@ from ...core.tensor import Array
 from ...core.tolerance import SubjectLimits, Tolerance
 from ...judge.judgement import compare
 from ...judge.outputs import Comparison, Context, ToleranceFor
+from ..borrowed import Derivable
 from ..case import Case, keywords_for
 from ..expected import problem_of, widened
 from ..plan import classes_of, graphs_of, inputs_name
@@ -109,7 +110,10 @@ class Attempt:
     def under(self, arithmetic: Arithmetic) -> Attempt:
         """The same outputs, compared with what a device with this arithmetic may give."""
         context = replace(self.context, dtype=arithmetic.working_dtype)
-        return replace(self, comparisons=compare(self.outputs, self.sample.under(arithmetic).expected, context))
+        return replace(
+            self,
+            comparisons=compare(self.outputs, self.sample.under(arithmetic, self.sample.derivable).expected, context),
+        )
 
 
 def attempts(
@@ -121,7 +125,7 @@ def attempts(
         format_name = next((name for name in case.formats if case.builder(name, variant)), "torch")
         context = Context(dtype, lambda _: Tolerance(0, 0, 0, ""), (format_name,), variant.attributes)
         for input_class in classes_of(variant, dtype):
-            sample = SharedInputs(problem, problem.inputs(input_class, 0)).deriving(limits)
+            sample = SharedInputs(problem, problem.inputs(input_class, 0)).under(None, Derivable(limits))
             for name in filter(wanted, names(case, dtype)):
                 outputs = faulty_outputs(sample, name)
                 comparisons = [] if outputs is None else compare(outputs, sample.expected, context)
