@@ -361,17 +361,37 @@ def test_a_write_through_another_tensor_on_the_same_array_is_refused():
         check(reference, torch.clone)
 
 
-def test_a_loop_that_fills_its_result_row_by_row_goes_through_it_only_a_few_times(monkeypatch):
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_loop_that_fills_its_result_slice_by_slice_goes_through_it_only_a_few_times(monkeypatch, axis):
     def filled(given):
         result = torch.empty_like(given["x"])
-        for row, values in enumerate(given["x"]):
-            result[row] = values * 2
+        for place, values in enumerate(given["x"].unbind(axis)):
+            result.select(axis, place).copy_(values * 2)
         return {"y": result}
 
-    x, sizes = torch.ones(100, 64), []
-    monkeypatch.setattr(watching, "_checksum", lambda storage: sizes.append(storage.nbytes()) or 0)
+    x, sizes, fingerprint = torch.ones(40, 40, 1024), [], watching._fingerprint
+    monkeypatch.setattr(watching, "_fingerprint", lambda data: sizes.append(len(data)) or fingerprint(data))
     record(filled, {"x": x})
-    assert x.nbytes < sum(sizes) <= 10 * x.nbytes
+    assert x.nbytes < sum(sizes) <= 20 * x.nbytes
+
+
+@pytest.mark.parametrize("place", [0, 30622, 30623, 100_000, -1])
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y.view(-1, 100)[:, 0]])
+def test_one_changed_value_is_found_anywhere_in_a_large_tensor(place, part):
+    def reference(given):
+        y = given["x"].clone()
+        part(y).add_(1)
+        ctypes.memset(y.untyped_storage().data_ptr() + 4 * (place % len(y)), 0, 4)
+        return {"y": y}
+
+    with pytest.raises(Untraceable, match="code outside torch changes"):
+        record(reference, {"x": torch.ones(200_000)})
+
+
+def test_what_a_reference_leaves_unwritten_is_zeros():
+    torch.full((64, 64), torch.nan)  # its memory is likely to be handed out again
+    program = record(lambda given: {"y": torch.empty_like(given["x"])}, {"x": torch.full((64, 64), 3.0)})
+    assert not program.as_written["y"].any()
 
 
 def test_a_write_that_is_read_and_then_undone_is_refused():

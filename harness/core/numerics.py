@@ -16,6 +16,8 @@ DROWNS_A_SCORE = -1e30
 """A score that is added to a mask below this leaves no trace in any dtype, and so no rounding error."""
 HUGE = 1e9
 """The share of its allowance that an error counts for if no allowance could hold it."""
+Piece = tuple[int, tuple[Any, ...]]
+"""A flat index, and the subscript of the elements that follow from there."""
 
 
 def magnitudes(amounts: Any) -> Array:
@@ -51,10 +53,6 @@ def relative_error(got: Array, exact: Array) -> float:
         got, exact = got.astype(np.float64), exact.astype(np.float64)
         loses_a_value = bool((np.isfinite(exact) & ~np.isfinite(got)).any())
         return max(min(rms(got - exact) / (rms(exact) or 1.0), 1e30), float(loses_a_value))
-
-
-Piece = tuple[int, tuple[Any, ...]]
-"""A flat index, and the subscript of the elements that follow from there."""
 
 
 def pieces(shape: Sequence[int], most: int) -> Iterator[Piece]:

@@ -94,11 +94,11 @@ class InputClass:
 def drawn(
     operands: Mapping[str, Operand],
     input_class: InputClass,
-    dtype: str,
     rng_for: Callable[[str], np.random.Generator],
+    dtype: str = "float32",
     attributes: Mapping[str, Any] | None = None,
 ) -> dict[str, Array]:
-    """Values for the operands, each from the generator for its name. `dtype` is the one under test."""
+    """Values for the operands, each from the generator for its name. `dtype` is for those that name none."""
     values: dict[str, Array] = {}
     usual = input_class.fill
     for name, operand in operands.items():

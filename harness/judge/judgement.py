@@ -67,7 +67,7 @@ class Judgement:
         return judged(self.result, self.outputs, others, self.context).result
 
     def right_answers(self) -> dict[str, tuple[Array, Array]]:
-        """Of each output's right values the nearest to what came out, and their allowances, where it has such."""
+        """For a reproduction, each output's right values and allowances. Of several right ones it gives the nearest."""
         answers = {}
         for name, comparison in self.comparisons.items():
             errors = comparison.errors
@@ -113,7 +113,8 @@ class Judgement:
 def _compared(outputs: Outputs, expected: Exacts, context: Context) -> dict[str, Comparison]:
     if outputs.keys() != expected.keys():
         kind, count = "missing" if len(outputs) < len(expected) else "extra", abs(len(outputs) - len(expected))
-        message = f"{len(outputs)} outputs, expected {len(expected)}: {count} {kind}"
+        problem = f"{count} {kind}" if count else f"it lacks {min(expected.keys() - outputs.keys())}"
+        message = f"{len(outputs)} outputs, expected {len(expected)}: {problem}"
         return {"": Comparison("", Defect(Symptom.OUTPUTS, message))}
     compare_output = context.compare or compare_one
     return {

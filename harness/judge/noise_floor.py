@@ -22,6 +22,8 @@ from . import histogram, term_sizes
 from .elements import Errors
 from .outputs import Defect
 
+_LOST = "are small, and hardly any has a right digit"
+
 
 def _follows_the_values(got: Array, exact: Array, sizes_of_errors: Array, limits: UnknownOpLimits) -> bool:
     """Whether values that are alike have errors that are alike, as under a wrong formula. Noise has no such order."""
@@ -149,9 +151,6 @@ def error_throughout(errors: Errors, limits: UnknownOpLimits) -> Defect | None:
         return _common_factor(_without_repeated_rows(errors), limits)  # copies of one cancelled sum are no group
     typical = float(np.median(np.abs(in_ulps)))
     return Defect(Symptom.VALUE, f"most values are about {typical:.2g} ulps off, which is no rounding of one op")
-
-
-_LOST = "are small, and hardly any has a right digit"
 
 
 def lost_region(

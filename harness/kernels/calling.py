@@ -28,6 +28,8 @@ from .evaluation import Gradients, outputs_of, with_gradients
 
 Memory = Callable[[], AbstractContextManager[object]]
 """Inside it, new memory holds known values."""
+_INNERMOST_FRAMES = 2
+_NOT_THE_KERNELS = (Path(__file__).parents[1], Path(torch.__file__).parent)
 
 
 @contextmanager
@@ -49,10 +51,6 @@ class ZeroedMemory(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         return result.zero_() if "empty" in getattr(func, "__name__", "") and torch.is_tensor(result) else result
-
-
-_INNERMOST_FRAMES = 2
-_NOT_THE_KERNELS = (Path(__file__).parents[1], Path(torch.__file__).parent)
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ class KernelExamination:
 
     def _note_noises(self, judged: Judgement) -> None:
         for label, comparison in judged.comparisons.items():
-            if comparison.errors:
+            if comparison.errors and judged.context.spreads:
                 tolerance, limits = (
                     judged.context.tolerance_for(comparison.errors.dtype),
                     self.judge.tolerances.limits.kernels,

@@ -111,8 +111,9 @@ class Bench:
         return self.kernel.answer(call)
 
     def two_answers(self, first: Sample, sample: Sample, expectation: Expectation) -> tuple[Answer, Answer]:
-        """Both answers. The second call gets the first one's tensors with new contents, to find a cache by any key."""
-        return self.answer(first, expectation, nullcontext), self.answer(sample, expectation, nullcontext, True)
+        """Calls the kernel twice in the same tensors, the second time with new contents. That finds any cache."""
+        earlier = self.answer(first, expectation, nullcontext)
+        return earlier, self.answer(sample, expectation, nullcontext, in_the_same_tensors=True)
 
     def judged(self, sample: Sample, expectation: Expectation, answer: Answer, diagnose: bool = False) -> Judgement:
         judged = expectation.judged(sample, answer, diagnose)

@@ -23,7 +23,7 @@ from .quantization import is_quantized
 from .quantized_copy import QuantizedCopy
 from .request import ModelRequest
 from .runner import ModelRunner
-from .runtime.excuses import note_on_touched_ops
+from .runtime.touched_ops import note_on_touched_ops
 from .subject import Subject
 
 _PASSES_BESIDE_THE_NOISE = 2

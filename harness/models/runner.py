@@ -16,6 +16,7 @@ from ..worker.session import Blueprint, Session
 from ..worker.target import Target
 
 _INTERMEDIATE_BYTES = 1 << 27
+VARIES = "the same inputs give other outputs from run to run, as when threads race"
 
 
 class ModelRunner:
@@ -47,9 +48,6 @@ class ModelRunner:
 
     def reproduction(self, model: Executable, inputs: Mapping[str, Array]) -> tuple[Reproduction, str]:
         return self.session.reproduction(self.target, self._blueprint(model, inputs), list(inputs.values()))
-
-
-VARIES = "the same inputs give other outputs from run to run, as when threads race"
 
 
 def _bits(outcome: Outcome) -> list[object]:

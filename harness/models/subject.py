@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from ..config.tolerances import Tolerances
@@ -176,8 +176,9 @@ class Subject:
         def closer(found: Assessment) -> Exacts | None:
             if budget is None or found.symptoms != [Symptom.VALUE]:
                 return None
-            has_grown = budget.look_closer(budget.is_a_near_miss(found.mismatched, found.elements))
-            return {name: budget.expected[name] for name in expected} if has_grown else None
+            if not budget.look_closer(budget.is_a_near_miss(found.mismatched, found.elements)):
+                return None
+            return {name: replace(budget.expected[name], dtype=exact.dtype) for name, exact in expected.items()}
 
         return judged(unjudged, outputs, expected, self.budget_context, closer).result
 

@@ -57,7 +57,7 @@ class Problem:
             return np.random.default_rng(int.from_bytes(hashlib.sha256(seed.encode()).digest()))
 
         operands = {name: self.variant.operands[name] for name in names}
-        return drawn(operands, input_class, self.storage, rng_for, self.variant.attributes)
+        return drawn(operands, input_class, rng_for, self.storage, self.variant.attributes)
 
     def operands(self, inputs: Tensors) -> list[Array | None]:
         """Every positional argument of a builder or a reference."""

@@ -96,7 +96,7 @@ class NoisyRuns:
         self.tries = 0
         self._noise, self._run, self._control, self._limits = noise, run, control, limits
         self._expected: dict[str, Exact] = {}
-        """What the runs so far have given."""
+        """The outputs with their allowances, kept until another run is made."""
 
     def _beside_the_exact(self, run: Run) -> Iterator[tuple[Deviations, Tensor]]:
         self._expected = {}

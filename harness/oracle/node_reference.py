@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from ..core import dtypes
 from ..core.errors import OutsideDomain
 from ..core.exact import Effort, Exact
+from ..core.tensor import Array
 from ..core.tolerance import SubjectLimits
 from ..graphs.graph import Graph, InputsRejected, Node, Trait
 from ..graphs.values import is_float
 from .allowances import Budget
 from .interpreter import Hooks, Interpreter, Values, WithScales
-from .noise import Noise, before_rounding
+from .noise import Noise, ToleranceOf, before_rounding
 
 
 class NodeReference:
@@ -28,6 +31,7 @@ class NodeReference:
         self._at_first = {name: exact for name, exact in zip(node.outputs, self.evaluation.outputs) if name}
         self.exact = self._at_first
         self._budget: Budget | None = None
+        self._tolerance_of: ToleranceOf | None = None
 
     def _budget_by(self, noise: Noise) -> Budget:
         """What rounding the operands, and any nodes inside, does to the outputs that have no written scale."""
@@ -44,6 +48,10 @@ class NodeReference:
         guessed = filter(None, (node.outputs[place] for place in self.evaluation.guessed))
         return Budget(graph, {name: self._at_first[name].value for name in guessed}, noise, run)
 
+    def _beyond_its_scale(self, exact: Exact, allowance: Array) -> Array:
+        stol = self._tolerance_of(self.node, exact.narrowed_to or str(exact.dtype)).stol if self._tolerance_of else 0.0
+        return np.asarray(np.maximum(allowance - stol * exact.scale, 0.0))
+
     def look_closer(self, new_noise: Callable[[], Noise]) -> bool:
         """Derives allowances from ever more noisy runs, or follows a product's partial sums. False if it is done."""
         if not self.evaluation.guessed:
@@ -53,13 +61,14 @@ class NodeReference:
             self.exact = self._at_first | dict(zip(self.node.writes, thorough.outputs))
             return True
         if self._budget is None:
-            self._budget = self._budget_by(new_noise())
+            noise = new_noise()
+            self._budget, self._tolerance_of = self._budget_by(noise), noise.tolerance_of
         elif not self._budget.look_closer():
             return False
         self.exact = dict(self._at_first)
         for name, derived in self._budget.expected.items():
             exact = self._at_first[name]
-            slack = self._budget.allowance(name) if is_float(exact.value) else 0.0
+            slack = self._beyond_its_scale(exact, self._budget.allowance(name)) if is_float(exact.value) else 0.0
             self.exact[name] = replace(exact, slack=exact.slack + slack, leeway=(*exact.leeway, *derived.leeway))
         return True
 

@@ -23,6 +23,7 @@ from .interpreter import Interpreter, Values
 _FLOAT8_MAX, _FLOAT8_SMALLEST_NORMAL = 448.0, 2.0**-6
 _FLOAT8_MANTISSA_BITS = 3
 _PERTURBATIONS = 32
+Reference = Callable[[Mapping[str, Array]], list[Exact]]
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,6 @@ class Calibration:
 def weight_dtype(dtype: str) -> str:
     """16-bit activations go with 8-bit weights."""
     return "qint8" if dtype == "qint16" else dtype
-
-
-Reference = Callable[[Mapping[str, Array]], list[Exact]]
 
 
 def carried_by_steps(

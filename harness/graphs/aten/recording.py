@@ -153,9 +153,11 @@ class _Recorder(TorchDispatchMode):
             returned = op(*args, **kwargs)
             with _own_faults_apart():
                 self._add_call(op, arguments, slots, returned)
-                self.memory.note_written(written)
+                if traits.leaves_its_result_unwritten(op):
+                    returned.zero_()
                 if op is torch.ops.aten.empty.memory_format and not returned.is_meta:
-                    self.new_buffers[storage_of(returned)] = returned.zero_()
+                    self.new_buffers[storage_of(returned)] = returned
+                self.memory.note_written(written)
                 self.memory.watch(tensors_in(returned))
         finally:
             self.is_calling = False

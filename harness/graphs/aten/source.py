@@ -82,7 +82,7 @@ def _expression(node: Node, step: Step, arguments: Mapping[str, Any]) -> str:
     is_plain_attention = node.op == CPU_ATTENTION and not any(node.outputs[1:])
     if is_plain_attention or node.op in (ATTENTION, ATTENTION_BACKWARD):
         return _portable_attention(node, step, arguments)
-    zeroed = ".zero_()" if "empty" in traits.name_of(step.op) else ""
+    zeroed = ".zero_()" if traits.leaves_its_result_unwritten(step.op) else ""
     return call_of(step.op, arguments) + zeroed
 
 

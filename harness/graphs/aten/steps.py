@@ -104,7 +104,7 @@ def evaluate(op: Op, arguments: dict[str, Any]) -> Any:
         raise Refused(f"{op} fails in float64: {error}") from error
     if traits.name_of(op) == "_efficientzerotensor":  # it has no memory
         return torch.zeros(returned.shape, dtype=returned.dtype, device=returned.device)
-    return returned.zero_() if "empty" in traits.name_of(op) else returned
+    return returned.zero_() if traits.leaves_its_result_unwritten(op) else returned
 
 
 def writes_a_place_twice(op: Op, arguments: Mapping[str, Any]) -> bool:

@@ -109,6 +109,11 @@ def written_by(op: Op, arguments: Mapping[str, Any]) -> list[str]:
     return [one.name for one in op._schema.arguments if one.alias_info and one.alias_info.is_write]
 
 
+def leaves_its_result_unwritten(op: Op) -> bool:
+    """opdiff fills such a result with zeros, so that every run gives the same."""
+    return op.namespace == "aten" and "empty" in name_of(op).split("_")
+
+
 @cache
 def is_made_of_other_ops(op: Op) -> bool:
     """Whether it has no kernel of its own, on any device."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterable
 
 import torch
@@ -11,65 +10,78 @@ from torch import Tensor, UntypedStorage
 from ...worker.torch_calls import bytes_of, same_bits, storage_of
 from .program import Untraceable
 
-_ROW = 509
-"""A storage is added up as a matrix with rows of so many words. It is prime, so that no axis falls into a column."""
-_SMALL_SHARE = 1 / 8
+_ROWS, _COLUMNS = 61, 251
+"""A block of memory is added up as a matrix of so many words. Both are prime, so that no axis falls into a column."""
+_BLOCK_BYTES = _ROWS * _COLUMNS * torch.int64.itemsize
+_SUMS_BYTES = (_ROWS + _COLUMNS) * torch.int64.itemsize
+_THINLY_SPREAD = 8
 
 
 def _with_memory(tensors: Iterable[Tensor]) -> list[Tensor]:
     plain = (x for x in tensors if x.layout is torch.strided and not x._python_dispatch)  # type: ignore[attr-defined]
-    return [tensor for tensor in plain if not tensor.is_meta and not tensor._is_zerotensor()]
+    return [x for x in plain if x.numel() and not x.is_meta and not x._is_zerotensor()]
 
 
-def _checksum(storage: UntypedStorage) -> int:
-    """Only the sums of its rows and of its columns leave the device."""
-    data = bytes_of(storage)
-    if whole := len(data) - len(data) % (_ROW * torch.int64.itemsize):
-        rows = data[:whole].view(torch.int64).view(-1, _ROW)
-        data = torch.cat([rows.sum(0).view(torch.uint8), rows.sum(1).view(torch.uint8), data[whole:]])
-    return zlib.crc32(data.to("cpu", copy=True).numpy().data)
+def _fingerprint(data: Tensor) -> Tensor:
+    """The sums of each whole block's rows and columns, and then the remaining bytes as they are."""
+    whole = len(data) - len(data) % _BLOCK_BYTES
+    if not whole:
+        return data.clone()
+    blocks = data[:whole].view(torch.int64).view(-1, _ROWS, _COLUMNS)
+    sums = torch.cat([blocks.sum(1), blocks.sum(2)], 1)
+    return torch.cat([sums.view(-1).view(torch.uint8), data[whole:]])
 
 
 def _in_the_place_of(tensor: Tensor, storage: UntypedStorage) -> Tensor:
     """The elements of the storage that lie where the tensor's lie in its own, each only once."""
-    shape = [length if stride else min(length, 1) for length, stride in zip(tensor.shape, tensor.stride())]
+    shape = [length if stride else 1 for length, stride in zip(tensor.shape, tensor.stride())]
     view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     return view.set_(storage, int(tensor.storage_offset()), shape, tensor.stride())
 
 
+class _Watched:
+    """One storage, as torch's calls have left it."""
+
+    def __init__(self, storage: UntypedStorage) -> None:
+        self.size = storage.nbytes()
+        self._fingerprint = _fingerprint(bytes_of(storage))
+        self._copy: UntypedStorage | None = None
+        """It is made for a loop over columns, each of which lies in all the blocks."""
+
+    def now_and_before(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
+        """What stands for the tensor's part of the storage. The second is a view of what is remembered."""
+        storage = tensor.untyped_storage()
+        if self._copy is not None:
+            return _in_the_place_of(tensor, storage), _in_the_place_of(tensor, self._copy)
+        start = int(tensor.storage_offset()) * tensor.itemsize
+        span = tensor.itemsize * sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
+        first, last = start // _BLOCK_BYTES, (start + span) // _BLOCK_BYTES
+        if span > _THINLY_SPREAD * max(tensor.nbytes, _BLOCK_BYTES // _THINLY_SPREAD):
+            self._copy = storage.clone()
+            first, last = 0, self.size // _BLOCK_BYTES
+        now = _fingerprint(bytes_of(storage)[first * _BLOCK_BYTES : (last + 1) * _BLOCK_BYTES])
+        return now, self._fingerprint[first * _SUMS_BYTES :][: len(now)]
+
+
 class WatchedMemory:
-    """Remembers how torch's calls have left each storage.
-
-    Most have only a checksum. One of which a call takes a small part gets a copy, so that a loop over its rows need
-    not go through all of it each time.
-    """
-
     def __init__(self) -> None:
-        self._checksums: dict[int, int] = {}
-        self._copies: dict[int, UntypedStorage] = {}
+        self._by_storage: dict[int, _Watched] = {}
 
     def watch(self, tensors: Iterable[Tensor]) -> None:
+        """A storage that has been resized is watched anew."""
         for tensor in _with_memory(tensors):
-            if storage_of(tensor) not in self._checksums:
-                self._checksums[storage_of(tensor)] = _checksum(tensor.untyped_storage())
-
-    def _is_unchanged(self, tensor: Tensor) -> bool:
-        key, storage = storage_of(tensor), tensor.untyped_storage()
-        if key in self._copies:
-            return same_bits(_in_the_place_of(tensor, storage), _in_the_place_of(tensor, self._copies[key]))
-        if tensor.nbytes < _SMALL_SHARE * storage.nbytes():
-            self._copies[key] = storage.clone()
-        return key not in self._checksums or _checksum(storage) == self._checksums[key]
+            watched, storage = self._by_storage.get(storage_of(tensor)), tensor.untyped_storage()
+            if watched is None or watched.size != storage.nbytes():
+                self._by_storage[storage_of(tensor)] = _Watched(storage)
 
     def refuse_changes(self, tensors: Iterable[Tensor]) -> None:
-        if not all(map(self._is_unchanged, _with_memory(tensors))):
-            raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
+        for tensor in _with_memory(tensors):
+            watched = self._by_storage.get(storage_of(tensor))
+            if watched and not same_bits(*watched.now_and_before(tensor)):
+                raise Untraceable("code outside torch changes one of its tensors; write it with torch's own ops")
 
     def note_written(self, tensors: Iterable[Tensor]) -> None:
         for tensor in _with_memory(tensors):
-            key, storage = storage_of(tensor), tensor.untyped_storage()
-            if key in self._copies and self._copies[key].nbytes() == storage.nbytes():
-                _in_the_place_of(tensor, self._copies[key]).copy_(_in_the_place_of(tensor, storage))
-            else:
-                self._copies.pop(key, None)
-                self._checksums[key] = _checksum(storage)
+            self.watch([tensor])
+            now, before = self._by_storage[storage_of(tensor)].now_and_before(tensor)
+            before.copy_(now)

@@ -104,7 +104,7 @@ class Refiller:
             return np.random.default_rng([self.seed, zlib.crc32(key.encode())])
 
         operands = {name: self._operand(name, arguments.values[name]) for name in self.refilled}
-        drawn = {name: as_torch(x) for name, x in inputs.drawn(operands, input_class, "", rng_for).items()}
+        drawn = {name: as_torch(x) for name, x in inputs.drawn(operands, input_class, rng_for).items()}
         return arguments.changed({name: signs[name] * x.abs() if signs[name] else x for name, x in drawn.items()})
 
     def _operand(self, name: str, example: Tensor) -> Operand:

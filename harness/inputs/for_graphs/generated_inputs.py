@@ -249,7 +249,7 @@ class InputGenerator:
         operands = {
             port.name: Operand(shapes[port.name], self._fill(port, shapes, recipe), port.dtype) for port in ports
         }
-        drawn = inputs.drawn(operands, recipe.floats, "", lambda name: self.rng)
+        drawn = inputs.drawn(operands, recipe.floats, lambda name: self.rng)
         best = self._attempt(drawn, {})
         while (moved := self._best_move(best, drawn)) is not best:
             best = moved

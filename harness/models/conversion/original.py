@@ -264,7 +264,8 @@ class Original:
         names = [self.output_names[name] for name in converted.outputs]
         if not all(map(budget.covers, names)):
             return []
-        outputs = {name: dtypes.cast(got, self.graph.dtypes[name]) for name, got in zip(names, outcome.outputs)}
-        result = self.subject.judged(self.subject.unjudged("the outputs", "outputs"), outputs, budget.expected, budget)
+        outputs = dict(zip(names, outcome.outputs))
+        expected = {name: replace(budget.expected[name], dtype=got.dtype.name) for name, got in outputs.items()}
+        result = self.subject.judged(self.subject.unjudged("the outputs", "outputs"), outputs, expected, budget)
         message = f"against {self.graph.name}: {result.message}"
         return [replace(result, symptoms=(Symptom.GRAPH,), message=message)] if result.verdict.wrong else []

@@ -21,6 +21,10 @@ from . import opening
 from .job import EXAMPLES, Job, Signature
 from .opening import Opened, Stored, TorchProgram
 
+_KINDS = {ONNX: "ONNX models", TFLITE: ".tflite files", ATEN: "torch models", GRAPH_DEF: "TensorFlow functions"}
+_CONVERSIONS = {ATEN: ONNX, GRAPH_DEF: TFLITE}
+"""For Python code, the format into which opdiff has the vendor's own tool convert it."""
+
 
 def _check_counts(graph: Graph, reference: Graph) -> None:
     for kind, count, original_count in (
@@ -56,11 +60,6 @@ def _stored_job(model: Stored, reference: Stored | None, request: ModelRequest) 
         _check_counts(graph, reference.file.graph)
     sets = request.given_sets(graph.inputs, graph.outputs) or _examples(model, reference)
     return Job(model.file, reference.file.graph if reference else None, sets, request.lengths, request.seed)
-
-
-_KINDS = {ONNX: "ONNX models", TFLITE: ".tflite files", ATEN: "torch models", GRAPH_DEF: "TensorFlow functions"}
-_CONVERSIONS = {ATEN: ONNX, GRAPH_DEF: TFLITE}
-"""For Python code, the format into which opdiff has the vendor's own tool convert it."""
 
 
 def target_for(request: ModelRequest, model_format: str, settings: Settings) -> Target:

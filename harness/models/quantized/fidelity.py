@@ -25,6 +25,9 @@ from ..conversion.regions import WithoutCasts
 _PROBABILITIES = ("sigmoid", "softmax")
 _MARK = 1 / np.pi
 """It is added to a node's number, so that no constant is taken for one."""
+_MOST_DECIBELS = 300.0
+_FEWEST_IN_A_SLICE = 4
+"""Fewer values do not show how much a slice varies."""
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,6 @@ def sources_of(trace: Trace, output: str, exact: Array, limits: UnknownOpLimits)
     is_computed = np.isin(np.abs(moved), marks) & ~_is_masked(exact, limits)
     numbers = np.where(is_computed, np.abs(moved), 0).astype(np.int64)
     return Sources([graph.producers[name] for name in computed], numbers)
-
-
-_MOST_DECIBELS = 300.0
-_FEWEST_IN_A_SLICE = 4
-"""Fewer values do not show how much a slice varies."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ _HEIGHT_AXES = {GRAPH_DEF: 0, TFLITE: 1}
 """Where a format has the height of a convolution's kernel. ONNX and torch have it third."""
 _SAME_FACTOR = 0.02
 _INT8_STEPS = 127
+_PASSES_VALUES_ON = Trait.QUANTIZES | Trait.DEQUANTIZES | Trait.CASTS | Trait.MOVES | Trait.SCALES
 
 
 @dataclass(frozen=True)
@@ -189,9 +190,6 @@ class WeightPairing:
                 yield from (self._pair(holder, weight, name) for (holder, weight), name in zip(own, left))
             else:
                 self.unpaired += [weight.name for _, weight in own]
-
-
-_PASSES_VALUES_ON = Trait.QUANTIZES | Trait.DEQUANTIZES | Trait.CASTS | Trait.MOVES | Trait.SCALES
 
 
 def _is_a_layer(graph: Graph, node: Node) -> bool:

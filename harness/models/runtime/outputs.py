@@ -28,6 +28,9 @@ from .replay import Replay
 
 _SOURCE = "the stored outputs' own tolerance, and the noise budget"
 _AGREES = "the backend agrees with the float64 run of this graph, so the graph or the stored output is wrong"
+RANDOM = "its result is random"
+_MANY_ELEMENTS = 256
+_FEW_OPEN = 0.01
 
 
 def _moved_by_a_choice(trace: Trace, name: str, after_the_backends_choices: Array) -> Array:
@@ -64,11 +67,6 @@ def _against_the_stored(
         message=f"against the stored output: {by_stored.message}",
         causes=(_AGREES,) if by_oracle.verdict is Verdict.PASS else (),
     )
-
-
-RANDOM = "its result is random"
-_MANY_ELEMENTS = 256
-_FEW_OPEN = 0.01
 
 
 class _Redrawn(Hooks):
@@ -167,7 +165,7 @@ class OutputJudge:
             return unjudged.concluded(Coverage(outputs=1, elements_skipped=max(got.size, 1)), False, why)
         if name in self._undefined and got.size:
             return unjudged.concluded(Coverage(outputs=1, elements_open=got.size), False)
-        expected = {name: self.expected[name]}
+        expected = {name: replace(self.expected[name], dtype=self.expected[name].dtype or got.dtype.name)}
         result = self.subject.judged(unjudged, {name: got}, expected, self._budget if looks_closer else None)
         coverage = result.coverage
         is_mostly_open = coverage is not None and coverage.elements_open > coverage.elements_judged

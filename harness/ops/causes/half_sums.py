@@ -32,6 +32,11 @@ _MOST_SLOW_STEPS = 512
 _REGISTER_WIDTHS = (1, 4, 8, 16, 32)
 _IMITATED = ("sum", "mean", "cumsum", "matmul", "conv2d", "softmax", "log_softmax")
 """The torch functions for which `HalfSums` has a method of the same name."""
+_ENOUGH_ELEMENTS = 4
+_CLEARLY_WRONG = 8
+"""An error of so many allowances tells the order of a sum even in a few elements."""
+_MATCHING_SHARE = 0.9
+"""A kernel's other roundings tip a few of its sums the other way."""
 
 
 class Rounding(Enum):
@@ -39,6 +44,10 @@ class Rounding(Enum):
     TOWARD_ZERO = auto()
     DOWN_TO_EVEN = auto()
     """Toward zero whenever that neighbour is even, and not only on a tie, as OpenVINO's bfloat16 does."""
+
+
+_MOST_EXCESS = {Rounding.NEAREST: 4, Rounding.TOWARD_ZERO: 512, Rounding.DOWN_TO_EVEN: 512}
+"""How many times more an order may err than adding one term after the other does. Biased rounding errs the most."""
 
 
 @dataclass(frozen=True)
@@ -212,15 +221,6 @@ def _in_rows_of(terms: Tensor, width: int) -> Tensor:
     """The last axis as rows of this width, filled up with zeros."""
     padded = torch.nn.functional.pad(terms, (0, -terms.shape[-1] % width))
     return padded.reshape(*padded.shape[:-1], padded.shape[-1] // width, width)
-
-
-_MOST_EXCESS = {Rounding.NEAREST: 4, Rounding.TOWARD_ZERO: 512, Rounding.DOWN_TO_EVEN: 512}
-"""How many times more an order may err than adding one term after the other does. Biased rounding errs the most."""
-_ENOUGH_ELEMENTS = 4
-_CLEARLY_WRONG = 8
-"""An error of so many allowances tells the order of a sum even in a few elements."""
-_MATCHING_SHARE = 0.9
-"""A kernel's other roundings tip a few of its sums the other way."""
 
 
 def _reproduces(mismatch: Mismatch, imitated: Array | None) -> bool:

@@ -31,6 +31,11 @@ from .hard_inputs import PAST_A_VECTOR, OpKind
 from .torch_cases import Domain, TorchSample
 
 _MOST_GROWN = 1 << 14
+_WEIGHT_OF_A_SHAPE = 0.3
+"""How much a new kind of shape counts for, beside a new kind of value."""
+_WEIGHT_OF_A_POOR_SAMPLE = _WEIGHT_OF_A_SHAPE**3
+_FEW_ELEMENTS = 4
+Feature = tuple[object, ...]
 
 
 def _function_of(info: OpInfo) -> Callable[..., Any]:
@@ -195,12 +200,6 @@ def with_gradients(info: OpInfo, number: int, given: SampleInput, dtype: str) ->
     )
 
 
-_WEIGHT_OF_A_SHAPE = 0.3
-"""How much a new kind of shape counts for, beside a new kind of value."""
-_WEIGHT_OF_A_POOR_SAMPLE = _WEIGHT_OF_A_SHAPE**3
-_FEW_ELEMENTS = 4
-
-Feature = tuple[object, ...]
 Features = Mapping[Feature, float]
 """The features of one sample, each with its weight."""
 

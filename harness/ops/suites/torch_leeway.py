@@ -26,6 +26,8 @@ from ...worker.borrowed_calls import GradientCall
 from .hard_inputs import OpKind
 
 _UPPER_QUARTILE = 0.75
+_MOST_ELEMENTS = 2000
+_CAVEAT = "the exact gradient is from finite differences: autograd's own is wrong in float64 too"
 
 
 def _with_leeway(exact: Exact, has_defined_specials: bool) -> Exact:
@@ -97,10 +99,6 @@ def with_what_is_open(
         outputs = list(map(_with_hidden_terms, outputs))
     has_defined_specials = kind is not OpKind.COMBINES and not are_gradients
     return [_with_leeway(exact, has_defined_specials) for exact in outputs]
-
-
-_MOST_ELEMENTS = 2000
-_CAVEAT = "the exact gradient is from finite differences: autograd's own is wrong in float64 too"
 
 
 def with_true_gradients(

@@ -87,6 +87,8 @@ def score_trial(score: Score, trial: Trial, judge: Judge) -> None:
     if outcome.failure or judge.known_issues.covering(check.id, check.target.labels, outcome.versions):
         return
     judgement = judge.judgement(trial)
+    if not judgement.comparisons:  # the reference has no answer
+        return
     failed = rules.failing(list(judgement.comparisons.values()), judgement.context.tolerance_for)
     score.correct_runs += 1
     score.false_alarms.update(failed)

@@ -23,8 +23,9 @@ from ...worker.torch_calls import real_view
 from ..allowances import Deviations, NoisyRuns
 from ..interpreter import Hooks
 from ..rounded import Rounded
-from .fusing import FusingNoise, Overflows
+from .fusing import FusingNoise
 from .meant_casts import with_meant_casts
+from .overflows import Overflows
 from .picks import pick_of
 from .rerun import NOT_RERUN, Rerun
 

@@ -1,8 +1,7 @@
-"""What a kernel may do to its reference: hold values in narrower types, fuse the calls and rearrange their formula."""
+"""The noise for a kernel, which may fuse the calls of its reference and rearrange their formula."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from ...core import dtypes
 from ...core.arithmetic import Arithmetic, eps_of
-from ...core.exact import Exact
 from ...core.numerics import MASKED_BELOW
 from ...core.tolerance import SubjectLimits
 from ...graphs.aten import traits
@@ -20,47 +18,8 @@ from ...graphs.aten.traits import Kind
 from ...graphs.graph import Graph, Node, Value
 from ...references._base import finite
 from ..draws import Deviation, normal_like
-from ..interpreter import Hooks
 from ..noise import Noise, holds_for_all
-
-_HEADROOM = 16
-"""A kernel that narrows the reference's steps may also scale at another point than it does."""
-
-
-def held_in(dtype: str, arithmetic: Arithmetic) -> str:
-    """A float64 reference asks no more than float32 of a kernel."""
-    if dtype == "float64" and arithmetic.dtype != "float64":
-        dtype = "float32"
-    return max(dtype, arithmetic.computes_in or dtype, key=eps_of)
-
-
-def _largest_in(dtype: str, arithmetic: Arithmetic) -> float:
-    """The largest magnitude that stays finite."""
-    name = held_in(dtype, arithmetic)
-    limits = dtypes.limits(name)
-    if name == arithmetic.computes_in and dtype in ("float32", "float64"):
-        return limits.max / _HEADROOM
-    return limits.max * (1 + limits.eps / 4)
-
-
-class Overflows(Hooks):
-    """Notes whether a value is too large for the dtype in which it is held. With `are_real`, it becomes infinite."""
-
-    def __init__(self, arithmetic: Arithmetic, are_real: bool = False) -> None:
-        self.arithmetic = arithmetic
-        self.are_real = are_real
-        self.has_seen_one = False
-
-    def output(self, graph: Graph, node: Node, name: str, exact: Exact) -> Value:
-        value: torch.Tensor = exact.value
-        if not node.computation or exact.dtype not in dtypes.ALL_FLOATS or not value.numel():
-            return value
-        largest = _largest_in(exact.dtype, self.arithmetic)
-        if self.are_real:
-            return torch.where(value.abs() > largest, value * math.inf, value)
-        self.has_seen_one |= float(finite(value).max()) > largest
-        return value
-
+from .overflows import held_in
 
 _TIE_BREAKER = 1e-300
 
