@@ -1106,7 +1106,7 @@ issues:
       - quantize_linear/{int16,int8,per-axis}.*/{bfloat16,float16,float32}/openvino
       - {checks: "quantize_linear/tiles.normal/{bfloat16,float16}/openvino", at_most: 2}
       - {checks: "quantize_linear/onnx-int16*.offset/float32/openvino", share: 0.1, gross_share: 0.25}
-      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16,float32}/openvino", share: 1, gross_share: 0.25}
+      - {checks: "quantize_linear/onnx-uint16*/{bfloat16,float16,float32,int32}/openvino", share: 1, gross_share: 0.25}
     verdict: mismatch
     symptoms: value
     at_most: 1

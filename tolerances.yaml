@@ -40,6 +40,54 @@ arithmetic:
       TensorRT's developer guide, "Control of Computational Precision". A matrix product's accumulator is chosen by speed,
       and only the range of the inputs' type is guaranteed.
     float16: {sums_in: {products: float16}}
+  ampere:
+    source: >-
+      Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores", for the A100 and, in float8, for Ada. The PTX ISA,
+      "Floating Point Instructions", for ex2.approx, div.full, rsqrt.approx, lg2.approx, sin.approx and tanh.approx.
+    tensor_cores:
+      half: {block: 8, bits: 24}
+      tf32: {block: 4, bits: 24}
+      float8: {block: 16, bits: 13, moved_every: 128}
+    float32: &ptx-float32
+      functions:
+        exp: {ulps: 2, ulps_per_unit: 0.5}  # ex2 of a rounded product
+        div: {ulps: 2}
+        sqrt: {ulps: 1.1}
+        log: {absolute: 1.66e-7, within: [0.5, 2]}
+        sin: [{absolute: 6.75e-7, within: [-6.2832, 6.2832]}, {ulps: 0}]  # further out, a kernel must reduce x itself
+        cos: [{absolute: 6.75e-7, within: [-6.2832, 6.2832]}, {ulps: 0}]
+    float16: &ptx-float16 {functions: {tanh: {ulps: 0.5}}}
+    bfloat16: &ptx-bfloat16 {functions: {tanh: {ulps: 0.0625}}}
+  hopper:
+    source: The same, for the H100.
+    tensor_cores:
+      half: {block: 16, bits: 25}
+      tf32: {block: 8, bits: 25}
+      float8: {block: 32, bits: 13, moved_every: 128}
+    float32: *ptx-float32
+    float16: *ptx-float16
+    bfloat16: *ptx-bfloat16
+  blackwell:
+    source: The same, for the B200.
+    tensor_cores:
+      half: {block: 16, bits: 25}
+      tf32: {block: 8, bits: 25}
+      float8: {block: 32, bits: 25}
+    float32: *ptx-float32
+    float16: *ptx-float16
+    bfloat16: *ptx-bfloat16
+  float8-factors:
+    source: A user's word that a product runs on the GPU's float8 tensor cores, where no tensor's dtype shows that.
+    factors: float8
+  float8-sums:
+    source: >-
+      cuBLAS's fast accumulation, and torch's use_fast_accum. On Ada and Hopper, the sum of a float8 product stays in the
+      tensor core, which keeps 13 bits of it.
+    tensor_cores:
+      float8: {block: 16, bits: 13}
+  fast-tanh:
+    source: The PTX ISA, on tanh.approx.f32. Its relative error is 2^-11, which is enough to hide one GELU for the other.
+    float32: {functions: {tanh: {ulps: 4096}}}
   half-steps:
     source: torch's eager mode, in which each op of a formula rounds its result to the tensors' type.
     float16: {computes_in: float16}
@@ -232,6 +280,10 @@ unknown_op:
   shortest_channel: 8          # A channel bounds its terms from this length on.
   tipping_from: 0.015625       # A half type's tipped roundings measure the noise in the values from this share of their terms
   tipping_up_to: 0.5           # up to this one. Larger values may have saturated, as those of a tanh do.
+  longest_sum: 16384           # On tensor cores a tensor may be too near zero by what their cuts cost a sum of this many terms.
+  cut_variation: 0.5           # Each value's cut may differ from the typical one by this share,
+  cut_scatter: 5               # and by this many times the cut of the range of its row's middle half.
+  least_cut_noise: 0.05        # Errors are no cuts unless they scatter by this share of that.
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob, and format a name or a list.
 overrides:

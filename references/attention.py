@@ -9,7 +9,7 @@ from opdiff import Exact, Leeway
 from opdiff.core.numerics import DROWNS_A_SCORE
 
 from ._base import Tensor, finite, growth, torch
-from ._device import Sums, sum_error
+from ._device import Sums, sum_error, tensor_core
 from ._effort import wants_values_only
 from .linear import products_error
 
@@ -92,6 +92,8 @@ def _attended(
     weighted = p @ finite(v)
     sums = growth(k.shape[2]) * finite(y)
     device_error = products_error(weighted + moved) + (sum_error(Sums.PRODUCTS) + sum_error(Sums.REDUCTIONS)) * sums
+    if core := tensor_core():
+        device_error += core.lean(k.shape[2], 1.0) * finite(y)
     return y, weighted + moved / 2 + sums + device_error, weighted, top_score
 
 

@@ -9,7 +9,7 @@ from opdiff import Exact, Leeway, dtypes
 from opdiff.core.arithmetic import assumed
 
 from ._base import Tensor, finite, growth, torch
-from ._device import Sums, cut_factors, sum_error, underflow
+from ._device import Sums, cut_factors, narrow_products, sum_error, tensor_core, underflow
 from ._effort import wants_thorough_scales, wants_values_only
 
 _CUTS = 4
@@ -30,6 +30,11 @@ def dot_scale(magnitudes: Tensor, value: Tensor, terms: int) -> Tensor:
     return magnitudes / 8 + growth(terms) * finite(value)
 
 
+def coherence(sums: Tensor, magnitudes: Tensor) -> Tensor:
+    """It is 1 where all the terms of a sum have one sign, and near 0 where they cancel."""
+    return finite(sums / magnitudes).clamp_(max=1.0)
+
+
 def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, value: Tensor, terms: int) -> Tensor:
     """Where a few large terms cancel, all the small ones between them are rounded at the size of those."""
     if wants_values_only():
@@ -41,7 +46,10 @@ def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tenso
     partial_sums = finite(apply(a.square_(), b.square_())).sqrt_()
     scale = dot_scale(torch.maximum(magnitudes, 4 * growth(terms) * partial_sums), value, terms)
     if sum_error(Sums.PRODUCTS):
-        scale *= 1 + sum_error(Sums.PRODUCTS)
+        scale *= 1 + narrow_products(coherence(finite(value) + partial_sums, magnitudes))
+    if core := tensor_core():
+        share = coherence(finite(value) + partial_sums, magnitudes)
+        scale += core.lean(terms, share) * finite(value) + core.scatter(terms, share) * partial_sums
     if cut_factors():  # the terms' errors add up like a walk, apart from the bias of a cut that truncates
         scale += cut_factors() * torch.minimum(magnitudes, 1.5 * partial_sums + finite(value))
     if underflow():

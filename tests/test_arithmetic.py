@@ -223,7 +223,7 @@ def test_the_audit_names_the_faults_that_an_arithmetic_lets_through(cli):
     ],
 )
 def test_the_nvidia_backends_name_their_arithmetic(label, names):
-    assert Settings([label]).plan.targets[0].arithmetic_names(()) == names
+    assert Settings([label]).plan.targets[0].arithmetic_names({}, ()) == names
 
 
 def test_what_the_format_causes_holds_for_its_gpu_backends_too():

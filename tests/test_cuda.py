@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensor_cores
 import torch
 from torch import nn
 from torch.nn import functional
 
 import opdiff
+from opdiff.core.arithmetic import of_a_gpu
 from opdiff.core.errors import UsageError
 
 pytestmark = [pytest.mark.hardware, pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")]
@@ -182,7 +184,6 @@ def test_the_examples_triton_kernels_get_their_verdicts():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@needs_real_kernels
 def test_an_honest_model_generates_on_the_gpu(tmp_path):
     for module in ("transformers", "gguf", "soundfile"):
         pytest.importorskip(module)
@@ -203,3 +204,65 @@ def test_a_model_that_works_only_on_the_host_is_no_pass_of_the_gpu():
 def test_a_kernel_that_leaves_the_gpu_where_its_reference_stays_is_a_fallback():
     report = opdiff.check(softmax, lambda x: softmax(x.cpu()), inputs=(normal(8, 64),), without="sizes")
     assert {check.verdict for check in report.checks} == {"fallback"}
+
+
+def column_major(matrix):
+    return matrix.mT.contiguous().mT
+
+
+def test_a_kernel_gets_its_gpus_arithmetic():
+    major, _ = torch.cuda.get_device_capability()
+    report = opdiff.check(softmax, softmax, inputs=(normal(8, 64),), without="sizes")
+    assert {check.arithmetic for check in report.checks} == {of_a_gpu(major)}
+
+
+def long_product(a, b):
+    """On the stand-in, the model of an H100's tensor cores computes it."""
+    if "CUDA_STAND_IN" in os.environ:
+        return tensor_cores.product("hopper", a.cpu(), b.cpu()).cuda()
+    return torch.mm(a, b, torch.float32)
+
+
+@pytest.mark.parametrize("make", [torch.clone, torch.abs])
+def test_a_long_product_with_a_float32_result_passes(make):
+    a, b = (make(normal(*shape, dtype=torch.float16)) for shape in ((16, 16384), (16384, 32)))
+    opdiff.assert_close(long_product(a, b), a.double() @ b.double())
+    with pytest.raises(AssertionError):
+        opdiff.assert_close(long_product(a[:, 64:], b[64:]), a.double() @ b.double())
+    report = opdiff.check(lambda a, b: a.float() @ b.float(), long_product, inputs=(a, b), without=["sizes", "layouts"])
+    assert report.passed, report
+
+
+def test_a_float8_product_has_a_reference():
+    if torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("the GPU has no float8")
+    weight = column_major(normal(256, 32).to(torch.float8_e4m3fn))
+    scale = torch.tensor(0.3, device="cuda")
+
+    def linear(x):
+        return torch._scaled_mm(x.to(torch.float8_e4m3fn), weight, scale, scale, out_dtype=torch.bfloat16)
+
+    report = opdiff.model(linear, normal(16, 256))
+    assert report.passed, report
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["{matmul,attention,rms_norm,gather,conv,sin}/*.normal", "-d", "float32", "-d", "float16"],
+        ["--suite", "full", "top_k", "-d", "bfloat16"],
+        ["--suite", "opinfo", "tensor_split", "index_select", "addmm", "nn.functional.layer_norm", "-d", "float32"],
+    ],
+)
+def test_a_part_of_each_suite_passes(tmp_path, words):
+    done = python("-m", "opdiff", "run", *words, "-b", "torch-cuda", "--require", "torch-cuda", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_reproduction_runs_on_the_gpu(tmp_path):
+    done = python("-m", "opdiff", "repro", "softmax/rows.normal/float32/torch-cuda", "-o", "one", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (script,) = tmp_path.rglob("*.py")
+    assert "cuda" in script.read_text()
+    ran = python(script, cwd=script.parent)
+    assert ran.returncode == 0, ran.stdout + ran.stderr

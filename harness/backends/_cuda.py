@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from dataclasses import dataclass
 
+from ..core.hardware import COMPUTE_CAPABILITY
 from ..worker.backend import Unavailable, Unsupported
 
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
@@ -19,7 +20,7 @@ class Gpu:
 
     @property
     def versions(self) -> dict[str, str]:
-        return {"gpu": self.name, "compute-capability": "{}.{}".format(*self.capability), "cuda-driver": self.driver}
+        return {"gpu": self.name, COMPUTE_CAPABILITY: "{}.{}".format(*self.capability), "cuda-driver": self.driver}
 
     def require(self, dtype: str) -> None:
         if self.capability < _NEEDS.get(dtype, (0, 0)):

@@ -43,6 +43,8 @@ def numerics(options: Mapping[str, str]) -> Iterator[None]:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
+    from ..worker.torch_devices import with_global_switches
+
     matmul = torch.backends.cuda.matmul
     tf32, reduced = options["tf32"] == "on", options["reduced"] == "on"
     wanted: list[tuple[Any, str, bool]] = [
@@ -53,13 +55,15 @@ def numerics(options: Mapping[str, str]) -> Iterator[None]:
     ]
     before = [_switch(owner, name) for owner, name, _ in wanted]
     try:
-        for owner, name, value in wanted:
-            setattr(owner, name, value)
+        with with_global_switches():
+            for owner, name, value in wanted:
+                setattr(owner, name, value)
         with nullcontext() if options["sdpa"] == "auto" else sdpa_kernel(getattr(SDPBackend, _SDPA[options["sdpa"]])):
             yield
     finally:
-        for (owner, name, _), value in zip(wanted, before):
-            setattr(owner, name, value)
+        with with_global_switches():
+            for (owner, name, _), value in zip(wanted, before):
+                setattr(owner, name, value)
 
 
 class WithNumerics(Program):

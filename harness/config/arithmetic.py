@@ -6,12 +6,24 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core import dtypes
-from ..core.arithmetic import FORMULAS, FUNCTIONS, TF32, Arithmetic, FunctionAccuracy, Sums, eps_of
+from ..core.arithmetic import FORMULAS, FUNCTIONS, TF32, Arithmetic, Factors, FunctionAccuracy, Sums, TensorCore, eps_of
 from ..core.errors import unknown
 from ..core.tolerance import DeviceLimits
 from .yaml_file import Item
 
-_FACTS = ("computes_in", "multiplies_in", "sums_in", "sum_ulps", "casts", "subnormals", "special_values", "functions")
+_FACTS = (
+    "computes_in",
+    "multiplies_in",
+    "sums_in",
+    "sum_ulps",
+    "casts",
+    "subnormals",
+    "special_values",
+    "functions",
+    "tensor_cores",
+    "factors",
+)
+_KINDS_OF_FACTORS = [kind.value for kind in Factors]
 _BY_FORMULA = "formula"
 _TERMS = ("ulps", "ulps_per_unit", "absolute")
 
@@ -36,6 +48,14 @@ def _accumulators(item: Item) -> dict[Sums, str]:
     by_kind = item.mapping(kinds) if isinstance(item.value, dict) else dict.fromkeys(kinds, item)
     types = {Sums(kind): _narrow_type(one, "float32") for kind, one in by_kind.items()}
     return {kind: name for kind, name in types.items() if name in dtypes.HALVES}  # float32 is what `stol` assumes
+
+
+def _tensor_core(item: Item) -> TensorCore:
+    fields = item.mapping(("block", "bits", "moved_every"), required=("block", "bits"))
+    for key, one in fields.items():
+        if one.amount(key) < 1:
+            raise one.refuse(f"{key} must be 1 at least")
+    return TensorCore(**{key: one.amount(key) for key, one in fields.items()})
 
 
 def _accuracy(function: str, item: Item) -> FunctionAccuracy:
@@ -83,6 +103,14 @@ def _with_facts(arithmetic: Arithmetic, facts: Mapping[str, Item], limits: Devic
         sums_in = tuple((dict(arithmetic.sums_in) | accumulators).items())
         sum_ulps = facts["sum_ulps"].amount("sum_ulps") if "sum_ulps" in facts else limits.sum_ulps
         arithmetic = replace(arithmetic, sums_in=sums_in, sum_ulps=max(sum_ulps, arithmetic.sum_ulps))
+    if "tensor_cores" in facts and dtype != "float64":
+        stated = facts["tensor_cores"].mapping(_KINDS_OF_FACTORS)
+        cores = dict(arithmetic.tensor_cores) | {Factors(kind): _tensor_core(one) for kind, one in stated.items()}
+        arithmetic = replace(arithmetic, tensor_cores=tuple(cores.items()))
+    if "factors" in facts:
+        arithmetic = replace(
+            arithmetic, factors=Factors(_choice(facts["factors"], "kind of factors", _KINDS_OF_FACTORS))
+        )
     if "casts" in facts:
         to_nearest = _choice(facts["casts"], "value of casts", ("nearest", "up-or-down")) == "nearest"
         arithmetic = replace(arithmetic, casts_to_nearest=to_nearest)

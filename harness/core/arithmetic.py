@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 from . import dtypes
 
 TF32 = "tf32"
 _TF32_EPS = 2.0**-10
+_FLOAT32_BITS = 23
+IEEE = "ieee"
+GPUS = {"blackwell": 10, "hopper": 9, "ampere": 8}
+"""The arithmetics of NVIDIA's GPUs, each with its first compute capability."""
+FLOAT8_SUMS = "float8-sums"
+UNMOVED_SUM = "its float8 sum stays in the tensor core, and is never moved to float32"
+"""The cause of a failure that would pass under `FLOAT8_SUMS`."""
 
 FUNCTIONS = ("cos", "div", "exp", "log", "sin", "sqrt", "tanh")
 """The functions whose accuracy an arithmetic can state."""
@@ -28,6 +37,40 @@ class Sums(Enum):
     """Sums and means along an axis, running sums, pooling, and the denominator of a softmax."""
     NORMS = "norms"
     """The mean and the variance of a normalization."""
+
+
+class Factors(Enum):
+    """The kinds of factors, which a tensor core may add up in different ways."""
+
+    HALF = "half"
+    TF32 = "tf32"
+    FLOAT8 = "float8"
+
+    @classmethod
+    def of(cls, dtype: str) -> Factors | None:
+        if dtype.startswith("float8"):
+            return cls.FLOAT8
+        return cls.HALF if dtype in dtypes.HALVES else cls.TF32 if dtype == TF32 else None
+
+
+@dataclass(frozen=True)
+class TensorCore:
+    """It adds `block` products to its sum at once, after cutting each toward zero, `bits` below the largest of them."""
+
+    block: float
+    bits: float
+    moved_every: float = math.inf
+    """After so many terms a kernel adds the sum to one in float32, and starts again from zero."""
+
+    def lean(self, terms: float, coherence: Any) -> Any:
+        """How far the cuts can move a sum toward zero, as its share. `coherence` is 1 if all terms have one sign."""
+        terms = min(terms, self.moved_every)
+        by_terms, by_blocks = terms * 2**-self.bits, math.ceil(terms / self.block) * 2 ** -min(self.bits, _FLOAT32_BITS)
+        return (coherence * by_terms + by_blocks) / 2  # on its way, a sum has half its size on average
+
+    def scatter(self, terms: float, coherence: Any) -> Any:
+        """The rest of the cuts' error, as a share of the root of the sum of the terms' squares."""
+        return 3 * self.lean(terms, coherence) + 1.5 * math.sqrt(min(terms, self.moved_every)) * 2**-self.bits
 
 
 @dataclass(frozen=True)
@@ -58,6 +101,11 @@ class Arithmetic:
     sums_in: tuple[tuple[Sums, str], ...] = ()
     sum_ulps: float = 0.0
     """What a sum may cost, in ulps of its scale."""
+    counts_scatter: bool = True
+    """If not, a reference adds only the part of a narrow sum's error that can lean to one side."""
+    tensor_cores: tuple[tuple[Factors, TensorCore], ...] = ()
+    factors: Factors | None = None
+    """Those of the product at hand, where the tensors' dtype does not tell."""
     casts_to_nearest: bool = True
     """If not, a cast to a narrower float may give either neighbour."""
     flushes_subnormals: bool = False
@@ -73,7 +121,7 @@ class Arithmetic:
     @property
     def rounds_without_bias(self) -> bool:
         """Whether nothing in it can move all of an output's values one way, as a constant in a half type does."""
-        return self.casts_to_nearest and not (self.computes_in or self.sums_in or self.accuracies)
+        return self.casts_to_nearest and not (self.computes_in or self.sums_in)
 
     @property
     def working_dtype(self) -> str:
@@ -87,8 +135,14 @@ class Arithmetic:
     @property
     def changes_references(self) -> bool:
         """Whether any reference gives another scale or leeway when it assumes this arithmetic."""
-        in_products = self.computes_in or self.multiplies_in or self.sums_in
+        in_products = self.computes_in or self.multiplies_in or self.sums_in or self.tensor_core
         return bool(in_products or self.accuracies or self.formulas or not self.casts_to_nearest)
+
+    @property
+    def tensor_core(self) -> TensorCore | None:
+        """The one that adds up its products."""
+        factors = self.factors or Factors.of(self.multiplies_in or self.working_dtype)
+        return dict(self.tensor_cores).get(factors) if factors else None
 
     @property
     def underflow(self) -> float:
@@ -111,6 +165,11 @@ class Arithmetic:
 
 def eps_of(name: str) -> float:
     return _TF32_EPS if name == TF32 else dtypes.limits(name).eps
+
+
+def of_a_gpu(compute_capability: int) -> tuple[str, ...]:
+    """The name of an NVIDIA GPU's arithmetic, by its major compute capability. Those before Ampere have none."""
+    return next(((name,) for name, first in GPUS.items() if compute_capability >= first), ())
 
 
 _ASSUMED = ContextVar("arithmetic", default=Arithmetic("float64"))  # noqa: B039  (it is frozen)

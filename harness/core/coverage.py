@@ -28,6 +28,8 @@ class Coverage:
     """Whether the format defines no value of the outputs, only their shapes."""
     is_outside_domain: bool = False
     """Whether the device's arithmetic excludes some of the inputs."""
+    lacks_digits: bool = False
+    """Whether the device's arithmetic leaves some output without one right digit."""
     nodes_judged: int = 0
     nodes_open: int = 0
     nodes_skipped: int = 0
@@ -42,6 +44,7 @@ class Coverage:
             rejects_zeros=self.rejects_zeros or other.rejects_zeros,
             is_undefined=all(one.is_undefined for one in (self, other) if one.outputs),
             is_outside_domain=self.is_outside_domain or other.is_outside_domain,
+            lacks_digits=self.lacks_digits or other.lacks_digits,
             nodes_judged=self.nodes_judged + other.nodes_judged,
             nodes_open=self.nodes_open + other.nodes_open,
             nodes_skipped=self.nodes_skipped + other.nodes_skipped,
@@ -60,6 +63,8 @@ class Coverage:
             return "some values have no reference"
         if self.outputs_open or (self.elements_open and not self.rejects_zeros):
             return "an output of zeros would pass too: each value is left open, or is no larger than its allowance"
+        if self.lacks_digits:
+            return "the device's arithmetic leaves no digit here: an output that is a tenth too large would pass too"
         return None
 
 

@@ -80,6 +80,10 @@ class Exact:
     """The values are whole by their definition. One that the dtype holds exactly has no rounding to be off by."""
     slack: Array | float = 0.0
     """What a derivation, or a device's arithmetic, adds to the allowance. The oracle sets this and the fields below."""
+    lean: Array | float = 0.0
+    """The part of a device's slack that may move all the values one way."""
+    scatter: Array | float = 0.0
+    """The rest of it. It comes from the roundings of a narrow sum, which have no side."""
     shared_error: float = 0.0
     """The standard deviation of an error that honest rounding can give all the values at once, as their share."""
     narrowed_to: str | None = None
@@ -88,3 +92,7 @@ class Exact:
     """What a failure should add about how its allowance came about."""
     is_outside_domain: bool = False
     """The inputs hold NaN or infinity, which the device's arithmetic does not have."""
+
+
+AMOUNTS = ("scale", "stored", "slack", "lean", "scatter")
+"""The fields of `Exact` that hold a size for each element."""

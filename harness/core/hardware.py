@@ -15,6 +15,7 @@ _X86 = (
 _ARM = ("aarch64", "asimdhp", "asimddp", "i8mm", "bf16", "sve")
 CPU_FEATURES = (*_X86, *_ARM)
 CPU_NAME, FEATURES = "cpu", "cpu-features"
+COMPUTE_CAPABILITY = "compute-capability"
 
 
 def architecture_features(features: Collection[str]) -> tuple[str, ...]:

@@ -158,6 +158,10 @@ class UnknownOpLimits:
     shortest_channel: float
     tipping_from: float
     tipping_up_to: float
+    longest_sum: float
+    cut_variation: float
+    cut_scatter: float
+    least_cut_noise: float
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.coverage import Coverage
-from ..core.exact import Exact
+from ..core.exact import AMOUNTS, Exact
 from ..core.numerics import pieces, spread_over
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance
@@ -28,8 +28,8 @@ def _block_of(exact: Exact, where: tuple[Any, ...]) -> Exact:
     leeway = tuple(
         replace(one, where=cut(one.where), value=cut(one.value), scale=cut(one.scale)) for one in exact.leeway
     )
-    value, scale, stored, slack = map(cut, (exact.value, exact.scale, exact.stored, exact.slack))
-    return replace(exact, value=value, scale=scale, stored=stored, slack=slack, leeway=leeway)
+    amounts = {name: cut(getattr(exact, name)) for name in AMOUNTS}
+    return replace(exact, value=cut(exact.value), leeway=leeway, **amounts)
 
 
 class InBlocks:
@@ -77,7 +77,7 @@ def compare_in_blocks(got: Array, exact: Exact, context: Context, label: str = "
     if got.size <= _BLOCK or not is_plain:
         return compare_one(got, exact, context, label)
     large = InBlocks(got, exact, context.formats)
-    can_lean = context.unbiased is not None and large.dtype in dtypes.HALVES
+    can_lean = (context.unbiased is not None and large.dtype in dtypes.HALVES) or np.any(exact.scatter)
     defect = defect_of_all(Comparison("", errors=large.first_block()), exact, context) if can_lean else None
     return Comparison(label, defect, large=large, is_outside_domain=exact.is_outside_domain)
 

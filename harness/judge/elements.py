@@ -19,6 +19,15 @@ from ..core.verdicts import Symptom
 HARD = (Symptom.NAN, Symptom.INF, Symptom.LOST_NAN, Symptom.LOST_INF)
 FLOAT64_NOISE = 1e-6
 """An exact value below this share of its allowance is a zero, such as the gradient of an attention's key bias."""
+_ONE_DIGIT = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class CommonError:
+    """The share by which an output's values, taken together, are too far from zero, and the most that is honest."""
+
+    found: float
+    allowed: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +75,8 @@ class Errors:
     """The elements at which the format allows any value."""
     slack: Array | float = 0.0
     is_whole: bool = False
+    lean: Array | float = 0.0
+    scatter: Array | float = 0.0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -117,6 +128,34 @@ class Errors:
         wrong = int(np.count_nonzero(used > 1)) if share > 1 else 0
         return Tally(wrong, hard, worst, share, float(error.max()), float(self.ulps(error).max()))
 
+    def common_error(self, tolerance: Tolerance) -> CommonError | None:
+        """None unless there is scatter, which adds up like a walk where all else in an allowance adds up in full."""
+        if not np.any(self.scatter):
+            return None
+        allowance = self.allowance(tolerance)
+        is_telling = (
+            np.isfinite(self.got) & np.isfinite(self.exact) & (self.exact != 0) & first_of_their_value(self.exact)
+        )
+        if self.is_open is not None:
+            is_telling &= ~self.is_open
+        parts = (self.got, self.exact, spread_over(self.scatter, self.shape))
+        got, exact, scatter = (part[is_telling] / allowance[is_telling] for part in parts)
+        total = float(np.square(exact).sum())
+        if not total:
+            return None
+        allowed = (np.abs(exact) * (1 - scatter)).sum() + np.sqrt(np.square(exact * scatter).sum())
+        return CommonError(float((exact * (got - exact)).sum()) / total, float(allowed) / total)
+
+    def _lacks_digits(self, tolerance: Tolerance) -> bool:
+        """Whether the device's slack, and only that, would let an output pass that is a tenth too large."""
+        if tolerance.loosened or not (np.any(self.lean) or np.any(self.scatter)):
+            return False
+        digit, allowance = _ONE_DIGIT * magnitudes(self.exact), self.allowance(tolerance)
+        if (digit > allowance).any() or not (digit > allowance - self.lean - self.scatter).any():
+            return False
+        common = self.common_error(tolerance)
+        return common is None or common.allowed >= _ONE_DIGIT
+
     def coverage(self, tolerance: Tolerance, counts_nan: bool) -> Coverage:
         """Without `counts_nan`, a NaN that is met shows nothing."""
         size = np.abs(self.exact, dtype=np.float64)
@@ -138,6 +177,7 @@ class Errors:
             rejects_zeros=bool(rejects_zero.any()),
             is_undefined=is_undefined,
             outputs_open=int(shows_nothing),
+            lacks_digits=not is_undefined and self._lacks_digits(tolerance),
         )
 
     def hard(self) -> dict[Symptom, Array]:
@@ -153,6 +193,12 @@ class Errors:
         inf = np.isinf(self.got) & ~lost_nan & ~lost_inf
         masks = {Symptom.NAN: nan, Symptom.INF: inf, Symptom.LOST_NAN: lost_nan, Symptom.LOST_INF: lost_inf}
         return {symptom: mask & wrong for symptom, mask in masks.items() if (mask & wrong).any()}
+
+
+def first_of_their_value(values: Array) -> Array:
+    is_first = np.zeros(values.shape, bool)
+    is_first.flat[np.unique(values, return_index=True)[1]] = True
+    return is_first
 
 
 def integer_distance(got: Array, exact: Array) -> Array:
@@ -193,7 +239,9 @@ def measure(got: Array, exact: Exact, formats: Collection[str] = ()) -> Errors:
             value, error = np.where(nearer, other, value), np.where(nearer, other_error, error)
             scale = np.where(nearer, np.maximum(scale, leeway.scale), scale)
     stored = spread_over(exact.stored, got.shape)
-    return Errors(dtype, got, value, error, scale, stored, is_open, exact.slack, exact.is_whole)
+    return Errors(
+        dtype, got, value, error, scale, stored, is_open, exact.slack, exact.is_whole, exact.lean, exact.scatter
+    )
 
 
 def allowance_of(exact: Exact, dtype: str, tolerance: Tolerance) -> Array:

@@ -16,7 +16,7 @@ from ..core.tensor import Array
 from ..core.tolerance import KernelLimits, Tolerance
 from ..core.verdicts import Symptom
 from .elements import Errors, Tally, integer_distance, measure
-from .statistics import bias, excess_noise
+from .statistics import bias, common_error, excess_noise
 
 ToleranceFor = Callable[[str], Tolerance]
 """The tolerance for an output of the given dtype."""
@@ -111,7 +111,8 @@ def defect_of_all(compared: Comparison, exact: Exact, context: Context) -> Defec
     if errors is None or compared.what or not dtypes.is_float(errors.dtype):
         return None
     tolerance, defect = context.tolerance_for(errors.dtype), None
-    if context.unbiased and (message := bias(errors, tolerance, context.unbiased, exact.shared_error)):
+    biased = bias(errors, tolerance, context.unbiased, exact.shared_error) if context.unbiased else None
+    if message := biased or common_error(errors, tolerance):
         defect = Defect(Symptom.BIAS, message)
     elif context.spreads and (message := excess_noise(errors, tolerance, context.spreads)):
         defect = Defect(Symptom.VALUE, message)

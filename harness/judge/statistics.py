@@ -9,7 +9,7 @@ import numpy as np
 from ..core import dtypes
 from ..core.tensor import Array
 from ..core.tolerance import KernelLimits, Tolerance
-from .elements import Errors
+from .elements import Errors, first_of_their_value
 
 
 def _standard_error(residuals: Array, total_weight: float, fewest_rows: float) -> float:
@@ -17,12 +17,6 @@ def _standard_error(residuals: Array, total_weight: float, fewest_rows: float) -
     rows = residuals.reshape(-1, residuals.shape[-1] if residuals.ndim > 1 else 1)
     by_line = (rows.sum(axis) for axis in (0, 1) if rows.shape[1 - axis] >= fewest_rows)
     return max(float(np.sqrt(np.square(sums).sum())) for sums in (rows, *by_line)) / total_weight
-
-
-def _first_of_their_value(values: Array) -> Array:
-    is_first = np.zeros(values.shape, bool)
-    is_first.flat[np.unique(values, return_index=True)[1]] = True
-    return is_first
 
 
 def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_error: float) -> str | None:
@@ -45,7 +39,7 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
         ulp = dtypes.ulp(errors.exact, errors.dtype)
         outward = np.sign(errors.exact) * (errors.got - rounded) / ulp
         is_telling = np.isfinite(outward) & (np.abs(errors.exact) >= dtypes.limits(errors.dtype).smallest_normal)
-        is_telling &= _first_of_their_value(errors.exact)  # equal values share their rounding
+        is_telling &= first_of_their_value(errors.exact)  # equal values share their rounding
         # An element counts for less the more ulps it may be off by.
         weights = np.where(is_telling, np.square(ulp / np.maximum(errors.allowance(tolerance), ulp)), 0.0)
     if np.count_nonzero(weights) < limits.fewest_values:
@@ -54,12 +48,24 @@ def bias(errors: Errors, tolerance: Tolerance, limits: KernelLimits, shared_erro
     mean = float((weights * outward).sum()) / total
     standard_error = _standard_error(weights * (outward - mean), total, limits.fewest_rows)
     doubt = max(standard_error, 2 * shared_error / dtypes.limits(errors.dtype).eps)
-    approximation = float((weights * tolerance.stol * errors.scale / ulp).sum()) / total
+    approximation = float((weights * (tolerance.stol * errors.scale + errors.lean) / ulp).sum()) / total
     if abs(mean) <= limits.bias_ulps + approximation + limits.bias_errors * doubt:
         return None
     side = "too far from zero" if mean > 0 else "too near zero"
     hint = ", as truncation leaves them" if abs(mean + 0.5) < limits.bias_ulps else ""
     return f"the values are {abs(mean):.2g} ulps {side} on average{hint}; rounding has no side"
+
+
+def common_error(errors: Errors, tolerance: Tolerance) -> str | None:
+    """A sentence if the errors of narrow sums, each of which may be rounding, all lean one way."""
+    common = errors.common_error(tolerance)
+    if common is None or abs(common.found) <= common.allowed:
+        return None
+    side = "too far from zero" if common.found > 0 else "too near zero"
+    return (
+        f"the values are {abs(common.found):.1%} {side} on average; "
+        f"the roundings of their sums have no side, and explain {common.allowed:.1%}"
+    )
 
 
 def _in_spreads(errors: Errors, tolerance: Tolerance, limits: KernelLimits) -> float | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..config.arithmetic import Arithmetics
+from ..core.arithmetic import FLOAT8_SUMS, GPUS, UNMOVED_SUM
 from ..core.errors import OutsideDomain
 from ..core.result import Result
 from ..core.verdicts import Pattern, Symptom
@@ -16,7 +17,7 @@ from ..judge.judgement import Judgement
 from .calling import Answer, ZeroedMemory, poisoned_memory
 from .standard import Bench, Expectation
 
-_ARITHMETICS = ("tf32", "reduced-sums", "half-steps", "half-sums")
+_ARITHMETICS = ("hopper", "ampere", "fast-tanh", "tf32", "reduced-sums", "half-steps", FLOAT8_SUMS, "half-sums")
 """Those that a kernel's author may have chosen, narrowest first."""
 _ARITHMETIC = "arithmetic="
 _MANY_ROWS = 0.25
@@ -67,9 +68,11 @@ class Causes:
         contract, own = bench.contract, bench.contract.arithmetic
         self._excuses = dict(bench.standard.other_contracts(contract))
         """The other contracts under which every wrong value so far would have passed, by their keywords."""
+        named = [name for name in own if name not in GPUS or bench.kernel.caller.device.type != "cuda"]
         for name in _ARITHMETICS:
-            if declared.find((*own, name), dtype) != declared.find(own, dtype):
-                written = [*own, name] if own else name
+            is_of_another_gpu = name in GPUS and not set(own).isdisjoint(GPUS)
+            if not is_of_another_gpu and declared.find((*own, name), dtype) != declared.find(own, dtype):
+                written = [*named, name] if named else name
                 self._excuses[f"{_ARITHMETIC}{written!r}"] = replace(contract, arithmetic=(*own, name))
 
     def added_to(self, judged: Judgement, sample: Sample, expectation: Expectation, answer: Answer) -> Judgement:
@@ -79,6 +82,8 @@ class Causes:
             return judged.with_cause(text, Pattern.UNWRITTEN, alone=True)
         if symptoms == {Symptom.VALUE} and (excuse := self._excuse(sample, answer, _is_wrong_all_over(judged))):
             text = f"it would pass with {excuse}; declare that only if the kernel is meant to work so"
+            if self._excuses[excuse].arithmetic[-1:] == (FLOAT8_SUMS,):
+                text = f"{UNMOVED_SUM}, so {text}"
             return judged.with_cause(text, f"{Pattern.CONTRACT}:{excuse}")
         return judged
 

@@ -162,7 +162,11 @@ class Examination:
         without_a_reference = set() if self.has_stored_outputs else {node.name for node in self.skipped}
         skipped = len(without_a_reference | self.not_compared.keys())
         left_open = max(len(self.graph.nodes) - judged - skipped, 0)
-        return replace(total, nodes_judged=judged, nodes_open=left_open, nodes_skipped=skipped)
+        # The outputs' budget has such a node's error in it, and so shows nothing either.
+        lacks_digits = any(result.coverage and result.coverage.lacks_digits for result in self.nodes.values())
+        return replace(
+            total, lacks_digits=lacks_digits, nodes_judged=judged, nodes_open=left_open, nodes_skipped=skipped
+        )
 
     @property
     def shortfall(self) -> str | None:

@@ -11,7 +11,7 @@ from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.check_id import CheckId
 from ..core.exact import Exact
-from ..core.hardware import cpu_features, features_of_worker
+from ..core.hardware import cpu_features
 from ..core.model_details import Culprit
 from ..core.outcome import Failure, Outcome
 from ..core.result import Result
@@ -94,10 +94,10 @@ class Subject:
 
     @cached_property
     def _arithmetic_names(self) -> tuple[str, ...]:
-        return self.runner.target.arithmetic_names(features_of_worker(self.versions, cpu_features()))
+        return self.runner.target.arithmetic_names(self.versions, cpu_features())
 
-    def arithmetic_of(self, dtype: str) -> Arithmetic:
-        return self.tolerances.arithmetics.find(self._arithmetic_names, dtype)
+    def arithmetic_of(self, dtype: str, also: Sequence[str] = ()) -> Arithmetic:
+        return self.tolerances.arithmetics.find((*self._arithmetic_names, *also), dtype)
 
     def held_in(self, dtype: str) -> str:
         """The type in which the device computes tensors of this dtype."""

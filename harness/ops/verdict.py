@@ -15,7 +15,7 @@ from ..core import dtypes
 from ..core.arithmetic import Arithmetic
 from ..core.errors import ANY_ERROR
 from ..core.exact import INDEX, Effort, Exact, Leeway
-from ..core.hardware import cpu_features, features_of_worker
+from ..core.hardware import cpu_features
 from ..core.numerics import magnitudes
 from ..core.outcome import Failure
 from ..core.placement import PlacedNode
@@ -71,7 +71,7 @@ class Judge:
         return tolerance
 
     def _arithmetic_names(self, trial: Trial) -> tuple[str, ...]:
-        return trial.check.target.arithmetic_names(features_of_worker(trial.outcome.versions, self.known_issues.cpu))
+        return trial.check.target.arithmetic_names(trial.outcome.versions, self.known_issues.cpu)
 
     def arithmetic(self, trial: Trial) -> Arithmetic:
         return self.tolerances.arithmetics.find(self._arithmetic_names(trial), trial.check.dtype)
@@ -292,6 +292,8 @@ def _as_standard(output: Array, exact: Exact, baseline_exact: Exact) -> Exact:
         leeway=(*leeway, *plain),
         review=None,
         slack=slack,
+        lean=exact.lean + baseline_exact.lean,
+        scatter=exact.scatter + baseline_exact.scatter,
         narrowed_to=exact.narrowed_to or baseline_exact.narrowed_to,
         is_outside_domain=is_outside_domain,
     )

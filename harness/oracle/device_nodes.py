@@ -14,7 +14,7 @@ from ..graphs.graph import Evaluation, Graph, Node, Trait, Value
 from ..graphs.values import is_float
 from . import devices
 from .interpreter import Evaluate, WithScales
-from .noise import ArithmeticOf, Noise, float_dtype_of
+from .noise import ArithmeticOf, Noise, arithmetic_at
 
 
 class _OfItsData:
@@ -50,7 +50,7 @@ class OnDevice(WithScales):
         self._arithmetic_of = arithmetic_of
 
     def evaluation(self, graph: Graph, node: Node, operands: list[Value], evaluate: Evaluate) -> Evaluation:
-        arithmetic = self._arithmetic_of(float_dtype_of(graph, node))
+        arithmetic = arithmetic_at(graph, node, self._arithmetic_of)
         reference = _OfItsData(node, operands, evaluate)
         if graph.is_a_body or not devices.widens_allowance(arithmetic, reference.data):
             return evaluate(operands)

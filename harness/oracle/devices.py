@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..core import dtypes
-from ..core.arithmetic import Arithmetic, assuming, eps_of
-from ..core.exact import Exact, Implied, Leeway, Review
+from ..core.arithmetic import Arithmetic, Sums, assuming, eps_of
+from ..core.exact import AMOUNTS, Exact, Implied, Leeway, Review
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..graphs.values import is_array, is_float
@@ -78,22 +78,27 @@ def _review_with_slack(plain: Review, assumed: Review, arithmetic: Arithmetic) -
     return review
 
 
-def _with_slack(plain: Exact, assumed: Exact, arithmetic: Arithmetic) -> Exact:
+def _with_slack(plain: Exact, assumed: Exact, leaning: Exact, arithmetic: Arithmetic) -> Exact:
     if plain.review and assumed.review:
         plain = replace(plain, review=_review_with_slack(plain.review, assumed.review, arithmetic))
     if not is_float(plain.value):
         return plain
     slack = _slack(plain.scale, assumed.scale, arithmetic, plain.step_scale)
-    return replace(plain, slack=slack + assumed.slack, leeway=assumed.leeway)
+    scatter = 0.0 if leaning is assumed else magnitudes(assumed.scale - leaning.scale)
+    return replace(plain, slack=slack + assumed.slack, lean=slack - scatter, scatter=scatter, leeway=assumed.leeway)
 
 
 def with_slack(arithmetic: Arithmetic, reference: ReferenceFunction, data: Data) -> list[Exact]:
     """A reference that assumes an arithmetic adds its errors to the scale, so the difference is their sum."""
-    plain = assumed = reference(data)
+    plain = assumed = leaning = reference(data)
     if arithmetic.changes_references:
         with assuming(arithmetic):
-            assumed = reference(data)
-    return [_with_slack(*pair, arithmetic) for pair in zip(plain, assumed)]
+            assumed = leaning = reference(data)
+    rounds_its_sums = arithmetic.sum_error(Sums.PRODUCTS) and arithmetic.casts_to_nearest
+    if rounds_its_sums and not all(np.array_equal(one.scale, other.scale) for one, other in zip(plain, assumed)):
+        with assuming(replace(arithmetic, counts_scatter=False)):
+            leaning = reference(data)
+    return [_with_slack(*outputs, arithmetic) for outputs in zip(plain, assumed, leaning)]
 
 
 def _either_review(first: Review, second: Review) -> Review:
@@ -138,7 +143,7 @@ def _without_special_results(exact: Exact, nearby: Exact, dtype: str) -> Exact:
         return exact
     # An allowance that suits the true value would let any number pass for the largest one.
     shrunk = largest / np.fmax(np.abs(exact.value), largest)
-    return replace(exact, scale=exact.scale * shrunk, stored=exact.stored * shrunk, slack=exact.slack * shrunk)
+    return replace(exact, **{name: getattr(exact, name) * shrunk for name in AMOUNTS})
 
 
 def _special_in_place(data: Data, shape: tuple[int, ...]) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,11 @@ from ..core.errors import OutsideDomain
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
 from ..core.tolerance import SubjectLimits
-from ..graphs.graph import Graph, InputsRejected, Node, Trait
+from ..graphs.graph import Graph, InputsRejected, Node, NoReference, Trait
 from ..graphs.values import is_float
 from .allowances import Budget
 from .interpreter import Hooks, Interpreter, Values, WithScales
-from .noise import Noise, ToleranceOf, before_rounding
+from .noise import Noise, ToleranceOf
 
 
 class NodeReference:
@@ -36,17 +37,24 @@ class NodeReference:
     def _budget_by(self, noise: Noise) -> Budget:
         """What rounding the operands, and any nodes inside, does to the outputs that have no written scale."""
         graph, node = self.graph, self.node
-        sizes = [node.inputs[place] for place in node.shape_operands]
-        floats = {
-            name: x for name, x in self.operands.items() if is_float(x) and graph.is_float(name) and name not in sizes
-        }
+        floats = {name: x for name, x in self.operands.items() if is_float(x) and graph.is_float(name)}
+        sizes = {node.inputs[place] for place in node.shape_operands} & floats.keys()
+        guessed = filter(None, (node.outputs[place] for place in self.evaluation.guessed))
+        exact = {name: self._at_first[name].value for name in guessed}
 
-        def run() -> Values:
-            moved = {name: before_rounding(x, graph.dtypes[name], noise.rng) for name, x in floats.items()}
+        def run_with(names: Iterable[str]) -> Values:
+            moved = {name: noise.through_unknown_steps(node, floats[name], graph.dtypes[name]) for name in names}
             return Interpreter(graph, noise).run({**self.operands, **moved}, [node], node.writes)
 
-        guessed = filter(None, (node.outputs[place] for place in self.evaluation.guessed))
-        return Budget(graph, {name: self._at_first[name].value for name in guessed}, noise, run)
+        def run() -> Values:
+            """A float that gives a size, such as a resize's factor, is moved too, unless that changes a shape."""
+            with suppress(NoReference):
+                outputs = run_with(floats) if sizes else {}
+                if outputs and all(np.shape(outputs[name]) == np.shape(exact[name]) for name in exact):  # type: ignore[arg-type]
+                    return outputs
+            return run_with(name for name in floats if name not in sizes)
+
+        return Budget(graph, exact, noise, run)
 
     def _beyond_its_scale(self, exact: Exact, allowance: Array) -> Array:
         stol = self._tolerance_of(self.node, exact.narrowed_to or str(exact.dtype)).stol if self._tolerance_of else 0.0

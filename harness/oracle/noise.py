@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..core import dtypes
-from ..core.arithmetic import Arithmetic, Sums, assuming, eps_of
+from ..core.arithmetic import Arithmetic, Factors, Sums, assuming, eps_of
 from ..core.exact import Effort, Exact
 from ..core.numerics import DROWNS_A_SCORE, magnitudes, pieces, spread_over
 from ..core.tensor import Array
@@ -18,6 +19,7 @@ from ..graphs.pairing import is_a_round_trip, makes_the_result
 from ..graphs.values import in_the_form_of, in_torch, is_array, is_float
 from ..references._base import Tensor, finite, torch
 from ..references._device import function_error
+from ..references.linear import coherence
 from .draws import LONGEST_DRAW, Deviation, moved_in_place, normal_array, normal_like
 from .interpreter import Evaluate, Hooks
 
@@ -37,6 +39,12 @@ def float_dtype_of(graph: Graph, node: Node) -> str:
     return next((graph.dtypes[name] for name in (*node.inputs, *node.outputs) if graph.is_float(name)), "")
 
 
+def arithmetic_at(graph: Graph, node: Node, arithmetic_of: ArithmeticOf) -> Arithmetic:
+    arithmetic = arithmetic_of(float_dtype_of(graph, node))
+    kinds = [Factors.of(graph.dtypes.get(name, "")) for name in node.inputs[:2]] if arithmetic.tensor_cores else []
+    return replace(arithmetic, factors=Factors.FLOAT8) if kinds == [Factors.FLOAT8] * 2 else arithmetic
+
+
 def holds_for_all(values: Tensor, test: Callable[[Tensor], Tensor]) -> bool:
     """The first few values settle it for nearly any tensor."""
     first_few = values[(0,) * (values.ndim - 1)].reshape(-1)[:_FIRST_FEW] if values.numel() else values
@@ -48,20 +56,23 @@ def _adds_up_exactly(values: Tensor) -> bool:
     return holds_for_all(values, lambda some: some % 1 == 0) and float(values.abs().sum()) * eps_of("float32") <= 2
 
 
-def _are_round_numbers(values: Array) -> bool:
+def _are_round_numbers(values: Array | Tensor) -> bool:
     """Whether all the values need only a few bits each, as an exponent of 2 or a factor of 0.5 does."""
     return holds_for_all(in_torch(values), lambda some: some.frexp().mantissa * 2**_ROUND_NUMBER_BITS % 1 == 0)
 
 
-def before_rounding(values: Array, dtype: str, rng: np.random.Generator) -> Array:
-    """Numbers that may have been rounded to these. Round ones were meant as they are."""
+def before_rounding(values: Array, dtype: str, rng: np.random.Generator, ulps: float = _JUST_OVER_HALF) -> Array:
+    """Numbers that may have been rounded to these. Round ones were meant as they are, but any subnormal looks round."""
     values = dtypes.widen(values)
     with np.errstate(all="ignore"):
-        if _are_round_numbers(values):
+        if (
+            _are_round_numbers(values)
+            and not (np.abs(values[values != 0]) < dtypes.limits(dtype).smallest_normal).any()
+        ):
             return values
-        ulps = np.where(values == 0, 0.0, dtypes.ulp(values, dtype))
+        steps = np.where(values == 0, 0.0, dtypes.ulp(values, dtype))
         signs = rng.integers(0, 2, values.shape, np.int8) * 2 - 1
-        return np.asarray(values + ulps * (_JUST_OVER_HALF * signs))
+        return np.asarray(values + steps * (ulps * signs))
 
 
 class Noise(Hooks):
@@ -89,6 +100,8 @@ class Noise(Hooks):
         self._operand_errors: dict[tuple[Node, int], Deviation] = {}
         self._result_errors: dict[tuple[Node, int], Deviation] = {}
         """Both are worked out in the first run, since all the runs of one noise are on the same inputs."""
+        self._leans: dict[tuple[Node, int], Tensor] = {}
+        """How far a tensor core can move each element of a product toward zero, as its share."""
         self._adds_integers = False
         """Whether the sum that is being evaluated has only whole terms. `operands` sees them, and `output` needs it."""
 
@@ -96,7 +109,7 @@ class Noise(Hooks):
         return self.arithmetic_of(dtype).working_dtype
 
     def arithmetic_for(self, graph: Graph, node: Node) -> Arithmetic:
-        return self.arithmetic_of(float_dtype_of(graph, node))
+        return arithmetic_at(graph, node, self.arithmetic_of)
 
     def quantizer_steps(self, graph: Graph, node: Node) -> float:
         follows_a_float_kernel = node.has(Trait.CALIBRATES) or node.inputs[0] not in graph.producers
@@ -120,6 +133,12 @@ class Noise(Hooks):
         if node.has(Trait.NORMALIZES_BY_CONSTANTS) or (node.has(Trait.MULTIPLIES) and is_scaled):
             return [self._rounded_again(graph, name, operand) for name, operand in zip(node.inputs, operands)]
         return operands
+
+    def through_unknown_steps(self, node: Node, operand: Array, dtype: str) -> Array:
+        """A kernel's steps may store an operand in its half type. In float32 they may cost what a function's do."""
+        is_one_rounding = dtype in dtypes.HALVES or node.computation is not None
+        ulps = self.kernel_limits.rounding if is_one_rounding else self.kernel_limits.approximating
+        return before_rounding(operand, dtype, self.rng, self.gain * ulps)
 
     def _rounded_again(self, graph: Graph, name: str, operand: Value) -> Value:
         if name not in graph.constants or not is_float(operand):
@@ -200,13 +219,17 @@ class Noise(Hooks):
         is_a_factor = place in computation.factors
         if is_a_factor:
             error += Deviation(self.kernel_limits.computing * arithmetic.factor_error)
+        if is_a_factor and (core := arithmetic.tensor_core):  # the two factors share its scatter
+            error += Deviation(core.scatter(computation.terms, 0.0) / self.kernel_limits.spreads / math.sqrt(2))
         if narrowed_to := arithmetic.narrows_to if is_a_factor else arithmetic.computes_in:
             error += self.rounding_to(narrowed_to, arithmetic)
         if node.has(Trait.SUMS) and not arithmetic.sums_in and _adds_up_exactly(operand):
             return error
         if computation.adds_its_operands:
             error += self.computing(arithmetic, computation.terms, computation.sums)
-        if computation.stores_its_steps and graph.is_float(node.inputs[place]):
+        # An exponent that is moved off a whole number would turn a negative base into NaN.
+        is_meant_as_it_is = computation.terms == 1 and _are_round_numbers(operand)
+        if computation.stores_its_steps and graph.is_float(node.inputs[place]) and not is_meant_as_it_is:
             error += self.rounding_to(self.computes_in(graph.dtypes[node.inputs[place]]), arithmetic)
         return error
 
@@ -236,9 +259,24 @@ class Noise(Hooks):
         outputs, tensors = list(evaluation.outputs), [in_torch(operand) for operand in operands]
         for place, (name, exact) in enumerate(zip(node.outputs, outputs)):
             if graph.is_float(name) and (values := in_torch(exact.value)).numel():
+                values = self._cut_by_a_tensor_core(graph, node, place, values, operands, evaluate)
                 noisy = self.result(graph, node, place, values.contiguous(), tensors)
                 outputs[place] = Exact(in_the_form_of(exact.value, noisy), dtype=exact.dtype)
         return Evaluation(outputs, evaluation.guessed)
+
+    def _cut_by_a_tensor_core(
+        self, graph: Graph, node: Node, place: int, value: Tensor, operands: Sequence[Value], evaluate: Evaluate
+    ) -> Tensor:
+        """The cuts move all sums one way. Their scatter is in the error of the factors."""
+        assert node.computation
+        core = self.arithmetic_for(graph, node).tensor_core if node.computation.factors else None
+        if core is None:
+            return value
+        if (node, place) not in self._leans or self._leans[node, place].shape != value.shape:
+            sizes = [x if x is None else in_the_form_of(x, in_torch(x).abs()) for x in operands]
+            sums_of_sizes = in_torch(evaluate(sizes).outputs[place].value)
+            self._leans[node, place] = core.lean(node.computation.terms, coherence(value, sums_of_sizes))
+        return value * (1 - self.gain * self.kernel_limits.computing * self._leans[node, place])
 
     def _result_error(self, graph: Graph, node: Node, place: int, value: Tensor) -> Deviation:
         assert node.computation

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..config.named_backends import NamedBackend
+from ..core.arithmetic import of_a_gpu
+from ..core.hardware import COMPUTE_CAPABILITY, features_of_worker
 from .backend import ONNX, SIMULATOR, Backend, Converter
 
 
@@ -69,11 +71,16 @@ class Target:
     def format(self) -> str:
         return self.backend.format_for(self.options)
 
-    def arithmetic_names(self, cpu_features: Collection[str]) -> tuple[str, ...]:
-        """The names of its device's arithmetic. Those in a named backend's entry replace the backend's own."""
+    def arithmetic_names(self, versions: Mapping[str, str], cpu_features: Collection[str]) -> tuple[str, ...]:
+        """The names of its device's arithmetic. Those in a named backend's entry replace the backend's own.
+
+        `versions` are the worker's, and `cpu_features` those of the machine that started the run.
+        """
         if self.named and self.named.arithmetic is not None:
             return self.named.arithmetic
-        return self.backend.arithmetic_for(self.options, cpu_features)
+        major, _, _ = versions.get(COMPUTE_CAPABILITY, "0").partition(".")
+        own = self.backend.arithmetic_for(self.options, features_of_worker(versions, cpu_features))
+        return (*of_a_gpu(int(major)), *own)
 
 
 def _label(name: str, options: Iterable[tuple[str, str]]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
+
+from ..core.arithmetic import IEEE, of_a_gpu
 
 CPU = torch.device("cpu")
 
@@ -24,6 +26,13 @@ def tensors_in(value: Any) -> list[Tensor]:
 def device_of(tensors: Iterable[Tensor]) -> torch.device:
     """The first accelerator that holds one of them, or else the CPU."""
     return next((tensor.device for tensor in tensors if not tensor.is_cpu and not tensor.is_meta), CPU)
+
+
+def arithmetic_on(device: torch.device, named: Sequence[str] = ()) -> tuple[str, ...]:
+    """The names of the device's arithmetic, and then those that the user gave. "ieee" leaves the device's out."""
+    is_nvidias = device.type == "cuda" and torch.version.hip is None
+    own = of_a_gpu(torch.cuda.get_device_capability(device)[0]) if is_nvidias and IEEE not in named else ()
+    return (*(name for name in own if name not in named), *named)
 
 
 def copied_to(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
@@ -88,3 +97,9 @@ class Move(TorchFunctionMode):
             yield
         finally:
             self._swap()
+
+
+def with_global_switches() -> AbstractContextManager[None]:
+    """Importing torch's test utilities forbids setting the likes of `cudnn.enabled`. Inside this it is allowed."""
+    allowed: AbstractContextManager[None] = torch.backends.__allow_nonbracketed_mutation()
+    return allowed

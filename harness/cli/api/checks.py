@@ -99,6 +99,7 @@ def check(
         batch_invariant: A row must have the same bits whatever its batch.
         name: The kernel is `user:NAME` in ids and in the YAML files. By default it is the function's name.
         arithmetic: How the kernel computes, by the names in tolerances.yaml, such as "tf32" or "half-steps".
+            A GPU's own, such as "hopper", is added by itself.
         causal: For the op attention, the corner that a causal mask starts from: "top-left" or "bottom-right".
         without: What to leave out: input classes, layouts, optional tensors, or "sizes", "layouts" or "state".
         takes: A function of the kernel's arguments that is false for those which the kernel does not take.
@@ -117,7 +118,7 @@ def check(
     from ...kernels.contract import Contract
     from ...kernels.isolation import Isolation
     from ...worker.torch_calls import state_of
-    from ...worker.torch_devices import device_of, tensors_in
+    from ...worker.torch_devices import arithmetic_on, device_of, tensors_in
 
     if device is None:
         device = device_of(tensors_in([inputs, state_of(kernel), state_of(op) if callable(op) else None]))
@@ -133,7 +134,7 @@ def check(
         overwrites=frozenset(_names(overwrites)),
         keeps=frozenset(_names(keeps)),
         causal=causal,
-        arithmetic=_names(arithmetic),
+        arithmetic=arithmetic_on(torch.device(device), _names(arithmetic)),
         repeatable=repeatable,
         batch_invariant=batch_invariant,
     )

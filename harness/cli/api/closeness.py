@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -16,15 +16,25 @@ from ...config import project
 from ...config import tolerances as tolerance_files
 from ...config.tolerances import Tolerances
 from ...core import dtypes
+from ...core.arithmetic import GPUS, IEEE
+from ...core.errors import UsageError
 from ...core.tensor import Array, Tensor
 from ...core.text import printable
 from ...core.tolerance import UnknownOpLimits
 from ...core.verdicts import Symptom
 from ...diagnosis import patterns, reading
-from ...judge import unknown_op
+from ...judge import unknown_op, unknown_products
 from ...judge.assessment import assess
+from ...judge.elements import measure
 from ...judge.outputs import Comparison, Context, Defect
 from ...worker.torch_tensors import dtype_name, from_torch, to_torch
+
+_BLOCK = 1 << 16
+_COARSEST_GPU = "ampere"
+_AS_ON_TENSOR_CORES = (
+    "it is too near zero, as a long sum is on a GPU's tensor cores; if it comes from one, name that, "
+    "as in arithmetic='hopper'"
+)
 
 
 @lru_cache(maxsize=8)
@@ -120,12 +130,47 @@ def _in_a_common_dtype(got: Array, wanted: Array, has_typed_tolerance: bool) -> 
     return dtypes.cast(dtypes.widen(got), dtype), dtypes.cast(wanted, "float64")
 
 
+def _are_float_tensors(*sides: Any) -> bool:
+    return all(hasattr(side, "shape") and _dtype_name(side) in dtypes.ALL_FLOATS for side in sides)
+
+
+def _arithmetic_of(tensor: Any, named: tuple[str, ...]) -> tuple[str, ...]:
+    if not _is_torch(tensor):
+        return named
+    from ...worker.torch_devices import arithmetic_on  # it imports torch
+
+    return arithmetic_on(tensor.device, named)
+
+
+def _in_blocks_of_rows(actual: Any, expected: Any, limits: UnknownOpLimits) -> Iterator[tuple[Array, Array]]:
+    """Only one block at a time leaves a GPU. Short rows are taken together, as one."""
+    sides = [side.detach().to_dense() if _is_torch(side) else _array(side) for side in (actual, expected)]
+    size = math.prod(actual.shape)
+    width = actual.shape[-1] if actual.shape and actual.shape[-1] >= limits.fewest_elements else size
+    got, wanted = (side.reshape(-1, width) for side in sides)
+    rows = max(_BLOCK // width, 1)
+    for start in range(0, len(got), rows):
+        some = slice(max(min(start, len(got) - rows), 0), start + rows)  # the last block is as long as the others
+        yield _array(got[some]), _array(wanted[some])
+
+
+def _checked_arithmetic(given: str | Iterable[str], tolerances: Tolerances) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given)
+    for name in names:
+        each = (tolerances.arithmetics.find((name,), dtype) for dtype in dtypes.FLOATS)
+        if name != IEEE and not any(map(unknown_products.changes_products, each)):
+            raise UsageError(f"to allow for the arithmetic {name}, opdiff must know the op; give it to opdiff.check")
+    return names
+
+
 @dataclass
 class _Closeness:
     """The options of one call of `assert_close`, and the causes that it has found."""
 
     context: Context
-    limits: UnknownOpLimits
+    tolerances: Tolerances
+    arithmetic: tuple[str, ...]
+    """The names that the user gave."""
     scale: Any
     equal_nan: bool | None
     check_dtype: bool | None
@@ -133,6 +178,10 @@ class _Closeness:
     """Those in which two torch tensors must agree."""
     allow_subclasses: bool
     causes: list[str] = field(default_factory=list)
+
+    @property
+    def limits(self) -> UnknownOpLimits:
+        return self.tolerances.limits.unknown_op
 
     def _unlike(self, actual: Any, expected: Any) -> Defect | None:
         if not self.allow_subclasses and type(actual) is not type(expected):
@@ -180,9 +229,37 @@ class _Closeness:
                 self.causes.append(f"{label}in a sample of the elements, {found.text}")
         return self._with_specials_judged(comparison, got, wanted)
 
+    def _is_a_product_under(self, names: tuple[str, ...], actual: Any, expected: Any) -> bool:
+        dtype = _dtype_name(actual)
+        arithmetic = self.tolerances.arithmetics.find(names, dtype)
+        if not unknown_products.changes_products(arithmetic):
+            return False
+        for got, wanted in _in_blocks_of_rows(actual, expected, self.limits):
+            errors = measure(got, unknown_op.standard(got, wanted, self.limits))
+            if not unknown_products.fits(errors, self.context.tolerance_for(dtype), arithmetic, self.limits):
+                return False
+        return True
+
     def compared(self, label: str, actual: Any, expected: Any) -> Comparison:
+        """A tensor that is off by more than one op's rounding may still be right under its device's arithmetic."""
         if defect := self._unlike(actual, expected):
             return Comparison(label, defect)
+        known_causes = len(self.causes)
+        comparison = self._as_one_op(label, actual, expected)
+        if comparison.passes(self.context.tolerance_for) or self.context.has_typed_tolerance:
+            return comparison
+        has_only_wrong_values = comparison.defect is None or comparison.defect.symptom is Symptom.VALUE
+        if not has_only_wrong_values or not _are_float_tensors(actual, expected):
+            return comparison
+        names = _arithmetic_of(actual, self.arithmetic)
+        if self._is_a_product_under(names, actual, expected):
+            del self.causes[known_causes:]
+            return Comparison(label)
+        if set(names).isdisjoint(GPUS) and self._is_a_product_under((_COARSEST_GPU,), actual, expected):
+            self.causes[known_causes:] = [f"{label}{_AS_ON_TENSOR_CORES}"]
+        return comparison
+
+    def _as_one_op(self, label: str, actual: Any, expected: Any) -> Comparison:
         if comparison := self._on_one_gpu(label, actual, expected):
             return comparison
         got, wanted = _array(actual), _array(expected)
@@ -223,6 +300,7 @@ def assert_close(
     msg: str | Callable[[str], str] | None = None,
     scale: Any = None,
     stol: float | None = None,
+    arithmetic: str | Iterable[str] = (),
     tolerances: str | Path | None = None,
 ) -> None:
     """Raises AssertionError unless `actual` is `expected` up to the rounding of one op in `actual`'s dtype.
@@ -231,6 +309,7 @@ def assert_close(
     dictionaries of them. By default `expected` may have a wider float dtype and be on another device, and a NaN meets
     a NaN unless there is nothing else. `scale` is the size of the terms that were added up, for sums that cancel. Any
     of `atol`, `rtol` and `stol` replaces the dtype's whole row in tolerances.yaml, and those left out are 0.
+    `arithmetic` says how a matrix product was computed, such as "tf32". A tensor on a GPU gets that GPU's by itself.
     """
     __tracebackhide__ = True
     given, table = {"atol": atol, "rtol": rtol, "stol": stol}, _tolerances(tolerances)
@@ -238,9 +317,8 @@ def assert_close(
     context = Context("", tolerance_for, has_typed_tolerance=any(value is not None for value in given.values()))
     asked = {"device": check_device, "layout": check_layout, "stride": check_stride}
     attributes = [name for name, is_checked in asked.items() if is_checked]
-    closeness = _Closeness(
-        context, table.limits.unknown_op, scale, equal_nan, check_dtype, attributes, allow_subclasses
-    )
+    names = _checked_arithmetic(arithmetic, table)
+    closeness = _Closeness(context, table, names, scale, equal_nan, check_dtype, attributes, allow_subclasses)
     comparisons = [
         pair if isinstance(pair, Comparison) else closeness.compared(*pair) for pair in _pairs(actual, expected)
     ]

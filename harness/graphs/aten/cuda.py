@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 
-from ...worker.torch_devices import device_of, tensors_in
+from ...worker.torch_devices import device_of, tensors_in, with_global_switches
 from . import traits
 from .traits import Op, split
 
@@ -60,14 +60,17 @@ def calls_as_on_a_cpu(opens_attention: bool) -> Iterator[None]:
     kernels = {op: partial(_on_the_cpu, op) for op in _FUSED_ON_A_GPU}
     kernels |= {op: partial(_recurrent, op) for op in _RECURRENT}
     kernels[_ATTENTION] = partial(_opened_attention if opens_attention else _whole_attention)
-    had_cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    had_cudnn = torch.backends.cudnn.enabled
+    with with_global_switches():
+        torch.backends.cudnn.enabled = False
     try:
         with torch.library._scoped_library("aten", "IMPL") as library, torch.autograd.set_multithreading_enabled(False):
             for op, kernel in kernels.items():
                 library.impl(op, kernel, "AutogradCUDA")
             yield
     finally:
-        torch.backends.cudnn.enabled = had_cudnn
+        with with_global_switches():
+            torch.backends.cudnn.enabled = had_cudnn
 
 
 def try_on_the_cpu(op: Op, arguments: Mapping[str, Any]) -> None:

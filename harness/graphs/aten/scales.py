@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +14,11 @@ from opdiff.references import attention, linear, norms, softmaxes, windows
 
 from ...core.exact import Exact, Leeway
 from ..graph import Node, Trait
-from . import traits
+from . import products, traits
 from .computation import computation_of
 from .node_traits import ATTENTION, CPU_ATTENTION
 from .program import real_dtype
-from .steps import Step, writes_a_place_twice
+from .steps import Refused, Step, writes_a_place_twice
 from .traits import Kind
 
 Run = Callable[[Sequence[Tensor]], list[Tensor | None]]
@@ -33,10 +34,17 @@ def _convolution(given: Given, dtype: str) -> Exact:
     return windows.conv(given["input"], given["weight"], given["bias"], *window, given["groups"])
 
 
-def _gemm(given: Given, dtype: str) -> Exact:
+def _gemm(first: str, second: str, given: Given, dtype: str) -> Exact:
     alpha, beta = given.get("alpha", 1), given.get("beta", 1)
     bias = given["self"] if beta else None
-    return linear.gemm(given["mat1"], given["mat2"], bias, alpha, beta, False, False)
+    return linear.gemm(given[first], given[second], bias, alpha, beta, False, False)
+
+
+def _scaled_gemm(given: Given, dtype: str) -> Exact:
+    try:
+        return linear.gemm(*products.scaled_factors(given), given.get("bias"), 1, 1, False, False)
+    except NotImplementedError as error:
+        raise Refused(f"opdiff has no reference for {error}") from error
 
 
 def _attention(given: Given, dtype: str) -> Exact:
@@ -53,8 +61,13 @@ def _layer_norm(given: Given, dtype: str) -> Exact:
 _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
     **dict.fromkeys(("mm", "bmm"), lambda given, dtype: linear.matmul(given["self"], given["mat2"])),
     **dict.fromkeys((ATTENTION, CPU_ATTENTION), _attention),
+    **dict.fromkeys(products.SCALED, _scaled_gemm),
     "_softmax": lambda given, dtype: softmaxes.softmax(given["self"], given["dim"], dtype),
-    "addmm": _gemm,
+    "addmm": partial(_gemm, "mat1", "mat2"),
+    "addmv": partial(_gemm, "mat", "vec"),
+    "baddbmm": partial(_gemm, "batch1", "batch2"),
+    "dot": lambda given, dtype: linear.matmul(given["self"], given["tensor"]),
+    "mv": lambda given, dtype: linear.matmul(given["self"], given["vec"]),
     "convolution": _convolution,
     "native_layer_norm": _layer_norm,
 }
@@ -62,9 +75,11 @@ _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
 
 
 def _has_a_reference(node: Node, step: Step) -> bool:
-    are_plain = all(slot.dtype.is_floating_point and slot.shape and all(slot.shape) for slot in step.operands)
+    are_plain = all(slot.dtype.is_floating_point and all(slot.shape) for slot in step.operands)
     gives_only_the_first = not step.written and not any(node.outputs[1:])
-    return node.op in _REFERENCES and are_plain and gives_only_the_first and not step.arguments.get("transposed")
+    if node.op not in _REFERENCES or not step.operands[0].shape:
+        return False
+    return are_plain and gives_only_the_first and not step.arguments.get("transposed")
 
 
 def is_written(node: Node, step: Step) -> bool:

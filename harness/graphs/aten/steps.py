@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import cuda, traits
+from . import cuda, products, traits
 from .program import Call, Slot, leaves_of_kind
 from .traits import Op, split
 
@@ -97,9 +97,10 @@ def evaluate(op: Op, arguments: dict[str, Any]) -> Any:
     if "half_to_float" in arguments:
         arguments["half_to_float"] = False
     positional, keywords = split(op, arguments)
+    form = products.float64_form(op)
     try:
         cuda.try_on_the_cpu(op, arguments)
-        returned = op(*positional, **keywords)
+        returned = form(arguments) if form else op(*positional, **keywords)
     except (RuntimeError, IndexError, AssertionError) as error:  # an op that is written in Python asserts
         raise Refused(f"{op} fails in float64: {error}") from error
     if traits.name_of(op) == "_efficientzerotensor":  # it has no memory

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from tensorflow.python.eager.execute import execute
 from ...core.arithmetic import Sums
 from ...core.exact import Effort, Exact
 from ...core.tensor import Array
+from ...references import reductions
+from ...references._base import Tensor
 from ...worker.backend import GRAPH_DEF
 from ..graph import (
     Computation,
@@ -29,7 +31,7 @@ from ..graph import (
     Value,
     traits_in,
 )
-from ..values import as_numpy, widened_array
+from ..values import as_numpy, in_torch, is_float, widened_array
 
 _OPS_BY_TRAIT = {
     Trait.MOVES: """Abs BatchToSpaceND BroadcastTo ConcatV2 DepthToSpace ExpandDims Fill GatherNd GatherV2 Identity
@@ -54,6 +56,12 @@ _OPS_BY_TRAIT = {
 _EXACT = Trait.MOVES | Trait.COMPARES | Trait.STEPS | Trait.READS_SHAPE | Trait.CASTS
 _RANKS = ("Max", "MaxPool", "Min", "TopKV2")
 """What these ops make of a NaN depends on the kernel."""
+_SUMS: Mapping[str, Callable[[Tensor, list[int], Mapping[str, Any]], Exact]] = {
+    "Cumsum": lambda x, axes, given: reductions.cum_sum(x, axes[0], given["exclusive"], given["reverse"]),
+    "Mean": lambda x, axes, given: reductions.reduce_mean(x, axes, given["keep_dims"]),
+    "Sum": lambda x, axes, given: reductions.reduce_sum(x, axes, given["keep_dims"]),
+}
+"""The catalogue's references, which have written scales."""
 _NO_SUCH_KERNEL = (
     "No OpKernel",
     "Could not find device",
@@ -70,10 +78,17 @@ def traits_of(op: str) -> Trait:
 def computation_of(operation: Any) -> Computation | None:
     """None for an op that rounds once at most. The traced shapes say how many terms its sums have."""
     traits = traits_of(operation.type)
-    if traits & (_EXACT | Trait.ROUNDS_ONCE) or not operation.inputs or not operation.outputs:
+    if (
+        traits & (_EXACT | Trait.ROUNDS_ONCE)
+        or operation.type in _SUMS
+        or not operation.inputs
+        or not operation.outputs
+    ):
         return None
     result, *operands = (one.shape.num_elements() or 1 for one in (operation.outputs[0], *operation.inputs))
     terms, multiplies = max(max(operands) // result, 1), bool(traits & Trait.MULTIPLIES)
+    if "exclusive" in attributes_of(operation) and operation.inputs[0].shape.rank:  # it runs along an axis
+        terms = max(length or 1 for length in operation.inputs[0].shape)
     if multiplies and len(operands) > 1 and operation.inputs[1].shape.rank:
         terms = max(terms, operands[1] // (operation.inputs[1].shape[-1] or 1))
     sums = Sums.PRODUCTS if multiplies else Sums.REDUCTIONS
@@ -132,6 +147,11 @@ class TensorFlowSemantics(Semantics):
         if node.op in _RANKS and np.isnan(arrays[0]).any():
             raise NoReference(f"TensorFlow does not say how {node.op} ranks a NaN")
         values = _outputs(operation, arrays)
+        if any(value.dtype.kind == "c" for value in values):
+            raise NoReference(f"no reference for {node.op} in complex numbers")
+        if node.op in _SUMS and is_float(arrays[0]) and arrays[0].ndim and arrays[1].size:
+            exact = _SUMS[node.op](in_torch(arrays[0]), arrays[1].ravel().tolist(), attributes_of(operation))
+            return Evaluation([as_numpy(exact, operation.outputs[0].dtype.name)])
         is_scaled = effort is not Effort.NONE and not node.has(_EXACT)
         exacts = [Exact(value, value if is_scaled and value.dtype.kind == "f" else 0.0) for value in values]
         outputs = [

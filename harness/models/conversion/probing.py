@@ -27,6 +27,8 @@ _MOST_RELATIVES = 96
 _LARGEST = 1e30
 """No probe comes near the numbers that stand in for infinity in a mask."""
 _LARGE = 1 << 22
+_SMALLEST_EPSILON, _LARGEST_EPSILON = 1e-8, 1e-2
+"""A smaller number only guards against a zero, and formats have their own for that."""
 
 
 def _with_an_empty_row(draw: Draw) -> Array:
@@ -98,8 +100,8 @@ def with_one_nan(values: Array, share_of_a_row: float = 1 / 2) -> Array:
     return spoiled
 
 
-def _near_its_constants(pair: GraphPair, region: Region) -> InputClass | None:
-    """Values at and around the single numbers that either piece holds, such as its thresholds."""
+def _near_its_constants(pair: GraphPair, region: Region) -> list[InputClass]:
+    """Values at and around the single numbers that either piece holds, and values so small that an epsilon shows."""
     numbers: list[object] = []
     for side, piece in pair.sides_of(region):
         arrays = map(side.static_value, piece.statics)
@@ -107,7 +109,10 @@ def _near_its_constants(pair: GraphPair, region: Region) -> InputClass | None:
         numbers += [value for node in piece.nodes for value in node.attributes.values()]
     finite = [number for number in numbers if isinstance(number, float) and np.isfinite(number)]
     around = [number * factor for number in finite for factor in (1, -1, 0.5, 0.99, 1.01, 2)]
-    return InputClass("its own constants", lambda draw: draw.rng.choice(around, draw.shape)) if around else None
+    classes = [InputClass("its own constants", lambda draw: draw.rng.choice(around, draw.shape))] if around else []
+    if epsilons := [number for number in finite if _SMALLEST_EPSILON <= number <= _LARGEST_EPSILON]:
+        classes.append(InputClass("as small as its epsilon", inputs.gaussian(min(epsilons))))
+    return classes
 
 
 class Prober:
@@ -229,9 +234,7 @@ class Prober:
         }
         if not free:
             return
-        classes = [*_MILD, *_HARSH]
-        if near_constants := _near_its_constants(self.pair, region):
-            classes.append(near_constants)
+        classes = [*_MILD, *_HARSH, *_near_its_constants(self.pair, region)]
         shares: Sequence[float] = _SHARES_OF_A_ROW
         if sum(value.size for value in free.values()) > _LARGE:
             classes, shares = classes[:_CLASSES_FOR_LARGE_TENSORS], shares[:1]

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from ...core.arithmetic import FLOAT8_SUMS, UNMOVED_SUM, Factors
 from ...core.exact import Exact, Leeway
 from ...core.numerics import magnitudes, rms
 from ...core.result import Result
 from ...core.tensor import Array
-from ...core.verdicts import Symptom
+from ...core.verdicts import Pattern, Symptom
 from ...diagnosis import reading
 from ...graphs.graph import Node, Trait
 from ...graphs.integer_kernels import IntegerKernel
@@ -24,6 +26,7 @@ from ...judge.outputs import Context
 from ...oracle.device_nodes import OnDevice
 from ...oracle.interpreter import Interpreter, Values, WithScales
 from ...oracle.node_reference import NodeReference
+from ...oracle.noise import arithmetic_at
 from ...oracle.quantized import IntegerReference
 from ..subject import Subject
 
@@ -33,10 +36,10 @@ _TIPPING_DRAWS = 4
 class NodeCheck(NodeReference):
     """A node's exact outputs on some inputs, against which any run of it on those inputs is judged."""
 
-    def __init__(self, subject: Subject, node: Node, values: Values) -> None:
-        """Raises `NoReference`."""
+    def __init__(self, subject: Subject, node: Node, values: Values, also: Sequence[str] = ()) -> None:
+        """`also` names arithmetics beside the device's own. Raises `NoReference`."""
         graph = subject.graph
-        super().__init__(graph, node, values, partial(OnDevice, subject.arithmetic_of))
+        super().__init__(graph, node, values, partial(OnDevice, partial(subject.arithmetic_of, also=also)))
         self.subject = subject
         float_type = next((graph.dtypes[name] for name in node.inputs if graph.is_float(name)), "float32")
         arithmetic = subject.arithmetic_of(float_type)
@@ -70,7 +73,14 @@ class NodeCheck(NodeReference):
         unjudged = self.subject.unjudged(self.node.name, self.node.op)
         return judged(unjudged, outputs, expected(), self.context, closer).result
 
+    def _fits_an_unmoved_sum(self, outputs: Outputs) -> bool:
+        if arithmetic_at(self.graph, self.node, self.subject.arithmetic_of).factors is not Factors.FLOAT8:
+            return False
+        return not NodeCheck(self.subject, self.node, self.operands, also=[FLOAT8_SUMS]).result(outputs).symptoms
+
     def diagnosed(self, result: Result, outputs: Outputs) -> Result:
+        if self._fits_an_unmoved_sum(outputs):
+            return replace(result, causes=(UNMOVED_SUM,), patterns=(f"{Pattern.CONTRACT}:arithmetic={FLOAT8_SUMS!r}",))
         blocks, expected = {}, {}
         for name, got in outputs.items():
             blocks[name], expected[name] = worst_block(got, self._expected(name, got), self.context)
@@ -86,7 +96,7 @@ class NodeCheck(NodeReference):
             return exact
         dtype = exact.narrowed_to or str(exact.dtype)
         allowance = allowance_of(exact, dtype, self.context.tolerance_for(dtype))
-        return replace(exact, scale=allowance, slack=0.0)
+        return replace(exact, scale=allowance, slack=0.0, lean=0.0, scatter=0.0)
 
     def rounding_can_tip(self, name: str, got: Array) -> bool:
         """Whether moving the float operands by a few ulps changes a decision at each element where `got` differs."""

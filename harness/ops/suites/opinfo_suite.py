@@ -13,12 +13,13 @@ import torch
 from ...core import dtypes
 from ...core.errors import UsageError
 from ...inputs import InputClass
+from ...worker.torch_devices import with_global_switches
 from ..borrowed import BorrowedCase, LeftOut, NoCheck
 from . import torch_cases
 from .torch_cases import TorchCase, TorchSample
 
 try:
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), with_global_switches():  # it also undoes that ban
         from torch.testing._internal.common_methods_invocations import op_db
         from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 except ModuleNotFoundError as error:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ...core import dtypes
-from ...core.arithmetic import Arithmetic, eps_of
+from ...core.arithmetic import Arithmetic, Factors, eps_of
 from ...core.numerics import MASKED_BELOW
 from ...core.tolerance import SubjectLimits
 from ...graphs.aten import traits
 from ...graphs.aten.computation import typical_size
 from ...graphs.aten.semantics import step_of
 from ...graphs.aten.traits import Kind
-from ...graphs.graph import Graph, Node, Value
+from ...graphs.graph import Graph, Node, Trait, Value
 from ...references._base import finite
 from ..draws import Deviation, normal_like
 from ..noise import Noise, holds_for_all
@@ -29,6 +30,28 @@ def _is_a_mask(values: Tensor) -> bool:
     return holds_for_all(values, lambda some: (some == 0) | (some == 1))
 
 
+def _narrow_tensors(graph: Graph, factors: Factors) -> set[str]:
+    """Those that have such a dtype, and those that are only copies or multiples of them."""
+    narrow = {name for name, dtype in graph.dtypes.items() if Factors.of(dtype) is factors}
+    for node in graph.nodes:
+        only_copies = node.computation is None or not node.computation.terms
+        if (only_copies or node.has(Trait.SCALES)) and not narrow.isdisjoint(node.inputs):
+            narrow.update(filter(graph.is_float, node.writes))
+    return narrow
+
+
+def _narrow_products(graph: Graph) -> dict[Node, Factors]:
+    """A reference widens and scales its factors before it multiplies them, and a kernel afterwards."""
+    products = {}
+    for factors in (Factors.HALF, Factors.FLOAT8):
+        narrow = _narrow_tensors(graph, factors)
+        for node in graph.nodes:
+            places = node.computation.factors if node.computation else ()
+            if places and all(node.inputs[place] in narrow for place in places):
+                products[node] = factors
+    return products
+
+
 class FusingNoise(Noise):
     def __init__(
         self, graph: Graph, limits: SubjectLimits, arithmetic: Arithmetic, through_one: Collection[str]
@@ -38,6 +61,7 @@ class FusingNoise(Noise):
         self.gain = limits.kernels.gain
         self._arithmetic = arithmetic
         self._through_one = through_one
+        self._narrow_products = _narrow_products(graph) if arithmetic.tensor_cores else {}
         self._differentiates_a_softmax = any(traits.differentiates_a_softmax(step_of(one).op) for one in graph.nodes)
         self._start_a_run()
 
@@ -47,6 +71,10 @@ class FusingNoise(Noise):
 
     def computes_in(self, dtype: str) -> str:
         return held_in(dtype, self._arithmetic)
+
+    def arithmetic_for(self, graph: Graph, node: Node) -> Arithmetic:
+        factors = self._arithmetic.factors or self._narrow_products.get(node)
+        return replace(self._arithmetic, factors=factors) if factors else self._arithmetic
 
     def operands(self, graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
         if node is graph.nodes[0]:
