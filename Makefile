@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 saved_as = $(if $(findstring --json,$(ARGS)),,--json $(1))
 
-.PHONY: run full test test-slow bench audit-models lint docs install vendor gpu gpu-test layout simulators test-simulators install-simulators \
+.PHONY: run full test test-slow test-floors bench audit-models lint docs install vendor gpu gpu-test layout simulators test-simulators install-simulators \
 	simulated-backends llama-cpp
 
 # Both succeed whenever opdiff did its job. If it found something new in a runtime, they end by saying how to accept it.
@@ -18,6 +18,22 @@ test: install  ## opdiff's own tests
 
 test-slow: install  ## the tests that take long, such as the corpus of kernels
 	$(BIN)/pytest -n 2 -m "slow and not simulator" -rs
+
+# Python 3.12, with the lowest version of each package that pyproject.toml allows. conda-forge has torch without CUDA.
+FLOORS := build/floors
+FLOOR_TESTS := $(addprefix tests/test_,derivation.py drop_in.py exports.py torch_models.py) \
+	tests/test_generate.py::test_a_wrong_attention_scale_is_the_model_and_names_its_module
+
+test-floors: $(FLOORS)/installed  ## a part of the tests on the oldest supported packages; needs micromamba
+	$(FLOORS)/bin/pip install -q --no-deps --force-reinstall .
+	$(FLOORS)/bin/pytest -n 2 -m "not slow" $(FLOOR_TESTS)
+
+$(FLOORS)/installed: pyproject.toml
+	rm -rf $(@D)
+	micromamba create -y -q -p $(abspath $(@D)) --override-channels -c conda-forge python=3.12 pip \
+		"py$$($(PYTHON) .ci/floors.py | grep '^torch=' | sed s/==/=/)=cpu_generic*"
+	$(@D)/bin/pip install -q --only-binary :all: hypothesis $$($(PYTHON) .ci/floors.py export generate onnxruntime openvino pytest)
+	touch $@
 
 bench: install llama-cpp  ## the figures in docs/measurements.md; downloads five small models
 	$(BIN)/pip install -q -c constraints.txt onnx_graphsurgeon

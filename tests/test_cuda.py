@@ -260,9 +260,20 @@ def test_a_part_of_each_suite_passes(tmp_path, words):
 
 
 def test_a_reproduction_runs_on_the_gpu(tmp_path):
-    done = python("-m", "opdiff", "repro", "softmax/rows.normal/float32/torch-cuda", "-o", "one", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
+    (tmp_path / "tolerances.yaml").write_text("dtypes: {float16: {atol: 0, rtol: 0, stol: 0}}")
+    done = python("-m", "opdiff", "explain", "softmax/rows.normal/float16/torch-cuda", "--repro", "one", cwd=tmp_path)
     (script,) = tmp_path.rglob("*.py")
-    assert "cuda" in script.read_text()
+    assert "cuda" in script.read_text(), done.stdout + done.stderr
     ran = python(script, cwd=script.parent)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert ran.returncode == 1, ran.stdout
+    assert "Traceback" not in ran.stderr
+
+
+@pytest.mark.parametrize("factor", [1, 1.001])
+def test_a_reference_that_does_not_fit_on_the_gpu_runs_on_the_cpu(monkeypatch, factor):
+    def shifted(x, factor=1):
+        return (x + torch.arange(x.shape[-1], device=x.device) / 64).tanh() * factor
+
+    monkeypatch.setattr("opdiff.oracle.aten.rerun.free_memory", lambda gpu: 0)
+    report = opdiff.check(shifted, lambda x: shifted(x, factor), inputs=(normal(8, 64),), grad=True, without="sizes")
+    assert report.passed == (factor == 1), report

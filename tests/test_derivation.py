@@ -441,3 +441,15 @@ def test_a_reference_whose_result_an_extension_changes_is_refused(before, after)
 
     with pytest.raises(Untraceable, match="code outside torch changes"):
         check(reference, torch.clone)
+
+
+def test_a_buffer_that_gets_other_memory_is_refused_and_put_back():
+    mean = torch.zeros(4)
+
+    def running(tensors):
+        tensors["mean"].data = tensors["mean"].data + 1
+        return {"y": 2 * tensors["mean"]}
+
+    with pytest.raises(Untraceable, match="other memory"):
+        record_as_run(lambda: running({"mean": mean}), {"mean": mean}, None)
+    assert not mean.any()

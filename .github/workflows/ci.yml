@@ -16,9 +16,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stage: [lint, test, test-slow, run, simulators]
+        stage: [lint, test, test-slow, floors, run, simulators]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.stage == 'floors'
       - run: .ci/run ${{ matrix.stage }}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..worker.torch_models import Loaded
 
 # Ops that only move data: their dtype says nothing about the precision of the arithmetic.
-_MOVES = {"_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
+_MOVES = {"_local_scalar_dense", "_to_copy", "_unsafe_view", "clone", "copy_", "detach", "lift_fresh"}
 _REFUSES_A_LAYOUT = r"stride|contiguous|aligned|No available kernel"
 
 

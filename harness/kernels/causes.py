@@ -17,7 +17,7 @@ from ..judge.judgement import Judgement
 from .calling import Answer, ZeroedMemory, poisoned_memory
 from .standard import Bench, Expectation
 
-_ARITHMETICS = ("hopper", "ampere", "fast-tanh", "tf32", "reduced-sums", "half-steps", FLOAT8_SUMS, "half-sums")
+_ARITHMETICS = ("hopper", "ampere", "fast-tanh", FLOAT8_SUMS, "tf32", "reduced-sums", "half-steps", "half-sums")
 """Those that a kernel's author may have chosen, narrowest first."""
 _ARITHMETIC = "arithmetic="
 _MANY_ROWS = 0.25

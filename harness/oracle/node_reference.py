@@ -12,7 +12,7 @@ from ..core import dtypes
 from ..core.errors import OutsideDomain
 from ..core.exact import Effort, Exact
 from ..core.tensor import Array
-from ..core.tolerance import SubjectLimits
+from ..core.tolerance import ModelLimits, SubjectLimits
 from ..graphs.graph import Graph, InputsRejected, Node, NoReference, Trait
 from ..graphs.values import is_float
 from .allowances import Budget
@@ -60,6 +60,11 @@ class NodeReference:
         stol = self._tolerance_of(self.node, exact.narrowed_to or str(exact.dtype)).stol if self._tolerance_of else 0.0
         return np.asarray(np.maximum(allowance - stol * exact.scale, 0.0))
 
+    def _by_a_constant(self, exact: Exact, limits: ModelLimits) -> float:
+        """An op of unknown steps may round a constant of its own, such as a scale, which moves all values one way."""
+        may_have_one = self.node.computation is None and exact.dtype in dtypes.HALVES
+        return limits.rounding * dtypes.limits(str(exact.dtype)).eps if may_have_one else 0.0
+
     def look_closer(self, new_noise: Callable[[], Noise]) -> bool:
         """Derives allowances from ever more noisy runs, or follows a product's partial sums. False if it is done."""
         if not self.evaluation.guessed:
@@ -77,7 +82,8 @@ class NodeReference:
         for name, derived in self._budget.expected.items():
             exact = self._at_first[name]
             slack = self._beyond_its_scale(exact, self._budget.allowance(name)) if is_float(exact.value) else 0.0
-            self.exact[name] = replace(exact, slack=exact.slack + slack, leeway=(*exact.leeway, *derived.leeway))
+            leeway, shared = (*exact.leeway, *derived.leeway), self._by_a_constant(exact, self._budget.limits)
+            self.exact[name] = replace(exact, slack=exact.slack + slack, leeway=leeway, shared_error=shared)
         return True
 
 

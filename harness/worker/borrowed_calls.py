@@ -5,13 +5,12 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
-import cloudpickle
 import torch
 from torch import Tensor
 
+from .pickling import Pickler
 from .torch_calls import real_view
 
 
@@ -20,6 +19,8 @@ class Place:
     """Stands for a tensor among a call's arguments."""
 
     index: int
+    is_on_the_host: bool = False
+    """Whether the op wants it there, wherever the other tensors are."""
 
     def __repr__(self) -> str:
         return f"x{self.index}"
@@ -31,7 +32,7 @@ class SameDevice:
 
 def _filled(template: Any, tensors: Sequence[Tensor]) -> Any:
     if isinstance(template, Place):
-        return tensors[template.index]
+        return tensors[template.index].cpu() if template.is_on_the_host else tensors[template.index]
     if template is SameDevice:
         return tensors[0].device
     if type(template) in (list, tuple):
@@ -47,22 +48,9 @@ def _real_tensors(returned: Any) -> list[Tensor]:
     return []
 
 
-def _registered_op(name: str) -> Any:
-    return attrgetter(name)(torch.ops)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """torch's registered ops travel by their names."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
-            return _registered_op, (str(value),)
-        return super().reducer_override(value)
-
-
 def pickled(call: TorchCall | GradientCall) -> bytes:
     written = io.BytesIO()
-    _Pickler(written).dump(call)
+    Pickler(written).dump(call)
     return written.getvalue()
 
 

@@ -29,6 +29,7 @@ from ..core.interrupts import TimeIsUp
 from ..core.outcome import Failure
 from ..core.text import ending_of
 from ..core.verdicts import Verdict
+from .pickling import saved
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -51,17 +52,6 @@ def _end_openmp_threads() -> None:
 def _flush() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
-
-
-def _loaded(data: bytes) -> object:
-    return torch.load(io.BytesIO(data), weights_only=True)
-
-
-def _saved(tensor: torch.Tensor) -> tuple[Callable[[bytes], object], tuple[bytes]]:
-    """A tensor's own pickle cannot be loaded if it holds float8 or unsigned integers."""
-    data = io.BytesIO()
-    torch.save(tensor, data)
-    return _loaded, (data.getvalue(),)
 
 
 class Fork(Generic[Request, Reply]):
@@ -108,7 +98,7 @@ class Fork(Generic[Request, Reply]):
         data = io.BytesIO()
         pickler = pickle.Pickler(data, pickle.HIGHEST_PROTOCOL)
         pickler.persistent_id = known_as  # type: ignore[method-assign]
-        pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: _saved}
+        pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: saved}
         pickler.dump(request)
         return data.getbuffer()
 

@@ -35,6 +35,12 @@ def arithmetic_on(device: torch.device, named: Sequence[str] = ()) -> tuple[str,
     return (*(name for name in own if name not in named), *named)
 
 
+def free_memory(gpu: torch.device) -> int:
+    """The bytes that torch can still allocate there, with those in its own cache."""
+    free, _ = torch.cuda.mem_get_info(gpu)
+    return int(free + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu))
+
+
 def copied_to(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     """The copies keep their strides and share memory as the tensors do, which `Tensor.to` would lose."""
     saved = io.BytesIO()

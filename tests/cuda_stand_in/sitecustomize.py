@@ -18,6 +18,9 @@ ANSWERS = {
     "current_device": 0,
     "get_device_capability": (9, 0),
     "is_current_stream_capturing": False,
+    "mem_get_info": (8 << 30, 8 << 30),
+    "memory_allocated": 0,
+    "memory_reserved": 0,
     "synchronize": None,
     "_lazy_init": None,
     "_exchange_device": 0,
@@ -26,6 +29,13 @@ ANSWERS = {
 for question, answer in ANSWERS.items():
     setattr(torch.cuda, question, lambda *_, answer=answer, **__: answer)
 _cuda.first_gpu = lambda: _cuda.Gpu("stand-in", (9, 0), "13.0")
+
+
+def compile_a_kernel(*_):
+    raise RuntimeError("the stand-in compiles no CUDA source")
+
+
+torch._C._cuda_jiterator_compile_and_launch_kernel = compile_a_kernel
 
 
 def new_storage(cls, *size, **options):

@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,6 +25,7 @@ from ...core.tensor import Array
 from ...core.text import listed
 from ...worker import fork, modules
 from ...worker.backend import ATEN
+from ...worker.pickling import Pickler
 from ...worker.returned import Leaf, leaves_of
 from ...worker.torch_calls import (
     Function,
@@ -151,7 +151,7 @@ class TorchModel:
         self.folder.mkdir(exist_ok=True)
         with (self.folder / "model.pickle").open("wb") as pickled:
             try:
-                cloudpickle.dump(self.function, pickled)
+                Pickler(pickled).dump(self.function)
             except (pickle.PickleError, RuntimeError, TypeError) as error:
                 raise UsageError(f"{self.name} cannot be pickled ({error}); give it as FILE.py:NAME") from None
         return {"pickle": "model.pickle", "path": sys.path, "state": {}, **places}

@@ -283,7 +283,7 @@ def graph_of(program: Program, name: str, arguments: Collection[str], labels: Ma
     return AtenGraph(graph, weights, slots)
 
 
-def whole_graph_of(program: Program) -> AtenGraph:
+def whole_graph_of(program: Program, is_on_the_cpu: bool = False) -> AtenGraph:
     """The graph of a kernel's reference. Its inputs are among its weights, and its outputs in the program's order.
 
     It has no written scales, and no casts: to a kernel a cast is one more rounding, which it may leave out.
@@ -296,7 +296,8 @@ def whole_graph_of(program: Program) -> AtenGraph:
         for node in _needed(builder.nodes, dict(zip(outputs, outputs)), checks)
     ]
     dtypes = {tensor: real_dtype(slot) for tensor, slot in builder.slots.items()}
-    return AtenGraph(Graph("", (), outputs, nodes, {}, dtypes, WholeRunSemantics()), builder.weights, builder.slots)
+    graph = Graph("", (), outputs, nodes, {}, dtypes, WholeRunSemantics(is_on_the_cpu))
+    return AtenGraph(graph, builder.weights, builder.slots)
 
 
 def _needed(nodes: list[Node], outputs: Mapping[str, str], checks: Collection[Node] = ()) -> list[Node]:

@@ -238,6 +238,9 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
         with as_on_a_cpu, _StaysInTorch(recorder), recorder:
             outputs = dict(function())
         recorder.memory.refuse_changes([*outputs.values(), *recorder.given.values(), *inputs.values()])
+        for name, tensor in inputs.items():
+            if storage_of(tensor) != storage_of(as_given[tensor]):
+                raise Untraceable(f"it gives {name} other memory, as `.data =` does; change it with copy_")
         changed = [name for name, tensor in inputs.items() if storage_of(tensor) in recorder.written]
         outputs |= {changed_label(name): inputs[name] for name in changed if changed_label(name) not in outputs}
         return Program(
@@ -252,7 +255,8 @@ def _recorded(function: Callable[[], Tensors], inputs: Tensors, recorder: _Recor
     finally:
         recorder.undo_writes()
         for tensor, data in as_given.items():
-            if tensor.shape != data.shape:  # an observer resizes its buffers
+            is_resized = tensor.shape != data.shape  # an observer resizes its buffers
+            if is_resized or storage_of(tensor) != storage_of(data):
                 tensor.data = data
 
 

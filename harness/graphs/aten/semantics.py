@@ -82,9 +82,12 @@ def _takes_any_strides(step: Step) -> bool:
 class Bound:
     """A step with float64 tensors for its operands."""
 
-    def __init__(self, step: Step, tensors: Sequence[Tensor], is_in_a_whole_run: bool = False) -> None:
-        """In a whole run it stays on the recorded devices, and writes through a view as the recorded call did."""
+    def __init__(
+        self, step: Step, tensors: Sequence[Tensor], is_in_a_whole_run: bool = False, is_on_the_cpu: bool = True
+    ) -> None:
+        """In a whole run it writes through a view as the recorded call did."""
         self.step = step
+        self._is_on_the_cpu = is_on_the_cpu
         self._tensors = tensors
         self._is_in_a_whole_run = is_in_a_whole_run
         self._bases: dict[int, Tensor] = {}
@@ -95,7 +98,7 @@ class Bound:
             return self._tensor(recorded)
         if isinstance(recorded, torch.dtype) and self.step.call.kind is not Kind.READS_BITS:
             return wide(recorded)
-        return CPU if isinstance(recorded, torch.device) and not self._is_in_a_whole_run else recorded
+        return CPU if isinstance(recorded, torch.device) and self._is_on_the_cpu else recorded
 
     def _tensor(self, operand: StepOperand) -> Tensor:
         if operand.views is None:
@@ -221,6 +224,11 @@ class AtenSemantics(Semantics):
 class WholeRunSemantics(AtenSemantics):
     """For a graph that is only run from start to end: on torch's own tensors, wherever they are, and without scales."""
 
+    def __init__(self, is_on_the_cpu: bool) -> None:
+        """Otherwise each tensor is on the device on which it was recorded."""
+        super().__init__()
+        self.is_on_the_cpu = is_on_the_cpu
+
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         """Also raises `OtherPath` and `Untraceable`, which hold for the whole program."""
         step = step_of(node)
@@ -228,7 +236,7 @@ class WholeRunSemantics(AtenSemantics):
             as_operand(in_torch(x), slot, _operand_dtype(step, slot)) for x, slot in zip(operands, step.operands)
         ]
         try:
-            bound = Bound(step, tensors, is_in_a_whole_run=True)
+            bound = Bound(step, tensors, is_in_a_whole_run=True, is_on_the_cpu=self.is_on_the_cpu)
             if overwrites_by_index(step.op, bound.arguments) and writes_a_place_twice(step.op, bound.arguments):
                 raise OtherPath("the reference writes to one index twice")
             returned = bound.outputs()

@@ -72,6 +72,7 @@ class Refiller:
         self.refilled = [name for name, values in tensors.items() if name not in keeps and is_plain_data(values)]
         self.signs = {name: _sign_of(tensors[name]) if tensors[name].any() else 0 for name in self.refilled}
         self.weights = examples.weights
+        self._has_float8_data = any(dtype_name(values).startswith("float8") for values in tensors.values())
 
     def classes(self, smooth_only: bool, special_values: bool) -> Iterator[InputClass]:
         yield from SMOOTH
@@ -92,10 +93,10 @@ class Refiller:
     ) -> Arguments:
         """Each tensor keeps its example's sign, if that has only one.
 
-        The first is the exception. It is the data, which torch.rand may have left positive.
+        The first is the exception. It is the data, which torch.rand may have left positive, unless it scales float8.
         """
         signs = dict(self.signs)
-        if self.refilled:
+        if self.refilled and not self._has_float8_data:
             first = self.refilled[0]
             signs[first] = (signs[first] or 1) if first_has_one_sign else 0
 

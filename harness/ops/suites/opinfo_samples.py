@@ -30,6 +30,7 @@ from . import torch_cases
 from .hard_inputs import PAST_A_VECTOR, OpKind
 from .torch_cases import Domain, TorchSample
 
+_TAKE_SIZES_ON_THE_HOST = ("tensor_split",)
 _MOST_GROWN = 1 << 14
 _WEIGHT_OF_A_SHAPE = 0.3
 """How much a new kind of shape counts for, beside a new kind of value."""
@@ -53,7 +54,7 @@ def call_of(info: OpInfo, given: SampleInput) -> tuple[TorchCall, list[Tensor]]:
     def template(value: Any) -> Any:
         if isinstance(value, Tensor):
             tensors.append(value)
-            return Place(len(tensors) - 1)
+            return Place(len(tensors) - 1, is_on_the_host=len(tensors) > 1 and info.name in _TAKE_SIZES_ON_THE_HOST)
         return type(value)(map(template, value)) if type(value) in (list, tuple) else value
 
     positional = template((given.input, *given.args))

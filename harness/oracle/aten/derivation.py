@@ -110,7 +110,7 @@ class Derivation(NoisyRuns):
     def _check_range(self, exact: Mapping[str, Tensor], overflowed: Mapping[str, Tensor]) -> None:
         """An overflow that changes no output is none, as when a mask's lowest number becomes -inf."""
         for name, output in self.program.as_written.items():
-            value, as_written = exact[name], real_view(output)
+            value, as_written = exact[name], real_view(output).to(exact[name].device)
             if not as_written.is_floating_point():
                 is_spoilt = not torch.equal(overflowed[name], value)
             else:

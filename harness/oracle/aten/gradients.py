@@ -17,6 +17,7 @@ from ...graphs.aten.traits import name_of
 from ...graphs.graph import Graph, Node, Value
 from ...graphs.values import in_torch
 from ...worker.torch_calls import changed_label, gradient_label, real_view, upstream_for
+from ...worker.torch_devices import device_of
 from ..interpreter import Hooks
 from ..slopes import Slopes, Tensors, random_direction
 from .rerun import Rerun
@@ -58,17 +59,20 @@ def disagreements(
     varied = [name for names in groups.values() for name in names]
     rerun = Rerun(_with_detached_copies(forward))
     point = {name: _jittered(rerun.given[name], rng) for name in varied}
+    device = device_of(point.values())
     changed = set(map(changed_label, forward.inputs))
     ends = {label: x for label, x in forward.as_written.items() if is_inexact(x.dtype) and label not in changed}
 
     def function(moved: Tensors) -> list[Tensor]:
         outputs = rerun.outputs(held, moved)
-        return [outputs[label] for label in ends]
+        return [outputs[label].to(device) for label in ends]
 
-    slopes = Slopes(function, point, [upstream_for(label, real_view(x), seed) for label, x in ends.items()])
+    upstream = [upstream_for(label, real_view(x), seed).to(device) for label, x in ends.items()]
+    slopes = Slopes(function, point, upstream)
     claimed = Rerun(backward).outputs(inputs=point)
     for group, names in groups.items():
-        if found := slopes.disagreement({name: claimed[gradient_label(name)] for name in names}, limits, rng):
+        gradients = {name: claimed[gradient_label(name)].to(point[name].device) for name in names}
+        if found := slopes.disagreement(gradients, limits, rng):
             yield f"{gradient_label(group)} is wrong: {found}"
 
 

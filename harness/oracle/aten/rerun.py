@@ -1,6 +1,8 @@
-"""Runs a whole recorded program again in float64, as a graph, on the devices on which it was recorded."""
+"""Runs a whole recorded program again in float64: where it was recorded, or on the CPU if it is too large."""
 
 from __future__ import annotations
+
+import math
 
 import torch
 from torch import Tensor
@@ -11,15 +13,32 @@ from ...graphs.aten.recording import Tensors
 from ...graphs.aten.semantics import as_stored
 from ...graphs.aten.steps import OtherPath, float64_by_default
 from ...graphs.graph import NoReference
+from ...worker.torch_devices import device_of, free_memory
 from ..interpreter import Hooks, Interpreter
+
+_COPIES_AT_ONCE = 12
+"""Of its largest tensor: a step's operands and result with their noise, and the statistics of an output."""
+
+
+def _fits_on_its_gpu(program: Program) -> bool:
+    device = device_of(program.given.values())
+    if device.type != "cuda":
+        return True
+    slots = (slot for call in program.calls for slot in call.results if slot and not call.op.is_view)
+    largest = max((math.prod(real_shape(slot)) for slot in slots), default=0)
+    elements = 2 * sum(tensor.numel() for tensor in program.given.values()) + _COPIES_AT_ONCE * largest
+    return elements * torch.float64.itemsize <= free_memory(device)
 
 
 class Rerun:
     def __init__(self, program: Program) -> None:
         """Raises `Untraceable`."""
-        source = whole_graph_of(program)
+        is_on_the_cpu = not _fits_on_its_gpu(program)
+        source = whole_graph_of(program, is_on_the_cpu)
         self.graph = source.graph
-        self.given = {name: as_stored(tensor) for name, tensor in source.weights.items()}
+        self.given = {
+            name: as_stored(tensor.cpu() if is_on_the_cpu else tensor) for name, tensor in source.weights.items()
+        }
         """Its inputs and its constants. Like all of a graph's tensors, they hold a complex number as a pair."""
         self._shapes = {name: real_shape(slot) for name, slot in source.slots.items()}
         self._tensors = dict(zip(program.outputs, self.graph.outputs))
@@ -32,7 +51,7 @@ class Rerun:
 
         With `may_change_shapes` it goes on where the values give a tensor another shape, as those of `nonzero` can.
         """
-        given = {**self.given, **(inputs or {})}
+        given = self.given | {name: x.to(self.given.get(name, x).device) for name, x in (inputs or {}).items()}
         if self._writes:
             given = {name: tensor.clone() for name, tensor in given.items()}
         interpreter, wanted = Interpreter(self.graph, hooks), set(self.graph.outputs)
