@@ -49,7 +49,9 @@ def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tenso
         scale *= 1 + narrow_products(coherence(finite(value) + partial_sums, magnitudes))
     if core := tensor_core():
         share = coherence(finite(value) + partial_sums, magnitudes)
-        scale += core.lean(terms, share) * finite(value) + core.scatter(terms, share) * partial_sums
+        scale += core.lean(terms, share) * finite(value)
+        if assumed().counts_scatter:
+            scale += core.scatter(terms, share) * partial_sums
     if cut_factors():  # the terms' errors add up like a walk, apart from the bias of a cut that truncates
         scale += cut_factors() * torch.minimum(magnitudes, 1.5 * partial_sums + finite(value))
     if underflow():

@@ -274,6 +274,7 @@ def test_a_reference_that_does_not_fit_on_the_gpu_runs_on_the_cpu(monkeypatch, f
     def shifted(x, factor=1):
         return (x + torch.arange(x.shape[-1], device=x.device) / 64).tanh() * factor
 
+    monkeypatch.setattr("opdiff.oracle.aten.rerun._FEW_ELEMENTS", 0)
     monkeypatch.setattr("opdiff.oracle.aten.rerun.free_memory", lambda gpu: 0)
     report = opdiff.check(shifted, lambda x: shifted(x, factor), inputs=(normal(8, 64),), grad=True, without="sizes")
     assert report.passed == (factor == 1), report

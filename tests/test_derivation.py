@@ -11,7 +11,7 @@ from torch.nn import functional
 import opdiff
 from opdiff.graphs.aten import watching
 from opdiff.graphs.aten.program import RecordingFault, Untraceable
-from opdiff.graphs.aten.recording import record
+from opdiff.graphs.aten.recording import record, record_as_run
 from opdiff.oracle.aten.rerun import Rerun
 
 X = normal((20, 24))

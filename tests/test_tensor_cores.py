@@ -14,6 +14,10 @@ from torch.nn import functional
 import opdiff
 from opdiff.core.arithmetic import of_a_gpu
 from opdiff.core.errors import UsageError
+from opdiff.core.exact import Exact
+from opdiff.core.tolerance import Tolerance
+from opdiff.judge.blocks import compare_in_blocks
+from opdiff.judge.outputs import Context
 
 FLOAT8 = torch.float8_e4m3fn
 LONGEST = 16384
@@ -288,3 +292,39 @@ def test_half_sums_excuse_no_common_factor(backends, kernel, values, verdict):
     report = opdiff.model(onnx_product(a, b), (a, b), backend=f"onnx-hopper:also=half-sums,kernel={kernel}")
     assert report.passed == (verdict == "PASS"), report
     assert verdict in str(report)
+
+
+def test_assert_close_passes_a_product_with_padding_and_a_mask():
+    a, b = factors("positive", 8192, rows=24)
+    got, exact = product("hopper", a, b), a.double() @ b.double()
+    for hidden in (
+        lambda y: functional.pad(y, (0, 0, 0, 8192)),
+        lambda y: y + torch.full((24, 24), -torch.inf).triu(1),
+    ):
+        opdiff.assert_close(hidden(got), hidden(exact), arithmetic="hopper")
+
+
+def test_a_declared_arithmetic_excuses_no_other_formula_or_factor():
+    x, _ = factors("signed", 512, torch.float)
+    a, b = factors("positive", 512)
+    for got, exact, arithmetic in (
+        (functional.gelu(x, approximate="tanh"), functional.gelu(x.double()), "tf32"),
+        (x * 1.0015, x.double(), "tf32"),
+        ((1.03 * in_float32(a, b)).half(), a.double() @ b.double(), "half-sums"),
+    ):
+        with pytest.raises(AssertionError):
+            opdiff.assert_close(got, exact, arithmetic=arithmetic)
+
+
+def test_a_float8_weight_leaves_the_data_both_signs():
+    x, weight = factors("positive", 64, torch.float)
+    inputs = (x, weight.to(FLOAT8))
+    assert not opdiff.check(in_float32, lambda x, w: in_float32(x.abs(), w), inputs=inputs, without=ONE_SHAPE)
+
+
+def test_each_block_of_a_large_output_is_tested_for_a_common_error():
+    exact = np.random.default_rng(0).standard_normal((4, 1 << 17)).astype(np.float32)
+    got, wide = exact * np.float32([[1], [1], [1], [1.1]]), np.abs(exact).astype(float) / 4
+    expected = Exact(exact.astype(float), dtype="float32", slack=wide, scatter=wide)
+    context = Context("float32", lambda dtype: Tolerance(0, 1e-6, 0, "the test"))
+    assert "too far from zero" in compare_in_blocks(got, expected, context).defect.message

@@ -6,7 +6,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core import dtypes
-from ..core.arithmetic import FORMULAS, FUNCTIONS, TF32, Arithmetic, Factors, FunctionAccuracy, Sums, TensorCore, eps_of
+from ..core.arithmetic import (
+    FORMULAS,
+    FUNCTIONS,
+    GPUS,
+    TF32,
+    Arithmetic,
+    Factors,
+    FunctionAccuracy,
+    Sums,
+    TensorCore,
+    eps_of,
+)
 from ..core.errors import unknown
 from ..core.tolerance import DeviceLimits
 from .yaml_file import Item
@@ -163,7 +174,7 @@ class Arithmetics:
         arithmetic = Arithmetic(dtype)
         if dtype not in dtypes.ALL_FLOATS:
             return arithmetic
-        for name in names:
+        for name in sorted(names, key=lambda name: name not in GPUS):  # the others refine a GPU's
             fields = self._entries[name].mapping(("source", *_FACTS, *dtypes.ALL_FLOATS))
             arithmetic = _with_facts(arithmetic, fields, self._limits)
             if dtype in fields:

@@ -69,7 +69,7 @@ class TensorCore:
         return (coherence * by_terms + by_blocks) / 2  # on its way, a sum has half its size on average
 
     def scatter(self, terms: float, coherence: Any) -> Any:
-        """The rest of the cuts' error, as a share of the root of the sum of the terms' squares."""
+        """The part of the cuts' error that has no side, as a share of the root of the sum of the terms' squares."""
         return 3 * self.lean(terms, coherence) + 1.5 * math.sqrt(min(terms, self.moved_every)) * 2**-self.bits
 
 
@@ -120,7 +120,7 @@ class Arithmetic:
 
     @property
     def rounds_without_bias(self) -> bool:
-        """Whether nothing in it can move all of an output's values one way, as a constant in a half type does."""
+        """Whether only its slack can move all of an output's values one way. A constant in a half type can too."""
         return self.casts_to_nearest and not (self.computes_in or self.sums_in)
 
     @property
@@ -143,6 +143,18 @@ class Arithmetic:
         """The one that adds up its products."""
         factors = self.factors or Factors.of(self.multiplies_in or self.working_dtype)
         return dict(self.tensor_cores).get(factors) if factors else None
+
+    @property
+    def keeps_long_float8_sums(self) -> bool:
+        """Whether its float8 sums need not be moved to float32."""
+        core = dict(self.tensor_cores).get(Factors.FLOAT8)
+        return core is not None and core.moved_every == math.inf
+
+    @property
+    def has_wide_scatter(self) -> bool:
+        """Whether its products' errors without a side are so large that a common error could hide in them."""
+        rounds_narrow_sums = bool(self.sum_error(Sums.PRODUCTS)) and self.casts_to_nearest
+        return rounds_narrow_sums or self.factors is Factors.FLOAT8
 
     @property
     def underflow(self) -> float:

@@ -83,7 +83,7 @@ class Exact:
     lean: Array | float = 0.0
     """The part of a device's slack that may move all the values one way."""
     scatter: Array | float = 0.0
-    """The rest of it. It comes from the roundings of a narrow sum, which have no side."""
+    """The rest of it. It comes from the errors of a narrow sum that have no side."""
     shared_error: float = 0.0
     """The standard deviation of an error that honest rounding can give all the values at once, as their share."""
     narrowed_to: str | None = None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,8 @@ class InBlocks:
     def _errors(self, where: tuple[Any, ...]) -> Errors:
         return measure(np.asarray(self.got[where]), _block_of(self.exact, where), self.formats)
 
-    def first_block(self) -> Errors:
-        _, where = next(iter(pieces(self.shape, _BLOCK)))
-        return self._errors(where)
+    def blocks(self) -> Iterator[Errors]:
+        return (self._errors(where) for _, where in pieces(self.shape, _BLOCK))
 
     def _measure(self, tolerance: Tolerance) -> tuple[Tally, Coverage]:
         if tolerance not in self._measured:
@@ -77,8 +77,10 @@ def compare_in_blocks(got: Array, exact: Exact, context: Context, label: str = "
     if got.size <= _BLOCK or not is_plain:
         return compare_one(got, exact, context, label)
     large = InBlocks(got, exact, context.formats)
-    can_lean = (context.unbiased is not None and large.dtype in dtypes.HALVES) or np.any(exact.scatter)
-    defect = defect_of_all(Comparison("", errors=large.first_block()), exact, context) if can_lean else None
+    # One block shows how a kernel rounds. Narrow sums have allowances so wide that they rely on this test everywhere.
+    can_lean = context.unbiased is not None and large.dtype in dtypes.HALVES
+    tested = islice(large.blocks(), None if np.any(exact.scatter) else int(can_lean))
+    defect = next(filter(None, (defect_of_all(Comparison("", errors=one), exact, context) for one in tested)), None)
     return Comparison(label, defect, large=large, is_outside_domain=exact.is_outside_domain)
 
 

@@ -136,6 +136,7 @@ class Errors:
         is_telling = (
             np.isfinite(self.got) & np.isfinite(self.exact) & (self.exact != 0) & first_of_their_value(self.exact)
         )
+        is_telling &= allowance > 0
         if self.is_open is not None:
             is_telling &= ~self.is_open
         parts = (self.got, self.exact, spread_over(self.scatter, self.shape))
@@ -145,6 +146,12 @@ class Errors:
             return None
         allowed = (np.abs(exact) * (1 - scatter)).sum() + np.sqrt(np.square(exact * scatter).sum())
         return CommonError(float((exact * (got - exact)).sum()) / total, float(allowed) / total)
+
+    @property
+    def is_too_near_zero(self) -> bool:
+        """Whether most errors point toward zero, as those of a cut do."""
+        with np.errstate(invalid="ignore"):
+            return bool(np.nansum(np.sign(self.got - self.exact) * np.sign(self.exact)) < 0)
 
     def _lacks_digits(self, tolerance: Tolerance) -> bool:
         """Whether the device's slack, and only that, would let an output pass that is a tenth too large."""

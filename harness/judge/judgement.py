@@ -79,6 +79,10 @@ class Judgement:
                 answers[name] = dtypes.widen(self.outputs[name]), np.zeros(())
         return answers
 
+    @property
+    def is_too_near_zero(self) -> bool:
+        return any(one.errors.is_too_near_zero for one in self.comparisons.values() if one.errors)
+
     def _with(self, result: Result) -> Judgement:
         return replace(self, result=result)
 

@@ -6,11 +6,13 @@ read from the errors. It is granted only up to that of the longest sum, and to e
 
 from __future__ import annotations
 
+import warnings
+from typing import Any
+
 import numpy as np
 
 from ..core import dtypes
 from ..core.arithmetic import Arithmetic, Factors, Sums, TensorCore
-from ..core.numerics import magnitudes
 from ..core.tensor import Array
 from ..core.tolerance import Tolerance, UnknownOpLimits
 from . import term_sizes
@@ -35,11 +37,15 @@ def changes_products(arithmetic: Arithmetic) -> bool:
     )
 
 
+def _of_rows(values: Array, shares: Any) -> Array:
+    """Quantiles of each row, without its NaN."""
+    return np.asarray(np.nanquantile(values, shares, -1, keepdims=True))
+
+
 def _noise(exact: Array, errors: Array) -> Array:
     """How the errors of each row's neighbours by value differ. Under a wrong factor or formula they hardly do."""
-    shares = np.divide(errors, exact, out=np.zeros(exact.shape), where=exact != 0)
-    rest = errors - np.median(shares, -1, keepdims=True) * exact
-    return np.asarray(np.median(np.abs(np.diff(np.take_along_axis(rest, np.argsort(exact), -1))), -1, keepdims=True))
+    rest = errors - _of_rows(errors / exact, 0.5) * exact
+    return _of_rows(np.abs(np.diff(np.take_along_axis(rest, np.argsort(exact), -1))), 0.5)
 
 
 def _was_narrowed(errors: Errors) -> bool:
@@ -48,27 +54,31 @@ def _was_narrowed(errors: Errors) -> bool:
     return any(np.array_equal(dtypes.rounded(errors.got, dtype), errors.got) for dtype in narrower)
 
 
-def _is_cut(errors: Errors, allowed: Array, terms: Array, core: TensorCore, limits: UnknownOpLimits) -> bool:
-    exact, signed = errors.exact, errors.got - errors.exact
-    is_larger = (np.abs(exact) >= np.median(np.abs(exact))) & (exact != 0)
-    cut = -float(np.median(signed[is_larger] / exact[is_larger])) if is_larger.any() else 0.0
-    low, middle, high = np.quantile(exact, (0.25, 0.5, 0.75), -1, keepdims=True)
-    # Sums whose terms have one sign lie close together.
-    coherence = max(1 - float(np.median(high - low)) / (float(np.median(np.abs(middle))) or 1.0), 0.0)
-    if not 0 < cut <= core.lean(limits.longest_sum, coherence) or _was_narrowed(errors):
-        return False
-    scatter = limits.cut_variation * np.abs(exact) + limits.cut_scatter * np.minimum(terms, high - low)
-    is_noisy = np.median(_noise(exact, signed) - limits.least_cut_noise * cut * (high - low)) > 0
-    return bool(is_noisy and (np.abs(signed + cut * exact) <= allowed + cut * scatter).all())
-
-
 def fits(errors: Errors, tolerance: Tolerance, arithmetic: Arithmetic, limits: UnknownOpLimits) -> bool:
-    """`errors` are those of some rows."""
-    if errors.got.size < limits.fewest_elements or not np.isfinite([errors.got, errors.exact]).all():
+    """`errors` are those of some rows. The zeros and infinities of padding and masks only have to be met."""
+    is_a_sum = np.isfinite(errors.exact) & ((errors.exact != 0) | (errors.got != 0))
+    if np.isinf(errors.error).any() or not is_a_sum.any():
+        return not errors.error.any()
+    if np.count_nonzero(is_a_sum) < limits.fewest_elements:
         return False
-    sizes = term_sizes.of_rows(errors.exact, limits.chance / errors.got.size, limits).sizes
-    terms, allowed = np.minimum(sizes, term_sizes.most_by_channel(errors.exact, limits)), errors.allowance(tolerance)
+    terms = term_sizes.of_rows(errors.exact, limits.chance / errors.got.size, limits).sizes
+    terms, allowed = np.minimum(terms, term_sizes.most_by_channel(errors.exact, limits)), errors.allowance(tolerance)
+    exact = np.where(is_a_sum, errors.exact, np.nan)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # that a row is all padding
+        signed, sizes, noise = errors.got - exact, np.abs(exact), _noise(exact, errors.got - exact)
+        low, middle, high = _of_rows(exact, (0.25, 0.5, 0.75))
+        spread, is_larger = high - low, sizes >= np.nanmedian(sizes)
+        cut, typical = -np.nanmedian((signed / exact)[is_larger]), np.nanmedian(np.abs(signed / exact)[is_larger])
+        is_noisy = np.nanmedian(noise - limits.least_cut_noise * typical * spread) > 0
+        leans_outward = -cut * np.nanmedian(sizes) > np.nanmedian(noise + allowed)
+        # Sums whose terms have one sign lie close together.
+        coherence = max(0.0, 1 - np.nanmedian(spread) / np.nanmedian(np.abs(middle)))
+    if not is_noisy or leans_outward:
+        return False
     if share := _declared_share(arithmetic, limits):
-        return bool((errors.error <= allowed + share * (magnitudes(errors.exact) + terms)).all())
+        return not (errors.error > allowed + share * (sizes + terms)).any()
     core = _half_core(arithmetic)
-    return core is not None and _is_cut(errors, allowed, terms, core, limits)
+    if core is None or not 0 < cut <= core.lean(limits.longest_sum, coherence) or _was_narrowed(errors):
+        return False
+    variation = limits.cut_variation * sizes + limits.cut_scatter * np.minimum(terms, spread)
+    return not (np.abs(signed + cut * exact) > allowed + cut * variation).any()

@@ -71,7 +71,12 @@ class Causes:
         named = [name for name in own if name not in GPUS or bench.kernel.caller.device.type != "cuda"]
         for name in _ARITHMETICS:
             is_of_another_gpu = name in GPUS and not set(own).isdisjoint(GPUS)
-            if not is_of_another_gpu and declared.find((*own, name), dtype) != declared.find(own, dtype):
+            is_needless = name == FLOAT8_SUMS and declared.find(own, dtype).keeps_long_float8_sums
+            if (
+                not is_of_another_gpu
+                and not is_needless
+                and declared.find((*own, name), dtype) != declared.find(own, dtype)
+            ):
                 written = [*named, name] if named else name
                 self._excuses[f"{_ARITHMETIC}{written!r}"] = replace(contract, arithmetic=(*own, name))
 
@@ -83,6 +88,8 @@ class Causes:
         if symptoms == {Symptom.VALUE} and (excuse := self._excuse(sample, answer, _is_wrong_all_over(judged))):
             text = f"it would pass with {excuse}; declare that only if the kernel is meant to work so"
             if self._excuses[excuse].arithmetic[-1:] == (FLOAT8_SUMS,):
+                if not judged.is_too_near_zero:
+                    return judged
                 text = f"{UNMOVED_SUM}, so {text}"
             return judged.with_cause(text, f"{Pattern.CONTRACT}:{excuse}")
         return judged

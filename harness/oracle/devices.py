@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core import dtypes
-from ..core.arithmetic import Arithmetic, Sums, assuming, eps_of
+from ..core.arithmetic import Arithmetic, assuming, eps_of
 from ..core.exact import AMOUNTS, Exact, Implied, Leeway, Review
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
@@ -94,8 +94,8 @@ def with_slack(arithmetic: Arithmetic, reference: ReferenceFunction, data: Data)
     if arithmetic.changes_references:
         with assuming(arithmetic):
             assumed = leaning = reference(data)
-    rounds_its_sums = arithmetic.sum_error(Sums.PRODUCTS) and arithmetic.casts_to_nearest
-    if rounds_its_sums and not all(np.array_equal(one.scale, other.scale) for one, other in zip(plain, assumed)):
+    are_unchanged = (np.array_equal(one.scale, other.scale) for one, other in zip(plain, assumed))
+    if arithmetic.has_wide_scatter and not all(are_unchanged):
         with assuming(replace(arithmetic, counts_scatter=False)):
             leaning = reference(data)
     return [_with_slack(*outputs, arithmetic) for outputs in zip(plain, assumed, leaning)]

@@ -219,7 +219,7 @@ class Noise(Hooks):
         is_a_factor = place in computation.factors
         if is_a_factor:
             error += Deviation(self.kernel_limits.computing * arithmetic.factor_error)
-        if is_a_factor and (core := arithmetic.tensor_core):  # the two factors share its scatter
+        if is_a_factor and (core := arithmetic.tensor_core):  # the two factors share that
             error += Deviation(core.scatter(computation.terms, 0.0) / self.kernel_limits.spreads / math.sqrt(2))
         if narrowed_to := arithmetic.narrows_to if is_a_factor else arithmetic.computes_in:
             error += self.rounding_to(narrowed_to, arithmetic)
@@ -267,7 +267,7 @@ class Noise(Hooks):
     def _cut_by_a_tensor_core(
         self, graph: Graph, node: Node, place: int, value: Tensor, operands: Sequence[Value], evaluate: Evaluate
     ) -> Tensor:
-        """The cuts move all sums one way. Their scatter is in the error of the factors."""
+        """The cuts move all sums one way. The rest of their error is in that of the factors."""
         assert node.computation
         core = self.arithmetic_for(graph, node).tensor_core if node.computation.factors else None
         if core is None:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..core.arithmetic import IEEE, of_a_gpu
+from ..core.arithmetic import GPUS, IEEE, of_a_gpu
 
 CPU = torch.device("cpu")
 
@@ -29,10 +29,11 @@ def device_of(tensors: Iterable[Tensor]) -> torch.device:
 
 
 def arithmetic_on(device: torch.device, named: Sequence[str] = ()) -> tuple[str, ...]:
-    """The names of the device's arithmetic, and then those that the user gave. "ieee" leaves the device's out."""
+    """The names of the device's arithmetic, unless the user named a GPU's or "ieee", and the user's own."""
     is_nvidias = device.type == "cuda" and torch.version.hip is None
-    own = of_a_gpu(torch.cuda.get_device_capability(device)[0]) if is_nvidias and IEEE not in named else ()
-    return (*(name for name in own if name not in named), *named)
+    if not is_nvidias or not {IEEE, *GPUS}.isdisjoint(named):
+        return tuple(named)
+    return (*of_a_gpu(torch.cuda.get_device_capability(device)[0]), *named)
 
 
 def free_memory(gpu: torch.device) -> int:

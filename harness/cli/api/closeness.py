@@ -143,7 +143,7 @@ def _arithmetic_of(tensor: Any, named: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _in_blocks_of_rows(actual: Any, expected: Any, limits: UnknownOpLimits) -> Iterator[tuple[Array, Array]]:
-    """Only one block at a time leaves a GPU. Short rows are taken together, as one."""
+    """Short rows are taken together, as one."""
     sides = [side.detach().to_dense() if _is_torch(side) else _array(side) for side in (actual, expected)]
     size = math.prod(actual.shape)
     width = actual.shape[-1] if actual.shape and actual.shape[-1] >= limits.fewest_elements else size
@@ -234,6 +234,8 @@ class _Closeness:
         arithmetic = self.tolerances.arithmetics.find(names, dtype)
         if not unknown_products.changes_products(arithmetic):
             return False
+        if arithmetic.factors and not arithmetic.tensor_core:
+            raise UsageError(f"name the GPU too, as in arithmetic={['hopper', *names]}")
         for got, wanted in _in_blocks_of_rows(actual, expected, self.limits):
             errors = measure(got, unknown_op.standard(got, wanted, self.limits))
             if not unknown_products.fits(errors, self.context.tolerance_for(dtype), arithmetic, self.limits):
@@ -249,7 +251,7 @@ class _Closeness:
         if comparison.passes(self.context.tolerance_for) or self.context.has_typed_tolerance:
             return comparison
         has_only_wrong_values = comparison.defect is None or comparison.defect.symptom is Symptom.VALUE
-        if not has_only_wrong_values or not _are_float_tensors(actual, expected):
+        if self.scale is not None or not has_only_wrong_values or not _are_float_tensors(actual, expected):
             return comparison
         names = _arithmetic_of(actual, self.arithmetic)
         if self._is_a_product_under(names, actual, expected):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 from torch import Tensor
@@ -72,7 +73,8 @@ class Refiller:
         self.refilled = [name for name, values in tensors.items() if name not in keeps and is_plain_data(values)]
         self.signs = {name: _sign_of(tensors[name]) if tensors[name].any() else 0 for name in self.refilled}
         self.weights = examples.weights
-        self._has_float8_data = any(dtype_name(values).startswith("float8") for values in tensors.values())
+        earlier = takewhile(lambda name: name not in self.refilled, tensors)
+        self._follows_float8_factors = sum(dtype_name(tensors[name]).startswith("float8") for name in earlier) >= 2
 
     def classes(self, smooth_only: bool, special_values: bool) -> Iterator[InputClass]:
         yield from SMOOTH
@@ -93,10 +95,11 @@ class Refiller:
     ) -> Arguments:
         """Each tensor keeps its example's sign, if that has only one.
 
-        The first is the exception. It is the data, which torch.rand may have left positive, unless it scales float8.
+        The first is the exception. It is the data, which torch.rand may have left positive.
+        After the two factors of a float8 product, it is their scale.
         """
         signs = dict(self.signs)
-        if self.refilled and not self._has_float8_data:
+        if self.refilled and not self._follows_float8_factors:
             first = self.refilled[0]
             signs[first] = (signs[first] or 1) if first_has_one_sign else 0
 

@@ -74,19 +74,22 @@ class NodeCheck(NodeReference):
         return judged(unjudged, outputs, expected(), self.context, closer).result
 
     def _fits_an_unmoved_sum(self, outputs: Outputs) -> bool:
-        if arithmetic_at(self.graph, self.node, self.subject.arithmetic_of).factors is not Factors.FLOAT8:
+        arithmetic = arithmetic_at(self.graph, self.node, self.subject.arithmetic_of)
+        if arithmetic.factors is not Factors.FLOAT8 or arithmetic.keeps_long_float8_sums:
             return False
         return not NodeCheck(self.subject, self.node, self.operands, also=[FLOAT8_SUMS]).result(outputs).symptoms
 
     def diagnosed(self, result: Result, outputs: Outputs) -> Result:
-        if self._fits_an_unmoved_sum(outputs):
-            return replace(result, causes=(UNMOVED_SUM,), patterns=(f"{Pattern.CONTRACT}:arithmetic={FLOAT8_SUMS!r}",))
         blocks, expected = {}, {}
         for name, got in outputs.items():
             blocks[name], expected[name] = worst_block(got, self._expected(name, got), self.context)
         is_whole = all(blocks[name] is got for name, got in outputs.items())
         first = next((x for x in self.operands.values() if is_array(x) and is_whole), None)
         judgement = judged(result, blocks, expected, replace(self.context, compare=None))
+        if judgement.is_too_near_zero and self._fits_an_unmoved_sum(outputs):
+            return judgement.with_cause(
+                UNMOVED_SUM, f"{Pattern.CONTRACT}:arithmetic={FLOAT8_SUMS!r}", alone=True
+            ).result
         return reading.annotated(replace(result, extent=judgement.result.extent), reading.read(judgement, first))
 
     def with_allowance_as_scale(self, name: str, got: Array) -> Exact:

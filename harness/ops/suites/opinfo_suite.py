@@ -19,7 +19,10 @@ from . import torch_cases
 from .torch_cases import TorchCase, TorchSample
 
 try:
-    with warnings.catch_warnings(action="ignore"), with_global_switches():  # it also undoes that ban
+    with (
+        warnings.catch_warnings(action="ignore"),
+        with_global_switches(),
+    ):  # or the import would freeze the user's switches
         from torch.testing._internal.common_methods_invocations import op_db
         from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 except ModuleNotFoundError as error:

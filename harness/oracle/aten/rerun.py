@@ -16,6 +16,8 @@ from ...graphs.graph import NoReference
 from ...worker.torch_devices import device_of, free_memory
 from ..interpreter import Hooks, Interpreter
 
+_FEW_ELEMENTS = 1 << 25
+"""For these the GPU is not asked, which would wait for it."""
 _COPIES_AT_ONCE = 12
 """Of its largest tensor: a step's operands and result with their noise, and the statistics of an output."""
 
@@ -27,7 +29,7 @@ def _fits_on_its_gpu(program: Program) -> bool:
     slots = (slot for call in program.calls for slot in call.results if slot and not call.op.is_view)
     largest = max((math.prod(real_shape(slot)) for slot in slots), default=0)
     elements = 2 * sum(tensor.numel() for tensor in program.given.values()) + _COPIES_AT_ONCE * largest
-    return elements * torch.float64.itemsize <= free_memory(device)
+    return elements <= _FEW_ELEMENTS or elements * torch.float64.itemsize <= free_memory(device)
 
 
 class Rerun:
