@@ -43,7 +43,7 @@ arithmetic:
   ampere:
     source: >-
       Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores", for the A100 and, in float8, for Ada. The PTX ISA,
-      "Floating Point Instructions", for ex2.approx, div.full, rsqrt.approx, lg2.approx, sin.approx and tanh.approx.
+      "Floating Point Instructions", for ex2.approx, div.full, rsqrt.approx, lg2.approx, sin.approx and cos.approx.
     tensor_cores:
       half: {block: 8, bits: 24}
       tf32: {block: 4, bits: 24}
@@ -56,8 +56,6 @@ arithmetic:
         log: {absolute: 1.66e-7, within: [0.5, 2]}
         sin: [{absolute: 6.75e-7, within: [-6.2832, 6.2832]}, {ulps: 0}]  # further out, a kernel must reduce x itself
         cos: [{absolute: 6.75e-7, within: [-6.2832, 6.2832]}, {ulps: 0}]
-    float16: &ptx-float16 {functions: {tanh: {ulps: 0.5}}}
-    bfloat16: &ptx-bfloat16 {functions: {tanh: {ulps: 0.0625}}}
   hopper:
     source: The same, for the H100.
     tensor_cores:
@@ -65,8 +63,6 @@ arithmetic:
       tf32: {block: 8, bits: 25}
       float8: {block: 32, bits: 13, moved_every: 128}
     float32: *ptx-float32
-    float16: *ptx-float16
-    bfloat16: *ptx-bfloat16
   blackwell:
     source: The same, for the B200.
     tensor_cores:
@@ -74,8 +70,6 @@ arithmetic:
       tf32: {block: 8, bits: 25}
       float8: {block: 32, bits: 25}
     float32: *ptx-float32
-    float16: *ptx-float16
-    bfloat16: *ptx-bfloat16
   float8-factors:
     source: A user's word that a product runs on the GPU's float8 tensor cores, where no tensor's dtype shows that.
     factors: float8
@@ -88,6 +82,8 @@ arithmetic:
   fast-tanh:
     source: The PTX ISA, on tanh.approx.f32. Its relative error is 2^-11, which is enough to hide one GELU for the other.
     float32: {functions: {tanh: {ulps: 4096}}}
+    float16: {functions: {tanh: {ulps: 0.5}}}
+    bfloat16: {functions: {tanh: {ulps: 0.0625}}}
   half-steps:
     source: torch's eager mode, in which each op of a formula rounds its result to the tensors' type.
     float16: {computes_in: float16}
@@ -283,7 +279,8 @@ unknown_op:
   longest_sum: 16384           # On tensor cores a tensor may be too near zero by what their cuts cost a sum of this many terms.
   cut_variation: 0.5           # Each value's cut may differ from the typical one by this share,
   cut_scatter: 5               # and by this many times the cut of the range of its row's middle half.
-  least_cut_noise: 0.05        # Errors are no cuts unless they scatter by this share of that.
+  least_cut_noise: 0.2         # Errors are no cuts unless they scatter by this share of that,
+  least_cut_walk: 0.1          # and by this share of the root of the cut times float32's eps, as so many single cuts do.
 
 # Later entries win. op, backend and dtype each take a name, a list or a glob, and format a name or a list.
 overrides:

@@ -271,7 +271,7 @@ def test_a_float8_kernel_must_apply_each_block_of_scales(values, blocks, passes)
 @pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES)
 def test_a_float8_sum_that_is_never_moved_is_named(backends, values):
-    inputs = (*factors(values, 4096, FLOAT8), torch.tensor(0.5), torch.tensor(0.3))
+    inputs = (*factors(values, LONGEST, FLOAT8), torch.tensor(0.5), torch.tensor(0.3))
 
     def kernel(a, b, s, t):
         return s * t * product("hopper", a, b)
@@ -328,3 +328,17 @@ def test_each_block_of_a_large_output_is_tested_for_a_common_error():
     expected = Exact(exact.astype(float), dtype="float32", slack=wide, scatter=wide)
     context = Context("float32", lambda dtype: Tolerance(0, 1e-6, 0, "the test"))
     assert "too far from zero" in compare_in_blocks(got, expected, context).defect.message
+
+
+def test_a_gpus_arithmetic_does_not_hide_the_other_gelu():
+    x, _ = factors("signed", 512)
+    reference = partial(functional.gelu, approximate="tanh")
+    report = opdiff.check(reference, functional.gelu, inputs=(x,), arithmetic="hopper", without=ONE_SHAPE)
+    assert not report.passed
+
+
+@pytest.mark.parametrize("size", [1, 0.2])
+def test_assert_close_takes_no_other_epsilon_for_a_cut(size):
+    x = size * torch.randn(64, 64, 256, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(AssertionError):
+        opdiff.assert_close((x.var(-1) + 1e-5).rsqrt(), (x.double().var(-1) + 1e-6).rsqrt(), arithmetic="hopper")

@@ -162,6 +162,7 @@ class UnknownOpLimits:
     cut_variation: float
     cut_scatter: float
     least_cut_noise: float
+    least_cut_walk: float
 
 
 @dataclass(frozen=True)

@@ -43,15 +43,18 @@ def _of_rows(values: Array, shares: Any) -> Array:
 
 
 def _noise(exact: Array, errors: Array) -> Array:
-    """How the errors of each row's neighbours by value differ. Under a wrong factor or formula they hardly do."""
-    rest = errors - _of_rows(errors / exact, 0.5) * exact
-    return _of_rows(np.abs(np.diff(np.take_along_axis(rest, np.argsort(exact), -1))), 0.5)
+    """How far a row's errors lie from those of their neighbours by value. Under a wrong formula they hardly do."""
+    by_value = np.argsort(exact)
+    values, errors = np.take_along_axis(exact, by_value, -1), np.take_along_axis(errors, by_value, -1)
+    way = (values[:, 1:-1] - values[:, :-2]) / (values[:, 2:] - values[:, :-2])
+    between = errors[:, :-2] + way * (errors[:, 2:] - errors[:, :-2])
+    return _of_rows(np.abs(errors[:, 1:-1] - between), 0.5)
 
 
-def _was_narrowed(errors: Errors) -> bool:
-    """A cast that truncates cuts toward zero too."""
-    narrower = (dtype for dtype in dtypes.HALVES if dtype != errors.dtype)
-    return any(np.array_equal(dtypes.rounded(errors.got, dtype), errors.got) for dtype in narrower)
+def _was_truncated(errors: Errors) -> bool:
+    """Dropping a result's last bits cuts it toward zero too."""
+    with np.errstate(invalid="ignore"):
+        return not (errors.got / dtypes.ulp(errors.got, errors.dtype) % 2 == 1).any()
 
 
 def fits(errors: Errors, tolerance: Tolerance, arithmetic: Arithmetic, limits: UnknownOpLimits) -> bool:
@@ -73,12 +76,17 @@ def fits(errors: Errors, tolerance: Tolerance, arithmetic: Arithmetic, limits: U
         leans_outward = -cut * np.nanmedian(sizes) > np.nanmedian(noise + allowed)
         # Sums whose terms have one sign lie close together.
         coherence = max(0.0, 1 - np.nanmedian(spread) / np.nanmedian(np.abs(middle)))
+    if arithmetic.multiplies_in:  # cut factors move sums of one sign all alike, but never to the last digits
+        is_noisy |= np.nanmedian(noise) > limits.typical_ulps * tolerance.rtol * np.nanmedian(sizes)
     if not is_noisy or leans_outward:
         return False
     if share := _declared_share(arithmetic, limits):
         return not (errors.error > allowed + share * (sizes + terms)).any()
     core = _half_core(arithmetic)
-    if core is None or not 0 < cut <= core.lean(limits.longest_sum, coherence) or _was_narrowed(errors):
+    if core is None or not 0 < cut <= core.lean(limits.longest_sum, coherence) or _was_truncated(errors):
+        return False
+    least_walk = limits.least_cut_walk * np.sqrt(cut * dtypes.limits("float32").eps) * np.nanmedian(sizes)
+    if np.nanmedian(noise) < least_walk:
         return False
     variation = limits.cut_variation * sizes + limits.cut_scatter * np.minimum(terms, spread)
     return not (np.abs(signed + cut * exact) > allowed + cut * variation).any()
