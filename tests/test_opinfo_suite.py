@@ -1,5 +1,8 @@
 """PyTorch's OpInfo samples as a suite."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -163,3 +166,9 @@ def test_an_op_that_turns_integers_into_floats_has_the_allowance_of_its_float_ke
     spoilt_torch(f"[{change}]")
     ran = cli("run", "special.bessel_y0/*/int64", *OPINFO, "-b", "spoilt")
     assert ran.status == status, ran.out
+
+
+@pytest.mark.slow
+def test_importing_the_table_leaves_torchs_switches_free():
+    code = "import torch, opdiff.ops.suites.opinfo_table; assert not torch.backends.flags_frozen()"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

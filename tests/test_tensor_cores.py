@@ -19,6 +19,8 @@ from opdiff.core.tolerance import Tolerance
 from opdiff.judge.blocks import compare_in_blocks
 from opdiff.judge.outputs import Context
 
+pytestmark = pytest.mark.slow
+
 FLOAT8 = torch.float8_e4m3fn
 LONGEST = 16384
 ONE_SHAPE = ["sizes", "layouts", "state"]
@@ -196,7 +198,6 @@ def test_assert_close_refuses_an_arithmetic_that_it_cannot_apply():
         opdiff.assert_close(torch.ones(4), torch.ones(4), arithmetic="half-steps")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize("gpu", GPUS)
 def test_check_passes_an_honest_product(gpu, values):
@@ -204,7 +205,6 @@ def test_check_passes_an_honest_product(gpu, values):
     assert report.passed, report
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize(
     ("gpu", "backend", "dtype"),
@@ -217,7 +217,6 @@ def test_a_model_passes_with_an_honest_product(backends, gpu, backend, dtype, va
     assert report.passed, report
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("kernel", "passes"), [("honest", True), ("lossy", False), ("narrow", False)])
 def test_a_backend_gets_its_arithmetic_from_its_compute_capability(backends, kernel, passes):
     report = opdiff.run("matmul/batched", f"onnx-ampere:kernel={kernel}", "float16")
@@ -225,7 +224,6 @@ def test_a_backend_gets_its_arithmetic_from_its_compute_capability(backends, ker
     assert all("ampere" in check.arithmetic for check in report.checks)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("gpu", GPUS)
 def test_the_catalogues_product_passes(gpu):
     def kernel(a, b):
@@ -236,7 +234,6 @@ def test_the_catalogues_product_passes(gpu):
     assert report.passed, report
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("gpu", GPUS)
 def test_flash_attention_passes(gpu):
     generator = torch.Generator().manual_seed(0)
@@ -254,7 +251,6 @@ def scaled(a, b, s, t):
     return torch._scaled_mm(a, b, s, t, out_dtype=torch.float32)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize(("blocks", "passes"), [(32, True), (31, False)])
 def test_a_float8_kernel_must_apply_each_block_of_scales(values, blocks, passes):
@@ -268,7 +264,6 @@ def test_a_float8_kernel_must_apply_each_block_of_scales(values, blocks, passes)
     assert report.passed == passes, report
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES)
 def test_a_float8_sum_that_is_never_moved_is_named(backends, values):
     inputs = (*factors(values, LONGEST, FLOAT8), torch.tensor(0.5), torch.tensor(0.3))
@@ -282,7 +277,6 @@ def test_a_float8_sum_that_is_never_moved_is_named(backends, values):
     assert "never moved to float32" in str(opdiff.model(scaled, inputs, backend="torch-hopper:kernel=unmoved"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "values", "verdict"),
     [("narrow", "signed", "PASS"), ("high", "signed", "too far from zero"), ("high", "positive", "leaves no digit")],

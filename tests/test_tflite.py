@@ -199,6 +199,7 @@ def test_a_sign_keeps_nan_as_tensorflows_does():
 ROWS = RNG.standard_normal((8, 256)).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_a_written_out_norm_passes_with_float16_weights():
     """Its exponent is a tensor, and its epsilon a subnormal of float16."""
     weight = ROWS.T / 16
@@ -211,18 +212,21 @@ def test_a_written_out_norm_passes_with_float16_weights():
     assert report.passed, report
 
 
+@pytest.mark.slow
 def test_another_epsilon_is_found_though_no_usual_input_shows_it():
     file = converted(lambda x: tf.nn.l2_normalize(x, 1), [ROWS])
     report = opdiff.model(file, ROWS, reference=lambda x: tf.nn.l2_normalize(x, 1, 1e-3))
     assert "as small as its epsilon" in str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scan", ["cumsum", "cumulative_logsumexp"])
 def test_a_long_scan_passes(scan):
     report = opdiff.model(tf.function(lambda x: getattr(tf.math, scan)(x, 1)), ROWS.reshape(1, -1))
     assert report.passed, report
 
 
+@pytest.mark.slow
 def test_complex_numbers_are_not_judged():
     report = opdiff.model(tf.function(lambda x: tf.signal.dct(x)), ROWS)
     assert "NOT JUDGED" in str(report)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.testing._internal.opinfo.core import BinaryUfuncInfo, OpInfo, SampleInput, UnaryUfuncInfo
 
 from ...core import dtypes
 from ...core.check_id import OPINFO_SUITE
@@ -28,6 +27,7 @@ from ...worker.torch_tensors import dtype_name
 from ..borrowed import NoCheck
 from . import torch_cases
 from .hard_inputs import PAST_A_VECTOR, OpKind
+from .opinfo_table import BinaryUfuncInfo, OpInfo, SampleInput, UnaryUfuncInfo
 from .torch_cases import Domain, TorchSample
 
 _TAKE_SIZES_ON_THE_HOST = ("tensor_split",)

@@ -11,24 +11,11 @@ from itertools import islice
 import torch
 
 from ...core import dtypes
-from ...core.errors import UsageError
 from ...inputs import InputClass
-from ...worker.torch_devices import with_global_switches
 from ..borrowed import BorrowedCase, LeftOut, NoCheck
-from . import torch_cases
+from . import opinfo_samples, torch_cases
+from .opinfo_table import OpInfo, SampleInput, op_db
 from .torch_cases import TorchCase, TorchSample
-
-try:
-    with (
-        warnings.catch_warnings(action="ignore"),
-        with_global_switches(),
-    ):  # or the import would freeze the user's switches
-        from torch.testing._internal.common_methods_invocations import op_db
-        from torch.testing._internal.opinfo.core import OpInfo, SampleInput
-except ModuleNotFoundError as error:
-    raise UsageError(f"PyTorch's OpInfo needs {error.name}: pip install {error.name}") from None
-
-from . import opinfo_samples
 
 _USUAL_DTYPES = (*dtypes.FLOATS, "int64")
 _MOST_SAMPLES = 16
