@@ -42,9 +42,9 @@ def reproduced(cli, check):
         pytest.param("conv/padded.normal/float32/onnxruntime-qnn", "htp", "float16", marks=qnn),
         pytest.param("conv/padded-quantized.normal/qint8/onnxruntime-qnn", "htp", "int8", marks=qnn),
         pytest.param("sigmoid/3x347-quantized.normal/qint16/onnxruntime-qnn", "htp", "int16", marks=qnn),
-        pytest.param("matmul/long.normal/float16/onnxruntime-webgpu", "webgpu", "float16", marks=webgpu),
+        pytest.param("matmul/batched.normal/float16/onnxruntime-webgpu", "webgpu", "float16", marks=webgpu),
         pytest.param("rms_norm/rows.normal/float32/onnxruntime-webgpu", "webgpu", "float32", marks=webgpu),
-        pytest.param("matmul/long.normal/float16/litert-gpu", "gpu", "float16", marks=vulkan),
+        pytest.param("matmul/batched.normal/float16/litert-gpu", "gpu", "float16", marks=vulkan),
         pytest.param("matmul/long.normal/float32/litert-gpu", "gpu", "float32", marks=vulkan),
     ],
 )
@@ -55,6 +55,13 @@ def test_a_right_kernel_passes_and_says_where_it_ran(cli, check, device, precisi
     assert (result["device"], result["precision"]) == (device, precision)
     assert ("simulator" in result["versions"]) == ("ran on a simulator" in ran.out)
     assert "simulator" in result["versions"] or "llvmpipe" not in result["versions"]["gpu"]
+
+
+@webgpu
+def test_a_long_half_sum_that_may_round_either_way_is_not_judged(cli):
+    (result,) = cli("run", "matmul/long.normal/float16/onnxruntime-webgpu").data["checks"]
+    assert result["verdict"] == "not-judged"
+    assert "leaves no digit" in result["message"]
 
 
 @pytest.mark.parametrize(
