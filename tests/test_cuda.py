@@ -73,17 +73,58 @@ def test_a_default_epsilon_is_that_of_the_dtype_under_test(eps, passes):
     assert report.passed == passes, report
 
 
+def reads_64_columns(x):
+    return x[:, torch.arange(max(x.shape[-1], 64)).cuda()][:, : x.shape[-1]].exp()
+
+
+def test_a_kernel_that_ends_its_context_costs_only_those_calls():
+    shapes = [{"x": (8, 63)}, {"x": (8, 65)}]
+    report = opdiff.check(lambda x: x.exp(), reads_64_columns, inputs=(normal(8, 64),), shapes=shapes, without="sizes")
+    assert {check.verdict for check in report.checks if "8x63" in check.id} == {"crash"}
+    assert {check.verdict for check in report.checks if "8x63" not in check.id} == {"pass"}
+    assert "ends the CUDA context" in str(report)
+    assert normal(1).isfinite()
+
+
 ENDS_ITS_CONTEXT = """
 import opdiff, torch
 kernel = lambda x: x[:, torch.arange(max(x.shape[-1], 64)).cuda()][:, : x.shape[-1]].exp()
-print(opdiff.check(lambda x: x.exp(), kernel, inputs=(torch.ones(8, 64).cuda(),), shapes={"x": (8, 32)}))
+print(opdiff.check(lambda x: x.exp(), kernel, inputs=(torch.ones(8, 64).cuda(),), shapes={"x": (8, 32)}, isolate=False))
 """
 
 
-def test_a_kernel_that_ends_the_context_is_reported_and_no_pass():
+def test_a_kernel_that_ends_the_callers_context_is_reported_and_no_pass():
     done = python("-c", ENDS_ITS_CONTEXT)
     assert "FAILED" in done.stdout, done.stderr
     assert "ended the CUDA context" in done.stdout
+
+
+WRITES_FAR_AWAY = """
+import opdiff, torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({}, num_warps=1)], key=[])
+@triton.jit
+def copy(x, y, count, far):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(y + at + far, tl.load(x + at, at < count), at < count)
+
+def kernel(x):
+    y = torch.empty(x.shape, device="cuda")
+    copy[(triton.cdiv(x.numel(), 64),)](x.contiguous(), y, x.numel(), 2**45 * (x.shape[-1] == 33))
+    return y
+
+print(opdiff.check(lambda x: x + 0, kernel, inputs=(torch.ones(8, 64).cuda(),), shapes={"x": (8, 33)}, without="sizes"))
+torch.ones(1).cuda().cpu()
+"""
+
+
+@needs_real_kernels
+def test_a_scripts_triton_kernel_may_access_an_illegal_address(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "script.py").write_text(WRITES_FAR_AWAY)
+    done = python(tmp_path / "script.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "ends the CUDA context" in done.stdout
 
 
 class Attending(nn.Module):

@@ -1,6 +1,7 @@
 """Nothing that a kernel or a model does can end its check."""
 
 import ctypes
+import importlib
 import os
 import sys
 import threading
@@ -21,12 +22,21 @@ def double(x):
     return 2 * x
 
 
-@needs_a_fork
+@pytest.fixture(params=dict.fromkeys([Isolation.best(), Isolation.REHEARSAL]))
+def each_isolation(request, monkeypatch):
+    monkeypatch.setattr(Isolation, "best", lambda: request.param)
+
+
+@pytest.fixture
+def beside_a_gpu(monkeypatch):
+    monkeypatch.setattr(Isolation, "best", lambda: Isolation.REHEARSAL)
+
+
 @pytest.mark.parametrize(
     ("ending", "words"),
     [(os.abort, "Aborted"), (lambda: ctypes.string_at(0), "Segmentation"), (lambda: os._exit(0), "status 0")],
 )
-def test_a_kernel_that_ends_its_process_costs_only_those_calls(ending, words):
+def test_a_kernel_that_ends_its_process_costs_only_those_calls(each_isolation, ending, words):
     def kernel(x):
         return ending() if x.shape[-1] == 33 else 2 * x
 
@@ -39,15 +49,13 @@ def test_a_kernel_that_ends_its_process_costs_only_those_calls(ending, words):
     assert words in str(report)
 
 
-@pytest.mark.parametrize("isolation", [Isolation.best(), Isolation.TIME_LIMIT])
-def test_a_kernel_that_hangs_times_out_and_is_soon_left_alone(monkeypatch, isolation):
-    monkeypatch.setattr(Isolation, "best", lambda: isolation)
+def test_a_kernel_that_hangs_times_out_and_is_soon_left_alone(each_isolation):
     report = opdiff.check(double, lambda x: time.sleep(1000), inputs=X, without="sizes", timeout=0.05)
     assert [check.verdict for check in report.checks].count("timeout") in (1, 2, 3)
     assert {check.verdict for check in report.checks} == {"timeout", "not-judged"}
 
 
-def test_closures_and_arguments_that_cannot_be_pickled_reach_the_kernel():
+def test_closures_and_arguments_that_cannot_be_pickled_reach_the_kernel(each_isolation):
     lock, factor = threading.Lock(), torch.tensor(2.0)
 
     def kernel(x, given):
@@ -56,6 +64,33 @@ def test_closures_and_arguments_that_cannot_be_pickled_reach_the_kernel():
 
     report = opdiff.check(lambda x, given: 2 * x, kernel, inputs=(*X, lock), without="sizes")
     assert report.passed, report
+
+
+FACTOR = 2
+
+
+def by_the_factor(x):
+    return FACTOR * x
+
+
+def test_what_is_judged_is_the_kernel_as_the_caller_has_patched_it(each_isolation, monkeypatch):
+    assert opdiff.check(double, by_the_factor, inputs=X, without="sizes")
+    monkeypatch.setitem(globals(), "FACTOR", 3)
+    assert not opdiff.check(double, by_the_factor, inputs=X, without="sizes")
+
+
+CHECKS_WHEN_IMPORTED = """
+import opdiff, torch
+def double(x): return 2 * x
+report = opdiff.check(double, double, inputs=(torch.ones(4),), without="sizes")
+"""
+
+
+@pytest.mark.slow
+def test_a_module_may_check_its_kernel_when_it_is_imported(beside_a_gpu, tmp_path, monkeypatch):
+    (tmp_path / "checks_when_imported.py").write_text(CHECKS_WHEN_IMPORTED)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert importlib.import_module("checks_when_imported").report.passed
 
 
 def test_a_kernel_has_its_threads_after_the_caller_has_used_them():

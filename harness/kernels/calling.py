@@ -138,6 +138,10 @@ class Caller:
         self._earlier_outputs: list[tuple[Tensor, Tensor]] = []
         """Each output of the last call, and a copy of it."""
 
+    def afresh(self) -> Caller:
+        """One that has made no call."""
+        return Caller(self.function, self.device, self.overwrites, self.output_names)
+
     def answer(self, call: KernelCall) -> Answer:
         sample, changes, gradients = call.sample, call.changes, call.gradients
         given = sample.arguments.to(self.device).tensors

@@ -13,6 +13,7 @@ from ..core.outcome import Failure
 from ..core.verdicts import Verdict
 from ..inputs.for_calls.sample import Sample
 from ..worker.fork import Fork, can_run_torch
+from ..worker.rehearsal import Rehearsal
 from .calling import Answer, Caller, KernelCall
 
 _MOST_TIMEOUTS = 3
@@ -22,13 +23,13 @@ _PLAIN = (torch.Tensor, int, float, str, type(None))
 
 class Isolation(Enum):
     NONE = auto()
-    TIME_LIMIT = auto()
-    """The kernel runs in this process, where a call that takes too long is interrupted."""
+    REHEARSAL = auto()
+    """The kernel runs in this process, once another has survived the same call."""
     FORK = auto()
 
     @classmethod
     def best(cls) -> Isolation:
-        return cls.FORK if can_run_torch() else cls.TIME_LIMIT
+        return cls.FORK if can_run_torch() else cls.REHEARSAL
 
 
 class Kernel:
@@ -40,26 +41,29 @@ class Kernel:
         self.seconds = seconds
         self.last_sample: Sample | None = None
         self._fork: Fork[KernelCall, Answer] | None = None
+        self._rehearsal: Rehearsal | None = None
         self._timeouts = 0
 
     @contextmanager
     def as_it_is_now(self) -> Iterator[None]:
-        """Calls are made inside it. A fork does not see what changes later, such as the dtype of a module."""
+        """Calls are made inside it. Another process does not see what changes later, such as the dtype of a module."""
         try:
             yield
         finally:
-            self._end_the_fork()
+            self._end_other_processes()
 
-    def _end_the_fork(self) -> None:
-        if self._fork and self._fork.is_alive:
-            self._fork.end()
+    def _end_other_processes(self) -> None:
+        for process in (self._fork, self._rehearsal):
+            if process:
+                process.end()
+        self._fork = self._rehearsal = None
 
     def _in_a_fork(self, call: KernelCall) -> Answer:
         arguments = call.sample.arguments
         objects = [value for value in arguments.values.values() if not isinstance(value, _PLAIN)]
         objects += [parameter.structure for parameter in arguments.parameters.values()]
-        if self._fork is None or not self._fork.is_alive or not self._fork.has(objects):
-            self._end_the_fork()
+        if self._fork is None or self._fork.exit_code is not None or not self._fork.has(objects):
+            self._end_other_processes()
             self._fork = Fork(self.caller.answer, self.seconds, objects)
         return self._fork.call(call)
 
@@ -68,6 +72,8 @@ class Kernel:
             return self._in_a_fork(call)
         if self.isolation is Isolation.NONE:
             return self.caller.answer(call)
+        self._rehearsal = self._rehearsal or Rehearsal(self.caller.afresh().answer, self.caller.device, self.seconds)
+        self._rehearsal.call(call)
         with time_limit(self.seconds):
             return self.caller.answer(call)
 

@@ -23,7 +23,7 @@ from ..ops.case import Case
 from ..ops.validation import USER_KERNEL
 from ..ops.verdict import Judge
 from ..worker.torch_calls import Function
-from ..worker.torch_devices import has_lost_its_context
+from ..worker.torch_devices import context_error
 from . import own_gradients
 from .calling import Caller
 from .contract import TOP_LEFT, Contract
@@ -92,7 +92,7 @@ def _prepared(kernel: Kernel, functions: Sequence[Function], dtype: str) -> Iter
         with moved_to(functions, dtype, device), kernel.as_it_is_now():
             yield
     except Exception:  # the GPU's error can surface as any other
-        if not has_lost_its_context(device):
+        if not context_error(device):
             raise
 
 
@@ -109,7 +109,7 @@ def _summed_up(examination: KernelExamination, functions: Sequence[Function], re
     if worst and worst.id in examination.failed and worst.verdict is not Verdict.TIMEOUT:
         with _prepared(examination.bench.kernel, functions, worst.dtype):
             found.worst = shrunk(examination.bench, examination.failed[worst.id], worst)
-    if has_lost_its_context(request.device):
+    if context_error(request.device):
         found.notes.append(_lost_context(examination))
         found.asked.append(Asked("what follows the GPU's error", inputs="the-rest"))
     if left_out := examination.left_out:
@@ -135,7 +135,7 @@ def _examined(
             examination.run(dtype)
             if isinstance(standard, DerivedStandard):
                 own_gradients.check(examination, standard, dtype)
-        if has_lost_its_context(request.device):
+        if context_error(request.device):
             break
     return _summed_up(examination, functions, request)
 

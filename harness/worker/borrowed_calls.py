@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .pickling import Pickler
 from .torch_calls import real_view
 
 
@@ -46,12 +44,6 @@ def _real_tensors(returned: Any) -> list[Tensor]:
     if isinstance(returned, (list, tuple)):
         return [tensor for item in returned for tensor in _real_tensors(item)]
     return []
-
-
-def pickled(call: TorchCall | GradientCall) -> bytes:
-    written = io.BytesIO()
-    Pickler(written).dump(call)
-    return written.getvalue()
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,8 @@ class Fork(Generic[Request, Reply]):
     def __init__(self, function: Callable[[Request], Reply], seconds: float, inherited: Iterable[object]) -> None:
         """Where a request holds one of the `inherited` objects, the function gets that very object."""
         self.seconds = seconds
-        self.is_alive = True
+        self.exit_code: int | None = None
+        """Once it has ended: its exit code, or minus the number of the signal that ended it."""
         self._inherited = {id(one): one for one in inherited}
         self._line, childs_line = Pipe()
         _end_openmp_threads()
@@ -118,17 +119,17 @@ class Fork(Generic[Request, Reply]):
             self._wait()
             reply: Reply | Exception = self._line.recv()
         except (EOFError, ConnectionError):
-            raise Failure(Verdict.CRASH, f"its process {ending_of(self.end())} during the call") from None
+            self.end()
+            raise Failure(Verdict.CRASH, f"its process {ending_of(self.exit_code or 0)} during the call") from None
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def end(self) -> int:
-        """Returns its exit code, or minus the number of the signal that ended it."""
-        self.is_alive = False
-        self._line.close()
-        os.kill(self._pid, signal.SIGKILL)
-        return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+    def end(self) -> None:
+        if self.exit_code is None:
+            self._line.close()
+            os.kill(self._pid, signal.SIGKILL)
+            self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
 
 
 def survived(function: Callable[[], object], seconds: float) -> None:
@@ -142,5 +143,4 @@ def survived(function: Callable[[], object], seconds: float) -> None:
     try:
         fork.call(None)
     finally:
-        if fork.is_alive:
-            fork.end()
+        fork.end()

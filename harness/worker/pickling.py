@@ -1,10 +1,14 @@
-"""Pickles what torch's own pickles cannot: its registered ops, and tensors of its newer dtypes."""
+"""Pickles what cloudpickle cannot: torch's registered ops, tensors of its newer dtypes, and Triton's kernels."""
 
 from __future__ import annotations
 
 import io
+import linecache
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -13,6 +17,13 @@ import torch
 
 def _registered_op(name: str) -> Any:
     return attrgetter(name)(torch.ops)
+
+
+def _triton_kernel(function: FunctionType, file: str, lines: list[str]) -> Any:
+    """Triton reads a function's source, and cloudpickle drops the name of its file."""
+    linecache.cache[file] = (0, None, lines, file)
+    function.__code__ = function.__code__.replace(co_filename=file)
+    return import_module("triton").jit(function)
 
 
 def _loaded(data: bytes) -> object:
@@ -32,4 +43,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _registered_op, (str(value),)
         if type(value) is torch.Tensor and value.dtype in torch.storage._new_dtypes():
             return saved(value)
+        if (triton := sys.modules.get("triton")) and isinstance(value, triton.JITFunction):
+            file = value.fn.__code__.co_filename
+            return _triton_kernel, (value.fn, file, linecache.getlines(file))
         return super().reducer_override(value)
+
+
+def pickled(value: object) -> bytes:
+    data = io.BytesIO()
+    Pickler(data).dump(value)
+    return data.getvalue()

@@ -49,15 +49,17 @@ def copied_to(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, 
     return dict(torch.load(io.BytesIO(saved.getvalue()), map_location=device, weights_only=False))
 
 
-def has_lost_its_context(device: torch.device) -> bool:
-    """After an illegal access or a failed assertion on a GPU, every later call of the process fails."""
+def context_error(device: torch.device) -> str | None:
+    """After an illegal access or a failed assertion on a GPU, every later call of the process raises this."""
     if device.type != "cuda":
-        return False
+        return None
     try:
         torch.ones((), device=device).cpu()
-    except RuntimeError:
-        return True
-    return False
+    except torch.OutOfMemoryError:
+        return None
+    except RuntimeError as error:
+        return str(error).splitlines()[0]
+    return None
 
 
 class Move(TorchFunctionMode):

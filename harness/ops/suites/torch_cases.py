@@ -28,7 +28,8 @@ from ...inputs.roles import hides_scores
 from ...oracle.aten.derivation import Derivation
 from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.backend import Spec
-from ...worker.borrowed_calls import GradientCall, TorchCall, pickled
+from ...worker.borrowed_calls import GradientCall, TorchCall
+from ...worker.pickling import pickled
 from ..borrowed import BorrowedCase, Derivable
 from ..case import Variant
 from . import hard_inputs, torch_leeway

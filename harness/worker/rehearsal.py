@@ -1,0 +1,176 @@
+"""Tries a call in another Python first, to see that it is safe to make in this one.
+
+A fork cannot use its parent's GPU. So a server that has only imported torch makes the forks, and the function reaches
+them as a pickle. That lacks whatever was patched or switched in this process, so their results are never judged.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from ..core.errors import ANY_ERROR
+from ..core.interrupts import TimeIsUp
+from ..core.outcome import Failure
+from ..core.verdicts import Verdict
+from .fork import Fork
+from .pickling import pickled
+from .torch_devices import context_error
+
+_LOADING_SECONDS = 300.0
+_IS_SERVING = "OPDIFF_REHEARSING"
+_THE_END = b""
+
+
+class _NotLoaded(Exception):
+    """The function could not be rebuilt from its pickle."""
+
+
+@dataclass
+class _Understudy:
+    """The function's copy, with what its imports need."""
+
+    function: bytes
+    device: torch.device
+    seconds: float
+    path: list[str] = field(default_factory=lambda: list(sys.path))
+    folder: str = field(default_factory=os.getcwd)
+    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    _loaded: Callable[[Any], object] | None = None
+
+    def _load(self) -> None:
+        sys.path[:] = self.path
+        os.chdir(self.folder)
+        os.environ.clear()
+        os.environ.update({**self.environment, _IS_SERVING: "1"})
+        torch.ones((), device=self.device).cpu()
+        self._loaded = pickle.loads(self.function)
+
+    def _answer(self, request: bytes) -> None:
+        if self._loaded is None:
+            self._load()
+            return
+        with suppress(*ANY_ERROR):  # the real call meets that again
+            self._loaded(pickle.loads(request))
+        if error := context_error(self.device):
+            raise Failure(Verdict.CRASH, f"it ends the CUDA context: {error}")
+
+    def in_a_fork(self) -> Fork[bytes, None]:
+        fork = Fork(self._answer, max(self.seconds, _LOADING_SECONDS), ())
+        try:
+            fork.call(b"")
+        except (*ANY_ERROR, TimeIsUp):  # loading imports the user's modules
+            fork.end()
+            raise _NotLoaded from None
+        fork.seconds = self.seconds
+        return fork
+
+
+def _rehearse(understudy: _Understudy, line: Connection) -> None:
+    fork = None
+    while (request := line.recv_bytes()) != _THE_END:
+        try:
+            fork = fork or understudy.in_a_fork()
+            fork.call(request)
+            line.send(None)
+        except (Failure, TimeIsUp, _NotLoaded) as error:
+            if fork:
+                fork.end()
+            fork = None
+            line.send(error)
+    if fork:
+        fork.end()
+
+
+def serve(descriptor: int) -> None:
+    line = Connection(descriptor)
+    with suppress(EOFError):
+        while True:
+            _rehearse(line.recv(), line)
+
+
+class _Server:
+    def __init__(self) -> None:
+        self.line, servers_line = Pipe()
+        code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({servers_line.fileno()})"
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", code, *map(str, sys.path)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[servers_line.fileno()],
+            start_new_session=True,
+        )
+        servers_line.close()
+
+    def kill(self) -> None:
+        self.line.close()
+        os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+_idle_servers: list[_Server] = []
+"""They are kept, since a new one takes seconds to import torch."""
+
+
+def _pickled_if_possible(value: object) -> bytes | None:
+    try:
+        return pickled(value)
+    except ANY_ERROR:  # the user's objects can raise anything
+        return None
+
+
+class Rehearsal:
+    """A function or a request that cannot reach the other Python is not tried."""
+
+    def __init__(self, function: Callable[[Any], object], device: torch.device, seconds: float) -> None:
+        if _IS_SERVING in os.environ:
+            raise SystemExit("the function's module starts a rehearsal when it is imported")
+        self._server: _Server | None = None
+        self._understudy: _Understudy | None = None
+        if data := _pickled_if_possible(function):
+            self._understudy = _Understudy(data, device, seconds)
+
+    def _ask(self, understudy: _Understudy, request: bytes) -> BaseException | None:
+        is_new = self._server is None
+        server = self._server or (_idle_servers.pop() if _idle_servers else _Server())
+        self._server = None
+        try:
+            if is_new:
+                server.line.send(understudy)
+            server.line.send_bytes(request)
+            reply: BaseException | None = server.line.recv()
+            self._server = server
+        except (EOFError, ConnectionError):  # something else ended the server
+            return _NotLoaded()
+        finally:
+            if self._server is None:  # after Ctrl-C its reply would answer the next request
+                server.kill()
+        return reply
+
+    def call(self, request: object) -> None:
+        """Raises `Failure` if the call ends its process or its CUDA context, and `TimeIsUp` if it takes too long."""
+        if self._understudy is None or (data := _pickled_if_possible(request)) is None:
+            return
+        error = self._ask(self._understudy, data)
+        if isinstance(error, _NotLoaded):
+            self._understudy = None
+        elif error:
+            raise error
+
+    def end(self) -> None:
+        if self._server:
+            self._server.line.send_bytes(_THE_END)
+            _idle_servers.append(self._server)
+            self._server = None
