@@ -10,6 +10,7 @@ from kernel_corpus import normal
 from torch.nn import functional
 
 import opdiff
+from opdiff.core.errors import UsageError
 
 ONE = torch.ones(2, 3)
 
@@ -126,3 +127,9 @@ def test_a_wrong_formula_is_not_taken_for_the_noise_of_a_sum(dtype):
     assert not passes(opdiff.assert_close, functional.gelu(x, approximate="tanh"), functional.gelu(x.double()))
     x[:, 32:] = -1e4
     assert not passes(opdiff.assert_close, x + 0.05, x)
+
+
+@pytest.mark.parametrize("arithmetic", [3, [None]])
+def test_an_arithmetic_is_given_by_its_name(arithmetic):
+    with pytest.raises(UsageError, match="neither a name nor a list of names"):
+        opdiff.assert_close(torch.ones(3), torch.ones(3), arithmetic=arithmetic)

@@ -413,3 +413,26 @@ def test_an_observer_keeps_the_empty_buffers_that_it_had():
     report = opdiff.model(torch.nn.Sequential(observer, torch.nn.Tanh()), torch.randn(4, 8))
     assert report.passed, report
     assert observer.min_val.shape == (0,)
+
+
+@pytest.mark.parametrize("shapes", [((24, 32), (3, 32, 16)), ((3, 8, 32), (32, 24)), ((8, 24), (24, 16))])
+def test_a_grouped_product_has_a_reference(shapes):
+    torch.manual_seed(0)
+    a, b = (torch.randn(shape).bfloat16() for shape in shapes)
+
+    def grouped(a, b, offsets=(8, 16, 24)):
+        return torch._grouped_mm(a, b, torch.tensor(offsets, dtype=torch.int32))
+
+    options = {"inputs": (a, b), "without": ["sizes", "layouts"]}
+    assert opdiff.check(grouped, grouped, **options).passed
+    assert not opdiff.check(grouped, lambda a, b: grouped(a, b, (8, 24, 24)), **options).passed
+
+
+def test_a_tensor_subclass_is_judged_by_the_plain_ops_that_it_runs():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    x = torch.linspace(-1, 1, 64)
+    report = opdiff.model(lambda x: TwoTensor(x, 2 * x).exp().b, x)
+    assert report.passed, report
+    with pytest.raises(UsageError, match="is a TwoTensor, and no plain tensor"):
+        opdiff.model(lambda x: TwoTensor(x, 2 * x).exp(), x)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import filterfalse
 
 import torch
 from torch.nn import Module
 
 from ..inputs.for_calls.sample import Arguments
-from ..worker.torch_calls import Function
+from ..worker.torch_calls import Function, wraps_others
 
 
 def with_shared_weights(examples: Arguments, reference: Function, kernel: Function) -> Arguments:
@@ -19,6 +20,8 @@ def with_shared_weights(examples: Arguments, reference: Function, kernel: Functi
         return examples
     weights, kernels_weights = dict(reference.named_parameters()), dict(kernel.named_parameters())
     if weights.keys() != kernels_weights.keys() or weights.keys() & examples.values.keys():
+        return examples
+    if any(map(wraps_others, (*weights.values(), *kernels_weights.values()))):
         return examples
     pairs = ((weight, kernels_weights[name]) for name, weight in weights.items())
     if not all(torch.equal(own.cpu().double(), other.cpu().double()) for own, other in pairs):
@@ -33,14 +36,15 @@ def moved_to(functions: Iterable[Function], dtype: str, device: torch.device) ->
     It changes the tensors themselves, so that a kernel which reads the reference's weights sees the same ones.
     """
     modules = [function for function in functions if isinstance(function, Module)]
-    before = {tensor: tensor.data for module in modules for tensor in (*module.parameters(), *module.buffers())}
+    tensors = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
+    before = {tensor: tensor.data for tensor in tensors if not wraps_others(tensor)}
     wanted = getattr(torch, dtype)
     try:
         for module in modules:
             is_cast = wanted.is_floating_point and all(weight.dtype != wanted for weight in module.parameters())
-            for weight in module.parameters():
+            for weight in filterfalse(wraps_others, module.parameters()):
                 weight.data = weight.data.to(device, wanted if is_cast and weight.is_floating_point() else None)
-            for buffer in module.buffers():
+            for buffer in filterfalse(wraps_others, module.buffers()):
                 is_a_statistic = is_cast and buffer.is_floating_point() and _has_weights_beside(module, buffer)
                 buffer.data = buffer.data.to(device, wanted if is_a_statistic else None, copy=True)
         yield

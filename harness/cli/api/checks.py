@@ -15,6 +15,7 @@ from ...ops.runner import Runner
 from ...ops.settings import Settings
 from ...ops.verdict import Judge
 from ...worker.cache import Cache
+from .arguments import names_in
 from .report import Report
 
 if TYPE_CHECKING:
@@ -36,10 +37,6 @@ def _dtypes(dtype: Any) -> list[str]:
         return []
     listed = dtype if isinstance(dtype, (list, tuple)) else [dtype]
     return list(dict.fromkeys(map(dtypes.parse, listed)))
-
-
-def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _shapes(given: Shapes | Sequence[Shapes]) -> list[Shapes]:
@@ -129,12 +126,12 @@ def check(
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
     judge = Judge(settings.tolerances, settings.known_issues_for(()))
     contract = Contract(
-        without=frozenset(_names(without)),
+        without=frozenset(names_in(without)),
         takes=takes,
-        overwrites=frozenset(_names(overwrites)),
-        keeps=frozenset(_names(keeps)),
+        overwrites=frozenset(names_in(overwrites)),
+        keeps=frozenset(names_in(keeps)),
         causal=causal,
-        arithmetic=arithmetic_on(torch.device(device), _names(arithmetic)),
+        arithmetic=arithmetic_on(torch.device(device), names_in(arithmetic)),
         repeatable=repeatable,
         batch_invariant=batch_invariant,
     )

@@ -28,6 +28,7 @@ from ...judge.assessment import assess
 from ...judge.elements import measure
 from ...judge.outputs import Comparison, Context, Defect
 from ...worker.torch_tensors import dtype_name, from_torch, to_torch
+from .arguments import names_in
 
 _BLOCK = 1 << 16
 _COARSEST_GPU = "ampere"
@@ -155,7 +156,7 @@ def _in_blocks_of_rows(actual: Any, expected: Any, limits: UnknownOpLimits) -> I
 
 
 def _checked_arithmetic(given: str | Iterable[str], tolerances: Tolerances) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) else tuple(given)
+    names = names_in(given)
     for name in names:
         each = (tolerances.arithmetics.find((name,), dtype) for dtype in dtypes.FLOATS)
         if name != IEEE and not any(map(unknown_products.changes_products, each)):

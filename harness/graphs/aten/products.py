@@ -51,6 +51,22 @@ def _scaled_product(given: Mapping[str, Any]) -> Tensor:
     return a @ b if given.get("bias") is None else torch.addmm(given["bias"], a, b)
 
 
+def _grouped_product(given: Mapping[str, Any]) -> Tensor:
+    """A factor of three axes has a matrix for each group. One of two is cut into groups at the offsets."""
+    a, b = given["self"], given["mat2"]
+    if a.ndim == b.ndim == 3:
+        return torch.bmm(a, b)
+    sizes = torch.diff(given["offs"], prepend=given["offs"].new_zeros(1)).tolist()
+    if a.ndim == b.ndim:
+        terms = sum(sizes)
+        return torch.stack(list(map(torch.mm, a[:, :terms].split(sizes, 1), b[:terms].split(sizes))))
+    if sum(sizes) != (len(a) if a.ndim == 2 else b.shape[1]):
+        raise NotImplementedError("offsets that leave a part of the result unwritten")
+    if a.ndim == 2:
+        return torch.cat(list(map(torch.mm, a.split(sizes), b)))
+    return torch.cat(list(map(torch.mm, a, b.split(sizes, 1))), 1)
+
+
 def _in_its_factors_dtype(op: Op, given: Mapping[str, Any]) -> Any:
     positional, keywords = traits.split(op, {name: value for name, value in given.items() if name != "out_dtype"})
     return op(*positional, **keywords)
@@ -60,6 +76,8 @@ def float64_form(op: Op) -> Callable[[Mapping[str, Any]], Any] | None:
     """What takes the op's arguments in its place, if it takes none in float64."""
     if traits.name_of(op) in SCALED:
         return _scaled_product
+    if traits.name_of(op) == "_grouped_mm":
+        return _grouped_product
     if traits.factors_of(op) and op._overloadname == "dtype":
         return lambda given: _in_its_factors_dtype(op.overloadpacket.default, given)
     return None

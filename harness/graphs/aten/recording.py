@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.model_details import Origin
-from ...worker.torch_calls import bytes_of, changed_label, storage_of
+from ...worker.torch_calls import bytes_of, changed_label, storage_of, wraps_others
 from ...worker.torch_devices import tensors_in
 from . import cuda, traits
 from .program import Call, Program, RecordingFault, Slot, Untraceable, is_inexact, moving_call
@@ -88,6 +88,8 @@ class _Recorder(TorchDispatchMode):
     def _add(self, tensor: Tensor) -> Slot:
         if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             raise Untraceable("it uses a sparse, nested or quantized tensor; write it with plain ones")
+        if wraps_others(tensor):
+            raise Untraceable(f"an argument, a weight or a result is a {type(tensor).__name__}, and no plain tensor")
         self._alive.append(tensor)
         slot = self._slots[_identity(tensor)] = self._slots[id(tensor), _identity(tensor)] = Slot.like(tensor)
         return slot
@@ -125,6 +127,8 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Op, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if any(kind is not Tensor for kind in types):  # a subclass turns the call into calls on plain tensors
+            return NotImplemented
         kwargs = kwargs or {}
         if self.opens_ops and traits.hides_a_cancellation(op) and op in decomposition_table:
             with self:

@@ -61,7 +61,7 @@ _OPENED = _names(
     "nll_loss_backward nll_loss_forward silu silu_backward softplus"
 )
 _FACTORS = {
-    **dict.fromkeys(("mm", "bmm", "_scaled_mm", "_scaled_mm_v2"), ("self", "mat2")),
+    **dict.fromkeys(("mm", "bmm", "_grouped_mm", "_scaled_mm", "_scaled_mm_v2"), ("self", "mat2")),
     **dict.fromkeys(("baddbmm", "addbmm"), ("batch1", "batch2")),
     "addmm": ("mat1", "mat2"),
     "mv": ("self", "vec"),
