@@ -175,6 +175,14 @@ def test_assert_close_takes_no_other_small_error_for_a_cut(op, fault):
         opdiff.assert_close(fault(exact.float()), exact, arithmetic="ampere")
 
 
+def test_a_scale_leaves_a_named_arithmetic_in_force():
+    a, b = factors("positive", LONGEST)
+    got, exact = product("hopper", a, b), a.double() @ b.double()
+    opdiff.assert_close(got, exact, scale=exact, arithmetic="hopper")
+    with pytest.raises(AssertionError, match="tensor cores"):
+        opdiff.assert_close(got, exact, scale=exact)
+
+
 def test_a_failure_that_fits_tensor_cores_says_so():
     a, b = factors("positive", LONGEST)
     with pytest.raises(AssertionError, match="tensor cores"):
@@ -264,9 +272,10 @@ def test_a_float8_kernel_must_apply_each_block_of_scales(values, blocks, passes)
     assert report.passed == passes, report
 
 
+@pytest.mark.parametrize("terms", [4096, LONGEST])
 @pytest.mark.parametrize("values", VALUES)
-def test_a_float8_sum_that_is_never_moved_is_named(backends, values):
-    inputs = (*factors(values, LONGEST, FLOAT8), torch.tensor(0.5), torch.tensor(0.3))
+def test_a_float8_sum_that_is_never_moved_is_named(backends, values, terms):
+    inputs = (*factors(values, terms, FLOAT8), torch.tensor(0.5), torch.tensor(0.3))
 
     def kernel(a, b, s, t):
         return s * t * product("hopper", a, b)

@@ -70,7 +70,7 @@ class TensorCore:
 
     def scatter(self, terms: float, coherence: Any) -> Any:
         """The part of the cuts' error that has no side, as a share of the root of the sum of the terms' squares."""
-        return 3 * self.lean(terms, coherence) + 1.5 * math.sqrt(min(terms, self.moved_every)) * 2**-self.bits
+        return 1.5 * self.lean(terms, coherence) + math.sqrt(min(terms, self.moved_every)) * 2**-self.bits
 
 
 @dataclass(frozen=True)

@@ -252,9 +252,10 @@ class _Closeness:
         if comparison.passes(self.context.tolerance_for) or self.context.has_typed_tolerance:
             return comparison
         has_only_wrong_values = comparison.defect is None or comparison.defect.symptom is Symptom.VALUE
-        if self.scale is not None or not has_only_wrong_values or not _are_float_tensors(actual, expected):
+        if not has_only_wrong_values or not _are_float_tensors(actual, expected):
             return comparison
-        names = _arithmetic_of(actual, self.arithmetic)
+        relies_on_the_scale = self.scale is not None and not self.arithmetic
+        names = () if relies_on_the_scale else _arithmetic_of(actual, self.arithmetic)
         if self._is_a_product_under(names, actual, expected):
             del self.causes[known_causes:]
             return Comparison(label)
