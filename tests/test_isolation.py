@@ -13,6 +13,7 @@ import torch
 import opdiff
 from opdiff.core.errors import UsageError
 from opdiff.kernels.isolation import Isolation
+from opdiff.worker import rehearsal
 
 X = (torch.linspace(-2, 2, 512).view(8, 64),)
 needs_a_fork = pytest.mark.skipif(Isolation.best() is not Isolation.FORK, reason="there is an accelerator")
@@ -20,6 +21,14 @@ needs_a_fork = pytest.mark.skipif(Isolation.best() is not Isolation.FORK, reason
 
 def double(x):
     return 2 * x
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_server_is_left():
+    """Other tests count this process's children."""
+    yield
+    while rehearsal._idle_servers:
+        rehearsal._idle_servers.pop().kill()
 
 
 @pytest.fixture(params=dict.fromkeys([Isolation.best(), Isolation.REHEARSAL]))
