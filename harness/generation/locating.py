@@ -126,12 +126,12 @@ def _changed_weights(
     return changes
 
 
-def _record(decoder: TorchDecoder, encoded: Encoded, passes: Sequence[Sequence[int]]) -> dict[_Event, _Seen]:
+def _record(decoder: TorchDecoder, encoded: Encoded, prefix: Sequence[int], cached: bool) -> dict[_Event, _Seen]:
     decoder.forget()
     with _watched(decoder.model) as seen:
         decoder.begin(encoded)
-        for tokens in passes:
-            decoder.advance(tokens)
+        for length in range(len(encoded.start) if cached else len(prefix), len(prefix) + 1):
+            decoder.advance(prefix[:length])
     return seen
 
 
@@ -168,10 +168,8 @@ class ModuleLocator:
         """Looks for the first module that is off. With `cached`, the tokens go in one at a time."""
         if not isinstance(self.candidate, TorchDecoder):
             return False
-        passes = [encoded.start, *([token] for token in tokens)] if cached else [[*encoded.start, *tokens]]
-        candidate, exact, honest = (
-            _record(side, encoded, passes) for side in (self.candidate, self.exact, self.honest)
-        )
+        prefix, sides = [*encoded.start, *tokens], (self.candidate, self.exact, self.honest)
+        candidate, exact, honest = (_record(side, encoded, prefix, cached) for side in sides)
         for event, seen in candidate.items():
             is_comparable = all(
                 event in run and run[event].sample.shape == seen.sample.shape for run in (exact, honest)

@@ -87,7 +87,7 @@ class OnnxDecoder(Decoder):
         """The size of a quantized weight, if it has such."""
         self._weight_bytes = 4 * weights.total()
         self._built = False
-        self._tokens: list[int] = []
+        self._fed = 0
         self._source: Mapping[str, Array] = {}
 
     def _build(self) -> None:
@@ -115,26 +115,24 @@ class OnnxDecoder(Decoder):
     def begin(self, encoded: Encoded) -> Array | None:
         if not self._built:
             self._build()
-        self._tokens, self._source = [], encoded.source
+        self._fed, self._source = 0, encoded.source
         if not encoded.source:
             return None
         known = {**encoded.source, "attention_mask": np.ones_like(encoded.source.get("input_ids", 1))}
         feed = self._feed(self.graphs[PortRole.ENCODER], known, is_first=True)
         return dtypes.widen(self.chain.run(PortRole.ENCODER, feed, {0: _STATES}, 0))
 
-    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
+    def advance(self, prefix: Sequence[int], rows: int = 1) -> Array:
         later = self.graphs.get(PortRole.LATER, self.graphs[PortRole.FIRST])
         has_a_cache = any(port.name.startswith(_PAST) for port in later.inputs)
-        is_first = not self._tokens or not has_a_cache
-        self._tokens += tokens
+        is_first = not self._fed or not has_a_cache
         role = PortRole.LATER if PortRole.LATER in self.graphs and not is_first else PortRole.FIRST
         graph = self.graphs[role]
-        fed = self._tokens if is_first else tokens
-        total = len(self._tokens)
-        positions = np.arange(total - len(fed), total)
+        positions = np.arange(0 if is_first else self._fed, len(prefix))
+        self._fed = len(prefix)
         known = {
-            **dict.fromkeys(("input_ids", "decoder_input_ids"), np.array([fed])),
-            **dict.fromkeys(("attention_mask", "decoder_attention_mask"), np.ones((1, total))),
+            **dict.fromkeys(("input_ids", "decoder_input_ids"), np.array([prefix])[:, positions]),
+            **dict.fromkeys(("attention_mask", "decoder_attention_mask"), np.ones((1, len(prefix)))),
             "position_ids": positions[None],
             "cache_position": positions,
             "use_cache_branch": np.array([not is_first]),

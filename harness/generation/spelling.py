@@ -104,13 +104,11 @@ class Speller:
         decoder = self.reference.in_float32
         decoder.begin(self.encoded)
         tokens: list[int] = []
-        unfed = list(self.encoded.start)
         while len(tokens) < (self.limit if self._spelt(tokens).startswith(self.text) else most):
-            token = self._next(tokens, decoder.advance(unfed)[0])
+            token = self._next(tokens, decoder.advance([*self.encoded.start, *tokens])[0])
             if token is None:
                 break
             tokens.append(token)
-            unfed = [token]
             if token in self.reference.rules.end_tokens:
                 break
         return tokens

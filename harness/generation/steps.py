@@ -87,22 +87,20 @@ class Decoder:
         """Empties the cache. Returns the encoder's output, if there is an encoder."""
         raise NotImplementedError
 
-    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
-        """Feeds the tokens after those so far; returns the logits of the last `rows` of them."""
+    def advance(self, prefix: Sequence[int], rows: int = 1) -> Array:
+        """The logits of the last `rows` tokens. The prefix goes on from the last one, and only its new part is fed."""
         raise NotImplementedError
 
     def decode(self, encoded: Encoded, rules: Rules, limit: int, after: Sequence[int] = ()) -> Iterator[TokenStep]:
         self.begin(encoded)
         scorer, prefix = rules.scorer(encoded, limit), [*encoded.start, *after]
-        unfed = list(prefix)
         for _ in range(limit - len(after)):
-            logits = self.advance(unfed)[0]
+            logits = self.advance(prefix)[0]
             token = int(scorer(prefix, logits).argmax())
             yield TokenStep(token, logits)
             if token in rules.end_tokens:
                 return
             prefix.append(token)
-            unfed = [token]
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class TorchDecoder(Decoder):
         self._is_recurrent = any(layer in _RECURRENT_LAYERS for layer in layers)
         self._encoded: Encoded | None = None
         self._context: dict[str, ModelOutput] = {}
-        self._tokens: list[int] = []
+        self._fed = 0
         self._cache: Cache | None = None
 
     def run(self, module: PreTrainedModel, given: Mapping[str, object]) -> ModelOutput:
@@ -67,7 +67,7 @@ class TorchDecoder(Decoder):
     def forked(self) -> TorchDecoder:
         """A decoder that goes on from the same tokens, with a cache of its own."""
         fork = copy.copy(self)
-        fork._tokens, fork._cache = list(self._tokens), copy.deepcopy(self._cache)
+        fork._cache = copy.deepcopy(self._cache)
         return fork
 
     def forget(self) -> None:
@@ -75,7 +75,7 @@ class TorchDecoder(Decoder):
         self._encoded = None
 
     def begin(self, encoded: Encoded) -> Array | None:
-        self._tokens, self._cache = [], None
+        self._fed, self._cache = 0, None
         is_new, self._encoded = encoded is not self._encoded, encoded
         if not encoded.source:
             return None
@@ -83,27 +83,27 @@ class TorchDecoder(Decoder):
             self._context = {"encoder_outputs": self.run(self.model.get_encoder(), self.tensors(encoded.source))}
         return to_array(self._context["encoder_outputs"][0])
 
-    def _pass(self, tokens: Sequence[int], rows: int) -> Array:
+    def _pass(self, prefix: Sequence[int], rows: int) -> Array:
         assert self._encoded
-        self._tokens += tokens
-        fed = torch.tensor([self._tokens if self._cache is None else tokens], device=self.device)
+        fed = torch.tensor([prefix if self._cache is None else prefix[self._fed :]], device=self.device)
+        self._fed = len(prefix)
         given: dict[str, object] = {"decoder_input_ids" if self._context else "input_ids": fed, **self._context}
         if self._cache is None:
             given |= self.tensors(self._encoded.images)
         logits, self._cache = self.logits_and_cache(given, self._cache, rows)
         return np.asarray(logits[0])
 
-    def advance(self, tokens: Sequence[int], rows: int = 1) -> Array:
+    def advance(self, prefix: Sequence[int], rows: int = 1) -> Array:
         assert self._encoded
         if self._cache is not None and self._is_recurrent:
             # A recurrent layer, such as Mamba's, goes on from its state only by one token at a time.
-            return np.concatenate([self._pass([token], 1) for token in tokens])[-rows:]
+            return np.concatenate([self._pass(prefix[: at + 1], 1) for at in range(self._fed, len(prefix))])[-rows:]
         start = len(self._encoded.start)
-        if self._tokens or not self._encoded.images or len(tokens) == start:
-            return self._pass(tokens, rows)
+        if self._fed or not self._encoded.images or len(prefix) == start:
+            return self._pass(prefix, rows)
         # The images' inputs have a place for each token of the start, and for no other.
-        of_the_start = self._pass(tokens[:start], 1)
-        of_the_rest = self._pass(tokens[start:], min(rows, len(tokens) - start))
+        of_the_start = self._pass(prefix[:start], 1)
+        of_the_rest = self._pass(prefix, min(rows, len(prefix) - start))
         return np.concatenate([of_the_start, of_the_rest])[-rows:]
 
 

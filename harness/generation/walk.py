@@ -151,11 +151,10 @@ class TeacherForcing:
         for decoder in decoders:
             decoder.begin(encoded)
         block_size = 1 if self.reference.checkpoint.depends_on_length else _BLOCK
-        prefix, unfed = list(encoded.start), list(encoded.start)
+        prefix = list(encoded.start)
         while block := list(islice(steps, block_size)):
             tokens = [step.token for step in block]
-            logits = {decoder: decoder.advance(unfed + tokens[:-1], len(block)) for decoder in decoders}
-            unfed = tokens[-1:]
+            logits = {decoder: decoder.advance(prefix + tokens[:-1], len(block)) for decoder in decoders}
             rows = []
             for number, step in enumerate(block):
                 scores = [

@@ -134,8 +134,6 @@ class TokenFinder:
         self.reply = reply
         self.generated: list[Generated] = []
         self.reference = reference
-        self._fed = 0
-        self._logits = np.empty(0)
         whole_characters = "" if reply.reasoning else reply.text.partition("\ufffd")[0]
         self._unspelt = whole_characters.encode(errors="replace")
         """What the tokens have yet to spell of the text, as far as the text shows their bytes."""
@@ -146,24 +144,20 @@ class TokenFinder:
         decoder.begin(self.encoded)
         return decoder
 
-    def _catch_up(self) -> None:
-        """Feeds the reference the tokens so far."""
-        tokens = [*self.encoded.start, *(one.token for one in self.generated)]
-        if len(tokens) > self._fed:
-            self._logits = self._decoder.advance(tokens[self._fed :])[0]
-            self._fed = len(tokens)
+    @property
+    def _prefix(self) -> list[int]:
+        return [*self.encoded.start, *(one.token for one in self.generated)]
 
     def _nearest(self, tokens: Sequence[int], logprob: float) -> int:
         """The token whose log-probability in the reference is nearest to this one."""
         if len(tokens) == 1:
             return tokens[0]
-        self._catch_up()
-        return tokens[int(np.argmin(abs(log_softmax(self._logits)[tokens] - logprob)))]
+        logprobs = log_softmax(self._decoder.advance(self._prefix)[0])
+        return tokens[int(np.argmin(abs(logprobs[tokens] - logprob)))]
 
     def _misfit(self, spelling: Sequence[int], scored: Scored) -> float:
         """How far the server's log-probabilities are from the reference's, if these tokens came before them."""
-        self._catch_up()
-        logprobs = log_softmax(self._decoder.forked().advance(spelling)[0])
+        logprobs = log_softmax(self._decoder.forked().advance([*self._prefix, *spelling])[0])
         listed = [one for one in (scored, *scored.alternatives) if one.id is not None and math.isfinite(one.logprob)]
         return sum(abs(float(logprobs[one.id]) - one.logprob) for one in listed)
 
@@ -175,6 +169,7 @@ class TokenFinder:
         left_out = scored.data.removesuffix(own) if scored.data.endswith(own) else b""
         spellings = list(islice(self.vocabulary.unfinished_spellings(left_out), _MOST_SPELLINGS))
         if len(spellings) > 1:
+            self._decoder.advance(self._prefix)  # or each fork would feed it again
             spellings.sort(key=lambda spelling: self._misfit(spelling, scored))
         if spellings:
             self.generated += map(Generated, spellings[0])
