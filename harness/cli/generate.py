@@ -88,12 +88,13 @@ def main(arguments: Namespace) -> int:
     try:
         with common.reporting_if_stopped(arguments), ExitStack() as cleanup:
             _prepare_transformers(arguments.trust_remote_code)
+            from ..generation.verdict import compare
             from . import generate_setup
 
-            comparison = generate_setup.of(arguments, asked, settings.tolerances.limits.generation, cleanup)
-            with common.progress(comparison.most_steps) as report_progress:
-                found = comparison.find(report_progress)
-            outcome = comparison.candidate.outcome()
+            walker = generate_setup.Setup(arguments, asked, settings.tolerances.limits.generation, cleanup).walker()
+            with common.progress(walker.most_steps) as report_progress:
+                found = compare(walker, report_progress)
+            outcome = walker.candidate.outcome()
     except Failure as failure:
         backend = "server" if arguments.server else generate_setup.target_of(arguments).label
         result = Result("generate", "generate", backend, arguments.dtype or "").failed(failure)

@@ -84,7 +84,6 @@ class FromCheckpoint(Candidate):
     """A candidate with its own settings and preprocessing where its folder has them, and otherwise the reference's."""
 
     rules: Rules
-    chain: Chain | None = None
 
     def __init__(self, request: CandidateRequest, reference: Reference, prompts: Sequence[Prompt]) -> None:
         original = reference.checkpoint
@@ -107,19 +106,13 @@ class FromCheckpoint(Candidate):
         self.rules.check(original.vocabulary, "the candidate")
         self.notes = [] if has_rules else ["the candidate has no generation config, so it gets that of the reference"]
 
-    def outcome(self) -> Outcome:
-        return self.chain.outcome() if self.chain else Outcome()
-
-    def close(self) -> None:
-        if self.chain:
-            self.chain.close()
-
-    def own_inputs(self, index: int) -> dict[str, Array]:
-        return encoding.inputs_of(self.checkpoint, self.prompts[index], self.kind) if self.preprocesses else {}
+    def _steps(self, encoded: Encoded, limit: int) -> Iterator[TokenStep]:
+        assert self.decoder
+        return self.decoder.decode(encoded, self.rules, limit)
 
     def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
-        assert self.decoder
-        return Transcript(self.decoder.decode(encoded, self.rules, limit), self.own_inputs(index))
+        own_inputs = encoding.inputs_of(self.checkpoint, self.prompts[index], self.kind) if self.preprocesses else {}
+        return Transcript(self._steps(encoded, limit), own_inputs)
 
 
 class InTorch(FromCheckpoint):
@@ -250,6 +243,3 @@ class InTensorRtLlm(FromCheckpoint):
         has_its_end = bool(tokens) and tokens[-1] in ends
         if ends and len(tokens) < limit and not has_its_end:  # some versions leave the end token out
             yield TokenStep(ends[0], implied=True)
-
-    def transcript(self, index: int, encoded: Encoded, limit: int) -> Transcript:
-        return Transcript(self._steps(encoded, limit), self.own_inputs(index))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.outcome import Outcome
 from ..core.tensor import Array
+from ..worker.chain import Chain
 from .rules import Encoded, Rules
 
 _LIKELY_TOKENS = 20
@@ -135,6 +136,8 @@ class Candidate:
     """The generation settings, if they are known."""
     decoder: Decoder | None = None
     """The decoder, if opdiff drives the candidate token by token."""
+    chain: Chain | None = None
+    """Its worker, if it has one."""
     attention: str | None = None
     storage: Storage | None = None
     is_only_weights = False
@@ -158,7 +161,4 @@ class Candidate:
 
     def outcome(self) -> Outcome:
         """Where it ran, and the versions."""
-        return Outcome()
-
-    def close(self) -> None:
-        """Ends its worker, if it has one."""
+        return self.chain.outcome() if self.chain else Outcome()

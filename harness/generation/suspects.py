@@ -14,7 +14,7 @@ import numpy as np
 from ..core.numerics import HUGE
 from ..core.tensor import Array
 from .rules import END, INVISIBLE_IN_STEPS, Encoded, Rules
-from .steps import TokenStep
+from .steps import Candidate, TokenStep
 
 _MOST_BANNED = 8
 _LONGEST_NGRAM = 8
@@ -94,9 +94,6 @@ class _Changed(Suspect):
 
 
 class _NoRepeats(_Changed):
-    def __init__(self, reference: Rules, size: int) -> None:
-        super().__init__(reference, {"no_repeat_ngram_size": size})
-
     def statement(self, logits_agree: bool) -> str:
         guessed, known = self.rules.shown(self.setting), self.reference.shown(self.setting)
         return f"the candidate's choices fit a {self.setting} of {guessed}; it is {known} in the reference"
@@ -211,17 +208,21 @@ class _AvoidsRepeats(Suspect):
         return "the candidate passes over only tokens that have occurred, as with a repetition or frequency penalty"
 
 
-def lineup(reference: Rules, candidate: Rules | None) -> list[Suspect]:
-    """The suspects, simplest first: the settings that differ if the candidate's are known, and else the usual ones."""
-    other = candidate or Rules.of({END: reference.end_tokens})
+def _changes(reference: Rules, other: Rules) -> list[Suspect]:
+    """Each setting that differs, and then all of them together."""
     differing = [name for name in reference.differences(other) if name not in INVISIBLE_IN_STEPS]
     changes = {name: other.settings.get(name) for name in differing}
     suspects: list[Suspect] = [_Changed(reference, {name: value}) for name, value in changes.items()]
-    if len(changes) > 1:
-        suspects.append(_Changed(reference, changes))
-    if candidate is None:
+    return [*suspects, _Changed(reference, changes)] if len(changes) > 1 else suspects
+
+
+def lineup(reference: Rules, candidate: Candidate) -> list[Suspect]:
+    """The suspects, simplest first. Unless opdiff decodes for the candidate, its known settings may not be all."""
+    suspects = _changes(reference, candidate.rules) if candidate.rules else []
+    if not candidate.decoder:
+        suspects += _changes(reference, Rules.of({END: reference.end_tokens}))
         suspects += [_EndsEarly(), _MinimumLength(reference.end_tokens)]
-        suspects += [_NoRepeats(reference, size) for size in range(1, _LONGEST_NGRAM + 1)]
+        suspects += [_NoRepeats(reference, {"no_repeat_ngram_size": size}) for size in range(1, _LONGEST_NGRAM + 1)]
         suspects += [_Penalty(reference), _Penalty(reference, _LLAMA_CPP_WINDOW)]
         suspects += [_ForcedFirst(), _BannedTokens(), _AvoidsRepeats()]
     return suspects

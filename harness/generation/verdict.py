@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,8 +18,7 @@ from .locating import FEWEST_ROPE_STEPS, USUAL_ROPE_BASES, ModuleLocator, best_r
 from .rules import END, INVISIBLE_IN_STEPS, NOT_APPLIED
 from .suspects import difference
 from .torch_decoder import TorchDecoder
-from .walk import TeacherForcing, Walk
-from .weights import Weights
+from .walk import TeacherForcing
 
 
 def _remedy(split: Split, dtype: str) -> str:
@@ -55,19 +54,17 @@ def _final_cause(own: Cause, own_causes: Collection[Cause], found: Generation) -
 
 
 class CauseFinder:
-    """Each `_blames_` method looks for one cause. It notes what it finds, and returns whether it blames that."""
+    """It walks the prompts once. Then each `_blame_` method looks for one cause, until one of them finds it."""
 
-    def __init__(
-        self, walker: TeacherForcing, walks: Sequence[Walk], weights: Weights | None, is_batched: bool
-    ) -> None:
+    def __init__(self, walker: TeacherForcing, report_progress: Callable[[str], None], is_batched: bool) -> None:
         self.walker = walker
-        self.walks = walks
-        self.weights = weights
+        self.walks = walker.walks(report_progress, is_batched)
+        self.weights = walker.weights
         self.candidate = candidate = walker.candidate
         self.reference = walker.reference
         self.has_experts = self.reference.checkpoint.is_mixture_of_experts
         self.factors = Factors.of(candidate.dtype, self.has_experts, walker.limits)
-        self.excess = Excess([walk.measures for walk in walks], self.factors)
+        self.excess = Excess([walk.measures for walk in self.walks], self.factors)
         self.locator = None
         if candidate.decoder and not is_batched:  # it repeats a prompt alone
             runs = walker.runs
@@ -103,20 +100,21 @@ class CauseFinder:
         if self.weights and self.weights.tensors:
             found.honest_run_note = f"with {self.weights.name}" if self._lacks_the_weights else "on the same weights"
         for test in (
-            self._blames_inputs,
-            self._blames_weights,
-            self._blames_penalized_scores,
-            self._blames_rope_base,
-            self._blames_logits,
-            self._blames_modules,
-            self._blames_an_expert,
-            self._blames_choices,
-            self._blames_endings,
-            self._blames_settings,
-            self._blames_quantization,
-            self._blames_ties,
+            self._blame_inputs,
+            self._blame_weights,
+            self._blame_penalized_scores,
+            self._blame_rope_base,
+            self._blame_logits,
+            self._blame_modules,
+            self._blame_an_expert,
+            self._blame_choices,
+            self._blame_endings,
+            self._blame_settings,
+            self._blame_quantization,
+            self._blame_ties,
         ):
-            if test(found):
+            test(found)
+            if found.cause is not Cause.SAME:
                 break
         else:
             has_tokens = any(walk.tokens for walk in self.walks)
@@ -147,57 +145,51 @@ class CauseFinder:
             notes.append("the reference's own logits are NaN or infinite, so there is no noise budget")
         return notes
 
-    def _blames_inputs(self, found: Generation) -> bool:
+    def _blame_inputs(self, found: Generation) -> None:
         for index, walk in enumerate(self.walks):
             if differ := walk.inputs_differ:
                 found.blame(differ.cause, differ.reason, differ.setting, index)
                 found.part = INPUTS
                 if self.candidate.decoder:
                     found.notes.append("everything else was compared on the reference's inputs")
-                return True
-        return False
+                return
 
-    def _blames_weights(self, found: Generation) -> bool:
-        if not (self.weights and self.weights.fault):
-            return False
-        found.blame(Cause.MODEL, f"{self.weights.name} is further from the original than its quantization explains")
-        found.part = WEIGHTS
-        found.detail = self.weights.fault
-        return True
+    def _blame_weights(self, found: Generation) -> None:
+        if self.weights and self.weights.fault:
+            found.blame(Cause.MODEL, f"{self.weights.name} is further from the original than its quantization explains")
+            found.part = WEIGHTS
+            found.detail = self.weights.fault
 
-    def _blames_penalized_scores(self, found: Generation) -> bool:
+    def _blame_penalized_scores(self, found: Generation) -> None:
         """Some servers give the log-probabilities from after their penalties."""
         if not self.excess.is_over_budget or self._lacks_alternatives:
-            return False
+            return
         measures = [[replace(one, error=one.error_of_new_tokens) for one in walk.measures] for walk in self.walks]
         of_new_tokens = Excess(measures, self.factors)
         seen_tokens_dominate = self.excess.error.rms > self.factors.on_average * of_new_tokens.error.rms
-        if of_new_tokens.is_over_budget or not seen_tokens_dominate:
-            return False
-        reason = "only the tokens that have occurred have wrong scores, as after a repetition or frequency penalty"
-        found.blame(Cause.DECODING, reason, "repetition_penalty", self._furthest_prompt())
-        return True
+        if seen_tokens_dominate and not of_new_tokens.is_over_budget:
+            reason = "only the tokens that have occurred have wrong scores, as after a repetition or frequency penalty"
+            found.blame(Cause.DECODING, reason, "repetition_penalty", self._furthest_prompt())
 
-    def _blames_rope_base(self, found: Generation) -> bool:
+    def _blame_rope_base(self, found: Generation) -> None:
         """A base that is nearly right stays within the noise of bfloat16 or of quantization, so it is always tried."""
         own_base = self.reference.checkpoint.rope_base
         walk = max(self.walks, key=lambda walk: walk.scored_steps)
         has_enough_steps = walk.scored_steps >= FEWEST_ROPE_STEPS
         shows_its_modules = isinstance(self.candidate.decoder, TorchDecoder)
         if not (own_base and has_enough_steps) or shows_its_modules:
-            return False
+            return
         bases = [own_base / 2, own_base * 2]
         if self.excess.is_over_budget or self._lacks_the_weights:
             bases += USUAL_ROPE_BASES
         exact, encoded = self.walker.runs.exact, self.walker.encode(walk.prompt)
         fit = best_rope_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
         if not fit.gain > self.walker.limits.rope_gain:
-            return False
+            return
         near = "of" if fit.error <= self.factors.on_average * self.excess.noise.rms else "nearer"
         reason = f"the logits fit a rope base {near} {fit.base:.0f}, and the reference has {own_base:.0f}"
         found.blame(Cause.MODEL, reason, "rope_theta", self.walks.index(walk))
         found.notes.insert(0, f"with that base, the error of a typical step is {fit.gain:.1f} times smaller")
-        return True
 
     def _furthest_prompt(self) -> int:
         """Of the prompts that exceed their budget, one whose text differs shows the most."""
@@ -211,15 +203,15 @@ class CauseFinder:
         factors = Factors.of("bfloat16", self.has_experts, self.walker.limits).times(coarser)
         return not Excess([walk.measures for walk in self.walks], factors).is_over_budget
 
-    def _blames_logits(self, found: Generation) -> bool:
+    def _blame_logits(self, found: Generation) -> None:
         excess = self.excess
         if not excess.is_over_budget:
-            return False
+            return
         if self.candidate.dtype_is_a_guess and self._fits_bfloat16():
             found.why_not_judged = (
                 f"this is a fault in {found.dtype}, and may be rounding in a coarser type; give -d DTYPE"
             )
-            return False
+            return
         index = self._furthest_prompt()
         walk, decisive = self.walks[index], excess.decisive[index]
         if excess.at_a_step:
@@ -240,40 +232,36 @@ class CauseFinder:
             found.notes.append("every first step is right, which points to the cached path")
         if not (self.candidate.decoder or self.weights or self.candidate.storage):
             found.notes.insert(0, "quantized weights would look the same; if it has any, give --weights or --bits")
-        return True
 
-    def _blames_modules(self, found: Generation) -> bool:
+    def _blame_modules(self, found: Generation) -> None:
         """Half-precision logits can hide a fault that is plain where it starts."""
         is_coarse = self.candidate.dtype in dtypes.HALVES and not self.has_experts
         if not (self.locator and is_coarse):
-            return False
+            return
         walk = self.walks[0]
         encoded = self.walker.encode(walk.prompt)
         if not self.locator.finds_a_module(found, encoded, walk.tokens[:-1]):
-            return False
+            return
         if encoded.source:
             found.part = "encoder" if "encoder" in found.module.split(".")[:2] else "decoder"
         found.blame(Cause.MODEL, "a module is off by more than rounding, though the logits' noise hides it")
-        return True
 
-    def _blames_an_expert(self, found: Generation) -> bool:
+    def _blame_an_expert(self, found: Generation) -> None:
         """One wrong expert among many moves too few steps for the median to show it."""
         can_compare = self.factors.judges_the_median and not self.weights
-        if not (self.locator and can_compare and self.locator.finds_a_changed_weight(found)):
-            return False
-        found.blame(Cause.MODEL, "a weight is not the reference's, though the logits' noise hides it")
-        return True
+        if self.locator and can_compare and self.locator.finds_a_changed_weight(found):
+            found.blame(Cause.MODEL, "a weight is not the reference's, though the logits' noise hides it")
 
-    def _blames_choices(self, found: Generation) -> bool:
+    def _blame_choices(self, found: Generation) -> None:
         unexplained = [index for index, walk in enumerate(self.walks) if walk.unexplained]
         # Without alternatives, the choices were held to the noise of a dtype that has turned out to be too fine.
         if not unexplained or (self.excess.is_over_budget and self._lacks_alternatives):
-            return False
+            return
         shown = unexplained[0]
         for suspect in self.walker.suspects:
             if statement := suspect.statement(logits_agree=self.excess.has_scores):
                 found.blame(Cause.DECODING, statement, suspect.setting, shown)
-                return True
+                return
         if self.excess.has_scores:
             reason = "the candidate does not take the likeliest token: sampling, beam search or several settings"
             found.blame(Cause.DECODING, reason, "do_sample", shown)
@@ -282,30 +270,27 @@ class CauseFinder:
             found.notes.append(
                 "sampling, beam search or other preprocessing would look the same; logits tell them apart"
             )
-        return True
 
-    def _blames_endings(self, found: Generation) -> bool:
+    def _blame_endings(self, found: Generation) -> None:
         rules, candidate_rules = self.reference.rules, self.candidate.rules
         for index, walk in enumerate(self.walks):
             if walk.ends_differently:
                 goes_on = f"the candidate goes on after the reference's {END}, {rules.shown(END)}"
                 reason = difference(END, rules, candidate_rules) if candidate_rules else goes_on
                 found.blame(Cause.DECODING, reason, END, index)
-                return True
-        return False
+                return
 
-    def _blames_settings(self, found: Generation) -> bool:
+    def _blame_settings(self, found: Generation) -> None:
         """Looks at the settings whose effect greedy decoding from one start cannot show."""
         rules, candidate_rules = self.reference.rules, self.candidate.rules
         if candidate_rules is None:
-            return False
+            return
         for name in rules.differences(candidate_rules):
             if name in INVISIBLE_IN_STEPS:
                 found.blame(Cause.DECODING, difference(name, rules, candidate_rules), name)
-                return True
-        return False
+                return
 
-    def _blames_quantization(self, found: Generation) -> bool:
+    def _blame_quantization(self, found: Generation) -> None:
         parted = [index for index, walk in enumerate(self.walks) if walk.quantization_splits]
         has_judged_an_engine = self.excess.has_scores and not (found.why_not_judged or self.candidate.is_only_weights)
         of_the_engine = "the engine is right, and " if has_judged_an_engine else ""
@@ -318,14 +303,38 @@ class CauseFinder:
         elif parted:
             reason = f"{of_the_engine}the texts part where the quantized weights choose another token"
             found.blame(Cause.QUANTIZATION, reason, shown=parted[0])
-        return found.cause is Cause.QUANTIZATION
 
-    def _blames_ties(self, found: Generation) -> bool:
+    def _blame_ties(self, found: Generation) -> None:
         for index, walk in enumerate(self.walks):
             if walk.split:
                 reason = f"the texts part at near ties, which rounding in {found.dtype} can tip"
                 found.blame(Cause.ROUNDING, reason, shown=index)
                 if self.candidate.decoder or not walk.scored_steps:  # the remedy reads the logits' size
                     found.remedy = _remedy(walk.split, found.dtype)
-                return True
-        return False
+                return
+
+
+def _merged(alone: Generation, together: Generation) -> Generation:
+    """One result for both rounds. A cause that the prompts show alone is not the batch's."""
+    pairs = list(zip(alone.prompts, together.prompts))
+    changed = sum(first.candidate_text != second.candidate_text for first, second in pairs)
+    is_only_a_fault_together = together.cause.is_fault and not alone.cause.is_fault
+    parts_only_together = alone.cause is Cause.SAME and together.cause is not Cause.SAME
+    found = alone
+    if is_only_a_fault_together or parts_only_together:
+        reason = f"only in a batch, {together.reason}"
+        found = replace(together, reason=reason, shown=len(pairs) + together.shown)
+    why_not_judged = "" if found.fails(found.cause) else alone.why_not_judged or together.why_not_judged
+    batch = f"{changed} of {len(pairs)} texts change when the prompts go together"
+    if alone.error is not None and together.error is not None:
+        batch += f"; the logits are off by {alone.error:.2g} alone, and by {together.error:.2g} together"
+    prompts = [*alone.prompts, *(replace(one, where=f"{one.where}:batched") for one in together.prompts)]
+    return replace(found, prompts=prompts, batch=batch, why_not_judged=why_not_judged, cost=alone.cost)
+
+
+def compare(walker: TeacherForcing, report_progress: Callable[[str], None]) -> Generation:
+    """Judges each prompt alone and, on request, the prompts together."""
+    alone = CauseFinder(walker, report_progress, is_batched=False).find()
+    if not walker.also_batched:
+        return alone
+    return _merged(alone, CauseFinder(walker, report_progress, is_batched=True).find())

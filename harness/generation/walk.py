@@ -19,11 +19,13 @@ from . import budget, input_differences
 from .budget import Measure, StepUse
 from .input_differences import InputDifference, shared_length
 from .prompts import Prompt
-from .reference import Reference, Runs
-from .rules import Encoded, Scorer
+from .reference import Reference
+from .rules import Encoded, Rules, Scorer
 from .steps import Candidate, TokenStep, Transcript, log_softmax
-from .suspects import Choice, lineup
+from .suspects import Choice, Suspect, lineup
+from .weights import Weights
 
+_BATCH = 8
 _BLOCK = 32
 _SHOWN = 3
 
@@ -118,22 +120,26 @@ def _finite(score: float) -> float:
     return float(np.nan_to_num(float(score), nan=-1e30, posinf=1e30, neginf=-1e30))
 
 
-def _unchanged(prefix: Sequence[int], logits: Array) -> Array:
-    return logits
-
-
+@dataclass
 class TeacherForcing:
-    def __init__(
-        self, reference: Reference, runs: Runs, candidate: Candidate, max_new_tokens: int, limits: GenerationLimits
-    ) -> None:
-        self.reference = reference
-        self.runs = runs
-        self.candidate = candidate
-        self.max_new_tokens = max_new_tokens
-        self.limits = limits
-        self.suspects = lineup(reference.rules, candidate.rules if candidate.decoder else None)
-        if candidate.rules and not candidate.decoder:  # what it was told to use comes first, but may not be all
-            self.suspects = [*lineup(reference.rules, candidate.rules), *self.suspects]
+    reference: Reference
+    candidate: Candidate
+    weights: Weights | None
+    prompts: Sequence[Prompt]
+    max_new_tokens: int
+    limits: GenerationLimits
+    also_batched: bool
+
+    def __post_init__(self) -> None:
+        self.runs = self.reference.runs(self.candidate.dtype, self.candidate.attention, self.weights)
+        self.suspects: list[Suspect] = []
+        """Those that have survived the round so far."""
+
+    @property
+    def most_steps(self) -> int:
+        """How often progress is reported."""
+        rounds = 2 if self.also_batched else 1
+        return rounds * len(self.prompts) * self.max_new_tokens
 
     def encode(self, prompt: Prompt) -> Encoded:
         return self.reference.encode(prompt, self.max_new_tokens)
@@ -228,15 +234,32 @@ class TeacherForcing:
         walk.unexplained |= has_a_choice and not is_explained
         walk.slack_used.append(0.0 if step.implied and is_explained else choice.slack_used)
 
-    def walk(
+    def _alone(self) -> Iterator[tuple[Encoded, Transcript]]:
+        for index, encoded in enumerate(map(self.encode, self.prompts)):
+            yield encoded, self.candidate.transcript(index, encoded, self.max_new_tokens)
+
+    def _together(self) -> Iterator[tuple[Encoded, Transcript]]:
+        count = len(self.prompts)
+        starts = list(range(0, count - 1, _BATCH))  # a last prompt that would be alone joins the batch before it
+        for start, end in zip(starts, [*starts[1:], count]):
+            batch = {index: self.encode(self.prompts[index]) for index in range(start, end)}
+            yield from zip(batch.values(), self.candidate.batch_transcripts(batch, self.max_new_tokens))
+
+    def walks(self, report_progress: Callable[[str], None], is_batched: bool) -> list[Walk]:
+        """One round over all the prompts."""
+        self.suspects = lineup(self.reference.rules, self.candidate)
+        transcribed = self._together() if is_batched else self._alone()
+        return [self._walk(prompt, *pair, report_progress) for prompt, pair in zip(self.prompts, transcribed)]
+
+    def _walk(
         self, prompt: Prompt, encoded: Encoded, transcript: Transcript, report_progress: Callable[[str], None]
     ) -> Walk:
         walk = Walk(prompt, input_differences.find(self.reference, prompt, encoded, transcript, self.limits))
         # The reference's settings apply before the scores are compared if the candidate's did, and otherwise after.
-        before_scores: Scorer = _unchanged
+        before_scores = Rules({}).scorer(encoded, self.max_new_tokens)
         after_scores = self.reference.rules.scorer(encoded, self.max_new_tokens)
         if self.candidate.scores_are_penalized:
-            before_scores, after_scores = after_scores, _unchanged
+            before_scores, after_scores = after_scores, before_scores
         prefix = list(encoded.start)
         for suspect in self.suspects:
             suspect.begin(encoded, self.max_new_tokens)
@@ -251,6 +274,8 @@ class TeacherForcing:
             prefix.append(row.step.token)
             report_progress(prompt.where)
         self._finish(walk, encoded)
+        for _ in range(self.max_new_tokens - len(walk.tokens)):
+            report_progress(prompt.where)
         return walk
 
     def _stops_alone(self, walk: Walk) -> bool:
