@@ -70,7 +70,7 @@ def _with_reason(dtype: str) -> Iterator[None]:
 
 class PteProgram(Program):
     def __init__(self, runtime: Any, lowered: Lowered, dtype: str) -> None:
-        self.placed = list(lowered.nodes)
+        self.placement = lowered.nodes
         self.dtype = dtype
         with _with_reason(dtype):
             self.program = runtime.load_program(lowered.files[PTE])  # it owns the bytes that the method reads
@@ -82,15 +82,13 @@ class PteProgram(Program):
             outputs = self.method.execute(tensors)
         return [from_torch(output) for output in outputs]
 
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        return self.placed
-
 
 class TosaProgram(Program):
     """It runs as in Arm's own tests: the TOSA delegates on the reference model, and the rest on PyTorch."""
 
     def __init__(self, lowered: Lowered) -> None:
-        self.lowered = lowered
+        self.files = lowered.files
+        self.placement = lowered.nodes
         names: dict[str, Any] = {"__name__": __name__}  # so that a mistake in the source counts as opdiff's own
         exec(lowered.source, names)
         self.program = names["program"]
@@ -100,21 +98,18 @@ class TosaProgram(Program):
         return [from_torch(output) for output in outputs]
 
     def _constant(self, file: str, dtype: str) -> Any:
-        return to_torch(Tensor(dtype, np.load(io.BytesIO(self.lowered.files[file]))))
+        return to_torch(Tensor(dtype, np.load(io.BytesIO(self.files[file]))))
 
     def _simulated(self, file: str, operands: Sequence[Any], wanted: Sequence[tuple[str, list[int]]]) -> list[Any]:
         """The model gives bfloat16 as raw bytes, and a scalar with one axis, so `wanted` has each dtype and shape."""
         import torch
 
         arrays = [from_torch(operand.contiguous()).array for operand in operands]
-        outputs = _run_reference_model(self.lowered.files[file], arrays)
+        outputs = _run_reference_model(self.files[file], arrays)
         return [
             torch.frombuffer(bytearray(output.tobytes()), dtype=getattr(torch, dtype)).reshape(shape)
             for output, (dtype, shape) in zip(outputs, wanted, strict=True)
         ]
-
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        return list(self.lowered.nodes)
 
 
 def _run_reference_model(graph: bytes, arrays: list[Array]) -> list[Array]:

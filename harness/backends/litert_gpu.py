@@ -93,9 +93,6 @@ class Shaders(Program):
         array = buffer.read(math.prod(details["shape"]), details["dtype"]).reshape(details["shape"])
         return Tensor.of(array.astype("float16") if self.has_float16_ends and array.dtype == "float32" else array)
 
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        return self.placement
-
     def close(self) -> None:
         for buffer in (*self.inputs, *self.outputs):
             buffer.destroy()

@@ -111,6 +111,8 @@ def _engine_class(api: Any) -> Any:
 class Generator(Program):
     """Text generation through the `LLM` class. Each request is a little JSON."""
 
+    placement = (Node("the model", "", "cuda"),)
+
     def __init__(self, api: Any, given: Mapping[str, Any]) -> None:
         self.api = api
         self.has_encoder = given["has_encoder"]
@@ -154,9 +156,6 @@ class Generator(Program):
         start, stop = request["rows"]
         rows = np.zeros((0, 0)) if self.logits is None else self.logits[start:stop].float().cpu().numpy()
         return [Tensor.of(rows[None])]
-
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        return [Node("the model", "", "cuda")]
 
     def close(self) -> None:
         self.llm.shutdown()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from importlib import metadata
+from itertools import islice
 from typing import Any, ClassVar
 
 from ..core.dtypes import QUANTIZED as QUANTIZED
@@ -127,6 +128,9 @@ class Reproduction:
 class Program:
     """A built model."""
 
+    placement: Sequence[Node] = ()
+    """What will run, where the build already shows it."""
+
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
@@ -136,10 +140,15 @@ class Program:
 
     def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
         """What really ran. Asked once, after the first run, with that run's inputs."""
-        return []
+        return list(self.placement)
 
     def close(self) -> None:
         """Frees what the garbage collector would not."""
+
+
+def installed_versions(names: Iterable[str]) -> dict[str, str]:
+    """The version of each of these packages that is installed."""
+    return {name: found.version for name in names for found in islice(metadata.distributions(name=name), 1)}
 
 
 class Runtime:
@@ -153,11 +162,7 @@ class Runtime:
     """How far one build and its runs may grow the worker, beyond what the tensors account for."""
 
     def versions(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for name in self.distributions:
-            for distribution in metadata.distributions(name=name):
-                found.setdefault(name, distribution.version)
-        return found
+        return installed_versions(self.distributions)
 
     def open_device(self, options: Mapping[str, str]) -> dict[str, str]:
         """Opens the device that the options choose, and describes it. It is called once, before `versions`."""
