@@ -194,6 +194,9 @@ class EngineBuilder:
     def has_weak_typing(self) -> bool:
         return hasattr(self.trt.BuilderFlag, "FP16") and "rtx" not in self.trt.__name__
 
+    def _is_strong(self, typing: str) -> bool:
+        return not self.has_weak_typing if typing == "auto" else typing == "strong"
+
     @property
     def has_qdq_on_the_dla(self) -> bool:
         """The parser's flag came with the first release that is known to run Q/DQ layers there."""
@@ -207,7 +210,7 @@ class EngineBuilder:
 
         spec = Spec("x", "float32", (1, 8))
         try:
-            definition = self.define(Model("float32", [spec], builder=relu, operands=[spec]), strongly_typed=True)
+            definition = self.define(Model("float32", [spec], builder=relu, operands=[spec]), "strong")
             options = {"typing": "strong", "timing_cache": ""}
             self.serialize(definition, Profile.only({spec.name: spec.shape}, {}), "float32", options)
         except (RuntimeError, Unsupported) as error:
@@ -229,8 +232,8 @@ class EngineBuilder:
                 raise Unsupported(" ".join(refusal.split())) from error
             raise RuntimeError("\n".join([*lines[-3:], str(error)])) from error
 
-    def define(self, model: Model, strongly_typed: bool, for_dla: bool = False) -> Definition:
-        dtype = storage_dtype(model.dtype)
+    def define(self, model: Model, typing: str, for_dla: bool = False) -> Definition:
+        dtype, strongly_typed = storage_dtype(model.dtype), self._is_strong(typing)
         if dtype not in TYPES:
             raise Unsupported(f"TensorRT's DataType has no {dtype}")
         if not strongly_typed and not self.has_weak_typing:
@@ -268,7 +271,7 @@ class EngineBuilder:
         for name, sizes in profile.ranges.items():
             ranges.add(glob.escape(name), sizes.least, sizes.tuned_for, sizes.most)  # Polygraphy takes a pattern
         settings = {"tf32": options.get("tf32") == "on", "load_timing_cache": options["timing_cache"] or None, **more}
-        if options["typing"] == "weak":
+        if not self._is_strong(options["typing"]):
             flag = {"float16": "fp16", "bfloat16": "bf16", "qint8": "int8", "float8": "fp8"}.get(dtype)
             if flag:
                 settings[flag] = True

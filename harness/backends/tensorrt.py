@@ -28,6 +28,9 @@ from ..worker.backend import (
 from . import _cuda, _scripts, _tensorrt_build, _tensorrt_layers
 from ._tensorrt_build import TYPES, Definition, Profile
 
+Loaded = tuple[Any, list[Node]]
+"""Polygraphy's runner of an engine, and the engine's layers."""
+
 _DTYPES = {name: dtype for dtype, name in TYPES.items()}
 _SHARED = {
     **ONNX_OPTIONS,
@@ -39,31 +42,44 @@ _SHARED = {
 @dataclass(frozen=True)
 class Built:
     serialized: Any
-    on_dla: bool = False
     fell_back: bool = False
     """The engine did not build for the DLA alone."""
 
 
-class LoadedEngine:
-    """Tensors go in and come out as raw bytes, since Polygraphy can hold bfloat16 only in torch tensors."""
+class RebuildingProgram(Program):
+    """One network, and an engine that is built anew whenever the inputs lie outside its profile.
 
-    def __init__(self, runner: Any, profile: Profile, layers: list[Node]) -> None:
-        self.runner = runner
-        self.profile = profile
-        self.layers = layers
-        runner.activate()
+    Tensors go in and come out as raw bytes, since Polygraphy can hold bfloat16 only in torch tensors.
+    """
+
+    def __init__(self, definition: Definition, names: Sequence[str], build: Callable[[Profile], Loaded]) -> None:
+        self.definition = definition
+        self.names = names
+        self.build = build
+        self.profile: Profile | None = None
+        """That of the engine, while there is one."""
+
+    def prepare_for(self, needed: Profile) -> None:
+        if self.profile is None or not self.profile.admits(needed):
+            profile = self.profile.widened_to(needed) if self.profile else needed
+            self.close()  # the GPU may have room for only one
+            runner, self.placement = self.build(profile)
+            runner.activate()
+            self.runner, self.profile = runner, profile
 
     def _dtype_of(self, name: str) -> str:
         own_name: str = self.runner.engine.get_tensor_dtype(name).name
         return _DTYPES.get(own_name, own_name)
 
-    def run(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
-        for name, tensor in inputs.items():
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        given = {name: tensor for name, tensor in zip(self.names, inputs) if name in self.definition.inputs}
+        self.prepare_for(self.definition.profile_of(given))
+        for name, tensor in given.items():
             if tensor.dtype != self._dtype_of(name):
                 raise RuntimeError(f"the engine takes {name} as {self._dtype_of(name)}, not as {tensor.dtype}")
-        feed = {name: tensor.array for name, tensor in inputs.items()}
+        feed = {name: tensor.array for name, tensor in given.items()}
         results = self.runner.infer(feed, check_inputs=False, return_raw_buffers=True)
-        return [self._tensor(results[name], self._dtype_of(name)) for name in outputs]
+        return [self._tensor(results[name], self._dtype_of(name)) for name in self.definition.outputs]
 
     @staticmethod
     def _tensor(raw: Any, dtype: str) -> Tensor:
@@ -71,37 +87,9 @@ class LoadedEngine:
         return Tensor(dtype, own_bytes.view(storage(dtype)).reshape(tuple(raw.shape)))
 
     def close(self) -> None:
-        self.runner.deactivate()
-
-
-class RebuildingProgram(Program):
-    """One network, and an engine that is built anew whenever the inputs lie outside its profile."""
-
-    def __init__(self, definition: Definition, names: Sequence[str], build: Callable[[Profile], LoadedEngine]) -> None:
-        self.definition = definition
-        self.names = names
-        self.build = build
-        self.engine: LoadedEngine | None = None
-
-    def engine_for(self, needed: Profile) -> LoadedEngine:
-        if self.engine is None or not self.engine.profile.admits(needed):
-            profile = self.engine.profile.widened_to(needed) if self.engine else needed
-            self.close()  # the GPU may have room for only one
-            self.engine = self.build(profile)
-        return self.engine
-
-    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        given = {name: tensor for name, tensor in zip(self.names, inputs) if name in self.definition.inputs}
-        return self.engine_for(self.definition.profile_of(given)).run(given, self.definition.outputs)
-
-    def nodes(self, inputs: Sequence[Tensor]) -> list[Node]:
-        assert self.engine
-        return self.engine.layers
-
-    def close(self) -> None:
-        if self.engine:
-            self.engine.close()
-            self.engine = None
+        if self.profile:
+            self.runner.deactivate()
+            self.runner = self.profile = None
 
 
 class TensorRt(Backend):
@@ -120,6 +108,7 @@ class TensorRt(Backend):
     arithmetic = ("flush-to-zero", "half-sums")
     memory_gb = 16.0
     rank = 150
+    on_dla = False
 
     def __init__(self) -> None:
         self.builder = _tensorrt_build.EngineBuilder(_tensorrt_build.load())
@@ -147,27 +136,27 @@ class TensorRt(Backend):
         self.gpu.require(model.dtype)
         definition = self.define(model, options)
 
-        def engine(profile: Profile) -> LoadedEngine:
-            return self.load(self.serialize(definition, profile, model.dtype, options), profile)
+        def engine(profile: Profile) -> Loaded:
+            return self.load(self.serialize(definition, profile, model.dtype, options))
 
         engines = RebuildingProgram(definition, [spec.name for spec in model.inputs], engine)
         if profile := definition.profile_before_a_run(model.inputs):
-            engines.engine_for(profile)
+            engines.prepare_for(profile)
         return engines
 
     def define(self, model: Model, options: Mapping[str, str]) -> Definition:
-        return self.builder.define(model, options["typing"] == "strong")
+        return self.builder.define(model, options["typing"], self.on_dla)
 
     def serialize(self, definition: Definition, profile: Profile, dtype: str, options: Mapping[str, str]) -> Built:
         return Built(self.builder.serialize(definition, profile, dtype, options))
 
-    def load(self, built: Built, profile: Profile) -> LoadedEngine:
+    def load(self, built: Built) -> Loaded:
         log = list(self.builder.messages)
         with self.builder.with_logged_errors(may_refuse=False):
             engine = self.builder.loaders.EngineFromBytes(built.serialized)()
         inspected = engine.create_engine_inspector().get_engine_information(self.trt.LayerInformationFormat.JSON)
-        layers = _tensorrt_layers.nodes(inspected, log, built.on_dla, built.fell_back)
-        return LoadedEngine(self.builder.loaders.TrtRunner(engine), profile, layers)
+        layers = _tensorrt_layers.nodes(inspected, log, self.on_dla, built.fell_back)
+        return self.builder.loaders.TrtRunner(engine), layers
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         files = {"model.onnx": model.data} if model.data else {}
@@ -190,6 +179,7 @@ class TensorRtDla(TensorRt):
     quantized = ("qint8",)
     evidence = Evidence.API
     rank = 160
+    on_dla = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -197,24 +187,18 @@ class TensorRtDla(TensorRt):
         if not getattr(builder, "num_DLA_cores", 0):  # the DLA's API is there on every machine
             raise Unavailable(f"TensorRT {self.trt.__version__} finds no DLA core")
 
-    def _with_typing(self, options: Mapping[str, str]) -> Mapping[str, str]:
-        if options["typing"] != "auto":
-            return options
-        return {**options, "typing": "weak" if self.builder.has_weak_typing else "strong"}
-
     def define(self, model: Model, options: Mapping[str, str]) -> Definition:
         if model.dtype not in ("float16", "qint8"):
             raise Unsupported("the DLA computes in float16 and int8 only")
-        return self.builder.define(model, self._with_typing(options)["typing"] == "strong", for_dla=True)
+        return super().define(model, options)
 
     def serialize(self, definition: Definition, profile: Profile, dtype: str, options: Mapping[str, str]) -> Built:
-        arguments = (definition, profile, dtype, self._with_typing(options))
         # With no fallback allowed, an engine that builds is the proof of its placement. But linear inputs and outputs
         # may need the GPU to reformat them, and then the inspector says where each layer went.
         try:
-            return Built(self.builder.serialize(*arguments, use_dla=True), on_dla=True)
+            return Built(self.builder.serialize(definition, profile, dtype, options, use_dla=True))
         except (RuntimeError, Unsupported) as error:
             if dtype == "qint8" and not self.builder.has_qdq_on_the_dla:
                 raise Unsupported(f"TensorRT {self.trt.__version__} runs no Q/DQ graph on the DLA: {error}") from error
-        serialized = self.builder.serialize(*arguments, use_dla=True, allow_gpu_fallback=True)
-        return Built(serialized, on_dla=True, fell_back=True)
+        serialized = self.builder.serialize(definition, profile, dtype, options, use_dla=True, allow_gpu_fallback=True)
+        return Built(serialized, fell_back=True)

@@ -23,9 +23,9 @@ class RtxBuilds(TensorRt):
         pretend_to_have_a_gpu()
         super().__init__()
 
-    def load(self, built, profile):
+    def load(self, built):
         assert built.serialized.nbytes > 1000
-        raise Unsupported(f"built, with {len(profile.ranges)} inputs")
+        raise Unsupported(f"built, with {built.serialized.nbytes} bytes")
 
 
 class RtxOnANewerGpu(RtxBuilds):
