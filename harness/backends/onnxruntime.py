@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -32,6 +32,7 @@ from ..worker.backend import (
     Program,
     Reproduction,
     Unavailable,
+    installed_versions,
     narrowest_float,
     scratch,
     unsupported_if,
@@ -67,14 +68,10 @@ _KEPT_ON_THE_CPU = re.compile(r"Force fallback to CPU execution for node:? (.*?)
 @dataclass(frozen=True)
 class Plugin:
     provider: str
-    source: str
-    """The Python package that holds it, or the path of its library."""
+    package: str | None
+    """The Python package that holds it, unless it was named by the path of its library."""
     ep_device: Any
     versions: dict[str, str]
-
-
-def _is_a_path(text: str) -> bool:
-    return os.sep in text or text.endswith((".so", ".dylib"))
 
 
 def _source_of(written: str) -> str | None:
@@ -85,28 +82,22 @@ def _source_of(written: str) -> str | None:
     return next((name for name in packages if written in import_module(name).get_ep_names()), None)
 
 
-def _library_of(source: str) -> str:
-    if _is_a_path(source):
-        return os.path.abspath(os.path.expanduser(source))
+def _library_of(source: str, package: str) -> str:
     try:
-        return str(import_module(source.replace("-", "_")).get_library_path())
+        return str(import_module(package).get_library_path())
     except ModuleNotFoundError:
         raise Unavailable(f"{source} is not installed") from None
     except AttributeError:
         raise Unavailable(f"{source} is no plugin provider: it has no get_library_path()") from None
 
 
-def _package_version(source: str) -> dict[str, str]:
-    name = source.replace("_", "-")
-    found = None if _is_a_path(source) else next(iter(metadata.distributions(name=name)), None)
-    return {name: found.version} if found else {}
-
-
 def _register(ort: Any, source: str) -> Plugin:
-    library = _library_of(source)
+    is_a_path = os.sep in source or source.endswith((".so", ".dylib"))
+    package = None if is_a_path else source.replace("-", "_")
+    library = os.path.abspath(os.path.expanduser(source)) if package is None else _library_of(source, package)
     if not hasattr(ort, "register_execution_provider_library"):
         raise Unavailable(f"onnxruntime {ort.__version__} takes no plugin providers")
-    versions = _package_version(source)
+    versions = installed_versions([package.replace("_", "-")]) if package else {}
     if "providers_webgpu" in library:
         versions |= _vulkan.choose_adapter()
         # Without this the provider lists no device where the runtime's own search finds no GPU, as in many containers.
@@ -124,7 +115,7 @@ def _register(ort: Any, source: str) -> Plugin:
         versions[SIMULATOR] = "Qualcomm's HTP simulator"
     elif best.ep_name != WEBGPU:
         versions["device"] = best.device.metadata.get("Description", f"{best.device.vendor} {best.device.type.name}")
-    return Plugin(best.ep_name, source, best, versions)
+    return Plugin(best.ep_name, package, best, versions)
 
 
 @dataclass(frozen=True)
@@ -165,13 +156,9 @@ def _shape_arithmetic(kernels: Sequence[ProfiledKernel], log: str, tests_integer
     names |= {one.name for one in kernels if one.op == "Shape" or one.op.startswith("Memcpy")}
     if not tests_integers:
         names |= {one.name for one in kernels if set(one.input_types) <= {"int64"}}
-    return names | _unnamed_among(kernels, kept.count(""))
-
-
-def _unnamed_among(kernels: Sequence[ProfiledKernel], kept: int) -> set[str]:
-    """The log cannot tell nodes without a name apart, so those are excused only if it counts them all."""
+    # The log cannot tell nodes without a name apart, so those are excused only if it counts them all.
     unnamed = {one.name for one in kernels if one.is_unnamed and one.provider == CPU and one.op != "Shape"}
-    return unnamed if len(unnamed) <= kept else set()
+    return names | unnamed if len(unnamed) <= kept.count("") else names
 
 
 def placed_nodes(events: Sequence[Mapping[str, Any]], log: str, wanted: str, tests_integers: bool) -> list[Node]:
@@ -226,15 +213,13 @@ class InferenceSession(Program):
             if self.wanted != CPU:  # only the log says which nodes stay on the CPU by design
                 settings.log_severity_level = _INFO
                 self.log = stack.enter_context(native_log())
-            self.session = self._create(model, settings, providers, plugin)
+            names, options = map(list, zip(*providers))
+            if plugin is None:
+                self.session = ort.InferenceSession(model.data, settings, providers=names, provider_options=options)
+            else:
+                settings.add_provider_for_devices([plugin.ep_device], options[0])
+                self.session = ort.InferenceSession(model.data, settings, enable_fallback=0)
         self.session.disable_fallback()  # or a failed run is repeated on another provider
-
-    def _create(self, model: Model, settings: Any, providers: Sequence[Provider], plugin: Plugin | None) -> Any:
-        names, options = map(list, zip(*providers))
-        if plugin is None:
-            return self.ort.InferenceSession(model.data, settings, providers=names, provider_options=options)
-        settings.add_provider_for_devices([plugin.ep_device], options[0])
-        return self.ort.InferenceSession(model.data, settings, enable_fallback=0)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         feed = {name: self._value(tensor) for name, tensor in zip(self.names, inputs)}
@@ -290,6 +275,8 @@ class OnnxRuntime(Backend):
     quantized: ClassVar[tuple[str, ...]] = QUANTIZED
     evidence = Evidence.RAN
     rank = 30
+    package: ClassVar[str] = ""
+    """The plugin that holds its provider, for a backend that has no `provider` option."""
     plugin: Plugin | None = None
 
     def __init__(self) -> None:
@@ -300,13 +287,10 @@ class OnnxRuntime(Backend):
         has_half_kernels = options.get("provider") == CPU and "asimdhp" in cpu_features
         return ("mlas-arm",) if has_half_kernels else super().arithmetic_for(options, cpu_features)
 
-    def plugin_source(self, options: Mapping[str, str]) -> str | None:
-        """The package or library of the provider, unless that is built in."""
-        provider = options.get("provider", CPU)
-        return None if provider in self.ort.get_available_providers() else _source_of(provider)
-
     def open_device(self, options: Mapping[str, str]) -> dict[str, str]:
-        if source := self.plugin_source(options):
+        provider = options.get("provider", CPU)
+        source = self.package if provider in self.ort.get_available_providers() else _source_of(provider)
+        if source:
             self.plugin = _register(self.ort, source)
         return self.plugin.versions if self.plugin else {}
 
@@ -332,12 +316,11 @@ class OnnxRuntime(Backend):
 
     def reproduction(self, model: Model, options: Mapping[str, str]) -> Reproduction:
         # A library's path is not written out, since it may show the user's folders. The script has it in OPTIONS.
-        is_a_package = self.plugin is not None and not _is_a_path(self.plugin.source)
         how = {
             "providers": self.providers(model, options),
             "fixed_axes": self.fixed_axes(model),
             "is_a_plugin": self.plugin is not None,
-            "package": self.plugin.source.replace("-", "_") if self.plugin and is_a_package else None,
+            "package": self.plugin.package if self.plugin else None,
         }
         files = {"model.onnx": model.data, "providers.json": json.dumps(how).encode()}
         return Reproduction(files, _scripts.SOFTWARE_VULKAN + _scripts.ONNXRUNTIME)

@@ -10,17 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..worker.backend import OPSET_21_OR_LATER, SIMULATOR, Evidence, Model, Node, Option, Program, scratch
-from .onnxruntime import (
-    CPU,
-    OPTIMIZER,
-    QNN,
-    OnnxRuntime,
-    Provider,
-    given_to_the_provider,
-    session_settings,
-)
+from .onnxruntime import CPU, OPTIMIZER, QNN, OnnxRuntime, Provider, given_to_the_provider, session_settings
 
-_PACKAGE = "onnxruntime_qnn"
 _SIMULATED_SOC = "69"
 """The SM8750. With no model named, the simulator takes kernels for an old one that lacks many ops."""
 
@@ -55,14 +46,12 @@ class OnnxRuntimeQnn(OnnxRuntime):
     evidence = Evidence.SIMULATED
     memory_gb = 3.0
     rank = 80
+    package = "onnxruntime_qnn"
 
     @classmethod
     def check_options(cls, options: Mapping[str, str]) -> None:
         if options["soc_model"] != "auto" and not options["soc_model"].isdecimal():
             raise ValueError("soc_model is a number from QNN's list, such as 69 for the SM8750")
-
-    def plugin_source(self, options: Mapping[str, str]) -> str:
-        return _PACKAGE
 
     def providers(self, model: Model, options: Mapping[str, str]) -> list[Provider]:
         assert self.plugin
@@ -89,7 +78,7 @@ class OnnxRuntimeQnn(OnnxRuntime):
         }
 
     def versions(self) -> dict[str, str]:
-        return {**super().versions(), "qnn": import_module(_PACKAGE).build_and_package_info.qnn_version}
+        return {**super().versions(), "qnn": import_module(self.package).build_and_package_info.qnn_version}
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         """The profile shows each QNN graph as one node. The provider's dump of it shows its ops and their types."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from ..worker.backend import OPSET_21_OR_LATER, Evidence
 from .onnxruntime import OPTIMIZER, OnnxRuntime
 
@@ -19,6 +17,4 @@ class OnnxRuntimeWebGpu(OnnxRuntime):
     evidence = Evidence.SIMULATED
     memory_gb = 2.0
     rank = 90
-
-    def plugin_source(self, options: Mapping[str, str]) -> str:
-        return "onnxruntime_ep_webgpu"
+    package = "onnxruntime_ep_webgpu"
