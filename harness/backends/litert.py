@@ -43,15 +43,7 @@ NO_KERNEL = (
 )
 
 
-class LiteRtConverter(Converter):
-    environment = tensorflow.ENVIRONMENT
-
-    def __init__(self) -> None:
-        self.tf = tensorflow.load()
-
-    def versions(self) -> dict[str, str]:
-        return {"tensorflow": self.tf.__version__}
-
+class LiteRtConverter(tensorflow.WithTensorFlow, Converter):
     def convert(self, model: Model, options: Mapping[str, str]) -> bytes:
         # Traced first and apart, so that a builder's mistake cannot pass for a limit of the converter.
         traced = tensorflow.Function(self.tf, model).traced()

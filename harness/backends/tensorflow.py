@@ -16,20 +16,28 @@ from ..worker.backend import (
     Node,
     Program,
     Reproduction,
+    Runtime,
     narrowest_float,
     unsupported_if,
 )
 from . import _scripts
 
-ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2"}
 _MOVES = {"Cast", "Const", "ExpandDims", "Identity", "NoOp", "Placeholder", "Reshape", "Shape", "Squeeze", "Transpose"}
 
 
-def load() -> Any:
-    import tensorflow as tf
+class WithTensorFlow(Runtime):
+    """TensorFlow in a worker, kept off the GPU."""
 
-    tf.config.set_visible_devices([], "GPU")
-    return tf
+    environment: ClassVar[Mapping[str, str]] = {"TF_CPP_MIN_LOG_LEVEL": "2"}
+
+    def __init__(self) -> None:
+        import tensorflow
+
+        self.tf: Any = tensorflow
+        self.tf.config.set_visible_devices([], "GPU")
+
+    def versions(self) -> dict[str, str]:
+        return {"tensorflow": self.tf.__version__}
 
 
 def device_name(device: str) -> str:
@@ -112,22 +120,15 @@ class Function(Program):
         ]
 
 
-class TensorFlow(Backend):
+class TensorFlow(WithTensorFlow, Backend):
     name = "tensorflow"
     format = "tensorflow"
     model_formats = (GRAPH_DEF,)
     install = "pip install tensorflow"
-    environment = ENVIRONMENT
     arithmetic = ("flush-to-zero",)
     program: ClassVar[type[Function]] = Function
     evidence = Evidence.RAN
     rank = 50
-
-    def __init__(self) -> None:
-        self.tf = load()
-
-    def versions(self) -> dict[str, str]:
-        return {"tensorflow": self.tf.__version__}
 
     def build(self, model: Model, options: Mapping[str, str]) -> Program:
         return self.program(self.tf, model)

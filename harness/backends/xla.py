@@ -22,8 +22,7 @@ _MOVES = {
 class XlaFunction(Function):
     def __init__(self, tf: Any, model: Model, device: str = "cpu", tf32: bool = False) -> None:
         super().__init__(tf, model, device, tf32)
-        self.compiled = self.traced(jit_compile=True)
-        self.call = self.compiled
+        self.call: Any = self.traced(jit_compile=True)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with unsupported_if(r"Detected unsupported operations when trying to compile|XLA does not support"):
@@ -33,7 +32,7 @@ class XlaFunction(Function):
         # The optimized module costs a second compilation, and XLA changes the type of half precision alone.
         stage = "optimized_hlo" if self.model.dtype in ("float16", "bfloat16") else "hlo"
         with self.tf.device(device_name(self.device)):
-            text = self.compiled.experimental_get_compiler_ir(*map(self.to_tf, inputs))(stage=stage)
+            text = self.call.experimental_get_compiler_ir(*map(self.to_tf, inputs))(stage=stage)
         return [
             self.node(name, op, _FLOATS.get(dtype, ""))
             for name, dtype, op in _INSTRUCTION.findall(text)
