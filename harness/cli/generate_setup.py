@@ -116,11 +116,11 @@ class Setup:
         original = self.reference.in_float32.model
         with redirect_stderr(StringIO()):  # transformers' reader of GGUF files draws a bar, whatever it is told
             self.weights = given = weights.load(name, self.reference.checkpoint, original, self.limits)
-        if served and given.storage and abs(served.bits_per_weight / given.storage.bits_per_weight - 1) > _SAME_SIZE:
-            sizes = (
-                f"{served.bits_per_weight:.3g} bits a weight, and {given.name} has {given.storage.bits_per_weight:.3g}"
-            )
-            raise UsageError(f"--weights is not the file that the server runs: that has {sizes}")
+        if served and given.storage:
+            on_the_server, in_the_file = served.bits_per_weight, given.storage.bits_per_weight
+            if abs(on_the_server / in_the_file - 1) > _SAME_SIZE:
+                sizes = f"{on_the_server:.3g} bits a weight, and {given.name} has {in_the_file:.3g}"
+                raise UsageError(f"--weights is not the file that the server runs: that has {sizes}")
 
     @property
     def _dtype(self) -> str | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,15 +30,8 @@ FEWEST_ROPE_STEPS = 16
 """With fewer scored steps than this, noise alone can favour another base."""
 _MOST_ROPE_STEPS = 64
 _LEAST_ERROR = float(np.finfo(np.float32).eps)
-
-
-@dataclass(frozen=True)
-class _Event:
-    """One tensor that passes the border of a module."""
-
-    module: str
-    is_output: bool
-    call: int
+_Event = tuple[str, bool, int]
+"""One tensor that passes the border of a module: the module, whether it is the output, and the call's number."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +56,7 @@ def _sample(tensor: torch.Tensor) -> Array:
     return to_array(tensor.flatten()[::stride]).copy()
 
 
-@contextmanager
-def _watched(model: torch.nn.Module) -> Iterator[dict[_Event, _Seen]]:
+def _record(decoder: TorchDecoder, encoded: Encoded, prefix: Sequence[int], cached: bool) -> dict[_Event, _Seen]:
     """Records each module's first input and output, in the order in which they happen."""
     seen: dict[_Event, _Seen] = {}
     calls = Counter[tuple[str, bool]]()
@@ -74,7 +66,7 @@ def _watched(model: torch.nn.Module) -> Iterator[dict[_Event, _Seen]]:
         tensor = _first_tensor(value)
         if tensor is not None:
             calls[name, is_output] += 1
-            seen[_Event(name, is_output, calls[name, is_output])] = _Seen(running[-1], _sample(tensor))
+            seen[name, is_output, calls[name, is_output]] = _Seen(running[-1], _sample(tensor))
 
     def enter(name: str, module: torch.nn.Module, arguments: object) -> None:
         note(name, False, arguments)
@@ -85,10 +77,14 @@ def _watched(model: torch.nn.Module) -> Iterator[dict[_Event, _Seen]]:
         running.pop()
 
     with ExitStack() as hooks:
-        for name, module in model.named_modules():
+        for name, module in decoder.model.named_modules():
             hooks.enter_context(module.register_forward_pre_hook(partial(enter, name)))
             hooks.enter_context(module.register_forward_hook(partial(leave, name)))
-        yield seen
+        decoder.forget()
+        decoder.begin(encoded)
+        for length in range(len(encoded.start) if cached else len(prefix), len(prefix) + 1):
+            decoder.advance(prefix[:length])
+    return seen
 
 
 def _changed_config(reference: Mapping[str, object], candidate: Mapping[str, object], within: str = "") -> list[str]:
@@ -124,15 +120,6 @@ def _changed_weights(
             if differs.any() and not (allows_halves and _is_rounded_from(weight, reference_weights[name])):
                 changes.append(f"{name} differs in {int(differs.sum())} of {differs.numel()} values")
     return changes
-
-
-def _record(decoder: TorchDecoder, encoded: Encoded, prefix: Sequence[int], cached: bool) -> dict[_Event, _Seen]:
-    decoder.forget()
-    with _watched(decoder.model) as seen:
-        decoder.begin(encoded)
-        for length in range(len(encoded.start) if cached else len(prefix), len(prefix) + 1):
-            decoder.advance(prefix[:length])
-    return seen
 
 
 def _shrinking_outliers(exact: Array) -> Array:

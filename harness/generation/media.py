@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.request import DataHandler, Request
@@ -89,5 +88,4 @@ def sound(prompt: Prompt, sampling_rate: int, most_seconds: float) -> Array:
         raise UsageError(f"{prompt.where}: cannot read the audio {prompt.file}: {reason}") from None
     if not np.isfinite(samples).all():
         raise UsageError(f"{prompt.where}: {prompt.file} holds samples that are NaN or infinite")
-    divisor = math.gcd(sampling_rate, own_rate)
-    return np.asarray(resample_poly(samples, sampling_rate // divisor, own_rate // divisor))
+    return np.asarray(resample_poly(samples, sampling_rate, own_rate))

@@ -1,9 +1,9 @@
-"""The reference model, and the runs of it that a candidate is judged by."""
+"""The reference model, with its settings and its tokenizer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,23 +12,11 @@ from transformers import PreTrainedModel
 
 from . import encoding
 from .checkpoint import Checkpoint, ModelKind
-from .honest_run import HonestRun, rounded_weights, with_weights
 from .prompts import Prompt
 from .rules import Encoded
 from .torch_decoder import TorchDecoder
-from .weights import Weights
 
 _LONGEST_CHARACTER = 4
-
-
-@dataclass(frozen=True)
-class Runs:
-    original: TorchDecoder
-    """Its text counts as the reference's."""
-    exact: TorchDecoder
-    """It has the engine's quantized weights if those are known, and otherwise it is the original."""
-    honest: HonestRun
-    """Its distance from the exact run is the noise that the candidate may have too."""
 
 
 class Reference:
@@ -50,18 +38,6 @@ class Reference:
         if key not in self._loaded:
             self._loaded[key] = self.checkpoint.model(dtype, attention, is_reference=True)
         return TorchDecoder(self._loaded[key], device)
-
-    def runs(self, dtype: str, attention: str | None, weights: Weights | None) -> Runs:
-        """The runs for a candidate in this dtype. They compute in the next wider one."""
-        original = exact = self.copy("float64" if dtype == "float32" else "float32")
-        stored = weights.tensors if weights else {}
-        quantized = {name: tensor.to(original.model.dtype) for name, tensor in stored.items()}
-        if weights and quantized and not weights.is_a_guess:
-            exact = TorchDecoder(with_weights(original.model, quantized))
-        model = with_weights(original.model, rounded_weights(original.model, dtype, quantized) | quantized)
-        if attention == "eager":  # it rounds the scores, which a fused attention keeps wide
-            model.set_attn_implementation(attention)
-        return Runs(original, exact, HonestRun(model, dtype, weights.activations if weights else {}))
 
     def encode(self, prompt: Prompt, limit: int) -> Encoded:
         encoded = encoding.encode(self.checkpoint, prompt, self.rules, limit)

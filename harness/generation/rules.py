@@ -123,9 +123,6 @@ class Rules:
     def end_tokens(self) -> list[int]:
         return list(self.settings.get(END, ()))
 
-    def but(self, changes: Mapping[str, Any]) -> Rules:
-        return Rules.of({**self.settings, **changes})
-
     def differences(self, other: Rules) -> list[str]:
         return [name for name in _KNOWN if self.settings.get(name) != other.settings.get(name)]
 

@@ -78,7 +78,7 @@ def difference(name: str, reference: Rules, candidate: Rules) -> str:
 class _Changed(Suspect):
     def __init__(self, reference: Rules, changes: dict[str, object]) -> None:
         self.reference = reference
-        self.rules = reference.but(changes)
+        self.rules = Rules.of({**reference.settings, **changes})
         self.names = list(changes)
         self.setting = ", ".join(changes)
 

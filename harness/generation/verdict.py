@@ -67,8 +67,7 @@ class CauseFinder:
         self.excess = Excess([walk.measures for walk in self.walks], self.factors)
         self.locator = None
         if candidate.decoder and not is_batched:  # it repeats a prompt alone
-            runs = walker.runs
-            self.locator = ModuleLocator(candidate.decoder, runs.exact, runs.honest, self.factors.in_a_module)
+            self.locator = ModuleLocator(candidate.decoder, walker.exact, walker.honest, self.factors.in_a_module)
 
     @property
     def _lacks_the_weights(self) -> bool:
@@ -139,7 +138,7 @@ class CauseFinder:
             notes.append("rounding can choose other experts, so only the median step and gross errors are judged")
         if self.weights and self.weights.moves_scales:
             notes.append("the quantization moves scales between tensors, so only its cost is judged, and no tensor")
-        if self.walker.runs.honest.overflows:
+        if self.walker.honest.overflows:
             notes.append("some of the reference's own tensors are too large for float16")
         if math.isnan(self.excess.noise.rms) and any(walk.tokens for walk in self.walks):
             notes.append("the reference's own logits are NaN or infinite, so there is no noise budget")
@@ -182,7 +181,7 @@ class CauseFinder:
         bases = [own_base / 2, own_base * 2]
         if self.excess.is_over_budget or self._lacks_the_weights:
             bases += USUAL_ROPE_BASES
-        exact, encoded = self.walker.runs.exact, self.walker.encode(walk.prompt)
+        exact, encoded = self.walker.exact, self.walker.encode(walk.prompt)
         fit = best_rope_fit(exact, own_base, bases, encoded, walk.tokens, walk.logprobs)
         if not fit.gain > self.walker.limits.rope_gain:
             return

@@ -17,12 +17,14 @@ from ..core.tolerance import GenerationLimits
 from ..core.verdicts import Cause
 from . import budget, input_differences
 from .budget import Measure, StepUse
+from .honest_run import HonestRun, rounded_weights, with_weights
 from .input_differences import InputDifference, shared_length
 from .prompts import Prompt
 from .reference import Reference
 from .rules import Encoded, Rules, Scorer
 from .steps import Candidate, TokenStep, Transcript, log_softmax
 from .suspects import Choice, Suspect, lineup
+from .torch_decoder import TorchDecoder
 from .weights import Weights
 
 _BATCH = 8
@@ -131,7 +133,20 @@ class TeacherForcing:
     also_batched: bool
 
     def __post_init__(self) -> None:
-        self.runs = self.reference.runs(self.candidate.dtype, self.candidate.attention, self.weights)
+        """Makes the three runs of the reference. They compute in the next wider dtype than the candidate's."""
+        dtype, weights = self.candidate.dtype, self.weights
+        self.original = self.reference.copy("float64" if dtype == "float32" else "float32")
+        """Its text counts as the reference's."""
+        model, stored = self.original.model, weights.tensors if weights else {}
+        quantized = {name: tensor.to(model.dtype) for name, tensor in stored.items()}
+        are_known = weights and quantized and not weights.is_a_guess
+        self.exact = TorchDecoder(with_weights(model, quantized)) if are_known else self.original
+        """It has the engine's quantized weights if those are known, and otherwise it is the original."""
+        rounded = with_weights(model, rounded_weights(model, dtype, quantized) | quantized)
+        if self.candidate.attention == "eager":  # it rounds the scores, which a fused attention keeps wide
+            rounded.set_attn_implementation("eager")
+        self.honest = HonestRun(rounded, dtype, weights.activations if weights else {})
+        """Its distance from the exact run is the noise that the candidate may have too."""
         self.suspects: list[Suspect] = []
         """Those that have survived the round so far."""
 
@@ -152,8 +167,8 @@ class TeacherForcing:
         return _Row(step, original, exact, budget.measure(step, prefix, exact, honest, self.candidate.dtype))
 
     def _rows(self, encoded: Encoded, steps: Iterator[TokenStep], before_scores: Scorer) -> Iterator[_Row]:
-        runs = self.runs
-        decoders = list(dict.fromkeys((runs.original, runs.exact, runs.honest)))
+        runs = (self.original, self.exact, self.honest)
+        decoders = list(dict.fromkeys(runs))
         for decoder in decoders:
             decoder.begin(encoded)
         block_size = 1 if self.reference.checkpoint.depends_on_length else _BLOCK
@@ -163,9 +178,7 @@ class TeacherForcing:
             logits = {decoder: decoder.advance(prefix + tokens[:-1], len(block)) for decoder in decoders}
             rows = []
             for number, step in enumerate(block):
-                scores = [
-                    before_scores(prefix, logits[run][number]) for run in (runs.original, runs.exact, runs.honest)
-                ]
+                scores = [before_scores(prefix, logits[run][number]) for run in runs]
                 rows.append(self._row(step, prefix, *scores))
                 prefix.append(step.token)
             noises = np.nan_to_num([row.measure.margin_noise for row in rows])
@@ -268,7 +281,7 @@ class TeacherForcing:
             walk.tokens.append(row.step.token)
             walk.measures.append(row.measure)
             walk.logprobs.append(row.step.likely_logprobs())
-            if self.runs.exact is not self.runs.original:
+            if self.exact is not self.original:
                 walk.divergences.append(budget.kl_divergence(row.original, row.exact))
                 walk.agreements.append(bool(row.original.argmax() == row.exact.argmax()))
             prefix.append(row.step.token)
@@ -295,5 +308,5 @@ class TeacherForcing:
         end = next((index + 1 for index, token in enumerate(start) if token in rules.end_tokens), None)
         walk.reference_tokens = start[:end]
         if end is None and (walk.split or stops_alone):
-            rest = self.runs.original.decode(encoded, rules, self.max_new_tokens, start)
+            rest = self.original.decode(encoded, rules, self.max_new_tokens, start)
             walk.reference_tokens += [step.token for step in rest]
