@@ -139,7 +139,7 @@ def test_a_worker_is_ended_after_a_fault_that_spoils_its_cuda_context(project, m
     backend = modules.load(str(project("spoilt.py", source))).Spoilt
     with closing(Worker(backend, Limits())) as worker:
         worker.start({})
-        request = {"do": "build", "dtype": "float32", "inputs": [], "options": {}, "label": "", "keep": []}
+        request = {"do": "build", "dtype": "float32", "inputs": [], "options": {}, "label": "", "keep": False}
         with pytest.raises(Failure, match="RuntimeError"):
             worker.ask(request, [Tensor.of_bytes(b"")])
         assert not worker.alive

@@ -7,7 +7,6 @@ installed on the other side.
 from __future__ import annotations
 
 import base64
-import json
 import sys
 import zlib
 from collections.abc import Mapping
@@ -72,7 +71,6 @@ def _sources() -> dict[str, tuple[str, str]]:
 
 
 def first_line(environment: Mapping[str, str]) -> bytes:
-    data = json.dumps([_sources(), dict(environment)])
-    program = f"import json\nSOURCES, ENVIRONMENT = json.loads({data!r})\n{_PROGRAM}"
+    program = f"SOURCES = {_sources()!a}\nENVIRONMENT = {dict(environment)!a}\n{_PROGRAM}"
     packed = base64.b64encode(zlib.compress(program.encode())).decode()
     return f"import base64, zlib; exec(zlib.decompress(base64.b64decode({packed!r})), {{}})\n".encode()

@@ -19,13 +19,11 @@ class Chain:
     def __init__(self, target: Target, limits: Limits) -> None:
         self.target = target
         self._slot = WorkerSlot(target.backend, limits, target.command, target.options)
-        self._labels: list[str] = []
         self._nodes: list[PlacedNode] = []
 
     def build(self, label: str, blueprint: Blueprint) -> None:
         worker = self._slot.worker or self._slot.ready()
-        blueprint.send(worker, "build", self.target.options, label=label, keep=self._labels)
-        self._labels.append(label)
+        blueprint.send(worker, "build", self.target.options, label=label, keep=True)
 
     def run(
         self, label: str, inputs: Sequence[Array | str], hold: Mapping[int, str], send: int, rows: int = 0

@@ -103,14 +103,10 @@ class Worker:
         """
         return self._resident() > self._fresh_size + self.runtime.memory_gb * GB / 2 + 2 * self._tensor_bytes
 
-    @property
-    def log(self) -> str:
-        """The end of what it printed since the last build began."""
+    def log(self, wait_seconds: float = 0.1) -> str:
+        """The end of what it printed since the last build began. The wait is for what is still in the pipe."""
+        self._drainer.join(wait_seconds)
         return self._log.decode(errors="replace")
-
-    def settled_log(self) -> str:
-        self._drainer.join(0.1)  # lets it read what is still in the pipe
-        return self.log
 
     def start(self, options: Mapping[str, str]) -> None:
         request = {"do": "start", "source": modules.source_of(self.runtime), "class": self.runtime.__name__}
@@ -220,8 +216,7 @@ class Worker:
         return ending_of(self._process.returncode)
 
     def _last_words(self) -> str:
-        self._drainer.join(1)
-        before_stack = self.log.partition("Fatal Python error")[0].strip().splitlines()
+        before_stack = self.log(wait_seconds=1).partition("Fatal Python error")[0].strip().splitlines()
         return LAST_OUTPUT + before_stack[-1][-300:] if before_stack else ""
 
     def kill(self) -> None:

@@ -51,9 +51,9 @@ class Server:
         return {}, [Tensor.of_bytes(self.runtime.convert(_model(request, tensors), request["options"]))]
 
     def build(self, request: Header, tensors: list[Tensor]) -> Message:
-        """Each program has a label. Those that the request does not `keep` are closed first."""
-        for label in self.programs.keys() - set(request["keep"]):
-            self.programs.pop(label).close()
+        """Each program has a label. The earlier ones are closed first, unless the request says to `keep` them."""
+        while self.programs and not request["keep"]:
+            self.programs.popitem()[1].close()
         self.described &= self.programs.keys()
         model, here = _model(request, tensors), os.getcwd()
         os.chdir(model.folder if model.folder and model.format != ATEN else here)

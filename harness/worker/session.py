@@ -260,7 +260,7 @@ class Session:
         """Also what the workers print while they build and run the model once more."""
         self._blueprint = None
         self.run(target, blueprint, inputs)
-        log = "".join(slot.worker.settled_log() for slot in reversed(self._slots_of(target)) if slot.worker)
+        log = "".join(slot.worker.log() for slot in reversed(self._slots_of(target)) if slot.worker)
         if isinstance(blueprint, Failure):
             return Reproduction(why_not=blueprint.message), log
         try:
@@ -279,7 +279,7 @@ class Session:
         try:
             loadable = self._convert(target, blueprint)
             worker = self._main(target).ready()
-            loadable.send(worker, "build", target.options, label=target.label, keep=[])
+            loadable.send(worker, "build", target.options, label=target.label, keep=False)
         except Failure as failure:
             build.failure = failure.copy()
             raise
