@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff import Case, Library, Value, inputs
 from opdiff.cases._shared import in_float32
-from opdiff.inputs import Draw, InputClass
+from opdiff.inputs import InputClass
 from opdiff.worker.backend import Unsupported
 
 PEAKED = InputClass("peaked", inputs.gaussian(8.0)).first_only()
@@ -26,28 +26,13 @@ FINITE_CLASSES = (
 CLASSES = (*FINITE_CLASSES, inputs.nan)
 
 
-def some_keys(draw: Draw, empty_rows: int = 0) -> Value:
-    mask = draw.rng.random(draw.shape) < 0.6
-    mask[..., draw.shape[-1] // 2] = True
-    mask[..., :empty_rows, :] = False
-    return mask
-
-
-def first_key_and_some(draw: Draw) -> Value:
-    return some_keys(draw) | (np.arange(draw.shape[-1]) == 0)
-
-
-def last_keys(draw: Draw) -> Value:
-    """Left padding, which hides whole tiles of keys before the first one that counts."""
-    return np.broadcast_to(np.arange(draw.shape[-1]) >= draw.shape[-1] * 3 // 4, draw.shape)
-
-
-def padding_bias(draw: Draw) -> Value:
-    return np.where(some_keys(draw), draw.normal(), -math.inf)
-
-
-def attend_in_torch(torch: Library, q: Value, k: Value, v: Value, mask: Value) -> Value:
-    return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=q.shape[1] != k.shape[1])
+def attend_in_torch(
+    torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool = False, scale: float | None = None
+) -> Value:
+    grouped = q.shape[1] != k.shape[1]
+    return torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, mask, 0, is_causal, scale=scale, enable_gqa=grouped
+    )
 
 
 def under_a_fixed_mask(case: Case, mask_for: Callable[..., Value]) -> None:

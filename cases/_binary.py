@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from opdiff import Library, Value, Variant, dtypes, inputs
-from opdiff.cases._shared import MANY, quick_first
+from opdiff import Case, Exact, Library, Value, Variant, dtypes, inputs
+from opdiff.cases._shared import FLOATS_AND_INTEGERS, MANY, quick_first
 from opdiff.inputs import Draw, InputClass, constant, tensor
 
 
-def variants(**attributes: object) -> list[Variant]:
+def _variants() -> list[Variant]:
     small = quick_first(
-        Variant("3x347", a=tensor(3, 347), b=tensor(3, 347), **attributes),
-        Variant("square-row", a=tensor(17, 17), b=tensor(17), **attributes),
-        Variant("column-row", a=tensor(17, 1), b=tensor(2, 1, 19), **attributes).only("float32", "int32"),
-        Variant("by-a-constant", a=tensor(3, 347), b=constant(fill=inputs.given(3)), **attributes),
-        Variant("empty", a=tensor(0, 3), b=tensor(1, 3), **attributes).on(inputs.normal).only("float32"),
+        Variant("3x347", a=tensor(3, 347), b=tensor(3, 347)),
+        Variant("square-row", a=tensor(17, 17), b=tensor(17)),
+        Variant("column-row", a=tensor(17, 1), b=tensor(2, 1, 19)).only("float32", "int32"),
+        Variant("by-a-constant", a=tensor(3, 347), b=constant(fill=inputs.given(3))),
+        Variant("empty", a=tensor(0, 3), b=tensor(1, 3)).on(inputs.normal).only("float32"),
     )
     return [
         *small,
-        Variant("tiles", a=tensor(131, 263), b=tensor(263), **attributes).size(),
-        Variant("many-rows", a=tensor(MANY, 3), b=tensor(MANY, 3), **attributes).size().only(*dtypes.FLOATS).full(),
+        Variant("tiles", a=tensor(131, 263), b=tensor(263)).size(),
+        Variant("many-rows", a=tensor(MANY, 3), b=tensor(MANY, 3)).size().only(*dtypes.FLOATS).full(),
     ]
 
 
@@ -52,7 +53,7 @@ FLOAT_CLASSES = (
     LANDMARKS,
     InputClass("neighbours", Draw.normal, rest=_neighbour),
 )
-CLASSES = (*FLOAT_CLASSES, *inputs.INTEGER)
+_CLASSES = (*FLOAT_CLASSES, *inputs.INTEGER)
 
 
 def _as_divisor(input_class: InputClass) -> InputClass:
@@ -66,6 +67,13 @@ def _as_divisor(input_class: InputClass) -> InputClass:
 
 
 DIVISION_CLASSES = (*FLOAT_CLASSES, *map(_as_divisor, inputs.INTEGER))
+
+
+def binary(name: str, reference: Callable[..., Exact], classes: Sequence[InputClass] = _CLASSES) -> Case:
+    """The case for an op that ONNX has under this name."""
+    case = Case(name, reference, _variants(), classes, FLOATS_AND_INTEGERS)
+    case.onnx(lambda op, a, b: getattr(op, name.title())(a, b))
+    return case
 
 
 def through_float32(torch: Library, y: Value) -> Value:

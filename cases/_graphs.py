@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import add, matmul, mul, neg, pow, sub, truediv
 from typing import Any
 
 from opdiff import Case, Library, Value, Variant, dtypes
@@ -13,6 +14,7 @@ from opdiff.references import propagation
 from opdiff.references.windows import last_axis_first
 
 _ONE_TENSOR = ("Abs", "Erf", "Exp", "Log", "Reciprocal", "Sigmoid", "Sqrt", "Tanh")
+_PYTHON_OPERATORS = {"Add": add, "Sub": sub, "Mul": mul, "Div": truediv, "Pow": pow, "Neg": neg, "MatMul": matmul}
 
 
 class _Operators:
@@ -23,30 +25,11 @@ class _Operators:
         self.functions = functions
 
     def __getattr__(self, op: str) -> Value:
+        if op in _PYTHON_OPERATORS:
+            return _PYTHON_OPERATORS[op]
         if op not in _ONE_TENSOR:
             raise AttributeError(op)
         return getattr(self.functions, op.lower())
-
-    def Add(self, a: Value, b: Value) -> Value:
-        return a + b
-
-    def Sub(self, a: Value, b: Value) -> Value:
-        return a - b
-
-    def Mul(self, a: Value, b: Value) -> Value:
-        return a * b
-
-    def Div(self, a: Value, b: Value) -> Value:
-        return a / b
-
-    def Pow(self, a: Value, b: Value) -> Value:
-        return a**b
-
-    def Neg(self, x: Value) -> Value:
-        return -x
-
-    def MatMul(self, a: Value, b: Value) -> Value:
-        return a @ b
 
 
 class InTorch(_Operators):

@@ -18,14 +18,6 @@ def group_norm_steps(tf: Library, x: Value, weight: Value, bias: Value, groups: 
     return in_float32(tf, steps, x, weight, bias)
 
 
-def rms_norm_steps(tf: Library, x: Value, weight: Value, eps: float) -> Value:
-    def steps(x: Value, weight: Value) -> Value:
-        mean_square = tf.reduce_mean(x * x, -1, keepdims=True)
-        return x * tf.math.rsqrt(mean_square + eps) * weight
-
-    return in_float32(tf, steps, x, weight)
-
-
 def stash_type(x: Value) -> int | None:
     """ONNX takes a norm's statistics in float32 unless it is told otherwise; 11 is its number for float64."""
     return 11 if x.dtype == "float64" else None

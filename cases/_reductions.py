@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opdiff import Case, Exact, Library, Value, Variant, inputs
+from opdiff import Case, Exact, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._shared import (
     EVERY_CLASS,
     FLOATS_AND_INTEGERS,
     grow_rows,
     quick_first,
     rounded,
-    running_sum,
     with_changed,
 )
 from opdiff.inputs import Draw, InputClass, tensor
@@ -63,15 +62,27 @@ MASKED = (
 _EXTREME_CLASSES = (*EVERY_CLASS, inputs.negative, *MASKED)
 
 
-def last_term_dropped(reference: Callable[..., Exact]) -> Callable[..., Value]:
-    def fault(torch: Library, x: Value, axes: list[int], keepdims: bool) -> Value:
+def _in_onnx(name: str) -> Callable[..., Value]:
+    op_name = name.title().replace("_", "")
+    return lambda op, x, axes, keepdims: getattr(op, op_name)(x, axes, keepdims=keepdims)
+
+
+def summing(
+    name: str,
+    reference: Callable[..., Exact],
+    classes: Sequence[InputClass] = SUM_CLASSES,
+    in_dtypes: Sequence[str] = dtypes.ALL_FLOATS,
+) -> Case:
+    """The case for a reduction that adds up its terms, and that ONNX has under this name."""
+    case = Case(name, reference, VARIANTS, classes, in_dtypes)
+    grow_rows(case, on=[inputs.offset])
+    case.onnx(_in_onnx(name))
+
+    @case.fault
+    def last_term_dropped(torch: Library, x: Value, axes: list[int], keepdims: bool) -> Value:
         return reference(x.narrow(axes[-1], 0, max(x.shape[axes[-1]] - 1, 0)), axes, keepdims).value
 
-    return fault
-
-
-def half_sum(torch: Library, x: Value, axes: list[int], keepdims: bool, dtype: str) -> Value:
-    return running_sum(torch, x, axes[-1], dtype).unsqueeze(axes[-1]).sum(axes, keepdims)
+    return case
 
 
 INDEX_IN_RANGE = "an index lies inside its axis"
@@ -118,7 +129,7 @@ def extreme(which: str, reference: Callable[..., Exact]) -> Case:
     def in_torch(torch: Library, x: Value, axes: list[int], keepdims: bool) -> Value:
         return getattr(torch, f"a{which}")(x, axes, keepdims)
 
-    case.onnx(lambda op, x, axes, keepdims: getattr(op, f"Reduce{which.title()}")(x, axes, keepdims=keepdims))
+    case.onnx(_in_onnx(case.name))
     case.tensorflow(lambda tf, x, axes, keepdims: getattr(tf.math, f"reduce_{which}")(x, axes, keepdims))
 
     case.faults.update(

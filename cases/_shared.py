@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 
-from opdiff import Case, Library, Value, Variant, dtypes, inputs
+from opdiff import Case, Exact, Library, Value, Variant, dtypes, inputs
 from opdiff.inputs import tensor
 
 FLOATS_AND_INTEGERS = (*dtypes.ALL_FLOATS, "int8", "uint8", "int32", "int64")
@@ -27,6 +27,20 @@ def elementwise() -> list[Variant]:
         Variant("whole-tiles", x=tensor(128, 256)).size().only(*dtypes.FLOATS).full(),
         Variant("many-rows", x=tensor(MANY, 3)).size().only(*dtypes.FLOATS).full(),
     ]
+
+
+def math_function(
+    name: str,
+    reference: Callable[..., Exact],
+    classes: Sequence[inputs.InputClass] = inputs.EVERY_FLOAT,
+    in_dtypes: Sequence[str] = dtypes.ALL_FLOATS,
+) -> Case:
+    """The case for a function of one value that torch, ONNX and TensorFlow all have under this name."""
+    case = Case(name, reference, elementwise(), classes, in_dtypes)
+    case.torch(lambda torch, x: getattr(torch, name)(x))
+    case.onnx(lambda op, x: getattr(op, name.title())(x))
+    case.tensorflow(lambda tf, x: getattr(tf.math, name)(x))
+    return case
 
 
 def grow_rows(case: Case, on: Sequence[inputs.InputClass] = (), vectors: Sequence[str] = ()) -> None:

@@ -1,14 +1,10 @@
 """The inverse hyperbolic cosine."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import NEAR_ONE, elementwise, rounded
+from opdiff import inputs
+from opdiff.cases._shared import NEAR_ONE, math_function, rounded
 from opdiff.references import scalar
 
-acosh = Case("acosh", scalar.acosh, elementwise(), (*inputs.EVERY_FLOAT, NEAR_ONE), dtypes.ALL_FLOATS)
-
-acosh.torch(lambda torch, x: torch.acosh(x))
-acosh.onnx(lambda op, x: op.Acosh(x))
-acosh.tensorflow(lambda tf, x: tf.acosh(x))
+acosh = math_function("acosh", scalar.acosh, (*inputs.EVERY_FLOAT, NEAR_ONE))
 
 acosh.faults.update(
     square_overflows=lambda torch, x: (x + rounded(torch, x * x - 1, "float32").sqrt()).log(),

@@ -1,14 +1,11 @@
 """a + b."""
 
-from opdiff import Case
-from opdiff.cases._binary import CLASSES, through_float32, variants
-from opdiff.cases._shared import FLOATS_AND_INTEGERS
+from opdiff.cases._binary import binary, through_float32
 from opdiff.references import arithmetic
 
-add = Case("add", arithmetic.add, variants(), CLASSES, FLOATS_AND_INTEGERS)
+add = binary("add", arithmetic.add)
 
 add.torch(lambda torch, a, b: a + b)
-add.onnx(lambda op, a, b: op.Add(a, b))
 add.tensorflow(lambda tf, a, b: a + b)
 
 add.quantize()

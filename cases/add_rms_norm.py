@@ -1,8 +1,9 @@
 """A residual connection and the RMSNorm after it, which runtimes fuse. It gives the norm and the sum."""
 
+from collections.abc import Callable
+
 from opdiff import Case, Library, Value, Variant, inputs
-from opdiff.cases._norms import rms_norm_steps
-from opdiff.cases._shared import rounded
+from opdiff.cases import rms_norm as norm_alone
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
@@ -20,28 +21,25 @@ add_rms_norm = Case(
 )
 
 
-@add_rms_norm.torch
-def in_torch(torch: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
-    total = x + residual
-    return torch.nn.functional.rms_norm(total, x.shape[-1:], weight, eps), total
+def after_the_sum(norm: Callable[..., Value]) -> Callable[..., Value]:
+    """From a builder or a fault of rms_norm, that of this op."""
+
+    def build(library: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
+        total = x + residual
+        return norm(library, total, weight, eps), total
+
+    return build
+
+
+add_rms_norm.torch(after_the_sum(norm_alone.in_torch))
+add_rms_norm.tensorflow(after_the_sum(norm_alone.in_tensorflow))
+add_rms_norm.tensorrt_llm(after_the_sum(norm_alone.in_tensorrt_llm))
 
 
 @add_rms_norm.onnx
 def in_onnx(op: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
     total = op.Add(x, residual)
     return op.RMSNormalization(total, weight, epsilon=eps), total
-
-
-@add_rms_norm.tensorflow
-def in_tensorflow(tf: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
-    total = x + residual
-    return rms_norm_steps(tf, total, weight, eps), total
-
-
-@add_rms_norm.tensorrt_llm
-def in_tensorrt_llm(functional: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
-    total = x + residual
-    return functional.rms_norm(total, x.shape[-1], weight=weight, eps=eps), total
 
 
 @add_rms_norm.tensorrt_llm_torch
@@ -54,15 +52,12 @@ def in_place(torch: Library, x: Value, residual: Value, weight: Value, eps: floa
 
 @add_rms_norm.fault
 def residual_added_after_the_norm(torch: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
-    return torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps) + residual, x + residual
+    return norm_alone.in_torch(torch, x, weight, eps) + residual, x + residual
 
 
 @add_rms_norm.fault
 def residual_not_updated(torch: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
-    return in_torch(torch, x, residual, weight, eps)[0], residual
+    return norm_alone.in_torch(torch, x + residual, weight, eps), residual
 
 
-@add_rms_norm.fault
-def squares_in_float16(torch: Library, x: Value, residual: Value, weight: Value, eps: float) -> Value:
-    total = x + residual
-    return total * torch.rsqrt(rounded(torch, total * total, "float16").mean(-1, keepdim=True) + eps) * weight, total
+add_rms_norm.faults.update(squares_in_float16=after_the_sum(norm_alone.squares_in_float16))

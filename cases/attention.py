@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
 from opdiff.cases._attention import (
     CLASSES,
@@ -11,27 +13,36 @@ from opdiff.cases._attention import (
     attend_in_tensorflow,
     attend_in_tensorrt,
     attend_in_tensorrt_llm,
-    first_key_and_some,
-    last_keys,
-    padding_bias,
-    some_keys,
+    attend_in_torch,
 )
-from opdiff.inputs import ABSENT, Operand, tensor
+from opdiff.inputs import ABSENT, Draw, tensor
 from opdiff.references import attention as reference
 
 
-def variant(
-    name: str,
-    queries: int,
-    keys: int,
-    kv_heads: int = 4,
-    mask: Operand = ABSENT,
-    is_causal: bool = False,
-    scale: float | None = None,
-    dim: int = 24,
-) -> Variant:
+def some_keys(draw: Draw, empty_rows: int = 0) -> Value:
+    mask = draw.rng.random(draw.shape) < 0.6
+    mask[..., draw.shape[-1] // 2] = True
+    mask[..., :empty_rows, :] = False
+    return mask
+
+
+def first_key_and_some(draw: Draw) -> Value:
+    return some_keys(draw) | (np.arange(draw.shape[-1]) == 0)
+
+
+def last_keys(draw: Draw) -> Value:
+    """Left padding, which hides whole tiles of keys before the first one that counts."""
+    return np.broadcast_to(np.arange(draw.shape[-1]) >= draw.shape[-1] * 3 // 4, draw.shape)
+
+
+def padding_bias(draw: Draw) -> Value:
+    return np.where(some_keys(draw), draw.normal(), -math.inf)
+
+
+def variant(name: str, queries: int, keys: int, kv_heads: int = 4, dim: int = 24, **changes: Value) -> Variant:
     q, kv = tensor(2, 4, queries, dim), tensor(2, kv_heads, keys, dim)
-    return Variant(name, q=q, k=kv, v=kv, mask=mask, is_causal=is_causal, scale=scale)
+    usual = {"mask": ABSENT, "is_causal": False, "scale": None}
+    return Variant(name, q=q, k=kv, v=kv, **(usual | changes))
 
 
 def exactly_scaled(variant: Variant) -> Variant:
@@ -92,19 +103,12 @@ attention.grow(
 attention.grow("late-positions", q=(1, 1, 2117, 32), k=(1, 1, 2117, 32), v=(1, 1, 2117, 32))
 
 
-@attention.torch
-def in_torch(torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None) -> Value:
-    grouped = q.shape[1] != k.shape[1]
-    return torch.nn.functional.scaled_dot_product_attention(
-        q, k, v, mask, 0, is_causal, scale=scale, enable_gqa=grouped
-    )
-
-
 @attention.onnx
 def in_onnx(op: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, scale: float | None) -> Value:
     return op.Attention(q, k, v, mask, is_causal=is_causal, scale=scale)
 
 
+attention.torch(attend_in_torch)
 attention.tensorflow(attend_in_tensorflow)
 attention.tensorrt(attend_in_tensorrt)
 attention.tensorrt_llm(attend_in_tensorrt_llm)
@@ -112,7 +116,7 @@ attention.tensorrt_llm(attend_in_tensorrt_llm)
 
 @attention.fault
 def scale_not_rooted(torch: Library, q: Value, k: Value, v: Value, mask: Value, is_causal: bool, **_: object) -> Value:
-    return in_torch(torch, q, k, v, mask, is_causal, 1 / q.shape[-1])
+    return attend_in_torch(torch, q, k, v, mask, is_causal, 1 / q.shape[-1])
 
 
 @attention.fault
@@ -121,22 +125,22 @@ def causal_mask_off_by_one(
 ) -> Value:
     if is_causal:
         mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(1) & (True if mask is None else mask)
-    return in_torch(torch, q, k, v, mask, False, scale)
+    return attend_in_torch(torch, q, k, v, mask, False, scale)
 
 
 @attention.fault
 def key_heads_tiled(torch: Library, q: Value, k: Value, v: Value, mask: Value, **attributes: Value) -> Value:
     k, v = (t.repeat(1, q.shape[1] // t.shape[1], 1, 1) for t in (k, v))
-    return in_torch(torch, q, k, v, mask, **attributes)
+    return attend_in_torch(torch, q, k, v, mask, **attributes)
 
 
 @attention.fault
 def last_key_dropped(torch: Library, q: Value, k: Value, v: Value, mask: Value, **attributes: Value) -> Value:
-    return in_torch(torch, q, k[:, :, :-1], v[:, :, :-1], None if mask is None else mask[..., :-1], **attributes)
+    return attend_in_torch(torch, q, k[:, :, :-1], v[:, :, :-1], None if mask is None else mask[..., :-1], **attributes)
 
 
 @attention.fault
 def mask_too_weak(torch: Library, q: Value, k: Value, v: Value, mask: Value, **attributes: Value) -> Value:
     if mask is not None:
         mask = torch.where(mask, 0.0, -math.inf).double() if mask.dtype == torch.bool else mask
-    return in_torch(torch, q, k, v, None if mask is None else mask.clamp(min=-10), **attributes)
+    return attend_in_torch(torch, q, k, v, None if mask is None else mask.clamp(min=-10), **attributes)

@@ -1,14 +1,9 @@
 """The cosine."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise
+from opdiff.cases._shared import math_function
 from opdiff.references import scalar
 
-cos = Case("cos", scalar.cos, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
-
-cos.torch(lambda torch, x: torch.cos(x))
-cos.onnx(lambda op, x: op.Cos(x))
-cos.tensorflow(lambda tf, x: tf.cos(x))
+cos = math_function("cos", scalar.cos)
 
 cos.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
 cos.faults.update(

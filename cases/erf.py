@@ -1,14 +1,9 @@
 """The error function."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise
+from opdiff.cases._shared import math_function
 from opdiff.references import scalar
 
-erf = Case("erf", scalar.erf, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
-
-erf.torch(lambda torch, x: torch.erf(x))
-erf.onnx(lambda op, x: op.Erf(x))
-erf.tensorflow(lambda tf, x: tf.math.erf(x))
+erf = math_function("erf", scalar.erf)
 
 erf.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
 erf.faults.update(

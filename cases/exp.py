@@ -1,14 +1,9 @@
 """The exponential function."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise
+from opdiff.cases._shared import math_function
 from opdiff.references import scalar
 
-exp = Case("exp", scalar.exp, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
-
-exp.torch(lambda torch, x: torch.exp(x))
-exp.onnx(lambda op, x: op.Exp(x))
-exp.tensorflow(lambda tf, x: tf.exp(x))
+exp = math_function("exp", scalar.exp)
 
 exp.must_hold("no value is negative", lambda y, variant: y >= 0)
 exp.faults.update(

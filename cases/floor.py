@@ -1,14 +1,10 @@
 """Down to a whole number."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import NEAR_STEPS, elementwise
+from opdiff import inputs
+from opdiff.cases._shared import NEAR_STEPS, math_function
 from opdiff.references import scalar
 
-floor = Case("floor", scalar.floor, elementwise(), (*inputs.EVERY_FLOAT, NEAR_STEPS), dtypes.ALL_FLOATS)
-
-floor.torch(lambda torch, x: torch.floor(x))
-floor.onnx(lambda op, x: op.Floor(x))
-floor.tensorflow(lambda tf, x: tf.floor(x))
+floor = math_function("floor", scalar.floor, (*inputs.EVERY_FLOAT, NEAR_STEPS))
 
 floor.faults.update(
     truncates=lambda torch, x: x.trunc(),

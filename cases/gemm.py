@@ -1,33 +1,23 @@
 """alpha * a @ b + beta * c, where a and b may be transposed."""
 
+from functools import partial
+
 from opdiff import Case, Library, Value, Variant, dtypes
 from opdiff.cases._shared import quick_first, with_changed
 from opdiff.cases._windows import CLASSES
-from opdiff.inputs import ABSENT, Operand, constant, tensor
+from opdiff.inputs import ABSENT, constant, tensor
 from opdiff.references import linear
 
-
-def variant(
-    name: str,
-    a: Operand,
-    b: Operand,
-    c: Operand,
-    alpha: float = 1,
-    beta: float = 1,
-    trans_a: bool = False,
-    trans_b: bool = False,
-) -> Variant:
-    return Variant(name, a=a, b=b, c=c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
-
+variant = partial(Variant, alpha=1, beta=1, trans_a=False, trans_b=False)
 
 gemm = Case(
     "gemm",
     linear.gemm,
     quick_first(
-        variant("linear", tensor(7, 67), constant(19, 67), constant(19), trans_b=True),
-        variant("scaled", tensor(17, 17), tensor(17, 17), tensor(17, 1), alpha=0.5, beta=-2, trans_a=True),
-        variant("no-c", tensor(1, 259), tensor(259, 5), ABSENT, alpha=0.25).only("float32"),
-        variant("scalar-c", tensor(9, 9), constant(9, 9), constant(), beta=3).only("float32"),
+        variant("linear", a=tensor(7, 67), b=constant(19, 67), c=constant(19), trans_b=True),
+        variant("scaled", a=tensor(17, 17), b=tensor(17, 17), c=tensor(17, 1), alpha=0.5, beta=-2, trans_a=True),
+        variant("no-c", a=tensor(1, 259), b=tensor(259, 5), c=ABSENT, alpha=0.25).only("float32"),
+        variant("scalar-c", a=tensor(9, 9), b=constant(9, 9), c=constant(), beta=3).only("float32"),
     ),
     [input_class.first_only() for input_class in CLASSES],
     dtypes.ALL_FLOATS,

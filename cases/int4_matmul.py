@@ -62,11 +62,5 @@ def in_tensorflow(tf: Library, x: Value, weight: Value, scales: Value, group_siz
 int4_matmul.faults.update(
     nibbles_swapped=with_changed(in_torch, weight=lambda weight: weight.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)),
     minus_8_read_as_8=with_changed(in_torch, weight=lambda weight: weight.masked_fill(weight == -8, 8)),
+    last_group_keeps_the_scale_before=with_changed(in_torch, scales=lambda s: s[[*range(len(s) - 1), -2]]),
 )
-
-
-@int4_matmul.fault
-def last_group_keeps_the_scale_before(
-    torch: Library, x: Value, weight: Value, scales: Value, **attributes: Value
-) -> Value:
-    return in_torch(torch, x, weight, torch.cat([scales[:-1], scales[-2:-1]]), **attributes)

@@ -1,14 +1,11 @@
 """The larger of a and b."""
 
-from opdiff import Case
-from opdiff.cases._binary import CLASSES, through_float32, variants
-from opdiff.cases._shared import FLOATS_AND_INTEGERS
+from opdiff.cases._binary import binary, through_float32
 from opdiff.references import arithmetic
 
-max = Case("max", arithmetic.maximum, variants(), CLASSES, FLOATS_AND_INTEGERS)
+max = binary("max", arithmetic.maximum)
 
 max.torch(lambda torch, a, b: torch.maximum(a, b))
-max.onnx(lambda op, a, b: op.Max(a, b))
 max.tensorflow(lambda tf, a, b: tf.maximum(a, b))
 
 max.faults.update(

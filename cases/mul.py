@@ -1,14 +1,11 @@
 """a * b."""
 
-from opdiff import Case
-from opdiff.cases._binary import CLASSES, through_float32, variants
-from opdiff.cases._shared import FLOATS_AND_INTEGERS
+from opdiff.cases._binary import binary, through_float32
 from opdiff.references import arithmetic
 
-mul = Case("mul", arithmetic.mul, variants(), CLASSES, FLOATS_AND_INTEGERS)
+mul = binary("mul", arithmetic.mul)
 
 mul.torch(lambda torch, a, b: a * b)
-mul.onnx(lambda op, a, b: op.Mul(a, b))
 mul.tensorflow(lambda tf, a, b: a * b)
 
 mul.quantize()

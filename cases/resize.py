@@ -6,20 +6,10 @@ from opdiff.inputs import tensor
 from opdiff.references import resampling
 
 
-def variant(
-    name: str,
-    sizes: list[int],
-    mode: str,
-    transform: str = "half_pixel",
-    rounding: str = "round_prefer_floor",
-    cubic_a: float = -0.75,
-    antialias: bool = False,
-    exclude_outside: bool = False,
-) -> Variant:
-    filtering = {"cubic_a": cubic_a, "antialias": antialias, "exclude_outside": exclude_outside}
-    return Variant(
-        name, x=tensor(1, 3, 8, 12), sizes=sizes, mode=mode, transform=transform, rounding=rounding, **filtering
-    ).only("float32")
+def variant(name: str, sizes: list[int], mode: str, transform: str = "half_pixel", **changes: Value) -> Variant:
+    usual = {"rounding": "round_prefer_floor", "cubic_a": -0.75, "antialias": False, "exclude_outside": False}
+    attributes = {"sizes": sizes, "mode": mode, "transform": transform, **usual, **changes}
+    return Variant(name, x=tensor(1, 3, 8, 12), **attributes).only("float32")
 
 
 resize = Case(
@@ -37,10 +27,12 @@ resize = Case(
         variant("cubic-excluding", [16, 24], "cubic", cubic_a=-0.5, exclude_outside=True).without("torch"),
         variant("cubic-antialias", [4, 5], "cubic", cubic_a=-0.5, antialias=True, exclude_outside=True),
         variant("cubic-antialias-edge", [8, 6], "cubic", antialias=True).without(*ONLY_ONNX),
-        variant("nearest-floor", [13, 24], "nearest", "asymmetric", "floor").only("float32", "float16", "uint8"),
+        variant("nearest-floor", [13, 24], "nearest", "asymmetric", rounding="floor").only(
+            "float32", "float16", "uint8"
+        ),
         variant("nearest-half-up", [4, 6], "nearest", rounding="round_prefer_ceil"),
         variant("nearest-half-down", [4, 6], "nearest").without(*ONLY_ONNX),
-        variant("nearest-ceil", [16, 7], "nearest", "asymmetric", "ceil").without(*ONLY_ONNX),
+        variant("nearest-ceil", [16, 7], "nearest", "asymmetric", rounding="ceil").without(*ONLY_ONNX),
         variant("nearest-corners", [15, 23], "nearest", "align_corners").without(*ONLY_ONNX),
     ),
     (inputs.normal, inputs.offset, inputs.wide, inputs.full_range),

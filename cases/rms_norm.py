@@ -1,8 +1,8 @@
 """Root-mean-square normalization over the last axis."""
 
 from opdiff import Case, Library, Value, Variant, dtypes, inputs
-from opdiff.cases._norms import rms_norm_steps, stash_type
-from opdiff.cases._shared import grow_rows, rounded, with_changed
+from opdiff.cases._norms import stash_type
+from opdiff.cases._shared import grow_rows, in_float32, rounded, with_changed
 from opdiff.inputs import constant, tensor
 from opdiff.references import norms
 
@@ -30,8 +30,20 @@ def in_onnx(op: Library, x: Value, weight: Value, eps: float) -> Value:
     return op.RMSNormalization(x, weight, epsilon=eps, stash_type=stash_type(x))
 
 
-rms_norm.tensorflow(rms_norm_steps)
-rms_norm.tensorrt_llm(lambda functional, x, weight, eps: functional.rms_norm(x, x.shape[-1], weight=weight, eps=eps))
+@rms_norm.tensorflow
+def in_tensorflow(tf: Library, x: Value, weight: Value, eps: float) -> Value:
+    def steps(x: Value, weight: Value) -> Value:
+        mean_square = tf.reduce_mean(x * x, -1, keepdims=True)
+        return x * tf.math.rsqrt(mean_square + eps) * weight
+
+    return in_float32(tf, steps, x, weight)
+
+
+@rms_norm.tensorrt_llm
+def in_tensorrt_llm(functional: Library, x: Value, weight: Value, eps: float) -> Value:
+    return functional.rms_norm(x, x.shape[-1], weight=weight, eps=eps)
+
+
 rms_norm.tensorrt_llm_torch(
     lambda torch, x, weight, eps: torch.ops.trtllm.flashinfer_rmsnorm(x.flatten(0, -2), weight, eps).reshape(x.shape)
 )

@@ -1,14 +1,9 @@
 """The sine."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise
+from opdiff.cases._shared import math_function
 from opdiff.references import scalar
 
-sin = Case("sin", scalar.sin, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
-
-sin.torch(lambda torch, x: torch.sin(x))
-sin.onnx(lambda op, x: op.Sin(x))
-sin.tensorflow(lambda tf, x: tf.sin(x))
+sin = math_function("sin", scalar.sin)
 
 sin.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
 sin.faults.update(

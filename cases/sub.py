@@ -1,14 +1,11 @@
 """a - b."""
 
-from opdiff import Case
-from opdiff.cases._binary import CLASSES, through_float32, variants
-from opdiff.cases._shared import FLOATS_AND_INTEGERS
+from opdiff.cases._binary import binary, through_float32
 from opdiff.references import arithmetic
 
-sub = Case("sub", arithmetic.sub, variants(), CLASSES, FLOATS_AND_INTEGERS)
+sub = binary("sub", arithmetic.sub)
 
 sub.torch(lambda torch, a, b: a - b)
-sub.onnx(lambda op, a, b: op.Sub(a, b))
 sub.tensorflow(lambda tf, a, b: a - b)
 
 sub.faults.update(

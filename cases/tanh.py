@@ -1,14 +1,9 @@
 """The hyperbolic tangent."""
 
-from opdiff import Case, dtypes, inputs
-from opdiff.cases._shared import elementwise, rounded
+from opdiff.cases._shared import math_function, rounded
 from opdiff.references import scalar
 
-tanh = Case("tanh", scalar.tanh, elementwise(), inputs.EVERY_FLOAT, dtypes.ALL_FLOATS)
-
-tanh.torch(lambda torch, x: torch.tanh(x))
-tanh.onnx(lambda op, x: op.Tanh(x))
-tanh.tensorflow(lambda tf, x: tf.tanh(x))
+tanh = math_function("tanh", scalar.tanh)
 
 tanh.must_hold("values lie in [-1, 1]", lambda y, variant: abs(y) <= 1)
 tanh.quantize()
