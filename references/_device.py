@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opdiff import Leeway, dtypes
 from opdiff.core.arithmetic import Sums as Sums
-from opdiff.core.arithmetic import TensorCore, assumed
+from opdiff.core.arithmetic import assumed
 
 from ._base import Tensor, finite, torch
 
@@ -12,20 +12,6 @@ from ._base import Tensor, finite, torch
 def sum_error(kind: Sums) -> float:
     """The error that a narrow accumulator adds, as a share of the sum's scale."""
     return assumed().sum_error(kind)
-
-
-def narrow_products(coherence: Tensor) -> Tensor | float:
-    """`sum_error` for products. Their roundings can lean one way only as far as their terms do."""
-    return sum_error(Sums.PRODUCTS) * (1.0 if assumed().counts_scatter else coherence)
-
-
-def tensor_core() -> TensorCore | None:
-    return assumed().tensor_core
-
-
-def cut_factors() -> float:
-    """The relative error of a product whose two factors are cut."""
-    return 2 * assumed().factor_error
 
 
 def underflow() -> float:

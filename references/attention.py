@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 from opdiff import Exact, Leeway
+from opdiff.core.arithmetic import assumed
 from opdiff.core.numerics import DROWNS_A_SCORE
 
 from ._base import Tensor, finite, growth, torch
-from ._device import Sums, sum_error, tensor_core
+from ._device import Sums, sum_error
 from ._effort import wants_values_only
 from .linear import products_error
 
@@ -92,7 +93,7 @@ def _attended(
     weighted = p @ finite(v)
     sums = growth(k.shape[2]) * finite(y)
     device_error = products_error(weighted + moved) + (sum_error(Sums.PRODUCTS) + sum_error(Sums.REDUCTIONS)) * sums
-    if core := tensor_core():
+    if core := assumed().tensor_core:
         device_error += core.lean(k.shape[2], 1.0) * finite(y)
     return y, weighted + moved / 2 + sums + device_error, weighted, top_score
 
@@ -110,7 +111,7 @@ def attention_kv_cache(
 ) -> tuple[Exact, Exact, Exact]:
     """The output and the grown cache. The new queries come after the cached keys, so they see all of those."""
     k, v = torch.cat([past_k, k], 2), torch.cat([past_v, v], 2)
-    mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril(past_k.shape[2]) if is_causal else None
+    mask = visible_keys(q.shape[2], k.shape[2], past_k.shape[2], None, 0) if is_causal else None
     return attention(q, k, v, mask, False, None), Exact(k), Exact(v)
 
 

@@ -9,7 +9,7 @@ from opdiff import Exact, Leeway, dtypes
 from opdiff.core.arithmetic import assumed
 
 from ._base import Tensor, finite, growth, torch
-from ._device import Sums, cut_factors, narrow_products, sum_error, tensor_core, underflow
+from ._device import Sums, sum_error, underflow
 from ._effort import wants_thorough_scales, wants_values_only
 
 _CUTS = 4
@@ -45,15 +45,16 @@ def product_scale(apply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tenso
     magnitudes = apply(a, b)
     partial_sums = finite(apply(a.square_(), b.square_())).sqrt_()
     scale = dot_scale(torch.maximum(magnitudes, 4 * growth(terms) * partial_sums), value, terms)
-    if sum_error(Sums.PRODUCTS):
-        scale *= 1 + narrow_products(coherence(finite(value) + partial_sums, magnitudes))
-    if core := tensor_core():
+    device = assumed()
+    if narrow := sum_error(Sums.PRODUCTS):  # the roundings can lean one way only as far as the terms do
+        scale *= 1 + narrow * (1.0 if device.counts_scatter else coherence(finite(value) + partial_sums, magnitudes))
+    if core := device.tensor_core:
         share = coherence(finite(value) + partial_sums, magnitudes)
         scale += core.lean(terms, share) * finite(value)
-        if assumed().counts_scatter:
+        if device.counts_scatter:
             scale += core.scatter(terms, share) * partial_sums
-    if cut_factors():  # the terms' errors add up like a walk, apart from the bias of a cut that truncates
-        scale += cut_factors() * torch.minimum(magnitudes, 1.5 * partial_sums + finite(value))
+    if device.factor_error:  # the terms' errors add up like a walk, apart from the bias of a cut that truncates
+        scale += 2 * device.factor_error * torch.minimum(magnitudes, 1.5 * partial_sums + finite(value))
     if underflow():
         scale += magnitudes.clamp(max=2 * math.sqrt(terms) * underflow())
     return scale
@@ -72,7 +73,7 @@ def overflowed_sums(
 
 def products_error(magnitudes: Tensor) -> Tensor:
     """A bound on what a device's arithmetic adds to sums of products, given the same sums over their magnitudes."""
-    return magnitudes * (sum_error(Sums.PRODUCTS) / 8 + cut_factors())
+    return magnitudes * (sum_error(Sums.PRODUCTS) / 8 + 2 * assumed().factor_error)
 
 
 def start_scale(start: Tensor, terms: int) -> Tensor:

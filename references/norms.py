@@ -48,10 +48,6 @@ def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float, dtype:
     return Exact(norm.value, scale, stored=norm.stored + norm.value.abs()), Exact(total)
 
 
-def _per_channel(x: Tensor, *vectors: Tensor) -> list[Tensor]:
-    return [vector.reshape(-1, *[1] * (x.ndim - 2)) for vector in vectors]
-
-
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float, dtype: str) -> Exact:
     grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
     exact = standardized(grouped, (2, 3), weight.reshape(groups, -1, 1), bias.reshape(groups, -1, 1), eps, dtype)
@@ -66,7 +62,8 @@ def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, dtype: st
 
 def batch_norm(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Exact:
     """For inference, with the running statistics."""
-    gain, bias, mean, radicand = _per_channel(x, weight * torch.rsqrt(variance + eps), bias, mean, variance + eps)
+    vectors = weight * torch.rsqrt(variance + eps), bias, mean, variance + eps
+    gain, bias, mean, radicand = (vector.reshape(-1, *[1] * (x.ndim - 2)) for vector in vectors)
     scaled = (x - mean) * gain
     device_error = function_error("sqrt", radicand, scaled) + function_error("div", radicand.sqrt(), scaled)
     terms = (finite(x) + mean.abs()) * gain.abs() + bias.abs()

@@ -86,7 +86,7 @@ class Call:
 Outputs = Exact | Sequence[Exact]
 
 
-def type_name(element_type: int) -> str:
+def dtype_of(element_type: int) -> str:
     from onnx import helper
 
     return helper.tensor_dtype_to_np_dtype(element_type).name
@@ -158,28 +158,14 @@ def _conv_transpose(c: Call) -> Exact:
     return windows.conv_transpose(c[0], c[1], c[2], **window, group=c.get("group", 1), output_padding=extra)
 
 
+def _pool_window(c: Call) -> dict[str, Any]:
+    return {"kernel": c.get("kernel_shape"), **_window(c), "ceil_mode": bool(c.get("ceil_mode"))}
+
+
 def _max_pool(c: Call) -> Outputs:
-    window = {"kernel": c.get("kernel_shape"), **_window(c), "ceil_mode": bool(c.get("ceil_mode"))}
-    is_column_major = bool(c.get("storage_order"))
-    if c.outputs == 1:
-        return windows.max_pool(c[0], **window)
-    return windows.max_pool(c[0], **window), windows.max_pool_indices(c[0], **window, is_column_major=is_column_major)
-
-
-def _average_pool(c: Call) -> Exact:
-    modes: dict[str, Any] = {name: bool(c.get(name)) for name in ("ceil_mode", "count_include_pad")}
-    return windows.average_pool(c[0], c.get("kernel_shape"), **_window(c), **modes)
-
-
-def _lp_pool(c: Call) -> Exact:
-    return windows.lp_pool(
-        c[0], c.get("kernel_shape"), **_window(c), ceil_mode=bool(c.get("ceil_mode")), p=c.get("p", 2)
-    )
-
-
-def _global_lp_pool(c: Call) -> Exact:
-    ones = [1] * (c[0].ndim - 2)
-    return windows.lp_pool(c[0], c[0].shape[2:], ones, ones, "VALID", False, c.get("p", 2))
+    window, is_column_major = _pool_window(c), bool(c.get("storage_order"))
+    values = windows.max_pool(c[0], **window)
+    return values if c.outputs == 1 else (values, windows.max_pool_indices(c[0], is_column_major, **window))
 
 
 def _mean_variance_norm(c: Call) -> Exact:
@@ -335,7 +321,7 @@ def _quantize(c: Call) -> Exact:
     if c[2] is not None:
         to = c.types[2]
     elif named:
-        to = type_name(named)
+        to = dtype_of(named)
     else:
         to = "uint8"
     c.ignore("saturate", "precision")
@@ -347,13 +333,13 @@ def _quantize(c: Call) -> Exact:
 
 
 def _dequantize(c: Call) -> Exact:
-    to = type_name(named) if (named := c.get("output_dtype")) else c.types[1]
+    to = dtype_of(named) if (named := c.get("output_dtype")) else c.types[1]
     zero_point = torch.zeros_like(c[1]) if c[2] is None else c[2]
     return quantization.dequantize_linear(c[0], c[1], zero_point, c.get("axis", 1), c.get("block_size", 0), to)
 
 
 def _cast(c: Call) -> Exact:
-    to = c.types[1] if c.op == "CastLike" else type_name(c.get("to"))
+    to = c.types[1] if c.op == "CastLike" else dtype_of(c.get("to"))
     c.ignore("saturate", "round_mode")
     c.require(to in (*dtypes.NAMES, "uint16", "uint32"), f"the type {to}")
     return scalar.cast(c[0], to)
@@ -396,7 +382,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "ArgMax": _arg(selection.arg_max),
     "ArgMin": _arg(selection.arg_min),
     "Attention": _attention,
-    "AveragePool": _average_pool,
+    "AveragePool": lambda c: windows.average_pool(c[0], bool(c.get("count_include_pad")), **_pool_window(c)),
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "CastLike": _cast,
@@ -417,7 +403,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
         c[0], c[1], c[2], c.get("alpha", 1.0), c.get("beta", 1.0), c.get("transA"), c.get("transB")
     ),
     "GlobalAveragePool": lambda c: reductions.reduce_mean(c[0], range(2, c[0].ndim), True),
-    "GlobalLpPool": _global_lp_pool,
+    "GlobalLpPool": lambda c: windows.lp_pool(c[0], c.get("p", 2), **windows.unpadded(c[0].shape[2:])),
     "GlobalMaxPool": lambda c: reductions.reduce_max(c[0], range(2, c[0].ndim), True, c.dtype),
     "GridSample": lambda c: resampling.grid_sample(
         c[0], c[1], c.get("mode", "linear"), c.get("padding_mode", "zeros"), bool(c.get("align_corners"))
@@ -432,7 +418,7 @@ OPS: dict[str, Callable[[Call], Outputs]] = {
     "LeakyRelu": lambda c: activations.leaky_relu(c[0], c.get("alpha", 0.01)),
     "LogSoftmax": _along_axis(lambda x, axis, dtype: softmaxes.log_softmax(x, axis)),
     "LpNormalization": lambda c: norms.lp_norm(c[0], c.get("axis", -1), c.get("p", 2)),
-    "LpPool": _lp_pool,
+    "LpPool": lambda c: windows.lp_pool(c[0], c.get("p", 2), **_pool_window(c)),
     "LRN": lambda c: norms.local_response_norm(
         c[0], c.get("size"), c.get("alpha", 1e-4), c.get("beta", 0.75), c.get("bias", 1.0)
     ),

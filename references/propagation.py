@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from opdiff import Exact
@@ -24,21 +25,12 @@ class Carried:
     terms: int = 0
     """The length of the sums, if it is the result of a product."""
 
-    @property
-    def shape(self) -> Sequence[int]:
-        return self.value.shape
-
 
 def _as_the_start_of_a_sum(y: Tensor, terms: int) -> Tensor | float:
     """An optimizer makes what is added to a product its bias, and a device's accumulator may start from that."""
     return sum_error(Sums.PRODUCTS) * growth(terms) * finite(y)
 
 
-_TORCH_NAMES = {
-    **{op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Relu")},
-    **{op: op.lower() for op in ("Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Tanh", "Sigmoid")},
-    "Clip": "clamp",
-}
 _REFERENCES_WITH_SCALES: dict[str, Callable[[Tensor], Exact]] = {
     "Sigmoid": activations.sigmoid,
     "Erf": scalar.erf,
@@ -59,7 +51,6 @@ class Propagation:
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
-        self.opset = 0
 
     def _read(self, x: Carried | Tensor | float) -> Carried:
         """As the next node sees it: a node's output, or a literal, has been rounded to the dtype."""
@@ -72,7 +63,8 @@ class Propagation:
         return replace(x, stored=x.stored + finite(x.value).clamp(min=smallest_normal(self.dtype)) / 2, fresh=False)
 
     def __getattr__(self, op: str) -> Callable[..., Carried]:
-        function = getattr(torch, _TORCH_NAMES[op])
+        """An elementwise op, which torch has under the same name."""
+        function = getattr(torch, op.lower())
 
         def node(*given: Any) -> Carried:
             operands = [self._read(x) for x in given]
@@ -149,23 +141,19 @@ class Propagation:
         return replace(padded, fresh=False)
 
     def MaxPool(self, x: Any, kernel_shape: Sequence[int]) -> Carried:
-        def pool(v: Tensor) -> Exact:
-            return windows.max_pool(v, kernel_shape, [1, 1], [1, 1], "VALID", False)
-
+        pool = partial(windows.max_pool, **windows.unpadded(kernel_shape))
         return self._linear(x, pool, lambda e: pool(e).value)
 
     def AveragePool(self, x: Any, kernel_shape: Sequence[int]) -> Carried:
-        def pool(v: Tensor) -> Exact:
-            return windows.average_pool(v, kernel_shape, [1, 1], [1, 1], "VALID", False, False)
-
+        pool = partial(windows.average_pool, count_include_pad=False, **windows.unpadded(kernel_shape))
         return self._linear(x, pool, lambda e: pool(e).value)
 
 
-def of_graph(graph: Callable[..., Any]) -> Callable[..., tuple[Exact, ...]]:
+def of_graph(graph: Callable[..., Any]) -> Callable[..., Exact]:
     """The reference for an ONNX builder that uses only the ops above."""
 
-    def reference(*operands: Tensor | None, dtype: str, **attributes: Any) -> tuple[Exact, ...]:
-        outputs = graph(Propagation(dtype), *operands, **attributes)
-        return tuple(Exact(y.value, y.scale, y.stored) for y in (outputs if isinstance(outputs, tuple) else [outputs]))
+    def reference(*operands: Tensor | None, dtype: str, **attributes: Any) -> Exact:
+        y = graph(Propagation(dtype), *operands, **attributes)
+        return Exact(y.value, y.scale, y.stored)
 
     return reference

@@ -18,39 +18,34 @@ def _in_numpy(function: np.ufunc, x: Tensor) -> Tensor:
         return torch.as_tensor(function(x.numpy()))
 
 
-def _relative(function: np.ufunc, name: str) -> Callable[[Tensor], Exact]:
-    """A function that math libraries get right to a few ulps of its value, on the whole range.
+def _of_a_library(
+    function: np.ufunc, name: str, scale: Callable[[Tensor, Tensor], Tensor] = lambda x, y: y.abs()
+) -> Callable[[Tensor], Exact]:
+    """A function that math libraries get right to a few ulps of its `scale`, by default of its value.
 
     numpy computes it: torch's vector kernels overflow early on some, also in float64.
     """
 
     def reference(x: Tensor) -> Exact:
         y = _in_numpy(function, x)
-        return Exact(y, y.abs() + function_error(name, x, y))
+        return Exact(y, scale(x, y) + function_error(name, x, y))
 
     return reference
 
 
-log, sqrt = _relative(np.log, "log"), _relative(np.sqrt, "sqrt")
-reciprocal, tanh = _relative(np.reciprocal, "div"), _relative(np.tanh, "tanh")
-asin, atan = _relative(np.arcsin, "asin"), _relative(np.arctan, "atan")
-expm1, log1p = _relative(np.expm1, "expm1"), _relative(np.log1p, "log1p")
+log, sqrt = _of_a_library(np.log, "log"), _of_a_library(np.sqrt, "sqrt")
+reciprocal, tanh = _of_a_library(np.reciprocal, "div"), _of_a_library(np.tanh, "tanh")
+asin, atan = _of_a_library(np.arcsin, "asin"), _of_a_library(np.arctan, "atan")
+expm1, log1p = _of_a_library(np.expm1, "expm1"), _of_a_library(np.log1p, "log1p")
+acos = _of_a_library(np.arccos, "acos", lambda x, y: y.abs() + 1 / 3)  # as pi / 2 - asin(x), it cancels near 1
 
 
-def acos(x: Tensor) -> Exact:
-    y = _in_numpy(np.arccos, x)
-    return Exact(y, y.abs() + 1 / 3 + function_error("acos", x, y))  # as pi / 2 - asin(x), it cancels near 1
+def _of_an_exponential(x: Tensor, y: Tensor) -> Tensor:
+    """Computed as 2^(x / ln 2), the rounding of that product is a relative error of |x| ulps."""
+    return y.abs() * (1 + finite(x) / 16)
 
 
-def _of_exponentials(function: np.ufunc, name: str) -> Callable[[Tensor], Exact]:
-    def reference(x: Tensor) -> Exact:
-        y = _in_numpy(function, x)
-        return Exact(y, y.abs() * (1 + finite(x) / 16) + function_error(name, x, y))
-
-    return reference
-
-
-sinh, cosh = _of_exponentials(np.sinh, "sinh"), _of_exponentials(np.cosh, "cosh")
+sinh, cosh = _of_a_library(np.sinh, "sinh", _of_an_exponential), _of_a_library(np.cosh, "cosh", _of_an_exponential)
 
 
 def _as_log_of_root(name: str, x: Tensor, y: Tensor, shift: float) -> Exact:
@@ -90,8 +85,7 @@ def erf(x: Tensor) -> Exact:
 
 def exp(x: Tensor, dtype: str) -> Exact:
     y = torch.exp(x)
-    # Computed as 2^(x / ln 2), the rounding of that product is a relative error of |x| ulps.
-    return Exact(y, y * (1 + finite(x) / 16) + exp_underflow(dtype) + function_error("exp", x, y))
+    return Exact(y, _of_an_exponential(x, y) + exp_underflow(dtype) + function_error("exp", x, y))
 
 
 def _periodic(function: np.ufunc, name: str) -> Callable[[Tensor], Exact]:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypedDict
 
 from opdiff import Exact, Leeway
 
 from ._base import Tensor, finite, growth, torch
 from ._device import Sums, sum_error
 from .linear import dot_scale, overflowed_sums, product_scale, start_scale
+
+if TYPE_CHECKING:
+    from typing import Unpack
 
 Pads = Sequence[int] | str
 """Or SAME_UPPER, SAME_LOWER or VALID."""
@@ -18,6 +22,12 @@ Pads = Sequence[int] | str
 def split(totals: Sequence[int], mode: Pads) -> list[int]:
     starts = [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
     return [*starts, *(total - start for total, start in zip(totals, starts))]
+
+
+def unpadded(kernel: Sequence[int]) -> Window:
+    """Every window of this size that lies inside the tensor."""
+    ones = [1] * len(kernel)
+    return Window(kernel=kernel, strides=ones, dilations=ones, pads="VALID", ceil_mode=False)
 
 
 def _reaches(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
@@ -88,24 +98,26 @@ def conv_transpose(
     return _biased(apply, x, w, bias, w[:, 0].numel() // group)
 
 
-def _windows(
-    x: Tensor,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-    ceil_mode: bool,
-    padding: float,
-    overhang: float,
-) -> Tensor:
+class Window(TypedDict):
+    """The attributes that all pools have."""
+
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Pads
+    ceil_mode: bool
+
+
+def _windows(x: Tensor, window: Window, padding: float, overhang: float) -> Tensor:
     """Each output's inputs along a new last axis. `overhang` fills what `ceil_mode` reads beyond the padding."""
+    kernel, strides, dilations = window["kernel"], window["strides"], window["dilations"]
     rank, lengths = len(kernel), x.shape[2:]
-    pads = explicit_pads(lengths, kernel, strides, dilations, pads)
+    pads = explicit_pads(lengths, kernel, strides, dilations, window["pads"])
     x = torch.nn.functional.pad(x, last_axis_first(pads), value=padding)
     for axis, (stride, reach) in enumerate(zip(strides, _reaches(kernel, dilations))):
         padded = x.shape[2 + axis]
-        last = (math.ceil if ceil_mode else math.floor)((padded - reach) / stride)
-        if ceil_mode and last * stride >= lengths[axis] + pads[axis]:  # no window starts in the end's padding
+        last = (math.ceil if window["ceil_mode"] else math.floor)((padded - reach) / stride)
+        if window["ceil_mode"] and last * stride >= lengths[axis] + pads[axis]:  # no window starts in the end's padding
             last -= 1
         extension = [0, 0] * (x.ndim - 3 - axis) + [0, last * stride + reach - padded]
         spans = torch.nn.functional.pad(x, extension, value=overhang).unfold(2 + axis, reach, stride)
@@ -113,30 +125,19 @@ def _windows(
     return x.flatten(2 + rank)
 
 
-def max_pool(
-    x: Tensor, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads, ceil_mode: bool
-) -> Exact:
+def max_pool(x: Tensor, **window: Unpack[Window]) -> Exact:
     lowest = -math.inf if x.is_floating_point() else -(2**53)
-    y = _windows(x, kernel, strides, dilations, pads, ceil_mode, lowest, lowest).amax(-1)
+    y = _windows(x, window, lowest, lowest).amax(-1)
     return Exact(y, leeway=(Leeway(y.isnan(), under=("onnx", "tensorflow")),))  # only torch has a rule for NaN here
 
 
-def max_pool_indices(
-    x: Tensor,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-    ceil_mode: bool,
-    is_column_major: bool,
-) -> Exact:
+def max_pool_indices(x: Tensor, is_column_major: bool, **window: Unpack[Window]) -> Exact:
     """Flat indices that count through all channels. Any of a window's tied values may be named."""
     spatial = tuple(range(2, x.ndim))
     places = torch.arange(x.numel()).reshape(x.shape)
     if is_column_major:
         places = places.reshape(*x.shape[:2], *x.shape[:1:-1]).permute(0, 1, *reversed(spatial))
-    window = kernel, strides, dilations, pads, ceil_mode
-    values, candidates = _windows(x.double(), *window, -math.inf, -math.inf), _windows(places, *window, -1, -1)
+    values, candidates = _windows(x.double(), window, -math.inf, -math.inf), _windows(places, window, -1, -1)
     largest = values.amax(-1, keepdim=True)
     is_right = (values == largest) & (candidates >= 0)
     first = candidates.gather(-1, is_right.int().argmax(-1, keepdim=True))[..., 0]
@@ -144,34 +145,17 @@ def max_pool_indices(
     return Exact(first, dtype="int64", leeway=(Leeway(~largest[..., 0].isfinite()), *ties))
 
 
-def lp_pool(
-    x: Tensor,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-    ceil_mode: bool,
-    p: int,
-) -> Exact:
-    y = _windows(x.abs() ** p, kernel, strides, dilations, pads, ceil_mode, 0.0, 0.0).sum(-1) ** (1 / p)
+def lp_pool(x: Tensor, p: int, **window: Unpack[Window]) -> Exact:
+    y = _windows(x.abs() ** p, window, 0.0, 0.0).sum(-1) ** (1 / p)
     # The root is taken through a logarithm.
-    return Exact(y, y * (1 + growth(math.prod(kernel)) + finite(y.log()) / 8), stored=y)
+    return Exact(y, y * (1 + growth(math.prod(window["kernel"])) + finite(y.log()) / 8), stored=y)
 
 
-def average_pool(
-    x: Tensor,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    pads: Pads,
-    ceil_mode: bool,
-    count_include_pad: bool,
-) -> Exact:
-    terms = _windows(x, kernel, strides, dilations, pads, ceil_mode, 0.0, 0.0)
-    ones = torch.ones_like(x[:1, :1])
-    count = _windows(ones, kernel, strides, dilations, pads, ceil_mode, float(count_include_pad), 0.0).sum(-1)
+def average_pool(x: Tensor, count_include_pad: bool, **window: Unpack[Window]) -> Exact:
+    terms = _windows(x, window, 0.0, 0.0)
+    count = _windows(torch.ones_like(x[:1, :1]), window, float(count_include_pad), 0.0).sum(-1)
     y = terms.sum(-1) / count
     # ONNX does not say whether ceil_mode's overhang counts as padding: its own test counts it, and most runtimes don't.
     whole_window = Leeway(count_include_pad, terms.mean(-1), under=("onnx",))
-    scale = dot_scale(2 * finite(terms).sum(-1) / count, y, math.prod(kernel))
+    scale = dot_scale(2 * finite(terms).sum(-1) / count, y, math.prod(window["kernel"]))
     return Exact(y, scale * (1 + sum_error(Sums.REDUCTIONS)), leeway=(whole_window,))

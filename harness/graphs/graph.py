@@ -53,9 +53,6 @@ class Computation:
         return None
 
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 Value: TypeAlias = Union[Array, "Tensor", list[Array], None]
 """A tensor, a sequence of tensors, or an operand that is left out. torch's own tensors stay on their device."""
 Shape: TypeAlias = tuple[int, ...]
@@ -237,6 +234,7 @@ class Semantics(Protocol):
 
     def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
         """The shapes of the outputs, from those of the inputs and the values of some. Raises `NoReference`."""
+        raise NoReference("its format does not infer shapes")
 
     def grid(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Grid | None:
         """The grid of a node that quantizes to integers."""

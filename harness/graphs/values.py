@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any, TypeGuard
 
@@ -44,6 +45,17 @@ def in_torch(value: Any) -> Tensor:
     if isinstance(value, torch.Tensor):
         return value
     return torch.from_numpy(np.require(widened_array(value), requirements=["C", "W"]))
+
+
+def for_a_reference(value: Value) -> Any:
+    """An operand in float64 or int64. It shares even memory that is read-only, since no reference writes to any."""
+    if not is_array(value):
+        return None
+    array = widened_array(value)
+    if not array.flags.c_contiguous or min(array.strides, default=0) < 0:  # a reversed axis of length 1 is both
+        array = array.copy()
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)
 
 
 def in_the_form_of(value: Value, tensor: Tensor) -> Value:

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import onnx
 from onnx import TensorProto, helper
 
+from opdiff.references.onnx_nodes import dtype_of
+
 from ...core.errors import UsageError
 from ..graph import Constant, Graph, Node, Port, in_order
 from . import traits, weights
-from .semantics import OnnxSemantics, attributes_of, default_attributes, opsets_of, schema_of
-from .weights import bodies_of, dtype_of
+from .semantics import OnnxSemantics, attributes_of, opsets_of, schema_of
+from .weights import bodies_of
 
 
 def stored_tensors(graph: onnx.GraphProto) -> dict[str, TensorProto]:
@@ -53,20 +55,15 @@ class _Reader:
     def __init__(self, model: onnx.ModelProto, name: str, folder: Path | None) -> None:
         self.name = name
         self.folder = folder
-        self.opsets = opsets_of(model)
-        self.semantics = OnnxSemantics(self.opsets)
-        self.defaults = cache(self._defaults)
-
-    def _defaults(self, op: str, domain: str) -> dict[str, object]:
-        return default_attributes(schema_of(op, domain, self.opsets))
+        self.semantics = OnnxSemantics(opsets_of(model))
 
     def _node(self, proto: onnx.NodeProto, name: str, constants: Mapping[str, Constant]) -> Node:
         op, inputs = proto.op_type, tuple(proto.input)
-        attributes = self.defaults(op, proto.domain) | attributes_of(proto.attribute)
+        attributes = self.semantics.defaults(op, proto.domain) | attributes_of(proto.attribute)
         for key, value in attributes.items():
             if isinstance(value, TensorProto):
                 attributes[key] = weights.read(value, self.folder).tolist()
-        schema = schema_of(op, proto.domain, self.opsets)
+        schema = schema_of(op, proto.domain, self.semantics.opsets)
         # Sorted backwards, an If's then_branch comes before its else_branch.
         bodies = sorted(bodies_of(proto).items(), reverse=True)
         return Node(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from ..graph import (
     Trait,
     Value,
 )
-from ..values import as_numpy, is_array, is_float, widened, widened_array
+from ..values import as_numpy, for_a_reference, is_array, is_float, widened
 from . import control_flow, evaluator
 from .building import element_type
 
@@ -70,7 +70,8 @@ def attributes_of(attributes: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
     return {one.name: decoded(helper.get_attribute_value(one)) for one in attributes if not one.HasField("g")}
 
 
-def default_attributes(schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
+def _default_attributes(op: str, domain: str, opsets: Mapping[str, int]) -> dict[str, Any]:
+    schema = schema_of(op, domain, opsets)
     declared = schema.attributes.values() if schema else ()
     return attributes_of(attribute.default_value for attribute in declared if attribute.default_value.name)
 
@@ -78,18 +79,6 @@ def default_attributes(schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
 def proto_of(node: Node) -> onnx.NodeProto:
     assert isinstance(node.native, onnx.NodeProto)
     return node.native
-
-
-def _as_torch(value: Value) -> Any:
-    import torch
-
-    if not is_array(value):
-        return None
-    array = widened_array(value)
-    if not array.flags.c_contiguous or min(array.strides, default=0) < 0:  # a reversed axis of length 1 is both
-        array = array.copy()
-    with warnings.catch_warnings(action="ignore"):  # that a weight is read-only; no reference writes to one
-        return torch.from_numpy(array)
 
 
 def _is_random(node: Node, operands: Sequence[Value]) -> bool:
@@ -139,21 +128,15 @@ class OnnxSemantics:
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
         self.opsets = opsets
-        self._evaluators: dict[Node, evaluator.Evaluator] = {}
-        self._explicit_attributes: dict[Node, dict[str, Any]] = {}
-
-    def _attributes(self, node: Node) -> dict[str, Any]:
+        self.defaults = cache(partial(_default_attributes, opsets=opsets))
+        self._evaluator_of = cache(lambda node: evaluator.Evaluator(proto_of(node), opsets))
+        self._attributes = cache(lambda node: attributes_of(proto_of(node).attribute))
         """The attributes that the file spells out."""
-        if node not in self._explicit_attributes:
-            self._explicit_attributes[node] = attributes_of(proto_of(node).attribute)
-        return self._explicit_attributes[node]
 
     def _at_their_defaults(self, node: Node) -> set[str]:
         """The attributes that nobody needs to read, since the file spells out what they would be anyway."""
-        written = self._attributes(node)
-        schema = schema_of(node.op, proto_of(node).domain, self.opsets) if written else None
-        defaults = default_attributes(schema)
-        return {key for key, value in written.items() if key in defaults and value == defaults[key]}
+        defaults = self.defaults(node.op, proto_of(node).domain)
+        return {key for key, value in self._attributes(node).items() if key in defaults and value == defaults[key]}
 
     def _by_reference(self, node: Node, operands: Sequence[Value], types: Sequence[str], effort: Effort) -> list[Exact]:
         """The node's first outputs, or none if the references do not cover it."""
@@ -162,7 +145,7 @@ class OnnxSemantics:
         takes_operands = all(x is None or (is_array(x) and x.dtype.name in _REFERENCES_TAKE) for x in operands)
         if node.op not in table or domain not in (*_STANDARD, "com.microsoft") or not takes_operands:
             return []
-        tensors = [_as_torch(operand) for operand in operands]
+        tensors = [for_a_reference(operand) for operand in operands]
         opset = self.opsets.get("", 1)
         attributes, unread = self._attributes(node), self._at_their_defaults(node)
         call = onnx_nodes.Call(node.op, tensors, types, attributes, opset, unread, len(node.outputs))
@@ -200,9 +183,7 @@ class OnnxSemantics:
         set_by_the_file = self._attributes(node).keys() - self._at_their_defaults(node)
         if unread := set_by_the_file.intersection(evaluator.UNREAD.get(node.op, ())):
             raise NoReference(f"no reference for {node.op} with the attribute {min(unread)}")
-        if node not in self._evaluators:
-            self._evaluators[node] = evaluator.Evaluator(proto_of(node), self.opsets)
-        return self._evaluators[node](operands, types)
+        return self._evaluator_of(node)(operands, types)
 
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
         types = [graph.dtypes.get(name) or _dtype_name(operand) for name, operand in zip(node.inputs, operands)]

@@ -21,10 +21,6 @@ _PAGE = 4096
 _SPILLED = "weights.bin"
 
 
-def dtype_of(element_type: int) -> str:
-    return helper.tensor_dtype_to_np_dtype(element_type).name
-
-
 def bodies_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
     return {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
 

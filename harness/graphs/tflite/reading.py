@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ...core import dtypes
 from ...core.tensor import Array
-from ..graph import Constant, Graph, Node, Port, Trait, in_order
+from ..graph import Constant, Graph, Node, Port, Trait, in_order, traits_in
 from . import traits
 from .semantics import Native, Quantization, TfliteSemantics
 
@@ -142,7 +142,7 @@ class _Reader:
         )
         held = vars(operator.builtinOptions) if operator.builtinOptions else {}
         options = {key: as_list(value) if isinstance(value, np.ndarray) else value for key, value in held.items()}
-        own_traits = Trait.CASTS | Trait.ROUNDS_ONCE if op == "DEQUANTIZE" else traits.traits_of(op)
+        own_traits = Trait.CASTS | Trait.ROUNDS_ONCE if op == "DEQUANTIZE" else traits_in(traits.OPS_BY_TRAIT, op)
         has_integer_weights = any(quantization_of(self.tensors[index]) for index in inputs if index >= 0)
         is_hybrid = bool(own_traits & Trait.MULTIPLIES) and has_integer_weights and not any(made)
         native = Native(operator, [None if how else index for index, how in zip(outputs, made)], None, is_hybrid)
@@ -153,7 +153,7 @@ class _Reader:
             outputs=results,
             attributes=options,
             definition=op,
-            case=traits.case_of(op),
+            case=traits.CASES.get(op, op.lower()),
             native=native,
             traits=own_traits,
             shape_operands=[place for place in traits.SIZES.get(op, ()) if place < len(operands) and operands[place]],

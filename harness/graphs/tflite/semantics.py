@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from opdiff.references import quantization
 from opdiff.references._effort import scales_with
-from opdiff.references.onnx_nodes import NotCovered
+from opdiff.references.onnx_nodes import Call, NotCovered
 
 from ...core import dtypes
 from ...core.exact import Effort, Exact
@@ -27,13 +27,11 @@ from ..graph import (
     QuantizedWeight,
     RunBody,
     Semantics,
-    Shape,
     Trait,
     Value,
 )
-from ..values import as_numpy, is_array, widened_array
+from ..values import as_numpy, for_a_reference, is_array, widened_array
 from . import ops
-from .ops import OperatorCall
 
 _INT8_STEPS = 127
 _STEPS_OF_NOISE = 2.5
@@ -65,18 +63,14 @@ def native_of(node: Node) -> Native:
     return node.native
 
 
-def _as_torch(value: Value) -> Any:
-    return torch.from_numpy(np.array(widened_array(value))) if is_array(value) else None
-
-
-def _with_its_input_quantized(exact: Exact, op: str, call: OperatorCall) -> Exact:
-    x, weight = (call[2], call[1]) if op == "TRANSPOSE_CONV" else (call[0], call[1])
+def _with_its_input_quantized(exact: Exact, call: Call) -> Exact:
+    is_transposed = call.op == "TRANSPOSE_CONV"
+    x, weight = call[2 if is_transposed else 0], call[1]
     steps = torch.full_like(x, float(x.abs().max()) / _INT8_STEPS) if x.numel() else x
-    squares = [steps.square() if one is x else weight.square() if one is weight else one for one in call.inputs]
-    options = {**call.options, "fusedActivationFunction": 0}
-    without_a_bias = replace(call, inputs=squares[: 3 if op == "TRANSPOSE_CONV" else 2], options=options)
+    without_a_bias = [call[0], weight.square(), steps.square()] if is_transposed else [steps.square(), weight.square()]
+    options = {**call.attributes, "fusedActivationFunction": 0}
     with scales_with(Effort.NONE):
-        (noise,) = ops.evaluate(op, without_a_bias)
+        (noise,) = ops.evaluate(replace(call, inputs=without_a_bias, attributes=options))
     return replace(exact, slack=(_STEPS_OF_NOISE * noise.value.sqrt()).numpy())
 
 
@@ -89,18 +83,19 @@ class TfliteSemantics(Semantics):
             return Exact(value, value)
         scale, zero_point = (torch.from_numpy(np.array(one)).flatten() for one in (how.scale, how.zero_point))
         dtype = graph.dtypes[node.outputs[0]]
-        return quantization.quantize_linear(_as_torch(x), scale[0], zero_point[0], 0, 0, dtype, "float32")
+        return quantization.quantize_linear(for_a_reference(x), scale[0], zero_point[0], 0, 0, dtype, "float32")
 
     def _exact(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort) -> list[Exact]:
         native = native_of(node)
         if native.quantization and is_array(operands[0]):
             return [self._of_a_quantizer(graph, node, operands[0], native.quantization)]
         types = [graph.dtypes[name] for name in (node.inputs[0], node.outputs[0])]
-        call = OperatorCall([_as_torch(operand) for operand in operands], node.attributes, *types)
+        op = "CAST" if node.has(Trait.CASTS) else node.op
+        call = Call(op, [for_a_reference(operand) for operand in operands], types, node.attributes, ops.OPSET)
         with scales_with(effort):
-            outputs = ops.evaluate("CAST" if node.has(Trait.CASTS) else node.op, call)
+            outputs = ops.evaluate(call)
         if native.quantizes_its_input and effort is not Effort.NONE:
-            return [_with_its_input_quantized(outputs[0], node.op, call)]
+            return [_with_its_input_quantized(outputs[0], call)]
         return outputs
 
     def evaluate(self, graph: Graph, node: Node, operands: Sequence[Value], effort: Effort, run: RunBody) -> Evaluation:
@@ -115,9 +110,6 @@ class TfliteSemantics(Semantics):
             raise InputsRejected.because(str(error)[:160]) from error
         typed = (replace(exact, dtype=graph.dtypes[name]) for exact, name in zip(exacts, node.outputs))
         return Evaluation([as_numpy(exact, "float32") for exact in typed])
-
-    def shapes(self, graph: Graph, node: Node, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> list[Shape]:
-        raise NoReference("a .tflite stores only the shapes for its own inputs")
 
     def grid(self, graph: Graph, node: Node, operands: Sequence[Value]) -> Grid | None:
         how = native_of(node).quantization

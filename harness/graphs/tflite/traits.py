@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..graph import Trait, traits_in
+from ..graph import Trait
 from .ops import MOVES
 
-_OPS_BY_TRAIT = {
+OPS_BY_TRAIT = {
     Trait.MOVES: " ".join(MOVES) + " ABS MAX_POOL_2D MAXIMUM MINIMUM NEG REDUCE_MAX REDUCE_MIN RELU TOPK_V2",
     Trait.CASTS: "CAST",
     Trait.COMPARES: "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL WHERE",
@@ -34,7 +34,7 @@ SIZES: Mapping[str, Sequence[int]] = {
 """By op, the places of the inputs that decide a shape."""
 TABLES: Mapping[str, tuple[int, int]] = {"EMBEDDING_LOOKUP": (0, 1), "GATHER": (1, 0), "GATHER_ND": (1, 0)}
 """By op, the place of the indices and that of their table."""
-_CASES = {
+CASES = {
     **dict.fromkeys(("BATCH_MATMUL", "FULLY_CONNECTED"), "matmul"),
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), "conv"),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), "resize"),
@@ -46,11 +46,3 @@ _CASES = {
     "TOPK_V2": "top_k",
     "TRANSPOSE_CONV": "conv_transpose",
 }
-
-
-def traits_of(op: str) -> Trait:
-    return traits_in(_OPS_BY_TRAIT, op)
-
-
-def case_of(op: str) -> str:
-    return _CASES.get(op, op.lower())
