@@ -71,12 +71,13 @@ def settings_from(arguments: Namespace, **fixed: Any) -> Settings:
     )
 
 
-def judge_from(arguments: Namespace, settings: Settings, checks: Sequence[Check]) -> Judge:
+def judge_from(arguments: Namespace, settings: Settings, checks: Sequence[Check] | None = None) -> Judge:
+    """`checks` is None where they are not collected yet."""
     if arguments.bit_exact and not arguments.against:
         raise UsageError("--bit-exact compares two backends, so it needs --against")
     return Judge(
         settings.tolerances,
-        settings.known_issues_for(checks),
+        settings.known_issues if checks is None else settings.known_issues_for(checks),
         required=[target.name for target in settings.required],
         keep_evidence=bool(arguments.json or arguments.html),
         bit_exact=arguments.bit_exact,

@@ -9,9 +9,7 @@ import pytest
 
 from ...core.casefiles import is_case_file
 from ...core.check_id import OWN_SUITES, SUITES
-from .names import VERDICT, cases_folder
-
-_SKIPS = {"unsupported", "unavailable", "not-judged"}
+from .names import cases_folder
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -51,7 +49,7 @@ def _may_have_checks(config: pytest.Config) -> bool:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(RunSummary(is_shard=bool(config.option.opdiff_shard)), "opdiff-tally")
+    config.pluginmanager.register(RunSummary(), "opdiff-tally")
     if _borrows(config):
         from .items import add_borrowed_checks
 
@@ -88,52 +86,25 @@ def pytest_collect_file(
 class RunSummary:
     """Keeps a run from being green if it, or a backend, an op or a dtype that was asked for, was not judged.
 
-    It reads reports, so it works under xdist too.
+    It reads reports, so it works under xdist too. Each report brings lines, and says for each whether its check
+    disproves it. The lines that no check disproves are printed.
     """
 
-    def __init__(self, is_shard: bool) -> None:
-        self.is_shard = is_shard
-        self.by_backend: dict[str, set[str]] = {}
-        self.named: dict[str, None] = {}
-        self.verdicts: set[object] = set()
-        self.notes: dict[str, None] = {}
-        self.covered: dict[str, bool] = {}
-        """Whether any check of each known issue still fails. Its key is the line to print if none does."""
-        self.asked: dict[str, bool] = {}
-        """Whether each named op or dtype was judged. Its key is the line to print if it was not."""
+    def __init__(self) -> None:
+        self.notes: dict[str, bool] = {}
+        self.shortfalls: dict[str, bool] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.verdicts |= {value for name, value in report.user_properties if name == VERDICT}
-        self.named |= dict.fromkeys(getattr(report, "opdiff_named", ()))
-        for backend, verdict in getattr(report, "opdiff_verdicts", {}).items():
-            self.by_backend.setdefault(backend, set()).add(verdict)
-        self.notes |= dict.fromkeys(getattr(report, "opdiff_notes", ()))
-        for stale_note, fails in getattr(report, "opdiff_covered", {}).items():
-            self.covered[stale_note] = self.covered.get(stale_note, False) or fails
-        for shortfall, is_judged in getattr(report, "opdiff_asked", {}).items():
-            self.asked[shortfall] = self.asked.get(shortfall, False) or is_judged
-
-    @property
-    def nothing_judged(self) -> bool:
-        return bool(self.verdicts) and self.verdicts <= _SKIPS
-
-    @property
-    def idle_backends(self) -> list[str]:
-        """A shard may hold no check that a backend supports, so there only a missing backend counts."""
-        idle = [label for label in self.named if self.by_backend.get(label, set()) <= _SKIPS]
-        return [label for label in idle if not self.is_shard or "unavailable" in self.by_backend.get(label, ())]
+        for lines, attribute in ((self.notes, "opdiff_notes"), (self.shortfalls, "opdiff_shortfalls")):
+            for line, is_disproved in getattr(report, attribute, {}).items():
+                lines[line] = lines.get(line, False) or is_disproved
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        is_in_part = self.nothing_judged or self.idle_backends or not all(self.asked.values())
-        if is_in_part and session.exitstatus == pytest.ExitCode.OK:
+        if not all(self.shortfalls.values()) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for note in (*self.notes, *(note for note, fails in self.covered.items() if not fails)):
-            terminalreporter.write_line(f"opdiff: {note}", yellow=True)
-        if self.nothing_judged:
-            terminalreporter.write_line("opdiff: no check could be judged; see opdiff doctor", red=True)
-        for label in self.idle_backends:
-            terminalreporter.write_line(f"opdiff: {label} was asked for and judged nothing", red=True)
-        for shortfall in (shortfall for shortfall, is_judged in self.asked.items() if not is_judged):
-            terminalreporter.write_line(f"opdiff: {shortfall}", red=True)
+        for lines, colour in ((self.notes, "yellow"), (self.shortfalls, "red")):
+            for line, is_disproved in lines.items():
+                if not is_disproved:
+                    terminalreporter.write_line(f"opdiff: {line}", **{colour: True})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,48 +21,32 @@ from ...ops.causes.checks import diagnosed
 from ...ops.discovery import source_of
 from ...ops.plan import Check
 from ...ops.runner import Runner
-from ...ops.settings import Settings
 from ...ops.shards import Shard
-from ...ops.verdict import Judge
 from ...reports import failures, json_file
 from ...reports.remarks import simulators
 from ...worker.cache import Cache
 from ...worker.process import Limits
-from .names import VERDICT, cases_folder
+from .. import common
+from .names import cases_folder
 
 
 class CheckRunner:
     """What the checks of one pytest process share."""
 
     def __init__(self, config: pytest.Config, folder: Path) -> None:
-        option = config.option
-        self.settings = settings = Settings(
-            backends=option.opdiff_backend,
-            dtypes=option.opdiff_dtype,
-            suite=option.opdiff_suite,
-            seeds=(option.opdiff_seed,),
-            against=option.opdiff_against,
-            require=option.opdiff_require,
-            tolerance_files=option.opdiff_tolerances,
-            known_issue_files=option.opdiff_known_issues,
-            use_known_issues=not option.opdiff_no_known_issues,
-            root=folder.parent,
-            model=ModelOps(option.opdiff_from, option.opdiff_dim) if option.opdiff_from else None,
-        )
-        if option.opdiff_bit_exact and not option.opdiff_against:
+        # Without its prefix, each option has the name that it has in `opdiff run`.
+        own = {name: value for name, value in vars(config.option).items() if name.startswith("opdiff_")}
+        arguments = Namespace(**{name.removeprefix("opdiff_"): value for name, value in own.items()}, html=None)
+        model = ModelOps(config.option.opdiff_from, arguments.dim) if config.option.opdiff_from else None
+        self.settings = settings = common.settings_from(arguments, root=folder.parent, model=model)
+        if arguments.bit_exact and not arguments.against:
             raise UsageError("--opdiff-bit-exact compares two backends, so it needs --opdiff-against")
-        self.judge = Judge(
-            settings.tolerances,
-            settings.known_issues,
-            [target.name for target in settings.required],
-            keep_evidence=bool(option.opdiff_json),
-            bit_exact=option.opdiff_bit_exact,
-        )
+        self.judge = common.judge_from(arguments, settings)
         self.notes = settings.notes()
         seat = getattr(config, "workerinput", {}).get("opdiff_seat")
         gpus = hardware.gpus()
         gpu = gpus[seat % len(gpus)] if gpus and seat is not None else None
-        limits = Limits(option.opdiff_timeout, option.opdiff_memory_limit, gpu)
+        limits = Limits(arguments.timeout, arguments.memory_limit, gpu)
         self.runner = Runner(limits, settings.plan.against, Cache.of_user())
         config.add_cleanup(self.runner.close)
 
@@ -106,25 +91,34 @@ class Engines:
         config.hook.pytest_deselected(items=list(others))
         items[:] = [item for item in items if item not in others]
 
-    def _for_the_summary(self, item: CheckItem) -> dict[str, object]:
-        """The attributes of a test's report that `RunSummary` reads. They are plain data, which xdist can send."""
-        sides = item.result.by_backend if item.result else ()
-        facts: dict[str, object] = {
-            "opdiff_named": self.named,
-            "opdiff_notes": [*item.engine.notes, *simulators(sides)],
-            "opdiff_verdicts": {side.backend: _verdict_for_the_summary(side) for side in sides},
-        }
+    def _notes(self, item: CheckItem) -> dict[str, bool]:
+        """Only the note that a known issue is stale can be disproved, by a check of it that still fails."""
+        notes = dict.fromkeys([*item.engine.notes, *simulators([item.result] if item.result else [])], False)
+        if item.result and not self.shard:
+            notes |= item.engine.judge.known_issues.still_failing(item.result)
+        return notes
+
+    def _shortfalls(self, result: Result | None) -> dict[str, bool]:
+        """A shard may hold no check that a backend supports, so there only a missing backend counts."""
+        sides = result.by_backend if result else ()
+        judged = [side for side in sides if side.was_judged]
+        lines = {"no check could be judged; see opdiff doctor": not result.verdict.is_inconclusive} if result else {}
+        for label in self.named:
+            has_judged = any(side.backend == label for side in judged)
+            is_missing = any(side.backend == label and side.verdict is Verdict.UNAVAILABLE for side in sides)
+            if has_judged or is_missing or not self.shard:
+                lines[f"{label} was asked for and judged nothing"] = has_judged
         if not self.shard:
-            judged = [side for side in sides if side.was_judged]
-            facts["opdiff_asked"] = {one.shortfall: any(map(one.fits, judged)) for one in self.asked}
-            facts["opdiff_covered"] = item.engine.judge.known_issues.still_failing(item.result) if item.result else {}
-        return facts
+            lines |= {one.shortfall: any(map(one.fits, judged)) for one in self.asked}
+        return lines
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if isinstance(item, CheckItem) and report.when == "call":
-            vars(report).update(self._for_the_summary(item))
+            # These are plain data, which xdist can send.
+            notes, shortfalls = self._notes(item), self._shortfalls(item.result)
+            vars(report).update(opdiff_notes=notes, opdiff_shortfalls=shortfalls, opdiff_named=self.named)
             if item.result and item.config.option.opdiff_json:
                 saved = json_file.dumps([item.result, self.shard, item.engine.settings.rerun_options(), self.asked])
                 vars(report).update(opdiff_saved=saved)
@@ -192,12 +186,6 @@ def add_borrowed_checks(config: pytest.Config) -> None:
     config.pluginmanager.register(BorrowedChecks(), "opdiff-borrowed")
 
 
-def _verdict_for_the_summary(result: Result) -> str:
-    """A known fallback shows as little of the device as an op that it refuses."""
-    is_a_known_fallback = result.verdict is Verdict.FALLBACK and result.lacks_a_kernel
-    return (Verdict.UNSUPPORTED if is_a_known_fallback else result.verdict).value
-
-
 class CheckItem(pytest.Item):
     def __init__(self, *, check: Check, engine: CheckRunner, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -210,7 +198,7 @@ class CheckItem(pytest.Item):
         for reason in engine.runner.missing(engine.settings.required):
             pytest.fail(printable(reason), pytrace=False)
         self.result = result = diagnosed(engine.runner.trial(self.check), engine.judge)
-        self.user_properties += [(VERDICT, result.verdict.value), ("precision", result.precision)]
+        self.user_properties += [("opdiff_verdict", result.verdict.value), ("precision", result.precision)]
         self.user_properties += [(f"version of {name}", version) for name, version in result.versions.items()]
         if result.fails:
             pytest.fail(failures.describe(result, engine.settings.rerun_options()), pytrace=False)

@@ -1,12 +1,10 @@
-"""How the parts of the plugin recognise a case file, a check and its verdict."""
+"""How the parts of the plugin recognise a case file and a check."""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path
 
-VERDICT = "opdiff_verdict"
-"""The name of the user property that holds a check's verdict."""
 CHECK_ID = re.compile(r"::(?P<graph>[^/:\[]+/[^/.]+)[^/]*/(?P<dtype>[^/]+)/(?P<backend>[^/:]+)")
 """Finds a check's parts in its node id."""
 
