@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
@@ -61,25 +61,6 @@ def _status_of(child: int, line: socket.socket) -> int:
         return _KILLED - ending
     print(f"opdiff: your code, or a library of it, exited with {ending} before the verdict", file=sys.stderr)
     return BAD_USAGE
-
-
-def _supervised(command: Callable[[], int]) -> int:
-    """Runs the command in a fork. It returns in both processes, and the first one gives the command's own status.
-
-    That one runs no code of the user's, which could end it with any status.
-    """
-    parents_end, childs_end = socket.socketpair()
-    signal.signal(signal.SIGCHLD, lambda number, frame: None)  # if it is ignored, a child leaves no status
-    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    if child := os.fork():
-        return _status_of(child, parents_end)
-    parents_end.close()
-    threading.Thread(target=_end_with_the_parent, args=(childs_end,), daemon=True).start()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
-    status = command()
-    childs_end.send(bytes([status]))
-    return status
 
 
 def _report_own_fault(error: Exception) -> None:
@@ -136,4 +117,19 @@ def _in_its_own_process() -> int:
 
 
 def program() -> int:
-    return _supervised(_in_its_own_process)
+    """Runs the command in a fork. It returns in both processes, and the first one gives the command's own status.
+
+    That one runs no code of the user's, which could end it with any status.
+    """
+    parents_end, childs_end = socket.socketpair()
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)  # if it is ignored, a child leaves no status
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    if child := os.fork():
+        return _status_of(child, parents_end)
+    parents_end.close()
+    threading.Thread(target=_end_with_the_parent, args=(childs_end,), daemon=True).start()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
+    status = _in_its_own_process()
+    childs_end.send(bytes([status]))
+    return status

@@ -36,13 +36,11 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class ModelLimits:
-    """The section `models`, which explains each."""
+class NoiseLimits:
+    """The numbers of the noisy runs, which the sections `models` and `kernels` both have."""
 
     rounding: float
     summing: float
-    quantizer_steps: float
-    float_quantizer_steps: float
     runs: float
     most_runs: float
     gain: float
@@ -51,6 +49,14 @@ class ModelLimits:
     largest_deviations: float
     rms_spreads: float
     control_spreads: float
+
+
+@dataclass(frozen=True)
+class ModelLimits(NoiseLimits):
+    """The section `models`, which explains each."""
+
+    quantizer_steps: float
+    float_quantizer_steps: float
     fusion_ulps: float
     repeats: float
     repeat_seconds: float
@@ -78,20 +84,11 @@ class ModelLimits:
 
 
 @dataclass(frozen=True)
-class KernelLimits:
+class KernelLimits(NoiseLimits):
     """The section `kernels`, which explains each."""
 
-    rounding: float
     computing: float
-    summing: float
     approximating: float
-    runs: float
-    most_runs: float
-    gain: float
-    spreads: float
-    largest_deviations: float
-    rms_spreads: float
-    control_spreads: float
     fewest_calls: float
     bias_ulps: float
     bias_errors: float
@@ -100,7 +97,6 @@ class KernelLimits:
     kink_margin: float
     fewest_values: float
     fewest_rows: float
-    near_miss: float
     most_weight_error: float
 
 

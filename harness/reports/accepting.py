@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import itertools
 import re
 import sys
@@ -27,7 +28,7 @@ _MEASURED = {Symptom.STORED, Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.LO
 
 def _literal(text: str) -> str:
     """A glob that matches this text."""
-    return re.sub(r"[{}]", "?", re.sub(r"[*?\[]", r"[\g<0>]", text))
+    return re.sub(r"[{}]", "?", glob.escape(text))
 
 
 def _bounds(result: Result) -> Fields:

@@ -13,28 +13,11 @@ from typing import TextIO
 from ..config import project
 from ..core.errors import UsageError
 from ..core.interrupts import uninterrupted
+from ..inputs.files.loading import DUMP_SUFFIXES
 
-_INPUT_SUFFIXES = {
-    ".yaml",
-    ".yml",
-    ".py",
-    ".toml",
-    ".onnx",
-    ".pt2",
-    ".tflite",
-    ".npy",
-    ".npz",
-    ".safetensors",
-    ".pb",
-    ".pt",
-    ".pth",
-    ".csv",
-    ".tsv",
-    ".bin",
-    ".raw",
-    ".engine",
-    ".gguf",
-}
+_MODEL_SUFFIXES = (".onnx", ".pt2", ".tflite", ".engine", ".gguf")
+_INPUT_SUFFIXES = {".py", ".toml", *project.SUFFIXES, *_MODEL_SUFFIXES, *DUMP_SUFFIXES} - {".json", ".txt"}
+"""A report may well end in .json or .txt."""
 
 
 def check_report_path(path: Path) -> None:

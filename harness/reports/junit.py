@@ -15,7 +15,8 @@ from .run import Run
 
 
 def write(run: Run, path: Path) -> None:
-    suite = Element("testsuite", name="opdiff")
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name="opdiff")
     if lines := simulators(run.checks):
         properties = SubElement(suite, "properties")
         for line in lines:
@@ -43,8 +44,6 @@ def write(run: Run, path: Path) -> None:
     suite.set("tests", str(len(suite.findall("testcase"))))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
-    root = Element("testsuites")
-    root.append(suite)
     indent(root)
     with replacing(path) as file:
         file.write('<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, encoding="unicode") + "\n")

@@ -32,6 +32,7 @@ _READERS: dict[str, Callable[[IO[bytes]], Named]] = {
 }
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 SUFFIXES = (".npy", *_READERS, ".json", *_TEXT_SUFFIXES)
+DUMP_SUFFIXES = (*SUFFIXES, ".bin", ".raw")
 _ITERATION_FILE = re.compile(r"\d{10}\.json")
 _SMALLEST_MAPPED = 16 << 20
 """A mapping holds a file descriptor, and a folder may have thousands of files."""
@@ -67,7 +68,7 @@ def _natural(path: Path) -> list[str | int]:
 
 def _is_clutter(path: Path) -> bool:
     """Whether git, an editor or a file manager left this. A tensor's name may start with a dot too."""
-    is_a_dump = path.suffix.lower() in (*SUFFIXES, ".bin", ".raw")
+    is_a_dump = path.suffix.lower() in DUMP_SUFFIXES
     return path.name.startswith("._") or (path.name.startswith(".") and not is_a_dump)
 
 
