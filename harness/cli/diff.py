@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..core.errors import UsageError, unknown
 from ..core.exit_status import FINE, FOUND, NOT_JUDGED
-from ..core.text import listed, printable
+from ..core.text import first_lines, listed, printable
 from ..reports import changes, files, json_file, markdown, terminal
 from ..reports.changes import Change, ChangeKind
 from ..reports.markdown import escaped
@@ -87,10 +87,8 @@ def main(arguments: Namespace) -> int:
         out.print(printable(f"{name}: {before} -> {after}"))
     for kind, changed in groups.items():
         out.print(f"\n{kind} ({len(changed)})", style="bold red" if kind.is_regression else "bold")
-        for change in changed[:_ON_TERMINAL]:
-            out.print(printable(f"  {change.id}  {change.detail}"))
-        if len(changed) > _ON_TERMINAL:
-            out.print(f"  ... and {len(changed) - _ON_TERMINAL} more")
+        for line in first_lines([f"{change.id}  {change.detail}" for change in changed], _ON_TERMINAL):
+            out.print(printable(f"  {line}"))
     if not {result.backend for result in old.checks} & {result.backend for result in new.checks}:
         out.print("\nthe runs have no backend in common; -b OLD -b NEW compares one with another")
     out.print(f"\n{summary}", style="bold red" if status else "bold green")

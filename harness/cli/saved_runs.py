@@ -14,7 +14,7 @@ from ..config import editing, known_issues, project, yaml_file
 from ..config.editing import Fields
 from ..config.known_issues import KnownIssue
 from ..core.errors import UsageError
-from ..core.text import counted, printable, shortened
+from ..core.text import counted, first_lines, printable, shortened
 from ..ops.rejudge import rejudge
 from ..ops.verdict import Judge
 from ..reports import accepting, json_file, terminal
@@ -133,10 +133,8 @@ def accept(arguments: Namespace) -> int:
         run = _judged_again(
             saved, Judge(settings.tolerances, [*settings.known_issues, *issues], cpu=saved.cpu_features)
         )
-        for entry in entries[:_MOST_LISTED]:
-            out.print(printable(shortened(f"{entry['name']}: {entry['cause']}", 160)))
-        if len(entries) > _MOST_LISTED:
-            out.print(f"... and {len(entries) - _MOST_LISTED} more")
+        for line in first_lines([f"{entry['name']}: {entry['cause']}" for entry in entries], _MOST_LISTED):
+            out.print(printable(shortened(line, 160)))
         out.print(printable(f"wrote {counted(len(entries), 'known issue')} to {yaml_file.shown(path)}"))
     else:
         out.print("there is nothing new to accept")

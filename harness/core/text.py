@@ -6,7 +6,7 @@ import json
 import re
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, Context
 
 _UNSAFE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -36,6 +36,11 @@ def listed(names: Iterable[str], most: int) -> str:
     shown = ", ".join(distinct[:most])
     others = len(distinct) - most
     return f"{shown} and {others} more" if others > 0 else shown
+
+
+def first_lines(lines: Sequence[str], most: int, others: str = "more") -> list[str]:
+    """The first few lines, and one that counts the others."""
+    return [*lines[:most], f"... and {len(lines) - most} {others}"] if len(lines) > most else list(lines)
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..core.result import Result
+from ..core.text import first_lines
 from ..worker.backend import GPU, SIMULATOR
 
 _MOST_LINES = 3
-
-
-def _few(lines: list[str]) -> list[str]:
-    if len(lines) <= _MOST_LINES:
-        return lines
-    return [*lines[:_MOST_LINES], f"... and {len(lines) - _MOST_LINES} more like these"]
 
 
 def simulator_of(result: Result) -> str:
@@ -69,4 +64,5 @@ def _notes_on_nodes(results: Sequence[Result]) -> list[str]:
 
 
 def remarks(results: Sequence[Result]) -> list[str]:
-    return [*_few(_worse_in_16_bits(results)), *_saturation(results), *_few(_notes_on_nodes(results))]
+    kinds = (_worse_in_16_bits(results), _saturation(results), _notes_on_nodes(results))
+    return [line for lines in kinds for line in first_lines(lines, _MOST_LINES, "more like these")]
