@@ -9,6 +9,7 @@ import textwrap
 import onnx
 import pytest
 from onnx.reference.ops import load_op
+from processes import pytest_in
 
 from opdiff.core.coverage import Coverage, verdict_of
 from opdiff.core.result import Result
@@ -36,6 +37,16 @@ def test_a_check_that_zeros_would_pass_is_not_judged(cli, project, scale, verdic
     ran = cli("run", "double", "-b", "onnxruntime", "-d", "float32")
     assert [check["verdict"] for check in ran.data["checks"]] == verdicts
     assert ran.status == status, ran.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scale", "status"), [(1e5, 0), (1e9, 5)])
+def test_under_pytest_a_judged_op_does_not_vouch_for_another(project, double_case, tmp_path, scale, status):
+    double_case(name="judged")
+    project("cases/double.py", CASE.replace("SCALE", str(scale)))
+    found, out = pytest_in(tmp_path, "cases/", "--opdiff-backend", "onnxruntime", "--opdiff-dtype", "float32")
+    assert found == status, out
+    assert ("not judged: double/" in out) == bool(status)
 
 
 def test_the_core_imports_only_itself_and_numpy():

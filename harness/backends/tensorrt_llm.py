@@ -164,6 +164,7 @@ class Generator(Program):
 class TensorRtLlm(TorchCuda):
     name = "tensorrt-llm"
     format = "tensorrt_llm"
+    model_formats = ()
     install = "pip install tensorrt-llm  # in an environment of its own; see docs/remote.md"
     distributions = ("tensorrt-llm", "tensorrt", "torch")
     options = {"route": Option("functional", ("functional", "torch"), "the graph API, or the PyTorch-side ops")}

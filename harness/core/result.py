@@ -217,26 +217,27 @@ class Sides:
     """The other one against the reference."""
 
 
-def never_judged(results: Sequence[Result]) -> list[Result]:
-    """The results that keep a run from passing though they are not wrong.
+def judged_scopes(result: Result) -> dict[str, bool]:
+    """The graph and the op that a check has judged or, with False, the one that another check must judge for it.
 
     An unjudged check is excused if another input class judged its graph. Any judged check of its op on that backend
     is enough if the format defines none of its values, the device excludes its inputs, or its sample is borrowed.
     """
+    check, is_open = result.check_id, result.verdict is Verdict.NOT_JUDGED
+    if check is None or not check.is_of_an_op:
+        return {result.id: False} if is_open else {}
+    graph, op = str(replace(check, part=check.variant)), f"{check.subject} on {check.backend}"
+    if not is_open:
+        return {} if result.verdict.is_inconclusive else {graph: True, op: True}
+    is_borrowed = suite_of(check.part) in LIBRARY_SUITES
+    is_undefined = result.coverage is not None and result.coverage.is_undefined
+    return {op if is_borrowed or result.is_outside_domain or is_undefined else graph: False}
+
+
+def never_judged(results: Sequence[Result]) -> list[Result]:
+    """The results that keep a run from passing though they are not wrong."""
     open_results = [result for result in results if result.verdict is Verdict.NOT_JUDGED]
     ops = {result.op for result in open_results}
-    judged = [result for result in results if result.op in ops and not result.verdict.is_inconclusive]
-    checks = [check for result in judged if (check := result.check_id) and check.is_of_an_op]
-    judged_graphs = {replace(check, part=check.variant) for check in checks}
-    judged_ops = {(check.subject, check.backend) for check in checks}
-
-    def is_made_up_for(result: Result) -> bool:
-        check = result.check_id
-        if check is None:
-            return False
-        is_borrowed = suite_of(check.part) in LIBRARY_SUITES
-        if is_borrowed or result.is_outside_domain or (result.coverage and result.coverage.is_undefined):
-            return (check.subject, check.backend) in judged_ops
-        return replace(check, part=check.variant) in judged_graphs
-
-    return [result for result in open_results if not is_made_up_for(result)]
+    scopes = (scope for result in results if result.op in ops for scope in judged_scopes(result).items())
+    judged = {scope for scope, is_judged in scopes if is_judged}
+    return [result for result in open_results if judged.isdisjoint(judged_scopes(result))]

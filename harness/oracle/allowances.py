@@ -11,7 +11,7 @@ from ..core import dtypes
 from ..core.exact import Exact, Leeway
 from ..core.numerics import magnitudes
 from ..core.tensor import Array
-from ..core.tolerance import KernelLimits, ModelLimits, Tolerance
+from ..core.tolerance import NoiseLimits, Tolerance
 from ..graphs.graph import Graph, Trait
 from ..graphs.values import is_array, is_float
 from ..references._base import Tensor, torch
@@ -40,7 +40,7 @@ def _tensor(values: Array | Tensor) -> Tensor:
 class Deviations:
     """How the noisy runs and the rounded run differ from one exact tensor, on that tensor's own device."""
 
-    def __init__(self, exact: Tensor, limits: KernelLimits | ModelLimits) -> None:
+    def __init__(self, exact: Tensor, limits: NoiseLimits) -> None:
         self.exact = exact
         self.limits = limits
         self.runs = 0
@@ -88,9 +88,7 @@ class Deviations:
 class NoisyRuns:
     """The runs from which allowances come. Few runs mostly make one too small, so more are drawn only on demand."""
 
-    def __init__(
-        self, exact: Values, noise: Noise, run: Run, control: Run | None, limits: KernelLimits | ModelLimits
-    ) -> None:
+    def __init__(self, exact: Values, noise: Noise, run: Run, control: Run | None, limits: NoiseLimits) -> None:
         """`run` goes through `noise`, and `control` is the rounded run."""
         self.deviations = {name: Deviations(_tensor(value), limits) for name, value in exact.items()}  # type: ignore[arg-type]
         self.tries = 0
