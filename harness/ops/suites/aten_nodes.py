@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from ...graphs.graph import Node
 from ...worker.borrowed_calls import Place, SameDevice, TorchCall
 from ..borrowed import NoCheck
 from . import torch_cases
-from .hard_inputs import OpKind
 from .model_node import ModelNode
 from .torch_cases import TorchCase, TorchSample
 
@@ -76,19 +74,6 @@ def _call(node: Node, operands: _Operands) -> TorchCall:
     return TorchCall(_out_of_place(step), tuple(positional), keywords, wanted or None)
 
 
-def _case(sample: TorchSample, own: str, dtype: str) -> TorchCase:
-    """Each operand that has the model's own dtype gets the one under test."""
-    examples = {name: dtypes.cast(x, dtype) if x.dtype.name == own else x for name, x in sample.examples.items()}
-    try:
-        program = torch_cases.recorded(sample.call, [as_torch(x) for x in examples.values()])
-    except (Untraceable, OutsideDomain):
-        raise NoCheck(f"it cannot be run by itself in {dtype}") from None
-    kind, takes_large_integers = torch_cases.kind_of(sample.op, program), torch_cases.takes_large_integers(program)
-    sample = replace(sample, examples=examples, kind=kind, takes_large_integers=takes_large_integers)
-    classes = [torch_cases.examples_of(sample), *torch_cases.hard_classes(sample, dtype)]
-    return TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
-
-
 def cases_of(found: ModelNode, wanted: Sequence[str]) -> list[TorchCase]:
     """Raises `NoCheck`."""
     node, operands, own = found.node, _Operands(found), found.dtype
@@ -99,6 +84,17 @@ def cases_of(found: ModelNode, wanted: Sequence[str]) -> list[TorchCase]:
     if not refilled and own in dtypes.INTEGERS and torch.Tag.pointwise in step_of(node).op.tags:
         refilled = [name for name in operands.examples if name not in weights][:1]  # a second may be a divisor
         own = operands.examples[refilled[0]].dtype.name
-    sample = TorchSample(node.case, found.name, call, operands.examples, OpKind.COMBINES, refilled, weights)
+
+    def case_in(dtype: str) -> TorchCase:
+        """Each operand that has the model's own dtype gets the one under test."""
+        examples = {name: dtypes.cast(x, dtype) if x.dtype.name == own else x for name, x in operands.examples.items()}
+        try:
+            program = torch_cases.recorded(call, [as_torch(x) for x in examples.values()])
+        except (Untraceable, OutsideDomain):
+            raise NoCheck(f"it cannot be run by itself in {dtype}") from None
+        kind, takes_large = torch_cases.kind_of(node.case, program), torch_cases.takes_large_integers(program)
+        sample = TorchSample(node.case, found.name, dtype, call, examples, kind, refilled, weights, takes_large)
+        return TorchCase(sample, [sample.own_values, *sample.hard_classes])
+
     possible = dtypes.ALL_FLOATS if own in dtypes.ALL_FLOATS else (own,)
-    return [_case(sample, own, dtype) for dtype in wanted or [own] if dtype in possible]
+    return [case_in(dtype) for dtype in wanted or [own] if dtype in possible]

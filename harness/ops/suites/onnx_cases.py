@@ -18,18 +18,22 @@ from ...graphs.graph import Evaluation, Graph, NoReference, Shape
 from ...graphs.onnx import reading
 from ...graphs.onnx.building import OPSET, element_type
 from ...graphs.onnx.semantics import attributes_of
-from ...inputs import InputClass, Operand
+from ...inputs import InputClass
 from ...oracle import node_reference
 from ...oracle.interpreter import Interpreter, WithScales
 from ...worker.backend import ONNX, Spec, Unsupported
 from ..borrowed import BorrowedCase, Derivable, NoCheck
 from ..case import Variant
-from . import hard_inputs, onnx_operands
+from . import hard_inputs
 from .hard_inputs import PAST_A_VECTOR
-from .onnx_sample import OnnxSample, Shapes
+from .onnx_sample import OnnxSample, Shapes, takes
 
 _MOST_ROWS = 500
 """A sample with more is past a vector in some other axis, and would only get slow."""
+_WITH_A_TABLE = ("ReverseSequence", "RotaryEmbedding")
+"""A table that comes with their samples is made for their lengths."""
+_WITH_CHANNELS = ("BatchNormalization", "Conv", "ConvTranspose", "InstanceNormalization")
+"""Their second axis holds channels, as a pool's does. Their weights and statistics have one for each."""
 _MORE_CHANNELS = 19
 _NEWEST_READ = 29
 """What each op's versions up to this one have changed is known to `_has_a_newer_meaning`."""
@@ -60,9 +64,7 @@ def fits_the_usual_opset(node: onnx.NodeProto, opset: int, input_dtypes: Sequenc
         is_a_choice = isinstance(value, str) and value in own.attributes[name].description
         if is_a_choice and value not in usual.attributes[name].description:
             return False
-    takes_its_dtypes = all(
-        onnx_operands.takes(usual, place, dtype) for place, dtype in enumerate(input_dtypes) if dtype
-    )
+    takes_its_dtypes = all(takes(usual, place, dtype) for place, dtype in enumerate(input_dtypes) if dtype)
     return takes_its_dtypes and not _has_a_newer_meaning(node, next(filter(None, input_dtypes), ""))
 
 
@@ -175,25 +177,17 @@ def _in_its_first_dtype(sample: OnnxSample) -> OnnxCase:
     return OnnxCase(sample, sample.dtypes[0], [])
 
 
-def _operand(sample: OnnxSample, place: int, dtype: str, shape: Shape) -> Operand:
-    example, own_dtype = sample.examples[place], sample.dtype_of(place, dtype)
-    if place in sample.refilled and own_dtype == dtype:
-        return Operand(shape, onnx_operands.domain_of(sample.node.op_type, place, dtype))
-    # Runtimes want to know sizes, axes, bounds and scales when they build.
-    is_constant = place in sample.weights or place in sample.sizes or (example.size == 1 and place > 0)
-    return Operand(shape, inputs.given(sample.example_as(place, dtype, shape)), own_dtype, is_constant)
-
-
 def _can_grow(sample: OnnxSample) -> bool:
     shape = sample.examples[sample.refilled[0]].shape
-    if not shape or onnx_operands.has_fixed_shapes(sample.node):
+    if not shape or sample.node.op_type in _WITH_A_TABLE:
         return False
     return 0 < shape[-1] < PAST_A_VECTOR and 0 < math.prod(shape[:-1]) <= _MOST_ROWS
 
 
 def _companions(sample: OnnxSample, length: int) -> list[int]:
     """The operands, such as labels or a mask, that keep their values and have to grow with the data."""
-    if length == 1 or onnx_operands.writes_by_index(sample.node):  # a repeated index would write to one place twice
+    writes_by_index = "Scatter" in sample.node.op_type or sample.node.op_type == "MaxUnpool"
+    if length == 1 or writes_by_index:  # a repeated index would write to one place twice
         return []
     kept = [place for place in sample.examples if place not in (*sample.refilled, *sample.sizes)]
     return [place for place in kept if sample.examples[place].shape[-1:] == (length,)]
@@ -219,8 +213,8 @@ def _longer_shapes(sample: OnnxSample) -> Iterator[Shapes]:
 
 def _with_more_channels(sample: OnnxSample) -> Shapes:
     """The operands' shapes with more channels, or nothing if the sample cannot have those."""
-    first = sample.examples[0].shape
-    if not onnx_operands.has_channels(sample.node) or math.prod(first[2:]) > _MOST_ROWS:
+    op, first = sample.node.op_type, sample.examples[0].shape
+    if not (op in _WITH_CHANNELS or op.endswith("Pool")) or math.prod(first[2:]) > _MOST_ROWS:
         return {}
     shapes = {0: (first[0], _MORE_CHANNELS, *first[2:])}
     for place in sample.examples.keys() - {0}:
@@ -245,7 +239,7 @@ def _own_classes(sample: OnnxSample) -> list[InputClass]:
 
 def _variant(sample: OnnxSample, dtype: str, name: str, shapes: Shapes, classes: Sequence[InputClass]) -> Variant:
     operands = {
-        sample.names[place]: _operand(sample, place, dtype, shapes.get(place, example.shape))
+        sample.names[place]: sample.operand(place, dtype, shapes.get(place, example.shape))
         for place, example in sample.examples.items()
     }
     attributes = {key: value for key, value in sample.attributes.items() if isinstance(value, (int, float, str, list))}
@@ -273,10 +267,9 @@ def cases_of(sample: OnnxSample, wanted: Collection[str], with_hard_inputs: bool
     if resizes and _can_grow(sample):
         longer = next(filter(_in_its_first_dtype(sample).is_valid_for, _longer_shapes(sample)), {})
     wider = _with_more_channels(sample) if resizes else {}
-    kind = onnx_operands.kind_of(sample.node, sample.attributes)
     examples = hard_inputs.examples({sample.names[place]: sample.examples[place] for place in sample.refilled})
     for dtype in (dtype for dtype in sample.dtypes if dtype in wanted):
-        hard = hard_inputs.classes_for(kind, dtype, onnx_operands.multiplies(sample.node.op_type)) if refills else []
+        hard = sample.hard_classes(dtype) if refills else []
         on_its_own_shapes = [examples] if dtype == sample.own_dtype else []
         if not longer:
             on_its_own_shapes += hard

@@ -21,6 +21,7 @@ from ...graphs.aten import traits
 from ...graphs.aten.arrays import as_array, as_torch
 from ...graphs.aten.program import Program, Untraceable
 from ...graphs.aten.traits import Kind
+from ...inputs.roles import hides_scores
 from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.borrowed_calls import GradientCall, Place, SameDevice, TorchCall
 from ...worker.torch_tensors import dtype_name
@@ -102,6 +103,18 @@ def is_elementwise(info: OpInfo) -> bool:
     return isinstance(info, (UnaryUfuncInfo, BinaryUfuncInfo))
 
 
+def _is_sorted(values: Array) -> bool:
+    return values.ndim > 0 and values.shape[-1] > 2 and bool((np.diff(values) >= 0).all())
+
+
+def _may_be_refilled(example: Array) -> bool:
+    """False for floats whose values seem to mean something: masks, boundaries, probabilities and signs."""
+    values = dtypes.widen(example)
+    if not values.size or not np.isfinite(values).all() or hides_scores(values) or _is_sorted(values):
+        return False
+    return not (((values >= 0) & (values <= 1)).all() or (np.abs(values) == 1).all())
+
+
 def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]:
     """The operands that get the input classes. Outside elementwise ops, an integer may be an index or a length."""
     names = [name for name, example in examples.items() if example.dtype.name == dtype and example.size]
@@ -109,7 +122,7 @@ def _refilled(info: OpInfo, examples: dict[str, Array], dtype: str) -> list[str]
         has_a_domain = bool(getattr(info, "rhs_make_tensor_kwargs", None))
         return [name for name in names if name == "x0" or (name == "x1" and not has_a_domain)]
     if dtypes.is_float(dtype):
-        return [name for name in names if torch_cases.may_be_refilled(examples[name])]
+        return [name for name in names if _may_be_refilled(examples[name])]
     return [name for name in names if name == "x0" and torch.float32 in info.supported_dtypes("cpu")]
 
 
@@ -136,10 +149,10 @@ def sample_of(info: OpInfo, number: int, given: SampleInput, dtype: str) -> Torc
     program = _program(info, call, tensors)
     examples = {f"x{index}": np.array(as_array(tensor), order="C") for index, tensor in enumerate(tensors)}
     kind = OpKind.ELEMENTWISE if is_elementwise(info) else torch_cases.kind_of(info.name, program)
-    name = f"{OPINFO_SUITE}-{number}"
     return TorchSample(
         info.full_name,
-        name,
+        f"{OPINFO_SUITE}-{number}",
+        dtype,
         call,
         examples,
         kind,

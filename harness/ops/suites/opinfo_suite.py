@@ -6,14 +6,13 @@ import random
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 
 import torch
 
 from ...core import dtypes
-from ...inputs import InputClass
 from ..borrowed import BorrowedCase, LeftOut, NoCheck
-from . import opinfo_samples, torch_cases
+from . import opinfo_samples
 from .opinfo_table import OpInfo, SampleInput, op_db
 from .torch_cases import TorchCase, TorchSample
 
@@ -27,32 +26,17 @@ _ESSENTIAL_IN_OTHER_DTYPES = {"int64": 1}
 _MOST_ELEMENTS = 1 << 16
 
 
-def _case(sample: TorchSample, dtype: str, classes: Sequence[InputClass], is_essential: bool) -> TorchCase:
-    case = TorchCase(sample, dtype, [torch_cases.variant_of(sample, classes)])
-    case.is_essential = is_essential
-    return case
-
-
-def _cases_of(info: OpInfo, sample: TorchSample, dtype: str, rank: int, is_essential: bool) -> list[TorchCase]:
-    examples, hard = torch_cases.examples_of(sample), torch_cases.hard_classes(sample, dtype)
+def _cases_of(info: OpInfo, sample: TorchSample, rank: int, is_essential: bool) -> list[TorchCase]:
+    own_values, hard = sample.own_values, sample.hard_classes
     if rank >= _WITH_EVERY_CLASS:
-        return [_case(sample, dtype, [examples, *hard[:1]], is_essential)]
+        return [TorchCase(sample, [own_values, *hard[:1]], is_essential)]
     if not hard or not opinfo_samples.is_elementwise(info):
-        return [_case(sample, dtype, [examples, *hard], is_essential)]
+        return [TorchCase(sample, [own_values, *hard], is_essential)]
     # A slow backend builds one graph of each sample: the longer one of the first, and the second as it is.
     return [
-        _case(opinfo_samples.longer(sample), dtype, hard, is_essential and rank == 0),
-        _case(sample, dtype, [examples], is_essential and rank > 0),
+        TorchCase(opinfo_samples.longer(sample), hard, is_essential and rank == 0),
+        TorchCase(sample, [own_values], is_essential and rank > 0),
     ]
-
-
-def _longer_cases(info: OpInfo, samples: Sequence[TorchSample], dtype: str) -> Iterator[TorchCase]:
-    """The samples of an op that is not elementwise, with a longer axis and ordinary values."""
-    if opinfo_samples.is_elementwise(info):
-        return
-    for sample in samples:
-        if longer := opinfo_samples.with_a_longer_axis(sample):
-            yield _case(longer, dtype, torch_cases.hard_classes(longer, dtype)[:1], is_essential=False)
 
 
 @contextmanager
@@ -93,12 +77,8 @@ class OpInfoSuite:
         given = _given_samples(info, dtype)
         features = {number: _features(info, one) for number, one in given.items()}
         covered, tried = set[opinfo_samples.Feature](), set[int]()
-
-        def numbers() -> Iterator[int]:
-            yield from opinfo_samples.most_telling_first(features, covered)
-            yield from (number for number in given if every_sample and number not in tried)
-
-        for number in numbers():
+        others = (number for number in given if every_sample and number not in tried)
+        for number in chain(opinfo_samples.most_telling_first(features, covered), others):
             tried.add(number)
             try:
                 sample = opinfo_samples.sample_of(info, number, given[number], dtype)
@@ -119,8 +99,7 @@ class OpInfoSuite:
                 self.left_out.add(info.full_name, f"{number}-grad", str(reason))
                 continue
             if sample:
-                ordinary = torch_cases.hard_classes(sample, dtype)[:1]
-                yield _case(sample, dtype, [torch_cases.examples_of(sample), *ordinary], is_essential=rank == 0)
+                yield TorchCase(sample, [sample.own_values, *sample.hard_classes[:1]], is_essential=rank == 0)
 
     def _cases_in(self, info: OpInfo, dtype: str, is_named: bool, every_sample: bool) -> Iterator[TorchCase]:
         """A dtype that the user names gets as many samples as float32."""
@@ -129,11 +108,13 @@ class OpInfoSuite:
         essential = _ESSENTIAL if is_main else _ESSENTIAL_IN_OTHER_DTYPES.get(dtype, 0)
         samples = dict(islice(self._samples(info, dtype, every_sample), None if every_sample else most))
         for rank, sample in enumerate(samples.values()):
-            yield from _cases_of(info, sample, dtype, rank, is_essential=rank < essential)
+            yield from _cases_of(info, sample, rank, is_essential=rank < essential)
         if is_main and dtypes.is_float(dtype):
             numbers = list(samples) if every_sample else list(samples)[:_WITH_GRADIENTS]
             yield from self._gradient_cases(info, dtype, numbers)
-            yield from _longer_cases(info, list(samples.values())[:_WITH_EVERY_CLASS], dtype)
+            for sample in islice(samples.values(), _WITH_EVERY_CLASS):
+                if not opinfo_samples.is_elementwise(info) and (longer := opinfo_samples.with_a_longer_axis(sample)):
+                    yield TorchCase(longer, longer.hard_classes[:1], is_essential=False)
 
     def cases(self, op: str, dtypes_wanted: Sequence[str], every_sample: bool) -> list[BorrowedCase]:
         info = self._infos[op]

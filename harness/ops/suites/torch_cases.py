@@ -24,7 +24,6 @@ from ...graphs.aten.program import Program, Untraceable, real_dtype
 from ...graphs.aten.recording import Tensors, record
 from ...graphs.aten.traits import Kind
 from ...inputs import Draw, Fill, InputClass, Operand
-from ...inputs.roles import hides_scores
 from ...oracle.aten.derivation import Derivation
 from ...oracle.aten.rerun import NOT_RERUN, Rerun
 from ...worker.backend import Spec
@@ -115,35 +114,76 @@ def _derived(op: str, program: Program, arithmetic: Arithmetic, derivable: Deriv
     return list(expected.values())
 
 
+def _positive(fill: Fill, draw: Draw) -> Array:
+    return np.asarray(np.abs(fill(draw)))
+
+
+def _within(domain: Domain, fill: Fill, draw: Draw) -> Array:
+    return domain(dtypes.cast(fill(draw), draw.dtype))
+
+
 @dataclass(frozen=True, eq=False)
 class TorchSample:
     op: str
     name: str
     """The name of its variant."""
+    dtype: str
     call: Call
     examples: Mapping[str, Array]
     """One for each tensor that the call takes."""
     kind: OpKind
     refilled: Collection[str]
     weights: Collection[str] = ()
+    takes_large_integers: bool = True
     domain: Domain | None = None
     """The domain of the first operand."""
     has_an_order: bool = False
     """Whether the second operand is an order or a degree, which is never large."""
-    takes_large_integers: bool = True
     has_true_slopes: bool = False
     """Whether its gradient should be the slope of its outputs, which that of a symmetric matrix is not."""
+
+    @property
+    def own_values(self) -> InputClass:
+        return hard_inputs.examples({name: self.examples[name] for name in self.refilled})
+
+    @property
+    def hard_classes(self) -> list[InputClass]:
+        classes = hard_inputs.classes_for(self.kind, self.dtype, multiplies=self.kind is not OpKind.MOVES)
+        if self.dtype in dtypes.INTEGERS and not self.takes_large_integers:
+            classes = classes[:1]
+        return list(map(self._fitted, classes)) if self.refilled else []
+
+    def _fitted(self, input_class: InputClass) -> InputClass:
+        """An operand after the first that has no negative example, such as a variance, gets no negative value."""
+        first, *others = [name for name in self.examples if name in self.refilled]
+        rest = inputs.normal.fill if self.has_an_order else input_class.rest or input_class.fill
+        fills: dict[str, Fill] = {
+            name: partial(_positive, rest) if (dtypes.widen(self.examples[name]) >= 0).all() else rest
+            for name in others
+        }
+        if self.domain:
+            fills[first] = partial(_within, self.domain, input_class.fill)
+        return input_class.but(**fills)
+
+    def operand(self, name: str) -> Operand:
+        example = self.examples[name]
+        if name in self.refilled:
+            return Operand(example.shape)
+        return Operand(example.shape, inputs.given(example), example.dtype.name, name in self.weights)
 
 
 class TorchCase(BorrowedCase):
     model_format = "torch"
     exporter = TorchExporter
 
-    def __init__(self, sample: TorchSample, dtype: str, variants: Sequence[Variant]) -> None:
-        super().__init__(sample.op, variants, dtype, f"torch's {sample.op}")
+    def __init__(self, sample: TorchSample, classes: Sequence[InputClass], is_essential: bool = True) -> None:
+        operands = {name: sample.operand(name) for name in sample.examples}
+        variant = Variant(sample.name, call=str(sample.call), **operands).on(*classes)
+        super().__init__(sample.op, [variant], sample.dtype, f"torch's {sample.op}")
         self.sample = sample
+        self.is_essential = is_essential
         self.has_gradients = isinstance(sample.call, GradientCall)
-        self.is_checked_by_eager_torch = not dtypes.is_float(dtype)
+        self.is_checked_by_eager_torch = not dtypes.is_float(sample.dtype)
 
     def serialized(self, specs: Sequence[Spec], constants: Mapping[str, Array], opset: int | None) -> bytes:
         return pickled(self.sample.call)
@@ -164,58 +204,3 @@ class TorchCase(BorrowedCase):
         if isinstance(sample.call, GradientCall) and sample.has_true_slopes and derivable:
             outputs = torch_leeway.with_true_gradients(sample.call, tensors, outputs, derivable.limits.kernels)
         return torch_leeway.with_what_is_open(outputs, program, arrays[0], sample.kind, self.has_gradients)
-
-
-def _is_sorted(values: Array) -> bool:
-    return values.ndim > 0 and values.shape[-1] > 2 and bool((np.diff(values) >= 0).all())
-
-
-def may_be_refilled(example: Array) -> bool:
-    """False for floats whose values seem to mean something: masks, boundaries, probabilities and signs."""
-    values = dtypes.widen(example)
-    if not values.size or not np.isfinite(values).all() or hides_scores(values) or _is_sorted(values):
-        return False
-    return not (((values >= 0) & (values <= 1)).all() or (np.abs(values) == 1).all())
-
-
-def _positive(fill: Fill, draw: Draw) -> Array:
-    return np.asarray(np.abs(fill(draw)))
-
-
-def _within(domain: Domain, fill: Fill, draw: Draw) -> Array:
-    return domain(dtypes.cast(fill(draw), draw.dtype))
-
-
-def _fitted_to(sample: TorchSample, input_class: InputClass) -> InputClass:
-    """An operand after the first that has no negative example, such as a variance, gets no negative value."""
-    first, *others = [name for name in sample.examples if name in sample.refilled]
-    rest = inputs.normal.fill if sample.has_an_order else input_class.rest or input_class.fill
-    fills: dict[str, Fill] = {
-        name: partial(_positive, rest) if (dtypes.widen(sample.examples[name]) >= 0).all() else rest for name in others
-    }
-    if sample.domain:
-        fills[first] = partial(_within, sample.domain, input_class.fill)
-    return input_class.but(**fills)
-
-
-def hard_classes(sample: TorchSample, dtype: str) -> list[InputClass]:
-    classes = hard_inputs.classes_for(sample.kind, dtype, multiplies=sample.kind is not OpKind.MOVES)
-    if dtype in dtypes.INTEGERS and not sample.takes_large_integers:
-        classes = classes[:1]
-    return [_fitted_to(sample, one) for one in classes] if sample.refilled else []
-
-
-def examples_of(sample: TorchSample) -> InputClass:
-    return hard_inputs.examples({name: sample.examples[name] for name in sample.refilled})
-
-
-def _operand(sample: TorchSample, name: str) -> Operand:
-    example = sample.examples[name]
-    if name in sample.refilled:
-        return Operand(example.shape)
-    return Operand(example.shape, inputs.given(example), example.dtype.name, name in sample.weights)
-
-
-def variant_of(sample: TorchSample, classes: Sequence[InputClass]) -> Variant:
-    operands = {name: _operand(sample, name) for name in sample.examples}
-    return Variant(sample.name).changed(operands=operands, attributes={"call": str(sample.call)}).on(*classes)
