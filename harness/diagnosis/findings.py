@@ -73,7 +73,6 @@ _SYMPTOM_CAUSES = {
 class Finding:
     """The checks of one backend that fail for one reason, the most telling one first."""
 
-    cause: str
     harm: Harm
     pattern: str | None
     results: Sequence[Result]
@@ -81,6 +80,21 @@ class Finding:
     @property
     def example(self) -> Result:
         return self.results[0]
+
+    @property
+    def cause(self) -> str:
+        if self.pattern:
+            return _PATTERN_CAUSES[Pattern.of(self.pattern)].format(self.pattern.partition(":")[2])
+        if self.harm is Harm.FALLBACK:
+            return "nodes fall back from the device asked for"
+        if not self.harm.is_wrong_output:
+            return f"{self.example.verdict}: {shortened(' '.join(self.example.message.split()), 150)}"
+        if self.harm is Harm.PRECISION:
+            return f"errors beyond rounding in {listed(self.dtypes, 2)}"
+        symptom = _SYMPTOM_CAUSES[_main_symptom(self.results)]
+        if self.harm is Harm.ORDINARY:
+            return symptom
+        return f"{symptom}, on {listed(map(input_class, self.results), 4)} inputs"
 
     @property
     def ops(self) -> list[str]:
@@ -102,15 +116,6 @@ class Finding:
     def confirmed(self) -> int:
         """How many of the checks show the pattern themselves. The others fail alike, in the same op and dtype."""
         return sum(self.pattern in _patterns(result) for result in self.results)
-
-
-@dataclass
-class _Cluster:
-    """Checks of one op that fail alike."""
-
-    harm: Harm
-    pattern: str | None
-    results: list[Result]
 
 
 def grouped_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -161,22 +166,21 @@ def _harms_within_op(results: Sequence[Result]) -> dict[Harm, list[Result]]:
     return grouped_by(results, harm)
 
 
-def _clusters_of_op(results: Sequence[Result]) -> Iterator[_Cluster]:
+def _clusters_of_op(results: Sequence[Result]) -> Iterator[Finding]:
+    """The checks of one op that fail alike, in no special order."""
     counts = Counter(pattern for result in results for pattern in _patterns(result))
     for harm, alike in _harms_within_op(results).items():
         by_pattern = grouped_by(alike, lambda result: _main_pattern(result, counts))
         unexplained = by_pattern.pop(None, [])
         if len(by_pattern.get(Pattern.CONSTANT, ())) < len(unexplained):  # on some inputs any fault can give a constant
             unexplained += by_pattern.pop(Pattern.CONSTANT, [])
-        explained = [_Cluster(harm, pattern, checks) for pattern, checks in by_pattern.items()]
-        explained.sort(key=lambda cluster: -len(cluster.results))
+        explained = sorted(by_pattern.items(), key=lambda item: -len(item[1]))
         rest: list[Result] = []
         for result in unexplained:
-            home = next((cluster.results for cluster in explained if _fails_like(result, cluster.results)), rest)
+            home = next((checks for _, checks in explained if _fails_like(result, checks)), rest)
             home.append(result)
-        yield from explained
-        for checks in grouped_by(rest, _kind_of_symptom).values():
-            yield _Cluster(harm, None, checks)
+        yield from (Finding(harm, pattern, checks) for pattern, checks in explained)
+        yield from (Finding(harm, None, checks) for checks in grouped_by(rest, _kind_of_symptom).values())
 
 
 def _kind_of_symptom(result: Result) -> Symptom:
@@ -194,33 +198,20 @@ def _only_in_halves(results: Sequence[Result]) -> bool:
     return all(result.dtype in dtypes.HALVES for result in results)
 
 
-@dataclass(frozen=True)
-class _FindingKey:
-    """Clusters of different ops are one finding if they agree in this. A field that is None does not matter."""
-
-    pattern: str | None = None
-    harm: Harm | None = None
-    op: str | None = None
-    symptom: Symptom | None = None
-    input_classes: frozenset[str] | None = None
-    only_in_halves: bool | None = None
-
-
-def _finding_key(cluster: _Cluster) -> _FindingKey:
-    results, harm, op = cluster.results, cluster.harm, cluster.results[0].op
+def _finding_key(cluster: Finding) -> Hashable:
+    """Clusters of different ops are one finding if they agree in this."""
+    results, harm, op = cluster.results, cluster.harm, cluster.example.op
     if cluster.pattern:
-        return _FindingKey(pattern=cluster.pattern, op=op if _is_ops_own(cluster.pattern) else None)
+        return cluster.pattern, op if _is_ops_own(cluster.pattern) else None
     classes = frozenset(map(input_class, results))
     symptom, in_halves = _main_symptom(results), _only_in_halves(results)
     if harm is Harm.PRECISION:
-        return _FindingKey(harm=harm, only_in_halves=in_halves)
+        return harm, in_halves
     if harm is Harm.LARGE:
-        return _FindingKey(harm=harm, symptom=symptom, input_classes=classes, only_in_halves=in_halves)
-    if harm is Harm.SPECIAL and classes == {"subnormal"}:
-        return _FindingKey(harm=harm, input_classes=classes)
+        return harm, symptom, classes, in_halves
     if harm is Harm.SPECIAL:
-        return _FindingKey(harm=harm, symptom=symptom)
-    return _FindingKey(harm=harm, symptom=symptom, op=op)
+        return harm, classes if classes == {"subnormal"} else symptom
+    return harm, symptom, op
 
 
 def _most_telling_first(results: Iterable[Result], pattern: str | None = None) -> list[Result]:
@@ -233,17 +224,6 @@ def _most_telling_first(results: Iterable[Result], pattern: str | None = None) -
     return sorted(results, key=rank)
 
 
-def _cause(harm: Harm, pattern: str | None, results: Sequence[Result]) -> str:
-    if pattern:
-        return _PATTERN_CAUSES[Pattern.of(pattern)].format(pattern.partition(":")[2])
-    if harm is Harm.PRECISION:
-        return f"errors beyond rounding in {listed((result.dtype for result in results), 2)}"
-    symptom = _SYMPTOM_CAUSES[_main_symptom(results)]
-    if harm is Harm.ORDINARY:
-        return symptom
-    return f"{symptom}, on {listed(map(input_class, results), 4)} inputs"
-
-
 def _wrong_outputs(mismatches: Sequence[Result]) -> Iterator[Finding]:
     by_op = grouped_by(mismatches, lambda result: result.op)
     clusters = [cluster for results in by_op.values() for cluster in _clusters_of_op(results)]
@@ -251,18 +231,17 @@ def _wrong_outputs(mismatches: Sequence[Result]) -> Iterator[Finding]:
         harm = min((cluster.harm for cluster in kin), key=lambda harm: harm.rank)
         pattern = kin[0].pattern
         results = _most_telling_first((result for cluster in kin for result in cluster.results), pattern)
-        yield Finding(_cause(harm, pattern, results), harm, pattern, results)
+        yield Finding(harm, pattern, results)
 
 
 def _of_backend(failures: Sequence[Result]) -> Iterator[Finding]:
     yield from _wrong_outputs([result for result in failures if harm_of(result).is_wrong_output])
     if fallbacks := [result for result in failures if harm_of(result) is Harm.FALLBACK]:
-        yield Finding("nodes fall back from the device asked for", Harm.FALLBACK, None, fallbacks)
+        yield Finding(Harm.FALLBACK, None, fallbacks)
     errors = [result for result in failures if harm_of(result) in (Harm.NO_RESULT, Harm.OWN_FAULT)]
     for alike in grouped_by(errors, lambda result: (result.verdict, messages.signature(result))).values():
         results = _most_telling_first(alike)
-        cause = f"{results[0].verdict}: {shortened(' '.join(results[0].message.split()), 150)}"
-        yield Finding(cause, harm_of(results[0]), None, results)
+        yield Finding(harm_of(results[0]), None, results)
 
 
 def _rank(finding: Finding) -> tuple[int, bool, bool, int]:
