@@ -18,8 +18,7 @@ from ..core.exit_status import FINE, FOUND, NOT_JUDGED
 from ..core.text import printable
 from ..ops.runner import Runner
 from ..ops.settings import Settings
-from ..ops.tuning import rules
-from ..ops.tuning.audit import Score, score_faults, score_trial
+from ..ops.tuning.audit import OURS, RULES, Score, score_faults, score_trial
 from ..ops.tuning.proposals import Measurements, propose, with_overrides
 from ..ops.verdict import Judge
 from ..reports import json_file, terminal
@@ -50,7 +49,7 @@ def _totals(scores: Sequence[Score]) -> dict[str, dict[str, int]]:
             "false_alarms": sum(score.false_alarms[name] for score in scores),
             "loose": sum(score.loose[name] for score in scores),
         }
-        for name in rules.NAMES
+        for name in RULES
     }
 
 
@@ -66,7 +65,7 @@ def _show_by_op(out: Console, scores: Sequence[Score]) -> None:
     dtypes = list(dict.fromkeys(score.dtype for score in scores))
     cells: dict[str, dict[str, str]] = {}
     for score in scores:
-        total = _totals([score])[rules.OURS]
+        total = _totals([score])[OURS]
         alarms = f", {total['false_alarms']} false" if total["false_alarms"] else ""
         cells.setdefault(score.op, {})[score.dtype] = f"{total['caught']}/{total['faults']}{alarms}"
     table(out, [["caught", *dtypes], *([op, *(row.get(d, "") for d in dtypes)] for op, row in cells.items())])
@@ -132,7 +131,7 @@ def audit(arguments: Namespace) -> int:
     _show_by_op(out, found)
     _show_shortcomings(out, found)
     _show_by_rule(out, found)
-    total = _totals(found)[rules.OURS]
+    total = _totals(found)[OURS]
     out.print(f"correct kernels: {', '.join(labels)}, on {arguments.seeds} seeds, outside their known issues")
     idle = _say_idle(settings.named_backends() if arguments.backend else (), ran, out)
     if total["false_alarms"] or total["caught"] < arguments.min_caught / 100 * total["faults"]:

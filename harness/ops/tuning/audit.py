@@ -3,15 +3,48 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from ...core import dtypes
 from ...core.arithmetic import Arithmetic
+from ...core.tensor import Array
+from ...judge.outputs import Comparison, ToleranceFor
 from ..case import Case
 from ..runner import Trial
 from ..validation import USER_KERNEL
 from ..verdict import Judge
-from . import faults, rules
+from . import faults
+
+OURS = "opdiff"
+# (atol, rtol), as torch.testing.assert_close documents them.
+_TORCH = {"float16": (1e-5, 1e-3), "bfloat16": (1e-5, 1.6e-2), "float32": (1e-5, 1.3e-6), "float64": (1e-7, 1e-7)}
+
+_PEERS: dict[str, Callable[[Array, str], Array]] = {
+    "torch.testing": lambda size, dtype: _TORCH[dtype][0] + _TORCH[dtype][1] * size,
+    "Polygraphy": lambda size, dtype: np.maximum(1e-5, 1e-5 * size),  # an element fails only if it breaks both
+    "flat 1e-2": lambda size, dtype: 1e-2 + 1e-2 * size,
+}
+"""Other tools' default tolerances. They get opdiff's checks of shapes, NaNs and selections for free."""
+RULES = (OURS, *_PEERS)
+
+
+def _failing(comparisons: Sequence[Comparison], tolerance_for: ToleranceFor) -> set[str]:
+    """The rules under which these outputs fail. The peers compare with the exact value rounded to the dtype."""
+    failed = set() if all(comparison.passes(tolerance_for) for comparison in comparisons) else {OURS}
+    for comparison in comparisons:
+        errors = comparison.errors
+        if comparison.defect or (errors is not None and np.isinf(errors.error).any()):
+            return set(RULES)
+        if errors is not None and errors.error.any():
+            differs = errors.error > 0
+            rounded = dtypes.rounded(errors.exact[differs], errors.dtype)
+            with np.errstate(all="ignore"):
+                gap = np.abs(errors.got[differs] - rounded)
+            failed |= {name for name, allowed in _PEERS.items() if (gap > allowed(np.abs(rounded), errors.dtype)).any()}
+    return failed
 
 
 @dataclass
@@ -26,7 +59,7 @@ class FaultScore:
 
     @property
     def missed(self) -> bool:
-        return not self.below_rounding and rules.OURS not in self.caught_by
+        return not self.below_rounding and OURS not in self.caught_by
 
 
 @dataclass
@@ -63,20 +96,20 @@ def score_faults(case: Case, dtype: str, full: bool, judge: Judge, backends: Seq
     def wanted(name: str) -> bool:
         fault = score.faults[name]
         is_open = bool(fault.missed_on or fault.missed_under)
-        return name == faults.ZEROS or is_open or len(fault.caught_by) < len(rules.NAMES)
+        return name == faults.ZEROS or is_open or len(fault.caught_by) < len(RULES)
 
     for attempt in faults.attempts(case, dtype, full, judge.tolerances.limits, wanted):
-        fault, failed = score.faults[attempt.fault], rules.failing(attempt.comparisons, plain)
+        fault, failed = score.faults[attempt.fault], _failing(attempt.comparisons, plain)
         fault.below_rounding = False
-        fault.caught_by = [name for name in rules.NAMES if name in failed or name in fault.caught_by]
+        fault.caught_by = [name for name in RULES if name in failed or name in fault.caught_by]
         fault.missed_on = [label for label in fault.missed_on if attempt.passes(overridden[label])]
         fault.missed_under = [name for name in fault.missed_under if attempt.under(arithmetics[name]).passes(plain)]
         if attempt.fault == faults.ZEROS:
-            score.loose.update(set(rules.NAMES) - failed)
-            if rules.OURS not in failed:
+            score.loose.update(set(RULES) - failed)
+            if OURS not in failed:
                 score.loose_inputs.append(attempt.inputs)
     for fault in score.faults.values():
-        if rules.OURS not in fault.caught_by:
+        if OURS not in fault.caught_by:
             fault.missed_on, fault.missed_under = [], []
     return score
 
@@ -89,8 +122,8 @@ def score_trial(score: Score, trial: Trial, judge: Judge) -> None:
     judgement = judge.judgement(trial)
     if not judgement.comparisons:  # the reference has no answer
         return
-    failed = rules.failing(list(judgement.comparisons.values()), judgement.context.tolerance_for)
+    failed = _failing(list(judgement.comparisons.values()), judgement.context.tolerance_for)
     score.correct_runs += 1
     score.false_alarms.update(failed)
-    if rules.OURS in failed:
+    if OURS in failed:
         score.alarms.append(f"{check.id} --seed {check.seed}")
