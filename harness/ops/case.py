@@ -85,15 +85,6 @@ def _allows(limit: object, value: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Builder:
-    function: Function
-    limits: Mapping[str, Any]
-
-    def covers(self, variant: Variant) -> bool:
-        return all(_allows(limit, variant.attributes.get(name)) for name, limit in self.limits.items())
-
-
-@dataclass(frozen=True)
 class Invariant:
     text: str
     holds: Callable[[Any, Variant], Any]
@@ -105,7 +96,8 @@ class Format:
 
     def __init__(self, case: Case) -> None:
         self._case = case
-        self.builders: list[Builder] = []
+        self.builders: list[tuple[Function, Mapping[str, Any]]] = []
+        """Each with the limits of its attributes."""
 
     @overload
     def __call__(self, function: F, /, **limits: Any) -> F: ...
@@ -117,7 +109,7 @@ class Format:
             raise unknown("attribute", name, sorted(attributes), self._case.name)
 
         def register(function: F) -> F:
-            self.builders.append(Builder(function, limits))
+            self.builders.append((function, limits))
             return function
 
         return register(function) if function else register
@@ -180,8 +172,10 @@ class Case:
         """The first builder that covers the variant."""
         if format_name not in self.formats or format_name in variant.lacking:
             return None
-        builders = self.formats[format_name].builders
-        return next((builder.function for builder in builders if builder.covers(variant)), None)
+        for function, limits in self.formats[format_name].builders:
+            if all(_allows(limit, variant.attributes.get(name)) for name, limit in limits.items()):
+                return function
+        return None
 
     def variant(self, name: str) -> Variant:
         for variant in self.variants:

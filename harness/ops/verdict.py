@@ -123,7 +123,10 @@ class Judge:
 
     def _failure(self, trial: Trial) -> Failure | None:
         """Why there is nothing to compare. An error on inputs that a borrowed reference refuses too is not blamed."""
-        failure = trial.outcome.failure or _baseline_failure(trial)
+        failure = trial.outcome.failure
+        if failure is None and trial.baseline and (its := trial.baseline[1].failure):
+            message = f"{trial.baseline[0].label}, the backend to compare with: {its.message}"
+            failure = Failure(its.verdict, message, its.own_fault)
         if failure is None:
             return self.sample(trial).reference_failure
         if failure.verdict is Verdict.ERROR and isinstance(trial.check.case, BorrowedCase):
@@ -253,17 +256,6 @@ def _broken_invariants(trial: Trial) -> list[str]:
                     f"{broken.size} values, such as {broken[0]:g}, break what must always hold: {invariant.text}"
                 )
     return lines
-
-
-def _baseline_failure(trial: Trial) -> Failure | None:
-    if trial.baseline is None:
-        return None
-    target, outcome = trial.baseline
-    failure = outcome.failure
-    if failure is None:
-        return None
-    message = f"{target.label}, the backend to compare with: {failure.message}"
-    return Failure(failure.verdict, message, failure.own_fault)
 
 
 def _as_standard(output: Array, exact: Exact, baseline_exact: Exact) -> Exact:

@@ -108,7 +108,7 @@ class HalfSums(TorchFunctionMode):
             return exact
         try:
             return getattr(self, name)(*args, **(kwargs or {})).reshape(exact.shape)
-        except (TypeError, _TooLarge):  # a TypeError is a call in a form that is not imitated
+        except TypeError:  # a call in a form that is not imitated
             return exact
 
     def _round(self, x: Tensor) -> Tensor:
@@ -186,9 +186,7 @@ class HalfSums(TorchFunctionMode):
         a = a if a.ndim > 1 else a.unsqueeze(0)
         b = b if b.ndim > 1 else b.unsqueeze(1)
         rows, columns = torch.broadcast_tensors(a.unsqueeze(-2), b.mT.unsqueeze(-3))
-        if rows.numel() > _MOST_TERMS:
-            raise _TooLarge
-        return self._add_up(rows * columns)
+        return self._add_up(rows * columns) if rows.numel() <= _MOST_TERMS else a @ b
 
     def conv2d(
         self, x: Tensor, weight: Tensor, bias: None, stride: Any, padding: Any, dilation: Any, groups: int
@@ -204,10 +202,6 @@ class HalfSums(TorchFunctionMode):
     def log_softmax(self, x: Tensor, dim: int) -> Tensor:
         shifted = x - x.amax(dim, keepdim=True)
         return shifted - self.sum(shifted.exp(), dim).unsqueeze(dim).log()
-
-
-class _TooLarge(Exception):
-    pass
 
 
 def _summed_axes_last(x: Tensor, dim: int | Sequence[int] | None) -> Tensor:
