@@ -103,19 +103,18 @@ def audit(arguments: Namespace) -> int:
     )
     common.check_reports(arguments)
     judge = Judge(settings.tolerances, settings.known_issues)
-    once = common.settings_from(arguments, backends=settings.backends).select(arguments.ops)
     # The peers have no tolerance for a quantized dtype, so those are scored only when the user names them.
-    once = [check for check in once if arguments.dtype or check.dtype not in QUANTIZED]
-    graphs = dict.fromkeys((check.case, check.dtype) for check in once)
+    checks = [check for check in settings.select(arguments.ops) if arguments.dtype or check.dtype not in QUANTIZED]
+    graphs = dict.fromkeys((check.case, check.dtype) for check in checks)
     labels = [target.label for target in settings.plan.targets]
     scores: dict[tuple[str, str], Score] = {}
     ran: set[str] = set()
-    with common.progress(len(graphs) + len(once) * arguments.seeds) as advance:
+    with common.progress(len(graphs) + len(checks)) as advance:
         for case, dtype in graphs:
             scores[case.name, dtype] = score_faults(case, dtype, settings.plan.full, judge, labels)
             advance(f"faults of {case.name}")
         with Runner(common.limits_from(arguments)) as runner:
-            for trial in runner.trials(c for c in settings.select(arguments.ops) if (c.case, c.dtype) in graphs):
+            for trial in runner.trials(checks):
                 score_trial(scores[trial.check.case.name, trial.check.dtype], trial, judge)
                 if trial.outcome.failure is None:
                     ran.add(trial.check.target.label)

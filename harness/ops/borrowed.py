@@ -85,9 +85,6 @@ class LeftOut:
             ops.setdefault(reason, []).append(op)
         return ops
 
-    def reasons_for(self, op: str) -> list[str]:
-        return [reason for reason, ops in self.ops_by_reason.items() if op in ops]
-
 
 class Suite(Protocol):
     left_out: LeftOut

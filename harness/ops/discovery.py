@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -43,7 +43,7 @@ class Catalog:
         """Take in what a module or file defines, and return its cases. A later definition replaces an earlier one."""
         try:
             module = modules.load(source)
-        except ANY_ERROR as error:  # a user's module can raise anything
+        except ANY_ERROR as error:  # a user's module, or another package's entry point, can raise anything
             raise UsageError(f"cannot load {source}: {modules.describe(error)}") from error
         cases = []
         for value in vars(module).values():
@@ -66,22 +66,13 @@ def source_of(path: Path) -> str:
     return f"opdiff.cases.{path.stem}" if is_bundled_case(path) else str(path.resolve())
 
 
-def _modules_in(name: str) -> Iterator[str]:
-    try:
-        package = import_module(name)
-    except ANY_ERROR as error:  # another package's entry point can raise anything
-        raise UsageError(f"cannot load {name}: {modules.describe(error)}") from error
-    yield name
-    for found in iter_modules(getattr(package, "__path__", [])):
-        if not found.name.startswith("_"):
-            yield f"{name}.{found.name}"
-
-
 def discover(files: Iterable[Path] = ()) -> Catalog:
     catalog = Catalog()
     for package in ("opdiff.cases", "opdiff.backends", *(point.module for point in entry_points(group="opdiff"))):
-        for name in _modules_in(package):
-            catalog.add(name)
+        catalog.add(package)
+        for found in iter_modules(getattr(import_module(package), "__path__", [])):
+            if not found.name.startswith("_"):
+                catalog.add(f"{package}.{found.name}")
     for path in files:
         catalog.add(source_of(path))
     catalog.cases = dict(sorted(catalog.cases.items()))

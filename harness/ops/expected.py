@@ -40,7 +40,7 @@ def expected(
         return _quantized(problem, problem.calibration, inputs)
     operands = problem.operands(inputs)
     if arithmetic is None:
-        return _with_allowances(problem, operands, None, derivable)
+        return _with_allowances(problem, operands, Arithmetic(problem.storage), derivable)
 
     def reference(data: devices.Data) -> list[Exact]:
         given = iter(data)
@@ -81,9 +81,8 @@ def _quantized(problem: Problem, calibration: Calibration, inputs: Tensors) -> l
 
 
 def _with_allowances(
-    problem: Problem, operands: Sequence[Array | None], arithmetic: Arithmetic | None, derivable: Derivable | None
+    problem: Problem, operands: Sequence[Array | None], arithmetic: Arithmetic, derivable: Derivable | None
 ) -> list[Exact]:
-    arithmetic = arithmetic or Arithmetic(problem.storage)
     if isinstance(problem.case, BorrowedCase):
         named = {name: array for name, array in zip(problem.variant.operands, operands) if array is not None}
         return [as_numpy(exact, problem.storage) for exact in problem.case.exact(named, arithmetic, derivable)]

@@ -178,7 +178,8 @@ class Selector:
             reason
             for suite in self._suites.values()
             for op in _ops_for(name.partition("/")[0], suite.ops)
-            for reason in suite.left_out.reasons_for(op)
+            for (its_op, _), reason in suite.left_out.samples.items()
+            if its_op == op
         ]
         return listed(reasons, 3) or "no check has it with the other choices; see opdiff list"
 
