@@ -95,7 +95,7 @@ class Eager(Program):
 class Torch(Backend):
     name = "torch"
     format = "torch"
-    model_formats = (ATEN,)
+    model_formats: ClassVar[tuple[str, ...]] = (ATEN,)
     install = "pip install torch"
     distributions: ClassVar[tuple[str, ...]] = ("torch",)
     differentiates = True

@@ -113,8 +113,8 @@ class Rules:
         if isinstance(settings.get(END), int):
             settings[END] = [settings[END]]
         for name in ("suppress_tokens", "begin_suppress_tokens"):  # their order means nothing
-            if isinstance(settings.get(name), list):
-                settings[name] = sorted(settings[name])
+            if isinstance(tokens := settings.get(name), list):
+                settings[name] = sorted(tokens)
         if LANGUAGE in settings:  # German, de and <|de|> are one
             language = str(settings[LANGUAGE]).lower().strip("<|>")
             settings[LANGUAGE] = TO_LANGUAGE_CODE.get(language, language)
