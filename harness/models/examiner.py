@@ -256,7 +256,7 @@ class Examiner:
         if not is_stress:
             findings += original.harmful_clamps(comparison, run.trace, run.judge)
         if not findings and not comparison.skipped and original.has_other_outputs(run, original_trace):
-            comparison.compare_as_a_whole(run.input_set.name)
+            comparison.compare_as_a_whole(run.input_set.name, original.input_names, original.output_names)
             findings = original.findings(comparison)
         if not findings and not is_stress and not run.has_a_wrong_output and not self.approach.quantized:
             findings = open_answers.other_answers(original, run, original_trace)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...graphs.graph import Graph, Node, Trait
-from ...oracle.trace import Trace
-from .regions import GraphPair, Region, Side
+from .regions import Borders, GraphPair, Region, Side
 
 
 @dataclass(frozen=True)
@@ -63,18 +62,22 @@ def pairs_in(pair: GraphPair, region: Region) -> Iterator[BodyPair]:
             yield BodyPair(last, last_twin, key, body, original_body, (outputs,))
 
 
-def argument_pairs(pair: BodyPair) -> dict[str, str]:
-    return {port.name: other.name for port, other in zip(pair.body.inputs, pair.original_body.inputs)}
-
-
-def traces(graphs: GraphPair, pair: BodyPair) -> tuple[Trace, Trace]:
-    """The runs of both graphs, continued through the first pass of the bodies on the original's arguments."""
-    original = graphs.original
-    values = original.trace.values(pair.twin.reads)
+def entered(around: Borders, pair: BodyPair) -> Borders:
+    """The borders in the first pass of the bodies, to which both runs are continued on the original's arguments."""
+    graphs, body, original_body = around.pair, pair.body, pair.original_body
+    values = graphs.original.trace.values(pair.twin.reads)
     arguments = []
     if len(values) == len(pair.twin.reads):
-        arguments = original.graph.semantics.first_arguments(pair.twin, [values.get(name) for name in pair.twin.inputs])
-    return graphs.converted.trace.entering(pair.body, arguments), original.trace.entering(pair.original_body, arguments)
+        operands = [values.get(name) for name in pair.twin.inputs]
+        arguments = graphs.original.graph.semantics.first_arguments(pair.twin, operands)
+    converted = Side(graphs.converted.trace.entering(body, arguments))
+    original = Side(graphs.original.trace.entering(original_body, arguments))
+    inputs = {
+        name: twin for name, twin in around.pairs.items() if name in converted.varying and twin in original.varying
+    }
+    inputs |= {port.name: other.name for port, other in zip(body.inputs, original_body.inputs)}
+    inner = replace(graphs, converted=converted, original=original)
+    return Borders(inner, body.nodes, original_body.nodes, inputs, dict(pair.outputs))
 
 
 def has_a_fixed_course(side: Side, node: Node) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from ...graphs.values import is_array, is_float
 from ...worker.backend import ATEN
 from .constants import ConstantPair, transposes
 from .differences import Difference, RegionRunner
-from .regions import Matching, Piece, Region, Side
+from .regions import GraphPair, Matching, Piece, Region, Side
 
 _MOST_TRIED = 24
 
@@ -69,17 +68,22 @@ def _bypasses(side: Side, node: Node) -> list[str]:
     return [name for name in names if shapes.get(name) == shapes.get(node.outputs[0])]
 
 
-def _bypassed(piece: Piece, node: Node, name: str) -> Piece:
-    """The piece with the node replaced by a copy of one of its inputs."""
-    copy = replace(node, inputs=(name,), outputs=node.outputs[:1], traits=Trait.COPIES, bodies={})
-    return replace(piece, nodes=[copy if one is node else one for one in piece.nodes])
+def _bypassed(piece: Piece, nodes: Sequence[Node], others: Sequence[Node]) -> Iterator[tuple[Node, str, Piece]]:
+    """Each node of an op that `others` has less often, with one of its inputs, and the piece that copies it instead."""
+    more = Counter(node.op for node in nodes) - Counter(node.op for node in others)
+    names = {node.name for node in others}
+    for node in sorted((node for node in nodes if node.op in more), key=lambda node: node.name in names)[:_MOST_TRIED]:
+        for name in _bypasses(piece.side, node):
+            copy = replace(node, inputs=(name,), outputs=node.outputs[:1], traits=Trait.COPIES, bodies={})
+            yield node, name, replace(piece, nodes=[copy if one is node else one for one in piece.nodes])
 
 
-def _last_agreeing(side: Side, piece: Piece) -> str:
+def _last_agreeing(piece: Piece) -> str:
     """The paired tensor just after which the cause most likely comes, since all before it is known to agree.
 
     One that meets a weight matrix goes first: of attention's three projections, the wrong one need not be the last.
     """
+    side = piece.side
     producers, places = side.graph.producers, side.graph.places
     floats = [name for name in piece.inputs if side.graph.is_float(name)]
     matrices = {name for name in piece.statics if len(side.static_shape(name)) == 2}
@@ -88,24 +92,19 @@ def _last_agreeing(side: Side, piece: Piece) -> str:
     return max(candidates, key=lambda name: places[producers[name]] if name in producers else -1, default="")
 
 
-class ChangeExplainer:
-    def __init__(self, runner: RegionRunner, difference: Difference) -> None:
-        self.runner = runner
-        self.difference = difference
-        self.region = region = runner.region
-        self.pair = pair = runner.pair
-        latest = _last_agreeing(pair.converted, region.converted)
-        self.nodes = self._likeliest_first(
-            working(pair.converted.graph, region.converted.nodes), region.converted, latest
-        )
-        self.original_nodes = self._likeliest_first(
-            working(pair.original.graph, region.original.nodes), region.original, region.pairs.get(latest, "")
-        )
+def _likeliest_first(piece: Piece, latest: str) -> list[Node]:
+    after = set(cutting.descendants(piece.nodes, [latest]))
+    return sorted(working(piece.side.graph, piece.nodes), key=lambda node: node not in after)
 
-    @staticmethod
-    def _likeliest_first(nodes: Sequence[Node], piece: Piece, latest: str) -> list[Node]:
-        after = set(cutting.descendants(piece.nodes, [latest]))
-        return sorted(nodes, key=lambda node: node not in after)
+
+class ChangeExplainer:
+    def __init__(self, pair: GraphPair, region: Region, difference: Difference) -> None:
+        self.pair = pair
+        self.region = region
+        self.difference = difference
+        latest = _last_agreeing(region.converted)
+        self.nodes = _likeliest_first(region.converted, latest)
+        self.original_nodes = _likeliest_first(region.original, region.pairs.get(latest, ""))
 
     @property
     def _suspect(self) -> Node | None:
@@ -133,7 +132,7 @@ class ChangeExplainer:
         return counterpart.origin if counterpart else None
 
     def _agrees(self, region: Region, replaced: Mapping[str, Array] | None = None) -> bool:
-        runner = RegionRunner(self.pair, region, self.runner.limits, self.runner.new_noise, replaced)
+        runner = RegionRunner(self.pair, region, replaced)
         return runner.resolves(self.difference, has_its_original=region.original is self.region.original)
 
     def _weights(self) -> Iterator[tuple[Node, str]]:
@@ -157,25 +156,13 @@ class ChangeExplainer:
                 return ChangeCause(node, "; ".join(parts))
         return None
 
-    @staticmethod
-    def _surplus(nodes: Sequence[Node], others: Sequence[Node]) -> list[Node]:
-        """The nodes of the ops that these have more of than the others."""
-        more = Counter(node.op for node in nodes) - Counter(node.op for node in others)
-        names = {node.name for node in others}
-        return sorted((node for node in nodes if node.op in more), key=lambda node: node.name in names)[:_MOST_TRIED]
-
     def _missing(self) -> ChangeCause | None:
-        region = replace(self.region, matching=None)
-        for node in self._surplus(self.original_nodes, self.nodes):
-            for name in _bypasses(self.pair.original, node):
-                if self._agrees(replace(region, original=_bypassed(region.original, node, name))):
-                    missing = f"the reference's node {node.name} ({node.op})"
-                    as_if = f"it gives what it would if {missing} were missing"
-                    return ChangeCause(
-                        self._in_the_place_of(node, name),
-                        f"{missing} is missing" if self.pair.is_one_format else as_if,
-                        node,
-                    )
+        for node, name, piece in _bypassed(self.region.original, self.original_nodes, self.nodes):
+            if self._agrees(replace(self.region, original=piece, matching=None)):
+                missing = f"the reference's node {node.name} ({node.op})"
+                as_if = f"it gives what it would if {missing} were missing"
+                message = f"{missing} is missing" if self.pair.is_one_format else as_if
+                return ChangeCause(self._in_the_place_of(node, name), message, node)
         return None
 
     def _in_the_place_of(self, missing: Node, its_input: str) -> Node | None:
@@ -191,19 +178,17 @@ class ChangeExplainer:
         return next(iter(likeliest_first), self._suspect)
 
     def _extra(self) -> ChangeCause | None:
-        region = replace(self.region, matching=None)
-        for node in self._surplus(self.nodes, self.original_nodes):
-            for name in _bypasses(self.pair.converted, node):
-                if self._agrees(replace(region, converted=_bypassed(region.converted, node, name))):
-                    extra = "this node is extra: the reference has none, and agrees without it"
-                    return ChangeCause(node, extra if self.pair.is_one_format else "without this node it would agree")
+        for node, _, piece in _bypassed(self.region.converted, self.nodes, self.original_nodes):
+            if self._agrees(replace(self.region, converted=piece, matching=None)):
+                extra = "this node is extra: the reference has none, and agrees without it"
+                return ChangeCause(node, extra if self.pair.is_one_format else "without this node it would agree")
         return None
 
     def _counterparts(self, name: str) -> Iterator[ConstantPair]:
         """The static tensor beside each of the original's that is as large, in each way that it may be laid out."""
         value = self.pair.converted.static_value(name)
         for original in self.region.original.statics:
-            if math.prod(self.pair.original.static_shape(original)) == value.size:
+            if self.pair.original.static_size(original) == value.size:
                 one = self.pair.constant_pair(name, original)
                 yield replace(one, original=one.original.reshape(value.shape))
                 if one.original.ndim == 2 and one.original.T.shape == value.shape:
@@ -229,9 +214,8 @@ class ChangeExplainer:
                 value = values.get(original)
                 is_alike = is_array(value) and value.shape == constant.shape and is_float(value) == is_float(constant)
                 if is_array(value) and is_alike and self._agrees(self.region, {name: value}):
-                    pair = ConstantPair(name, constant, value, "float64", self.pair.smallest_clamp)
-                    stored = {read for one in cutting.ancestors(side.graph, [name]) for read in one.reads}
-                    sources = listed(sorted(stored & side.graph.constants.keys()) or [name], 3)
+                    pair = ConstantPair(name, constant, value, "float64", self.pair.limits.smallest_clamp)
+                    sources = listed(sorted(side.made_from(name) & side.graph.constants.keys()) or [name], 3)
                     folded = f"the reference computes it in {node.name} ({node.op}), and here it comes from {sources}"
                     return ChangeCause(reader, f"{pair.describe()}; {folded}")
         return None

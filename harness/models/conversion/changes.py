@@ -16,19 +16,15 @@ import numpy as np
 
 from ...core.model_details import ComparisonCoverage, Origin
 from ...core.numerics import relative_error
-from ...core.tolerance import ModelLimits
-from ...graphs import pairing
 from ...graphs.graph import Node, NoReference, Trait
 from ...graphs.values import is_float
-from ...oracle.trace import Trace
 from . import bodies, unreached
 from .bodies import BodyPair
 from .change_causes import ChangeCause, ChangeExplainer
 from .constants import ConstantPair
 from .differences import Difference, RegionRunner
 from .probing import Probe, Prober
-from .readings import NewNoise
-from .regions import Borders, GraphPair, Region, Side
+from .regions import Borders, Region
 
 _MOST_LEVELS = 8
 _MOST_UNPAIRED = 48
@@ -72,58 +68,48 @@ class _InBodies:
 
 
 class GraphComparison:
-    """After `run`, `changes` has what differs, and `skipped` what could not be compared."""
+    """`changes` has what differs, and `skipped` what could not be compared."""
 
     def __init__(
-        self,
-        converted: Trace,
-        original: Trace,
-        limits: ModelLimits,
-        new_noise: NewNoise,
-        not_probed: Collection[str] | None,
+        self, borders: Borders, not_probed: Collection[str] | None, misread: Mapping[Node, NoReference]
     ) -> None:
-        """`original` was run without casts. No probe changes the inputs in `not_probed`; None turns probes off."""
-        self.pair = GraphPair(Side(converted), Side(original), limits.smallest_clamp)
-        self.limits = limits
-        self.new_noise = new_noise
+        """No probe changes the inputs in `not_probed`; None turns probes off.
+
+        `misread` are the nodes that the oracle fails on, though the backend runs them. No region with one is compared.
+        """
+        self._borders = borders
+        self.pair = pair = borders.pair
         self.not_probed = not_probed
-        self.misread: Mapping[Node, NoReference] = {}
-        """The nodes that the oracle fails on, though the backend runs them. No region with one is compared."""
+        self.misread = misread
         self.changes: list[GraphChange] = []
         self.skipped: dict[str, str] = {}
         """The reason why each node or output was not compared, by its name."""
         self.clamped: dict[str, ConstantPair] = {}
         self.lengths_worth_trying: set[int] = set()
-        self._prober = None if not_probed is None else Prober(self.pair, not_probed)
+        self._prober = None if not_probed is None else Prober(pair.original, not_probed)
         self.origins: dict[Node, Origin] = {}
         """For each converted node, the origin of the original's tensor which it helps to compute."""
-        self._has_fixed_grids = any(node.has_a_fixed_grid for node in converted.graph.nodes)
-        self._has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in original.inputs.values())
+        self._has_fixed_grids = any(node.has_a_fixed_grid for node in pair.converted.graph.nodes)
+        self._has_nan_inputs = any(is_float(x) and np.isnan(x).any() for x in pair.original.trace.inputs.values())
         self._probed_patterns: set[str] = set()
         self._unpaired: set[str] = set()
         """The tensors that differed from their counterparts, as did those after them."""
         self._depths: dict[Node, _Depth] = {}
         self._compared_bodies: dict[BodyPair, GraphComparison] = {}
-        self._borders: Borders
+        for region in borders.regions():
+            self._judge(region)
 
-    def run(self) -> None:
-        graph, original = self.pair.converted.graph, self.pair.original.graph
-        inputs, outputs = pairing.input_pairs(graph, original), pairing.output_pairs(graph, original)
-        self._compare(Borders(self.pair, graph.nodes, original.nodes, inputs, outputs))
-
-    def compare_as_a_whole(self, input_set: str) -> None:
+    def compare_as_a_whole(self, input_set: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
         """Runs each output's whole piece, for outputs that differ though no region does."""
-        graph, original = self.pair.converted.graph, self.pair.original.graph
-        inputs = pairing.input_pairs(graph, original)
-        for name, counterpart in pairing.output_pairs(graph, original).items():
-            runner = self._runner(self.pair.region(name, counterpart, inputs, set(inputs.values())))
+        for name, counterpart in outputs.items():
+            region = self.pair.region(name, counterpart, inputs, set(inputs.values()))
             try:
-                difference = runner.on(self._own_values(runner.region))
+                difference = RegionRunner(self.pair, region).on(self._own_values(region))
             except NoReference:
                 continue
             if difference:
                 cause = f"with {input_set}, it differs from the reference's, though no one part of the graph does"
-                self.changes.append(GraphChange(ChangeCause(None, cause), runner.region, difference))
+                self.changes.append(GraphChange(ChangeCause(None, cause), region, difference))
 
     @property
     def is_identical(self) -> bool:
@@ -147,14 +133,6 @@ class GraphComparison:
                 found[converted.graph.producers[name]] = relative_error(own.sample, other.sample)
         return found
 
-    def _compare(self, borders: Borders) -> None:
-        self._borders = borders
-        for region in borders.regions():
-            self._judge(region)
-
-    def _runner(self, region: Region) -> RegionRunner:
-        return RegionRunner(self.pair, region, self.limits, self.new_noise)
-
     def _own_values(self, region: Region) -> Probe:
         values = self.pair.original.trace.values({*region.pairs.values(), *region.original.inputs})
         return Probe(None, values, carries_nan=self._has_nan_inputs)
@@ -167,7 +145,7 @@ class GraphComparison:
     def _probes(self, region: Region) -> Iterator[Probe]:
         if self._prober is None or self._takes_quantized_values(region):
             return
-        pattern = self.pair.pattern_of(region)
+        pattern = region.pattern
         if pattern not in self._probed_patterns:
             yield from self._prober.probes(region)
         # Between two formats no region is identical, and a model repeats a few patterns in all its layers.
@@ -217,7 +195,7 @@ class GraphComparison:
         if self._is_far_past_a_difference(region):
             self._borders.unpair([region.converted.target])
             return
-        runner = self._runner(region)
+        runner = RegionRunner(self.pair, region)
         origins = (node.origin for node in reversed(region.original.nodes) if node.origin)
         if origin := next(origins, None):
             self.origins = dict.fromkeys(region.converted.nodes, origin) | self.origins
@@ -226,7 +204,7 @@ class GraphComparison:
         if region.is_identical and in_bodies.are_identical:
             self._cover(region, _Depth.IDENTICAL)
             return
-        self.lengths_worth_trying |= unreached.lengths_worth_trying(self.pair, region)
+        self.lengths_worth_trying |= unreached.lengths_worth_trying(region)
         try:
             difference, depth = self._difference(runner)
         except NoReference as error:
@@ -239,14 +217,14 @@ class GraphComparison:
         self._cover(region, depth)
         if difference is None:
             self.changes += in_bodies.changes or [
-                GraphChange(one, region, None) for one in unreached.changes(self.pair, region, self.limits)
+                GraphChange(one, region, None) for one in unreached.changes(self.pair, region)
             ]
         elif misnamed := self._misnamed(region, difference):
             self._borders.unpair(misnamed)  # the larger regions that they leave are judged in their turn
         elif inner := [*in_bodies.changes, *in_bodies.unconfirmed]:
             self.changes += inner
         else:
-            explainer = ChangeExplainer(runner, difference)
+            explainer = ChangeExplainer(self.pair, region, difference)
             self.changes += [
                 GraphChange(one, region, difference, origin=explainer.origin_of(one)) for one in explainer.changes()
             ]
@@ -258,7 +236,7 @@ class GraphComparison:
         if region.is_identical and self._in_bodies(region).are_identical:
             return False
         try:
-            return self._difference(self._runner(region))[0] is not None
+            return self._difference(RegionRunner(self.pair, region))[0] is not None
         except NoReference:  # a later input set that shows nothing here leaves the first set's word standing
             return self._prober is not None
 
@@ -280,7 +258,7 @@ class GraphComparison:
         twin = self.pair.original.graph.producers.get(region.original.target)
         is_the_same_node = node and twin and (node.name, node.op) == (twin.name, twin.op)
         # A slight change of one node could hide in the wider allowance of a larger region.
-        if is_the_same_node and difference.used <= self.limits.compensation:
+        if is_the_same_node and difference.used <= self.pair.limits.compensation:
             return set()
         return self._made_up_for(target)
 
@@ -313,10 +291,7 @@ class GraphComparison:
 
     def _body_comparison(self, pair: BodyPair) -> GraphComparison:
         if pair not in self._compared_bodies:
-            converted, original = bodies.traces(self.pair, pair)
-            inner = GraphComparison(converted, original, self.limits, self.new_noise, self.not_probed)
-            inputs = self._visible_in(inner) | bodies.argument_pairs(pair)
-            inner._compare(Borders(inner.pair, pair.body.nodes, pair.original_body.nodes, inputs, dict(pair.outputs)))
+            inner = GraphComparison(bodies.entered(self._borders, pair), self.not_probed, misread={})
             self._depths |= {
                 node: depth for node, depth in inner._depths.items() if node not in self.pair.converted.graph.places
             }
@@ -325,7 +300,3 @@ class GraphComparison:
             self.lengths_worth_trying |= inner.lengths_worth_trying
             self._compared_bodies[pair] = inner
         return self._compared_bodies[pair]
-
-    def _visible_in(self, inner: GraphComparison) -> dict[str, str]:
-        converted, original = inner.pair.converted.varying, inner.pair.original.varying
-        return {name: other for name, other in self._borders.pairs.items() if name in converted and other in original}

@@ -14,7 +14,6 @@ from ...graphs.values import is_float, widened_array
 from ...judge.elements import distance
 
 _BLOCK = 1 << 22
-_NOWHERE = np.zeros(0, int)
 
 
 def transposes(weight: Array) -> Iterator[Array]:
@@ -56,25 +55,18 @@ class ConstantPair:
         return np.asarray((is_tiny | is_huge) & (np.sign(value) * np.sign(original) >= 0))
 
     @cached_property
-    def _places(self) -> tuple[Array, Array]:
-        """The flat indices that are changed, and those that are clamped. It goes block by block."""
-        changed, clamped = [_NOWHERE], [_NOWHERE]
+    def changed(self) -> Array:
+        """The flat indices that are neither rounded nor clamped. It goes block by block."""
+        changed = [np.zeros(0, int)]
         for start in range(0, self.value.size, _BLOCK):
             value, original = (array.reshape(-1)[start : start + _BLOCK] for array in (self.value, self.original))
             suspects = np.flatnonzero(value != (dtypes.cast(original, self.precision) if is_float(value) else original))
-            value, original = widened_array(value[suspects]), widened_array(original[suspects])
-            if not is_float(value):
-                changed.append(start + suspects)
-                continue
-            differs = ~(distance(value, original, "float64") < dtypes.ulp(original, self.precision))
-            is_clamped = self._is_clamped(value, original)
-            changed.append(start + suspects[differs & ~is_clamped])
-            clamped.append(start + suspects[differs & is_clamped])
-        return np.concatenate(changed), np.concatenate(clamped)
-
-    @property
-    def changed(self) -> Array:
-        return self._places[0]
+            if is_float(value):
+                value, original = widened_array(value[suspects]), widened_array(original[suspects])
+                is_rounded = distance(value, original, "float64") < dtypes.ulp(original, self.precision)
+                suspects = suspects[~(is_rounded | self._is_clamped(value, original))]
+            changed.append(start + suspects)
+        return np.concatenate(changed)
 
     @property
     def is_kept(self) -> bool:

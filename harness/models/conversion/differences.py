@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +13,6 @@ from ...core import dtypes
 from ...core.exact import Exact
 from ...core.numerics import HUGE, magnitudes, relative_error, rms
 from ...core.tensor import Array
-from ...core.tolerance import ModelLimits
 from ...graphs import cutting
 from ...graphs.graph import Graph, InputsRejected, Node, NoReference, Trait
 from ...graphs.values import is_array, is_float, widened_array
@@ -28,14 +26,14 @@ from .probing import Probe
 from .readings import (
     ConversionNoise,
     GuardingOnlyEmptyRows,
-    NewNoise,
     NotingBranches,
     OnlyDefinedIntegers,
     SpreadingNan,
     Unrounded,
     Unsaturated,
+    WithoutCasts,
 )
-from .regions import GraphPair, Piece, Region, Side, WithoutCasts
+from .regions import GraphPair, Piece, Region, Side
 
 _HIDDEN = -1e38
 """A mask hides a score as well by float32's lowest number as by -inf."""
@@ -68,13 +66,50 @@ class Difference:
         return relative_error(got, exact) > _PLAINLY_WRONG * allowed
 
 
-def _run(side: Side, piece: Piece, values: Values, hooks: Hooks) -> Array:
-    """The value of the piece's target. Raises `NoReference`."""
-    interpreter = Interpreter(side.graph, hooks)
-    value = interpreter.run(values, piece.nodes, [piece.target]).get(piece.target)
-    if not is_array(value):
-        raise next(iter(interpreter.failures.values()), NoReference("its result is not a tensor"))
-    return widened_array(value)
+@dataclass(frozen=True)
+class _Runnable:
+    """A piece with the values of its static tensors."""
+
+    piece: Piece
+    sources: Mapping[str, str]
+    """The original's tensor for each of its inputs."""
+    statics: Mapping[str, Array]
+
+    def run(self, values: Values, hooks: Hooks | None = None) -> Array:
+        """The value of the piece's target. Raises `NoReference`."""
+        piece, interpreter = self.piece, Interpreter(self.piece.side.graph, hooks or Unsaturated())
+        inputs = {name: values[original] for name, original in self.sources.items() if original in values}
+        value = interpreter.run({**inputs, **self.statics}, piece.nodes, [piece.target]).get(piece.target)
+        if not is_array(value):
+            raise next(iter(interpreter.failures.values()), NoReference("its result is not a tensor"))
+        return widened_array(value)
+
+    def noisy(self, values: Values, noise: ConversionNoise, rounded: Collection[str]) -> Array:
+        """`rounded` are the static tensors that the conversion may have rounded."""
+        side, statics = self.piece.side, dict(self.statics)
+        for name in rounded:
+            dtype = side.precision(name) if is_float(statics[name]) else side.graph.dtypes[name]
+            statics[name] = noise.unrounded(statics[name], dtype)
+        folded = {name: _as_folded(side, name, value, noise) for name, value in statics.items()}
+        return replace(self, statics=folded).run(values, noise)
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {
+            name: float(value.item()) for name, value in self.statics.items() if value.size == 1 and is_float(value)
+        }
+
+
+def _as_folded(side: Side, name: str, value: Array, noise: ConversionNoise) -> Array:
+    """A static tensor that takes arithmetic to compute is moved as an optimizer's own rounding may move it."""
+    nodes = cutting.ancestors(side.graph, [name])
+    if is_float(value) and not all(node.has(Trait.MOVES | Trait.CASTS) for node in nodes):
+        exact = Interpreter(side.graph, WithoutCasts()).run({}, nodes, [name]).get(name)
+        noisy = Interpreter(side.graph, noise).run({}, nodes, [name]).get(name)
+        if is_array(exact) and is_array(noisy) and noisy.shape == value.shape:
+            with np.errstate(invalid="ignore"):
+                return np.asarray(value + np.nan_to_num(noisy - exact, posinf=0.0, neginf=0.0))
+    return value
 
 
 def _largest_share(error: Array, allowance: Array) -> float:
@@ -82,12 +117,8 @@ def _largest_share(error: Array, allowance: Array) -> float:
         return min(float((error / allowance).max()), HUGE)
 
 
-def _scalar_names(side: Side, piece: Piece) -> list[str]:
-    return [name for name in piece.statics if math.prod(side.static_shape(name)) == 1]
-
-
-def _float_scalars(statics: Mapping[str, Array]) -> set[float]:
-    return {float(value.item()) for value in statics.values() if value.size == 1 and is_float(value)}
+def _scalar_names(piece: Piece) -> list[str]:
+    return [name for name in piece.statics if piece.side.static_size(name) == 1]
 
 
 def _decides(graph: Graph, node: Node) -> bool:
@@ -101,18 +132,10 @@ def _decides(graph: Graph, node: Node) -> bool:
 class RegionRunner:
     """Runs the pieces of one region. `replaced` has other values for some of the converted piece's static tensors."""
 
-    def __init__(
-        self,
-        pair: GraphPair,
-        region: Region,
-        limits: ModelLimits,
-        new_noise: NewNoise,
-        replaced: Mapping[str, Array] | None = None,
-    ) -> None:
+    def __init__(self, pair: GraphPair, region: Region, replaced: Mapping[str, Array] | None = None) -> None:
         self.pair = pair
         self.region = region
-        self.limits = limits
-        self.new_noise = new_noise
+        self.limits = pair.limits
         self.replaced = replaced or {}
 
     @cached_property
@@ -121,8 +144,7 @@ class RegionRunner:
         region, pair = self.region, self.pair
         if region.matching:
             return {name: one for name, one in region.matching.constants.items() if one.is_mostly_kept}
-        scalars = _scalar_names(pair.converted, region.converted)
-        originals = _scalar_names(pair.original, region.original)
+        scalars, originals = _scalar_names(region.converted), _scalar_names(region.original)
         candidates = ((name, pair.constant_pair(name, original)) for name in scalars for original in originals)
         return {name: one for name, one in candidates if one.is_clamped}
 
@@ -131,63 +153,28 @@ class RegionRunner:
         return self.region.converted.has(Trait.QUANTIZES | Trait.DEQUANTIZES)
 
     @cached_property
-    def _statics(self) -> Mapping[str, Array]:
-        side = self.pair.converted
-        statics = {name: side.static_value(name) for name in self.region.converted.statics}
-        return statics | {name: one.restored() for name, one in self.restorable.items()} | dict(self.replaced)
+    def _converted(self) -> _Runnable:
+        piece = self.region.converted
+        statics = {name: piece.side.static_value(name) for name in piece.statics}
+        restored = {name: one.restored() for name, one in self.restorable.items()}
+        return _Runnable(piece, self.region.pairs, {**statics, **restored, **self.replaced})
 
     @cached_property
-    def _original_statics(self) -> Mapping[str, Array]:
-        return {name: self.pair.original.static_value(name) for name in self.region.original.statics}
-
-    @cached_property
-    def _shared_numbers(self) -> set[float]:
-        """The single numbers that both pieces hold, and that therefore were not rounded on the way."""
-        return _float_scalars(self._statics) & _float_scalars(self._original_statics)
-
-    def _unrounded(self, side: Side, statics: Mapping[str, Array], noise: ConversionNoise) -> dict[str, Array]:
-        return {
-            name: noise.unrounded(value, side.precision(name) if is_float(value) else side.graph.dtypes[name])
-            for name, value in statics.items()
-            if not (value.size == 1 and is_float(value) and float(value.item()) in self._shared_numbers)
-        }
-
-    def _folding_errors(self, side: Side, statics: Mapping[str, Array], noise: ConversionNoise) -> dict[str, Array]:
-        """The static tensors that take arithmetic to compute, each moved as an optimizer's own rounding may move it."""
-        moved = {}
-        for name, value in statics.items():
-            nodes = cutting.ancestors(side.graph, [name])
-            if is_float(value) and not all(node.has(Trait.MOVES | Trait.CASTS) for node in nodes):
-                exact = Interpreter(side.graph, WithoutCasts()).run({}, nodes, [name]).get(name)
-                noisy = Interpreter(side.graph, noise).run({}, nodes, [name]).get(name)
-                if is_array(exact) and is_array(noisy) and noisy.shape == value.shape:
-                    with np.errstate(invalid="ignore"):
-                        moved[name] = np.asarray(value + np.nan_to_num(noisy - exact, posinf=0.0, neginf=0.0))
-        return moved
-
-    def converted(self, values: Values, noise: ConversionNoise | None = None) -> Array:
-        side, statics = self.pair.converted, dict(self._statics)
-        if noise:
-            restored = self.restorable.keys() - self.replaced.keys()
-            statics |= self._unrounded(side, {name: statics[name] for name in statics if name not in restored}, noise)
-            statics |= self._folding_errors(side, statics, noise)
-        return self._converted_with(values, statics, noise or Unsaturated())
+    def _original(self) -> _Runnable:
+        piece = self.region.original
+        statics = {name: piece.side.static_value(name) for name in piece.statics}
+        return _Runnable(piece, {name: name for name in piece.inputs}, statics)
 
     def _converted_on(self, probe: Probe) -> Array:
         """The exporter's guard in attention is judged on the inputs' NaN only: a probe can spoil a query alone."""
-        if probe.name and probe.has_specials and self.region.original.has(Trait.ZEROES_EMPTY_ROWS):
-            return self._converted_with(probe.values, self._statics, GuardingOnlyEmptyRows())
-        return self.converted(probe.values)
-
-    def _converted_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
-        inputs = {name: values[original] for name, original in self.region.pairs.items() if original in values}
-        return _run(self.pair.converted, self.region.converted, {**inputs, **statics}, hooks)
+        spares_the_guard = probe.name and probe.has_specials and self.region.original.has(Trait.ZEROES_EMPTY_ROWS)
+        return self._converted.run(probe.values, GuardingOnlyEmptyRows() if spares_the_guard else None)
 
     def branches(self, values: Values) -> list[bool]:
         """The branches that the converted piece takes on these values."""
         hooks = NotingBranches()
         with suppress(NoReference):
-            self._converted_with(values, self._statics, hooks)
+            self._converted.run(values, hooks)
         return hooks.taken
 
     def changed_bias(self, own: Probe) -> Difference | None:
@@ -197,8 +184,8 @@ class RegionRunner:
         """
         zeros = {name: np.zeros_like(x) if is_array(x) and is_float(x) else x for name, x in own.values.items()}
         try:
-            bias, exact = self._original(zeros), self._original(own.values)
-            got_bias, got = (self._converted_with(one, self._statics, Unrounded()) for one in (zeros, own.values))
+            bias, exact = self._original.run(zeros), self._original.run(own.values)
+            got_bias, got = (self._converted.run(one, Unrounded()) for one in (zeros, own.values))
         except NoReference:
             return None
         have_one_shape = bias.shape == exact.shape == got_bias.shape == got.shape
@@ -216,26 +203,23 @@ class RegionRunner:
         cause = f"its bias is {factor:.2g} times the reference's" if got_bias.any() else LOST_BIAS
         return Difference(own, min(used, HUGE), relative_error(got, exact), cause=cause)
 
-    def _original(self, values: Values, noise: ConversionNoise | None = None) -> Array:
-        side, statics = self.pair.original, dict(self._original_statics)
-        if noise and not self.region.matching:
-            statics |= self._unrounded(side, {name: x for name, x in statics.items() if is_float(x)}, noise)
-        if noise:
-            statics |= self._folding_errors(side, statics, noise)
-        return self._original_with(values, statics, noise or Unsaturated())
-
-    def _original_with(self, values: Values, statics: Mapping[str, Array], hooks: Hooks) -> Array:
-        inputs = {name: values[name] for name in self.region.original.inputs if name in values}
-        return _run(self.pair.original, self.region.original, {**inputs, **statics}, hooks)
+    def _not_shared(self, runnable: _Runnable) -> list[str]:
+        """Its static tensors, without the single numbers that both pieces hold: those were not rounded on the way."""
+        shared = set(self._converted.numbers.values()) & set(self._original.numbers.values())
+        numbers = runnable.numbers
+        return [name for name in runnable.statics if numbers.get(name) not in shared]
 
     def _budget(self, values: Values, got: Array, exact: Array) -> Budget:
         """The noise of both pieces, laid on the original's value."""
-        noise = self.new_noise()
-        target = self.region.original.target
+        converted, original = self._converted, self._original
+        noise, target = self.pair.new_noise(), self.region.original.target
+        rounded = [name for name in self._not_shared(converted) if name in self.replaced or name not in self.restorable]
+        floats = [name for name in self._not_shared(original) if is_float(original.statics[name])]
 
         def run() -> Values:
             try:
-                noisy, noisy_original = self.converted(values, noise), self._original(values, noise)
+                noisy = converted.noisy(values, noise, rounded)
+                noisy_original = original.noisy(values, noise, () if self.region.matching else floats)
             except NoReference:
                 return {}
             if noisy.shape != got.shape or noisy_original.shape != exact.shape:
@@ -251,7 +235,7 @@ class RegionRunner:
     def on(self, probe: Probe) -> Difference | None:
         """Raises `NoReference` if the two cannot be compared on these values."""
         hooks = OnlyDefinedIntegers() if probe.name or probe.carries_nan else Unsaturated()
-        exact = self._original_with(probe.values, self._original_statics, hooks)
+        exact = self._original.run(probe.values, hooks)
         try:
             got = self._converted_on(probe)
         except InputsRejected as error:
@@ -270,14 +254,11 @@ class RegionRunner:
 
     def resolves(self, known: Difference, has_its_original: bool) -> bool:
         """Whether these pieces, of which one is changed on a guess, agree where the unchanged ones differ."""
+        probe = known.probe
         try:
-            got = self._converted_on(known.probe)
-            exact = known.expected.value if has_its_original and known.expected else self._original(known.probe.values)
-            return (
-                got.shape == exact.shape
-                and not known.rules_out(got, exact)
-                and not self._between(known.probe, got, exact)
-            )
+            got = self._converted_on(probe)
+            exact = known.expected.value if has_its_original and known.expected else self._original.run(probe.values)
+            return got.shape == exact.shape and not known.rules_out(got, exact) and not self._between(probe, got, exact)
         except NoReference:
             return False
 
@@ -296,7 +277,7 @@ class RegionRunner:
         def with_numbers(low: float, high: float) -> Array:
             floats = {name: x for name, x in probe.values.items() if is_float(x)}
             filled = {name: np.where(np.isfinite(x), x, rng.uniform(low, high, x.shape)) for name, x in floats.items()}
-            return self._original({**probe.values, **filled})
+            return self._original.run({**probe.values, **filled})
 
         results = [with_numbers(*bounds) for bounds in ((0, 1), (1, 10), (-10, 0))]
         return np.asarray(np.ptp(results, axis=0) > self.limits.slight_error * np.abs(results).max(axis=0))
@@ -306,12 +287,14 @@ class RegionRunner:
         unreached = ~self._truly_reached(probe)
         if not (probe.carries_nan and self.region.original.has(Trait.MAY_SKIP_ZEROS)):
             return unreached
-        widest = self._original_with(probe.values, self._original_statics, SpreadingNan())
+        widest = self._original.run(probe.values, SpreadingNan())
         return np.asarray(unreached & (np.isnan(widest) | ~np.isnan(got)))
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         are_finite = np.isfinite(exact) & np.isfinite(got)
-        may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for _, piece in self.pair.sides_of(self.region))
+        may_skip_zeros = self.region.converted.has(Trait.MAY_SKIP_ZEROS) or self.region.original.has(
+            Trait.MAY_SKIP_ZEROS
+        )
         # An infinity becomes NaN if it meets a NaN or a weight of zero, or if a grid is fitted to it.
         meets_one = probe.has_nan or self.region.converted.has(Trait.MULTIPLIES)
         may_be_nan = (np.isinf(exact) & meets_one) | may_skip_zeros | self._is_quantized
@@ -342,8 +325,8 @@ class RegionRunner:
         return Difference(probe, used, relative, Exact(exact, allowance), loses_a_number=loses_a_number)
 
     def _has_decisions(self) -> bool:
-        sides = self.pair.sides_of(self.region)
-        return any(_decides(side.graph, node) for side, piece in sides for node in piece.nodes)
+        pieces = self.region.converted, self.region.original
+        return any(_decides(piece.side.graph, node) for piece in pieces for node in piece.nodes)
 
     def _allowance(self, budget: Budget, error: Array, floor: Array) -> Array:
         """The allowance from as few noisy runs as settle the matter, since a region can be most of a model."""

@@ -32,8 +32,8 @@ from ..runtime.outputs import OutputJudge
 from ..runtime.set_run import SetRun
 from ..subject import Demonstration, NodeFinding, Subject
 from .changes import GraphChange, GraphComparison
-from .readings import ConversionNoise
-from .regions import WithoutCasts
+from .readings import ConversionNoise, WithoutCasts
+from .regions import Borders, GraphPair, Side
 
 
 class _Unclamped(Hooks):
@@ -91,11 +91,11 @@ class Original:
         return names
 
     def comparison(self, converted: Trace, original: Trace, probes: bool) -> GraphComparison:
-        not_probed = self.not_probed if probes else None
-        new_noise = partial(ConversionNoise, self.subject.tolerances.limits, self.subject.tolerance_of)
-        comparison = GraphComparison(converted, original, self.subject.limits, new_noise, not_probed)
-        comparison.misread = self.misread
-        comparison.run()
+        subject = self.subject
+        new_noise = partial(ConversionNoise, subject.tolerances.limits, subject.tolerance_of)
+        pair = GraphPair(Side(converted), Side(original), subject.limits, new_noise)
+        borders = Borders(pair, subject.graph.nodes, self.graph.nodes, self.input_names, self.output_names)
+        comparison = GraphComparison(borders, self.not_probed if probes else None, self.misread)
         if probes:
             self.is_identical = comparison.is_identical
             self.lengths_worth_trying = comparison.lengths_worth_trying

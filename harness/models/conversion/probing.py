@@ -20,7 +20,8 @@ from ...graphs.graph import Node, Trait
 from ...graphs.values import is_array, is_finite, is_float
 from ...inputs import Draw, InputClass
 from ...oracle.interpreter import Interpreter, Values
-from .regions import GraphPair, Region, WithoutCasts
+from .readings import WithoutCasts
+from .regions import Region, Side
 
 _MOST_ANCESTORS = 32
 _MOST_RELATIVES = 96
@@ -100,11 +101,11 @@ def with_one_nan(values: Array, share_of_a_row: float = 1 / 2) -> Array:
     return spoiled
 
 
-def _near_its_constants(pair: GraphPair, region: Region) -> list[InputClass]:
+def _near_its_constants(region: Region) -> list[InputClass]:
     """Values at and around the single numbers that either piece holds, and values so small that an epsilon shows."""
     numbers: list[object] = []
-    for side, piece in pair.sides_of(region):
-        arrays = map(side.static_value, piece.statics)
+    for piece in (region.converted, region.original):
+        arrays = map(piece.side.static_value, piece.statics)
         numbers += [float(array.item()) for array in arrays if array.size == 1 and array.dtype.kind in "iufV"]
         numbers += [value for node in piece.nodes for value in node.attributes.values()]
     finite = [number for number in numbers if isinstance(number, float) and np.isfinite(number)]
@@ -116,11 +117,10 @@ def _near_its_constants(pair: GraphPair, region: Region) -> list[InputClass]:
 
 
 class Prober:
-    def __init__(self, pair: GraphPair, not_probed: Collection[str]) -> None:
+    def __init__(self, original: Side, not_probed: Collection[str]) -> None:
         """`not_probed` are the original's inputs that keep their values, such as masks."""
-        self.pair = pair
-        self.side = pair.original
-        self.graph = graph = pair.original.graph
+        self.side = original
+        self.graph = graph = original.graph
         self.not_probed = {*not_probed, *cutting.sizing_tensors(graph, through_floats=False)}
         self.indices = cutting.index_limits(graph)
 
@@ -234,7 +234,7 @@ class Prober:
         }
         if not free:
             return
-        classes = [*_MILD, *_HARSH, *_near_its_constants(self.pair, region)]
+        classes = [*_MILD, *_HARSH, *_near_its_constants(region)]
         shares: Sequence[float] = _SHARES_OF_A_ROW
         if sum(value.size for value in free.values()) > _LARGE:
             classes, shares = classes[:_CLASSES_FOR_LARGE_TENSORS], shares[:1]

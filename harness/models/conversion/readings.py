@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,17 +12,24 @@ from ...core.exact import Exact
 from ...core.tensor import Array
 from ...core.tolerance import SubjectLimits
 from ...graphs.graph import Evaluation, Graph, Node, NoReference, Trait, Value
+from ...graphs.pairing import is_transparent
 from ...graphs.values import is_array, is_float, widened_array
-from ...oracle.interpreter import Evaluate
+from ...oracle.interpreter import Evaluate, Hooks
 from ...oracle.noise import Noise, ToleranceOf, before_rounding
 from ..quantization import unsaturated_steps
-from .regions import WithoutCasts
 
 _LARGEST_JITTERED = 1 << 16
 _ONE_ROUNDING = np.array([-1, 0, 0, 0, 0, 0, 0, 1], np.int8)
 """Whole steps, with a little more than the variance of rounding to them."""
 _MOST_STEPS = 1 << 40
 _QUANTIZED = ("int8", "uint8", "int16")
+
+
+class WithoutCasts(Hooks):
+    """Leaves out the casts between float types, which converters add and remove at will."""
+
+    def passes_through(self, graph: Graph, node: Node) -> bool:
+        return is_transparent(graph, node)
 
 
 class Unsaturated(WithoutCasts):
@@ -86,9 +92,6 @@ class ConversionNoise(Noise, Unsaturated):
         # For a large float32 weight, the noise of its product covers this.
         is_worth_it = dtype in dtypes.HALVES or value.size <= _LARGEST_JITTERED
         return before_rounding(value, dtype, self.rng) if is_float(value) and is_worth_it else value
-
-
-NewNoise = Callable[[], ConversionNoise]
 
 
 class SpreadingNan(Unsaturated):

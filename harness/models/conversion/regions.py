@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ...core.tensor import Array
+from ...core.tolerance import ModelLimits
 from ...graphs import cutting, pairing
-from ...graphs.graph import Graph, Node, Shape, Trait
+from ...graphs.graph import Node, Shape, Trait
 from ...graphs.pairing import Sampled, is_transparent, source_of
 from ...graphs.values import is_array
-from ...oracle.interpreter import Hooks, constant_of
+from ...oracle.interpreter import constant_of
 from ...oracle.trace import Trace
 from .constants import ConstantPair
+from .readings import ConversionNoise
 
 _COARSEST_FIRST = ("bfloat16", "float16", "float32", "float64")
 _FEW_NUMBERS = 8
-
-
-class WithoutCasts(Hooks):
-    """Leaves out the casts between float types, which converters add and remove at will."""
-
-    def passes_through(self, graph: Graph, node: Node) -> bool:
-        return is_transparent(graph, node)
 
 
 class Side:
@@ -61,16 +57,21 @@ class Side:
         """The shape of a static tensor, found without its value, which for a transposed weight takes time."""
         return self.graph.constants[name].shape if name in self.graph.constants else self.trace.summaries[name].shape
 
+    def static_size(self, name: str) -> int:
+        return math.prod(self.static_shape(name))
+
+    def made_from(self, name: str) -> set[str]:
+        """All that is read on the way to a tensor."""
+        return {read for node in cutting.ancestors(self.graph, [name]) for read in node.reads}
+
     def precision(self, name: str) -> str:
         """The narrowest float type that a static tensor has passed through."""
-        names = {name, *(read for node in cutting.ancestors(self.graph, [name]) for read in node.reads)}
-        types = {self.graph.dtypes.get(one) for one in names}
+        types = {self.graph.dtypes.get(one) for one in (name, *self.made_from(name))}
         return next((dtype for dtype in _COARSEST_FIRST if dtype in types), "float64")
 
     def stored_name(self, name: str) -> str:
         """The name of the weight that a static tensor is made from, if there is just one."""
-        reads = {read for node in cutting.ancestors(self.graph, [name]) for read in node.reads}
-        weights = [read for read in reads if read in self.graph.constants and self.graph.is_float(read)]
+        weights = [read for read in self.made_from(name) if read in self.graph.constants and self.graph.is_float(read)]
         return weights[0] if len(weights) == 1 else name
 
     def piece(self, target: str, borders: Collection[str]) -> Piece:
@@ -82,13 +83,14 @@ class Side:
         read = dict.fromkeys([*(name for node in nodes for name in node.reads), target])
         taken = [name for name in read if name not in written]
         statics = [name for name in taken if name in self.static]
-        return Piece(target, nodes, [name for name in taken if name not in self.static], statics)
+        return Piece(self, target, nodes, [name for name in taken if name not in self.static], statics)
 
 
 @dataclass(frozen=True)
 class Piece:
     """The nodes of one graph that compute a tensor from the paired tensors before it."""
 
+    side: Side
     target: str
     nodes: Sequence[Node]
     inputs: Sequence[str]
@@ -134,20 +136,31 @@ class Region:
         """Whether the pieces are the same, apart from any bodies."""
         return self.matching is not None and not self.matching.changed_nodes
 
+    @property
+    def pattern(self) -> str:
+        """A text that is equal for two regions that differ only in their weights and their places."""
+        described: list[object] = []
+        for piece in (self.converted, self.original):
+            tensors = [*piece.inputs, *piece.statics, *(name for node in piece.nodes for name in node.writes)]
+            places = {name: place for place, name in enumerate(tensors)}
+            described += [
+                (node.definition, node.attributes, list(map(places.get, node.inputs))) for node in piece.nodes
+            ]
+            statics = map(piece.side.static_value, piece.statics)
+            described += [value.tolist() if value.size <= _FEW_NUMBERS else value.shape for value in statics]
+        return repr(described)
 
+
+@dataclass(frozen=True)
 class GraphPair:
-    def __init__(self, converted: Side, original: Side, smallest_clamp: float) -> None:
-        self.converted = converted
-        self.original = original
-        self.smallest_clamp = smallest_clamp
+    converted: Side
+    original: Side
+    limits: ModelLimits
+    new_noise: Callable[[], ConversionNoise]
 
     @property
     def is_one_format(self) -> bool:
         return self.converted.graph.semantics.format == self.original.graph.semantics.format
-
-    def sides_of(self, region: Region) -> tuple[tuple[Side, Piece], tuple[Side, Piece]]:
-        """Each side with its piece of the region, the converted one first."""
-        return (self.converted, region.converted), (self.original, region.original)
 
     def constant_pair(self, name: str, original_name: str) -> ConstantPair:
         precisions = self.converted.precision(name), self.original.precision(original_name)
@@ -156,7 +169,7 @@ class GraphPair:
             self.converted.static_value(name),
             self.original.static_value(original_name),
             min(precisions, key=_COARSEST_FIRST.index),
-            self.smallest_clamp,
+            self.limits.smallest_clamp,
             any(node.has(Trait.BOUNDS) for node in self.converted.graph.consumers.get(name, ())),
         )
 
@@ -166,19 +179,6 @@ class GraphPair:
         original = self.original.piece(original_target, originals)
         borders = {name: pairs[name] for name in converted.inputs}
         return Region(converted, original, borders, self._matching(target, original_target, borders))
-
-    def pattern_of(self, region: Region) -> str:
-        """A text that is equal for two regions that differ only in their weights and their places."""
-        described: list[object] = []
-        for side, piece in self.sides_of(region):
-            tensors = [*piece.inputs, *piece.statics, *(name for node in piece.nodes for name in node.writes)]
-            places = {name: place for place, name in enumerate(tensors)}
-            described += [
-                (node.definition, node.attributes, list(map(places.get, node.inputs))) for node in piece.nodes
-            ]
-            statics = map(side.static_value, piece.statics)
-            described += [value.tolist() if value.size <= _FEW_NUMBERS else value.shape for value in statics]
-        return repr(described)
 
     def _are_twins(self, read: str, original_read: str) -> bool:
         """Whether two tensors are the same output of the same op."""

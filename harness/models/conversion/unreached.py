@@ -12,7 +12,7 @@ from ...graphs.graph import Node, Trait
 from ...graphs.values import is_float
 from .change_causes import ChangeCause, changes_among_twins
 from .constants import ConstantPair
-from .regions import GraphPair, Matching, Piece, Region, Side
+from .regions import GraphPair, Matching, Piece, Region
 
 _ROWS = 1 << 12
 
@@ -26,13 +26,13 @@ def _is_a_changed_limit(matching: Matching, node: Node) -> bool:
     return node.has(Trait.BOUNDS) and any(not is_float(pair.value) for pair in changed)
 
 
-def _tables(side: Side, piece: Piece) -> Iterator[tuple[Node, str]]:
+def _tables(piece: Piece) -> Iterator[tuple[Node, str]]:
     """The static matrices from which the inputs decide what is read, each with the node that reads it."""
     dequantized = {node.outputs[0]: node.inputs[0] for node in piece.nodes if node.has(Trait.DEQUANTIZES)}
     for node in piece.nodes:
         if node.indices or node.has(Trait.SLICES):
             for name in (dequantized.get(name, name) for name in node.inputs):
-                if name in piece.statics and side.static_value(name).ndim > 1:
+                if name in piece.statics and piece.side.static_value(name).ndim > 1:
                     yield node, name
 
 
@@ -80,9 +80,9 @@ def _table_change(pair: ConstantPair, limits: ModelLimits) -> str | None:
     return f"the table {pair.name} differs from the reference's, {rows}"
 
 
-def _changed_tables(pair: GraphPair, region: Region, limits: ModelLimits) -> Iterator[ChangeCause]:
-    originals = [name for _, name in _tables(pair.original, region.original)]
-    for node, name in _tables(pair.converted, region.converted):
+def _changed_tables(pair: GraphPair, region: Region) -> Iterator[ChangeCause]:
+    originals = [name for _, name in _tables(region.original)]
+    for node, name in _tables(region.converted):
         pairs = [pair.constant_pair(name, original) for original in originals]
         pairs = [one for one in pairs if one.value.shape[-1] == one.original.shape[-1]]
         if not any(one.is_kept for one in pairs):
@@ -90,7 +90,7 @@ def _changed_tables(pair: GraphPair, region: Region, limits: ModelLimits) -> Ite
             same_shape = [one for one in pairs if one.value.shape == one.original.shape]
             if not is_float(pair.converted.static_value(name)):
                 pairs = same_shape if len(same_shape) == 1 else []
-            if message := next(filter(None, (_table_change(one, limits) for one in pairs)), None):
+            if message := next(filter(None, (_table_change(one, pair.limits) for one in pairs)), None):
                 yield ChangeCause(node, message)
 
 
@@ -125,8 +125,8 @@ def _added_guard(pair: GraphPair, region: Region) -> Iterator[ChangeCause]:
         yield ChangeCause(guard, "it tests for NaN or infinity, and the reference does not")
 
 
-def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[ChangeCause]:
-    found = [*_changed_tables(pair, region, limits), *_lost_guard(pair, region), *_added_guard(pair, region)]
+def changes(pair: GraphPair, region: Region) -> list[ChangeCause]:
+    found = [*_changed_tables(pair, region), *_lost_guard(pair, region), *_added_guard(pair, region)]
     # Of several changed nodes, one may make up for another.
     changed = region.matching.changed_nodes if region.matching else []
     if region.matching and len(changed) == 1 and _is_a_changed_limit(region.matching, changed[0]):
@@ -134,12 +134,12 @@ def changes(pair: GraphPair, region: Region, limits: ModelLimits) -> list[Change
     return found
 
 
-def _limits(side: Side, piece: Piece) -> set[int]:
+def _limits(piece: Piece) -> set[int]:
     readers = (node for node in piece.nodes if node.has(Trait.BOUNDS | Trait.COMPARES | Trait.SLICES))
-    arrays = (side.static_value(name) for node in readers for name in node.inputs if name in piece.statics)
+    arrays = (piece.side.static_value(name) for node in readers for name in node.inputs if name in piece.statics)
     return {int(number) for array in arrays if array.dtype.kind in "iu" and array.size <= 8 for number in array.flat}
 
 
-def lengths_worth_trying(pair: GraphPair, region: Region) -> set[int]:
+def lengths_worth_trying(region: Region) -> set[int]:
     """The integers by which only one of the pieces cuts or compares. An input just longer than one may show why."""
-    return _limits(pair.converted, region.converted) ^ _limits(pair.original, region.original)
+    return _limits(region.converted) ^ _limits(region.original)

@@ -20,7 +20,7 @@ from ...graphs.values import is_array, is_float
 from ...judge import histogram
 from ...oracle.interpreter import Interpreter
 from ...oracle.trace import Trace
-from ..conversion.regions import WithoutCasts
+from ..conversion.readings import WithoutCasts
 
 _PROBABILITIES = ("sigmoid", "softmax")
 _MARK = 1 / np.pi

@@ -131,10 +131,6 @@ class WeightPairing:
         }
         """The original's weights that have no pair yet, each with its reader."""
 
-    def _size(self, name: str) -> int:
-        constant = self.original.graph.constants.get(name)
-        return constant.size if constant else self.original.trace.summaries[name].size
-
     def _pair(self, holder: Node, weight: QuantizedWeight, name: str) -> WeightPair:
         """The pair in the layout that fits best, of those that the conversion may have chosen."""
         node, counterpart = _user_of(self.graph, holder), self._free[name]
@@ -164,7 +160,7 @@ class WeightPairing:
         return by_reader[0] if len(by_reader) == 1 else None
 
     def _candidates(self, weight: QuantizedWeight) -> list[str]:
-        return [name for name in self._free if self._size(name) == weight.steps.size]
+        return [name for name in self._free if self.original.static_size(name) == weight.steps.size]
 
     def pairs(self) -> Iterator[WeightPair]:
         """Pairs the weights by name, then by value, and the rest by their order if that leaves no choice."""
