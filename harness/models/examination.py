@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from ..core.coverage import Coverage
 from ..core.model_details import ComparisonCoverage, CulpritKind, Damage, Fidelity, ModelDetails, NodeError, Origin
@@ -28,25 +27,17 @@ class Accuracy:
     """The type in which the device rounds."""
 
 
-class _Importance(NamedTuple):
+def _importance(result: Result) -> tuple[float, ...]:
     """Of two results for one output or node, the one that says more is kept."""
-
-    fails: bool
-    is_wrong: bool
-    has_passed: bool
-    rejects_zeros: bool
-    used: float
-
-    @classmethod
-    def of(cls, result: Result) -> _Importance:
-        rejects_zeros = result.coverage is not None and result.coverage.rejects_zeros
-        return cls(result.fails, result.verdict.wrong, result.verdict is Verdict.PASS, rejects_zeros, result.used)
+    rejects_zeros = result.coverage is not None and result.coverage.rejects_zeros
+    return result.fails, result.verdict.wrong, result.verdict is Verdict.PASS, rejects_zeros, result.used
 
 
 @dataclass
 class Examination:
     graph: Graph
     backend: str
+    original: Graph | None
     findings: list[NodeFinding] = field(default_factory=list)
     outputs: dict[str, Result] = field(default_factory=dict)
     """The results of the outputs by id, with any failure of the whole model and any fallback."""
@@ -64,7 +55,6 @@ class Examination:
     """Every output has a stored value, which stands in for the nodes that have no reference."""
     placement: Sequence[PlacedNode] = ()
     accuracy: Accuracy | None = None
-    original: str | None = None
     distance_from_the_original: float | None = None
     comparison: ComparisonCoverage | None = None
     largest_losses: Mapping[Node, float] = field(default_factory=dict)
@@ -84,13 +74,13 @@ class Examination:
 
     def add_outputs(self, results: Iterable[Result]) -> None:
         for result in results:
-            self.outputs[result.id] = max(self.outputs.get(result.id, result), result, key=_Importance.of)
+            self.outputs[result.id] = max(self.outputs.get(result.id, result), result, key=_importance)
 
     def add_nodes(
         self, results: Mapping[Node, Result], errors: Mapping[Node, NodeError], skipped: Mapping[Node, str]
     ) -> None:
         for node, result in results.items():
-            says_more = node not in self.nodes or _Importance.of(result) > _Importance.of(self.nodes[node])
+            says_more = node not in self.nodes or _importance(result) > _importance(self.nodes[node])
             if says_more and node not in skipped:
                 self.nodes[node] = result
                 self.errors[node] = errors[node]

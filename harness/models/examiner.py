@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
 
 from ..core import dtypes
 from ..core.errors import UsageError
@@ -15,7 +14,6 @@ from ..core.result import Result
 from ..core.tensor import Array
 from ..core.text import listed
 from ..core.verdicts import Verdict
-from ..graphs.graph import Graph
 from ..graphs.values import is_float
 from ..inputs.for_graphs import input_shapes
 from ..inputs.for_graphs.generated_inputs import InputGenerator
@@ -28,6 +26,7 @@ from ..worker.backend import ATEN
 from .conversion import open_answers
 from .conversion.original import Original
 from .examination import Accuracy, Examination
+from .jobs.job import Job
 from .quantized_copy import QuantizedCopy
 from .runtime.excuses import Excuses
 from .runtime.half_precision import HalfPrecision
@@ -36,38 +35,29 @@ from .runtime.set_run import SetRun
 from .subject import NodeFinding, Subject
 
 
-class WholeProgram(Protocol):
-    """The faults of a Python program that no part of its graph has."""
-
-    def of_earlier_calls(self, run: SetRun) -> NodeFinding | None:
-        """The finding if the outputs are wrong only after the earlier calls."""
-
-    def of_no_part(self, run: SetRun) -> NodeFinding: ...
-
-
-@dataclass(frozen=True)
-class Approach:
-    is_a_later_call: bool = False
-    """In a later call the nodes, and the original's regions, are looked at only if an output is wrong."""
-    has_run_before: bool = False
-    """Whether the backend has run the model on another call."""
-    whole: WholeProgram | None = None
-    quantized: QuantizedCopy | None = None
-
-
 class Examiner:
-    """It examines one model once, and gathers what it finds in `found`."""
+    """It examines one job once, and gathers what it finds in `found`."""
 
-    def __init__(self, subject: Subject, original: Graph | None, known_issues: KnownIssues, approach: Approach) -> None:
-        self.approach = approach
+    def __init__(
+        self,
+        subject: Subject,
+        job: Job,
+        known_issues: KnownIssues,
+        quantized: QuantizedCopy | None,
+        has_run_before: bool,
+    ) -> None:
+        """`has_run_before` says that the backend has run the model on another call."""
+        self.job = job
+        self.quantized = quantized
+        self.has_run_before = has_run_before
         self.subject = subject
         self.graph = subject.graph
-        self.original = Original(subject, original) if original else None
+        self.original = Original(subject, job.reference) if job.reference else None
         self.excuses = Excuses(known_issues, subject.limits)
-        self.found = Examination(self.graph, subject.runner.target.label, original=original.name if original else None)
+        self.found = Examination(self.graph, subject.runner.target.label, job.reference)
         self._last_trace: tuple[Mapping[str, Array], Trace] | None = None
 
-    def examine_given(self, input_sets: Sequence[InputSet]) -> Examination:
+    def examine_given(self, input_sets: Sequence[InputSet]) -> None:
         for input_set in input_sets:
             shapes = {name: array.shape for name, array in input_set.inputs.items()}
             input_shapes.refuse_if_too_large(self.graph, shapes)
@@ -75,9 +65,8 @@ class Examiner:
         if self.original and self.original.graph.semantics.format != ATEN:  # a torch model is recorded anew for those
             self._compare_the_graphs_on(self._with_other_masks(input_sets[0]))
         self._try_nans(input_sets[0])
-        return self.found
 
-    def examine_generated(self, lengths: Mapping[str, int], seed: int) -> Examination:
+    def examine_generated(self, lengths: Mapping[str, int], seed: int) -> None:
         defining = self.original.graph if self.original else self.graph
         generator = InputGenerator(self.graph, defining, self._original_trace, lengths, seed)
         sets = generator.sets()
@@ -91,7 +80,6 @@ class Examiner:
         if self.found.has_run and not self.found.fails:
             self._examine_each(generator.sets_without_masks())
         self._try_nans(first)
-        return self.found
 
     def _original_trace(self, inputs: Mapping[str, Array]) -> Trace:
         """The exact run of the original, or of the model itself if it has none. The last one is kept."""
@@ -119,13 +107,13 @@ class Examiner:
         """A compiler takes long to build a model with every tensor as an output, and makes other kernels for it."""
         target = self.subject.runner.target
         is_compiled = self.graph.semantics.format == ATEN and (target.backend.compiles or target.converter is not None)
-        return not (is_compiled or self.approach.is_a_later_call)
+        return not (is_compiled or self.job.is_a_later_call)
 
     def _judged_run(self, input_set: InputSet, trace: Trace, outcome: Outcome) -> SetRun:
         run = SetRun(self.subject, input_set, trace, outcome, self.excuses, self._shows_nodes)
         if self._shows_nodes or not run.has_a_wrong_output:
             return run
-        if self.approach.whole and (finding := self.approach.whole.of_earlier_calls(run)):
+        if self.job.whole and (finding := self.job.whole.of_earlier_calls(run)):
             run.findings.append(self.excuses.of_a_finding(finding))
             return run
         return SetRun(self.subject, input_set, trace, outcome, self.excuses, shows_nodes=True)
@@ -151,8 +139,8 @@ class Examiner:
         if self.graph.working_dtype in dtypes.HALVES or (is_narrowed and run.has_a_wrong_output):
             self._look_for_overflows(run, is_first)
         self.add(run.findings)
-        if self.approach.quantized and not input_set.is_stress:
-            self._add_to_the_quantized(self.approach.quantized, run, original_trace)
+        if self.quantized and not input_set.is_stress:
+            self.add(self.quantized.add(run, self.original, original_trace))
         if self.original:
             self._compare(self.original, run, original_trace, is_first)
         self._repeat_and_reduce(run)
@@ -162,7 +150,7 @@ class Examiner:
 
     def _does_not_run(self, input_set: InputSet, failure: Failure, trace: Trace, original_trace: Trace) -> None:
         found = self.found
-        if (found.has_run or self.approach.has_run_before) and not failure.verdict.ran:
+        if (found.has_run or self.has_run_before) and not failure.verdict.ran:
             message = f"the backend refused these inputs, though it runs the model on others: {failure.message}"
             failure = Failure(Verdict.ERROR, message)
         is_an_error = failure.verdict is Verdict.ERROR and not failure.own_fault
@@ -193,10 +181,9 @@ class Examiner:
         found, judge = self.found, run.judge
         found.placement = run.outcome.nodes
         found.has_stored_outputs = judge.stored.keys() >= set(self.graph.outputs)
-        outputs = dict(zip(self.graph.outputs, run.outcome.outputs))
-        if floats := [name for name in judge.expected if is_float(outputs.get(name))]:
+        if floats := [name for name in judge.expected if is_float(run.got.get(name))]:
             floats = [name for name in floats if not judge.is_zero(name)] or floats
-            measured = max(relative_error(outputs[name], judge.expected[name].value) for name in floats)
+            measured = max(relative_error(run.got[name], judge.expected[name].value) for name in floats)
             dtype = self.subject.held_in(self.graph.working_dtype)
             found.accuracy = Accuracy(measured, max(map(judge.expected_error, floats)), dtype)
         unjudged = self.subject.unjudged("placement", "placement")
@@ -205,18 +192,11 @@ class Examiner:
             causes = (f"the device did not take these ops: {ops}",) if ops else ()
             self.add(outputs=[replace(unjudged, verdict=Verdict.FALLBACK, message=line, causes=causes)])
 
-    def _add_to_the_quantized(self, quantized: QuantizedCopy, run: SetRun, original_trace: Trace) -> None:
-        quantized.add(run.input_set, run.trace)
-        if self.original and len(run.outcome.outputs) == len(self.graph.outputs):
-            outputs = dict(zip(self.graph.outputs, run.outcome.outputs))
-            quantized.add_outputs(run.input_set, outputs, original_trace, self.original.output_names)
-            self.add(quantized.wrong_weights(original_trace))
-
     def conclude_the_quantized(self) -> None:
         """Judges the quantized copy. Call it after the last set of inputs, which may be another examiner's."""
-        if self.approach.quantized:
+        if self.quantized:
             self.excuses.is_stress = False
-            self.add(*self.approach.quantized.conclude(self.found))
+            self.add(*self.quantized.conclude(self.found))
 
     def _look_for_overflows(self, run: SetRun, is_first: bool) -> None:
         half = HalfPrecision(self.subject, run.trace, run.replay.pinned, run.judge.expected)
@@ -233,13 +213,13 @@ class Examiner:
         """Where every node is right, looks for a race, and for the smallest part that gives a wrong output."""
         if run.has_a_wrong_output and run.is_explained:
             return
-        looks_for_a_race = not (run.input_set.is_stress or self.approach.is_a_later_call or self.found.fails)
+        looks_for_a_race = not (run.input_set.is_stress or self.job.is_a_later_call or self.found.fails)
         is_worth_repeating = run.has_a_wrong_output or looks_for_a_race
         varies = is_worth_repeating and run.repeat()
         if run.has_a_wrong_output:
             finding = run.reduce_a_wrong_output(varies)
-            if finding is None and self.approach.whole:
-                finding = self.approach.whole.of_no_part(run)
+            if finding is None and self.job.whole:
+                finding = self.job.whole.of_no_part(run)
             self._add_reduced(finding)
 
     def _compare(self, original: Original, run: SetRun, original_trace: Trace, is_first: bool) -> None:
@@ -247,10 +227,10 @@ class Examiner:
         original.misread |= {node: run.trace.failures[node] for node in run.trace.rejecting_nodes if not is_stress}
         if is_stress and (original.is_identical or original.saturates):
             return
-        if self.approach.is_a_later_call and not original.has_other_outputs(run, original_trace):
+        if self.job.is_a_later_call and not original.has_other_outputs(run, original_trace):
             self.add(original.beyond_its_rounding(run.input_set.name, run.trace, original_trace))
             return
-        probes = is_first and not self.approach.is_a_later_call
+        probes = is_first and not self.job.is_a_later_call
         comparison = original.comparison(run.trace, original_trace, probes=probes)
         findings = original.findings(comparison)
         if not is_stress:
@@ -258,19 +238,19 @@ class Examiner:
         if not findings and not comparison.skipped and original.has_other_outputs(run, original_trace):
             comparison.compare_as_a_whole(run.input_set.name, original.input_names, original.output_names)
             findings = original.findings(comparison)
-        if not findings and not is_stress and not run.has_a_wrong_output and not self.approach.quantized:
+        if not findings and not is_stress and not run.has_a_wrong_output and not self.quantized:
             findings = open_answers.other_answers(original, run, original_trace)
         if not findings and not is_stress and not found.fails:
             findings = original.lost_precision(run, original_trace)
-        if not findings and self.approach.is_a_later_call:
+        if not findings and self.job.is_a_later_call:
             findings = original.beyond_its_rounding(run.input_set.name, run.trace, original_trace)
         self.add(findings)
         if comparison.skipped and not findings and not is_stress:
-            self.add(outputs=original.wrong_outputs(run.outcome, original_trace))
+            self.add(outputs=original.wrong_outputs(run.got, original_trace))
         found.add_graph_errors(comparison.changes)
         if is_first:
             found.comparison, found.not_compared = comparison.coverage, comparison.skipped
-            found.distance_from_the_original = original.distance_of_the_outputs(run.outcome, original_trace)
+            found.distance_from_the_original = original.distance_of_the_outputs(run.got, original_trace)
             found.distances = comparison.distances
             found.origins = {node.name: origin for node, origin in comparison.origins.items()}
 
@@ -297,7 +277,7 @@ class Examiner:
 
     def _try_nans(self, usual: InputSet) -> None:
         original, found = self.original, self.found
-        if original is None or original.is_identical or self.approach.quantized or self.approach.is_a_later_call:
+        if original is None or original.is_identical or self.quantized or self.job.is_a_later_call:
             return
         has_nan = self.subject.arithmetic_of(self.graph.working_dtype).has_special_values
         if not (has_nan and original.graph.holds_for_any_values):
@@ -309,7 +289,8 @@ class Examiner:
     def _try_a_nan(self, original: Original, input_set: InputSet) -> None:
         """If the backend's NaN are not the original's, the set is examined like any other."""
         outcome = self.subject.runner.run(self.subject.file.as_given(), input_set.inputs)
-        differences = original.nan_differences(outcome, self._original_trace(input_set.inputs))
+        got = dict(zip(self.graph.outputs, outcome.outputs))
+        differences = original.nan_differences(got, self._original_trace(input_set.inputs))
         run = self._examine(input_set) if outcome.failure or differences else None
         if run is None or self.found.fails:
             return

@@ -16,7 +16,7 @@ from ..ops.settings import Settings
 from ..oracle.interpreter import Progress, no_progress
 from ..worker.session import Session
 from .examination import Examination
-from .examiner import Approach, Examiner
+from .examiner import Examiner
 from .jobs import opening, routing
 from .jobs.job import Job, Observations, Signature
 from .quantization import is_quantized
@@ -47,12 +47,11 @@ class ModelExamination:
         self.settings = settings
         self.session = session
         self._known_issues = KnownIssues(settings.known_issues, hardware.cpu_features())
-        self._has_run = False
         self._quantized: QuantizedCopy | None = None
         self.so_far: Examination | None = None
         """What the job that is running has found."""
         named = opening.format_by_name(request.model)
-        early = routing.target_for(request, named, settings) if named else None
+        early = routing.target_for(request.backend or opening.USUAL_BACKENDS[named], named, settings) if named else None
         starting = threading.Thread(target=session.probe, args=(early,))
         if early:  # the worker starts while the model is read
             starting.start()
@@ -61,8 +60,8 @@ class ModelExamination:
             is_read_here = early is None or not (early.command or early.converter)
             model = opening.opened(request.model, scratch / "model", seconds, is_read_here)
             reference = opening.opened(request.reference, scratch / "reference", seconds) if request.reference else None
-            on_a_backend = replace(request, backend=request.backend or opening.usual_backend(model))
-            self.target = early or routing.target_for(on_a_backend, opening.format_of(model), settings)
+            backend = request.backend or opening.usual_backend(model)
+            self.target = early or routing.target_for(backend, opening.format_of(model), settings)
             self.files = [*model.files, *(reference.files if reference else ())]
             """The user's files, which no report may replace."""
             self._torch_models = [one.model for one in (model, reference) if isinstance(one, opening.TorchProgram)]
@@ -78,40 +77,40 @@ class ModelExamination:
             if early:
                 starting.join()
 
-    def _approach(self, job: Job, subject: Subject) -> Approach:
+    def _quantized_copy(self, job: Job, subject: Subject) -> QuantizedCopy | None:
+        """All the jobs of a signature share one."""
         is_a_quantized_copy = is_quantized(subject.graph) and job.reference is not None
         asked = self.request.max_error
         if asked is not None and not is_a_quantized_copy and not self._has_a_quantized_signature:
             raise UsageError("--max-error has no effect: it is for a quantized model with a --reference")
         if is_quantized(subject.graph) and self._quantized is None:
             self._quantized = QuantizedCopy(subject, subject.limits.max_error if asked is None else asked)
-        return Approach(job.is_a_later_call, self._has_run, job.whole, self._quantized)
+        return self._quantized
 
-    def _run_job(self, job: Job, progress_bar: ProgressBar) -> Examiner:
+    def _run_job(self, job: Job, progress_bar: ProgressBar, has_run_before: bool) -> Examiner:
         graph, versions = job.file.graph, self.session.probe(self.target).versions
         subject = Subject(job.file, ModelRunner(self.session, self.target, graph), self.settings.tolerances, versions)
         passes = _PASSES_BESIDE_THE_NOISE + int(subject.limits.runs) + bool(job.reference)
         sets = len(job.given_sets) or generated_inputs.SETS
         with progress_bar(len(graph.nodes) * passes * sets) as advance:
-            approach = self._approach(job, subject)
-            examiner = Examiner(replace(subject, progress=advance), job.reference, self._known_issues, approach)
+            quantized = self._quantized_copy(job, subject)
+            examiner = Examiner(replace(subject, progress=advance), job, self._known_issues, quantized, has_run_before)
             self.so_far = examiner.found
             if job.given_sets:
                 examiner.examine_given(job.given_sets)
             else:
-                examiner.examine_generated(job.lengths, job.seed)
+                examiner.examine_generated(self.request.lengths, self.request.seed)
         observed = job.own_checks(subject) if job.own_checks else Observations()
         examiner.add(observed.findings)
         examiner.found.notes += [*job.notes, *observed.notes]
         return examiner
 
     def _examine(self, signature: Signature, progress_bar: ProgressBar) -> ExaminedModel:
-        self._has_run, self._quantized = False, None
+        self._quantized = None
         jobs = iter(signature.jobs)
-        reported = self._run_job(next(jobs), progress_bar)
-        self._has_run = reported.found.has_run
-        while self._has_run and not reported.found.fails and (job := next(jobs, None)):
-            later = self._run_job(job, progress_bar)
+        reported = self._run_job(next(jobs), progress_bar, has_run_before=False)
+        while reported.found.has_run and not reported.found.fails and (job := next(jobs, None)):
+            later = self._run_job(job, progress_bar, has_run_before=True)
             if later.found.fails:
                 later.found.add_earlier_calls(reported.found)
                 reported = later
@@ -119,9 +118,7 @@ class ModelExamination:
                 reported.found.add_call(later.found, is_the_users=not job.is_a_later_call)
         reported.conclude_the_quantized()
         reported.found.notes += [lost for model in self._torch_models for lost in model.lost_calls]
-        graphs = [reported.graph]
-        if reported.original:
-            graphs.append(reported.original.graph)
+        graphs = [graph for graph in (reported.graph, reported.found.original) if graph]
         if note := note_on_touched_ops(graphs, self._known_issues, self.target.labels, reported.subject.versions):
             reported.found.notes.append(note)
         if signature.lacks_its_reference:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..graphs.values import is_array, is_float
 from ..inputs.for_graphs.given_inputs import InputSet
 from ..oracle.interpreter import Values
 from ..oracle.trace import Trace
+from .conversion.original import Original
 from .conversion.regions import Side
 from .examination import Examination
 from .quantization import LOST_BIAS, Ranges
@@ -25,6 +26,7 @@ from .quantized.damage import DamageRanking, Measure
 from .quantized.fidelity import OutputFidelity, OutputPart, Sources, rank, sources_of
 from .quantized.weights import WeightPair, WeightPairing, has_lost_its_bias
 from .runtime.half_precision import largest_relative_error
+from .runtime.set_run import SetRun
 from .subject import NodeFinding, Subject
 
 _MAY_NEED_INPUTS = "these inputs were generated; if the model was calibrated on others, give some of those as --inputs"
@@ -67,17 +69,21 @@ class QuantizedCopy:
         self._weights: list[WeightPair] | None = None
         self._worst: _Sample | None = None
 
-    def add(self, input_set: InputSet, trace: Trace) -> None:
-        self.ranges.add(trace)
-        self._worst = self._worst or _Sample(input_set)
+    def add(self, run: SetRun, original: Original | None, original_trace: Trace) -> list[NodeFinding]:
+        """The first run that is held against the original also gives the findings on the weights."""
+        self.ranges.add(run.trace)
+        self._worst = self._worst or _Sample(run.input_set)
+        if original is None or len(run.outcome.outputs) != len(self.subject.graph.outputs):
+            return []
+        sample = self._add_outputs(run, original_trace, original.output_names)
+        if sample.error >= self._worst.error:
+            self._worst = sample
+        return list(self._wrong_weights(Side(original_trace))) if self._weights is None else []
 
-    def add_outputs(
-        self, input_set: InputSet, outputs: Mapping[str, Array], original: Trace, original_names: Mapping[str, str]
-    ) -> None:
-        """`outputs` are the backend's."""
+    def _add_outputs(self, run: SetRun, original: Trace, original_names: Mapping[str, str]) -> _Sample:
         exact, sources, limits = original.outputs, {}, self.subject.tolerances.limits
         floats: dict[str, Array] = {}
-        for name, got in outputs.items():
+        for name, got in run.got.items():
             value = exact.get(original_names[name])
             if not is_array(value):
                 self._not_compared[f"output {name}"] = "it has no reference"
@@ -93,25 +99,17 @@ class QuantizedCopy:
             gathered.add(got.astype(np.float64), value.astype(np.float64), sources[name])
             if is_float(value):
                 floats[name] = value
-        error = largest_relative_error(outputs, floats)
-        if self._worst is None or error >= self._worst.error:
-            self._worst = _Sample(input_set, error, floats, sources)
+        return _Sample(run.input_set, largest_relative_error(run.got, floats), floats, sources)
 
-    def wrong_weights(self, original: Trace) -> list[NodeFinding]:
-        """The first call compares the weights with the original's. A later call gives no findings."""
-        if self._weights is not None:
-            return []
-        allowed = self.subject.limits.weight_steps
-        graph, side = self.subject.graph, Side(original)
-        pairing = WeightPairing(graph, side, allowed)
+    def _wrong_weights(self, original: Side) -> Iterator[NodeFinding]:
+        graph, allowed = self.subject.graph, self.subject.limits.weight_steps
+        pairing = WeightPairing(graph, original, allowed)
         self._weights, self._unpaired = list(pairing.pairs()), pairing.unpaired
-        findings = []
         for pair in sorted(self._weights, key=lambda pair: -pair.steps_off):
             if pair.steps_off > allowed:
-                findings.append(self._finding(pair, pair.describe(allowed), pair.steps_off / allowed))
-            elif has_lost_its_bias(pair, graph, side, self.subject.limits.least_bias):
-                findings.append(self._finding(pair, LOST_BIAS, HUGE))
-        return findings
+                yield self._finding(pair, pair.describe(allowed), pair.steps_off / allowed)
+            elif has_lost_its_bias(pair, graph, original, self.subject.limits.least_bias):
+                yield self._finding(pair, LOST_BIAS, HUGE)
 
     def _finding(self, pair: WeightPair, message: str, used: float) -> NodeFinding:
         node, origin = pair.node, pair.counterpart.origin

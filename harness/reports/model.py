@@ -116,7 +116,7 @@ def _about_the_culprits(culprits: Sequence[Culprit]) -> Iterator[Fact]:
     yield "also", listed((f"{other.node} ({other.kind})" for other in others if other.node != first.node), _FEW)
 
 
-def _fidelity(fidelity: Fidelity, original: str | None) -> str:
+def _fidelity(fidelity: Fidelity, original: str) -> str:
     figures = [f"signal to noise {fidelity.signal_to_noise_db:.1f} dB", f"cosine {fidelity.cosine:.4f}"]
     if fidelity.top1_agreement is not None:
         figures.append(f"top-1 agreement {math.floor(1000 * fidelity.top1_agreement) / 10:g}%")
@@ -125,11 +125,11 @@ def _fidelity(fidelity: Fidelity, original: str | None) -> str:
 
 
 def _about_the_outputs(found: Examination, run: Run) -> Iterator[Fact]:
-    if found.fidelity:
-        yield "original", _fidelity(found.fidelity, found.original)
-    elif found.distance_from_the_original is not None:
+    if found.original and found.fidelity:
+        yield "original", _fidelity(found.fidelity, found.original.name)
+    elif found.original and found.distance_from_the_original is not None:
         distance = f"{found.distance_from_the_original:.2g}"
-        yield "original", f"the outputs differ from those of {found.original} in float64 by {distance}, relative"
+        yield "original", f"the outputs differ from those of {found.original.name} in float64 by {distance}, relative"
     if found.accuracy:
         dtype = found.accuracy.dtype
         measured, expected = found.accuracy.measured, found.accuracy.expected

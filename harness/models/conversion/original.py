@@ -12,7 +12,6 @@ from ...core import dtypes
 from ...core.exact import Exact
 from ...core.model_details import Culprit, CulpritKind, Stage
 from ...core.numerics import HUGE
-from ...core.outcome import Outcome
 from ...core.result import Result
 from ...core.tensor import Array
 from ...core.verdicts import Symptom
@@ -21,6 +20,7 @@ from ...graphs.graph import Graph, Node, NoReference, Trait, Value
 from ...graphs.values import is_array, is_float, widened
 from ...inputs.for_graphs.generated_inputs import Purpose, purposes
 from ...judge.elements import distance
+from ...judge.judgement import Outputs
 from ...oracle.allowances import Budget
 from ...oracle.choices import left_to_a_choice
 from ...oracle.interpreter import Hooks, Interpreter
@@ -181,15 +181,14 @@ class Original:
         exact = original.outputs
         return {name: exact[other] for name, other in self.output_names.items() if other in exact}
 
-    def distance_of_the_outputs(self, outcome: Outcome, original: Trace) -> float:
+    def distance_of_the_outputs(self, outputs: Outputs, original: Trace) -> float:
         """How far the backend's outputs are from the original's, relative to their size."""
-        outputs = {self.output_names[name]: got for name, got in zip(self.subject.graph.outputs, outcome.outputs)}
-        return largest_relative_error(outputs, original.outputs)
+        return largest_relative_error({self.output_names[name]: got for name, got in outputs.items()}, original.outputs)
 
-    def nan_differences(self, outcome: Outcome, original: Trace) -> dict[str, str]:
+    def nan_differences(self, outputs: Outputs, original: Trace) -> dict[str, str]:
         """Describes each output that has NaN in other places than the original's."""
         exact, found = self.outputs(original), {}
-        for name, got in zip(self.subject.graph.outputs, outcome.outputs):
+        for name, got in outputs.items():
             value = exact.get(name)
             if is_float(got) and is_float(value) and not np.array_equal(np.isnan(got), np.isnan(value)):
                 count, wanted = np.isnan(got).sum(), np.isnan(value).sum()
@@ -197,15 +196,13 @@ class Original:
                 found[name] = elsewhere if count == wanted else f"{name} has {count} NaN, and {wanted} in the reference"
         return found
 
-    def _with_the_originals_choices(self, outcome: Outcome, converted: Trace, original: Trace) -> Outcome:
+    def _with_the_originals_choices(self, outputs: Outputs, converted: Trace, original: Trace) -> Outputs:
         """The converted graph's exact outputs, with the original's wherever its format allows several answers."""
-        is_open, exact, outputs = left_to_a_choice(converted), self.outputs(original), []
-        for name, got in zip(self.subject.graph.outputs, outcome.outputs):
-            value = exact.get(name)
-            if is_array(value) and value.shape == got.shape:
-                got = np.where(is_open[name], dtypes.cast(value, got.dtype.name), got)
-            outputs.append(got)
-        return Outcome(outputs)
+        is_open, chosen = left_to_a_choice(converted), dict(outputs)
+        for name, value in self.outputs(original).items():
+            if is_array(value) and value.shape == outputs[name].shape:
+                chosen[name] = np.where(is_open[name], dtypes.cast(value, outputs[name].dtype.name), outputs[name])
+        return chosen
 
     def beyond_its_rounding(self, inputs: str, converted: Trace, original: Trace) -> list[NodeFinding]:
         """The finding if the exact outputs differ where only the converted graph's own rounding could hide that.
@@ -213,21 +210,20 @@ class Original:
         A row that is hidden by adding a huge number keeps no digit, so any value is within that graph's noise.
         """
         graph, exact = self.subject.graph, converted.outputs
-        arrays = [value for name in graph.outputs if is_array(value := exact.get(name))]
-        if len(arrays) < len(graph.outputs):
+        outputs = {name: dtypes.cast(value, graph.dtypes[name]) for name, value in exact.items() if is_array(value)}
+        if outputs.keys() != set(graph.outputs):
             return []
-        outcome = Outcome([dtypes.cast(array, graph.dtypes[name]) for name, array in zip(graph.outputs, arrays)])
-        is_near = self.distance_of_the_outputs(outcome, original) <= self.subject.limits.slight_error
-        if is_near and not self.nan_differences(outcome, original):
+        is_near = self.distance_of_the_outputs(outputs, original) <= self.subject.limits.slight_error
+        if is_near and not self.nan_differences(outputs, original):
             return []
         cause = f"with {inputs}, its outputs are not the reference's, in float64 too"
-        wrong = self.wrong_outputs(outcome, original)
-        wrong = wrong and self.wrong_outputs(self._with_the_originals_choices(outcome, converted, original), original)
+        wrong = self.wrong_outputs(outputs, original)
+        wrong = wrong and self.wrong_outputs(self._with_the_originals_choices(outputs, converted, original), original)
         return [self.finding(None, graph.outputs[0], f"{cause}\n{result.message}", result.used) for result in wrong]
 
     def lost_precision(self, run: SetRun, original: Trace) -> list[NodeFinding]:
         """The finding if an export of Python code has a formula that is equal on paper, and much less precise."""
-        apart = self.distance_of_the_outputs(run.outcome, original)
+        apart = self.distance_of_the_outputs(run.got, original)
         is_from_python = self.graph.semantics.format in (ATEN, GRAPH_DEF)
         if not is_from_python or apart <= self.subject.limits.slight_error or run.has_a_wrong_output:
             return []
@@ -241,7 +237,7 @@ class Original:
         )
         node = next(far_off, None)
         cause, output = "its formula loses precision that the reference's keeps", self.subject.graph.outputs[0]
-        wrong = self.wrong_outputs(run.outcome, original)
+        wrong = self.wrong_outputs(run.got, original)
         return [self.finding(node, output, f"{cause}\n{result.message}", result.used) for result in wrong]
 
     @property
@@ -252,19 +248,17 @@ class Original:
         has_half_weights = any(constant.dtype in dtypes.HALVES for constant in converted.constants.values())
         return not has_half_weights or self.graph.computes_in_half
 
-    def wrong_outputs(self, outcome: Outcome, original: Trace) -> list[Result]:
+    def wrong_outputs(self, outputs: Outputs, original: Trace) -> list[Result]:
         """Judges the outputs by the original's budget, for a graph that has no reference itself and rounds alike."""
-        converted = self.subject.graph
         if original.random_nodes or not self._rounds_alike:
             return []
         noise = self.subject.noise()
         budget = Budget(
             self.graph, original.outputs, noise, lambda: Interpreter(self.graph, noise).run(original.inputs)
         )
-        names = [self.output_names[name] for name in converted.outputs]
-        if not all(map(budget.covers, names)):
+        if not all(map(budget.covers, self.output_names.values())):
             return []
-        outputs = dict(zip(names, outcome.outputs))
+        outputs = {self.output_names[name]: got for name, got in outputs.items()}
         expected = {name: replace(budget.expected[name], dtype=got.dtype.name) for name, got in outputs.items()}
         result = self.subject.judged(self.subject.unjudged("the outputs", "outputs"), outputs, expected, budget)
         message = f"against {self.graph.name}: {result.message}"

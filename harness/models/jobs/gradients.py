@@ -13,7 +13,7 @@ from ...graphs.graph import Node, Trait
 from ...oracle.aten.gradients import disagreements, has_a_wrong_gradient
 from ...oracle.aten.rerun import NOT_RERUN
 from ...oracle.trace import Trace
-from ..subject import NodeFinding, Subject
+from ..subject import Subject
 from .job import Observations
 
 _OWN_BACKWARD = "no op of torch's has a wrong gradient; look at the model's own backward functions"
@@ -49,9 +49,7 @@ def cross_checked(file: TorchFile, subject: Subject) -> Observations:
         return Observations()
     node = _first_wrong_node(forward, limits)
     name, op = (node.name, node.op) if node else ("the backward pass", "autograd")
-    message = f"the {lines[0]}"
-    result = subject.unjudged(name, op).refuted(Symptom.REFERENCE, message, HUGE)
-    if node is None:
-        result = replace(result, causes=(_OWN_BACKWARD,))
-    culprit = Culprit(name, op, CulpritKind.GRADIENT, HUGE, message, origin=node.origin if node else None)
-    return Observations([NodeFinding(culprit, result)])
+    culprit = Culprit(name, op, CulpritKind.GRADIENT, HUGE, f"the {lines[0]}", origin=node.origin if node else None)
+    finding = subject.finding(culprit, Symptom.REFERENCE)
+    causes = () if node else (_OWN_BACKWARD,)
+    return Observations([replace(finding, result=replace(finding.result, causes=causes))])

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...graphs.graph import Graph
 from ...graphs.model_file import ModelFile
 from ...inputs.for_graphs.given_inputs import InputSet
-from ..examiner import WholeProgram
 from ..subject import NodeFinding, Subject
+
+if TYPE_CHECKING:
+    from .whole_program import CompiledProgram
 
 EXAMPLES = "its examples"
 """The name of the set of inputs that comes with a model."""
@@ -29,10 +32,9 @@ class Job:
     reference: Graph | None = None
     given_sets: Sequence[InputSet] = ()
     """Without any, inputs are generated."""
-    lengths: Mapping[str, int] = field(default_factory=dict)
-    seed: int = 0
     is_a_later_call: bool = False
-    whole: WholeProgram | None = None
+    """In a later call the nodes, and the original's regions, are looked at only if an output is wrong."""
+    whole: CompiledProgram | None = None
     own_checks: Callable[[Subject], Observations] | None = None
     notes: Sequence[str] = ()
 

@@ -59,11 +59,11 @@ def _stored_job(model: Stored, reference: Stored | None, request: ModelRequest) 
     if reference:
         _check_counts(graph, reference.file.graph)
     sets = request.given_sets(graph.inputs, graph.outputs) or _examples(model, reference)
-    return Job(model.file, reference.file.graph if reference else None, sets, request.lengths, request.seed)
+    return Job(model.file, reference.file.graph if reference else None, sets)
 
 
-def target_for(request: ModelRequest, model_format: str, settings: Settings) -> Target:
-    target = targets.parse(request.backend or opening.USUAL_BACKENDS[model_format], settings.catalog)
+def target_for(backend: str, model_format: str, settings: Settings) -> Target:
+    target = targets.parse(backend, settings.catalog)
     converted = _CONVERSIONS.get(model_format, model_format)
     if not target.takes_models_in(model_format) and not target.takes_models_in(converted):
         raise UsageError(f"{target.label} does not take {_KINDS[model_format]}; opdiff list shows the backends")

@@ -76,6 +76,7 @@ class CompiledProgram:
         return True
 
     def of_earlier_calls(self, run: SetRun) -> NodeFinding | None:
+        """The finding if the outputs are wrong only after the earlier calls."""
         for node, twin in islice(self._stale_twins(), _MOST_TRIED):
             if self._gives_the_outputs(run, node, twin):
                 key = next(key for key, value in node.attributes.items() if twin.attributes.get(key) != value)

@@ -41,10 +41,11 @@ class SetRun:
         self.input_set = input_set
         self.trace = trace
         self.outcome = outcome
+        self.got = dict(zip(subject.graph.outputs, outcome.outputs))
         self.runs = 1
         self.replay = replay = Replay(subject, trace, excuses)
         if shows_nodes:
-            replay.run(input_set.inputs, dict(zip(subject.graph.outputs, outcome.outputs)))
+            replay.run(input_set.inputs, self.got)
         self.skipped = dict(replay.skipped)
         self.findings = [*map(self._as_a_race, replay.findings), *map(excuses.of_a_finding, self._wrong_fusions())]
         self.judge = OutputJudge(subject, trace, replay, input_set.expected)
