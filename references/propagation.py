@@ -31,6 +31,8 @@ def _as_the_start_of_a_sum(y: Tensor, terms: int) -> Tensor | float:
     return sum_error(Sums.PRODUCTS) * growth(terms) * finite(y)
 
 
+_ELEMENTWISE = "Abs Add Clip Div Erf Exp Log Mul Neg Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh".split()  # noqa: SIM905
+"""The ops that torch has under the same names."""
 _REFERENCES_WITH_SCALES: dict[str, Callable[[Tensor], Exact]] = {
     "Sigmoid": activations.sigmoid,
     "Erf": scalar.erf,
@@ -63,7 +65,8 @@ class Propagation:
         return replace(x, stored=x.stored + finite(x.value).clamp(min=smallest_normal(self.dtype)) / 2, fresh=False)
 
     def __getattr__(self, op: str) -> Callable[..., Carried]:
-        """An elementwise op, which torch has under the same name."""
+        if op not in _ELEMENTWISE:
+            raise AttributeError(op)
         function = getattr(torch, op.lower())
 
         def node(*given: Any) -> Carried:

@@ -90,6 +90,8 @@ def test_what_is_judged_is_the_kernel_as_the_caller_has_patched_it(each_isolatio
 
 CHECKS_WHEN_IMPORTED = """
 import opdiff, torch
+from opdiff.kernels.isolation import Isolation
+Isolation.best = lambda: Isolation.REHEARSAL  # in the other Python too
 def double(x): return 2 * x
 report = opdiff.check(double, double, inputs=(torch.ones(4),), without="sizes")
 """
@@ -99,7 +101,19 @@ report = opdiff.check(double, double, inputs=(torch.ones(4),), without="sizes")
 def test_a_module_may_check_its_kernel_when_it_is_imported(beside_a_gpu, tmp_path, monkeypatch):
     (tmp_path / "checks_when_imported.py").write_text(CHECKS_WHEN_IMPORTED)
     monkeypatch.syspath_prepend(tmp_path)
-    assert importlib.import_module("checks_when_imported").report.passed
+    report = importlib.import_module("checks_when_imported").report
+    assert report.passed, report
+    assert "its module checks it when it is imported" in str(report)
+
+
+@pytest.mark.slow
+def test_a_server_that_was_killed_is_replaced(beside_a_gpu):
+    options = {"inputs": X, "without": ["sizes", "layouts"]}
+    assert opdiff.check(double, double, **options)
+    rehearsal._idle_servers[-1].kill()
+    report = opdiff.check(double, lambda x: os.abort(), **options)
+    assert {check.verdict for check in report.checks} == {"crash"}
+    assert "pass isolate=False" in str(report)
 
 
 def test_a_kernel_has_its_threads_after_the_caller_has_used_them():

@@ -428,6 +428,21 @@ def test_a_grouped_product_has_a_reference(shapes):
     assert not opdiff.check(grouped, lambda a, b: grouped(a, b, (8, 24, 24)), **options).passed
 
 
+def test_an_op_that_a_subclass_computes_in_secret_is_still_judged():
+    class Secretive(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+            with torch._C._DisableTorchDispatch():
+                return op(*args, **(kwargs or {}))
+
+    def product(x):
+        return x @ torch.Tensor._make_subclass(Secretive, weight)
+
+    weight, x = torch.linspace(-1, 2, 64).view(8, 8), torch.linspace(0, 1, 32).view(4, 8)
+    report = opdiff.check(product, lambda x: x @ weight, inputs=x, without=["sizes", "layouts"])
+    assert report.passed, report
+
+
 def test_a_tensor_subclass_is_judged_by_the_plain_ops_that_it_runs():
     from torch.testing._internal.two_tensor import TwoTensor
 

@@ -217,27 +217,33 @@ class Sides:
     """The other one against the reference."""
 
 
-def judged_scopes(result: Result) -> dict[str, bool]:
-    """The graph and the op that a check has judged or, with False, the one that another check must judge for it.
+def _graph_and_op(check: CheckId) -> tuple[str, str]:
+    return str(replace(check, part=check.variant)), f"{check.subject} on {check.backend}"
 
-    An unjudged check is excused if another input class judged its graph. Any judged check of its op on that backend
-    is enough if the format defines none of its values, the device excludes its inputs, or its sample is borrowed.
+
+def scopes_judged_by(result: Result) -> tuple[str, ...]:
+    """The graph and the op of a check that has a verdict."""
+    check = result.check_id
+    return _graph_and_op(check) if check and check.is_of_an_op and not result.verdict.is_inconclusive else ()
+
+
+def scope_needed_by(unjudged: Result) -> str:
+    """An unjudged check is excused if another input class judged its graph.
+
+    Any judged check of its op on that backend is enough if the format defines none of its values, the device excludes
+    its inputs, or its sample is borrowed.
     """
-    check, is_open = result.check_id, result.verdict is Verdict.NOT_JUDGED
+    check = unjudged.check_id
     if check is None or not check.is_of_an_op:
-        return {result.id: False} if is_open else {}
-    graph, op = str(replace(check, part=check.variant)), f"{check.subject} on {check.backend}"
-    if not is_open:
-        return {} if result.verdict.is_inconclusive else {graph: True, op: True}
-    is_borrowed = suite_of(check.part) in LIBRARY_SUITES
-    is_undefined = result.coverage is not None and result.coverage.is_undefined
-    return {op if is_borrowed or result.is_outside_domain or is_undefined else graph: False}
+        return unjudged.id
+    graph, op = _graph_and_op(check)
+    is_undefined = unjudged.coverage is not None and unjudged.coverage.is_undefined
+    return op if suite_of(check.part) in LIBRARY_SUITES or unjudged.is_outside_domain or is_undefined else graph
 
 
 def never_judged(results: Sequence[Result]) -> list[Result]:
     """The results that keep a run from passing though they are not wrong."""
     open_results = [result for result in results if result.verdict is Verdict.NOT_JUDGED]
     ops = {result.op for result in open_results}
-    scopes = (scope for result in results if result.op in ops for scope in judged_scopes(result).items())
-    judged = {scope for scope, is_judged in scopes if is_judged}
-    return [result for result in open_results if judged.isdisjoint(judged_scopes(result))]
+    judged = {scope for result in results if result.op in ops for scope in scopes_judged_by(result)}
+    return [result for result in open_results if scope_needed_by(result) not in judged]

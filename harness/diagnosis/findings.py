@@ -198,20 +198,33 @@ def _only_in_halves(results: Sequence[Result]) -> bool:
     return all(result.dtype in dtypes.HALVES for result in results)
 
 
-def _finding_key(cluster: Finding) -> Hashable:
-    """Clusters of different ops are one finding if they agree in this."""
+@dataclass(frozen=True)
+class _FindingKey:
+    """Clusters of different ops are one finding if they agree in this. A field that is None does not matter."""
+
+    pattern: str | None = None
+    harm: Harm | None = None
+    op: str | None = None
+    symptom: Symptom | None = None
+    input_classes: frozenset[str] | None = None
+    only_in_halves: bool | None = None
+
+
+def _finding_key(cluster: Finding) -> _FindingKey:
     results, harm, op = cluster.results, cluster.harm, cluster.example.op
     if cluster.pattern:
-        return cluster.pattern, op if _is_ops_own(cluster.pattern) else None
+        return _FindingKey(pattern=cluster.pattern, op=op if _is_ops_own(cluster.pattern) else None)
     classes = frozenset(map(input_class, results))
     symptom, in_halves = _main_symptom(results), _only_in_halves(results)
     if harm is Harm.PRECISION:
-        return harm, in_halves
+        return _FindingKey(harm=harm, only_in_halves=in_halves)
     if harm is Harm.LARGE:
-        return harm, symptom, classes, in_halves
+        return _FindingKey(harm=harm, symptom=symptom, input_classes=classes, only_in_halves=in_halves)
+    if harm is Harm.SPECIAL and classes == {"subnormal"}:
+        return _FindingKey(harm=harm, input_classes=classes)
     if harm is Harm.SPECIAL:
-        return harm, classes if classes == {"subnormal"} else symptom
-    return harm, symptom, op
+        return _FindingKey(harm=harm, symptom=symptom)
+    return _FindingKey(harm=harm, symptom=symptom, op=op)
 
 
 def _most_telling_first(results: Iterable[Result], pattern: str | None = None) -> list[Result]:

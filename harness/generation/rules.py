@@ -113,7 +113,7 @@ class Rules:
         if isinstance(settings.get(END), int):
             settings[END] = [settings[END]]
         for name in ("suppress_tokens", "begin_suppress_tokens"):  # their order means nothing
-            if isinstance(tokens := settings.get(name), list):
+            if isinstance(tokens := settings.get(name), list) and all(type(token) is int for token in tokens):
                 settings[name] = sorted(tokens)
         if LANGUAGE in settings:  # German, de and <|de|> are one
             language = str(settings[LANGUAGE]).lower().strip("<|>")

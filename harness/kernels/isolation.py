@@ -42,6 +42,8 @@ class Kernel:
         self.last_sample: Sample | None = None
         self._fork: Fork[KernelCall, Answer] | None = None
         self._rehearsal: Rehearsal | None = None
+        self._obstacle: str | None = None
+        self._has_failed_a_rehearsal = False
         self._timeouts = 0
 
     @contextmanager
@@ -67,13 +69,28 @@ class Kernel:
             self._fork = Fork(self.caller.answer, self.seconds, objects)
         return self._fork.call(call)
 
+    def _rehearse(self, call: KernelCall) -> None:
+        self._rehearsal = self._rehearsal or Rehearsal(self.caller.afresh().answer, self.caller.device, self.seconds)
+        try:
+            self._rehearsal.call(call)
+        except (Failure, TimeIsUp):
+            self._has_failed_a_rehearsal = True
+            raise
+        self._obstacle = self._rehearsal.obstacle or self._obstacle
+
+    @property
+    def notes(self) -> Iterator[str]:
+        if self._obstacle:
+            yield f"the kernel was not isolated, so a crash would have ended the check: {self._obstacle}"
+        if self._has_failed_a_rehearsal:
+            yield "calls are tried in another Python first; if the kernel needs your setup, pass isolate=False"
+
     def _answer(self, call: KernelCall) -> Answer:
         if self.isolation is Isolation.FORK:
             return self._in_a_fork(call)
         if self.isolation is Isolation.NONE:
             return self.caller.answer(call)
-        self._rehearsal = self._rehearsal or Rehearsal(self.caller.afresh().answer, self.caller.device, self.seconds)
-        self._rehearsal.call(call)
+        self._rehearse(call)
         with time_limit(self.seconds):
             return self.caller.answer(call)
 

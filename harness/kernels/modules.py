@@ -10,6 +10,7 @@ from itertools import filterfalse
 import torch
 from torch.nn import Module
 
+from ..core.errors import UsageError
 from ..inputs.for_calls.sample import Arguments
 from ..worker.torch_calls import Function, wraps_others
 
@@ -42,6 +43,10 @@ def moved_to(functions: Iterable[Function], dtype: str, device: torch.device) ->
     try:
         for module in modules:
             is_cast = wanted.is_floating_point and all(weight.dtype != wanted for weight in module.parameters())
+            for weight in filter(wraps_others, module.parameters()):
+                if is_cast or weight.device.type != device.type:
+                    kind = type(weight).__name__
+                    raise UsageError(f"a {kind} cannot be cast or moved; build its module in {dtype} on {device}")
             for weight in filterfalse(wraps_others, module.parameters()):
                 weight.data = weight.data.to(device, wanted if is_cast and weight.is_floating_point() else None)
             for buffer in filterfalse(wraps_others, module.buffers()):

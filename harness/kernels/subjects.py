@@ -115,7 +115,7 @@ def _summed_up(examination: KernelExamination, functions: Sequence[Function], re
     if left_out := examination.left_out:
         reasons = "; ".join(f"{count} {reason}" for reason, count in left_out.most_common())
         found.notes.append(f"left out {counted(left_out.total(), 'check')}: {reasons}")
-    found.notes += [*examination.bench.standard.notes, *examination.samples.notes]
+    found.notes += [*examination.bench.kernel.notes, *examination.bench.standard.notes, *examination.samples.notes]
     found.notes += examination.judge.known_issues.stale(found.results)
     return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..core.coverage import Coverage
 from ..core.model_details import ComparisonCoverage, CulpritKind, Damage, Fidelity, ModelDetails, NodeError, Origin
@@ -27,10 +28,19 @@ class Accuracy:
     """The type in which the device rounds."""
 
 
-def _importance(result: Result) -> tuple[float, ...]:
+class _Importance(NamedTuple):
     """Of two results for one output or node, the one that says more is kept."""
-    rejects_zeros = result.coverage is not None and result.coverage.rejects_zeros
-    return result.fails, result.verdict.wrong, result.verdict is Verdict.PASS, rejects_zeros, result.used
+
+    fails: bool
+    is_wrong: bool
+    has_passed: bool
+    rejects_zeros: bool
+    used: float
+
+    @classmethod
+    def of(cls, result: Result) -> _Importance:
+        rejects_zeros = result.coverage is not None and result.coverage.rejects_zeros
+        return cls(result.fails, result.verdict.wrong, result.verdict is Verdict.PASS, rejects_zeros, result.used)
 
 
 @dataclass
@@ -74,13 +84,13 @@ class Examination:
 
     def add_outputs(self, results: Iterable[Result]) -> None:
         for result in results:
-            self.outputs[result.id] = max(self.outputs.get(result.id, result), result, key=_importance)
+            self.outputs[result.id] = max(self.outputs.get(result.id, result), result, key=_Importance.of)
 
     def add_nodes(
         self, results: Mapping[Node, Result], errors: Mapping[Node, NodeError], skipped: Mapping[Node, str]
     ) -> None:
         for node, result in results.items():
-            says_more = node not in self.nodes or _importance(result) > _importance(self.nodes[node])
+            says_more = node not in self.nodes or _Importance.of(result) > _Importance.of(self.nodes[node])
             if says_more and node not in skipped:
                 self.nodes[node] = result
                 self.errors[node] = errors[node]

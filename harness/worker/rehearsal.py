@@ -1,7 +1,7 @@
 """Tries a call in another Python first, to see that it is safe to make in this one.
 
 A fork cannot use its parent's GPU. So a server that has only imported torch makes the forks, and the function reaches
-them as a pickle. That lacks whatever was patched or switched in this process, so their results are never judged.
+them as a pickle. That lacks whatever was patched or switched in this process, so their values are never judged.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from ..core.interrupts import TimeIsUp
 from ..core.outcome import Failure
 from ..core.verdicts import Verdict
 from .fork import Fork
+from .modules import describe
 from .pickling import pickled
 from .torch_devices import context_error
 
@@ -34,7 +35,7 @@ _THE_END = b""
 
 
 class _NotLoaded(Exception):
-    """The function could not be rebuilt from its pickle."""
+    """The function could not be rebuilt from its pickle. The message says why."""
 
 
 @dataclass
@@ -65,14 +66,15 @@ class _Understudy:
             self._loaded(pickle.loads(request))
         if error := context_error(self.device):
             raise Failure(Verdict.CRASH, f"it ends the CUDA context: {error}")
+        torch.cuda.empty_cache()  # the real call needs that memory
 
     def in_a_fork(self) -> Fork[bytes, None]:
         fork = Fork(self._answer, max(self.seconds, _LOADING_SECONDS), ())
         try:
             fork.call(b"")
-        except (*ANY_ERROR, TimeIsUp):  # loading imports the user's modules
+        except (*ANY_ERROR, TimeIsUp) as error:  # loading imports the user's modules
             fork.end()
-            raise _NotLoaded from None
+            raise _NotLoaded(f"another Python cannot load it ({describe(error)})") from None
         fork.seconds = self.seconds
         return fork
 
@@ -114,6 +116,10 @@ class _Server:
         )
         servers_line.close()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def kill(self) -> None:
         self.line.close()
         os.killpg(self._process.pid, signal.SIGKILL)
@@ -124,11 +130,11 @@ _idle_servers: list[_Server] = []
 """They are kept, since a new one takes seconds to import torch."""
 
 
-def _pickled_if_possible(value: object) -> bytes | None:
-    try:
-        return pickled(value)
-    except ANY_ERROR:  # the user's objects can raise anything
-        return None
+def _a_server() -> _Server:
+    while _idle_servers:
+        if (server := _idle_servers.pop()).is_alive:
+            return server
+    return _Server()
 
 
 class Rehearsal:
@@ -136,24 +142,31 @@ class Rehearsal:
 
     def __init__(self, function: Callable[[Any], object], device: torch.device, seconds: float) -> None:
         if _IS_SERVING in os.environ:
-            raise SystemExit("the function's module starts a rehearsal when it is imported")
+            raise _NotLoaded("its module checks it when it is imported")
+        self.obstacle: str | None = None
+        """Why some call was not tried."""
         self._server: _Server | None = None
-        self._understudy: _Understudy | None = None
-        if data := _pickled_if_possible(function):
-            self._understudy = _Understudy(data, device, seconds)
+        data = self._pickled(function)
+        self._understudy = None if data is None else _Understudy(data, device, seconds)
+
+    def _pickled(self, value: object) -> bytes | None:
+        try:
+            return pickled(value)
+        except ANY_ERROR as error:  # the user's objects can raise anything
+            self.obstacle = f"it cannot be pickled ({describe(error)})"
+            return None
 
     def _ask(self, understudy: _Understudy, request: bytes) -> BaseException | None:
         is_new = self._server is None
-        server = self._server or (_idle_servers.pop() if _idle_servers else _Server())
-        self._server = None
+        server, self._server = self._server or _a_server(), None
         try:
             if is_new:
                 server.line.send(understudy)
             server.line.send_bytes(request)
             reply: BaseException | None = server.line.recv()
             self._server = server
-        except (EOFError, ConnectionError):  # something else ended the server
-            return _NotLoaded()
+        except (EOFError, ConnectionError):
+            return _NotLoaded("the other Python has ended")
         finally:
             if self._server is None:  # after Ctrl-C its reply would answer the next request
                 server.kill()
@@ -161,16 +174,17 @@ class Rehearsal:
 
     def call(self, request: object) -> None:
         """Raises `Failure` if the call ends its process or its CUDA context, and `TimeIsUp` if it takes too long."""
-        if self._understudy is None or (data := _pickled_if_possible(request)) is None:
+        if self._understudy is None or (data := self._pickled(request)) is None:
             return
         error = self._ask(self._understudy, data)
         if isinstance(error, _NotLoaded):
-            self._understudy = None
+            self._understudy, self.obstacle = None, str(error)
         elif error:
             raise error
 
     def end(self) -> None:
-        if self._server:
-            self._server.line.send_bytes(_THE_END)
-            _idle_servers.append(self._server)
-            self._server = None
+        server, self._server = self._server, None
+        if server:
+            with suppress(ConnectionError):  # something else has ended it
+                server.line.send_bytes(_THE_END)
+                _idle_servers.append(server)

@@ -88,9 +88,9 @@ def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def wraps_others(tensor: Tensor) -> bool:
-    """Whether it is of a subclass that has ops of its own, as torchao's quantized weights are."""
-    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+def wraps_others(tensor: Tensor | type) -> bool:
+    """Whether its subclass promises to compute only by ops on the tensors inside it, as torchao's do."""
+    return hasattr(tensor, "__tensor_flatten__")
 
 
 def bytes_of(storage: torch.UntypedStorage) -> Tensor:

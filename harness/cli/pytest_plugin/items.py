@@ -12,7 +12,7 @@ import pytest
 from ...core import hardware
 from ...core.asked import Asked
 from ...core.errors import UsageError
-from ...core.result import Result, judged_scopes
+from ...core.result import Result, scope_needed_by, scopes_judged_by
 from ...core.text import printable
 from ...core.verdicts import Verdict
 from ...models.model_ops import ModelOps
@@ -104,7 +104,9 @@ class Engines:
         judged = [side for side in sides if side.was_judged]
         lines = {"no check could be judged; see opdiff doctor": not result.verdict.is_inconclusive} if result else {}
         if result:
-            lines |= {f"not judged: {scope}": is_judged for scope, is_judged in judged_scopes(result).items()}
+            lines |= {f"not judged: {scope}": True for scope in scopes_judged_by(result)}
+        if result and result.verdict is Verdict.NOT_JUDGED:
+            lines[f"not judged: {scope_needed_by(result)}"] = False
         for label in self.named:
             has_judged = any(side.backend == label for side in judged)
             is_missing = any(side.backend == label and side.verdict is Verdict.UNAVAILABLE for side in sides)

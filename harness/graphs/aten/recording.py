@@ -127,7 +127,7 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Op, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if any(kind is not Tensor for kind in types):  # a subclass turns the call into calls on plain tensors
+        if any(map(wraps_others, types)):  # the subclass turns the call into calls on plain tensors
             return NotImplemented
         kwargs = kwargs or {}
         if self.opens_ops and traits.hides_a_cancellation(op) and op in decomposition_table:

@@ -292,9 +292,7 @@ class RegionRunner:
 
     def _is_compared(self, probe: Probe, got: Array, exact: Array) -> Array:
         are_finite = np.isfinite(exact) & np.isfinite(got)
-        may_skip_zeros = self.region.converted.has(Trait.MAY_SKIP_ZEROS) or self.region.original.has(
-            Trait.MAY_SKIP_ZEROS
-        )
+        may_skip_zeros = any(piece.has(Trait.MAY_SKIP_ZEROS) for piece in (self.region.converted, self.region.original))
         # An infinity becomes NaN if it meets a NaN or a weight of zero, or if a grid is fitted to it.
         meets_one = probe.has_nan or self.region.converted.has(Trait.MULTIPLIES)
         may_be_nan = (np.isinf(exact) & meets_one) | may_skip_zeros | self._is_quantized
