@@ -40,6 +40,7 @@ def one(ran):
     return check
 
 
+@pytest.mark.slow
 def test_xnnpack_only_is_a_fallback_where_xnnpack_has_no_kernel(cli):
     ran = cli("run", "nms/best-five.clustered", GELU, "-b", "litert:kernels=xnnpack-only", "-d", "float32")
     nms, gelu = ran.checks.values()
@@ -50,6 +51,7 @@ def test_xnnpack_only_is_a_fallback_where_xnnpack_has_no_kernel(cli):
     ]
 
 
+@pytest.mark.slow
 def test_a_delegate_that_does_not_load_is_not_a_pass(cli):
     ran = cli("run", GELU, "-b", "litert:delegate=./libnone.so", "-d", "float32")
     assert (ran.status, one(ran)["verdict"]) == (3, "unavailable")
@@ -228,6 +230,7 @@ def test_before_its_pytorch_backend_tensorrt_llms_public_class_runs_the_engine(p
     assert api.LLM.call_args.kwargs["gather_generation_logits"]
 
 
+@pytest.mark.slow
 def test_tensorrt_llm_without_its_builder_has_its_torch_ops(cli):
     assert "route=torch" in cli("run", "swiglu", "-b", "tensorrt-llm-1.3-double", *DOUBLES).out
     ran = cli(
@@ -249,6 +252,7 @@ def test_tidl_compiles_once_for_the_emulator_and_the_board(cli, project, tmp_pat
     assert {one["accuracy_level"] for one in compiled} == {2}
 
 
+@pytest.mark.slow
 def test_tidl_reports_what_was_not_offloaded(cli, monkeypatch):
     assert "(Denied)" in cli("run", "tanh", "-b", "tidl-double", "-d", "qint8", *DOUBLES).out
     monkeypatch.setenv("NO_LIBRARY", "1")

@@ -123,6 +123,7 @@ def test_tolerances_raw_layouts_and_the_input(cli):
     assert "] input " in cli(*words, "--input", "exact.npy").out
 
 
+@pytest.mark.slow
 def test_polygraphys_folders_are_read_as_its_files_are(cli, project):
     onnx_text.save(onnx_text.FLOATS + "{y = Tanh(x)}")
     for inputs, outputs in (("in", "out"), ("in.json", "out.json")):

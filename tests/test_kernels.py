@@ -52,6 +52,7 @@ def test_sizes_go_past_a_tile_and_the_failure_is_cut_down():
     assert len(str(report).splitlines()) < 20
 
 
+@pytest.mark.slow
 def test_an_attention_that_writes_nan_from_query_19_on_fails():
     def kernel(q, k, v, mask, is_causal, scale):
         y = tiled.flash_attention(q, k, v, mask, is_causal, scale)
@@ -123,6 +124,7 @@ def test_packed_sequences_grow_with_their_borders(given, longer):
     assert resized(arguments, packed, 2) is None
 
 
+@pytest.mark.slow
 def test_indices_reach_the_end_of_a_table_that_grows():
     def kernel(ids, table):
         return table[ids.short().long()]

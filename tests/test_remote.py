@@ -68,6 +68,7 @@ def test_python_builders_and_a_projects_own_case_travel_too(cli, project, double
     assert cli("run", "double", "softmax/rows.normal", "-b", "other").verdicts == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_device_side_fault_is_told_from_a_conversion_fault(cli, project, double_case, python, ssh):
     double_case()
     double_case("double.onnx(lambda op, x: op.Neg(x))", name="misconverted")

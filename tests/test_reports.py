@@ -160,6 +160,7 @@ def test_the_page_shows_both_texts_with_each_token_shaded(cli, browser, project)
     assert len({shade for _, _, shade in candidate}) > 5
 
 
+@pytest.mark.slow
 def test_the_page_keeps_names_as_text_and_stays_small_with_20000_checks(cli, browser):
     many = [check(f"op{n % 100}/v{n}/float32/backend{n % 7}", "mismatch" if n % 3 else "pass") for n in range(20000)]
     hostile = {**check(A, "error", message=NASTY), "id": NASTY, "op": NASTY, "backend": NASTY, "dtype": "<!--<script>"}

@@ -161,6 +161,7 @@ def with_two_signatures(name, second):
     return f"{name}.tflite"
 
 
+@pytest.mark.slow
 def test_each_signature_is_judged(cli):
     right, wrong = with_two_signatures("right", tf.cos), with_two_signatures("wrong", tf.exp)
     ran = cli("model", right, "--reference", right)

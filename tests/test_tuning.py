@@ -90,6 +90,7 @@ def test_a_file_that_is_no_saved_run_is_refused(cli, project, content, message):
     assert message in ran.err
 
 
+@pytest.mark.slow
 def test_the_audit_counts_faults_false_alarms_and_loose_checks(cli, third, project):
     third(0)
     ran = cli("audit", "third", "-b", "torch", "-d", "float32,float16")
@@ -114,6 +115,7 @@ def test_the_audit_counts_faults_false_alarms_and_loose_checks(cli, third, proje
     assert cli("audit", *CHECKS).data["totals"]["opdiff"]["false_alarms"] == 3
 
 
+@pytest.mark.slow
 def test_tune_loosens_only_when_asked_with_headroom_and_keeps_the_comments(cli, third, project):
     third(1e-5)
     text = "# ours\ndtypes:\n  float16: {rtol: 1e-3}   # why\n"
