@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import time
+
+import psutil
 
 _WITHOUT_OPDIFF = "import runpy, sys; sys.modules['opdiff'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
 
@@ -15,3 +18,17 @@ def pytest_in(folder, *words):
 def run_without_opdiff(script, python=sys.executable):
     """Runs a script as if opdiff were not installed."""
     return subprocess.run([python, "-c", _WITHOUT_OPDIFF, script], capture_output=True, text=True)
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

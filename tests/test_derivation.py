@@ -453,3 +453,13 @@ def test_a_buffer_that_gets_other_memory_is_refused_and_put_back():
     with pytest.raises(Untraceable, match="other memory"):
         record_as_run(lambda: running({"mean": mean}), {"mean": mean}, None)
     assert not mean.any()
+
+
+def test_a_count_of_whole_numbers_is_exact_at_the_edges_of_its_range():
+    def weighted(x, experts, kept=1.0):
+        counts = torch.histc(experts.float(), 16, 0, 15)
+        return x * torch.cat([counts[:-1], kept * counts[-1:]])
+
+    options = {"inputs": (torch.linspace(1, 2, 64).view(4, 16), torch.arange(128) % 16), "without": "sizes"}
+    assert opdiff.check(weighted, weighted, **options).passed
+    assert not opdiff.check(weighted, lambda x, experts: weighted(x, experts, 0.0), **options).passed

@@ -3,12 +3,14 @@
 import ctypes
 import importlib
 import os
+import subprocess
 import sys
 import threading
 import time
 
 import pytest
 import torch
+from processes import gone, wait_until
 
 import opdiff
 from opdiff.core.errors import UsageError
@@ -88,6 +90,35 @@ def test_what_is_judged_is_the_kernel_as_the_caller_has_patched_it(each_isolatio
     assert not opdiff.check(double, by_the_factor, inputs=X, without="sizes")
 
 
+def test_a_kernel_that_names_torchs_namespaces_is_isolated(beside_a_gpu):
+    def kernel(x):
+        return os.abort() if torch.backends.cudnn.enabled else torch.ops.aten.add(x, x)
+
+    report = opdiff.check(double, kernel, inputs=X, without=["sizes", "layouts"])
+    assert {check.verdict for check in report.checks} == {"crash"}
+
+
+IS_KILLED_DURING_A_CALL = """
+import os, signal, time, opdiff, torch
+from opdiff.kernels.isolation import Isolation
+Isolation.best, caller = lambda: Isolation.REHEARSAL, os.getpid()
+
+def kernel(x):
+    with open("processes", "w") as file:
+        print(os.getpid(), os.getppid(), file=file)
+    os.kill(caller, signal.SIGKILL)
+    time.sleep(1000)
+
+opdiff.check(lambda x: 2 * x, kernel, inputs=torch.ones(4))
+"""
+
+
+@pytest.mark.slow
+def test_a_rehearsal_does_not_outlive_its_caller(tmp_path):
+    subprocess.run([sys.executable, "-c", IS_KILLED_DURING_A_CALL], cwd=tmp_path)
+    wait_until(lambda: all(gone(int(pid)) for pid in (tmp_path / "processes").read_text().split()))
+
+
 CHECKS_WHEN_IMPORTED = """
 import opdiff, torch
 from opdiff.kernels.isolation import Isolation
@@ -142,7 +173,7 @@ def test_a_kernel_can_stay_in_the_process_for_a_debugger():
     assert processes == {os.getpid()}
 
 
-@pytest.mark.parametrize("timeout", [0, -1, float("inf"), float("nan")])
+@pytest.mark.parametrize("timeout", [None, 0, -1, float("inf"), float("nan")])
 def test_a_timeout_is_a_number_of_seconds(timeout):
     with pytest.raises(UsageError, match="timeout takes seconds"):
         opdiff.check(double, double, inputs=X, timeout=timeout)

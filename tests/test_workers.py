@@ -4,10 +4,10 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
+from processes import gone, wait_until
 
 # The real ONNX Runtime, with one act of mischief on the middle one of three input classes.
 UNRULY = """
@@ -73,20 +73,6 @@ UNRULY = """
 def unruly(project, double_case):
     double_case()
     project("backends/unruly.py", UNRULY)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,8 @@ class _Derived:
         has_wrong_values = found.symptoms == [Symptom.VALUE] and found.mismatched
         if has_wrong_values and derivation.has_other_paths and (is_near_miss or not derivation.runs):
             raise Failure(Verdict.NOT_JUDGED, "rounding decides which path the reference takes on these values")
+        if has_wrong_values and not derivation.runs:
+            raise Failure(Verdict.NOT_JUDGED, "the reference raises on rounded values, so it gives no allowance")
         return None
 
     def judged(self, sample: Sample, answer: Answer, diagnose: bool = True) -> Judgement:

@@ -51,7 +51,7 @@ def holds_for_all(values: Tensor, test: Callable[[Tensor], Tensor]) -> bool:
     return bool(test(first_few).all()) and bool(test(values).all())
 
 
-def _adds_up_exactly(values: Tensor) -> bool:
+def adds_up_exactly(values: Tensor) -> bool:
     """Whether they are whole numbers of which float32 holds every sum. All large floats are whole."""
     return holds_for_all(values, lambda some: some % 1 == 0) and float(values.abs().sum()) * eps_of("float32") <= 2
 
@@ -123,7 +123,7 @@ class Noise(Hooks):
         if node.computation:
             return [self._operand(graph, node, place, operand) for place, operand in enumerate(operands)]
         if node.has(Trait.SUMS):
-            self._adds_integers = all(_adds_up_exactly(in_torch(x)) for x in operands if is_float(x))
+            self._adds_integers = all(adds_up_exactly(in_torch(x)) for x in operands if is_float(x))
         x = operands[0] if operands else None
         if node.has(Trait.QUANTIZES) and is_array(x) and (grid := graph.semantics.grid(graph, node, operands)):
             steps = self.quantizer_steps(graph, node)
@@ -223,7 +223,7 @@ class Noise(Hooks):
             error += Deviation(core.scatter(computation.terms, 0.0) / self.kernel_limits.spreads / math.sqrt(2))
         if narrowed_to := arithmetic.narrows_to if is_a_factor else arithmetic.computes_in:
             error += self.rounding_to(narrowed_to, arithmetic)
-        if node.has(Trait.SUMS) and not arithmetic.sums_in and _adds_up_exactly(operand):
+        if node.has(Trait.SUMS) and not arithmetic.sums_in and adds_up_exactly(operand):
             return error
         if computation.adds_its_operands:
             error += self.computing(arithmetic, computation.terms, computation.sums)

@@ -1,4 +1,4 @@
-"""Pickles what cloudpickle cannot: torch's registered ops, tensors of its newer dtypes, and Triton's kernels."""
+"""Pickles what cloudpickle cannot: torch's ops and namespaces, tensors of its newer dtypes, and Triton's kernels."""
 
 from __future__ import annotations
 
@@ -7,16 +7,12 @@ import linecache
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from operator import attrgetter
-from types import FunctionType
+from pkgutil import resolve_name
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 import torch
-
-
-def _registered_op(name: str) -> Any:
-    return attrgetter(name)(torch.ops)
 
 
 def _triton_kernel(function: FunctionType, file: str, lines: list[str]) -> Any:
@@ -40,7 +36,9 @@ def saved(tensor: torch.Tensor) -> tuple[Callable[[bytes], object], tuple[bytes]
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
-            return _registered_op, (str(value),)
+            return resolve_name, (f"torch.ops.{value}",)
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # such as torch.ops
+            return resolve_name, (value.__name__,)
         if type(value) is torch.Tensor and value.dtype in torch.storage._new_dtypes():
             return saved(value)
         if (triton := sys.modules.get("triton")) and isinstance(value, triton.JITFunction):

@@ -11,6 +11,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -95,7 +96,14 @@ def _rehearse(understudy: _Understudy, line: Connection) -> None:
         fork.end()
 
 
+def _end_with_the_caller() -> None:
+    """The caller holds this process's input open, and never writes to it."""
+    os.read(0, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
 def serve(descriptor: int) -> None:
+    threading.Thread(target=_end_with_the_caller, daemon=True).start()
     line = Connection(descriptor)
     with suppress(EOFError):
         while True:
@@ -108,7 +116,7 @@ class _Server:
         code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({servers_line.fileno()})"
         self._process = subprocess.Popen(
             [sys.executable, "-c", code, *map(str, sys.path)],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[servers_line.fileno()],
@@ -123,7 +131,7 @@ class _Server:
     def kill(self) -> None:
         self.line.close()
         os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._process.communicate()
 
 
 _idle_servers: list[_Server] = []

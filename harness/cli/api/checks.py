@@ -121,7 +121,7 @@ def check(
         device = device_of(tensors_in([inputs, state_of(kernel), state_of(op) if callable(op) else None]))
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise UsageError(f"device={str(device)!r} needs a GPU and a CUDA build of torch, and this torch sees none")
-    if not 0 < timeout < _LONGEST_TIMEOUT:
+    if not isinstance(timeout, (int, float)) or not 0 < timeout < _LONGEST_TIMEOUT:
         raise UsageError(f"timeout takes seconds, above 0 and below {_LONGEST_TIMEOUT}, and not {timeout}")
     settings = Settings(tolerance_files=[Path(tolerances)] if tolerances else [])
     judge = Judge(settings.tolerances, settings.known_issues_for(()))

@@ -21,7 +21,7 @@ _OPS_BY_TRAIT = {
     Trait.BOUNDS: "clamp clamp_max clamp_min hardtanh maximum minimum",
     Trait.SLICES: "slice",
     Trait.ROUNDS_ONCE: "_to_copy add arange ceil copy floor mul round rsub sub trunc",
-    Trait.SUMS: "cumsum sum",
+    Trait.SUMS: "cumsum histc histogram sum",
     Trait.SCALES: "_native_batch_norm_legit_no_training div mul native_batch_norm",
     Trait.NORMALIZES_BY_CONSTANTS: "_native_batch_norm_legit_no_training native_batch_norm",
     Trait.ACCUMULATES: "index_add scatter_add scatter_reduce",

@@ -51,12 +51,11 @@ def _scaled_product(given: Mapping[str, Any]) -> Tensor:
     return a @ b if given.get("bias") is None else torch.addmm(given["bias"], a, b)
 
 
-def _grouped_product(given: Mapping[str, Any]) -> Tensor:
+def grouped_product(offsets: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
     """A factor of three axes has a matrix for each group. One of two is cut into groups at the offsets."""
-    a, b = given["self"], given["mat2"]
-    if a.ndim == b.ndim == 3:
+    if offsets is None:
         return torch.bmm(a, b)
-    sizes = torch.diff(given["offs"], prepend=given["offs"].new_zeros(1)).tolist()
+    sizes = torch.diff(offsets, prepend=offsets.new_zeros(1)).tolist()
     if a.ndim == b.ndim:
         terms = sum(sizes)
         return torch.stack(list(map(torch.mm, a[:, :terms].split(sizes, 1), b[:terms].split(sizes))))
@@ -77,7 +76,7 @@ def float64_form(op: Op) -> Callable[[Mapping[str, Any]], Any] | None:
     if traits.name_of(op) in SCALED:
         return _scaled_product
     if traits.name_of(op) == "_grouped_mm":
-        return _grouped_product
+        return lambda given: grouped_product(given.get("offs"), given["self"], given["mat2"])
     if traits.factors_of(op) and op._overloadname == "dtype":
         return lambda given: _in_its_factors_dtype(op.overloadpacket.default, given)
     return None

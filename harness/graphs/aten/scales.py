@@ -41,10 +41,13 @@ def _gemm(first: str, second: str, given: Given, dtype: str) -> Exact:
 
 
 def _scaled_gemm(given: Given, dtype: str) -> Exact:
-    try:
-        return linear.gemm(*products.scaled_factors(given), given.get("bias"), 1, 1, False, False)
-    except NotImplementedError as error:
-        raise Refused(f"opdiff has no reference for {error}") from error
+    return linear.gemm(*products.scaled_factors(given), given.get("bias"), 1, 1, False, False)
+
+
+def _grouped_product(given: Given, dtype: str) -> Exact:
+    apply, a, b = partial(products.grouped_product, given.get("offs")), given["self"], given["mat2"]
+    value = apply(a, b)
+    return Exact(value, linear.product_scale(apply, a, b, value, a.shape[-1]))
 
 
 def _attention(given: Given, dtype: str) -> Exact:
@@ -62,6 +65,7 @@ _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
     **dict.fromkeys(("mm", "bmm"), lambda given, dtype: linear.matmul(given["self"], given["mat2"])),
     **dict.fromkeys((ATTENTION, CPU_ATTENTION), _attention),
     **dict.fromkeys(products.SCALED, _scaled_gemm),
+    "_grouped_mm": _grouped_product,
     "_softmax": lambda given, dtype: softmaxes.softmax(given["self"], given["dim"], dtype),
     "addmm": partial(_gemm, "mat1", "mat2"),
     "addmv": partial(_gemm, "mat", "vec"),
@@ -75,7 +79,8 @@ _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
 
 
 def _has_a_reference(node: Node, step: Step) -> bool:
-    are_plain = all(slot.dtype.is_floating_point and all(slot.shape) for slot in step.operands)
+    data = [slot for place, slot in enumerate(step.operands) if place not in step.places_of("offs")]
+    are_plain = all(slot.dtype.is_floating_point and all(slot.shape) for slot in data)
     gives_only_the_first = not step.written and not any(node.outputs[1:])
     if node.op not in _REFERENCES or not step.operands[0].shape:
         return False
@@ -143,7 +148,10 @@ def _whole_numbers(
 def with_scales(node: Node, step: Step, given: Given, tensors: Sequence[Tensor], run: Run) -> list[Exact | None]:
     """`given` are the step's arguments with these tensors in them, and `run` computes its outputs from any."""
     if _has_a_reference(node, step):
-        return [_REFERENCES[node.op](given, real_dtype(step.operands[0])), *[None] * (len(node.outputs) - 1)]
+        try:
+            return [_REFERENCES[node.op](given, real_dtype(step.operands[0])), *[None] * (len(node.outputs) - 1)]
+        except NotImplementedError as error:
+            raise Refused(f"opdiff has no reference for {error}") from error
     values = run(tensors)
     if node.has(_NEEDS_NO_SCALE):
         return _moved(step, given, values)

@@ -26,7 +26,7 @@ from ...core import dtypes
 from ...core.errors import UsageError, unknown
 from ...graphs.aten.arrays import as_torch
 from ...worker.layouts import Layout, Order, laid_out, order_in_memory, values_under
-from ...worker.torch_calls import Function
+from ...worker.torch_calls import Function, wraps_others
 from ...worker.torch_tensors import dtype_name
 
 Shapes = Mapping[str, Sequence[int]]
@@ -168,6 +168,9 @@ def arguments_from(function: Function, examples: Any) -> Arguments:
         arguments = Arguments.of(dict(zip(_parameter_names(function, len(listed_examples)), listed_examples)), {})
     if not arguments.tensors:
         raise UsageError("inputs holds no tensor; give the arguments of one call, as in inputs=(q, k, v)")
+    for name, values in arguments.tensors.items():
+        if wraps_others(values):
+            raise UsageError(f"{name} is a {type(values).__name__}; inputs takes only plain tensors")
     orders = {name: order for name, values in arguments.tensors.items() if (order := order_in_memory(values))}
     on_the_cpu = frozenset(name for name, values in arguments.tensors.items() if values.is_cpu)
     is_mixed = len(on_the_cpu) < len(arguments.tensors)

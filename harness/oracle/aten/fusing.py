@@ -19,7 +19,7 @@ from ...graphs.aten.traits import Kind
 from ...graphs.graph import Graph, Node, Trait, Value
 from ...references._base import finite
 from ..draws import Deviation, normal_like
-from ..noise import Noise, holds_for_all
+from ..noise import Noise, adds_up_exactly, holds_for_all
 from .overflows import held_in
 
 _TIE_BREAKER = 1e-300
@@ -95,6 +95,8 @@ class FusingNoise(Noise):
         if name not in step.call.rounded:
             if step.call.terms == 1 and _is_a_mask(operand):
                 return Deviation()
+            if node.has(Trait.SUMS) and adds_up_exactly(operand):
+                return error
             error += self.computing(self._arithmetic)
         # Tensor cores take their factors in the half type, and a backward kernel reads what the forward one stored.
         is_a_computed_factor = name in traits.factors_of(step.op) and name in step.call.compound
