@@ -58,6 +58,7 @@ def test_a_delegate_that_does_not_load_is_not_a_pass(cli):
     assert cli("run", GELU, "-b", "litert:delegate=./libnone.so", "-d", "float32", "--require", "litert").status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "backend",
     ["onnxruntime:provider=CUDAExecutionProvider", "cuda-not-loaded", "tensorrt-not-loaded", "tensorflow-soft"],
@@ -88,6 +89,7 @@ def test_bfloat16_before_ampere_is_unsupported_with_the_reason(cli):
     )
 
 
+@pytest.mark.slow
 def test_the_chosen_attention_kernel_is_the_one_that_runs(cli):
     def run(kernel):
         return one(cli("run", f"attention/causal.normal/float32/torch-on-cpu:sdpa={kernel}", *DOUBLES))
@@ -243,6 +245,7 @@ def test_tensorrt_llm_without_its_builder_has_its_torch_ops(cli):
     }
 
 
+@pytest.mark.slow
 def test_tidl_compiles_once_for_the_emulator_and_the_board(cli, project, tmp_path):
     project("backends.yaml", "backends: {emulator: {backend: tidl-double}, board: {backend: tidl-double}}")
     ran = cli("run", "relu", "-b", "board", "--against", "emulator", "--bit-exact", *DOUBLES, "-d", "int8,int16")
@@ -259,6 +262,7 @@ def test_tidl_reports_what_was_not_offloaded(cli, monkeypatch):
     assert cli("run", "relu", "-b", "tidl-double", "-d", "qint8", *DOUBLES).verdicts == {"fallback"}
 
 
+@pytest.mark.slow
 def test_tidl_refuses_name_lists_that_would_do_nothing(cli):
     def run(options):
         return cli("run", "relu", "-d", "qint8", "-b", f"tidl-double:{options}", *DOUBLES)

@@ -128,6 +128,7 @@ def test_assert_close_takes_tensors_as_they_come():
         opdiff.assert_close(x.bfloat16().T, x.reshape(4, 3))
 
 
+@pytest.mark.slow
 def test_assert_close_takes_tensorflow_tensors():
     script = """
 import opdiff, pytest, tensorflow as tf

@@ -71,6 +71,7 @@ def test_a_baseline_shows_a_lost_op_that_nobody_named(cli, lose):
     assert cli("diff", "before.json", "after.json").status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("paths", "status"), [(["cases"], 0), (["cases/neg.py", "cases/absolute.py"], 5)])
 def test_pytest_holds_a_required_backend_to_the_case_files_that_are_named(project, lose, paths, status):
     lose("float32")

@@ -120,6 +120,7 @@ def test_a_workspace_that_only_the_float64_kernel_fills_is_no_finding():
     assert report.passed, report
 
 
+@pytest.mark.slow
 def test_a_compiled_result_may_not_lie_in_an_arguments_memory(project):
     project(
         "backends/sharing.py",

@@ -117,6 +117,7 @@ def test_any_of_many_tied_indices_is_right_but_none_twice_and_no_other(dtype):
     assert_mismatches(check(reference, zero_where_tied, inputs=wide))
 
 
+@pytest.mark.slow
 def test_a_tie_may_send_a_token_to_another_expert():
     def routed(x, logits, pick):
         chosen, y = pick(logits), torch.zeros_like(x)

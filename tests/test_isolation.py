@@ -90,6 +90,7 @@ def test_what_is_judged_is_the_kernel_as_the_caller_has_patched_it(each_isolatio
     assert not opdiff.check(double, by_the_factor, inputs=X, without="sizes")
 
 
+@pytest.mark.slow
 def test_a_kernel_that_names_torchs_namespaces_is_isolated(beside_a_gpu):
     def kernel(x):
         return os.abort() if torch.backends.cudnn.enabled else torch.ops.aten.add(x, x)
@@ -206,6 +207,7 @@ def test_a_model_that_crashes_on_other_values_loses_that_call():
     assert "a call with generated inputs (x=[8, 64]) was left out: model crashes by itself" in str(report)
 
 
+@pytest.mark.slow
 @needs_a_fork
 def test_a_model_may_wait_for_a_thread_that_a_fork_lacks(monkeypatch):
     monkeypatch.setattr("opdiff.graphs.aten.file._REHEARSAL_SECONDS", 0.1)

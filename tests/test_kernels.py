@@ -312,6 +312,7 @@ def test_sizes_are_rounded_up_to_those_that_the_kernel_takes():
     assert "refused by takes" in str(report)
 
 
+@pytest.mark.slow
 def test_a_failure_names_the_arithmetic_or_the_corner_that_it_fits():
     tf32 = partial(
         opdiff.check, torch.matmul, partial(tiled.matmul, bug="tf32"), inputs=normal((20, 64), (64, 24)), **SMALL
@@ -503,6 +504,7 @@ def test_a_loss_that_is_a_few_ulps_off_on_every_input_fails(dtype, ulps, passes)
     assert report.passed == passes, report
 
 
+@pytest.mark.slow
 def test_misaligned_inputs_come_last_since_they_can_end_a_cuda_context():
     is_shifted = ["shifted" in check.id for check in opdiff.check(double, double, inputs=X).checks]
     assert any(is_shifted)

@@ -136,6 +136,7 @@ def test_a_hang_up_leaves_the_results_so_far(project, faulty):
     assert [check["dtype"] for check in saved["checks"]] == ["float32"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [os.kill, os.killpg], ids=["the process", "its group"])
 def test_a_models_results_so_far_are_written_after_a_signal(project, faulty, stop):
     faulty("y if abs(x).max() < 10 else (open('waiting', 'w'), __import__('time').sleep(600))")

@@ -42,6 +42,7 @@ def test_tensorflows_kernels_agree(op, runner):
     assert sum(result.verdict == "pass" for result in results) > 0.9 * len(results)
 
 
+@pytest.mark.slow
 def test_nms_selects_what_tensorflow_selects(runner):
     checks = Settings(backends=["tensorflow"], dtypes=["float32"], suite="full").select(["nms"])
     assert len(checks) > 30

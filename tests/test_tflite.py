@@ -103,6 +103,7 @@ FAULTY = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_wrong_kernel_is_named(cli, project, dtype):
     project("backends/faulty.py", FAULTY)

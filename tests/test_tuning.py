@@ -147,6 +147,7 @@ def test_tune_tightens(cli, third):
     assert cli("run", *CHECKS, "--seed", 99).status == 0
 
 
+@pytest.mark.slow
 def test_tune_refuses_to_let_a_seeded_fault_through(cli, third, tmp_path):
     third(-1e-4)
     cli("run", *CHECKS, "--json", "saved.json")
