@@ -119,17 +119,17 @@ class Fork(Generic[Request, Reply]):
             self._wait()
             reply: Reply | Exception = self._line.recv()
         except (EOFError, ConnectionError):
-            self.end()
-            raise Failure(Verdict.CRASH, f"its process {ending_of(self.exit_code or 0)} during the call") from None
+            raise Failure(Verdict.CRASH, f"its process {ending_of(self.end())} during the call") from None
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def end(self) -> None:
+    def end(self) -> int:
         if self.exit_code is None:
             self._line.close()
             os.kill(self._pid, signal.SIGKILL)
             self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return self.exit_code
 
 
 def survived(function: Callable[[], object], seconds: float) -> None:

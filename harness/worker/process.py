@@ -33,7 +33,7 @@ _POLL_MS = 20
 _CHILDREN_SECONDS = 0.5
 """How often a worker's children are counted in its memory: finding them reads every process's entry."""
 _LOG_BYTES = 1 << 16
-_START_SECONDS = 300.0
+START_SECONDS = 300.0
 _START_MEMORY = 8 * GB
 # After one of these, every later call in the process fails too.
 _STICKY = re.compile(
@@ -124,7 +124,7 @@ class Worker:
 
     def ask(self, request: Header, tensors: Sequence[Tensor] = ()) -> Message:
         step = request["do"].replace("chain", "run")
-        seconds = _START_SECONDS if step == "start" else self.limits.seconds
+        seconds = START_SECONDS if step == "start" else self.limits.seconds
         self._deadline = time.monotonic() + seconds
         self._children_seen_at = time.monotonic() + _POLL_MS / 1000
         try:

@@ -28,9 +28,9 @@ from ..core.verdicts import Verdict
 from .fork import Fork
 from .modules import describe
 from .pickling import pickled
+from .process import START_SECONDS
 from .torch_devices import context_error
 
-_LOADING_SECONDS = 300.0
 _IS_SERVING = "OPDIFF_REHEARSING"
 _THE_END = b""
 
@@ -70,7 +70,7 @@ class _Understudy:
         torch.cuda.empty_cache()  # the real call needs that memory
 
     def in_a_fork(self) -> Fork[bytes, None]:
-        fork = Fork(self._answer, max(self.seconds, _LOADING_SECONDS), ())
+        fork = Fork(self._answer, max(self.seconds, START_SECONDS), ())
         try:
             fork.call(b"")
         except (*ANY_ERROR, TimeIsUp) as error:  # loading imports the user's modules

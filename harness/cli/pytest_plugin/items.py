@@ -62,6 +62,15 @@ def _asked_of(engine: CheckRunner, items: Sequence[CheckItem], config: pytest.Co
     return [one for one in asked if any(map(one.fits, selected))]
 
 
+def _shortfalls_of(result: Result) -> dict[str, bool]:
+    """The lines of the summary that a check bears on, each with whether the check disproves it."""
+    lines = {"no check could be judged; see opdiff doctor": not result.verdict.is_inconclusive}
+    lines |= {f"not judged: {scope}": True for scope in scopes_judged_by(result)}
+    if result.verdict is Verdict.NOT_JUDGED:
+        lines[f"not judged: {scope_needed_by(result)}"] = False
+    return lines
+
+
 class Engines:
     """Holds a `CheckRunner` for each `cases` folder in this run, and picks the shard's checks."""
 
@@ -102,11 +111,7 @@ class Engines:
         """A shard may hold no check that a backend supports, so there only a missing backend counts."""
         sides = result.by_backend if result else ()
         judged = [side for side in sides if side.was_judged]
-        lines = {"no check could be judged; see opdiff doctor": not result.verdict.is_inconclusive} if result else {}
-        if result:
-            lines |= {f"not judged: {scope}": True for scope in scopes_judged_by(result)}
-        if result and result.verdict is Verdict.NOT_JUDGED:
-            lines[f"not judged: {scope_needed_by(result)}"] = False
+        lines = _shortfalls_of(result) if result else {}
         for label in self.named:
             has_judged = any(side.backend == label for side in judged)
             is_missing = any(side.backend == label and side.verdict is Verdict.UNAVAILABLE for side in sides)

@@ -79,11 +79,12 @@ _REFERENCES: Mapping[str, Callable[[Given, str], Exact]] = {
 
 
 def _has_a_reference(node: Node, step: Step) -> bool:
-    data = [slot for place, slot in enumerate(step.operands) if place not in step.places_of("offs")]
-    are_plain = all(slot.dtype.is_floating_point and all(slot.shape) for slot in data)
-    gives_only_the_first = not step.written and not any(node.outputs[1:])
     if node.op not in _REFERENCES or not step.operands[0].shape:
         return False
+    offsets = step.places_of("offs")
+    data = [slot for place, slot in enumerate(step.operands) if place not in offsets]
+    are_plain = all(slot.dtype.is_floating_point and all(slot.shape) for slot in data)
+    gives_only_the_first = not step.written and not any(node.outputs[1:])
     return are_plain and gives_only_the_first and not step.arguments.get("transposed")
 
 
